@@ -1,0 +1,74 @@
+cmake_minimum_required(VERSION 3.18)
+project(ddp-lua VERSION 0.1.0 LANGUAGES C)
+
+option(DDP_ONEDNN "Use oneDNN for matrix products and convolution, if it is found" ON)
+set(DDP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LUAJIT REQUIRED IMPORTED_TARGET luajit)
+find_program(LUAJIT_PROGRAM luajit REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wall> $<$<COMPILE_LANGUAGE:C>:-Wextra> $<$<COMPILE_LANGUAGE:C>:-Wshadow>)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(. engine engine/include ${CMAKE_BINARY_DIR})
+if(DDP_SANITIZE)
+  add_compile_options(-fsanitize=${DDP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${DDP_SANITIZE})
+endif()
+
+file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS kernels/cpu/*.c)
+file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS engine/core/*.c engine/backend/*.c engine/backend/cpu/*.c
+     engine/autograd/*.c engine/ops/*.c engine/comm/*.c engine/parallel/*.c engine/io/*.c)
+file(GLOB CLI_SOURCES CONFIGURE_DEPENDS engine/cli/*.c)
+file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/ddp/*.lua)
+
+set(GENERATOR ${CMAKE_SOURCE_DIR}/scripts/build/generate.lua)
+set(GENERATED ${CMAKE_BINARY_DIR}/generated)
+set(HEADER ${CMAKE_SOURCE_DIR}/engine/include/ddp.h)
+file(MAKE_DIRECTORY ${GENERATED})
+add_custom_command(
+  OUTPUT ${GENERATED}/operator_list.h
+  COMMAND ${LUAJIT_PROGRAM} ${GENERATOR} operators ${GENERATED}/operator_list.h ${ENGINE_SOURCES}
+  DEPENDS ${GENERATOR} ${ENGINE_SOURCES}
+  COMMENT "Collecting the operator table")
+add_custom_command(
+  OUTPUT ${GENERATED}/library.c
+  COMMAND ${LUAJIT_PROGRAM} ${GENERATOR} library ${GENERATED}/library.c ${HEADER} ${CMAKE_SOURCE_DIR}/lua ${LUA_SOURCES}
+  DEPENDS ${GENERATOR} ${HEADER} ${LUA_SOURCES}
+  COMMENT "Embedding the Lua library")
+
+add_library(engine OBJECT ${ENGINE_SOURCES} ${KERNEL_SOURCES} ${GENERATED}/operator_list.h)
+target_link_libraries(engine PUBLIC MPI::MPI_C OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
+set_source_files_properties(engine/core/version.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
+# Without errno and traps the compiler can vectorise square roots and conditionals. NaN and infinity stay exact.
+set_source_files_properties(${KERNEL_SOURCES} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
+
+if(DDP_ONEDNN)
+  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+  find_library(ONEDNN_LIBRARY dnnl)
+endif()
+if(DDP_ONEDNN AND ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
+  target_compile_definitions(engine PRIVATE DDP_HAVE_ONEDNN)
+  target_include_directories(engine SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(engine PUBLIC ${ONEDNN_LIBRARY})
+else()
+  message(STATUS "Building without oneDNN: matrix products and convolution use the portable loops")
+endif()
+
+add_executable(ddp-lua ${CLI_SOURCES} ${GENERATED}/library.c)
+target_link_libraries(ddp-lua PRIVATE engine PkgConfig::LUAJIT)
+# The FFI finds the engine among the executable's own symbols.
+set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)

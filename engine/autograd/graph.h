@@ -1,0 +1,89 @@
+// The autograd graph: nodes, their edges to inputs, and the tensors they saved.
+//
+// References point only from results to inputs, so a graph is freed with its last result. Nodes are numbered as
+// they are made, and an input's node is always older than its consumer: descending number is a valid backward
+// order, the same on every rank that ran the same forward.
+#ifndef DDP_AUTOGRAD_GRAPH_H
+#define DDP_AUTOGRAD_GRAPH_H
+
+#include "core/tensor.h"
+
+typedef struct Node Node;
+
+// What a gradient must look like.
+typedef struct Form {
+  int64_t shape[MAX_DIMS];
+  int ndim;
+  DType dtype;
+  Device device;
+} Form;
+
+// Leads to an output of an older node, to a leaf, or, for an input that takes no gradient, nowhere.
+typedef struct Edge {
+  Node *node;
+  int output;
+  Tensor *leaf;
+  Form form;
+} Edge;
+
+typedef struct Saved {
+  Tensor *tensor; // NULL once backward has freed it.
+  uint64_t version;
+  int output; // Which of the node's own outputs it is, or -1. Those are kept without history, to avoid a cycle.
+  bool is_set;
+} Saved;
+
+// A function of the caller's that sees, and may replace, the gradient of one output or leaf.
+typedef struct Hook {
+  Object object;
+  int64_t callback;
+  int output;
+  struct Hook *next;
+} Hook;
+
+// One node's turn in a backward walk.
+typedef struct Step {
+  Node *node;
+  Tensor *const *output_grads; // NULL where none arrived.
+  const bool *needed;          // For each edge.
+  Tensor **input_grads;        // For each edge, to be filled with borrowed tensors.
+} Step;
+
+struct Node {
+  Object object;
+  const char *name;
+  const char *site; // The script line, where one was set.
+  uint64_t number;
+  void (*run)(const Step *step); // NULL if the caller computes the gradient, through `callback`.
+  int64_t callback;
+  bool is_collective; // It runs even when no gradient arrives, because other ranks wait for it.
+  int edge_count, output_count, saved_count;
+  Edge *edges;
+  Saved *saved;
+  Form *outputs; // Of a node with a callback.
+  Hook *hooks;
+  void *payload; // For `run`; freed with the node.
+};
+
+static inline Ints form_shape(const Form *form) { return (Ints){form->shape, form->ndim}; }
+static inline bool edge_is_connected(const Edge *edge) { return edge->node || edge->leaf; }
+
+Form form_of(const Tensor *tensor);
+Node *node_new(const char *name, int edge_count, int saved_count, size_t payload_bytes);
+
+// `input` may be NULL. Its node must be older than this one.
+void node_connect(Node *node, int edge, Tensor *input);
+
+// Makes `tensor` the node's next output, if its dtype can carry a gradient.
+void node_add_output(Node *node, Tensor *tensor);
+
+// Keeps `tensor`, which may be NULL, for backward. For one of the node's outputs, call node_add_output first.
+void node_save(Node *node, int slot, Tensor *tensor);
+
+// Returns what was saved, or fails if it was freed or changed in place since.
+Tensor *node_saved(Node *node, int slot);
+void node_free_saved(Node *node);
+
+void graph_add_hook(Tensor *tensor, int64_t callback);
+
+#endif

@@ -1,0 +1,68 @@
+// The back-end table: everything that a device does for the engine. Valid as C and as CUDA C++.
+//
+// Operators check arguments and allocate results, so a back end sees only valid arrays on its own device, and no
+// empty ones. Every dtype and any strides are allowed unless an entry says otherwise. Calls may run later, but in
+// order. They report trouble by failing (core/error.h).
+//
+// The primitives are enough to express every operator. Each family of larger kernels has a header of its own.
+#ifndef DDP_BACKEND_BACKEND_H
+#define DDP_BACKEND_BACKEND_H
+
+#include "kernels/primitives.h"
+
+// Words the error for an index out of range. The texts last as long as the process.
+typedef struct IndexCheck {
+  IndexRange range;
+  const char *subject;  // "cross_entropy"
+  const char *argument; // "target"
+  const char *things;   // "classes"
+} IndexCheck;
+
+typedef struct Backend {
+  // Between dense host memory and the device. `upload` is done with the host memory when it returns; `download`
+  // waits for the data.
+  void (*upload)(void *device_data, const void *host_data, int64_t bytes);
+  void (*download)(void *host_data, const void *device_data, int64_t bytes);
+  void (*synchronize)(void);
+
+  // output = formula(inputs), element by element. The output may be one of the inputs, but overlaps none partly.
+  void (*map)(const Map *map);
+
+  // Reduces the dimensions in which `output` has size 1 and `input` has not. A sum is accumulated in the output's
+  // arithmetic type or wider, and multiplied by `scale` if real. The ARG kinds reduce at most one dimension, and
+  // write int64 positions that count from 1.
+  void (*reduce)(Reduction reduction, const Array *output, const Array *input, double scale);
+
+  // Running sums along `dim`. Both arrays have one shape and dtype.
+  void (*cumsum)(const Array *output, const Array *input, int dim);
+
+  // A stable sort along `dim`, with NaN as the largest value. `positions` is int64 and counts from 1.
+  void (*sort)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
+
+  // Reports the first of the int64 `indices` that is out of range through backend_fail_index: at once, or when the
+  // host next waits for the device. Until then every kernel must skip such an index.
+  void (*check_indices)(const Array *indices, const IndexCheck *check);
+
+  // Along dimension 1 of 3: output[i][j][k] = input[i][indices[i][j][k] - 1][k]. `indices` is int64 and has the
+  // output's shape; it often has strides of 0, which moves whole rows.
+  void (*gather)(const Array *output, const Array *input, const Array *indices, int dim);
+
+  // Its transpose: output[i][indices[i][j][k] - 1][k] += source[i][j][k], with the same result on every run.
+  // Without `accumulate` it assigns, and one of the sources of a repeated index wins.
+  void (*scatter)(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate);
+
+  // Both fill a contiguous array. Element i of `arange` is first + i * step.
+  void (*arange)(const Array *output, double first, double step);
+  void (*random)(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);
+
+  const struct ProductKernels *products;
+  const struct ConvolutionKernels *convolution;
+  const struct PoolingKernels *pooling;
+  const struct OptimizerKernels *optimizers;
+
+  // These may be NULL: their operators then run their reference form.
+  const struct BatchNormKernels *batch_norm;
+  const struct CrossEntropyKernels *cross_entropy;
+} Backend;
+
+#endif

@@ -1,0 +1,17 @@
+// Finds the back end of a device.
+#ifndef DDP_BACKEND_DEVICES_H
+#define DDP_BACKEND_DEVICES_H
+
+#include "backend/backend.h"
+#include "core/device.h"
+
+// Returns the device's back end, ready for calls on that device, or fails and says why there is none.
+const Backend *backend_for(Device device);
+
+// How many GPUs can be used. It never fails.
+int backend_gpu_count(void);
+
+// `position` counts the elements of the checked array from 0, in row-major order.
+_Noreturn void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value);
+
+#endif

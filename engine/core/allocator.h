@@ -1,0 +1,38 @@
+// The caching allocator, one for each device.
+//
+// Sizes are rounded up to classes an eighth apart, and a freed block is the first of its class to be used again,
+// while it is still warm. On a GPU that is safe because all kernels run on one stream; work on another stream must
+// keep its storage alive until that stream has been joined. Growth since the last garbage collection raises the
+// flag that asks Lua for the next.
+#ifndef DDP_CORE_ALLOCATOR_H
+#define DDP_CORE_ALLOCATOR_H
+
+#include "core/device.h"
+#include "ddp.h"
+
+// Where a device's blocks come from. Blocks are aligned to at least 64 bytes.
+typedef struct MemorySource {
+  void *(*allocate)(Device device, size_t bytes); // NULL when there is no room.
+  void (*free)(Device device, void *data, size_t bytes);
+} MemorySource;
+
+typedef struct Block {
+  void *data;
+  int64_t bytes;
+  Device device;
+  int size_class;
+  uint64_t freed_at;
+  struct Block *next;
+} Block;
+
+// The host's allocator is always there.
+void allocator_add_device(Device device, const MemorySource *source, int64_t capacity_bytes);
+
+// Fails with DDP_OUT_OF_MEMORY.
+Block *allocator_take(Device device, int64_t bytes);
+void allocator_give_back(Block *block);
+
+// Device memory that the pool frees.
+void *allocator_scratch(Device device, int64_t bytes);
+
+#endif

@@ -1,0 +1,16 @@
+// Where a tensor lives.
+#ifndef DDP_CORE_DEVICE_H
+#define DDP_CORE_DEVICE_H
+
+// DEVICE_CPU, or the index of a GPU.
+typedef int Device;
+
+enum { DEVICE_CPU = -1, MAX_GPUS = 64 };
+
+const char *device_name(Device device);
+
+// Reads "cpu", "cuda:N", or "cuda", which is this rank's GPU. It does not check that the device exists.
+Device device_parse(const char *name);
+void device_set_own_gpu(Device device);
+
+#endif

@@ -1,0 +1,57 @@
+// Errors unwind, so engine code checks no return values.
+//
+// fail() jumps to the nearest guard, which drains the pool (object.h) and restores the modes. So whatever a
+// function holds across a call that can fail must belong to the pool, and nothing may fail inside an OpenMP region
+// or under a lock. Every public function that can fail is guarded; another thread needs a guard of its own.
+#ifndef DDP_CORE_ERROR_H
+#define DDP_CORE_ERROR_H
+
+#include <setjmp.h>
+
+#include "ddp.h"
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+// State that a function may change for a while and need not restore on failure.
+typedef struct Modes {
+  bool grad_enabled;
+  const char *subject; // What the user called; it starts each message.
+} Modes;
+
+extern _Thread_local Modes modes;
+
+typedef struct Guard {
+  jmp_buf jump;
+  struct Guard *outer;
+  size_t pool_mark;
+  Modes modes;
+} Guard;
+
+void guard_enter(Guard *guard);
+ddp_status guard_leave(Guard *guard);
+ddp_status guard_leave_failed(Guard *guard);
+
+// Brackets the body of a function that returns ddp_status. Do not return between the two.
+#define GUARD_BEGIN \
+  Guard guard; \
+  guard_enter(&guard); \
+  if (setjmp(guard.jump)) { \
+    return guard_leave_failed(&guard); \
+  } \
+  (void)0
+#define GUARD_END return guard_leave(&guard)
+
+_Noreturn void fail(const char *format, ...) PRINTF_LIKE(1);
+
+// As fail, without the subject.
+_Noreturn void fail_with(ddp_status status, const char *format, ...) PRINTF_LIKE(2);
+
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
+
+// The script line from ddp_set_site, or NULL. The text is interned: it lasts as long as the process.
+const char *current_site(void);
+
+// Returns a lasting copy of `text`, the same one each time.
+const char *intern(const char *text);
+
+#endif

@@ -1,0 +1,110 @@
+// A tensor is a strided window on a storage, with a place in the autograd graph.
+//
+// The functions here only arrange memory: they run no kernel and record no history. Those that return a tensor
+// return one that the pool owns. Dimensions count from 0 inside the engine, and from 1 in every message. The values
+// of index tensors count from 1 everywhere.
+#ifndef DDP_CORE_TENSOR_H
+#define DDP_CORE_TENSOR_H
+
+#include "core/dtype.h"
+#include "core/storage.h"
+
+// A borrowed list of integers.
+typedef struct Ints {
+  const int64_t *at;
+  int count;
+} Ints;
+
+#define INTS(...) ((Ints){(const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
+#define NO_INTS ((Ints){NULL, 0})
+
+typedef struct ddp_tensor Tensor;
+
+// A borrowed list of tensors.
+typedef struct Tensors {
+  Tensor *const *at;
+  int count;
+} Tensors;
+
+#define TENSORS(...) ((Tensors){(Tensor *const[]){__VA_ARGS__}, sizeof((Tensor *[]){__VA_ARGS__}) / sizeof(Tensor *)})
+
+struct ddp_tensor {
+  Object object;
+  union {
+    Array array; // What kernels are given.
+    struct {
+      ARRAY_FIELDS;
+    };
+  };
+  int64_t numel;
+  Device device;
+  Storage *storage;
+  uint64_t id;
+  bool is_number;    // It stands for a plain number, which gives way in type promotion.
+  bool is_parameter; // Made by nn.Parameter.
+
+  // Autograd's part (autograd/graph.h). The tensor owns each pointer.
+  bool requires_grad;
+  int output;         // Which output of `node` this is.
+  struct Node *node;  // The step that made it; NULL for a leaf.
+  Tensor *grad;       // Of a leaf.
+  Tensor *base;       // Of a view: the tensor whose memory and history it shares.
+  uint64_t rewrites;  // How often the history was replaced in place; for a view, its base's count when last seen.
+  struct Hook *hooks; // Of a leaf.
+  Object *replica;    // The data-parallel wrapper's record of this parameter.
+};
+
+static inline Ints shape_of(const Tensor *tensor) { return (Ints){tensor->shape, tensor->ndim}; }
+static inline Ints strides_of(const Tensor *tensor) { return (Ints){tensor->stride, tensor->ndim}; }
+
+// Fails on a negative size, too many dimensions, or a product that overflows.
+int64_t shape_numel(Ints shape);
+bool ints_equal(Ints first, Ints second);
+
+// For messages: "{2, 3}", and "float32 {2, 3}".
+const char *ints_text(Ints list);
+const char *tensor_text(const Tensor *tensor);
+
+// Turns a dimension that may count from the end into 0..ndim-1, or fails. A scalar counts as one dimension.
+int wrap_dim(int64_t dim, int ndim);
+
+// Uninitialised and row-major.
+Tensor *tensor_empty(Ints shape, DType dtype, Device device);
+
+// Uninitialised and dense, with its dimensions in memory in the order of `model`'s, which has as many.
+Tensor *tensor_empty_ordered(Ints shape, DType dtype, Device device, const Tensor *model);
+Tensor *tensor_empty_like(const Tensor *model, DType dtype);
+
+// Uninitialised, of shape N, C, H, W, and N, H, W, C in memory.
+Tensor *tensor_empty_channels_last(Ints shape, DType dtype, Device device);
+
+// A plain number as a scalar on the host: int64, float64 or bool.
+Tensor *tensor_integer(int64_t value);
+Tensor *tensor_number(double value);
+Tensor *tensor_boolean(bool value);
+
+// A row-major tensor that starts `byte_offset` into a storage.
+Tensor *tensor_over(Storage *storage, int64_t byte_offset, Ints shape, DType dtype);
+
+// Another window on the same storage, `offset` elements further on. The caller keeps it within bounds.
+Tensor *tensor_window(const Tensor *source, Ints shape, Ints strides, int64_t offset);
+Tensor *tensor_alias(const Tensor *source);
+
+// Makes `tensor` a window like `source`, keeping its identity and history.
+void tensor_rebind(Tensor *tensor, const Tensor *source);
+
+bool tensor_is_contiguous(const Tensor *tensor);
+bool tensor_is_channels_last(const Tensor *tensor);
+
+// Whether the elements fill a range of memory, each once, in any order of dimensions.
+bool tensor_is_dense(const Tensor *tensor);
+bool tensor_same_layout(const Tensor *first, const Tensor *second);
+
+// Whether the caller's reference is the only way to this dense tensor's memory.
+bool tensor_is_exclusive(const Tensor *tensor);
+
+// Call before writing to a tensor that others can see. It refuses one that cannot be written, waits for pending
+// work, and counts the change.
+void tensor_begin_change(Tensor *tensor);
+
+#endif

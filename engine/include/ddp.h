@@ -1,0 +1,201 @@
+// The engine's public interface. Lua's FFI declarations are generated from this file.
+//
+// C never calls back. A function that can fail returns a ddp_status, and ddp_last_error() holds the message.
+// A tensor that a function hands out carries one reference, which the caller gives up with ddp_tensor_release.
+// Dimensions and positions count from 1 here, as in Lua. Call everything from one thread.
+#ifndef DDP_H
+#define DDP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+
+// ---- Status ----
+
+typedef enum ddp_status {
+  DDP_OK,
+  DDP_ERROR,
+  DDP_OUT_OF_MEMORY, // Nothing was changed: release tensors and call again.
+  DDP_PAUSED,        // A backward walk waits for its caller.
+} ddp_status;
+
+const char *ddp_version(void);
+const char *ddp_last_error(void);
+
+// Names the script line of the calls that follow ("train.lua:48"), or none with NULL. The text is copied.
+void ddp_set_site(const char *site);
+
+ddp_status ddp_set_num_threads(int count);
+int ddp_get_num_threads(void);
+
+// ---- Tensors ----
+
+typedef struct ddp_tensor ddp_tensor;
+
+enum { DDP_MAX_DIMS = 8 };
+
+typedef struct ddp_tensor_info {
+  const char *dtype;
+  const char *device;
+  int64_t numel;
+  int64_t shape[DDP_MAX_DIMS];
+  int64_t stride[DDP_MAX_DIMS];
+  int32_t ndim;
+  bool requires_grad;
+  bool is_leaf;
+  bool is_contiguous;
+  bool is_parameter;
+  uint64_t id;      // Unique among the tensors of this process.
+  uint64_t version; // Grows with each change in place.
+} ddp_tensor_info;
+
+void ddp_tensor_release(ddp_tensor *tensor);
+void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info);
+
+// Both copy one double for each element, in row-major order. `device` may be NULL for the CPU.
+ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, int ndim, const char *dtype,
+                                   const char *device, ddp_tensor **result);
+ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers);
+
+// ---- Memory ----
+
+typedef struct ddp_memory_stats {
+  int64_t allocated_bytes, peak_allocated_bytes;
+  int64_t reserved_bytes, peak_reserved_bytes;
+  int64_t allocations, cache_hits;
+} ddp_memory_stats;
+
+ddp_status ddp_memory_statistics(const char *device, ddp_memory_stats *stats);
+ddp_status ddp_memory_set_limit(const char *device, int64_t bytes);
+void ddp_memory_empty_cache(void);
+
+// Points to a flag that turns true when a garbage collection is due. Report each one with the size of the heap
+// that it left: a larger heap costs more to collect, so the next one is asked for later.
+const bool *ddp_memory_collection_flag(void);
+void ddp_memory_collected(int64_t heap_bytes);
+
+// ---- Operators ----
+
+typedef enum ddp_kind {
+  DDP_NIL,
+  DDP_TENSOR,
+  DDP_NUMBER,
+  DDP_INTEGER,
+  DDP_BOOLEAN, // In `integer`.
+  DDP_TEXT,
+  DDP_INTEGERS,
+  DDP_TENSORS,
+  DDP_FOREIGN, // Something that no operator takes; `text` describes it for the error.
+} ddp_kind;
+
+typedef struct ddp_value {
+  ddp_kind kind;
+  int32_t count; // The length of a list.
+  union {
+    ddp_tensor *tensor;
+    double number;
+    int64_t integer;
+    const char *text;
+    const int64_t *integers;
+    ddp_tensor *const *tensors;
+  };
+} ddp_value;
+
+enum { DDP_MAX_ARGUMENTS = 16, DDP_MAX_RESULTS = 8 };
+
+// Where an operator appears in Lua. One with none of these serves the library alone.
+enum {
+  DDP_AS_METHOD = 1,     // x:NAME(...) and ddp.NAME(x, ...)
+  DDP_AS_FUNCTION = 2,   // ddp.NAME(...)
+  DDP_AS_FUNCTIONAL = 4, // nn.functional.NAME(...)
+};
+
+typedef struct ddp_operator_info {
+  const char *name;
+  const char *signature;
+  const char *help;
+  int32_t exposure;
+  bool returns_input; // It works in place, and its result is its first argument.
+} ddp_operator_info;
+
+int ddp_operator_count(void);
+void ddp_operator_describe(int index, ddp_operator_info *info);
+
+// Results end at the first DDP_NIL. Lists and texts among them last until the next call.
+ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value *results);
+
+// ---- Autograd ----
+
+bool ddp_grad_enabled(void);
+void ddp_set_grad_enabled(bool enabled);
+
+typedef struct ddp_walk ddp_walk;
+
+typedef struct ddp_walk_request {
+  ddp_tensor *const *outputs;
+  ddp_tensor *const *gradients; // One for each output; NULL stands for 1.
+  int32_t output_count;
+  ddp_tensor *const *inputs; // With inputs, gradients are returned; without, they are added to the leaves.
+  int32_t input_count;
+  bool retain_graph;
+  bool create_graph;
+} ddp_walk_request;
+
+// What a paused walk asks for: run `callback` on these gradients and answer.
+typedef struct ddp_pause {
+  int64_t callback;
+  int32_t gradient_count;
+  int32_t answer_count;
+} ddp_pause;
+
+// Run a walk until it returns DDP_OK, answering each pause, and end it whatever happened.
+ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk);
+ddp_status ddp_walk_run(ddp_walk *walk, ddp_pause *pause);
+ddp_status ddp_walk_answer(ddp_walk *walk, ddp_tensor *const *gradients);
+void ddp_walk_end(ddp_walk *walk);
+
+// Each returns NULL where there is none.
+ddp_tensor *ddp_walk_paused_gradient(ddp_walk *walk, int position);
+ddp_tensor *ddp_walk_result(ddp_walk *walk, int position);
+bool ddp_walk_needs_answer(const ddp_walk *walk, int position);
+ddp_status ddp_walk_saved_tensor(ddp_walk *walk, int position, ddp_tensor **result);
+
+// A step of the graph whose gradient the caller computes. Entries of `inputs` and `saved` may be NULL.
+typedef struct ddp_custom_step {
+  const char *name;
+  int64_t callback;
+  ddp_tensor *const *inputs;
+  int32_t input_count;
+  ddp_tensor *const *outputs;
+  int32_t output_count;
+  ddp_tensor *const *saved;
+  int32_t saved_count;
+} ddp_custom_step;
+
+// `results` receives the outputs, now with a history.
+ddp_status ddp_record_custom_step(const ddp_custom_step *step, ddp_tensor **results);
+ddp_status ddp_add_gradient_hook(ddp_tensor *tensor, int64_t callback);
+
+// Returns a callback that no graph can reach any more, or 0.
+int64_t ddp_take_dead_callback(void);
+
+// ---- Ranks ----
+
+// Joins the job that the launcher started, if one did. `device` is what dist.device() gives: "cpu", "cuda", or
+// NULL for a GPU where there is one.
+ddp_status ddp_job_start(const char *device, double timeout_seconds);
+
+// Leaves the job after the script ended well.
+ddp_status ddp_job_finish(void);
+
+// Ends every rank of the job with this exit code.
+void ddp_job_abort(int exit_code);
+
+int ddp_job_rank(void);
+int ddp_job_size(void);
+
+#pragma GCC visibility pop
+
+#endif

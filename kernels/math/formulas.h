@@ -1,0 +1,59 @@
+// Every pointwise formula, once for all devices.
+//
+// A row is (name, number of inputs, domain, expression). The inputs are a, b, c and d, of the arithmetic type T.
+// A REAL formula exists for float and double, an ANY formula for int64_t too. The math_ functions are in scalar.h.
+#ifndef DDP_KERNELS_MATH_FORMULAS_H
+#define DDP_KERNELS_MATH_FORMULAS_H
+
+// clang-format off
+#define FORMULAS(X) \
+  X(copy,          1, ANY,  a) \
+  X(neg,           1, ANY,  math_neg(a)) \
+  X(abs,           1, ANY,  math_abs(a)) \
+  X(sign,          1, ANY,  (T)((a > 0) - (a < 0))) \
+  X(exp,           1, REAL, math_exp(a)) \
+  X(log,           1, REAL, math_log(a)) \
+  X(log1p,         1, REAL, math_log1p(a)) \
+  X(sqrt,          1, REAL, math_sqrt(a)) \
+  X(rsqrt,         1, REAL, 1 / math_sqrt(a)) \
+  X(sin,           1, REAL, math_sin(a)) \
+  X(cos,           1, REAL, math_cos(a)) \
+  X(tanh,          1, REAL, math_tanh(a)) \
+  X(sigmoid,       1, REAL, math_sigmoid(a)) \
+  X(erf,           1, REAL, math_erf(a)) \
+  X(floor,         1, ANY,  math_floor(a)) \
+  X(ceil,          1, ANY,  math_ceil(a)) \
+  X(round,         1, ANY,  math_round(a)) \
+  X(relu,          1, ANY,  a < 0 ? (T)0 : a) \
+  X(isnan,         1, ANY,  (T)math_isnan(a)) \
+  X(isfinite,      1, ANY,  (T)math_isfinite(a)) \
+  X(logical_not,   1, ANY,  (T)(a == 0)) \
+  X(add,           2, ANY,  math_add(a, b)) \
+  X(sub,           2, ANY,  math_sub(a, b)) \
+  X(mul,           2, ANY,  math_mul(a, b)) \
+  X(div,           2, REAL, a / b) \
+  X(pow,           2, ANY,  math_pow(a, b)) \
+  X(maximum,       2, ANY,  math_max(a, b)) \
+  X(minimum,       2, ANY,  math_min(a, b)) \
+  X(eq,            2, ANY,  (T)(a == b)) \
+  X(ne,            2, ANY,  (T)(a != b)) \
+  X(lt,            2, ANY,  (T)(a < b)) \
+  X(le,            2, ANY,  (T)(a <= b)) \
+  X(gt,            2, ANY,  (T)(a > b)) \
+  X(ge,            2, ANY,  (T)(a >= b)) \
+  X(logical_and,   2, ANY,  (T)((a != 0) & (b != 0))) \
+  X(logical_or,    2, ANY,  (T)((a != 0) | (b != 0))) \
+  X(relu_slope,    2, REAL, b <= 0 ? (T)0 : a) \
+  X(tanh_slope,    2, REAL, a * (1 - b * b)) \
+  X(sigmoid_slope, 2, REAL, a * b * (1 - b)) \
+  X(add_scaled,    3, ANY,  math_add(a, math_mul(b, c))) \
+  X(where,         3, ANY,  a != 0 ? b : c) \
+  X(clamp,         3, ANY,  math_min(math_max(a, b), c)) \
+  X(lerp,          3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
+// clang-format on
+
+#define FORMULA_ENUMERATOR(name, inputs, domain, expression) FORMULA_##name,
+typedef enum Formula { FORMULAS(FORMULA_ENUMERATOR) FORMULA_COUNT } Formula;
+#undef FORMULA_ENUMERATOR
+
+#endif

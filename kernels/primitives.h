@@ -1,0 +1,48 @@
+// The arguments of the primitive kernels, which every device implements. backend/backend.h says what each does.
+#ifndef DDP_KERNELS_PRIMITIVES_H
+#define DDP_KERNELS_PRIMITIVES_H
+
+#include "kernels/array.h"
+#include "kernels/math/formulas.h"
+
+enum { MAP_MAX_INPUTS = 4 };
+
+// An array of the output's shape or, where `array.data` is NULL, a constant given in both forms.
+typedef struct MapInput {
+  Array array;
+  double number;
+  int64_t integer;
+} MapInput;
+
+typedef struct Map {
+  Formula formula;
+  DType arithmetic; // Inputs are converted to it, and the result from it to the output's dtype.
+  const Array *output;
+  int input_count;
+  MapInput inputs[MAP_MAX_INPUTS];
+} Map;
+
+// A NaN wins every comparison. Among equal values, the first position wins.
+typedef enum Reduction { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX, REDUCE_ARGMIN } Reduction;
+
+typedef enum Distribution {
+  RANDOM_UNIFORM,   // In [a, b).
+  RANDOM_NORMAL,    // Mean a, standard deviation b.
+  RANDOM_BERNOULLI, // b with probability a, otherwise 0.
+  RANDOM_INTEGER,   // From a to b, both included.
+} Distribution;
+
+// Element i of a draw depends only on (key, number, i), so on no thread count and no device.
+typedef struct RandomDraw {
+  uint64_t key;
+  uint64_t number;
+} RandomDraw;
+
+// Indices must lie in 1..limit or, with `has_ignored`, equal `ignored`.
+typedef struct IndexRange {
+  int64_t limit;
+  bool has_ignored;
+  int64_t ignored;
+} IndexRange;
+
+#endif
