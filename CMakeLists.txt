@@ -50,7 +50,10 @@ add_custom_command(
   DEPENDS ${GENERATOR} ${HEADER} ${LUA_SOURCES}
   COMMENT "Embedding the Lua library")
 
+add_custom_target(generated_sources DEPENDS ${GENERATED}/operator_list.h)
+
 add_library(engine OBJECT ${ENGINE_SOURCES} ${KERNEL_SOURCES} ${GENERATED}/operator_list.h)
+add_dependencies(engine generated_sources)
 target_link_libraries(engine PUBLIC MPI::MPI_C OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
 set_source_files_properties(engine/core/version.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
 # Without errno and traps the compiler can vectorise square roots and conditionals. NaN and infinity stay exact.

@@ -1,0 +1,13 @@
+// Shares this machine's cores among the ranks that run on it.
+//
+// A core is a physical one: its hardware threads stay with one rank and count once, as they share the vector units.
+#ifndef DDP_CLI_CORES_H
+#define DDP_CLI_CORES_H
+
+// Confines this rank to its share of the cores that the job may use. With fewer cores than ranks, nothing is bound.
+void bind_to_share_of_cores(void);
+
+// OMP_NUM_THREADS, or else this rank's share of the cores, within the container's quota.
+int default_thread_count(void);
+
+#endif

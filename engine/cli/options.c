@@ -1,0 +1,122 @@
+#include "cli/options.h"
+
+#include <getopt.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ddp.h"
+
+enum { DEFAULT_TIMEOUT_SECONDS = 600, MAX_COUNT = 1024, EXIT_USAGE = 2 };
+enum { OPTION_THREADS = 256, OPTION_TIMEOUT, OPTION_DEVICE };
+
+static const struct option LONG_OPTIONS[] = {
+    {"threads", required_argument, NULL, OPTION_THREADS},
+    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"device", required_argument, NULL, OPTION_DEVICE},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},
+    {NULL, 0, NULL, 0},
+};
+
+void print_usage(FILE *stream) {
+  fprintf(stream,
+          "usage: ddp-lua [OPTION...] [SCRIPT [ARG...]]\n"
+          "       mpirun -np RANKS ddp-lua [OPTION...] SCRIPT [ARG...]\n"
+          "\n"
+          "Runs a Lua script with the ddp library. Without SCRIPT or -e, or with -, the script is standard input.\n"
+          "\n"
+          "  -n RANKS           run on this many ranks of this machine, each on its share of the cores\n"
+          "  -e CODE            run CODE before the script\n"
+          "  --threads N        threads a rank (default: OMP_NUM_THREADS, or the rank's share of the cores)\n"
+          "  --device cpu|cuda  what dist.device() gives (default: a GPU where there is one)\n"
+          "  --timeout SECONDS  how long a rank waits for the others (default: %d)\n"
+          "  -h, --help         print this text\n"
+          "  -v, --version      print the version\n",
+          DEFAULT_TIMEOUT_SECONDS);
+}
+
+void refuse(const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  fputs("ddp-lua: ", stderr);
+  vfprintf(stderr, format, values);
+  fputs("\n", stderr);
+  va_end(values);
+  exit(EXIT_USAGE);
+}
+
+static int parse_count(const char *option, const char *text) {
+  char *end = NULL;
+  long count = strtol(text, &end, 10);
+  if (*end || count < 1 || count > MAX_COUNT) {
+    refuse("%s takes a whole number from 1 to %d, not \"%s\"", option, MAX_COUNT, text);
+  }
+  return (int)count;
+}
+
+static double parse_timeout(const char *text) {
+  char *end = NULL;
+  double seconds = strtod(text, &end);
+  if (*end || !isfinite(seconds) || seconds <= 0) {
+    refuse("--timeout takes a positive number of seconds, not \"%s\"", text);
+  }
+  return seconds;
+}
+
+static const char *parse_device(const char *text) {
+  if (strcmp(text, "cpu") != 0 && strcmp(text, "cuda") != 0) {
+    refuse("--device takes cpu or cuda, not \"%s\"", text);
+  }
+  return text;
+}
+
+Options parse_options(int word_count, char **words) {
+  Options options = {.timeout_seconds = DEFAULT_TIMEOUT_SECONDS, .words = words, .word_count = word_count};
+  options.chunks = calloc(word_count, sizeof *options.chunks);
+  if (!options.chunks) {
+    refuse("out of memory");
+  }
+  for (;;) {
+    const char *word = words[optind];
+    // "+" stops at the script's name, and ":" tells a missing value from an unknown option.
+    switch (getopt_long(word_count, words, "+:n:e:hv", LONG_OPTIONS, NULL)) {
+    case -1:
+      options.script = optind < word_count ? optind : 0;
+      return options;
+    case 'n':
+      options.ranks = parse_count("-n", optarg);
+      break;
+    case 'e':
+      options.chunks[options.chunk_count++] = optarg;
+      break;
+    case OPTION_THREADS:
+      options.threads = parse_count("--threads", optarg);
+      break;
+    case OPTION_TIMEOUT:
+      options.timeout_seconds = parse_timeout(optarg);
+      break;
+    case OPTION_DEVICE:
+      options.device = parse_device(optarg);
+      break;
+    case 'h':
+      print_usage(stdout);
+      exit(EXIT_SUCCESS);
+    case 'v':
+      printf("ddp-lua %s\n", ddp_version());
+      exit(EXIT_SUCCESS);
+    case ':':
+      refuse("%s needs a value; see ddp-lua --help", word);
+    default:
+      refuse("unknown option %s; see ddp-lua --help", word);
+    }
+  }
+}
+
+const char *script_name(const Options *options) {
+  if (options->script) {
+    return options->words[options->script];
+  }
+  return options->chunk_count ? NULL : "-";
+}
