@@ -1,0 +1,117 @@
+--- Module classes and their instances. Like a module, a class is an empty table that sees every assignment.
+local calls = require("ddp.nn.calls")
+local errors = require("ddp.errors")
+local fields = require("ddp.nn.fields")
+local printing = require("ddp.nn.printing")
+local registry = require("ddp.nn.registry")
+
+local class = {}
+
+local RECORD = registry.RECORD
+
+---@param module ddp.nn.Module
+---@param ... any
+---@return any ...
+local function call_forward(module, ...)
+  return module:forward(...)
+end
+
+--- What a module gives for a key that neither it nor its class has.
+---@param record ddp.nn.Record
+---@param key any
+---@return any
+local function missing_field(record, key)
+  if calls.is_reset(key) then
+    return calls.delegate_reset(record, key)
+  elseif key == 0 then
+    errors.raise("%s: children count from 1, so there is no child 0", record.class.class_name)
+  elseif type(key) == "number" and key < 0 then
+    return rawget(record.module, #record.module + 1 + key)
+  end
+  return nil
+end
+
+---@param made ddp.nn.Module the class
+---@param ... any
+---@return ddp.nn.Module
+local function construct(made, ...)
+  registry.made = registry.made + 1
+  local module, values = {}, setmetatable({ training = true }, getmetatable(made).for_fields)
+  local record = {
+    [RECORD] = registry.made,
+    __index = values,
+    __newindex = fields.assign,
+    __call = call_forward,
+    __tostring = printing.module_text,
+    module = module,
+    class = made,
+    fields = values,
+    order = {},
+    kinds = {},
+    members = {},
+    loose = {},
+    loose_count = 0,
+    polls_to_skip = 0,
+    made_when_polled = 0,
+    is_tracked = false,
+    running = false,
+    hooks = { before = {}, after = {}, reset = {} },
+  }
+  values[RECORD] = record
+  setmetatable(module, record):init(...)
+  -- A table that cannot be registered is refused here, at the line that makes the module.
+  registry.members(record)
+  return module
+end
+
+--- Makes a class. `super` and `extend` belong to the class alone; everything assigned to it is shared with instances.
+---@param name string
+---@param parent ddp.nn.Module?
+---@return any
+function class.new(name, parent)
+  local shared = setmetatable({ class_name = name }, parent and { __index = getmetatable(parent).shared })
+  local own = { super = parent, extend = class.extend }
+  return setmetatable({}, {
+    shared = shared,
+    for_fields = {
+      __index = function(values, key)
+        local value = shared[key]
+        if value ~= nil then
+          return value
+        end
+        return (missing_field(values[RECORD], key))
+      end,
+    },
+    __index = setmetatable(own, { __index = shared }),
+    __newindex = function(_, key, value)
+      local kind = registry.kind_of(value)
+      if kind and (kind ~= "table" or registry.holds_members(value)) then
+        errors.raise("%s.%s: a class cannot hold modules, parameters or buffers; assign to self in init", name, key)
+      end
+      shared[key] = type(value) == "function" and calls.intercept_method(key, value) or value
+    end,
+    __call = construct,
+    __tostring = function()
+      return "class " .. name
+    end,
+  })
+end
+
+---@param value any
+---@return boolean
+function class.is_class(value)
+  local metatable = type(value) == "table" and getmetatable(value)
+  return type(metatable) == "table" and metatable.__call == construct
+end
+
+---@param parent ddp.nn.Module
+---@param name string
+---@return any
+function class.extend(parent, name)
+  if not class.is_class(parent) or type(name) ~= "string" then
+    errors.raise('extend takes the name of the new class, as in nn.Module:extend("Net")')
+  end
+  return class.new(name, parent)
+end
+
+return class

@@ -1,0 +1,280 @@
+--- The base class of layers and models. Assigning a module, an nn.Parameter or an nn.Buffer to a field registers it.
+local arguments = require("ddp.arguments")
+local calls = require("ddp.nn.calls")
+local checks = require("ddp.checks")
+local class = require("ddp.nn.class")
+local conversion = require("ddp.nn.conversion")
+local errors = require("ddp.errors")
+local operators = require("ddp.operators")
+local state_dict = require("ddp.nn.state_dict")
+local tree = require("ddp.nn.tree")
+
+---@class ddp.nn.Module
+---@field class_name string
+---@field training boolean
+---@field super ddp.nn.Module of a class: its parent, as in `Net.super.init(self)`
+---@field extend fun(self: ddp.nn.Module, name: string): any of a class: makes a subclass
+---@field [any] any
+---@overload fun(...: any): any
+local Module = class.new("Module")
+
+--- Runs when the class is called, with the same arguments.
+---@param ... any
+function Module:init(...)
+  if select("#", ...) > 0 then
+    errors.raise("%s was given arguments, but has no init method to take them", self.class_name)
+  end
+end
+
+--- Runs when the module is called.
+---@return any ...
+function Module:forward()
+  errors.raise("%s has no forward method", self.class_name)
+end
+
+--- The settings that `tostring` shows.
+---@return string
+function Module.extra_repr()
+  return ""
+end
+
+--- Whether this module was made by `wanted` or by a class that extends it.
+---@param wanted ddp.nn.Module
+---@return boolean
+function Module:is_a(wanted)
+  local candidate = tree.record(self, "is_a").class
+  while candidate and candidate ~= wanted do
+    candidate = candidate.super
+  end
+  return candidate ~= nil
+end
+
+---@generic T
+---@param values T[]
+---@param names string[]
+---@return fun(): string, T
+local function by_name(values, names)
+  local position = 0
+  return function()
+    position = position + 1
+    return names[position], values[position]
+  end
+end
+
+---@param module ddp.nn.Module
+---@param subject string
+---@param kind "parameter"|"buffer"
+---@param ... any recurse
+---@return ddp.Tensor[] tensors
+---@return string[] names
+local function tensors_of(module, subject, kind, ...)
+  local recurse = checks(subject):boolean("recurse", arguments.parse(subject, { "recurse" }, ...), true)
+  return (recurse and tree.tensors or tree.own)(tree.record(module, subject), kind)
+end
+
+---@param module ddp.nn.Module
+---@param subject string
+---@param kind "parameter"|"buffer"
+---@param ... any prefix, recurse
+---@return fun(): string, ddp.Tensor
+local function named_tensors_of(module, subject, kind, ...)
+  tree.record(module, subject)
+  local prefix, recurse = arguments.parse(subject, { "prefix", "recurse" }, ...)
+  local tensors, names = tensors_of(module, subject, kind, recurse)
+  if prefix ~= nil and checks(subject):that("prefix", prefix, type(prefix) == "string", "a string") ~= "" then
+    for position, name in ipairs(names) do
+      names[position] = prefix .. "." .. name
+    end
+  end
+  return by_name(tensors, names)
+end
+
+--- parameters(recurse = true): each parameter once. The list's metatable has `source`, which gives the list as it is
+--- now, so that an optimiser can follow the model.
+---@param ... any
+---@return ddp.Tensor[]
+function Module:parameters(...)
+  local recurse = arguments.parse("parameters", { "recurse" }, ...)
+  local function source()
+    return (tensors_of(self, "parameters", "parameter", recurse))
+  end
+  return setmetatable(source(), { source = source })
+end
+
+--- named_parameters(prefix = "", recurse = true)
+---@param ... any
+---@return fun(): string, ddp.Tensor
+function Module:named_parameters(...)
+  return named_tensors_of(self, "named_parameters", "parameter", ...)
+end
+
+--- buffers(recurse = true)
+---@param ... any
+---@return ddp.Tensor[]
+function Module:buffers(...)
+  return (tensors_of(self, "buffers", "buffer", ...))
+end
+
+--- named_buffers(prefix = "", recurse = true)
+---@param ... any
+---@return fun(): string, ddp.Tensor
+function Module:named_buffers(...)
+  return named_tensors_of(self, "named_buffers", "buffer", ...)
+end
+
+--- This module and all below it, each once.
+---@return ddp.nn.Module[]
+function Module:modules()
+  return (tree.modules(tree.record(self, "modules")))
+end
+
+---@return fun(): string, ddp.nn.Module
+function Module:named_modules()
+  return by_name(tree.modules(tree.record(self, "named_modules")))
+end
+
+--- The modules directly below this one.
+---@return ddp.nn.Module[]
+function Module:children()
+  return (tree.own(tree.record(self, "children"), "module"))
+end
+
+---@return fun(): string, ddp.nn.Module
+function Module:named_children()
+  return by_name(tree.own(tree.record(self, "named_children"), "module"))
+end
+
+--- Calls `fn` on each module below this one, children first, and then on this one.
+---@param fn fun(module: ddp.nn.Module)
+---@return self
+function Module:apply(fn)
+  tree.walk_upwards(tree.record(self, "apply"), checks("apply"):callable("fn", fn))
+  return self
+end
+
+--- train(mode = true): sets `training`. Each child's own `train` is called, so a class may override it.
+---@param ... any
+---@return self
+function Module:train(...)
+  local record = tree.record(self, "train")
+  local mode = checks("train"):boolean("mode", arguments.parse("train", { "mode" }, ...), true)
+  record.fields.training = mode
+  tree.for_children(record, function(child)
+    child:train(mode)
+  end)
+  return self
+end
+
+---@return self
+function Module:eval()
+  tree.record(self, "eval").module:train(false)
+  return self
+end
+
+--- zero_grad(set_to_none = true)
+---@param ... any
+function Module:zero_grad(...)
+  local parameters = tree.tensors(tree.record(self, "zero_grad"), "parameter")
+  local set_to_none = arguments.parse("zero_grad", { "set_to_none" }, ...)
+  operators.zero_grad(parameters, checks("zero_grad"):boolean("set_to_none", set_to_none, true))
+end
+
+--- requires_grad_(requires_grad = true): freezes or unfreezes all parameters.
+---@param ... any
+---@return self
+function Module:requires_grad_(...)
+  local parameters = tree.tensors(tree.record(self, "requires_grad_"), "parameter")
+  local wanted = arguments.parse("requires_grad_", { "requires_grad" }, ...)
+  wanted = checks("requires_grad_"):boolean("requires_grad", wanted, true)
+  for _, parameter in ipairs(parameters) do
+    parameter:requires_grad_(wanted)
+  end
+  return self
+end
+
+--- to(device, dtype), to(dtype) or to(tensor): converts parameters and buffers in place, so that ties and optimisers
+--- keep hold of them. The dtype applies to those that are floating point.
+---@param ... any
+---@return self
+function Module:to(...)
+  local record = tree.record(self, "to")
+  conversion.convert(record, conversion.parse(...))
+  return self
+end
+
+---@return self
+function Module:float()
+  return self:to("float32")
+end
+
+---@return self
+function Module:double()
+  return self:to("float64")
+end
+
+---@return self
+function Module:cpu()
+  return self:to("cpu")
+end
+
+---@param device string|integer|nil
+---@return self
+function Module:cuda(device)
+  return self:to(type(device) == "number" and "cuda:" .. device or device or "cuda")
+end
+
+--- Parameters and buffers by name. The tensors share their memory with the model's.
+---@return table<string, ddp.Tensor>
+function Module:state_dict()
+  return state_dict.of(tree.record(self, "state_dict"))
+end
+
+--- load_state_dict(state, strict = true): copies the tensors in, or raises and changes nothing.
+---@param state table<string, ddp.Tensor> names may start with "module."
+---@param ... any
+---@return string[] missing
+---@return string[] unexpected
+function Module:load_state_dict(state, ...)
+  local record = tree.record(self, "load_state_dict")
+  local strict = arguments.parse("load_state_dict", { "strict" }, ...)
+  return state_dict.load(record, state, checks("load_state_dict"):boolean("strict", strict, true))
+end
+
+---@param module ddp.nn.Module
+---@param subject string
+---@param moment "before"|"after"|"reset"
+---@param hook function
+---@return { remove: fun() }
+local function add_hook(module, subject, moment, hook)
+  return calls.add_hook(tree.record(module, subject), moment, checks(subject):callable("the hook", hook))
+end
+
+--- Runs `hook` before `forward` or a user-defined method is called from outside. It may return new arguments.
+---@param hook fun(module: ddp.nn.Module, args: any[], method: string): any
+---@return { remove: fun() }
+function Module:register_forward_pre_hook(hook)
+  return add_hook(self, "register_forward_pre_hook", "before", hook)
+end
+
+--- Runs `hook` after such a call. `output` is the first result, and any others follow `method`. What the hook returns
+--- replaces them, in order.
+---@param hook fun(module: ddp.nn.Module, args: any[], output: any, method: string, ...: any): ...
+---@return { remove: fun() }
+function Module:register_forward_hook(hook)
+  return add_hook(self, "register_forward_hook", "after", hook)
+end
+
+--- Runs `hook` after a method whose name starts with "reset", here or below, with the module that was reset.
+---@param hook fun(module: ddp.nn.Module, method: string)
+---@return { remove: fun() }
+function Module:register_reset_hook(hook)
+  return add_hook(self, "register_reset_hook", "reset", hook)
+end
+
+for name, value in pairs(getmetatable(Module).shared) do
+  if type(value) == "function" and name ~= "forward" then
+    calls.declare_built_in(name)
+  end
+end
+
+return Module

@@ -1,0 +1,299 @@
+--- What each module holds: its parameters, buffers and submodules, which are its members.
+---
+--- A module is an empty table, so that every assignment to it is seen. Its metatable is its record, and its fields
+--- live in `record.fields`. Members in plain tables, and numbered children (which sit in the module itself, for `#`
+--- and ipairs), can change unseen. Modules that have them are watched: searched again before each traversal, and
+--- whenever `registry.changes` is read.
+local errors = require("ddp.errors")
+local handle = require("ddp.handle")
+
+---@alias ddp.nn.Kind "parameter"|"buffer"|"module"
+---@alias ddp.nn.BufferPolicy "broadcast"|"mean"|"none"
+
+---@class ddp.nn.Member
+---@field name string
+---@field kind ddp.nn.Kind
+---@field value any
+
+---@class ddp.nn.Record
+---@field module ddp.nn.Module
+---@field class ddp.nn.Module
+---@field fields table<any, any>
+---@field order string[] the fields that are members or plain tables, in the order of assignment
+---@field kinds table<string, ddp.nn.Kind|"table"> what each of those is
+---@field members ddp.nn.Member[] replaced whole when it changes
+---@field loose table<any, boolean> the members in plain tables and the numbered ones
+---@field loose_count integer
+---@field polls_to_skip integer
+---@field made_when_polled integer
+---@field is_tracked boolean calls take the slow path
+---@field running string|false the innermost tracked method that is running
+---@field hooks table<string, function[]>
+---@field wrapper ddp.nn.Wrapper?
+
+---@class ddp.nn.registry
+---@field changes integer grows whenever a module gains or loses a parameter or a submodule
+local registry = {
+  --- The key under which a module, or a proxy that passes reads on to one, gives its record.
+  RECORD = {},
+  --- Grows whenever a module gains, loses or replaces a buffer.
+  buffer_changes = 0,
+  --- Counts the modules, parameters and buffers that were made.
+  made = 0,
+}
+
+local RECORD = registry.RECORD
+local ENTRIES_PER_POLL = 256
+
+local changes = 0
+local watched = setmetatable({}, { __mode = "k" })
+local buffer_handles = setmetatable({}, { __mode = "v" })
+local buffer_options = setmetatable({}, { __mode = "k" })
+local declared_buffers = setmetatable({}, { __mode = "k" })
+
+---@param value any
+---@return ddp.nn.Record?
+function registry.record_of(value)
+  if type(value) ~= "table" then
+    return nil
+  end
+  local record = value[RECORD]
+  -- A table may answer every key with a default.
+  return type(record) == "table" and rawget(record, RECORD) and record or nil
+end
+
+--- Marks a tensor as a buffer. A declared one registers itself wherever it is assigned.
+---@param tensor ddp.Tensor
+---@param options { sync: ddp.nn.BufferPolicy, persistent: boolean }
+---@param is_declared boolean
+function registry.mark_buffer(tensor, options, is_declared)
+  buffer_handles[tensor.id], buffer_options[tensor] = tensor, options
+  if is_declared then
+    declared_buffers[tensor], registry.made = true, registry.made + 1
+  end
+end
+
+---@param tensor ddp.Tensor
+---@return { sync: ddp.nn.BufferPolicy, persistent: boolean }?
+function registry.buffer_options(tensor)
+  return buffer_options[tensor] or buffer_options[buffer_handles[tensor.id] or false]
+end
+
+--- How a buffer is kept in step across ranks; nil for any other tensor.
+---@param tensor ddp.Tensor
+---@return ddp.nn.BufferPolicy?
+function registry.buffer_policy(tensor)
+  local options = registry.buffer_options(tensor)
+  return options and options.sync
+end
+
+--- "table" is a plain table, which may hold members. A table with a metatable is some other object's business.
+---@param value any
+---@return ddp.nn.Kind|"table"|nil
+local function kind_of(value)
+  local kind = type(value)
+  if kind == "table" then
+    if getmetatable(value) == nil then
+      return "table"
+    end
+    return registry.record_of(value) and "module" or nil
+  elseif kind == "cdata" and handle.is_tensor(value) then
+    return value.is_parameter and "parameter" or declared_buffers[value] and "buffer" or nil
+  end
+  return nil
+end
+registry.kind_of = kind_of
+
+--- Counts the members in a table, and the entries looked at. A member that is not in `known` counts as infinitely many.
+---@param source table
+---@param known table<any, boolean>
+---@param above table<table, boolean>? the tables that this one is inside
+---@return number members
+---@return integer entries
+local function count_members(source, known, above)
+  local members, entries = 0, 0
+  for _, value in pairs(source) do
+    local kind = kind_of(value)
+    entries = entries + 1
+    if kind == "table" then
+      above = above or {}
+      above[source] = true
+      if not above[value] then
+        local inner_members, inner_entries = count_members(value, known, above)
+        members, entries = members + inner_members, entries + inner_entries
+      end
+    elseif kind then
+      members = members + (known[value] and 1 or math.huge)
+    end
+  end
+  return members, entries
+end
+
+local NOTHING = {}
+
+---@param source table
+---@return boolean
+function registry.holds_members(source)
+  return count_members(source, NOTHING) > 0
+end
+
+---@param first string|integer
+---@param second string|integer
+---@return boolean
+local function key_precedes(first, second)
+  if type(first) ~= type(second) then
+    return type(first) == "number"
+  end
+  return first < second
+end
+
+--- Appends the members in a table: positions first, named from 0 as in a ModuleList, then names in sorted order.
+---@param source table
+---@param prefix string
+---@param found ddp.nn.Member[]
+---@param seen table<table, boolean>
+local function collect(source, prefix, found, seen)
+  seen[source] = true
+  local keys = {}
+  for key, value in pairs(source) do
+    local kind = kind_of(value)
+    if kind and (kind ~= "table" or (not seen[value] and registry.holds_members(value))) then
+      local is_position = type(key) == "number" and key >= 1 and key % 1 == 0
+      if not is_position and (type(key) ~= "string" or not key:find("^[^.]+$")) then
+        errors.raise(
+          "cannot register the %s at %s[%s]: give it a position from 1, or a name without dots, "
+            .. "so that all ranks agree on its name",
+          kind == "table" and "members" or kind,
+          prefix == "" and "self" or prefix:sub(1, -2),
+          errors.describe(key)
+        )
+      end
+      keys[#keys + 1] = key
+    end
+  end
+  table.sort(keys, key_precedes)
+  for _, key in ipairs(keys) do
+    local name, value = prefix .. (type(key) == "number" and key - 1 or key), source[key]
+    local kind = kind_of(value)
+    if kind ~= "table" then
+      found[#found + 1] = { name = name, kind = kind, value = value }
+    elseif not seen[value] then
+      collect(value, name .. ".", found, seen)
+    end
+  end
+end
+
+--- Whether two lists differ in their buffers, or else in their other members.
+---@param old ddp.nn.Member[]
+---@param new ddp.nn.Member[]
+---@param in_buffers boolean
+---@return boolean
+local function differ(old, new, in_buffers)
+  local function advance(list, position)
+    repeat
+      position = position + 1
+    until not list[position] or (list[position].kind == "buffer") == in_buffers
+    return position
+  end
+  local i, j = advance(old, 0), advance(new, 0)
+  while old[i] and new[j] and old[i].name == new[j].name and rawequal(old[i].value, new[j].value) do
+    i, j = advance(old, i), advance(new, j)
+  end
+  return old[i] ~= nil or new[j] ~= nil
+end
+
+--- Lists a module's members afresh, and reports any change.
+---@param record ddp.nn.Record
+function registry.refresh(record)
+  local members, loose, loose_count = {}, {}, 0
+  local function add_loose(source, prefix)
+    local found = {}
+    collect(source, prefix, found, {})
+    for _, member in ipairs(found) do
+      members[#members + 1], loose[member.value], loose_count = member, true, loose_count + 1
+    end
+  end
+  add_loose(record.module, "")
+  for _, name in ipairs(record.order) do
+    local kind, value = record.kinds[name], record.fields[name]
+    if kind == "table" then
+      add_loose(value, name .. ".")
+    else
+      members[#members + 1] = { name = name, kind = kind, value = value }
+    end
+  end
+
+  local buffers_differ, others_differ = differ(record.members, members, true), differ(record.members, members, false)
+  record.members, record.loose, record.loose_count = members, loose, loose_count
+  registry.buffer_changes = registry.buffer_changes + (buffers_differ and 1 or 0)
+  changes = changes + (others_differ and 1 or 0)
+  if record.wrapper and (buffers_differ or others_differ) then
+    record.wrapper:members_changed(record.module)
+  end
+end
+
+---@param record ddp.nn.Record
+function registry.watch(record)
+  watched[record] = true
+end
+
+--- A module's own members as they are now, in order.
+---@param record ddp.nn.Record
+---@return ddp.nn.Member[]
+function registry.members(record)
+  if watched[record] then
+    registry.refresh(record)
+  end
+  return record.members
+end
+
+--- Whether the loose members changed. Large tables of data are searched less often, unless a new member may exist.
+---@param record ddp.nn.Record
+---@return boolean
+local function is_stale(record)
+  if record.polls_to_skip > 0 and record.made_when_polled == registry.made then
+    record.polls_to_skip = record.polls_to_skip - 1
+    return false
+  end
+  local members, entries = count_members(record.module, record.loose)
+  for _, name in ipairs(record.order) do
+    if record.kinds[name] == "table" then
+      local more_members, more_entries = count_members(record.fields[name], record.loose)
+      members, entries = members + more_members, entries + more_entries
+    end
+  end
+  record.polls_to_skip, record.made_when_polled = math.floor(entries / ENTRIES_PER_POLL), registry.made
+  return members ~= record.loose_count
+end
+
+---@return integer
+local function poll()
+  local stale
+  for record in pairs(watched) do
+    if is_stale(record) then
+      stale = stale or {}
+      stale[#stale + 1] = record
+    end
+  end
+  if stale then
+    -- A wrapper may answer a change with a collective, so all ranks take them in one order.
+    table.sort(stale, function(first, second)
+      return first[RECORD] < second[RECORD]
+    end)
+    for _, record in ipairs(stale) do
+      -- A table that is refused belongs to one model, which says so when it is next traversed.
+      if record.wrapper then
+        registry.refresh(record)
+      elseif not pcall(registry.refresh, record) then
+        changes = changes + 1
+      end
+    end
+  end
+  return changes
+end
+
+return setmetatable(registry, {
+  __index = function(_, key)
+    return key == "changes" and poll() or nil
+  end,
+})
