@@ -195,6 +195,22 @@ void ddp_job_abort(int exit_code);
 
 int ddp_job_rank(void);
 int ddp_job_size(void);
+int ddp_job_local_rank(void);
+ddp_status ddp_job_device(const char **device);
+
+// What this rank has exchanged so far.
+typedef struct ddp_traffic {
+  int64_t collectives, transfers, bytes;
+} ddp_traffic;
+
+void ddp_job_traffic(ddp_traffic *traffic);
+
+typedef enum ddp_combination { DDP_SUM, DDP_MEAN, DDP_MAX, DDP_MIN } ddp_combination;
+
+// Collectives on plain data, in place; those on tensors are operators. `name` is the call that the user made.
+ddp_status ddp_job_combine_number(const char *name, ddp_combination how, double *number);
+ddp_status ddp_job_broadcast_bytes(const char *name, void *data, int64_t bytes, int root);
+ddp_status ddp_job_barrier(void);
 
 #pragma GCC visibility pop
 

@@ -1,0 +1,21 @@
+// Blocking calls on a group. Each returns the call's number, or fails on every rank if the ranks disagree. In a group
+// of one they return 0 and leave the data alone.
+#ifndef DDP_COMM_COLLECTIVE_H
+#define DDP_COMM_COLLECTIVE_H
+
+#include "comm/group.h"
+
+// Runs a request that the caller has filled in, but for the size in its signature.
+uint64_t collective_run(Group *group, Request *call);
+
+// A call at the current script line that combines dense host memory in place. `count` may be 0.
+Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype,
+                           Combination combination);
+
+// The same for a contiguous tensor, whose form goes into the signature.
+Request collective_on_tensor(const Group *group, const char *name, Tensor *tensor, Combination combination);
+
+// Makes either a broadcast from `root`, or fails if the group has no such rank.
+void collective_set_root(const Group *group, Request *call, int64_t root);
+
+#endif

@@ -1,0 +1,80 @@
+#include "comm/combine.h"
+
+#include <string.h>
+
+#include "kernels/cpu/parallel.h"
+
+enum { BLOCK = 1024, CACHE_LINE = 64 };
+
+Span piece_share(int64_t bytes, int rank, int ranks) {
+  if (!piece_is_shared_out(bytes, ranks)) {
+    return (Span){0, bytes};
+  }
+  int64_t each = ((bytes + CACHE_LINE - 1) / CACHE_LINE + ranks - 1) / ranks * CACHE_LINE;
+  int64_t start = each * rank < bytes ? each * rank : bytes;
+  return (Span){start, each < bytes - start ? each : bytes - start};
+}
+
+#define EACH_ELEMENT(statement) \
+  _Pragma("omp simd") for (int64_t i = 0; i < length; i++) { statement; }
+
+#define AS_IS(value) (value)
+#define REAL_SUM(a, b) ((a) + (b))
+#define WRAPPING_SUM(a, b) ((uint64_t)(a) + (uint64_t)(b))
+#define IS_NAN(value) ((value) != (value))
+#define NEVER(value) false
+
+// Works a block at a time in the arithmetic type T, so that narrow types are rounded once.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define DEFINE_COMBINE(name, Stored, T, load, store, sum, is_nan) \
+  VECTORISED static void name(Combination how, void *result, const void *const *sources, int ranks, int64_t count) { \
+    T total[BLOCK]; \
+    for (int64_t start = 0; start < count; start += BLOCK) { \
+      int64_t length = count - start < BLOCK ? count - start : BLOCK; \
+      const Stored *next = (const Stored *)sources[0] + start; \
+      EACH_ELEMENT(total[i] = load(next[i])) \
+      for (int rank = 1; rank < ranks; rank++) { \
+        next = (const Stored *)sources[rank] + start; \
+        if (how == COMBINE_MAX) { \
+          EACH_ELEMENT(T value = load(next[i]); total[i] = value > total[i] || is_nan(value) ? value : total[i]) \
+        } else if (how == COMBINE_MIN) { \
+          EACH_ELEMENT(T value = load(next[i]); total[i] = value < total[i] || is_nan(value) ? value : total[i]) \
+        } else { \
+          EACH_ELEMENT(total[i] = (T)sum(total[i], load(next[i]))) \
+        } \
+      } \
+      Stored *written = (Stored *)result + start; \
+      if (how == COMBINE_MEAN) { \
+        EACH_ELEMENT(written[i] = store((T)(total[i] / (T)ranks))) \
+      } else { \
+        EACH_ELEMENT(written[i] = store(total[i])) \
+      } \
+    } \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define EITHER(a, b) ((a) | (b))
+
+DEFINE_COMBINE(combine_bits, uint8_t, uint8_t, AS_IS, AS_IS, EITHER, NEVER)
+DEFINE_COMBINE(combine_uint8, uint8_t, uint8_t, AS_IS, AS_IS, WRAPPING_SUM, NEVER)
+DEFINE_COMBINE(combine_int32, int32_t, int32_t, AS_IS, AS_IS, WRAPPING_SUM, NEVER)
+DEFINE_COMBINE(combine_int64, int64_t, int64_t, AS_IS, AS_IS, WRAPPING_SUM, NEVER)
+DEFINE_COMBINE(combine_float32, float, float, AS_IS, AS_IS, REAL_SUM, IS_NAN)
+DEFINE_COMBINE(combine_float64, double, double, AS_IS, AS_IS, REAL_SUM, IS_NAN)
+
+static void (*const combiners[DTYPE_COUNT])(Combination, void *, const void *const *, int, int64_t) = {
+    [DTYPE_BOOL] = combine_bits,   [DTYPE_UINT8] = combine_uint8,     [DTYPE_INT32] = combine_int32,
+    [DTYPE_INT64] = combine_int64, [DTYPE_FLOAT32] = combine_float32, [DTYPE_FLOAT64] = combine_float64,
+};
+
+void combine(const Transfer *transfer, void *result, const void *const *sources, int ranks, int64_t bytes) {
+  if (transfer->combination == COMBINE_ROOT) {
+    if (result != sources[transfer->root]) {
+      memcpy(result, sources[transfer->root], (size_t)bytes);
+    }
+  } else if (transfer->combination == COMBINE_BITS) {
+    combine_bits(COMBINE_BITS, result, sources, ranks, bytes);
+  } else {
+    combiners[transfer->dtype](transfer->combination, result, sources, ranks, bytes / dtype_size(transfer->dtype));
+  }
+}

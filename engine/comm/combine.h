@@ -1,0 +1,24 @@
+// The arithmetic of transfers on the host, and how they are cut up.
+//
+// A transfer moves in pieces that fit the cache, so its size has no limit. Each rank combines one share of a piece
+// and hands the result round. Where that second step costs more than it saves, every rank combines the whole piece.
+#ifndef DDP_COMM_COMBINE_H
+#define DDP_COMM_COMBINE_H
+
+#include "comm/transport.h"
+
+enum { SMALL_PIECE_BYTES = 8192 };
+
+typedef struct Span {
+  int64_t offset, bytes;
+} Span;
+
+static inline bool piece_is_shared_out(int64_t bytes, int ranks) { return ranks > 2 && bytes > SMALL_PIECE_BYTES; }
+
+// The part of a piece that `rank` combines. No share is larger than rank 0's.
+Span piece_share(int64_t bytes, int rank, int ranks);
+
+// Combines `bytes` from each rank's source, in rank order, as the transfer says. The result may be one of them.
+void combine(const Transfer *transfer, void *result, const void *const *sources, int ranks, int64_t bytes);
+
+#endif

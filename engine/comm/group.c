@@ -1,0 +1,194 @@
+#include "comm/group.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/combine.h"
+
+Group *group_new(MPI_Comm communicator) {
+  Group *group = checked_calloc(1, sizeof *group);
+  group->communicator = communicator;
+  group->size = 1;
+  if (communicator == MPI_COMM_NULL) {
+    return group;
+  }
+  MPI_Comm_rank(communicator, &group->rank);
+  MPI_Comm_size(communicator, &group->size);
+  size_t ranks = (size_t)group->size;
+  group->messages = checked_calloc(ranks, sizeof(Message));
+  group->arrivals = (MPI_Request *)checked_calloc(2 * ranks, sizeof(MPI_Request));
+  group->payloads = (const void **)checked_calloc(ranks, sizeof(void *));
+  for (int rank = 0; rank < group->size; rank++) {
+    group->arrivals[rank] = group->arrivals[group->size + rank] = MPI_REQUEST_NULL;
+    group->payloads[rank] = group->messages[rank].payload;
+  }
+  group->host_transport = transport_over_shared_memory(communicator);
+  if (!group->host_transport) {
+    group->host_transport = transport_over_messages(communicator);
+  }
+  return group;
+}
+
+void group_free(Group *group) {
+  release(group->reducer);
+  if (group->gpu_transport) {
+    group->gpu_transport->destroy(group->gpu_transport);
+  }
+  if (group->communicator != MPI_COMM_NULL) {
+    group->host_transport->destroy(group->host_transport);
+    MPI_Comm_free(&group->communicator);
+  }
+  free(group->messages);
+  free((void *)group->arrivals);
+  free((void *)group->payloads);
+  free(group);
+}
+
+Transport *group_transport(const Group *group, Device device) {
+  Transport *transport = device == DEVICE_CPU ? group->host_transport : group->gpu_transport;
+  REQUIRE(transport, "ranks cannot exchange tensors on %s; move them to the CPU", device_name(device));
+  return transport;
+}
+
+static bool rides_in_message(const Group *group, const Transfer *transfer) {
+  return transfer->count > 0 && transfer->transport == group->host_transport &&
+         transfer_bytes(transfer) <= INLINE_BYTES;
+}
+
+static void count_transfer(Group *group, const Transfer *transfer) {
+  group->traffic.transfers++;
+  group->traffic.bytes += transfer_bytes(transfer);
+}
+
+static Progress advance_transfer(Group *group, Transfer *transfer) {
+  if (transfer->count == 0) {
+    return PROGRESS_FINISHED;
+  }
+  Progress progress = transfer->transport->advance(transfer->transport, transfer);
+  if (progress == PROGRESS_FINISHED) {
+    count_transfer(group, transfer);
+  }
+  return progress;
+}
+
+static void end_series(Group *group) {
+  if (group->series) {
+    group->series->is_over = true;
+    group->series = NULL;
+  }
+}
+
+static void settle_first_call(Group *group, Outcome outcome) {
+  Request *call = group->first_call;
+  group->first_call = call->next;
+  group->call_is_agreed = false;
+  if (outcome == OUTCOME_MISMATCH || (outcome == OUTCOME_DONE && call->closes)) {
+    end_series(group);
+  }
+  call->outcome = outcome;
+}
+
+static void start_round(Group *group) {
+  Message *own = &group->messages[group->rank];
+  const Request *call = group->first_call;
+  size_t bytes = offsetof(Message, signature);
+  own->ready = group->series ? group->series->ready : 0;
+  own->is_calling = call != NULL;
+  if (call) {
+    own->signature = call->signature;
+    message_set_site(own, call->site);
+    bytes = offsetof(Message, payload);
+    if (rides_in_message(group, &call->transfer)) {
+      memcpy(own->payload, call->transfer.source, (size_t)transfer_bytes(&call->transfer));
+      bytes += (size_t)transfer_bytes(&call->transfer);
+    }
+  }
+  for (int distance = 1; distance < group->size; distance++) {
+    int peer = (group->rank + distance) % group->size;
+    MPI_Irecv(&group->messages[peer], sizeof(Message), MPI_BYTE, peer, TAG_ROUND, group->communicator,
+              &group->arrivals[peer]);
+    MPI_Isend(own, (int)bytes, MPI_BYTE, peer, TAG_ROUND, group->communicator, &group->arrivals[group->size + peer]);
+  }
+  group->in_round = true;
+}
+
+static void compare_calls(Group *group) {
+  Request *call = group->first_call;
+  call->number = ++group->call_count;
+  group->traffic.calls++;
+  for (int rank = 0; rank < group->size; rank++) {
+    if (memcmp(&group->messages[rank].signature, &call->signature, sizeof(Signature)) != 0) {
+      size_t bytes = (size_t)group->size * sizeof(Message);
+      call->messages = malloc(bytes);
+      if (call->messages) {
+        memcpy(call->messages, group->messages, bytes);
+      }
+      settle_first_call(group, OUTCOME_MISMATCH);
+      return;
+    }
+  }
+  group->call_is_agreed = true;
+}
+
+static void conclude_round(Group *group) {
+  int ready_on_all = INT32_MAX, ready_on_callers = INT32_MAX, callers = 0;
+  for (int rank = 0; rank < group->size; rank++) {
+    const Message *message = &group->messages[rank];
+    ready_on_all = message->ready < ready_on_all ? message->ready : ready_on_all;
+    if (message->is_calling) {
+      callers++;
+      ready_on_callers = message->ready < ready_on_callers ? message->ready : ready_on_callers;
+    }
+  }
+  group->in_round = false;
+  group->series_awaits_call = callers < group->size && ready_on_callers == ready_on_all;
+  if (callers == group->size) {
+    compare_calls(group);
+  }
+  if (group->series && ready_on_all > group->series->agreed) {
+    group->series->agreed = ready_on_all;
+  }
+}
+
+static Progress run_agreed_call(Group *group) {
+  Transfer *transfer = &group->first_call->transfer;
+  if (rides_in_message(group, transfer)) {
+    combine(transfer, transfer->destination, group->payloads, group->size, transfer_bytes(transfer));
+    count_transfer(group, transfer);
+  } else {
+    Progress progress = advance_transfer(group, transfer);
+    if (progress != PROGRESS_FINISHED) {
+      return progress;
+    }
+  }
+  settle_first_call(group, OUTCOME_DONE);
+  return PROGRESS_MOVED;
+}
+
+Progress group_advance(Group *group) {
+  Series *series = group->series;
+  const Request *call = group->first_call;
+  if (series && series->done < series->agreed) {
+    Progress progress = advance_transfer(group, &series->transfers[series->done]);
+    series->done += progress == PROGRESS_FINISHED;
+    return progress == PROGRESS_STALLED ? PROGRESS_STALLED : PROGRESS_MOVED;
+  }
+  if (group->call_is_agreed) {
+    return run_agreed_call(group);
+  }
+  if (group->in_round) {
+    int have_arrived = 0;
+    MPI_Testall(2 * group->size, group->arrivals, &have_arrived, MPI_STATUSES_IGNORE);
+    if (!have_arrived) {
+      return PROGRESS_STALLED;
+    }
+    conclude_round(group);
+  } else if (call && call->closes && call->closes->is_over) {
+    settle_first_call(group, OUTCOME_CANCELLED);
+  } else if (call || (series && series->ready > series->agreed && !group->series_awaits_call)) {
+    start_round(group);
+  } else {
+    return PROGRESS_IDLE;
+  }
+  return PROGRESS_MOVED;
+}

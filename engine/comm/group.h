@@ -1,0 +1,94 @@
+// A group of ranks, and the protocol that keeps them in step.
+//
+// Ranks do two kinds of things together. A *call* is a collective that every rank makes in program order. A *series*
+// is a list of transfers, the same on all ranks, that each rank gets ready at its own pace: the gradients of one
+// backward. An ordinary call opens a series, and a closing call ends it.
+//
+// Nothing moves before it is agreed in a *round*. A rank that has a call to make, or more of the series ready, sends
+// every other rank a small message: how much it has ready, and the signature of its call, if any. Once it holds
+// everyone's message it knows what everyone knows, so all ranks draw the same conclusions, in this order:
+//
+//   1. If all ranks call and the signatures differ, each rank's call fails with a report of all of them, and an open
+//      series is cancelled. Each rank has used up one call, so they are still in step and may go on.
+//   2. The transfers of the series that all ranks have ready run.
+//   3. If all ranks call, the call runs. Otherwise those that call repeat it in the next round.
+//
+// So a group's transfers have one order on all ranks, whichever parameters each rank reaches and whatever its layers
+// call in backward. No transfer starts that another rank could fail to join, so ranks only ever wait in a round,
+// where each knows whose message is missing. Ending the script and failing in backward are calls like any other, so
+// they meet a waiting rank as a mismatch. A rank that sees every signature can also answer a call it never made.
+//
+// Rounds are always on the host, over MPI. A small payload on the host rides in the message; any other goes through
+// the group's transport for its device (transport.h). Rounds and transfers never block: progress.h drives them.
+#ifndef DDP_COMM_GROUP_H
+#define DDP_COMM_GROUP_H
+
+#include <mpi.h>
+#include <stdatomic.h>
+
+#include "comm/signature.h"
+
+typedef struct Series Series;
+
+typedef enum Outcome {
+  OUTCOME_PENDING,
+  OUTCOME_DONE,
+  OUTCOME_MISMATCH,
+  OUTCOME_CANCELLED, // A closing call whose series was over already; nothing was sent.
+} Outcome;
+
+// One call. It and the memory it names must last until it has an outcome.
+typedef struct Request {
+  Signature signature;
+  const char *site;  // The script line, or NULL.
+  Transfer transfer; // With a count of 0 for a call without data.
+  Series *closes;
+  _Atomic Outcome outcome;
+  uint64_t number;   // Which of the group's calls it was, from 1.
+  Message *messages; // After a mismatch: each rank's, for the caller to free. NULL if memory ran out.
+  struct Request *next;
+} Request;
+
+// It and the memory it names must last until its closing call has an outcome.
+struct Series {
+  Transfer *transfers;
+  atomic_int ready; // Transfers before this one have their sources filled.
+  int agreed, done;
+  bool is_over;
+};
+
+typedef struct Traffic {
+  _Atomic int64_t calls, transfers, bytes;
+} Traffic;
+
+typedef struct Group {
+  int rank, size;
+  MPI_Comm communicator; // MPI_COMM_NULL in a group of one, which sends nothing.
+  Transport *host_transport, *gpu_transport;
+  Traffic traffic;
+  Object *reducer; // Owned. What the layer above keeps for the group.
+
+  // The rest belongs to whoever holds the progress lock.
+  Request *first_call, *last_call;
+  Series *series;
+  uint64_t call_count;
+  bool in_round;
+  bool call_is_agreed;
+  bool series_awaits_call; // A rank cannot get more ready before its call is answered, so rounds need ours.
+  Message *messages;       // Of the latest round, by rank.
+  MPI_Request *arrivals;   // For each rank, its message's receipt; then, for each rank, our send.
+  const void **payloads;
+  struct Group *next;
+} Group;
+
+// All ranks of `communicator` call both. The group takes the communicator over.
+Group *group_new(MPI_Comm communicator);
+void group_free(Group *group);
+
+// The transport for memory on `device`. Fails if there is none.
+Transport *group_transport(const Group *group, Device device);
+
+// Does a bounded piece of the group's work. The caller holds the progress lock.
+Progress group_advance(Group *group);
+
+#endif

@@ -1,0 +1,184 @@
+#include "comm/progress.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+// In nanoseconds. A waiting main thread spins, then offers its core to others, then naps.
+enum {
+  SPIN_TIME = 20000,
+  YIELD_TIME = 50000000,
+  WAITING_NAP = 200000,
+  NAP_ON_SPARE_CORE = 10000,
+  NAP_ON_SHARED_CORE = 500000,
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Group *groups;
+static int host_ranks = 1;
+static long host_cores = 1;
+
+static struct {
+  pthread_t id;
+  sem_t alarm;
+  bool is_started;
+  int64_t nap;
+  atomic_bool is_wanted; // Someone has posted the alarm, and the thread has not looked yet.
+  atomic_bool must_give_way;
+  atomic_bool must_stop;
+} thread;
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static void nap(int64_t nanoseconds) { nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL); }
+
+static Progress advance_all(void) {
+  Progress furthest = PROGRESS_IDLE;
+  for (Group *group = groups; group; group = group->next) {
+    Progress progress = group_advance(group);
+    furthest = progress > furthest ? progress : furthest;
+  }
+  return furthest;
+}
+
+// MPI reports a message only on the poll after the one that received it, so a single stall proves nothing.
+static Progress advance_until_stalled(void) {
+  enum { PATIENCE = 3 };
+  Progress progress = PROGRESS_MOVED;
+  pthread_mutex_lock(&lock);
+  for (int stalls = 0; progress != PROGRESS_IDLE && stalls < PATIENCE;) {
+    progress = thread.must_give_way || thread.must_stop ? PROGRESS_IDLE : advance_all();
+    stalls = progress == PROGRESS_STALLED ? stalls + 1 : 0;
+  }
+  pthread_mutex_unlock(&lock);
+  return progress;
+}
+
+static void *run_thread(void *unused) {
+  while (!thread.must_stop) {
+    sem_wait(&thread.alarm);
+    thread.is_wanted = false;
+    while (advance_until_stalled() == PROGRESS_STALLED) {
+      nap(thread.nap);
+    }
+  }
+  return unused;
+}
+
+static bool has_spare_core(void) {
+  cpu_set_t allowed;
+  int threads = ddp_get_num_threads();
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > threads &&
+         host_cores >= (long)host_ranks * (threads + 1);
+}
+
+// Without the thread, which the system may refuse, work still gets done when the main thread waits.
+static void start_thread(void) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  thread.nap = has_spare_core() ? NAP_ON_SPARE_CORE : NAP_ON_SHARED_CORE;
+  thread.is_started = pthread_create(&thread.id, NULL, run_thread, NULL) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void progress_wake(void) {
+  if (!thread.is_started) {
+    start_thread();
+  }
+  if (!atomic_exchange(&thread.is_wanted, true)) {
+    sem_post(&thread.alarm);
+  }
+}
+
+static void take_over(void) {
+  thread.must_give_way = true;
+  pthread_mutex_lock(&lock);
+}
+
+static void hand_back(bool has_work) {
+  thread.must_give_way = false;
+  pthread_mutex_unlock(&lock);
+  if (has_work) {
+    progress_wake();
+  }
+}
+
+void progress_start(int ranks_on_host) {
+  host_ranks = ranks_on_host;
+  host_cores = sysconf(_SC_NPROCESSORS_ONLN);
+  sem_init(&thread.alarm, 0, 0);
+}
+
+void progress_stop(void) {
+  if (thread.is_started) {
+    thread.must_stop = true;
+    sem_post(&thread.alarm);
+    pthread_join(thread.id, NULL);
+    thread.is_started = false;
+  }
+  groups = NULL;
+}
+
+// Whether there is work besides the caller's own group's, whose next wait takes care of it.
+static bool others_have_work(const Group *own) {
+  for (const Group *group = groups; group; group = group->next) {
+    if (group != own && (group->first_call || group->series)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+void progress_add_group(Group *group) {
+  take_over();
+  group->next = groups;
+  groups = group;
+  hand_back(others_have_work(group));
+}
+
+void progress_submit(Group *group, Request *call) {
+  take_over();
+  call->outcome = OUTCOME_PENDING;
+  call->next = NULL;
+  *(group->first_call ? &group->last_call->next : &group->first_call) = call;
+  group->last_call = call;
+  hand_back(others_have_work(group));
+}
+
+void progress_open_series(Group *group, Series *series) {
+  take_over();
+  group->series = series;
+  group->series_awaits_call = false;
+  hand_back(others_have_work(group));
+}
+
+static void bide(int64_t stalled_for) {
+  if (stalled_for > YIELD_TIME) {
+    nap(WAITING_NAP);
+  } else if (stalled_for > SPIN_TIME || host_ranks > host_cores) {
+    sched_yield();
+  }
+}
+
+void progress_wait(Request *call) {
+  take_over();
+  int64_t stalled_since = 0;
+  while (call->outcome == OUTCOME_PENDING) {
+    if (advance_all() == PROGRESS_MOVED) {
+      stalled_since = 0;
+    } else if (stalled_since == 0) {
+      stalled_since = now();
+    } else {
+      bide(now() - stalled_since);
+    }
+  }
+  hand_back(others_have_work(NULL));
+}

@@ -1,0 +1,33 @@
+// Who drives the groups' work.
+//
+// One lock guards all groups and every use of MPI. A main thread that waits takes the lock and polls by itself, so a
+// blocking call costs no hand-over. While the main thread computes, a communication thread polls instead. That one
+// sleeps whenever it cannot move, so on a shared core it takes only the time that the work itself needs.
+//
+// The communication thread touches no object, allocates no tensor and never fails. Call everything here from the
+// main thread.
+#ifndef DDP_COMM_PROGRESS_H
+#define DDP_COMM_PROGRESS_H
+
+#include "comm/group.h"
+
+// Tells how many ranks compete for this host's cores.
+void progress_start(int ranks_on_host);
+void progress_add_group(Group *group);
+
+// Ends the communication thread, after which the caller alone uses MPI.
+void progress_stop(void);
+
+// Queues a call. It starts with the next wait or wake.
+void progress_submit(Group *group, Request *call);
+
+// Polls until the call has an outcome. This is the only place where a rank waits for another.
+void progress_wait(Request *call);
+
+// Lets the communication thread work on whatever is queued or ready.
+void progress_wake(void);
+
+// All ranks open a series after the same call, and end it with a call that closes it.
+void progress_open_series(Group *group, Series *series);
+
+#endif

@@ -1,0 +1,105 @@
+#include "comm/signature.h"
+
+#include <string.h>
+
+Signature signature_of(const char *name, const Tensor *tensor) {
+  Signature signature = {.root = -1};
+  memcpy(signature.name, name, strnlen(name, NAME_BYTES - 1));
+  if (tensor) {
+    signature.has_tensor = true;
+    signature.dtype = (uint8_t)tensor->dtype;
+    signature.ndim = (uint8_t)tensor->ndim;
+    signature.on_gpu = tensor->device != DEVICE_CPU;
+    memcpy(signature.shape, tensor->shape, (size_t)tensor->ndim * sizeof(int64_t));
+  }
+  return signature;
+}
+
+void message_set_site(Message *message, const char *site) {
+  const char *text = site ? site : "";
+  size_t length = strlen(text);
+  size_t kept = length < SITE_BYTES ? length : SITE_BYTES - 1;
+  memcpy(message->site, text + length - kept, kept + 1);
+}
+
+const char *ranks_text(const bool *is_listed, int ranks) {
+  const char *list = "";
+  int count = 0;
+  for (int first = 0; first < ranks; first++) {
+    if (!is_listed[first] || (first > 0 && is_listed[first - 1])) {
+      continue;
+    }
+    int last = first;
+    while (last + 1 < ranks && is_listed[last + 1]) {
+      last++;
+    }
+    const char *run = last > first ? pool_format("%d-%d", first, last) : pool_format("%d", first);
+    list = pool_format("%s%s%s", list, count > 0 ? ", " : "", run);
+    count += last - first + 1;
+  }
+  return pool_format("%s %s", count == 1 ? "rank" : "ranks", list);
+}
+
+static const char *call_text(const Signature *signature, bool with_bytes) {
+  const char *text = signature->name;
+  if (signature->root >= 0) {
+    text = pool_format("%s from rank %d", text, signature->root);
+  }
+  if (signature->has_tensor) {
+    text = pool_format("%s %s %s", text, dtype_name((DType)signature->dtype),
+                       ints_text((Ints){signature->shape, signature->ndim}));
+  } else if (with_bytes) {
+    text = pool_format("%s (%lld bytes)", text, (long long)signature->bytes);
+  }
+  if (signature->on_gpu) {
+    text = pool_format("%s on cuda", text);
+  }
+  if (signature->origin) {
+    text = pool_format("backward of collective %llu, %s", (unsigned long long)signature->origin, text);
+  }
+  return text;
+}
+
+static bool is_same_row(const Message *first, const Message *second) {
+  return memcmp(&first->signature, &second->signature, sizeof(Signature)) == 0 &&
+         strcmp(first->site, second->site) == 0;
+}
+
+static int widest(int width, const char *text) { return (int)strlen(text) > width ? (int)strlen(text) : width; }
+
+const char *mismatch_report(uint64_t number, const Message *messages, int ranks) {
+  struct {
+    const char *ranks, *call, *site;
+  } *rows = pool_allocate((size_t)ranks, sizeof *rows);
+  bool *is_shown = pool_allocate((size_t)ranks, sizeof(bool));
+  bool *is_in_row = pool_allocate((size_t)ranks, sizeof(bool));
+  bool names_agree = true;
+  for (int rank = 1; rank < ranks; rank++) {
+    names_agree &= strcmp(messages[rank].signature.name, messages[0].signature.name) == 0;
+  }
+
+  int row_count = 0, ranks_width = 0, call_width = 0;
+  for (int first = 0; first < ranks; first++) {
+    if (is_shown[first]) {
+      continue;
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+      is_in_row[rank] = is_same_row(&messages[first], &messages[rank]);
+      is_shown[rank] |= is_in_row[rank];
+    }
+    rows[row_count].ranks = ranks_text(is_in_row, ranks);
+    rows[row_count].call = call_text(&messages[first].signature, names_agree);
+    rows[row_count].site = messages[first].site;
+    ranks_width = widest(ranks_width, rows[row_count].ranks);
+    call_width = widest(call_width, rows[row_count].call);
+    row_count++;
+  }
+
+  const char *report = pool_format("ranks disagree on collective %llu:\n", (unsigned long long)number);
+  for (int row = 0; row < row_count; row++) {
+    bool has_site = rows[row].site[0] != '\0';
+    report = pool_format("%s  %-*s  %-*s%s%s\n", report, ranks_width, rows[row].ranks, has_site ? call_width : 0,
+                         rows[row].call, has_site ? "   " : "", rows[row].site);
+  }
+  return pool_format("%sEvery rank must call the same collectives in the same order.", report);
+}

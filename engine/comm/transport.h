@@ -1,0 +1,74 @@
+// How payloads move, once the ranks have agreed on them.
+//
+// A transport sees the same transfers in the same order on every rank, one at a time, and leaves the same bits on
+// all. The host's transports combine in rank order, so their results do not depend on how data is cut into transfers
+// or on which of them runs.
+#ifndef DDP_COMM_TRANSPORT_H
+#define DDP_COMM_TRANSPORT_H
+
+#include <mpi.h>
+
+#include "core/device.h"
+#include "ddp.h"
+#include "kernels/array.h"
+
+typedef enum Combination {
+  COMBINE_SUM = DDP_SUM,
+  COMBINE_MEAN = DDP_MEAN, // Of real numbers.
+  COMBINE_MAX = DDP_MAX,
+  COMBINE_MIN = DDP_MIN,
+  COMBINE_BITS, // Bitwise or, of bytes on the host.
+  COMBINE_ROOT, // The root's data alone: a broadcast.
+} Combination;
+
+typedef enum Progress { PROGRESS_IDLE, PROGRESS_STALLED, PROGRESS_MOVED, PROGRESS_FINISHED } Progress;
+
+typedef struct Transport Transport;
+
+// destination = combination of all ranks' sources. The two are dense, and either the same or apart.
+typedef struct Transfer {
+  Transport *transport;
+  const void *source;
+  void *destination;
+  int64_t count;
+  DType dtype;
+  Combination combination;
+  int root;
+  void *marker; // For the transport, between its `prepare` and `conclude`.
+} Transfer;
+
+struct Transport {
+  // Works on the transfer without blocking or failing, on any thread, and is called until it says FINISHED. On a
+  // device with streams that means "launched".
+  Progress (*advance)(Transport *self, Transfer *transfer);
+
+  // For a device with streams, otherwise NULL; both run on the main thread. `prepare` marks the point at which the
+  // source is computed. `conclude` makes later kernels wait for the transfer, or only drops the mark if it never ran.
+  void (*prepare)(Transport *self, Transfer *transfer);
+  void (*conclude)(Transport *self, Transfer *transfer);
+
+  void (*destroy)(Transport *self);
+};
+
+// All ranks call these. The second returns NULL unless they all share one host's memory.
+Transport *transport_over_messages(MPI_Comm communicator);
+Transport *transport_over_shared_memory(MPI_Comm communicator);
+
+enum { TAG_ROUND, TAG_PAYLOAD };
+
+static inline int64_t transfer_bytes(const Transfer *transfer) { return transfer->count * dtype_size(transfer->dtype); }
+
+static inline void transfer_prepare(Transfer *transfer) {
+  if (transfer->transport && transfer->transport->prepare) {
+    transfer->transport->prepare(transfer->transport, transfer);
+  }
+}
+
+static inline void transfer_conclude(Transfer *transfer) {
+  if (transfer->marker) {
+    transfer->transport->conclude(transfer->transport, transfer);
+    transfer->marker = NULL;
+  }
+}
+
+#endif

@@ -1,0 +1,112 @@
+// Transfers as MPI messages. MPI's own reductions lack the 16-bit types, drop NaN, and round differently for
+// different message sizes, so ranks exchange their shares directly and combine them here.
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/combine.h"
+#include "core/object.h"
+
+enum { PIECE_BYTES = 2 << 20 };
+
+typedef enum Stage { STAGE_START, STAGE_COLLECTING, STAGE_HANDING_OUT } Stage;
+
+typedef struct MessageTransport {
+  Transport transport;
+  MPI_Comm communicator;
+  int rank, size;
+  Stage stage;
+  int64_t finished_bytes; // Of the current transfer.
+  MPI_Request *requests;
+  int request_count;
+  char *inbox;
+  const void **sources;
+} MessageTransport;
+
+static void exchange(MessageTransport *self, int peer, const char *outgoing, int64_t outgoing_bytes, char *incoming,
+                     int64_t incoming_bytes) {
+  MPI_Request *pair = &self->requests[self->request_count];
+  self->request_count += 2;
+  MPI_Irecv(incoming, (int)incoming_bytes, MPI_BYTE, peer, TAG_PAYLOAD, self->communicator, &pair[0]);
+  MPI_Isend(outgoing, (int)outgoing_bytes, MPI_BYTE, peer, TAG_PAYLOAD, self->communicator, &pair[1]);
+}
+
+static void collect_shares(MessageTransport *self, const char *source, int64_t bytes) {
+  Span own = piece_share(bytes, self->rank, self->size);
+  self->sources[self->rank] = source + own.offset;
+  for (int distance = 1; distance < self->size; distance++) {
+    int peer = (self->rank + distance) % self->size;
+    Span theirs = piece_share(bytes, peer, self->size);
+    char *incoming = self->inbox + (distance - 1) * own.bytes;
+    self->sources[peer] = incoming;
+    exchange(self, peer, source + theirs.offset, theirs.bytes, incoming, own.bytes);
+  }
+}
+
+static void hand_out_shares(MessageTransport *self, char *destination, int64_t bytes) {
+  Span own = piece_share(bytes, self->rank, self->size);
+  for (int distance = 1; distance < self->size; distance++) {
+    int peer = (self->rank + distance) % self->size;
+    Span theirs = piece_share(bytes, peer, self->size);
+    exchange(self, peer, destination + own.offset, own.bytes, destination + theirs.offset, theirs.bytes);
+  }
+}
+
+static Progress advance(Transport *transport, Transfer *transfer) {
+  MessageTransport *self = (MessageTransport *)transport;
+  int have_arrived = 0;
+  MPI_Testall(self->request_count, self->requests, &have_arrived, MPI_STATUSES_IGNORE);
+  if (!have_arrived) {
+    return PROGRESS_STALLED;
+  }
+  self->request_count = 0;
+
+  int64_t left = transfer_bytes(transfer) - self->finished_bytes;
+  int64_t bytes = left < PIECE_BYTES ? left : PIECE_BYTES;
+  const char *source = (const char *)transfer->source + self->finished_bytes;
+  char *destination = (char *)transfer->destination + self->finished_bytes;
+  if (self->stage == STAGE_START && transfer->combination == COMBINE_ROOT) {
+    if (self->rank == transfer->root && source != destination) {
+      memcpy(destination, source, (size_t)bytes);
+    }
+    MPI_Ibcast(destination, (int)bytes, MPI_BYTE, transfer->root, self->communicator,
+               &self->requests[self->request_count++]);
+    self->stage = STAGE_HANDING_OUT;
+  } else if (self->stage == STAGE_START) {
+    collect_shares(self, source, bytes);
+    self->stage = STAGE_COLLECTING;
+  } else if (self->stage == STAGE_COLLECTING) {
+    Span own = piece_share(bytes, self->rank, self->size);
+    combine(transfer, destination + own.offset, self->sources, self->size, own.bytes);
+    if (piece_is_shared_out(bytes, self->size)) {
+      hand_out_shares(self, destination, bytes);
+    }
+    self->stage = STAGE_HANDING_OUT;
+  } else {
+    self->stage = STAGE_START;
+    self->finished_bytes = bytes == left ? 0 : self->finished_bytes + bytes;
+    return bytes == left ? PROGRESS_FINISHED : PROGRESS_MOVED;
+  }
+  return PROGRESS_MOVED;
+}
+
+static void destroy(Transport *transport) {
+  MessageTransport *self = (MessageTransport *)transport;
+  free((void *)self->requests);
+  free(self->inbox);
+  free((void *)self->sources);
+  free(self);
+}
+
+Transport *transport_over_messages(MPI_Comm communicator) {
+  MessageTransport *self = checked_calloc(1, sizeof *self);
+  self->transport = (Transport){.advance = advance, .destroy = destroy};
+  self->communicator = communicator;
+  MPI_Comm_rank(communicator, &self->rank);
+  MPI_Comm_size(communicator, &self->size);
+  size_t ranks = (size_t)self->size;
+  size_t largest_share = (size_t)piece_share(PIECE_BYTES, 0, self->size).bytes;
+  self->inbox = checked_calloc(ranks - 1, largest_share > SMALL_PIECE_BYTES ? largest_share : SMALL_PIECE_BYTES);
+  self->requests = (MPI_Request *)checked_calloc(2 * ranks, sizeof(MPI_Request));
+  self->sources = (const void **)checked_calloc(ranks, sizeof(void *));
+  return &self->transport;
+}

@@ -1,0 +1,153 @@
+// Transfers through memory that all ranks of one host share.
+//
+// Each rank writes only its own desk: it lays a piece on a tray and counts a step, and reads the others' trays once
+// they have counted as far. Pieces take turns on two trays. A rank starts piece k + 2 only after all have laid out
+// piece k + 1, and so have finished reading piece k.
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/combine.h"
+#include "core/object.h"
+
+enum { PIECE_BYTES = 256 << 10, DESK_ALIGNMENT = 128 };
+
+typedef struct Desk {
+  alignas(DESK_ALIGNMENT) _Atomic uint64_t steps;
+  alignas(DESK_ALIGNMENT) char trays[2][PIECE_BYTES];
+} Desk;
+
+typedef enum Stage { STAGE_START, STAGE_LAID_OUT, STAGE_COMBINED } Stage;
+
+typedef struct SharedTransport {
+  Transport transport;
+  MPI_Win window;
+  int rank, size;
+  Desk **desks;
+  const void **sources;
+  Stage stage;
+  int tray;
+  uint64_t steps;
+  int64_t finished_bytes; // Of the current transfer.
+} SharedTransport;
+
+static char *tray_of(const SharedTransport *self, int rank) { return self->desks[rank]->trays[self->tray]; }
+
+static Progress count_step(SharedTransport *self, Stage stage) {
+  self->stage = stage;
+  atomic_store_explicit(&self->desks[self->rank]->steps, ++self->steps, memory_order_release);
+  return PROGRESS_MOVED;
+}
+
+static bool all_have_caught_up(const SharedTransport *self) {
+  for (int rank = 0; rank < self->size; rank++) {
+    if (atomic_load_explicit(&self->desks[rank]->steps, memory_order_acquire) < self->steps) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static Progress advance(Transport *transport, Transfer *transfer) {
+  SharedTransport *self = (SharedTransport *)transport;
+  int64_t left = transfer_bytes(transfer) - self->finished_bytes;
+  int64_t bytes = left < PIECE_BYTES ? left : PIECE_BYTES;
+  const char *source = (const char *)transfer->source + self->finished_bytes;
+  char *destination = (char *)transfer->destination + self->finished_bytes;
+  bool is_broadcast = transfer->combination == COMBINE_ROOT;
+
+  if (self->stage == STAGE_START) {
+    if (!is_broadcast || self->rank == transfer->root) {
+      memcpy(tray_of(self, self->rank), source, (size_t)bytes);
+    }
+    return count_step(self, STAGE_LAID_OUT);
+  }
+  if (!all_have_caught_up(self)) {
+    return PROGRESS_STALLED;
+  }
+  if (self->stage == STAGE_LAID_OUT) {
+    Span own = is_broadcast ? (Span){0, bytes} : piece_share(bytes, self->rank, self->size);
+    for (int rank = 0; rank < self->size; rank++) {
+      self->sources[rank] = (rank == self->rank ? source : tray_of(self, rank)) + own.offset;
+    }
+    combine(transfer, destination + own.offset, self->sources, self->size, own.bytes);
+    if (!is_broadcast && piece_is_shared_out(bytes, self->size)) {
+      memcpy(tray_of(self, self->rank) + own.offset, destination + own.offset, (size_t)own.bytes);
+      return count_step(self, STAGE_COMBINED);
+    }
+  } else {
+    for (int distance = 1; distance < self->size; distance++) {
+      int peer = (self->rank + distance) % self->size;
+      Span theirs = piece_share(bytes, peer, self->size);
+      memcpy(destination + theirs.offset, tray_of(self, peer) + theirs.offset, (size_t)theirs.bytes);
+    }
+  }
+  self->stage = STAGE_START;
+  self->tray = 1 - self->tray;
+  self->finished_bytes = bytes == left ? 0 : self->finished_bytes + bytes;
+  return bytes == left ? PROGRESS_FINISHED : PROGRESS_MOVED;
+}
+
+static void destroy(Transport *transport) {
+  SharedTransport *self = (SharedTransport *)transport;
+  MPI_Win_free(&self->window);
+  free((void *)self->desks);
+  free((void *)self->sources);
+  free(self);
+}
+
+static bool is_true_on_all(MPI_Comm communicator, int condition) {
+  MPI_Allreduce(MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LAND, communicator);
+  return condition;
+}
+
+static bool may_share_memory(MPI_Comm communicator) {
+  MPI_Comm host = MPI_COMM_NULL;
+  int size = 0, host_size = 0;
+  MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+  MPI_Comm_size(host, &host_size);
+  MPI_Comm_free(&host);
+  MPI_Comm_size(communicator, &size);
+  const char *setting = getenv("DDP_SHARED_MEMORY");
+  return is_true_on_all(communicator, host_size == size && !(setting && strcmp(setting, "0") == 0));
+}
+
+// Mappings start on a page, so each rank rounds a desk's address up by the same amount.
+static Desk *desk_in(MPI_Win window, int rank) {
+  MPI_Aint bytes = 0;
+  int unit = 0;
+  char *start = NULL;
+  MPI_Win_shared_query(window, rank, &bytes, &unit, (void *)&start);
+  return (Desk *)(start + (-(uintptr_t)start & (DESK_ALIGNMENT - 1)));
+}
+
+Transport *transport_over_shared_memory(MPI_Comm communicator) {
+  if (!may_share_memory(communicator)) {
+    return NULL;
+  }
+  // Some sites configure MPI without shared windows.
+  MPI_Win window = MPI_WIN_NULL;
+  void *start = NULL;
+  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
+  int status =
+      MPI_Win_allocate_shared(sizeof(Desk) + DESK_ALIGNMENT, 1, MPI_INFO_NULL, communicator, (void *)&start, &window);
+  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_ARE_FATAL);
+  if (!is_true_on_all(communicator, status == MPI_SUCCESS)) {
+    return NULL;
+  }
+
+  SharedTransport *self = checked_calloc(1, sizeof *self);
+  self->transport = (Transport){.advance = advance, .destroy = destroy};
+  self->window = window;
+  MPI_Comm_rank(communicator, &self->rank);
+  MPI_Comm_size(communicator, &self->size);
+  self->desks = (Desk **)checked_calloc((size_t)self->size, sizeof(Desk *));
+  self->sources = (const void **)checked_calloc((size_t)self->size, sizeof(void *));
+  for (int rank = 0; rank < self->size; rank++) {
+    self->desks[rank] = desk_in(window, rank);
+  }
+  atomic_store(&self->desks[self->rank]->steps, 0);
+  MPI_Barrier(communicator);
+  return &self->transport;
+}
