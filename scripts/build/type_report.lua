@@ -9,7 +9,8 @@ for _, file in ipairs({ unpack(arg, 2) }) do
   for address, problems in pairs(problems_by_address) do
     if address:sub(-#file - 1) == "/" .. file then
       for _, problem in ipairs(problems) do
-        print(("%s:%d: %s [%s]"):format(file, problem.range.start.line + 1, problem.message, problem.code))
+        local summary = problem.message:match("[^\n]*")
+        print(("%s:%d: %s [%s]"):format(file, problem.range.start.line + 1, summary, problem.code))
         count = count + 1
       end
     end

@@ -1,0 +1,48 @@
+-- Milliseconds per training step of ddp-lua, measured as pytorch_ddp.py measures PyTorch.
+-- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS]
+-- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory.
+local ddp = require("ddp")
+local workloads = require("workloads")
+local nn, dist = ddp.nn, ddp.dist
+local F = nn.functional
+
+local WARM_UP_STEPS, MIN_STEPS = 5, 5
+
+local workload = workloads.by_name[arg[1]] or error("name a workload: " .. table.concat(workloads.names, ", "))
+local seconds = tonumber(arg[2] or 3) or error("SECONDS must be a number")
+
+ddp.manual_seed(0)
+local model = nn.DDP(workload.model():to(dist.device()))
+local optimizer = workload.optimizer(model:parameters())
+local x, y = workload.input():to(dist.device()), ddp.randint(1, 10, { workload.targets }):to(dist.device())
+
+---@return number seconds
+local function step()
+  local start = ddp.time()
+  optimizer:zero_grad()
+  local loss = F.cross_entropy(model(x), y)
+  loss:backward()
+  optimizer:step()
+  loss:item()
+  return ddp.time() - start
+end
+
+---@param count integer
+---@return number[] seconds
+local function time_steps(count)
+  local times = {}
+  for position = 1, count do
+    times[position] = step()
+  end
+  return times
+end
+
+local estimate = dist.mean(time_steps(WARM_UP_STEPS)[WARM_UP_STEPS])
+local times = time_steps(math.max(MIN_STEPS, math.floor(seconds / estimate)))
+table.sort(times)
+local middle = (#times + 1) / 2
+dist.print(("%s %.4f"):format(workload.name, (times[math.floor(middle)] + times[math.ceil(middle)]) / 2 * 1e3))
+
+local status = assert(io.open("/proc/self/status"))
+print("peak_kilobytes " .. status:read("*a"):match("VmHWM:%s*(%d+)"))
+status:close()

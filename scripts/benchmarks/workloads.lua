@@ -1,0 +1,76 @@
+--- The benchmark's workloads, each the twin of the one with its name in pytorch_ddp.py.
+local ddp = require("ddp")
+local nn, optim = ddp.nn, ddp.optim
+
+---@param widths integer[]
+---@return table[] layers
+local function dense_layers(widths)
+  local layers = { nn.Linear(widths[1], widths[2]) }
+  for position = 3, #widths do
+    table.insert(layers, nn.ReLU())
+    table.insert(layers, nn.Linear(widths[position - 1], widths[position]))
+  end
+  return layers
+end
+
+local function convnet()
+  return nn.Sequential(
+    nn.Conv2d(1, 32, 3, { padding = 1 }),
+    nn.BatchNorm2d(32),
+    nn.ReLU(),
+    nn.MaxPool2d(2),
+    nn.Conv2d(32, 64, 3, { padding = 1 }),
+    nn.BatchNorm2d(64),
+    nn.ReLU(),
+    nn.MaxPool2d(2),
+    nn.Flatten(),
+    unpack(dense_layers({ 3136, 128, 10 }))
+  )
+end
+
+---@param ... integer the widths, from input to output
+---@return function
+local function perceptron(...)
+  local widths = { ... }
+  return function()
+    return nn.Sequential(unpack(dense_layers(widths)))
+  end
+end
+
+---@param ... integer the shape
+---@return function
+local function noise(...)
+  local shape = { ... }
+  return function()
+    return ddp.randn(shape)
+  end
+end
+
+local function sgd(parameters)
+  return optim.SGD(parameters, { lr = 1e-3, momentum = 0.9 })
+end
+
+local function adamw(parameters)
+  return optim.AdamW(parameters, { lr = 1e-4 })
+end
+
+---@class ddp.Workload
+---@field name string
+---@field model fun(): any
+---@field input fun(): any one rank's batch
+---@field targets integer how many labels a batch has
+---@field optimizer fun(parameters: table): any
+
+---@type ddp.Workload[]
+local workloads = {
+  { name = "tiny", model = perceptron(16, 32, 32, 10), input = noise(8, 16), targets = 8, optimizer = sgd },
+  { name = "mlp", model = perceptron(784, 512, 256, 10), input = noise(64, 784), targets = 64, optimizer = adamw },
+  { name = "cnn", model = convnet, input = noise(64, 1, 28, 28), targets = 64, optimizer = sgd },
+}
+
+local names, by_name = {}, {}
+for position, workload in ipairs(workloads) do
+  names[position], by_name[workload.name] = workload.name, workload
+end
+
+return { names = names, by_name = by_name }
