@@ -1,6 +1,7 @@
 #include "cli/cores.h"
 
 #include <limits.h>
+#include <omp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,10 +59,29 @@ static Cores find_cores(const cpu_set_t *cpus) {
   return cores;
 }
 
-// How many cores the process may run on, or 0 if the system does not tell.
-static int allowed_core_count(pid_t process) {
+// Empty if the system does not tell.
+static cpu_set_t allowed_cpus(pid_t process) {
   cpu_set_t cpus;
-  return sched_getaffinity(process, sizeof cpus, &cpus) == 0 ? find_cores(&cpus).count : 0;
+  if (sched_getaffinity(process, sizeof cpus, &cpus) != 0) {
+    CPU_ZERO(&cpus);
+  }
+  return cpus;
+}
+
+// Under OMP_PROC_BIND, OpenMP pins this thread to one place before main starts; the other places are ours too.
+static cpu_set_t own_cpus(void) {
+  cpu_set_t cpus = allowed_cpus(0);
+  int members[CPU_SETSIZE];
+  for (int place = 0; place < omp_get_num_places(); place++) {
+    int count = omp_get_place_num_procs(place);
+    if (count <= CPU_SETSIZE) {
+      omp_get_place_proc_ids(place, members);
+      for (int i = 0; i < count; i++) {
+        CPU_SET(members[i], &cpus);
+      }
+    }
+  }
+  return cpus;
 }
 
 // A container may see every core of its host and get the time of only a few.
@@ -81,11 +101,16 @@ static int local_rank_count(void) {
   return count ? count : 1;
 }
 
+void undo_openmp_binding(void) {
+  cpu_set_t cpus = own_cpus();
+  (void)sched_setaffinity(0, sizeof cpus, &cpus);
+  unsetenv("OMP_PROC_BIND");
+  unsetenv("OMP_PLACES");
+  unsetenv("GOMP_CPU_AFFINITY");
+}
+
 void bind_to_share_of_cores(void) {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) {
-    return;
-  }
+  cpu_set_t cpus = own_cpus();
   Cores cores = find_cores(&cpus);
   int ranks = local_rank_count();
   int rank = environment_number("OMPI_COMM_WORLD_LOCAL_RANK");
@@ -107,10 +132,10 @@ int default_thread_count(void) {
     return requested;
   }
   // A rank may be bound to cores of its own, or to a socket that it shares. Its launcher sees those of all ranks.
-  int ranks = local_rank_count();
-  int own = allowed_core_count(0);
-  int launcher = ranks > 1 ? allowed_core_count(getppid()) : 0;
-  int all = minimum(launcher > own ? launcher : own, quota_core_count());
-  int share = minimum(own, all / ranks);
+  cpu_set_t own = own_cpus();
+  cpu_set_t all = allowed_cpus(getppid());
+  CPU_OR(&all, &all, &own);
+  int usable = minimum(find_cores(&all).count, quota_core_count());
+  int share = minimum(find_cores(&own).count, usable / local_rank_count());
   return share > 1 ? share : 1;
 }

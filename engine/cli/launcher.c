@@ -6,6 +6,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "cli/cores.h"
+
 #define RANK_MARKER "--launched-as-rank"
 #define WORD_PREFIX "="
 
@@ -63,6 +65,7 @@ void launch_ranks(const Options *options) {
     }
   }
   set_open_mpi_defaults();
+  undo_openmp_binding();
   execvp(command[0], command);
   refuse("-n needs Open MPI's mpirun on the PATH (Debian's package is openmpi-bin): %s", strerror(errno));
 }

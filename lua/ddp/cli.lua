@@ -1,8 +1,10 @@
 --- Runs the code that the command line names, and words its failure.
+local unwind = require("ddp.unwind")
+
 local cli = {}
 
-local OWN_SOURCE = debug.getinfo(1, "S").source
-local LIBRARY = OWN_SOURCE:match("^(.*)cli%.lua$")
+local OWN_FILE = debug.getinfo(1, "S").short_src
+local LIBRARY = OWN_FILE:match("^(.*)cli%.lua$")
 local MAX_FRAMES = 24
 
 ---@param value any what was raised
@@ -15,36 +17,24 @@ local function error_text(value)
   return tostring(value)
 end
 
----@param frame debuginfo
----@return string
-local function describe_frame(frame)
-  local place = ("  %s:%d: in "):format(frame.short_src, frame.currentline)
-  if frame.what == "main" then
-    return place .. "main chunk"
-  elseif frame.name then
-    return place .. ("function '%s'"):format(frame.name)
-  end
-  return place .. ("the function at line %d"):format(frame.linedefined)
-end
-
 --- Adds the user's frames to a message. The library's are noise, unless the message itself points into it.
 ---@param value any
 ---@return string
 local function with_traceback(value)
-  local lines = { error_text(value), "stack traceback:" }
-  local show_library = ("@" .. lines[1]):sub(1, #LIBRARY) == LIBRARY
-  for level = 2, math.huge do
-    local frame = debug.getinfo(level, "Sln")
-    if not frame or frame.source == OWN_SOURCE then
+  local traceback = unwind.traceback()
+  local message, frames = error_text(value), {}
+  local show_library = message:sub(1, #LIBRARY) == LIBRARY
+  for frame in traceback:gmatch("\n\t([^\n]+)") do
+    if frame:sub(1, #OWN_FILE) == OWN_FILE then
       break
-    elseif #lines - 2 == MAX_FRAMES then
-      lines[#lines + 1] = "  ..."
+    elseif #frames == MAX_FRAMES then
+      frames[#frames + 1] = "..."
       break
-    elseif frame.currentline > 0 and (show_library or frame.source:sub(1, #LIBRARY) ~= LIBRARY) then
-      lines[#lines + 1] = describe_frame(frame)
+    elseif frame:match(":%d+: in ") and (show_library or frame:sub(1, #LIBRARY) ~= LIBRARY) or frame == "..." then
+      frames[#frames + 1] = frame
     end
   end
-  return #lines > 2 and table.concat(lines, "\n") or lines[1]
+  return #frames > 0 and message .. "\nstack traceback:\n  " .. table.concat(frames, "\n  ") or message
 end
 
 ---@param arguments string[]

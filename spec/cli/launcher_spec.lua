@@ -74,12 +74,17 @@ describe("starting ranks", function()
     assert.same({ share, share }, sorted_lines(under_mpirun(unbound, NO_THREAD_CHOICE)))
   end)
 
-  it("binds each rank to cores of its own", function()
+  it("counts all cores when OpenMP pins its threads", function()
+    local pinned = { env = { OMP_NUM_THREADS = false, OMP_PROC_BIND = "true" } }
+    assert.same({ tostring(cores_of_one_process()) }, sorted_lines(process.run({ "-e", PRINT_THREADS }, pinned)))
+  end)
+
+  it("binds each rank to cores of its own, whatever OpenMP is told", function()
     if cores_of_one_process() < 2 then
       pending("needs two cores")
     end
     local code = "print((io.open('/proc/self/status'):read('*a'):match('Cpus_allowed:%s*(%S+)'):gsub(',', '')))"
-    local masks = sorted_lines(process.run_code(code, { ranks = 2 }))
+    local masks = sorted_lines(process.run_code(code, { ranks = 2, env = { OMP_PROC_BIND = "true" } }))
     for position = 1, #masks[1] do
       local first, second = masks[1]:sub(position, position), masks[2]:sub(position, position)
       assert.equal(0, bit.band(tonumber(first, 16), tonumber(second, 16)), table.concat(masks, " and "))
