@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "backend/devices.h"
+#include "backend/optimizers.h"
 #include "core/allocator.h"
+#include "kernels/cpu/optimizers.h"
 #include "kernels/cpu/primitives.h"
 
 static void copy_memory(void *to, const void *from, int64_t bytes) { memcpy(to, from, (size_t)bytes); }
@@ -23,6 +25,8 @@ static void check_indices(const Array *indices, const IndexCheck *check) {
   }
 }
 
+static const OptimizerKernels optimizers = {.step = cpu_optimizer_step};
+
 const Backend cpu_backend = {
     .upload = copy_memory,
     .download = copy_memory,
@@ -36,4 +40,5 @@ const Backend cpu_backend = {
     .scatter = cpu_scatter,
     .arange = cpu_arange,
     .random = cpu_random,
+    .optimizers = &optimizers,
 };
