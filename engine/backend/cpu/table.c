@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend/cpu/layers.h"
 #include "backend/devices.h"
 #include "backend/optimizers.h"
 #include "core/allocator.h"
@@ -40,5 +41,10 @@ const Backend cpu_backend = {
     .scatter = cpu_scatter,
     .arange = cpu_arange,
     .random = cpu_random,
+    .products = &cpu_products,
+    .convolution = &cpu_convolution,
+    .pooling = &cpu_pooling,
+    .batch_norm = &cpu_batch_norm,
+    .cross_entropy = &cpu_cross_entropy,
     .optimizers = &optimizers,
 };

@@ -1,0 +1,33 @@
+// Batch normalisation, in the steps between which ranks could exchange sums. Valid as C and as CUDA C++.
+//
+// Activations and their gradients are contiguous, of one real dtype, and of shape (outer, C, inner): inner is 1 for
+// channels-last memory. All other arrays are (C), contiguous, and of the activations' arithmetic type.
+#ifndef DDP_BACKEND_BATCH_NORM_H
+#define DDP_BACKEND_BATCH_NORM_H
+
+#include "kernels/array.h"
+
+// normal = (input - mean) / sqrt(variance + eps), and output = normal * weight + bias.
+typedef struct Normalization {
+  const Array *input, *mean, *variance;
+  const Array *weight, *bias; // Either may be NULL.
+  double eps;
+} Normalization;
+
+typedef struct BatchNormKernels {
+  // The mean and the biased variance of each channel. The variance stays accurate when the mean is large.
+  void (*moments)(const Array *mean, const Array *variance, const Array *input);
+
+  void (*normalize)(const Array *output, const Normalization *normalization);
+
+  // For each channel, weight_grad = sum(grad * normal) and bias_grad = sum(grad).
+  void (*parameter_gradients)(const Array *weight_grad, const Array *bias_grad, const Array *grad,
+                              const Normalization *normalization);
+
+  // input_grad = (grad - (bias_grad + normal * weight_grad) * share) * weight / sqrt(variance + eps), where `share`
+  // is 1 over the number of values behind each mean.
+  void (*input_gradient)(const Array *input_grad, const Array *grad, const Array *weight_grad, const Array *bias_grad,
+                         double share, const Normalization *normalization);
+} BatchNormKernels;
+
+#endif

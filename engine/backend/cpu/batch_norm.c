@@ -1,0 +1,105 @@
+// Batch normalisation on the CPU. Each step is one pass over the activations; what is needed for each channel is
+// worked out here, in double precision.
+#include <math.h>
+
+#include "backend/cpu/layers.h"
+#include "backend/cpu/staging.h"
+#include "core/allocator.h"
+#include "kernels/cpu/channels.h"
+
+static double get(const Array *vector, int64_t channel) {
+  return vector->dtype == DTYPE_FLOAT64 ? ((double *)vector->data)[channel] : ((float *)vector->data)[channel];
+}
+
+static void set(const Array *vector, int64_t channel, double value) {
+  if (vector->dtype == DTYPE_FLOAT64) {
+    ((double *)vector->data)[channel] = value;
+  } else {
+    ((float *)vector->data)[channel] = (float)value;
+  }
+}
+
+static Array vector_like(const Array *model) {
+  Array vector = *model;
+  vector.data = allocator_scratch(DEVICE_CPU, model->shape[0] * dtype_size(model->dtype));
+  return vector;
+}
+
+static double inverse_deviation(const Normalization *normalization, int64_t channel) {
+  return 1 / sqrt(get(normalization->variance, channel) + normalization->eps);
+}
+
+static double gain(const Normalization *normalization, int64_t channel) {
+  return inverse_deviation(normalization, channel) * (normalization->weight ? get(normalization->weight, channel) : 1);
+}
+
+static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad) {
+  ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_room(input) * (int64_t)sizeof *sums);
+  channel_sums(sums, input, center, grad);
+  return sums;
+}
+
+static void moments(const Array *mean, const Array *variance, const Array *input) {
+  input = staged_input(input);
+  int64_t channels = input->shape[1];
+  // Any of a channel's own values is near enough to its mean for sums of squares not to cancel.
+  for (int64_t c = 0; c < channels; c++) {
+    set(mean, c, get(input, c * input->shape[2]));
+  }
+  const ChannelSum *sums = sum_channels(input, mean, NULL);
+  double count = (double)(input->shape[0] * input->shape[2]);
+  for (int64_t c = 0; c < channels; c++) {
+    double shift = sums[c].plain / count, spread = sums[c].product / count - shift * shift;
+    set(mean, c, get(mean, c) + shift);
+    set(variance, c, spread < 0 ? 0 : spread);
+  }
+}
+
+static void normalize(const Array *output, const Normalization *normalization) {
+  const Array *mean = normalization->mean, *result = staged_output(output);
+  Array slope = vector_like(mean), offset = vector_like(mean);
+  for (int64_t c = 0; c < mean->shape[0]; c++) {
+    set(&slope, c, gain(normalization, c));
+    set(&offset, c, normalization->bias ? get(normalization->bias, c) : 0);
+  }
+  channel_affine(&(ChannelAffine){.output = result,
+                                  .input = staged_input(normalization->input),
+                                  .center = mean,
+                                  .slope = &slope,
+                                  .offset = &offset});
+  unstage(output, result);
+}
+
+static void parameter_gradients(const Array *weight_grad, const Array *bias_grad, const Array *grad,
+                                const Normalization *normalization) {
+  const ChannelSum *sums = sum_channels(staged_input(normalization->input), normalization->mean, staged_input(grad));
+  for (int64_t c = 0; c < grad->shape[1]; c++) {
+    set(weight_grad, c, sums[c].product * inverse_deviation(normalization, c));
+    set(bias_grad, c, sums[c].plain);
+  }
+}
+
+static void input_gradient(const Array *input_grad, const Array *grad, const Array *weight_grad, const Array *bias_grad,
+                           double share, const Normalization *normalization) {
+  const Array *mean = normalization->mean, *result = staged_output(input_grad);
+  Array slope = vector_like(mean), offset = vector_like(mean), grad_slope = vector_like(mean);
+  for (int64_t c = 0; c < mean->shape[0]; c++) {
+    double factor = gain(normalization, c);
+    set(&grad_slope, c, factor);
+    set(&slope, c, -factor * share * get(weight_grad, c) * inverse_deviation(normalization, c));
+    set(&offset, c, -factor * share * get(bias_grad, c));
+  }
+  channel_affine(&(ChannelAffine){.output = result,
+                                  .input = staged_input(normalization->input),
+                                  .center = mean,
+                                  .slope = &slope,
+                                  .offset = &offset,
+                                  .grad = staged_input(grad),
+                                  .grad_slope = &grad_slope});
+  unstage(input_grad, result);
+}
+
+const BatchNormKernels cpu_batch_norm = {.moments = moments,
+                                         .normalize = normalize,
+                                         .parameter_gradients = parameter_gradients,
+                                         .input_gradient = input_gradient};

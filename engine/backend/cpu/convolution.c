@@ -1,0 +1,122 @@
+// Convolution on the CPU: by oneDNN where it can, otherwise as matrix products over patches of the input.
+#include <string.h>
+
+#include "backend/cpu/layers.h"
+#include "backend/cpu/onednn.h"
+#include "backend/cpu/products.h"
+#include "backend/cpu/staging.h"
+#include "core/allocator.h"
+#include "kernels/cpu/patches.h"
+
+// Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
+enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };
+
+// One matrix for each group.
+static Array matrices(const Convolution *convolution, void *data, int64_t rows, int64_t columns, int64_t group_stride,
+                      int64_t row_stride) {
+  return (Array){.data = data,
+                 .dtype = convolution->input->dtype,
+                 .ndim = 3,
+                 .shape = {convolution->groups, rows, columns},
+                 .stride = {group_stride, row_stride, 1}};
+}
+
+static Array transposed(const Array *array) {
+  return (Array){.data = array->data,
+                 .dtype = array->dtype,
+                 .ndim = 3,
+                 .shape = {array->shape[0], array->shape[2], array->shape[1]},
+                 .stride = {array->stride[0], array->stride[2], array->stride[1]}};
+}
+
+static void clear(const Array *array) {
+  if (array) {
+    memset(array->data, 0, array_numel(array) * dtype_size(array->dtype));
+  }
+}
+
+static void convolve_pixels(ConvolutionPass pass, const Convolution *convolution, const Patches *patches) {
+  const Array *weight = convolution->weight, *bias = convolution->bias;
+  int64_t channels = weight->shape[0], filters = channels / convolution->groups, depth = array_numel(weight) / channels;
+  void *pixels = (char *)convolution->output->data + patches->first * channels * dtype_size(weight->dtype);
+  Array inputs = matrices(convolution, patches->data, patches->count, depth, depth, convolution->groups * depth);
+  Array weights = matrices(convolution, weight->data, filters, depth, filters * depth, depth);
+  Array outputs = matrices(convolution, pixels, patches->count, filters, filters, channels);
+  if (pass == PASS_FORWARD) {
+    patches_extract(patches);
+    if (bias) {
+      cpu_repeat_row(pixels, patches->count, bias);
+    }
+    weights = transposed(&weights);
+    cpu_multiply(&outputs, &inputs, &weights, bias != NULL);
+  } else if (pass == PASS_INPUT_GRADIENT) {
+    cpu_multiply(&inputs, &outputs, &weights, false);
+    patches_add_to_image(patches);
+  } else {
+    patches_extract(patches);
+    outputs = transposed(&outputs);
+    cpu_multiply(&weights, &outputs, &inputs, true);
+    if (bias) {
+      add_rows(bias, pixels, patches->count);
+    }
+  }
+}
+
+static void convolve(ConvolutionPass pass, const Convolution *convolution) {
+  if (onednn_convolve(pass, convolution)) {
+    return;
+  }
+  const Array *input = convolution->input, *output = convolution->output;
+  const Window *window = &convolution->window;
+  int64_t pixels = array_numel(output) / output->shape[1];
+  int64_t patch_bytes = input->shape[1] * window->rows.size * window->columns.size * dtype_size(input->dtype);
+  int64_t step = PATCH_BYTES / patch_bytes > FEWEST_PIXELS ? PATCH_BYTES / patch_bytes : FEWEST_PIXELS;
+  Patches patches = {.data = allocator_scratch(DEVICE_CPU, (step < pixels ? step : pixels) * patch_bytes),
+                     .image = input,
+                     .window = window,
+                     .output_height = output->shape[2],
+                     .output_width = output->shape[3]};
+  if (pass == PASS_INPUT_GRADIENT) {
+    clear(input);
+  } else if (pass == PASS_WEIGHT_GRADIENT) {
+    clear(convolution->weight);
+    clear(convolution->bias);
+  }
+  for (; patches.first < pixels; patches.first += step) {
+    patches.count = pixels - patches.first < step ? pixels - patches.first : step;
+    convolve_pixels(pass, convolution, &patches);
+  }
+}
+
+static void forward(const Convolution *given) {
+  Convolution staged = *given;
+  staged.input = staged_input(given->input);
+  staged.weight = staged_input(given->weight);
+  staged.bias = staged_input(given->bias);
+  staged.output = staged_output(given->output);
+  convolve(PASS_FORWARD, &staged);
+  unstage(given->output, staged.output);
+}
+
+static void input_gradient(const Convolution *given) {
+  Convolution staged = *given;
+  staged.input = staged_output(given->input);
+  staged.weight = staged_input(given->weight);
+  staged.output = staged_input(given->output);
+  convolve(PASS_INPUT_GRADIENT, &staged);
+  unstage(given->input, staged.input);
+}
+
+static void weight_gradient(const Convolution *given) {
+  Convolution staged = *given;
+  staged.input = staged_input(given->input);
+  staged.weight = staged_output(given->weight);
+  staged.bias = staged_output(given->bias);
+  staged.output = staged_input(given->output);
+  convolve(PASS_WEIGHT_GRADIENT, &staged);
+  unstage(given->weight, staged.weight);
+  unstage(given->bias, staged.bias);
+}
+
+const ConvolutionKernels cpu_convolution = {
+    .forward = forward, .input_gradient = input_gradient, .weight_gradient = weight_gradient};

@@ -1,0 +1,34 @@
+// Runs the pooling loops on any real dtype.
+#include "kernels/cpu/pooling.h"
+#include "backend/cpu/layers.h"
+#include "backend/cpu/staging.h"
+
+static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pooling pooling) {
+  bool writes_image = pass == POOL_UNPICK || pass == POOL_SPREAD;
+  pooling.pooled = writes_image ? staged_input(pooled) : staged_output(pooled);
+  pooling.image = writes_image ? staged_output(image) : staged_input(image);
+  pool_images(pass, &pooling);
+  unstage(writes_image ? image : pooled, writes_image ? pooling.image : pooling.pooled);
+}
+
+static void max(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
+  pool(POOL_MAX, pooled, image, (Pooling){.taps = taps, .window = window});
+}
+
+static void pick(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
+  pool(POOL_PICK, pooled, image, (Pooling){.taps = taps, .window = window});
+}
+
+static void unpick(const Array *image, const Array *taps, const Array *pooled, const Window *window) {
+  pool(POOL_UNPICK, pooled, image, (Pooling){.taps = taps, .window = window});
+}
+
+static void average(const Array *pooled, const Array *image, const Averaging *averaging) {
+  pool(POOL_AVERAGE, pooled, image, (Pooling){.averaging = averaging});
+}
+
+static void spread(const Array *image, const Array *pooled, const Averaging *averaging) {
+  pool(POOL_SPREAD, pooled, image, (Pooling){.averaging = averaging});
+}
+
+const PoolingKernels cpu_pooling = {.max = max, .pick = pick, .unpick = unpick, .average = average, .spread = spread};

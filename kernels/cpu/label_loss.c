@@ -1,0 +1,29 @@
+#include "kernels/cpu/label_loss.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/math/scalar.h"
+
+// Exponentials are summed in blocks, so that a large vocabulary loses no precision.
+enum { BLOCK_CLASSES = 1024 };
+
+typedef struct Rows {
+  const LabelLoss *loss;
+  const Array *result, *grad;
+} Rows;
+
+#define LOOPS "kernels/cpu/label_loss.inc"
+#include "kernels/cpu/for_reals.inc"
+
+void label_losses(const Array *losses, const LabelLoss *loss) {
+  parallel_for(loss->scores->shape[0], parallel_grain(loss->scores->shape[1]),
+               losses->dtype == DTYPE_FLOAT32 ? loss_rows_float : loss_rows_double, &(Rows){loss, losses, NULL});
+}
+
+void label_loss_gradient(const Array *scores_grad, const Array *grad, const LabelLoss *loss) {
+  parallel_for(loss->scores->shape[0], parallel_grain(loss->scores->shape[1]),
+               grad->dtype == DTYPE_FLOAT32 ? gradient_rows_float : gradient_rows_double,
+               &(Rows){loss, scores_grad, grad});
+}
