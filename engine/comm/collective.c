@@ -36,7 +36,7 @@ uint64_t collective_run(Group *group, Request *call) {
   call->signature.bytes = transfer_bytes(&call->transfer);
   transfer_prepare(&call->transfer);
   progress_submit(group, call);
-  progress_wait(call);
+  progress_wait(group, call);
   transfer_conclude(&call->transfer);
   if (call->outcome == OUTCOME_CANCELLED) {
     fail_with(DDP_ERROR, "backward: the gradients were not averaged, because ranks disagreed on a collective in it");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/math/bits.h"
 
 enum { BLOCK = 1024, CACHE_LINE = 64 };
 
@@ -59,12 +60,15 @@ DEFINE_COMBINE(combine_bits, uint8_t, uint8_t, AS_IS, AS_IS, EITHER, NEVER)
 DEFINE_COMBINE(combine_uint8, uint8_t, uint8_t, AS_IS, AS_IS, WRAPPING_SUM, NEVER)
 DEFINE_COMBINE(combine_int32, int32_t, int32_t, AS_IS, AS_IS, WRAPPING_SUM, NEVER)
 DEFINE_COMBINE(combine_int64, int64_t, int64_t, AS_IS, AS_IS, WRAPPING_SUM, NEVER)
+DEFINE_COMBINE(combine_float16, uint16_t, float, float_of_float16, float16_of_float, REAL_SUM, IS_NAN)
+DEFINE_COMBINE(combine_bfloat16, uint16_t, float, float_of_bfloat16, bfloat16_of_float, REAL_SUM, IS_NAN)
 DEFINE_COMBINE(combine_float32, float, float, AS_IS, AS_IS, REAL_SUM, IS_NAN)
 DEFINE_COMBINE(combine_float64, double, double, AS_IS, AS_IS, REAL_SUM, IS_NAN)
 
 static void (*const combiners[DTYPE_COUNT])(Combination, void *, const void *const *, int, int64_t) = {
-    [DTYPE_BOOL] = combine_bits,   [DTYPE_UINT8] = combine_uint8,     [DTYPE_INT32] = combine_int32,
-    [DTYPE_INT64] = combine_int64, [DTYPE_FLOAT32] = combine_float32, [DTYPE_FLOAT64] = combine_float64,
+    [DTYPE_BOOL] = combine_bits,       [DTYPE_UINT8] = combine_uint8,     [DTYPE_INT32] = combine_int32,
+    [DTYPE_INT64] = combine_int64,     [DTYPE_FLOAT16] = combine_float16, [DTYPE_BFLOAT16] = combine_bfloat16,
+    [DTYPE_FLOAT32] = combine_float32, [DTYPE_FLOAT64] = combine_float64,
 };
 
 void combine(const Transfer *transfer, void *result, const void *const *sources, int ranks, int64_t bytes) {

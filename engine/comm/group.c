@@ -50,6 +50,14 @@ Transport *group_transport(const Group *group, Device device) {
   return transport;
 }
 
+void group_find_absent(const Group *group, bool *is_absent) {
+  for (int rank = 0; rank < group->size; rank++) {
+    int has_arrived = 0;
+    MPI_Request_get_status(group->arrivals[rank], &has_arrived, MPI_STATUS_IGNORE);
+    is_absent[rank] = !has_arrived;
+  }
+}
+
 static bool rides_in_message(const Group *group, const Transfer *transfer) {
   return transfer->count > 0 && transfer->transport == group->host_transport &&
          transfer_bytes(transfer) <= INLINE_BYTES;

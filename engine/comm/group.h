@@ -43,6 +43,7 @@ typedef struct Request {
   const char *site;  // The script line, or NULL.
   Transfer transfer; // With a count of 0 for a call without data.
   Series *closes;
+  bool waits_forever;
   _Atomic Outcome outcome;
   uint64_t number;   // Which of the group's calls it was, from 1.
   Message *messages; // After a mismatch: each rank's, for the caller to free. NULL if memory ran out.
@@ -87,6 +88,9 @@ void group_free(Group *group);
 
 // The transport for memory on `device`. Fails if there is none.
 Transport *group_transport(const Group *group, Device device);
+
+// Marks the ranks whose message of the current round is missing. The caller holds the progress lock.
+void group_find_absent(const Group *group, bool *is_absent);
 
 // Does a bounded piece of the group's work. The caller holds the progress lock.
 Progress group_advance(Group *group);

@@ -33,7 +33,7 @@ static bool has_peers(void) {
   return getenv("PMIX_RANK") != NULL;
 }
 
-static void join_peers(void) {
+static void join_peers(double timeout_seconds) {
   int provided = 0, size = 0, ranks_on_host = 0;
   MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
   job.uses_mpi = true;
@@ -51,18 +51,17 @@ static void join_peers(void) {
   MPI_Comm_dup(MPI_COMM_WORLD, &world);
   job.world = group_new(world);
   job.rank = job.world->rank;
-  progress_start(ranks_on_host);
+  progress_start(ranks_on_host, timeout_seconds);
   progress_add_group(job.world);
 }
 
 ddp_status ddp_job_start(const char *device, double timeout_seconds) {
   GUARD_BEGIN;
-  (void)timeout_seconds;
   REQUIRE(!device || strcmp(device, "cpu") == 0 || strcmp(device, "cuda") == 0,
           "the device is \"%s\", but must be \"cpu\" or \"cuda\"", device);
   job.wanted_device = device ? intern(device) : NULL;
   if (has_peers()) {
-    join_peers();
+    join_peers(timeout_seconds);
   }
   random_set_rank(job.rank);
   device_set_own_gpu(job.local_rank % MAX_GPUS);
@@ -74,6 +73,7 @@ ddp_status ddp_job_finish(void) {
   if (job.world) {
     Request last = collective_on_host(job.world, "end of the script", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
     last.site = NULL;
+    last.waits_forever = true;
     collective_run(job.world, &last);
     progress_stop();
     group_free(job.world);

@@ -4,6 +4,9 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -20,6 +23,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Group *groups;
 static int host_ranks = 1;
 static long host_cores = 1;
+static double timeout;
 
 static struct {
   pthread_t id;
@@ -111,7 +115,8 @@ static void hand_back(bool has_work) {
   }
 }
 
-void progress_start(int ranks_on_host) {
+void progress_start(int ranks_on_host, double timeout_seconds) {
+  timeout = timeout_seconds;
   host_ranks = ranks_on_host;
   host_cores = sysconf(_SC_NPROCESSORS_ONLN);
   sem_init(&thread.alarm, 0, 0);
@@ -168,7 +173,21 @@ static void bide(int64_t stalled_for) {
   }
 }
 
-void progress_wait(Request *call) {
+static void give_up(const Group *group, const Request *call) {
+  bool *is_absent = calloc((size_t)group->size, sizeof(bool));
+  if (is_absent) {
+    group_find_absent(group, is_absent);
+  }
+  hand_back(false);
+  bool knows_whom = is_absent && memchr(is_absent, true, (size_t)group->size);
+  (void)fprintf(stderr, "ddp-lua: rank %d: %s%s%s: waited %g s for %s; if a rank needs that long, raise --timeout\n",
+                group->rank, call->site ? call->site : "", call->site ? ": " : "", call->signature.name, timeout,
+                knows_whom ? ranks_text(is_absent, group->size) : "data from the other ranks");
+  free(is_absent);
+  ddp_job_abort(EXIT_FAILURE);
+}
+
+void progress_wait(Group *group, Request *call) {
   take_over();
   int64_t stalled_since = 0;
   while (call->outcome == OUTCOME_PENDING) {
@@ -177,7 +196,11 @@ void progress_wait(Request *call) {
     } else if (stalled_since == 0) {
       stalled_since = now();
     } else {
-      bide(now() - stalled_since);
+      int64_t stalled_for = now() - stalled_since;
+      if ((double)stalled_for * 1e-9 > timeout && !call->waits_forever) {
+        give_up(group, call);
+      }
+      bide(stalled_for);
     }
   }
   hand_back(others_have_work(NULL));

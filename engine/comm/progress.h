@@ -11,8 +11,8 @@
 
 #include "comm/group.h"
 
-// Tells how many ranks compete for this host's cores.
-void progress_start(int ranks_on_host);
+// Tells how many ranks compete for this host's cores, and how long a wait may stall.
+void progress_start(int ranks_on_host, double timeout_seconds);
 void progress_add_group(Group *group);
 
 // Ends the communication thread, after which the caller alone uses MPI.
@@ -21,8 +21,9 @@ void progress_stop(void);
 // Queues a call. It starts with the next wait or wake.
 void progress_submit(Group *group, Request *call);
 
-// Polls until the call has an outcome. This is the only place where a rank waits for another.
-void progress_wait(Request *call);
+// Polls until the call has an outcome. This is the only place where a rank waits for another. If nothing moves for
+// the whole timeout it says for whom it waited, and ends the job: a call that has been sent cannot be taken back.
+void progress_wait(Group *group, Request *call);
 
 // Lets the communication thread work on whatever is queued or ready.
 void progress_wake(void);

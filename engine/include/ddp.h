@@ -212,6 +212,12 @@ ddp_status ddp_job_combine_number(const char *name, ddp_combination how, double 
 ddp_status ddp_job_broadcast_bytes(const char *name, void *data, int64_t bytes, int root);
 ddp_status ddp_job_barrier(void);
 
+typedef enum ddp_replica_role { DDP_PARAMETER, DDP_MEAN_BUFFER, DDP_BROADCAST_BUFFER } ddp_replica_role;
+
+// Gives a tensor rank 0's value. From then on, each backward that reaches a replicated parameter averages the
+// gradients over the ranks, and brings changed buffers along. All ranks call it, in the same order.
+ddp_status ddp_replicate(ddp_tensor *tensor, const char *name, ddp_replica_role role, int64_t bucket_bytes);
+
 #pragma GCC visibility pop
 
 #endif
