@@ -172,7 +172,7 @@ static bool gradients_are_finite_on(Device device, Tensors parameters) {
   const double *found = on_device(extremes, DEVICE_CPU)->data;
   bool are_finite = true;
   for (int64_t i = 0; i < extremes->numel; i++) {
-    are_finite &= math_isfinite(found[i]);
+    are_finite &= isfinite(found[i]) != 0;
   }
   return are_finite;
 }

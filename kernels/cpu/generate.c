@@ -1,5 +1,6 @@
 // The kernels that fill an array from nothing but each element's position: ranges and random draws.
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/philox.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/math/random.h"
@@ -61,16 +62,6 @@ void cpu_arange(const Array *output, double first, double step) {
                         .b = step});
 }
 
-VECTORISED static void draw_words(RandomDraw draw, int64_t first_block, int64_t blocks, uint32_t *words) {
-  for (int64_t i = 0; i < blocks; i++) {
-    PhiloxBlock block = philox(draw, (uint64_t)(first_block + i));
-    words[PHILOX_WORDS * i] = block.a;
-    words[PHILOX_WORDS * i + 1] = block.b;
-    words[PHILOX_WORDS * i + 2] = block.c;
-    words[PHILOX_WORDS * i + 3] = block.d;
-  }
-}
-
 ALWAYS_INLINE void shape_floats(Distribution distribution, const Generator *self, const uint32_t *words, int64_t count,
                                 float *values) {
   float a = (float)self->a;
@@ -83,7 +74,7 @@ ALWAYS_INLINE void shape_floats(Distribution distribution, const Generator *self
 
 VECTORISED static void fill_narrow_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
   uint32_t words[CHUNK];
-  draw_words(self->draw, first / PHILOX_WORDS, pieces_of(count, PHILOX_WORDS), words);
+  philox_fill(self->draw, first / PHILOX_WORDS, pieces_of(count, PHILOX_WORDS), words);
   // A constant distribution gives each its own loop.
   if (self->distribution == RANDOM_NORMAL) {
     shape_floats(RANDOM_NORMAL, self, words, count, values->floats);
@@ -96,7 +87,7 @@ VECTORISED static void fill_narrow_draw(const Generator *self, int64_t first, in
 
 static void fill_wide_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
   uint32_t words[2 * CHUNK];
-  draw_words(self->draw, first / 2, pieces_of(count, 2), words);
+  philox_fill(self->draw, first / 2, pieces_of(count, 2), words);
   int64_t low = encode_int64_double(self->a);
   int64_t high = encode_int64_double(self->b);
   for (int64_t i = 0; i < count; i += 2) {

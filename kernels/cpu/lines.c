@@ -88,7 +88,7 @@ enum { INSERTION_RUN = 8, SORT_COST = 16 };
 #define KEY_SIGN ((uint64_t)1 << 63)
 
 static uint64_t key_of_real(double value) {
-  if (math_isnan(value)) {
+  if (isnan(value)) {
     return UINT64_MAX;
   }
   uint64_t bits = value == 0 ? 0 : bits_of_double(value);

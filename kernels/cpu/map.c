@@ -111,7 +111,7 @@ static void choose_tile_shape(MapPlan *plan) {
     widest = CHUNK / smaller(plan->loop.dims[1].size, TRANSPOSED_SIDE);
   }
   plan->columns = smaller(plan->loop.dims[0].size, widest);
-  plan->rows = plan->loop.ndim < 2 ? 1 : smaller(plan->loop.dims[1].size, CHUNK / plan->columns);
+  plan->rows = plan->loop.ndim < 2 ? 1 : smaller(plan->loop.dims[1].size, CHUNK / (int)plan->columns);
 }
 
 // The side that is not of the arithmetic type says how values are converted, as it would with a chunk between.

@@ -46,7 +46,7 @@ static inline void parallel_for(int64_t count, int64_t grain, RangeFunction func
 
 // The grain for items that each touch `elements` elements.
 static inline int64_t parallel_grain(int64_t elements) {
-  return elements >= PARALLEL_GRAIN ? 1 : PARALLEL_GRAIN / (elements > 0 ? elements : 1);
+  return elements >= PARALLEL_GRAIN ? 1 : PARALLEL_GRAIN / (elements > 0 ? (int)elements : 1);
 }
 
 #endif

@@ -63,7 +63,7 @@ static void fold_range(const Group *group, int64_t begin, int64_t end, Total *to
   for (int64_t i = 0; i < group->size; i++) {
     totals[i] = plan->fold->neutral;
   }
-  int64_t longest = plan->by_columns ? CHUNK / group->size : CHUNK;
+  int64_t longest = plan->by_columns ? CHUNK / (int)group->size : CHUNK;
   if (plan->by_columns && plan->input->dtype == plan->arithmetic && plan->kept.dims[0].stride[INPUT] == 1) {
     longest = inner->size;
   }
@@ -96,7 +96,7 @@ static int64_t find_in_run(const void *run, int64_t count, DType arithmetic, Tot
       continue;
     }
     double value = arithmetic == DTYPE_FLOAT32 ? ((const float *)run)[i] : ((const double *)run)[i];
-    if (value == wanted.real || math_isnan(value)) {
+    if (value == wanted.real || isnan(value)) {
       return i;
     }
   }
@@ -197,7 +197,8 @@ void cpu_reduce(Reduction reduction, const Array *output, const Array *input, do
   plan.by_columns = suits_columns(&plan.kept.dims[0], &plan.reduced.dims[0]);
 
   // Runs are read one output after another, so long ones keep to small groups.
-  int64_t most = plan.by_columns ? MAX_GROUP : smaller(MAX_GROUP, pieces_of(4 * (int64_t)CHUNK, plan.reduced_count));
+  int64_t most =
+      plan.by_columns ? MAX_GROUP : smaller(MAX_GROUP, parallel_grain(8 * smaller(plan.reduced_count, PARALLEL_GRAIN)));
   plan.group_size = smaller(plan.kept.dims[0].size, most);
   plan.groups_across = pieces_of(plan.kept.dims[0].size, plan.group_size);
   int64_t group_count = plan.groups_across * loop_count(&plan.kept, 1);

@@ -52,6 +52,7 @@ static TileFunction tile_function(DType to, DType from) {
   if (to == from && dtype_size(to) <= 2) {
     return dtype_size(to) == 1 ? copy_bytes : copy_halves;
   }
+  // Moving a float leaves its bits alone.
   if (to == from && to == DTYPE_INT32) {
     return load_float32_float;
   }

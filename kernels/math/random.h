@@ -14,26 +14,22 @@ typedef struct PhiloxBlock {
   uint32_t a, b, c, d;
 } PhiloxBlock;
 
+#define PHILOX_FIRST_FACTOR 0xD2511F53U
+#define PHILOX_SECOND_FACTOR 0xCD9E8D57U
+
+SCALAR uint32_t philox_low_key(uint64_t key, uint32_t round) { return (uint32_t)key + round * 0x9E3779B9U; }
+SCALAR uint32_t philox_high_key(uint64_t key, uint32_t round) { return (uint32_t)(key >> 32) + round * 0xBB67AE85U; }
+
 // The counter is (block, draw number), low words first.
-SCALAR PhiloxBlock philox_start(RandomDraw draw, uint64_t block) {
-  PhiloxBlock state = {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)draw.number, (uint32_t)(draw.number >> 32)};
-  return state;
-}
-
-SCALAR PhiloxBlock philox_round(PhiloxBlock state, uint64_t key, uint32_t round) {
-  uint64_t first = (uint64_t)state.a * 0xD2511F53U;
-  uint64_t second = (uint64_t)state.c * 0xCD9E8D57U;
-  uint32_t low_key = (uint32_t)key + round * 0x9E3779B9U;
-  uint32_t high_key = (uint32_t)(key >> 32) + round * 0xBB67AE85U;
-  PhiloxBlock next = {(uint32_t)(second >> 32) ^ state.b ^ low_key, (uint32_t)second,
-                      (uint32_t)(first >> 32) ^ state.d ^ high_key, (uint32_t)first};
-  return next;
-}
-
 SCALAR PhiloxBlock philox(RandomDraw draw, uint64_t block) {
-  PhiloxBlock state = philox_start(draw, block);
+  PhiloxBlock state = {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)draw.number, (uint32_t)(draw.number >> 32)};
   for (uint32_t round = 0; round < PHILOX_ROUNDS; round++) {
-    state = philox_round(state, draw.key, round);
+    uint64_t first = (uint64_t)state.a * PHILOX_FIRST_FACTOR;
+    uint64_t second = (uint64_t)state.c * PHILOX_SECOND_FACTOR;
+    state.a = (uint32_t)(second >> 32) ^ state.b ^ philox_low_key(draw.key, round);
+    state.c = (uint32_t)(first >> 32) ^ state.d ^ philox_high_key(draw.key, round);
+    state.b = (uint32_t)second;
+    state.d = (uint32_t)first;
   }
   return state;
 }

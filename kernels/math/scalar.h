@@ -34,16 +34,17 @@ DEFINE_UNARY(round, rintf, rint)
 SCALAR float pow_float(float a, float b) { return FLOAT_FUNCTION(pow)(a, b); }
 SCALAR double pow_double(double a, double b) { return pow(a, b); }
 
+// The tests give 0 or 1 as a T, and max and min subtract a NaN rather than choose it: other forms do not vectorise.
 #define DEFINE_REAL_FUNCTIONS(T) \
   SCALAR T neg_##T(T a) { return -a; } \
   SCALAR T add_##T(T a, T b) { return a + b; } \
   SCALAR T sub_##T(T a, T b) { return a - b; } \
   SCALAR T mul_##T(T a, T b) { return a * b; } \
   SCALAR T sigmoid_##T(T a) { return 1 / (1 + exp_##T(-a)); } \
-  SCALAR bool isnan_##T(T a) { return a != a; } \
-  SCALAR bool isfinite_##T(T a) { return abs_##T(a) < INFINITY; } \
-  SCALAR T max_##T(T a, T b) { return isnan_##T(a) ? a : (a > b ? a : b); } \
-  SCALAR T min_##T(T a, T b) { return isnan_##T(a) ? a : (a < b ? a : b); }
+  SCALAR T isnan_##T(T a) { return a != a ? 1 : 0; } \
+  SCALAR T isfinite_##T(T a) { return abs_##T(a) < INFINITY ? 1 : 0; } \
+  SCALAR T max_##T(T a, T b) { return (a > b ? a : b) - (a != a ? a : 0); } \
+  SCALAR T min_##T(T a, T b) { return (a < b ? a : b) - (a != a ? a : 0); }
 DEFINE_REAL_FUNCTIONS(float)
 DEFINE_REAL_FUNCTIONS(double)
 #undef DEFINE_REAL_FUNCTIONS
@@ -58,8 +59,8 @@ SCALAR int64_t min_integer(int64_t a, int64_t b) { return a < b ? a : b; }
 SCALAR int64_t floor_integer(int64_t a) { return a; }
 SCALAR int64_t ceil_integer(int64_t a) { return a; }
 SCALAR int64_t round_integer(int64_t a) { return a; }
-SCALAR bool isnan_integer(int64_t a) { return isnan_double((double)a); }
-SCALAR bool isfinite_integer(int64_t a) { return !isnan_integer(a); }
+SCALAR int64_t isnan_integer(int64_t a) { return (void)a, 0; }
+SCALAR int64_t isfinite_integer(int64_t a) { return (void)a, 1; }
 
 // A negative power is rounded towards 0.
 SCALAR int64_t pow_integer(int64_t base, int64_t power) {
@@ -77,7 +78,7 @@ SCALAR int64_t pow_integer(int64_t base, int64_t power) {
 // The type of the first argument picks the function: by overloading in C++, by _Generic in C.
 #ifdef __cplusplus
 #define OVERLOAD_UNARY(name, T, suffix) \
-  SCALAR auto math_##name(T a)->decltype(name##_##suffix(a)) { return name##_##suffix(a); }
+  SCALAR T math_##name(T a) { return name##_##suffix(a); }
 #define OVERLOAD_BINARY(name, T, suffix) \
   SCALAR T math_##name(T a, T b) { return name##_##suffix(a, b); }
 #define FOR_REAL(OVERLOAD, name) OVERLOAD(name, float, float) OVERLOAD(name, double, double)
