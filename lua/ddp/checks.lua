@@ -46,8 +46,17 @@ end
 ---@return integer
 function Checks:integer(name, value, least, default)
   value = or_default(value, default)
-  local expected = least > -math.huge and "a whole number of at least " .. least or "a whole number"
-  return self:that(name, value, is_integer(value, least), expected)
+  return self:that(name, value, is_integer(value, least), "a whole number of at least " .. least)
+end
+
+---@param name string
+---@param value any
+---@param default integer?
+---@return integer
+function Checks:dimension(name, value, default)
+  value = or_default(value, default)
+  local is_valid = is_integer(value, -math.huge) and value ~= 0
+  return self:that(name, value, is_valid, "a dimension, which counts from 1, or from -1 at the end")
 end
 
 --- A list of `count` whole numbers, from such a list or from one number for all.

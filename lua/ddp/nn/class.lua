@@ -51,6 +51,7 @@ local function construct(made, ...)
     members = {},
     loose = {},
     loose_count = 0,
+    last_position = 0,
     polls_to_skip = 0,
     made_when_polled = 0,
     is_tracked = false,

@@ -24,6 +24,7 @@ local handle = require("ddp.handle")
 ---@field members ddp.nn.Member[] replaced whole when it changes
 ---@field loose table<any, boolean> the members in plain tables and the numbered ones
 ---@field loose_count integer
+---@field last_position integer of the numbered children
 ---@field polls_to_skip integer
 ---@field made_when_polled integer
 ---@field is_tracked boolean calls take the slow path
@@ -225,6 +226,7 @@ function registry.refresh(record)
 
   local buffers_differ, others_differ = differ(record.members, members, true), differ(record.members, members, false)
   record.members, record.loose, record.loose_count = members, loose, loose_count
+  record.last_position = table.maxn(record.module)
   registry.buffer_changes = registry.buffer_changes + (buffers_differ and 1 or 0)
   changes = changes + (others_differ and 1 or 0)
   if record.wrapper and (buffers_differ or others_differ) then

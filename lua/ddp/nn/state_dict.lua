@@ -16,7 +16,9 @@ local function saved_tensors(root)
   local tensors, names = {}, {}
   tree.walk(root, function(_, prefix, members)
     for _, member in ipairs(members) do
-      if member.kind == "parameter" or (member.kind == "buffer" and registry.buffer_options(member.value).persistent) then
+      if
+        member.kind == "parameter" or (member.kind == "buffer" and registry.buffer_options(member.value).persistent)
+      then
         names[#names + 1] = prefix .. member.name
         tensors[names[#names]] = member.value
       end
@@ -111,7 +113,11 @@ function state_dict.load(root, state, strict)
       .. "\nTo load only the names that both have, pass { strict = false }."
   end
   if problems ~= "" then
-    errors.raise("load_state_dict: the state does not fit %s, so nothing was loaded:%s", root.class.class_name, problems)
+    errors.raise(
+      "load_state_dict: the state does not fit %s, so nothing was loaded:%s",
+      root.class.class_name,
+      problems
+    )
   end
   ddp.no_grad(function()
     for _, name in ipairs(names) do

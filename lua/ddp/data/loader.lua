@@ -1,0 +1,184 @@
+--- Cuts a data set into global batches, and gives each rank its share of each.
+---
+--- The order depends on the seed and the epoch alone, and the position counts samples, so neither depends on the
+--- number of ranks. Nothing is sent between ranks, and no rank's random stream is touched.
+local checks = require("ddp.checks")
+local collate = require("ddp.data.collate")
+local ddp = require("ddp")
+local errors = require("ddp.errors")
+local keywords = require("ddp.keywords")
+local operators = require("ddp.operators")
+
+---@class ddp.data.Loader
+---@field dataset ddp.data.Dataset
+---@field batch_size integer? per rank
+---@field global_batch_size integer?
+---@field shuffle boolean
+---@field seed integer
+---@field drop_last boolean
+---@field device string?
+---@field epochs_done integer an epoch that was broken out of counts once the next one starts
+---@field position integer how many samples of the epoch in progress were handed out, over all ranks
+---@field private iterator function? the one that the position follows
+---@field private fractional table<string, boolean>
+local Loader = {}
+Loader.__index = Loader
+
+local NAMES = { "dataset", "batch_size", "shuffle", "global_batch_size", "seed", "drop_last", "device" }
+local check = checks("Loader")
+
+---@param loader ddp.data.Loader
+---@return integer
+local function sample_count(loader)
+  return check:integer("the data set's size()", loader.dataset:size(), 0)
+end
+
+---@param loader ddp.data.Loader
+---@return integer
+local function global_size(loader)
+  return loader.global_batch_size or loader.batch_size * ddp.dist.world_size()
+end
+
+--- This rank's part of `count` samples. Shares differ by at most one, and the larger come first.
+---@param count integer
+---@return integer offset
+---@return integer length
+local function share_of(count)
+  local rank, ranks = ddp.dist.rank(), ddp.dist.world_size()
+  local least, larger = math.floor(count / ranks), count % ranks
+  return rank * least + math.min(rank, larger), least + (rank < larger and 1 or 0)
+end
+
+--- Moves the tensors in a table, in place.
+---@param batches table
+---@param device string
+local function move(batches, device)
+  for key, value in pairs(batches) do
+    if ddp.is_tensor(value) then
+      batches[key] = value:to(device)
+    elseif type(value) == "table" then
+      move(value, device)
+    end
+  end
+end
+
+--- This rank's share of a global batch.
+---@private
+---@param indices ddp.Tensor of the global batch
+---@return any ...
+function Loader:fetch(indices)
+  local offset, length = share_of(indices:size(1))
+  local first, batches = length > 0 and offset + 1 or 1, nil
+  if self.dataset.get_batch then
+    batches = { self.dataset:get_batch(indices:narrow(1, first, length)) }
+  else
+    local wanted = indices:narrow(1, first, math.max(length, 1)):tolist()
+    batches = collate(self.dataset, { indices = wanted, is_empty = length == 0, fractional = self.fractional })
+  end
+  check:that("the first value of a batch", batches[1], batches[1], "a tensor or a table")
+  if self.device then
+    move(batches, self.device)
+  end
+  return unpack(batches)
+end
+
+--- The number of batches in an epoch, which is the same on every rank.
+---@return integer
+function Loader:size()
+  return (self.drop_last and math.floor or math.ceil)(sample_count(self) / global_size(self))
+end
+
+--- Starts the next epoch, or finishes the interrupted one after `load_state_dict`: `for x, y in loader:batches() do`.
+---@return fun(): ...
+function Loader:batches()
+  if getmetatable(self) ~= Loader then
+    errors.raise("batches is a method: call it with a colon, as in loader:batches()")
+  elseif self.iterator then
+    self.epochs_done, self.position = self.epochs_done + 1, 0
+  end
+  local count, step, position = sample_count(self), global_size(self), self.position
+  local order = self.shuffle and operators.seeded_permutation(count, self.seed, self.epochs_done + 1)
+    or ddp.arange(count)
+
+  local function iterator()
+    local length = math.min(step, count - position)
+    local is_over = length <= 0 or (self.drop_last and length < step)
+    position = is_over and count or position + length
+    if self.iterator == iterator then
+      self.position = position
+      if is_over then
+        self.epochs_done, self.position, self.iterator = self.epochs_done + 1, 0, nil
+      end
+    end
+    if not is_over then
+      return self:fetch(order:narrow(1, position - length + 1, length))
+    end
+  end
+  self.iterator = iterator
+  return iterator
+end
+
+--- Where the loader stands, as plain values that are the same on every rank.
+---@return table<string, any>
+function Loader:state_dict()
+  return {
+    epochs_done = self.epochs_done,
+    position = self.position,
+    samples = sample_count(self),
+    seed = self.seed,
+    shuffle = self.shuffle,
+  }
+end
+
+--- Takes the order and the position of a saved loader. The batch size and the number of ranks may differ from its.
+---@param state table<string, any>
+function Loader:load_state_dict(state)
+  local saved = checks("Loader:load_state_dict")
+  saved:that("the state", state, type(state) == "table", "a table from state_dict")
+  local count = sample_count(self)
+  saved:that("the saved number of samples", state.samples, state.samples == count, count .. ", as in this data set")
+  saved:that("position", state.position, saved:integer("position", state.position, 0) <= count, "at most " .. count)
+  self.epochs_done, self.seed, self.shuffle =
+    saved:integer("epochs_done", state.epochs_done, 0),
+    saved:integer("seed", state.seed, 0),
+    saved:boolean("shuffle", state.shuffle)
+  self.position, self.iterator = state.position, nil
+end
+
+--- Loader(dataset, { global_batch_size | batch_size = 1, shuffle = false, seed = 0, drop_last = false, device })
+---@param dataset ddp.data.Dataset
+---@param ... any
+---@return ddp.data.Loader
+return function(dataset, ...)
+  -- A data set may be a plain table with string keys, so it is kept apart from the keywords.
+  local given
+  if type(dataset) == "table" and select("#", ...) == 0 and not dataset.get and dataset.dataset then
+    given = keywords("Loader", NAMES, dataset)
+  else
+    given = keywords("Loader", { unpack(NAMES, 2) }, ...)
+    given.dataset = dataset
+  end
+  dataset = given.dataset
+  local is_dataset = type(dataset) == "table" and type(dataset.size) == "function" and type(dataset.get) == "function"
+  check:that("dataset", dataset, is_dataset, "a table with size() and get(i), such as data.TensorDataset(x, y)")
+  if given.batch_size ~= nil and given.global_batch_size ~= nil then
+    errors.raise("Loader: give either batch_size, which is per rank, or global_batch_size, not both")
+  end
+  local loader = setmetatable({
+    dataset = dataset,
+    shuffle = check:boolean("shuffle", given.shuffle, false),
+    seed = check:integer("seed", given.seed, 0, 0),
+    drop_last = check:boolean("drop_last", given.drop_last, false),
+    device = given.device ~= nil and ddp.empty({ 0 }, { device = given.device }).device or nil,
+    epochs_done = 0,
+    position = 0,
+    fractional = {},
+  }, Loader)
+  if given.global_batch_size ~= nil then
+    loader.global_batch_size = check:integer("global_batch_size", given.global_batch_size, 1)
+  else
+    loader.batch_size = check:integer("batch_size", given.batch_size, 1, 1)
+  end
+  sample_count(loader)
+  return loader
+end

@@ -1,0 +1,51 @@
+local checks = require("ddp.checks")
+local errors = require("ddp.errors")
+
+--- Samples that are the rows of some tensors.
+---@class ddp.data.TensorDataset: ddp.data.Dataset
+---@field tensors ddp.Tensor[]
+local TensorDataset = {}
+TensorDataset.__index = TensorDataset
+
+local check = checks("TensorDataset")
+
+---@return integer
+function TensorDataset:size()
+  return self.tensors[1]:size(1)
+end
+
+---@param index integer
+---@return ddp.Tensor ... a row of each tensor
+function TensorDataset:get(index)
+  local rows = {}
+  for position, tensor in ipairs(self.tensors) do
+    rows[position] = tensor:select(1, index)
+  end
+  return unpack(rows)
+end
+
+---@param indices ddp.Tensor
+---@return ddp.Tensor ...
+function TensorDataset:get_batch(indices)
+  local batches = {}
+  for position, tensor in ipairs(self.tensors) do
+    batches[position] = tensor:index_select(1, indices:to(tensor.device))
+  end
+  return unpack(batches)
+end
+
+---@param ... ddp.Tensor with one row for each sample
+---@return ddp.data.TensorDataset
+return function(...)
+  local tensors = { ... }
+  for position = 1, math.max(select("#", ...), 1) do
+    local tensor = check:tensor("argument " .. position, tensors[position])
+    if tensor:dim() == 0 then
+      errors.raise("TensorDataset: tensor %d is a scalar, but needs a row for each sample", position)
+    elseif tensor:size(1) ~= tensors[1]:size(1) then
+      local message = "TensorDataset: tensor %d has %d rows, but the first has %d; each needs one for each sample"
+      errors.raise(message, position, tensor:size(1), tensors[1]:size(1))
+    end
+  end
+  return setmetatable({ tensors = tensors }, TensorDataset)
+end

@@ -1,0 +1,88 @@
+local Buffer = require("ddp.nn.buffer")
+local Module = require("ddp.nn.module")
+local Parameter = require("ddp.nn.parameter")
+local checks = require("ddp.checks")
+local ddp = require("ddp")
+local errors = require("ddp.errors")
+local init = require("ddp.nn.initializers")
+local keywords = require("ddp.keywords")
+local operators = require("ddp.operators")
+local printing = require("ddp.nn.printing")
+
+--- The base of the batch norms: (num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true,
+--- device, dtype). Lua cannot tell nil from a missing argument, so `momentum = false` stands for PyTorch's None: the
+--- running statistics are then the plain mean over all batches.
+---@class ddp.nn.BatchNorm: ddp.nn.Module
+---@field input_shapes { [integer]: true, text: string } the numbers of dimensions that it takes
+local BatchNorm = Module:extend("BatchNorm")
+
+local NAMES = { "num_features", "eps", "momentum", "affine", "track_running_stats", "device", "dtype" }
+
+---@param ... any
+function BatchNorm:init(...)
+  local check, given = checks(self.class_name), keywords(self.class_name, NAMES, ...)
+  self.num_features = check:integer("num_features", given.num_features, 1)
+  self.eps = check:number("eps", given.eps, 0, math.huge, 1e-5)
+  self.momentum = given.momentum ~= false and check:number("momentum", given.momentum, 0, 1, 0.1)
+  self.affine = check:boolean("affine", given.affine, true)
+  self.track_running_stats = check:boolean("track_running_stats", given.track_running_stats, true)
+
+  local function vector()
+    return ddp.empty({ self.num_features }, { device = given.device, dtype = given.dtype or "float32" })
+  end
+  if self.affine then
+    self.weight = Parameter(vector())
+    self.bias = Parameter(vector())
+  end
+  if self.track_running_stats then
+    self.running_mean = Buffer(vector(), "mean")
+    self.running_var = Buffer(vector(), "mean")
+    self.num_batches_tracked = Buffer(ddp.tensor(0, { device = given.device, dtype = "int64" }))
+  end
+  self:reset_parameters()
+end
+
+function BatchNorm:reset_running_stats()
+  if self.running_mean then
+    self.running_mean:zero_()
+    self.running_var:fill_(1)
+    self.num_batches_tracked:zero_()
+  end
+end
+
+function BatchNorm:reset_parameters()
+  self:reset_running_stats()
+  if self.affine then
+    init.ones_(self.weight)
+    init.zeros_(self.bias)
+  end
+end
+
+---@param x ddp.Tensor shape (N, num_features, ...)
+---@return ddp.Tensor
+function BatchNorm:forward(x)
+  if not (ddp.is_tensor(x) and self.input_shapes[x:dim()]) then
+    local given = ddp.is_tensor(x) and "{" .. table.concat(x.shape, ", ") .. "}" or errors.describe(x)
+    errors.raise("%s: the input must have shape %s, not %s", self.class_name, self.input_shapes.text, given)
+  end
+  local mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
+  if not self.training then
+    return operators.batch_norm(x, mean, variance, self.weight, self.bias, not mean, 0, self.eps)
+  elseif not (self.track_running_stats and mean) then
+    return operators.batch_norm(x, nil, nil, self.weight, self.bias, true, 0, self.eps)
+  end
+  local momentum = self.momentum or 1 / (count:item() + 1)
+  local y = operators.batch_norm(x, mean, variance, self.weight, self.bias, true, momentum, self.eps)
+  -- A batch with fewer than two values a channel leaves the statistics alone.
+  if x:numel() > self.num_features then
+    count:add_(1)
+  end
+  return y
+end
+
+---@return string
+function BatchNorm:extra_repr()
+  return self.num_features .. ", " .. printing.settings(self, "eps", "momentum", "affine", "track_running_stats")
+end
+
+return BatchNorm

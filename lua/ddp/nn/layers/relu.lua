@@ -1,0 +1,21 @@
+local Module = require("ddp.nn.module")
+local arguments = require("ddp.arguments")
+local checks = require("ddp.checks")
+local operators = require("ddp.operators")
+
+--- ReLU(inplace = false). `inplace` is accepted for ported models; the input is never changed.
+---@class ddp.nn.ReLU: ddp.nn.Module
+local ReLU = Module:extend("ReLU")
+
+---@param ... any
+function ReLU:init(...)
+  self.inplace = checks(self.class_name):boolean("inplace", arguments.parse(self.class_name, { "inplace" }, ...), false)
+end
+
+---@param x ddp.Tensor
+---@return ddp.Tensor
+function ReLU:forward(x) -- luacheck: ignore self
+  return operators.relu(x)
+end
+
+return ReLU

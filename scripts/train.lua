@@ -1,0 +1,83 @@
+-- Trains a small convolutional network on Fashion-MNIST, on any number of ranks:
+--
+--   mpirun -np 2 ddp-lua scripts/train.lua
+--
+-- Every rank runs this whole script, on its own share of each batch.
+local ddp = require("ddp")
+local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
+local F = nn.functional
+
+local options = ddp.options("Trains a convolutional network on Fashion-MNIST, and tests it after each epoch.", {
+  { "--epochs", "count", default = 3, help = "passes over the training set" },
+  { "--batch-size", "count", default = 128, help = "images in each step, over all ranks" },
+  { "--lr", "positive", default = 1e-3, help = "AdamW's learning rate" },
+  { "--data", "path", help = "the folder of IDX files (default: that of Debian's dataset-fashion-mnist)" },
+  { "--seed", "integer", default = 0, help = "decides the first weights and the order of the images" },
+})
+
+-- The data: batches of images {N, 1, 28, 28} and of labels from 1 to 10.
+
+---@param split "train"|"test"
+---@return ddp.data.Loader
+local function load_images(split)
+  return data.Loader(data.FashionMNIST(split, { root = options.data }), {
+    global_batch_size = options.batch_size,
+    shuffle = split == "train",
+    seed = options.seed,
+    device = dist.device(),
+  })
+end
+
+local train_loader, test_loader = load_images("train"), load_images("test")
+
+-- The model. nn.DDP gives every rank the same weights, and from then on `backward` averages their gradients.
+
+ddp.manual_seed(options.seed)
+local network = nn.Sequential(
+  nn.Conv2d(1, 32, 3, { padding = 1 }),
+  nn.BatchNorm2d(32),
+  nn.ReLU(),
+  nn.MaxPool2d(2), -- 32 maps of 14 x 14
+  nn.Conv2d(32, 64, 3, { padding = 1 }),
+  nn.BatchNorm2d(64),
+  nn.ReLU(),
+  nn.MaxPool2d(2), -- 64 maps of 7 x 7
+  nn.Flatten(),
+  nn.Linear(64 * 7 * 7, 128),
+  nn.ReLU(),
+  nn.Linear(128, 10)
+)
+local model = nn.DDP(network:to(dist.device()))
+local optimizer = optim.AdamW(model:parameters(), { lr = options.lr })
+
+---@param epoch integer
+local function train(epoch)
+  model:train()
+  local progress = ddp.progress(train_loader:size(), ("epoch %d/%d"):format(epoch, options.epochs))
+  for images, labels in train_loader:batches() do
+    optimizer:zero_grad()
+    -- "global_mean" is the mean over the whole batch, even when the ranks' shares differ in size.
+    local loss = F.cross_entropy(model(images), labels, { reduction = "global_mean" })
+    loss:backward()
+    optimizer:step()
+    progress:step({ loss = loss })
+  end
+end
+
+-- Each rank classifies its share of the test images, and then the ranks add up their counts.
+local function test()
+  model:eval()
+  local correct, seen = 0, 0
+  for images, labels in test_loader:batches() do
+    correct = correct + model(images):argmax(2):eq(labels):sum():item()
+    seen = seen + labels:size(1)
+  end
+  correct, seen = dist.sum(correct), dist.sum(seen)
+  dist.print(("test accuracy %.4f (%d images)"):format(correct / seen, seen))
+end
+
+dist.print(("training on %d x %s"):format(dist.world_size(), dist.device()))
+for epoch = 1, options.epochs do
+  train(epoch)
+  ddp.no_grad(test)
+end
