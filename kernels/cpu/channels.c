@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
 
 enum { LANES = 16, BLOCK_ROWS = 32, BLOCK_RUN = 512, MOST_PARTS = 64 };
 
@@ -16,8 +17,6 @@ typedef struct Summation {
   const Array *input, *center, *grad;
   int64_t parts;
 } Summation;
-
-ALWAYS_INLINE int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
 
 // Adds the sums of `count` values that were taken around a point `shift` above the center.
 ALWAYS_INLINE void add_block(ChannelSum *sum, double plain, double product, double shift, double count) {
@@ -32,7 +31,7 @@ static int64_t count_parts(const Array *input) {
   if (input->shape[2] > 1) {
     return 1; // Threads share out the channels instead.
   }
-  return at_most(1 + at_most(array_numel(input) / PARALLEL_GRAIN, input->shape[0] / BLOCK_ROWS), MOST_PARTS);
+  return smaller(1 + smaller(array_numel(input) / PARALLEL_GRAIN, input->shape[0] / BLOCK_ROWS), MOST_PARTS);
 }
 
 int64_t channel_sums_room(const Array *input) { return count_parts(input) * input->shape[1]; }

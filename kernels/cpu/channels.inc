@@ -27,7 +27,7 @@ ALWAYS_INLINE void TYPED(sum_part)(const Summation *summation, int64_t part, boo
   int64_t end = outer * (part + 1) / summation->parts;
   ChannelSum *sums = summation->sums + part * channels;
   for (int64_t first = outer * part / summation->parts; first < end; first += BLOCK_ROWS) {
-    int64_t rows = at_most(end - first, BLOCK_ROWS), channel = 0;
+    int64_t rows = smaller(end - first, BLOCK_ROWS), channel = 0;
     for (; channel + LANES <= channels; channel += LANES) {
       TYPED(sum_lanes)(summation, sums, first, rows, channel, LANES, has_grad);
     }
@@ -67,7 +67,7 @@ VECTORISED static void TYPED(sum_runs)(void *context, int64_t begin, int64_t end
   for (int64_t outer = 0; outer < shape[0]; outer++) {
     for (int64_t c = begin; c < end; c++) {
       for (int64_t done = 0; done < shape[2]; done += BLOCK_RUN) {
-        int64_t start = (outer * shape[1] + c) * shape[2] + done, count = at_most(shape[2] - done, BLOCK_RUN);
+        int64_t start = (outer * shape[1] + c) * shape[2] + done, count = smaller(shape[2] - done, BLOCK_RUN);
         if (grad) {
           TYPED(sum_run)(&summation->sums[c], input + start, grad + start, count, center[c]);
         } else {

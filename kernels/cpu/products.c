@@ -4,7 +4,9 @@
 
 #include <string.h>
 
+#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
 
 enum { TILE_ROWS = 6, PANEL_BYTES = 64, PANEL_DEPTH = 256, BLOCK_ROWS = 16 * TILE_ROWS };
 
@@ -13,8 +15,6 @@ typedef struct Product {
   bool accumulate;
   int64_t row_blocks, panels;
 } Product;
-
-ALWAYS_INLINE int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
 
 #define LOOPS "kernels/cpu/products.inc"
 #include "kernels/cpu/for_reals.inc"
@@ -36,5 +36,5 @@ void multiply_matrices(const Array *output, const Array *left, const Array *righ
                          : output->dtype == DTYPE_FLOAT64 ? multiply_blocks_double
                                                           : multiply_blocks_integer;
   parallel_for(output->shape[0] * product.row_blocks * product.panels,
-               parallel_grain(at_most(rows, BLOCK_ROWS) * left->shape[2]), blocks, &product);
+               parallel_grain(smaller(rows, BLOCK_ROWS) * left->shape[2]), blocks, &product);
 }

@@ -25,7 +25,7 @@ ALWAYS_INLINE void TYPED(multiply_tile)(T sums[restrict TILE_ROWS][WIDTH], const
                                         int64_t rows, const T *panel, int64_t depth) {
   const T *row[TILE_ROWS];
   for (int i = 0; i < TILE_ROWS; i++) {
-    row[i] = source + at_most(i, rows - 1) * left->stride[1];
+    row[i] = source + smaller(i, rows - 1) * left->stride[1];
   }
   T tile[TILE_ROWS][WIDTH] = {{0}};
   for (int64_t k = 0, step = left->stride[2]; k < depth; k++) {
@@ -48,23 +48,23 @@ ALWAYS_INLINE void TYPED(store_row)(T *restrict row, const T *sums, int64_t colu
   }
 }
 
-VECTORISED static void TYPED(multiply_blocks)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(multiply_blocks)(void *context, int64_t begin, int64_t end) {
   const Product *product = context;
   const Array *output = product->output, *left = product->left, *right = product->right;
   _Alignas(PANEL_BYTES) T panel[PANEL_DEPTH * WIDTH], sums[TILE_ROWS][WIDTH];
   for (int64_t block = begin; block < end; block++) {
-    int64_t column = block % product->panels * WIDTH, columns = at_most(output->shape[2] - column, WIDTH);
+    int64_t column = block % product->panels * WIDTH, columns = smaller(output->shape[2] - column, WIDTH);
     int64_t first_row = block / product->panels % product->row_blocks * BLOCK_ROWS;
-    int64_t end_row = at_most(first_row + BLOCK_ROWS, output->shape[1]);
+    int64_t end_row = smaller(first_row + BLOCK_ROWS, output->shape[1]);
     int64_t batch = block / product->panels / product->row_blocks;
     const T *lefts = (const T *)left->data + batch * left->stride[0];
     const T *rights = (const T *)right->data + batch * right->stride[0] + column * right->stride[2];
     T *results = (T *)output->data + batch * output->stride[0] + column;
     for (int64_t k = 0; k < left->shape[2]; k += PANEL_DEPTH) {
-      int64_t depth = at_most(left->shape[2] - k, PANEL_DEPTH);
+      int64_t depth = smaller(left->shape[2] - k, PANEL_DEPTH);
       TYPED(pack_panel)(panel, rights + k * right->stride[1], right, depth, columns);
       for (int64_t row = first_row; row < end_row; row += TILE_ROWS) {
-        int64_t rows = at_most(end_row - row, TILE_ROWS);
+        int64_t rows = smaller(end_row - row, TILE_ROWS);
         TYPED(multiply_tile)(sums, lefts + row * left->stride[1] + k * left->stride[2], left, rows, panel, depth);
         for (int64_t i = 0; i < rows; i++) {
           TYPED(store_row)(results + (row + i) * output->stride[1], sums[i], columns, product->accumulate || k > 0);

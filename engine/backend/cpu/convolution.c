@@ -1,4 +1,5 @@
-// Convolution on the CPU: by oneDNN where it can, otherwise as matrix products over patches of the input.
+// Convolution on the CPU: by a kernel of its own for very few channels, by oneDNN where it can, and otherwise as matrix
+// products over patches of the input.
 #include <string.h>
 
 #include "backend/cpu/layers.h"
@@ -7,6 +8,7 @@
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
 #include "kernels/cpu/patches.h"
+#include "kernels/cpu/thin_convolution.h"
 
 // Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
 enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };
@@ -62,8 +64,22 @@ static void convolve_pixels(ConvolutionPass pass, const Convolution *convolution
   }
 }
 
+static bool convolve_thin(ConvolutionPass pass, const Convolution *convolution) {
+  ThinConvolution thin = {.window = &convolution->window,
+                          .input = convolution->input,
+                          .weight = convolution->weight,
+                          .bias = convolution->bias,
+                          .output = convolution->output};
+  if (pass == PASS_INPUT_GRADIENT || !thin_convolution_suits(&thin)) {
+    return false;
+  }
+  thin.scratch = allocator_scratch(DEVICE_CPU, thin_convolution_scratch_bytes(&thin));
+  (pass == PASS_FORWARD ? thin_convolution_forward : thin_convolution_weight_gradient)(&thin);
+  return true;
+}
+
 static void convolve(ConvolutionPass pass, const Convolution *convolution) {
-  if (onednn_convolve(pass, convolution)) {
+  if (convolve_thin(pass, convolution) || onednn_convolve(pass, convolution)) {
     return;
   }
   const Array *input = convolution->input, *output = convolution->output;

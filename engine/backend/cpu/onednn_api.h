@@ -6,6 +6,7 @@
 
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <string.h>
 
 #include "backend/cpu/onednn.h"
 #include "core/object.h"
@@ -25,7 +26,9 @@ typedef const dnnl_memory_desc_t *Layout;
 #endif
 
 // Describes float32 memory, until the pool is drained.
-static inline Layout layout_new(int ndim, const dnnl_dims_t shape, dnnl_format_tag_t order) {
+static inline Layout layout_new(int ndim, const int64_t *sizes, dnnl_format_tag_t order) {
+  dnnl_dims_t shape = {0};
+  memcpy(shape, sizes, ndim * sizeof *sizes);
 #if DNNL_VERSION_MAJOR >= 3
   dnnl_memory_desc_t layout = NULL;
   onednn_check(dnnl_memory_desc_create_with_tag(&layout, ndim, shape, dnnl_f32, order));
