@@ -60,13 +60,22 @@ ALWAYS_INLINE void load_taps(const Visit *visit, int64_t channel, int32_t *taps,
 #define LOOPS "kernels/cpu/pooling.inc"
 #include "kernels/cpu/for_reals.inc"
 
+static bool tiles_exactly(const WindowAxis *axis, int64_t windows, int64_t length) {
+  return axis->dilation == 1 && axis->stride == axis->size && window_tap(axis, windows, 0) >= length;
+}
+
 void pool_images(PoolingPass pass, const Pooling *pooling) {
   static const RangeFunction loops[][2] = {[POOL_MAX] = {max_lines_float, max_lines_double},
                                            [POOL_PICK] = {pick_lines_float, pick_lines_double},
                                            [POOL_UNPICK] = {unpick_samples_float, unpick_samples_double},
+                                           [POOL_UNPICK_TILES] = {unpick_lines_float, unpick_lines_double},
                                            [POOL_AVERAGE] = {average_lines_float, average_lines_double},
                                            [POOL_SPREAD] = {spread_samples_float, spread_samples_double}};
   const int64_t *shape = pooling->pooled->shape;
+  if (pass == POOL_UNPICK && tiles_exactly(&pooling->window->rows, shape[2], pooling->image->shape[2]) &&
+      tiles_exactly(&pooling->window->columns, shape[3], pooling->image->shape[3])) {
+    pass = POOL_UNPICK_TILES;
+  }
   int64_t count = pass == POOL_UNPICK || pass == POOL_SPREAD ? shape[0] : shape[0] * shape[2];
   parallel_for(count, parallel_grain(array_numel(pooling->image) / count),
                loops[pass][pooling->image->dtype == DTYPE_FLOAT64], (void *)pooling);

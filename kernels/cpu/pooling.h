@@ -4,7 +4,14 @@
 
 #include "kernels/window.h"
 
-typedef enum PoolingPass { POOL_MAX, POOL_PICK, POOL_UNPICK, POOL_AVERAGE, POOL_SPREAD } PoolingPass;
+typedef enum PoolingPass {
+  POOL_MAX,
+  POOL_PICK,
+  POOL_UNPICK,
+  POOL_UNPICK_TILES, // What POOL_UNPICK becomes when each pixel is in just one window, and so need not be cleared.
+  POOL_AVERAGE,
+  POOL_SPREAD,
+} PoolingPass;
 
 // Either `taps` and `window` are set, or `averaging`.
 typedef struct Pooling {

@@ -28,7 +28,8 @@ ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *imag
 }
 
 ALWAYS_INLINE void TYPED(follow_taps)(const Visit *visit, T *pooled, T *image, int64_t channel, int lanes,
-                                      bool to_image) {
+                                      PoolingPass pass) {
+  bool to_image = pass != POOL_PICK;
   T held[LANES] = {0};
   int32_t taps[LANES];
   load_taps(visit, channel, taps, lanes);
@@ -43,8 +44,8 @@ ALWAYS_INLINE void TYPED(follow_taps)(const Visit *visit, T *pooled, T *image, i
       const T *from = to_image ? held : values;
 #pragma omp simd
       for (int lane = 0; lane < lanes; lane++) {
-        T value = from[lane];
-        to[lane] += taps[lane] == tap ? value : 0;
+        T value = from[lane], picked = taps[lane] == tap ? value : 0;
+        to[lane] = pass == POOL_UNPICK_TILES ? picked : to[lane] + picked;
       }
     }
   }
@@ -58,8 +59,14 @@ ALWAYS_INLINE void TYPED(visit_lanes)(PoolingPass pass, const Visit *visit, T *p
   if (pass == POOL_MAX) {
     TYPED(max_lanes)(visit, pooled, image, channel, lanes);
   } else {
-    TYPED(follow_taps)(visit, pooled, image, channel, lanes, pass == POOL_UNPICK);
+    TYPED(follow_taps)(visit, pooled, image, channel, lanes, pass);
   }
+}
+
+// One copy for all processors: it is too short a loop to gain from wide vectors.
+__attribute__((noinline)) static void TYPED(visit_rest)(PoolingPass pass, Visit visit, T *pooled, T *image,
+                                                        int64_t channel, int lanes) {
+  TYPED(visit_lanes)(pass, &visit, pooled, image, channel, lanes);
 }
 
 ALWAYS_INLINE void TYPED(visit_pixels)(PoolingPass pass, const Pooling *pooling, int64_t line) {
@@ -74,7 +81,7 @@ ALWAYS_INLINE void TYPED(visit_pixels)(PoolingPass pass, const Pooling *pooling,
       TYPED(visit_lanes)(pass, &visit, pooled, image, channel, LANES);
     }
     if (channel < channels) {
-      TYPED(visit_lanes)(pass, &visit, pooled, image, channel, (int)(channels - channel));
+      TYPED(visit_rest)(pass, visit, pooled, image, channel, (int)(channels - channel));
     }
   }
 }
@@ -88,6 +95,12 @@ VECTORISED static void TYPED(max_lines)(void *context, int64_t begin, int64_t en
 VECTORISED static void TYPED(pick_lines)(void *context, int64_t begin, int64_t end) {
   for (int64_t line = begin; line < end; line++) {
     TYPED(visit_pixels)(POOL_PICK, context, line);
+  }
+}
+
+VECTORISED static void TYPED(unpick_lines)(void *context, int64_t begin, int64_t end) {
+  for (int64_t line = begin; line < end; line++) {
+    TYPED(visit_pixels)(POOL_UNPICK_TILES, context, line);
   }
 }
 
