@@ -100,7 +100,7 @@ end
 local function parse(declared, words)
   local values, by_name, names = {}, {}, {}
   for position, option in ipairs(declared) do
-    local name = type(option) == "table" and option[1]
+    local name = type(option) == "table" and option[1] or ""
     check:that("option " .. position, option, type(name) == "string" and name:find("^%-%-%w"), '{ "--name", kind }')
     local key, kind = name:sub(3):gsub("%-", "_"), kind_of(option)
     by_name[name], names[position], values[key] = { key = key, kind = kind }, name, option.default
@@ -161,5 +161,5 @@ return function(summary, declared, words)
   end
   -- The first rank to fail ends the job, so the others wait until rank 0 has spoken.
   ddp.dist.barrier()
-  return os.exit(problem and USAGE_ERROR or 0)
+  os.exit(problem and USAGE_ERROR or 0)
 end

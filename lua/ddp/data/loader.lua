@@ -68,7 +68,8 @@ end
 ---@return any ...
 function Loader:fetch(indices)
   local offset, length = share_of(indices:size(1))
-  local first, batches = length > 0 and offset + 1 or 1, nil
+  local first = length > 0 and offset + 1 or 1
+  local batches
   if self.dataset.get_batch then
     batches = { self.dataset:get_batch(indices:narrow(1, first, length)) }
   else
@@ -146,7 +147,7 @@ function Loader:load_state_dict(state)
 end
 
 --- Loader(dataset, { global_batch_size | batch_size = 1, shuffle = false, seed = 0, drop_last = false, device })
----@param dataset ddp.data.Dataset
+---@param dataset ddp.data.Dataset|table
 ---@param ... any
 ---@return ddp.data.Loader
 return function(dataset, ...)

@@ -27,8 +27,8 @@ function Module:init(...)
 end
 
 --- Runs when the module is called.
----@return any ...
-function Module:forward()
+---@type fun(self: ddp.nn.Module, ...: any): ...
+Module.forward = function(self)
   errors.raise("%s has no forward method", self.class_name)
 end
 
@@ -90,7 +90,7 @@ local function named_tensors_of(module, subject, kind, ...)
 end
 
 --- parameters(recurse = true): each parameter once. The list's metatable has `source`, which gives the list as it is
---- now, so that an optimiser can follow the model.
+--- now, and `listed`, the list as it was returned, so that an optimiser can follow the model.
 ---@param ... any
 ---@return ddp.Tensor[]
 function Module:parameters(...)
@@ -98,7 +98,11 @@ function Module:parameters(...)
   local function source()
     return (tensors_of(self, "parameters", "parameter", recurse))
   end
-  return setmetatable(source(), { source = source })
+  local list, listed = source(), {}
+  for position, parameter in ipairs(list) do
+    listed[position] = parameter
+  end
+  return setmetatable(list, { source = source, listed = listed })
 end
 
 --- named_parameters(prefix = "", recurse = true)

@@ -175,7 +175,7 @@ local function collect(source, prefix, found, seen)
   table.sort(keys, key_precedes)
   for _, key in ipairs(keys) do
     local name, value = prefix .. (type(key) == "number" and key - 1 or key), source[key]
-    local kind = kind_of(value)
+    local kind = assert(kind_of(value))
     if kind ~= "table" then
       found[#found + 1] = { name = name, kind = kind, value = value }
     elseif not seen[value] then
@@ -243,7 +243,9 @@ end
 ---@param record ddp.nn.Record
 ---@return ddp.nn.Member[]
 function registry.members(record)
-  if watched[record] then
+  -- table.insert can give any module numbered children.
+  if watched[record] or next(record.module) ~= nil then
+    watched[record] = true
     registry.refresh(record)
   end
   return record.members

@@ -71,7 +71,7 @@ function BatchNorm:forward(x)
   elseif not (self.track_running_stats and mean) then
     return operators.batch_norm(x, nil, nil, self.weight, self.bias, true, 0, self.eps)
   end
-  local momentum = self.momentum or 1 / (count:item() + 1)
+  local momentum = self.momentum or (1 / (count:item() + 1))
   local y = operators.batch_norm(x, mean, variance, self.weight, self.bias, true, momentum, self.eps)
   -- A batch with fewer than two values a channel leaves the statistics alone.
   if x:numel() > self.num_features then

@@ -64,7 +64,7 @@ Convolution.reset_parameters = weighted.reset_parameters
 function Convolution:extra_repr()
   local shown = { "kernel_size" }
   for _, setting in ipairs({ { "stride", 1 }, { "padding", 0 }, { "output_padding", 0 }, { "dilation", 1 } }) do
-    local name, default = unpack(setting)
+    local name, default = setting[1], setting[2]
     if type(self[name]) == "string" or (self[name] and math.max(unpack(self[name])) ~= default) then
       shown[#shown + 1] = name
     end

@@ -8,7 +8,7 @@ function Identity.init() end
 
 ---@param ... any
 ---@return any ...
-function Identity:forward(...) -- luacheck: ignore self
+function Identity:forward(...)
   return ...
 end
 

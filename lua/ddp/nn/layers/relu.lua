@@ -14,7 +14,7 @@ end
 
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
-function ReLU:forward(x) -- luacheck: ignore self
+function ReLU:forward(x)
   return operators.relu(x)
 end
 

@@ -1,11 +1,12 @@
 local ModuleList = require("ddp.nn.layers.module_list")
+local class = require("ddp.nn.class")
 local errors = require("ddp.errors")
 local registry = require("ddp.nn.registry")
 
 --- Sequential(module, ...): a ModuleList that passes each child's first result to the next. Children that are
 --- assigned by name run after the numbered ones, in the order of assignment.
 ---@class ddp.nn.Sequential: ddp.nn.ModuleList
-local Sequential = ModuleList:extend("Sequential")
+local Sequential = class.new("Sequential", ModuleList)
 
 ---@param x any
 ---@return any

@@ -1,0 +1,47 @@
+local idx = require("spec.support.idx")
+local process = require("spec.support.process")
+
+--- Images of class k have a bright band in rows 2k + 1 and 2k + 2. `shown` gives the class that each one shows.
+local function add_bands(files, stem, labels, shown)
+  idx.add_split(files, stem, labels, function(image, position)
+    return math.floor((position - 1) / 56) == shown[image] and 255 or 0
+  end)
+end
+
+local function small_set()
+  local files, labels = {}, {}
+  for image = 1, 41 do
+    labels[image] = 3 * (image % 3)
+  end
+  add_bands(files, "train", labels, labels)
+  -- The last two labels contradict their images, so a model that has learned gets 9 of 11.
+  add_bands(files, "t10k", { 0, 3, 6, 0, 3, 6, 0, 3, 6, 1, 1 }, { 0, 3, 6, 0, 3, 6, 0, 3, 6, 0, 3 })
+  return files
+end
+
+describe("scripts/train.lua", function()
+  for _, ranks in ipairs({ 1, 2 }) do
+    it(("learns on %d rank(s), and counts each test image once"):format(ranks), function()
+      process.with_folder(small_set(), function(folder)
+        local arguments = { "--data", folder, "--epochs", 8, "--batch-size", 10, "--lr", 3e-4, "--seed", 1 }
+        local result = process.run_script("scripts/train.lua", { ranks = ranks, arguments = arguments })
+        local output = process.assert_succeeded(result)
+        assert.matches("\nepoch 8/8  5/5 100%%[^\n]* loss [^\n]*\ntest accuracy 0%.8182 %(11 images%)\n$", output)
+      end)
+    end)
+  end
+
+  it("explains its options", function()
+    local output = process.assert_succeeded(process.run_script("scripts/train.lua", { arguments = { "--help" } }))
+    for _, name in ipairs({ "--epochs", "--batch-size", "--lr", "--data", "--seed", "--help" }) do
+      assert.matches("\n  " .. name .. " ", output, 1, true)
+    end
+  end)
+
+  it("names a missing data file", function()
+    process.with_folder({}, function(folder)
+      local result = process.run_script("scripts/train.lua", { arguments = { "--data", folder } })
+      process.assert_failed(result, "train.lua:", folder .. "/train-images-idx3-ubyte")
+    end)
+  end)
+end)
