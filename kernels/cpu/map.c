@@ -121,7 +121,40 @@ static bool is_direct_copy(const Map *map, DType from) {
          (from == to || from == map->arithmetic || (to == map->arithmetic && dtype_for_arithmetic(from) != from));
 }
 
-void cpu_map(const Map *map) {
+// Small row-major float32 arrays are the most common call, and planning would cost them more than their work.
+static bool map_without_plan(const Map *map) {
+  const Array *output = map->output;
+  int64_t count = 1;
+  bool is_plain = map->arithmetic == DTYPE_FLOAT32 && output->dtype == DTYPE_FLOAT32;
+  for (int d = output->ndim - 1; d >= 0; d--) {
+    if (output->shape[d] != 1) {
+      is_plain &= output->stride[d] == count;
+      for (int k = 0; k < map->input_count; k++) {
+        is_plain &= !map->inputs[k].array.data || map->inputs[k].array.stride[d] == count;
+      }
+      count *= output->shape[d];
+    }
+  }
+  if (!is_plain || count > CHUNK) {
+    return false;
+  }
+  const void *inputs[MAP_MAX_INPUTS] = {NULL};
+  float constants[MAP_MAX_INPUTS][CHUNK];
+  for (int k = 0; k < map->input_count; k++) {
+    const MapInput *input = &map->inputs[k];
+    if (input->array.data && input->array.dtype != DTYPE_FLOAT32) {
+      return false;
+    }
+    inputs[k] = input->array.data ? input->array.data : constants[k];
+    for (int64_t i = 0; i < count && !input->array.data; i++) {
+      constants[k][i] = (float)input->number;
+    }
+  }
+  formula_loop(map->formula, DTYPE_FLOAT32)(output->data, inputs, count);
+  return true;
+}
+
+static void map_with_plan(const Map *map) {
   MapPlan plan;
   union {
     float number;
@@ -169,4 +202,10 @@ void cpu_map(const Map *map) {
   plan.tiles_down = pieces_of(loop->dims[1].size, plan.rows);
   int64_t tile_count = plan.tiles_across * plan.tiles_down * loop_count(loop, 2);
   parallel_for(tile_count, tile_count == 1 ? 1 : parallel_grain(plan.rows * plan.columns), map_tiles, &plan);
+}
+
+void cpu_map(const Map *map) {
+  if (!map_without_plan(map)) {
+    map_with_plan(map);
+  }
 }

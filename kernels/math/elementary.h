@@ -150,7 +150,7 @@ SCALAR float elementary_pow(float base, float power) {
   result = size == INFINITY ? towards_infinity : result;
   float half = 0.5F * power;
   result = fabsf(half - rintf(half)) == 0.5F ? copysignf(result, base) : result;
-  result = isunordered(base, power) ? NAN : result;
+  result = base != base || power != power ? NAN : result;
   result = base == 1 ? 1 : result;
   return power == 0 ? 1 : result;
 }

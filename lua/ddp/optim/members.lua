@@ -27,8 +27,8 @@ function members.read(subject, given)
   if handle.is_tensor(given) then
     return { given }, nil
   end
-  local metatable = type(given) == "table" and getmetatable(given)
-  local source = type(metatable) == "table" and rawget(metatable, "source") or nil
+  local metatable = type(given) == "table" and getmetatable(given) or nil
+  local source = metatable and metatable.source
   if type(given) ~= "table" or (metatable and not source) then
     errors.raise(
       "%s: params must be a list of tensors, such as model:parameters(), not %s",
@@ -44,7 +44,7 @@ function members.read(subject, given)
   if #parameters ~= count then
     errors.raise("%s: params must be a list without gaps or names, so that all ranks agree on its order", subject)
   end
-  return parameters, source and { list = source, seen = ids_of(rawget(metatable, "listed") or source()) }
+  return parameters, source and { list = source, seen = ids_of(metatable and metatable.listed or source()) }
 end
 
 --- Raises unless the groups hold only leaf tensors, each once.
