@@ -43,7 +43,6 @@ static Plan plan_for(const ThinConvolution *convolution) {
                .tables = convolution->scratch};
   plan.parts = smaller(smaller(1 + array_numel(convolution->output) / PARALLEL_GRAIN, plan.lines), MOST_PARTS);
   plan.table_length = (plan.taps + 1) * plan.filters;
-  plan.padded = plan.tables ? plan.tables + plan.parts * plan.table_length : NULL;
   for (int64_t tap = 0; tap < plan.taps; tap++) {
     int64_t j = tap % columns->size, i = tap / columns->size % rows->size, channel = tap / columns->size / rows->size;
     plan.offsets[tap] = i * rows->dilation * plan.row_length + j * columns->dilation * input[1] + channel;
@@ -73,6 +72,7 @@ static void pad_samples(void *context, int64_t begin, int64_t end) {
 }
 
 static void pad_input(Plan *plan) {
+  plan->padded = plan->tables + plan->parts * plan->table_length;
   parallel_for(plan->of->input->shape[0], parallel_grain(plan->padded_height * plan->row_length), pad_samples, plan);
 }
 
