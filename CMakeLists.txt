@@ -35,7 +35,7 @@ endif()
 
 file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS kernels/cpu/*.c)
 file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS engine/core/*.c engine/backend/*.c engine/backend/cpu/*.c
-     engine/autograd/*.c engine/ops/*.c engine/comm/*.c engine/parallel/*.c engine/io/*.c)
+     engine/api/*.c engine/autograd/*.c engine/ops/*.c engine/comm/*.c engine/parallel/*.c engine/io/*.c)
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS engine/cli/*.c)
 file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/ddp/*.lua)
 

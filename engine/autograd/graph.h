@@ -28,6 +28,7 @@ typedef struct Edge {
 
 typedef struct Saved {
   Tensor *tensor; // NULL once backward has freed it.
+  Storage *storage; // What `version` belongs to: a parameter can be given another.
   uint64_t version;
   int output; // Which of the node's own outputs it is, or -1. Those are kept without history, to avoid a cycle.
   bool is_set;
@@ -85,5 +86,6 @@ Tensor *node_saved(Node *node, int slot);
 void node_free_saved(Node *node);
 
 void graph_add_hook(Tensor *tensor, int64_t callback);
+void graph_remove_hook(Tensor *tensor, int64_t callback);
 
 #endif

@@ -45,6 +45,11 @@ Walk *walk_new(const ddp_walk_request *request);
 // Returns true when done, and false when paused.
 bool walk_run(Walk *walk, ddp_pause *pause);
 
+// While paused: what the callback is given, and its answer. Any of them may be NULL.
+Tensor *walk_paused_gradient(const Walk *walk, int position);
+Tensor *walk_saved_tensor(const Walk *walk, int position);
+void walk_answer(Walk *walk, Tensor *const *gradients);
+
 // The gradient of the request's input, counted from 0, or NULL if none arrived.
 Tensor *walk_result(const Walk *walk, int input);
 

@@ -32,6 +32,9 @@ void allocator_add_device(Device device, const MemorySource *source, int64_t cap
 Block *allocator_take(Device device, int64_t bytes);
 void allocator_give_back(Block *block);
 
+void allocator_set_limit(Device device, int64_t bytes);
+ddp_memory_stats allocator_statistics(Device device);
+
 // Device memory that the pool frees.
 void *allocator_scratch(Device device, int64_t bytes);
 

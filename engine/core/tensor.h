@@ -99,6 +99,7 @@ bool tensor_is_channels_last(const Tensor *tensor);
 // Whether the elements fill a range of memory, each once, in any order of dimensions.
 bool tensor_is_dense(const Tensor *tensor);
 bool tensor_same_layout(const Tensor *first, const Tensor *second);
+bool tensor_repeats_elements(const Tensor *tensor);
 
 // Whether the caller's reference is the only way to this dense tensor's memory.
 bool tensor_is_exclusive(const Tensor *tensor);

@@ -27,6 +27,9 @@ const char *ddp_last_error(void);
 // Names the script line of the calls that follow ("train.lua:48"), or none with NULL. The text is copied.
 void ddp_set_site(const char *site);
 
+// Seconds on a clock that never goes back.
+double ddp_time(void);
+
 ddp_status ddp_set_num_threads(int count);
 int ddp_get_num_threads(void);
 

@@ -40,6 +40,7 @@ typedef struct Operator Operator;
 typedef struct Call {
   const Operator *op;
   Value args[DDP_MAX_ARGUMENTS];
+  int arg_count;
   Device device; // Of the tensor arguments, or else of the Device argument.
   bool recording;
   int result_count;
@@ -105,7 +106,7 @@ Tensor *operator_call(const Operator *op, const Value *args, int count, Value *r
 
 // ---- In forward ----
 
-// Adds a result after the returned one. Only real tensors carry gradients, and not those in a list.
+// Adds a result after the returned one. Only real tensors carry gradients.
 void add_result(Call *call, Value value);
 
 // Keeps an argument, a result or any other tensor (or NULL) for backward. A fused operator's tensor arguments are

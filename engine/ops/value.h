@@ -14,6 +14,11 @@ static inline bool is_given(Value value) { return value.kind != DDP_NIL; }
 static inline Ints ints_of(Value value) { return (Ints){value.integers, value.count}; }
 static inline Tensors tensors_of(Value value) { return (Tensors){value.tensors, value.count}; }
 
+// The tensors that a value holds: none, one, or a list.
+static inline Tensors tensors_in(const Value *value) {
+  return value->kind == DDP_TENSORS ? tensors_of(*value) : (Tensors){&value->tensor, value->kind == DDP_TENSOR};
+}
+
 static inline Value value_itself(Value value) { return value; }
 static inline Value value_from_tensor(Tensor *tensor) {
   return (Value){.kind = tensor ? DDP_TENSOR : DDP_NIL, .tensor = tensor};

@@ -4,6 +4,13 @@ local errors = {}
 --- Every file of the library has a chunk name that starts like this one's.
 local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)errors%.lua$")
 
+--- A chunk name for generated code that belongs to the library.
+---@param name string
+---@return string
+function errors.library_chunk(name)
+  return LIBRARY .. name .. ".lua"
+end
+
 --- Returns the innermost script line that is running, such as "train.lua:31".
 ---@return string?
 function errors.site()

@@ -57,6 +57,8 @@ function generators.library(header, folder, ...)
     rows[#rows + 1] = ('  {"%s", module_%d, sizeof module_%d - 1},\n'):format(name, #arrays, #arrays)
   end
   local declarations = read(header):gsub("//[^\n]*", ""):gsub("\n#[^\n]*", "\n")
+  -- The FFI would box each enum that a function returns.
+  declarations = declarations:gsub("typedef enum [%w_]+ (%b{}) ([%w_]+);", "enum %1; typedef int32_t %2;")
   add("ddp/declarations.lua", ("return %q"):format(declarations))
   for _, path in ipairs({ ... }) do
     add(path:sub(#folder + 2), read(path))

@@ -1,0 +1,52 @@
+// The operator table, as ddp.h shows it.
+#include <string.h>
+
+#include "ops/dispatch.h"
+
+#define OPERATOR_ADDRESS(id) &op_##id,
+static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
+
+int ddp_operator_count(void) { return sizeof table / sizeof table[0]; }
+
+void ddp_operator_describe(int index, ddp_operator_info *info) {
+  const Operator *op = table[index];
+  *info = (ddp_operator_info){op->name, op->signature, op->help, op->exposure, op->flags & OP_IN_PLACE};
+}
+
+// Lists and texts live in the pool, so the caller gets a copy.
+static const void *lasting_copy(int result, const void *items, size_t bytes) {
+  static void *copies[DDP_MAX_RESULTS];
+  copies[result] = checked_realloc(copies[result], bytes, 1);
+  return bytes ? memcpy(copies[result], items, bytes) : copies[result];
+}
+
+static void hand_out(const Call *call, Value *results) {
+  int count = call->op->flags & OP_IN_PLACE ? 0 : call->result_count;
+  for (int r = 0; r < count; r++) {
+    Value *result = &results[r];
+    *result = call->results[r];
+    if (result->kind == DDP_TENSORS) {
+      result->tensors = lasting_copy(r, result->tensors, (size_t)result->count * sizeof(Tensor *));
+    } else if (result->kind == DDP_INTEGERS) {
+      result->integers = lasting_copy(r, result->integers, (size_t)result->count * sizeof(int64_t));
+    } else if (result->kind == DDP_TEXT) {
+      result->text = lasting_copy(r, result->text, strlen(result->text) + 1);
+    }
+  }
+  for (int r = 0; r < count; r++) {
+    Tensors tensors = tensors_in(&results[r]);
+    for (int i = 0; i < tensors.count; i++) {
+      retain(tensors.at[i]);
+    }
+  }
+  results[count] = NIL;
+}
+
+ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
+  GUARD_BEGIN;
+  REQUIRE(index >= 0 && index < ddp_operator_count(), "there is no operator %d", index);
+  Call call;
+  dispatch(&call, table[index], arguments, count, true);
+  hand_out(&call, results);
+  GUARD_END;
+}

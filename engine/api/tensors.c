@@ -1,0 +1,70 @@
+// Tensors and memory, as ddp.h shows them.
+#include <string.h>
+
+#include "ops/history.h"
+#include "ops/support.h"
+
+void ddp_tensor_release(ddp_tensor *tensor) { release(tensor); }
+
+void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info) {
+  bool gained_history = history_is_stale(tensor) && tensor->base->requires_grad;
+  info->dtype = dtype_name(tensor->dtype);
+  info->device = device_name(tensor->device);
+  info->numel = tensor->numel;
+  info->ndim = tensor->ndim;
+  memcpy(info->shape, tensor->shape, sizeof info->shape);
+  memcpy(info->stride, tensor->stride, sizeof info->stride);
+  info->requires_grad = tensor->requires_grad || gained_history;
+  info->is_leaf = !tensor->node && !gained_history;
+  info->is_contiguous = tensor_is_contiguous(tensor);
+  info->is_parameter = tensor->is_parameter;
+  info->id = tensor->id;
+  info->version = tensor->storage->version;
+}
+
+static Device usable_device(const char *name) {
+  Device device = name ? device_parse(name) : DEVICE_CPU;
+  backend_for(device);
+  return device;
+}
+
+static Tensor *over_numbers(const double *numbers, Ints shape) {
+  int64_t bytes = shape_numel(shape) * (int64_t)sizeof *numbers;
+  return tensor_over(storage_borrow(DEVICE_CPU, (double *)numbers, bytes, NULL), 0, shape, DTYPE_FLOAT64);
+}
+
+ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, int ndim, const char *dtype,
+                                   const char *device, ddp_tensor **result) {
+  GUARD_BEGIN;
+  modes.subject = "tensor";
+  Tensor *source = over_numbers(numbers, (Ints){shape, ndim});
+  Tensor *tensor = tensor_empty(shape_of(source), dtype_parse(dtype), DEVICE_CPU);
+  run_copy(tensor, source);
+  *result = retain(on_device(tensor, usable_device(device)));
+  GUARD_END;
+}
+
+ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers) {
+  GUARD_BEGIN;
+  if (tensor->numel == 1) {
+    *numbers = read_number(tensor);
+  } else {
+    storage_wait(tensor->storage);
+    run_copy(over_numbers(numbers, shape_of(tensor)), tensor);
+  }
+  GUARD_END;
+}
+
+ddp_status ddp_memory_statistics(const char *device, ddp_memory_stats *stats) {
+  GUARD_BEGIN;
+  modes.subject = "memory_stats";
+  *stats = allocator_statistics(usable_device(device));
+  GUARD_END;
+}
+
+ddp_status ddp_memory_set_limit(const char *device, int64_t bytes) {
+  GUARD_BEGIN;
+  modes.subject = "set_memory_limit";
+  allocator_set_limit(usable_device(device), bytes);
+  GUARD_END;
+}

@@ -1,0 +1,151 @@
+#include "autograd/graph.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "autograd/callbacks.h"
+
+Form form_of(const Tensor *tensor) {
+  Form form = {.ndim = tensor->ndim, .dtype = tensor->dtype, .device = tensor->device};
+  memcpy(form.shape, tensor->shape, sizeof form.shape);
+  return form;
+}
+
+static void node_destroy(void *self) {
+  Node *node = self;
+  for (int i = 0; i < node->edge_count; i++) {
+    release(node->edges[i].node);
+    release(node->edges[i].leaf);
+  }
+  node_free_saved(node);
+  release(node->hooks);
+  if (node->callback) {
+    callback_retire(node->callback);
+  }
+  free(node);
+}
+
+Node *node_new(const char *name, int edge_count, int saved_count, size_t payload_bytes) {
+  static uint64_t last_number;
+  size_t bytes = sizeof(Node) + (size_t)edge_count * sizeof(Edge) + (size_t)saved_count * sizeof(Saved);
+  Node *node = object_new(bytes + payload_bytes, node_destroy);
+  node->name = name;
+  node->site = current_site();
+  node->number = ++last_number;
+  node->edge_count = edge_count;
+  node->saved_count = saved_count;
+  node->edges = (Edge *)(node + 1);
+  node->saved = (Saved *)(node->edges + edge_count);
+  node->payload = node->saved + saved_count;
+  return node;
+}
+
+void node_connect(Node *node, int edge, Tensor *input) {
+  if (!input) {
+    return;
+  }
+  Edge *connected = &node->edges[edge];
+  connected->form = form_of(input);
+  if (input->node) {
+    connected->node = retain(input->node);
+    connected->output = input->output;
+  } else if (input->requires_grad) {
+    connected->leaf = retain(input);
+  }
+}
+
+void node_add_output(Node *node, Tensor *tensor) {
+  int output = node->output_count++;
+  if (node->outputs) {
+    node->outputs[output] = form_of(tensor);
+  }
+  if (dtype_is_real(tensor->dtype)) {
+    ASSIGN(tensor->node, node);
+    tensor->output = output;
+    tensor->requires_grad = true;
+  }
+}
+
+static Tensor *alias_with_history(const Tensor *tensor, Node *node, int output) {
+  Tensor *alias = tensor_alias(tensor);
+  alias->is_number = tensor->is_number;
+  alias->node = retain(node);
+  alias->output = output;
+  alias->requires_grad = node != NULL;
+  return alias;
+}
+
+void node_save(Node *node, int slot, Tensor *tensor) {
+  if (!tensor) {
+    return;
+  }
+  bool is_output = tensor->node == node;
+  // An alias keeps the present history: one that is rewritten in place could lead back to this node.
+  bool keeps_history = tensor->is_number || (tensor->requires_grad && !tensor->node);
+  Tensor *kept = keeps_history ? tensor : alias_with_history(tensor, is_output ? NULL : tensor->node, tensor->output);
+  node->saved[slot] = (Saved){
+      .tensor = retain(kept),
+      .storage = retain(tensor->storage),
+      .version = tensor->storage->version,
+      .output = is_output ? tensor->output : -1,
+      .is_set = true,
+  };
+}
+
+Tensor *node_saved(Node *node, int slot) {
+  if (slot >= node->saved_count || !node->saved[slot].is_set) {
+    return NULL;
+  }
+  const Saved *saved = &node->saved[slot];
+  REQUIRE(saved->tensor,
+          "an earlier backward has already freed what %s saved. If a tensor such as a hidden state is kept between "
+          "steps, detach or reset it; to go through one graph twice, pass { retain_graph = true }",
+          node->name);
+  const Storage *storage = saved->tensor->storage;
+  REQUIRE(storage == saved->storage, "%s needs a %s tensor that has since been converted or moved", node->name,
+          tensor_text(saved->tensor));
+  REQUIRE(storage->version == saved->version,
+          "%s needs its %s (%s), which %s has since changed in place; change a clone, or change it after backward",
+          node->name, saved->output < 0 ? "input" : "result", tensor_text(saved->tensor),
+          storage->changed_by ? storage->changed_by : "the engine");
+  bool needs_history = saved->output >= 0 && modes.grad_enabled;
+  return needs_history ? alias_with_history(saved->tensor, node, saved->output) : saved->tensor;
+}
+
+void node_free_saved(Node *node) {
+  for (int slot = 0; slot < node->saved_count; slot++) {
+    ASSIGN(node->saved[slot].tensor, NULL);
+    ASSIGN(node->saved[slot].storage, NULL);
+  }
+}
+
+static void hook_destroy(void *self) {
+  Hook *hook = self;
+  callback_retire(hook->callback);
+  release(hook->next);
+  free(hook);
+}
+
+// Returns the link that holds this callback's hook, or else the end of the list.
+static Hook **find_hook(Tensor *tensor, int64_t callback) {
+  Hook **link = tensor->node ? &tensor->node->hooks : &tensor->hooks;
+  while (*link && (*link)->callback != callback) {
+    link = &(*link)->next;
+  }
+  return link;
+}
+
+void graph_add_hook(Tensor *tensor, int64_t callback) {
+  REQUIRE(tensor->requires_grad, "this tensor does not require a gradient, so the hook would never run");
+  Hook *hook = object_new(sizeof *hook, hook_destroy);
+  hook->callback = callback;
+  hook->output = tensor->node ? tensor->output : 0;
+  *find_hook(tensor, callback) = retain(hook);
+}
+
+void graph_remove_hook(Tensor *tensor, int64_t callback) {
+  Hook **link = find_hook(tensor, callback);
+  if (*link) {
+    ASSIGN(*link, (*link)->next);
+  }
+}

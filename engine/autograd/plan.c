@@ -1,0 +1,173 @@
+#include "autograd/plan.h"
+
+#include <stdlib.h>
+
+// Maps nodes and leaves to their index. Walks nest, so the graph itself cannot hold the marks.
+typedef struct IndexMap {
+  struct Slot {
+    const void *key;
+    int index;
+  } *slots;
+  size_t capacity, count;
+} IndexMap;
+
+static struct Slot *find_slot(const IndexMap *map, const void *key) {
+  size_t at = (size_t)(((uintptr_t)key * 0x9E3779B97F4A7C15U) >> 32);
+  while (map->slots[at & (map->capacity - 1)].key && map->slots[at & (map->capacity - 1)].key != key) {
+    at++;
+  }
+  return &map->slots[at & (map->capacity - 1)];
+}
+
+// Returns false if the key was there already.
+static bool map_add(IndexMap *map, const void *key) {
+  if (2 * map->count >= map->capacity) {
+    IndexMap grown = {.capacity = map->capacity ? 4 * map->capacity : 64, .count = map->count};
+    grown.slots = pool_allocate(grown.capacity, sizeof *grown.slots);
+    for (size_t i = 0; i < map->capacity; i++) {
+      if (map->slots[i].key) {
+        *find_slot(&grown, map->slots[i].key) = map->slots[i];
+      }
+    }
+    *map = grown;
+  }
+  struct Slot *slot = find_slot(map, key);
+  if (slot->key) {
+    return false;
+  }
+  *slot = (struct Slot){key, -1};
+  map->count++;
+  return true;
+}
+
+static int index_in(const IndexMap *map, const void *key) {
+  const struct Slot *slot = find_slot(map, key);
+  return slot->key ? slot->index : -1;
+}
+
+static void plan_destroy(void *self) {
+  Plan *plan = self;
+  for (int i = 0; i < plan->grad_count; i++) {
+    release(plan->grads[i]);
+  }
+  for (int i = 0; i < plan->leaf_count; i++) {
+    release(plan->leaf_visits[i].grad);
+  }
+  free(plan->nodes);
+  free(plan->node_visits);
+  free(plan->leaves);
+  free(plan->leaf_visits);
+  free(plan->grads);
+  free(plan->needed);
+  free(plan->targets);
+  free(plan);
+}
+
+static int newest_first(const void *first, const void *second) {
+  return (*(Node *const *)first)->number < (*(Node *const *)second)->number ? 1 : -1;
+}
+
+// No node older than this can lead to anything wanted.
+static uint64_t oldest_useful(const Node *wanted) {
+  uint64_t oldest = wanted ? UINT64_MAX : 0;
+  for (int i = 0; wanted && i < wanted->edge_count; i++) {
+    uint64_t number = wanted->edges[i].node ? wanted->edges[i].node->number : 0;
+    oldest = number < oldest ? number : oldest;
+  }
+  return oldest;
+}
+
+static void find_nodes(Plan *plan, IndexMap *map, Node *root, uint64_t oldest) {
+  size_t capacity = 32;
+  plan->nodes = checked_calloc(capacity, sizeof(Node *));
+  plan->nodes[plan->node_count++] = root;
+  map_add(map, root);
+  for (int i = 0; i < plan->node_count; i++) {
+    for (int e = 0; e < plan->nodes[i]->edge_count; e++) {
+      Node *next = plan->nodes[i]->edges[e].node;
+      if (next && next->number >= oldest && map_add(map, next)) {
+        if ((size_t)plan->node_count == capacity) {
+          capacity *= 2;
+          plan->nodes = checked_realloc(plan->nodes, capacity, sizeof(Node *));
+        }
+        plan->nodes[plan->node_count++] = next;
+      }
+    }
+  }
+  qsort(plan->nodes, (size_t)plan->node_count, sizeof(Node *), newest_first);
+}
+
+static void allocate_visits(Plan *plan, IndexMap *map) {
+  size_t edges = 0, outputs = 0, leaf_edges = 0;
+  for (int i = 0; i < plan->node_count; i++) {
+    const Node *node = plan->nodes[i];
+    find_slot(map, node)->index = i;
+    edges += (size_t)node->edge_count;
+    outputs += (size_t)node->output_count;
+    for (int e = 0; e < node->edge_count; e++) {
+      leaf_edges += node->edges[e].leaf != NULL;
+    }
+  }
+  plan->node_visits = checked_calloc((size_t)plan->node_count, sizeof(NodeVisit));
+  plan->leaves = checked_calloc(leaf_edges, sizeof(Tensor *));
+  plan->leaf_visits = checked_calloc(leaf_edges, sizeof(LeafVisit));
+  plan->needed = checked_calloc(edges, sizeof(bool));
+  plan->targets = checked_calloc(edges, sizeof(int));
+  plan->grads = checked_calloc(outputs, sizeof(Tensor *));
+  for (int i = 0, edge = 0; i < plan->node_count; i++) {
+    plan->node_visits[i] = (NodeVisit){
+        .grads = plan->grads + plan->grad_count, .needed = plan->needed + edge, .targets = plan->targets + edge};
+    plan->grad_count += plan->nodes[i]->output_count;
+    edge += plan->nodes[i]->edge_count;
+  }
+}
+
+// Returns the leaf's index, or -1 if the walk has no use for it.
+static int reach_leaf(Plan *plan, IndexMap *map, Tensor *leaf, bool wants_all) {
+  if (wants_all && leaf->requires_grad) {
+    map_add(map, leaf);
+  }
+  struct Slot *slot = find_slot(map, leaf);
+  if (!slot->key) {
+    return -1;
+  }
+  if (slot->index < 0) {
+    slot->index = plan->leaf_count++;
+    plan->leaves[slot->index] = leaf;
+  }
+  plan->leaf_visits[slot->index].waiting++;
+  return slot->index;
+}
+
+static int reach_node(const Plan *plan, const IndexMap *map, const Node *node) {
+  int index = index_in(map, node);
+  return index >= 0 && (plan->node_visits[index].runs || plan->node_visits[index].is_wanted) ? index : -1;
+}
+
+Plan *plan_new(Node *root, const Node *wanted) {
+  Plan *plan = object_new(sizeof *plan, plan_destroy);
+  IndexMap map = {0};
+  find_nodes(plan, &map, root, oldest_useful(wanted));
+  allocate_visits(plan, &map);
+  for (int i = 0; wanted && i < wanted->edge_count; i++) {
+    const Edge *edge = &wanted->edges[i];
+    if (edge->leaf) {
+      map_add(&map, edge->leaf);
+    } else if (index_in(&map, edge->node) >= 0) {
+      plan->node_visits[index_in(&map, edge->node)].is_wanted = true;
+    }
+  }
+  for (int i = plan->node_count - 1; i >= 0; i--) {
+    NodeVisit *visit = &plan->node_visits[i];
+    visit->runs = !wanted && plan->nodes[i]->is_collective;
+    for (int e = 0; e < plan->nodes[i]->edge_count; e++) {
+      const Edge *edge = &plan->nodes[i]->edges[e];
+      if (edge_is_connected(edge)) {
+        visit->targets[e] = edge->leaf ? reach_leaf(plan, &map, edge->leaf, !wanted) : reach_node(plan, &map, edge->node);
+        visit->needed[e] = visit->targets[e] >= 0;
+        visit->runs |= visit->needed[e];
+      }
+    }
+  }
+  return plan;
+}

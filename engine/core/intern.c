@@ -1,0 +1,40 @@
+// Texts that outlive every graph and collective: names and script lines.
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+
+enum { CHAINS = 1024 };
+
+typedef struct Interned {
+  struct Interned *next;
+  char text[];
+} Interned;
+
+static Interned *chains[CHAINS];
+static const char *site;
+
+const char *intern(const char *text) {
+  size_t hash = 0;
+  for (const char *letter = text; *letter; letter++) {
+    hash = hash * 31 + (unsigned char)*letter;
+  }
+  Interned **chain = &chains[hash % CHAINS];
+  for (Interned *entry = *chain; entry; entry = entry->next) {
+    if (strcmp(entry->text, text) == 0) {
+      return entry->text;
+    }
+  }
+  size_t size = strlen(text) + 1;
+  Interned *entry = malloc(sizeof *entry + size);
+  if (!entry) {
+    return "?";
+  }
+  memcpy(entry->text, text, size);
+  entry->next = *chain;
+  *chain = entry;
+  return entry->text;
+}
+
+const char *current_site(void) { return site; }
+void ddp_set_site(const char *text) { site = text ? intern(text) : NULL; }

@@ -1,0 +1,116 @@
+#include "core/object.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Deferred {
+  void (*action)(void *context);
+  void *context;
+} Deferred;
+
+static _Thread_local struct {
+  Deferred *entries;
+  size_t count, capacity;
+} pool;
+
+_Noreturn static void fail_for_memory(size_t count, size_t size) {
+  fail_with(DDP_OUT_OF_MEMORY, "out of memory on cpu: cannot allocate %zu items of %zu bytes", count, size);
+}
+
+void *checked_calloc(size_t count, size_t size) {
+  void *memory = calloc(count ? count : 1, size ? size : 1);
+  if (!memory) {
+    fail_for_memory(count, size);
+  }
+  return memory;
+}
+
+void *checked_realloc(void *memory, size_t count, size_t size) {
+  void *resized = reallocarray(memory, count ? count : 1, size ? size : 1);
+  if (!resized) {
+    fail_for_memory(count, size);
+  }
+  return resized;
+}
+
+void *object_new(size_t size, void (*destroy)(void *self)) {
+  // calloc would bypass malloc's per-thread cache.
+  Object *object = malloc(size);
+  if (!object) {
+    fail_for_memory(1, size);
+  }
+  *object = (Object){.references = 1, .destroy = destroy};
+  memset(object + 1, 0, size - sizeof *object);
+  return pool_adopt(object);
+}
+
+// Dead objects queue up, because a long graph would overflow the stack if each destroyed the next.
+void release(void *object) {
+  static Object *dead;
+  static bool destroying;
+  Object *last = object;
+  if (!last || --last->references > 0) {
+    return;
+  }
+  last->next_dead = dead;
+  dead = last;
+  if (destroying) {
+    return;
+  }
+  destroying = true;
+  while (dead) {
+    Object *next = dead;
+    dead = next->next_dead;
+    next->destroy(next);
+  }
+  destroying = false;
+}
+
+void pool_defer(void (*action)(void *context), void *context) {
+  if (pool.count == pool.capacity) {
+    size_t capacity = pool.capacity ? 2 * pool.capacity : 256;
+    Deferred *entries = reallocarray(pool.entries, capacity, sizeof *entries);
+    if (!entries) {
+      action(context);
+      fail_for_memory(capacity, sizeof *entries);
+    }
+    pool.entries = entries;
+    pool.capacity = capacity;
+  }
+  pool.entries[pool.count++] = (Deferred){action, context};
+}
+
+void *pool_adopt(void *object) {
+  pool_defer(release, object);
+  return object;
+}
+
+void *pool_allocate(size_t count, size_t size) {
+  void *memory = checked_calloc(count, size);
+  pool_defer(free, memory);
+  return memory;
+}
+
+const char *pool_format(const char *format, ...) {
+  char *text = NULL;
+  va_list values;
+  va_start(values, format);
+  int length = vasprintf(&text, format, values);
+  va_end(values);
+  if (length < 0) {
+    fail_for_memory(strlen(format), 1);
+  }
+  pool_defer(free, text);
+  return text;
+}
+
+size_t pool_mark(void) { return pool.count; }
+
+void pool_drain(size_t mark) {
+  while (pool.count > mark) {
+    Deferred entry = pool.entries[--pool.count];
+    entry.action(entry.context);
+  }
+}

@@ -1,0 +1,37 @@
+#include "core/storage.h"
+
+#include <stdlib.h>
+
+static void storage_destroy(void *self) {
+  Storage *storage = self;
+  if (storage->block) {
+    allocator_give_back(storage->block);
+  }
+  release(storage->pending);
+  release(storage->owner);
+  free(storage);
+}
+
+Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner) {
+  Storage *storage = object_new(sizeof *storage, storage_destroy);
+  storage->device = device;
+  storage->data = data;
+  storage->bytes = bytes;
+  storage->owner = retain(owner);
+  return storage;
+}
+
+Storage *storage_new(Device device, int64_t bytes) {
+  Storage *storage = storage_borrow(device, NULL, bytes, NULL);
+  storage->block = allocator_take(device, bytes);
+  storage->data = storage->block->data;
+  return storage;
+}
+
+void storage_wait(Storage *storage) {
+  if (storage->pending) {
+    Pending *pending = pool_adopt(retain(storage->pending));
+    pending->wait(pending);
+    ASSIGN(storage->pending, NULL);
+  }
+}

@@ -1,0 +1,184 @@
+#include "core/tensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void tensor_destroy(void *self) {
+  Tensor *tensor = self;
+  release(tensor->storage);
+  release(tensor->node);
+  release(tensor->grad);
+  release(tensor->base);
+  release(tensor->hooks);
+  release(tensor->replica);
+  free(tensor);
+}
+
+// It has no memory and no strides yet.
+static Tensor *tensor_new(Ints shape, DType dtype, Device device) {
+  static uint64_t last_id;
+  int64_t numel = shape_numel(shape);
+  Tensor *tensor = object_new(sizeof *tensor, tensor_destroy);
+  tensor->id = ++last_id;
+  tensor->dtype = dtype;
+  tensor->device = device;
+  tensor->numel = numel;
+  tensor->ndim = shape.count;
+  for (int d = 0; d < shape.count; d++) {
+    tensor->shape[d] = shape.at[d];
+  }
+  return tensor;
+}
+
+// An order lists dimensions from the outermost in memory to the innermost.
+static const int row_major[MAX_DIMS] = {0, 1, 2, 3, 4, 5, 6, 7};
+static const int channels_last[MAX_DIMS] = {0, 2, 3, 1};
+
+static void lay_out(Tensor *tensor, const int *order) {
+  int64_t stride = 1;
+  for (int i = tensor->ndim - 1; i >= 0; i--) {
+    tensor->stride[order[i]] = stride;
+    stride *= tensor->shape[order[i]] ? tensor->shape[order[i]] : 1;
+  }
+}
+
+static bool is_laid_out(const Tensor *tensor, const int *order) {
+  int64_t stride = 1;
+  for (int i = tensor->ndim - 1; i >= 0 && tensor->numel; i--) {
+    if (tensor->shape[order[i]] != 1 && tensor->stride[order[i]] != stride) {
+      return false;
+    }
+    stride *= tensor->shape[order[i]];
+  }
+  return true;
+}
+
+// Dimensions whose stride says nothing keep their place.
+static void find_order(const Tensor *tensor, int *order) {
+  memcpy(order, row_major, sizeof row_major);
+  for (int i = 0; i < tensor->ndim; i++) {
+    for (int j = i + 1; j < tensor->ndim; j++) {
+      int outer = order[i], inner = order[j];
+      bool comparable = tensor->shape[outer] > 1 && tensor->shape[inner] > 1 && tensor->stride[outer] > 0;
+      if (comparable && tensor->stride[outer] < tensor->stride[inner]) {
+        order[i] = inner;
+        order[j] = outer;
+      }
+    }
+  }
+}
+
+static Tensor *empty_in_order(Ints shape, DType dtype, Device device, const int *order) {
+  Tensor *tensor = tensor_new(shape, dtype, device);
+  lay_out(tensor, order);
+  // The storage leaves the pool at once, so that the tensor can be found exclusive.
+  size_t mark = pool_mark();
+  tensor->storage = retain(storage_new(device, tensor->numel * dtype_size(dtype)));
+  pool_drain(mark);
+  tensor->data = tensor->storage->data;
+  return tensor;
+}
+
+Tensor *tensor_empty(Ints shape, DType dtype, Device device) { return empty_in_order(shape, dtype, device, row_major); }
+
+Tensor *tensor_empty_ordered(Ints shape, DType dtype, Device device, const Tensor *model) {
+  int order[MAX_DIMS];
+  find_order(model, order);
+  return empty_in_order(shape, dtype, device, order);
+}
+
+Tensor *tensor_empty_like(const Tensor *model, DType dtype) {
+  return tensor_empty_ordered(shape_of(model), dtype, model->device, model);
+}
+
+Tensor *tensor_empty_channels_last(Ints shape, DType dtype, Device device) {
+  return empty_in_order(shape, dtype, device, channels_last);
+}
+
+static Tensor *plain_number(DType dtype, const void *value) {
+  Tensor *tensor = tensor_empty(NO_INTS, dtype, DEVICE_CPU);
+  memcpy(tensor->data, value, (size_t)dtype_size(dtype));
+  tensor->is_number = true;
+  return tensor;
+}
+
+Tensor *tensor_integer(int64_t value) { return plain_number(DTYPE_INT64, &value); }
+Tensor *tensor_number(double value) { return plain_number(DTYPE_FLOAT64, &value); }
+Tensor *tensor_boolean(bool value) { return plain_number(DTYPE_BOOL, &value); }
+
+Tensor *tensor_over(Storage *storage, int64_t byte_offset, Ints shape, DType dtype) {
+  Tensor *tensor = tensor_new(shape, dtype, storage->device);
+  lay_out(tensor, row_major);
+  tensor->storage = retain(storage);
+  tensor->data = (char *)storage->data + byte_offset;
+  return tensor;
+}
+
+Tensor *tensor_window(const Tensor *source, Ints shape, Ints strides, int64_t offset) {
+  Tensor *tensor = tensor_new(shape, source->dtype, source->device);
+  for (int d = 0; d < shape.count; d++) {
+    tensor->stride[d] = strides.at[d];
+  }
+  tensor->storage = retain(source->storage);
+  tensor->data = (char *)source->data + (tensor->numel ? offset * dtype_size(source->dtype) : 0);
+  return tensor;
+}
+
+Tensor *tensor_alias(const Tensor *source) { return tensor_window(source, shape_of(source), strides_of(source), 0); }
+
+void tensor_rebind(Tensor *tensor, const Tensor *source) {
+  tensor->array = source->array;
+  tensor->numel = source->numel;
+  tensor->device = source->device;
+  ASSIGN(tensor->storage, source->storage);
+  ASSIGN(tensor->base, NULL);
+}
+
+bool tensor_is_contiguous(const Tensor *tensor) { return is_laid_out(tensor, row_major); }
+bool tensor_is_channels_last(const Tensor *tensor) { return tensor->ndim == 4 && is_laid_out(tensor, channels_last); }
+
+bool tensor_is_dense(const Tensor *tensor) {
+  int order[MAX_DIMS];
+  find_order(tensor, order);
+  return is_laid_out(tensor, order);
+}
+
+bool tensor_same_layout(const Tensor *first, const Tensor *second) {
+  if (!ints_equal(shape_of(first), shape_of(second))) {
+    return false;
+  }
+  for (int d = 0; d < first->ndim && first->numel; d++) {
+    if (first->shape[d] != 1 && first->stride[d] != second->stride[d]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool tensor_repeats_elements(const Tensor *tensor) {
+  for (int d = 0; d < tensor->ndim && tensor->numel; d++) {
+    if (tensor->shape[d] > 1 && tensor->stride[d] == 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool tensor_is_exclusive(const Tensor *tensor) {
+  const Storage *storage = tensor->storage;
+  return tensor->object.references == 1 && storage->object.references == 1 && storage->block && !storage->read_only &&
+         !storage->pending && tensor->numel * dtype_size(tensor->dtype) == storage->bytes && tensor_is_dense(tensor);
+}
+
+void tensor_begin_change(Tensor *tensor) {
+  REQUIRE(!tensor->storage->read_only, "cannot change this tensor in place: %s", tensor->storage->read_only);
+  REQUIRE(!tensor_repeats_elements(tensor),
+          "cannot change an expanded tensor in place, since its elements share memory; clone it first");
+  storage_wait(tensor->storage);
+  tensor->storage->version++;
+  tensor->storage->changed_by = modes.subject;
+}
+
+const char *tensor_text(const Tensor *tensor) {
+  return pool_format("%s %s", dtype_name(tensor->dtype), ints_text(shape_of(tensor)));
+}

@@ -1,0 +1,3 @@
+#include "ddp.h"
+
+const char *ddp_version(void) { return DDP_VERSION; }

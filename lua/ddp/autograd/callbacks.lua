@@ -1,0 +1,43 @@
+--- The Lua functions that a graph can pause for. The engine knows them only by number.
+local native = require("ddp.native")
+
+local C = native.C
+
+--- Takes the paused walk and the gradients, and returns the answers.
+---@alias ddp.Callback fun(walk: ffi.cdata*, gradients: ddp.Tensor[]): table<integer, ddp.Tensor>
+
+local callbacks = {}
+
+---@type table<integer, ddp.Callback>
+local registered = {}
+local last_number = 0
+
+--- Drops those that no graph holds any more.
+function callbacks.sweep()
+  local dead = tonumber(C.ddp_take_dead_callback())
+  while dead ~= 0 do
+    registered[dead or 0] = nil
+    dead = tonumber(C.ddp_take_dead_callback())
+  end
+end
+
+--- Calls `attach` with a new number, and keeps the callback under it unless that raises.
+---@param callback ddp.Callback
+---@param attach fun(number: integer)
+---@return integer number
+function callbacks.add(callback, attach)
+  callbacks.sweep()
+  last_number = last_number + 1
+  local number = last_number
+  attach(number)
+  registered[number] = callback
+  return number
+end
+
+---@param number integer
+---@return ddp.Callback
+function callbacks.get(number)
+  return registered[number]
+end
+
+return callbacks

@@ -1,0 +1,109 @@
+--- Computing gradients.
+local arguments = require("ddp.arguments")
+local callbacks = require("ddp.autograd.callbacks")
+local checks = require("ddp.checks")
+local errors = require("ddp.errors")
+local handle = require("ddp.handle")
+local native = require("ddp.native")
+local operators = require("ddp.operators")
+local walk = require("ddp.autograd.walk")
+
+local autograd = { Function = require("ddp.autograd.function") }
+
+--- A list from one tensor or from a list of them. With `count`, entries may be nil or false.
+---@param check ddp.Checks
+---@param name string
+---@param value any
+---@param count integer?
+---@return ddp.Tensor[]
+local function tensor_list(check, name, value, count)
+  local list = type(value) == "table" and value or { value }
+  check:that(name, value, count or #list > 0, "a tensor or a list of tensors")
+  check:that(name, value, #list <= (count or #list), "one for each output")
+  for position = 1, count or #list do
+    if list[position] or not count then
+      check:tensor(list == value and ("%s[%d]"):format(name, position) or name, list[position])
+    end
+  end
+  return list
+end
+
+---@param check ddp.Checks
+---@param outputs ddp.Tensor[]
+---@param gradients ddp.Tensor[]
+---@param inputs ddp.Tensor[]
+---@param retain_graph boolean?
+---@param create_graph boolean?
+---@return table<integer, ddp.Tensor>
+local function run(check, outputs, gradients, inputs, retain_graph, create_graph)
+  create_graph = check:boolean("create_graph", create_graph, false)
+  return walk.run({
+    outputs = outputs,
+    gradients = gradients,
+    inputs = inputs,
+    retain_graph = check:boolean("retain_graph", retain_graph, create_graph),
+    create_graph = create_graph,
+  })
+end
+
+local BACKWARD_ARGUMENTS = { "gradient", "retain_graph", "create_graph" }
+local check_backward = checks("backward")
+
+--- Adds the gradient of one tensor, or of a list, to the `grad` of every leaf that it came from.
+---@param tensors ddp.Tensor|ddp.Tensor[]
+---@param ... any gradient, retain_graph, create_graph
+function autograd.backward(tensors, ...)
+  local gradient, retain_graph, create_graph
+  if select("#", ...) > 0 then
+    gradient, retain_graph, create_graph = arguments.parse("backward", BACKWARD_ARGUMENTS, ...)
+  end
+  local outputs = handle.is_tensor(tensors) and { tensors } or tensor_list(check_backward, "tensors", tensors)
+  local gradients = gradient and tensor_list(check_backward, "gradient", gradient, #outputs) or {}
+  run(check_backward, outputs, gradients, {}, retain_graph, create_graph)
+end
+
+local GRAD_ARGUMENTS = { "outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "allow_unused" }
+
+--- Returns the gradient of the outputs for each input, and changes no `grad`.
+---@param ... any outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused
+---@return ddp.Tensor ...
+function autograd.grad(...)
+  local outputs, inputs, gradients, retain_graph, create_graph, allow_unused = arguments.parse("grad", GRAD_ARGUMENTS, ...)
+  local check = checks("grad")
+  outputs, inputs = tensor_list(check, "outputs", outputs), tensor_list(check, "inputs", inputs)
+  allow_unused = check:boolean("allow_unused", allow_unused, false)
+  gradients = tensor_list(check, "grad_outputs", gradients, #outputs)
+  local results = run(check, outputs, gradients, inputs, retain_graph, create_graph)
+  for position = 1, #inputs do
+    if not results[position] and not allow_unused then
+      errors.raise("grad: the outputs do not depend on input %d; pass allow_unused = true to get nil for it", position)
+    end
+  end
+  return unpack(results, 1, #inputs)
+end
+
+--- Has backward call `hook` with this tensor's gradient. A tensor that it returns replaces the gradient.
+---@param tensor ddp.Tensor
+---@param hook fun(grad: ddp.Tensor): ddp.Tensor?
+---@return { remove: fun() }
+function autograd.register_hook(tensor, hook)
+  local check = checks("register_hook")
+  check:tensor("input", tensor)
+  ---@type function?
+  local active = check:callable("hook", hook)
+  local function callback(_, gradients)
+    local replacement = active and active(gradients[1]) or nil
+    return { replacement and check:tensor("what the hook returns", replacement) }
+  end
+  local number = callbacks.add(callback, function(number)
+    native.check(native.C.ddp_add_gradient_hook(handle.pointer(tensor), number))
+  end)
+  return {
+    remove = function()
+      active = nil
+      operators.remove_hook(tensor, number)
+    end,
+  }
+end
+
+return autograd

@@ -1,0 +1,54 @@
+--- The library's entry: tensor functions, and the other modules, which load on first use.
+local checks = require("ddp.checks")
+local ffi = require("ffi")
+local handle = require("ddp.handle")
+local lists = require("ddp.tensor.lists")
+local memory = require("ddp.memory")
+local methods = require("ddp.tensor")
+local mode = require("ddp.autograd.mode")
+local native = require("ddp.native")
+local operators = require("ddp.operators")
+
+local C = native.C
+
+---@type table<string, any>
+local ddp = {
+  version = ffi.string(C.ddp_version()),
+  tensor = lists.tensor,
+  is_tensor = handle.is_tensor,
+  no_grad = mode.no_grad,
+  enable_grad = mode.enable_grad,
+  is_grad_enabled = mode.is_grad_enabled,
+  memory_stats = memory.stats,
+  set_memory_limit = memory.set_limit,
+  empty_cache = memory.empty_cache,
+}
+
+--- Seconds on a clock that never goes back; only differences mean anything.
+---@return number
+function ddp.time()
+  return C.ddp_time()
+end
+
+---@param count integer
+function ddp.set_num_threads(count)
+  native.check(C.ddp_set_num_threads(math.min(checks("set_num_threads"):integer("count", count, 1), 2 ^ 30)))
+end
+
+---@return integer
+function ddp.get_num_threads()
+  return C.ddp_get_num_threads()
+end
+
+local MODULES = {}
+for name in ("autograd data dist nn optim options progress testing"):gmatch("%S+") do
+  MODULES[name] = "ddp." .. name
+end
+
+return setmetatable(ddp, {
+  __index = function(_, name)
+    local value = MODULES[name] and require(MODULES[name]) or operators.functions[name] or methods[name]
+    ddp[name] = value
+    return value
+  end,
+})

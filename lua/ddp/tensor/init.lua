@@ -1,0 +1,202 @@
+--- Gives tensors their fields, methods and arithmetic. Returns the methods, most of which are operators.
+local arguments = require("ddp.arguments")
+local autograd = require("ddp.autograd")
+local checks = require("ddp.checks")
+local errors = require("ddp.errors")
+local ffi = require("ffi")
+local handle = require("ddp.handle")
+local indexing = require("ddp.tensor.indexing")
+local lists = require("ddp.tensor.lists")
+local operators = require("ddp.operators")
+
+local behaviour = handle.behaviour
+
+---@param subject string
+---@param tensor any
+---@return any
+local function describe(subject, tensor)
+  if not handle.is_tensor(tensor) then
+    checks(subject):tensor("input", tensor)
+  end
+  return handle.describe(tensor)
+end
+
+--- Reads a list in a tensor's description: whole, or one entry.
+---@param subject string
+---@param list any
+---@param ndim integer
+---@param dim any
+---@return any
+local function per_dimension(subject, list, ndim, dim)
+  if type(dim) == "table" then
+    dim = arguments.parse(subject, { "dim" }, dim)
+  end
+  if type(dim) == "nil" then
+    local entries = {}
+    for index = 1, ndim do
+      entries[index] = tonumber(list[index - 1])
+    end
+    return entries
+  elseif dim == 0 then
+    errors.raise("%s: dim is 0, but dimensions and indices count from 1", subject)
+  elseif type(dim) ~= "number" or dim % 1 ~= 0 or math.abs(dim) > ndim then
+    errors.raise("%s: dimension %s is out of range for a tensor of %d dimensions", subject, errors.describe(dim), ndim)
+  end
+  return tonumber(list[dim > 0 and dim - 1 or ndim + dim])
+end
+
+---@type table<string, any>
+local methods = operators.methods
+
+methods.item, methods.tolist = lists.item, lists.tolist
+methods.backward, methods.register_hook = autograd.backward, autograd.register_hook
+
+--- The shape, or the size of one dimension.
+---@param tensor ddp.Tensor
+---@param dim integer?
+---@return any
+function methods.size(tensor, dim)
+  local info = describe("size", tensor)
+  return per_dimension("size", info.shape, info.ndim, dim)
+end
+
+--- How many elements apart neighbours lie in memory, in every dimension or in one.
+---@param tensor ddp.Tensor
+---@param dim integer?
+---@return any
+function methods.stride(tensor, dim)
+  local info = describe("stride", tensor)
+  return per_dimension("stride", info.stride, info.ndim, dim)
+end
+
+---@param tensor ddp.Tensor
+---@return integer
+function methods.dim(tensor)
+  return describe("dim", tensor).ndim
+end
+
+---@param tensor ddp.Tensor
+---@return number?
+function methods.numel(tensor)
+  return tonumber(describe("numel", tensor).numel)
+end
+
+---@param tensor ddp.Tensor
+---@return boolean
+function methods.is_contiguous(tensor)
+  return describe("is_contiguous", tensor).is_contiguous
+end
+
+local REAL = { float32 = true, float64 = true, bfloat16 = true, float16 = true }
+
+---@param tensor ddp.Tensor
+---@return boolean
+function methods.is_floating_point(tensor)
+  return REAL[ffi.string(describe("is_floating_point", tensor).dtype)] or false
+end
+
+--- As in PyTorch, the method's receiver is ddp.where's second argument.
+---@param tensor ddp.Tensor
+---@param ... any condition, other
+---@return ddp.Tensor
+function methods.where(tensor, ...)
+  local condition, other = arguments.parse("where", { "condition", "other" }, ...)
+  return operators.where(condition, tensor, other)
+end
+
+--- Whether two tensors have the same shape and elements.
+---@param ... any input, other
+---@return boolean
+function methods.equal(...)
+  local tensor, other = arguments.parse("equal", { "input", "other" }, ...)
+  local check = checks("equal")
+  local shape, other_shape = check:tensor("input", tensor).shape, check:tensor("other", other).shape
+  return table.concat(shape, ",") == table.concat(other_shape, ",") and tensor:eq(other):all():item()
+end
+
+--- Whether |input - other| <= atol + rtol * |other| everywhere.
+---@param ... any input, other, rtol (1e-5), atol (1e-8), equal_nan
+---@return boolean
+function methods.allclose(...)
+  local a, b, rtol, atol, equal_nan = arguments.parse("allclose", { "input", "other", "rtol", "atol", "equal_nan" }, ...)
+  local check = checks("allclose")
+  a, b = check:tensor("input", a):detach():double(), check:tensor("other", b):detach():double()
+  local bound = b:abs() * check:number("rtol", rtol, 0, math.huge, 1e-5) + check:number("atol", atol, 0, math.huge, 1e-8)
+  local close = (a - b):abs():le(bound):logical_and(b:isfinite()):logical_or(a:eq(b))
+  if check:boolean("equal_nan", equal_nan, false) then
+    close = close:logical_or(a:isnan():logical_and(b:isnan()))
+  end
+  return close:all():item()
+end
+
+---@type table<string, fun(tensor: ddp.Tensor): any>
+local fields = { shape = methods.size, ndim = methods.dim, grad = operators.get_grad, data = operators.detach }
+local READERS = {
+  dtype = ffi.string,
+  device = ffi.string,
+  id = tonumber,
+  version = tonumber,
+  requires_grad = false,
+  is_leaf = false,
+  is_parameter = false,
+}
+for name, read in pairs(READERS) do
+  fields[name] = function(tensor)
+    local value = handle.describe(tensor)[name]
+    return read and read(value) or value
+  end
+end
+
+function behaviour.index(tensor, key)
+  if type(key) ~= "string" then
+    return indexing.read(tensor, key)
+  end
+  local field = fields[key]
+  if field then
+    return field(tensor)
+  end
+  return methods[key]
+end
+
+local SETTERS = { grad = "set_grad", requires_grad = "requires_grad_", data = "set_data_" }
+
+function behaviour.newindex(tensor, key, value)
+  if type(key) ~= "string" then
+    indexing.write(tensor, key, value)
+  elseif SETTERS[key] then
+    operators[SETTERS[key]](tensor, value)
+  else
+    errors.raise("a tensor's field %s cannot be assigned; only grad, requires_grad and data can", key)
+  end
+end
+
+for name in ("add sub mul div pow"):gmatch("%S+") do
+  behaviour[name] = operators[name]
+end
+
+function behaviour.unm(tensor)
+  return operators.neg(tensor)
+end
+
+function behaviour.eq(first, second)
+  return handle.is_tensor(first) and handle.is_tensor(second) and first.impl == second.impl
+end
+
+function behaviour.lt()
+  errors.raise("tensors cannot be compared with < or >; use x:lt(y), or x:item() for a single value")
+end
+behaviour.le = behaviour.lt
+
+function behaviour.len(tensor)
+  return methods.size(tensor, 1)
+end
+
+function behaviour.concat(first, second)
+  return tostring(first) .. tostring(second)
+end
+
+function behaviour.tostring(tensor)
+  return tensor.impl == nil and "a freed tensor" or require("ddp.tensor.format")(tensor)
+end
+
+return methods

@@ -1,0 +1,166 @@
+--- Between tensors and nested Lua lists.
+local arguments = require("ddp.arguments")
+local checks = require("ddp.checks")
+local errors = require("ddp.errors")
+local ffi = require("ffi")
+local handle = require("ddp.handle")
+local memory = require("ddp.memory")
+local native = require("ddp.native")
+local operators = require("ddp.operators")
+
+local C = native.C
+
+local lists = {}
+
+---@type any
+local one_number = ffi.new("double[1]")
+
+--- Takes the handle, which must outlive a collection before a retry.
+---@param tensor ddp.Tensor
+---@param numbers ffi.cdata*
+---@return integer status
+local function read_numbers(tensor, numbers)
+  return C.ddp_tensor_to_numbers(handle.pointer(tensor), numbers)
+end
+
+--- The value of a tensor of one element.
+---@param tensor ddp.Tensor
+---@return number|boolean
+function lists.item(tensor)
+  if handle.describe(checks("item"):tensor("input", tensor)).numel ~= 1 then
+    errors.raise("item: the tensor has shape {%s}, not one element; use tolist", table.concat(tensor.shape, ", "))
+  end
+  memory.call_retrying(read_numbers, tensor, one_number)
+  if tensor.dtype == "bool" then
+    return one_number[0] ~= 0
+  end
+  return one_number[0]
+end
+
+--- Lua's tables hold no more than this.
+local MOST_LISTED = 2 ^ 27
+
+--- The elements as nested lists; of a scalar, its value.
+---@param tensor ddp.Tensor
+---@return any
+function lists.tolist(tensor)
+  local shape, is_bool = checks("tolist"):tensor("input", tensor).shape, tensor.dtype == "bool"
+  local entries = 1
+  for _, size in ipairs(shape) do
+    entries = entries * size
+    if entries > MOST_LISTED then
+      errors.raise("tolist: shape {%s} is too large for Lua lists", table.concat(shape, ", "))
+    end
+  end
+  ---@type any
+  local numbers = ffi.new("double[?]", tensor:numel() + 1)
+  memory.call_retrying(read_numbers, tensor, numbers)
+  local position = -1
+  local function nested(dim)
+    if dim > #shape then
+      position = position + 1
+      if is_bool then
+        return numbers[position] ~= 0
+      end
+      return numbers[position]
+    end
+    local list = {}
+    for index = 1, shape[dim] do
+      list[index] = nested(dim + 1)
+    end
+    return list
+  end
+  return nested(1)
+end
+
+---@param data any
+---@return integer[] shape
+---@return integer count
+local function measure(data)
+  local shape, count = {}, 1
+  while type(data) == "table" do
+    if #shape == C.DDP_MAX_DIMS then
+      errors.raise("tensor: data is nested more than %d deep", C.DDP_MAX_DIMS)
+    end
+    shape[#shape + 1], count, data = #data, count * #data, data[1]
+  end
+  if count > MOST_LISTED then
+    errors.raise("tensor: data of shape {%s} is too large to come from Lua lists", table.concat(shape, ", "))
+  end
+  return shape, count
+end
+
+local RANGES = { uint8 = { 0, 255 }, int32 = { -2 ^ 31, 2 ^ 31 - 1 }, int64 = { -2 ^ 63, 2 ^ 63 } }
+
+--- Copies `data` into `numbers`, and returns whether it held only booleans.
+---@param data any
+---@param shape integer[]
+---@param numbers any
+---@param dtype string?
+---@return boolean
+local function flatten(data, shape, numbers, dtype)
+  local count, booleans, path, range = 0, 0, {}, RANGES[dtype]
+  local function refuse(dim, found, expected)
+    local place = dim > 1 and "[" .. table.concat(path, "][", 1, dim - 1) .. "]" or ""
+    errors.raise("tensor: data%s is %s, but must be %s", place, found, expected)
+  end
+  local function visit(value, dim)
+    if dim <= #shape then
+      if type(value) ~= "table" or #value ~= shape[dim] or (#value == 0 and next(value) ~= nil) then
+        local found = type(value) == "table" and #value ~= shape[dim] and "a list of " .. #value
+        refuse(dim, found or errors.describe(value), "a list of " .. shape[dim])
+      end
+      for index = 1, shape[dim] do
+        path[dim] = index
+        visit(value[index], dim + 1)
+      end
+      return
+    elseif handle.is_tensor(value) and value:numel() == 1 then
+      value = lists.item(value)
+    end
+    if type(value) == "boolean" then
+      value, booleans = value and 1 or 0, booleans + 1
+    elseif type(value) ~= "number" then
+      refuse(dim, errors.describe(value), handle.is_tensor(value) and "a number; use ddp.stack" or "a number")
+    elseif range and not (value >= range[1] and value <= range[2]) then
+      refuse(dim, errors.describe(value), "in the range of " .. dtype)
+    end
+    numbers[count], count = value, count + 1
+  end
+  visit(data, 1)
+  return count > 0 and booleans == count
+end
+
+local TENSOR_ARGUMENTS = { "data", "dtype", "device", "requires_grad" }
+
+--- A tensor from a number, a boolean, nested lists of them, or another tensor.
+---@param data any
+---@param ... any dtype, device, requires_grad
+---@return ddp.Tensor
+function lists.tensor(data, ...)
+  local _, dtype, device, requires_grad
+  if arguments.is_keywords(data) and select("#", ...) == 0 then
+    data, dtype, device, requires_grad = arguments.parse("tensor", TENSOR_ARGUMENTS, data)
+  else
+    _, dtype, device, requires_grad = arguments.parse("tensor", TENSOR_ARGUMENTS, true, ...)
+  end
+  local check = checks("tensor")
+  check:that("dtype", dtype, type(dtype or "") == "string", 'a dtype such as "float32"')
+  check:that("device", device, type(device or "") == "string", 'a device such as "cpu"')
+  local tensor
+  if handle.is_tensor(data) then
+    tensor = operators.convert(data:detach(), dtype or data.dtype, device or nil)
+  else
+    local shape, count = measure(data)
+    ---@type any, any
+    local numbers, result = ffi.new("double[?]", count + 1), ffi.new("ddp_tensor *[1]")
+    local default = flatten(data, shape, numbers, dtype) and "bool" or "float32"
+    local sizes = ffi.new("int64_t[?]", C.DDP_MAX_DIMS, shape)
+    memory.call_retrying(C.ddp_tensor_from_numbers, numbers, sizes, #shape, dtype or default, device or nil, result)
+    tensor = handle.wrap(result[0])
+    memory.collect_if_due()
+  end
+  return check:boolean("requires_grad", requires_grad, false) and tensor:requires_grad_() or tensor
+end
+
+return lists

@@ -1,0 +1,2 @@
+--- Checks for the authors of layers.
+return { gradcheck = require("ddp.testing.gradcheck") }
