@@ -152,6 +152,10 @@ static void deliver_buffer(const Passenger *passenger, Tensor *value) {
   if (!replica_tensor(passenger->replica) || buffer->storage->version != passenger->version) {
     return; // It changed again while on its way, and travels with the next backward.
   }
+  // A live graph may have saved the old values, which it then keeps for itself.
+  if (buffer->storage->object.references > 1 || !tensor_is_dense(buffer)) {
+    tensor_rebind(buffer, tensor_empty_like(value, value->dtype));
+  }
   run_copy(buffer, value);
   replica_mark_synced(passenger->replica);
 }
