@@ -2,6 +2,7 @@
 --- Every rank must call the same collectives in the same order; if they do not, all of them raise.
 local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
+local errors = require("ddp.errors")
 local ffi = require("ffi")
 local native = require("ddp.native")
 local operators = require("ddp.operators")
@@ -65,13 +66,28 @@ function dist.barrier(...)
   plain.call(C.ddp_job_barrier)
 end
 
+--- Lets the other ranks see the user's line, in this call and in its backward.
+---@param operator function
+---@return function
+local function with_site(operator)
+  return function(...)
+    C.ddp_set_site(errors.site())
+    local succeeded, result = pcall(operator, ...)
+    C.ddp_set_site(nil)
+    if not succeeded then
+      error(result, 0)
+    end
+    return result
+  end
+end
+
 --- all_reduce(input, op = "sum"): combines a tensor over all ranks in place, by "sum", "mean", "max" or "min".
 ---@type fun(input: ddp.Tensor, ...: any): ddp.Tensor
-dist.all_reduce = operators.all_reduce
+dist.all_reduce = with_site(operators.all_reduce)
 
 --- broadcast(input, root = 0): gives every rank the root's values, in place.
 ---@type fun(input: ddp.Tensor, ...: any): ddp.Tensor
-dist.broadcast = operators.broadcast
+dist.broadcast = with_site(operators.broadcast)
 
 ---@param name string
 ---@param wanted "number"|"boolean"
