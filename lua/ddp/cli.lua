@@ -30,7 +30,7 @@ local function with_traceback(value)
     elseif #frames == MAX_FRAMES then
       frames[#frames + 1] = "..."
       break
-    elseif frame:match(":%d+: in ") and (show_library or frame:sub(1, #LIBRARY) ~= LIBRARY) or frame == "..." then
+    elseif frame:match(":%d+: in ") and (show_library or frame:sub(1, #LIBRARY) ~= LIBRARY) then
       frames[#frames + 1] = frame
     end
   end

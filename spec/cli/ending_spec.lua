@@ -19,6 +19,18 @@ describe("an uncaught error", function()
     assert.equal(1, result.code)
   end)
 
+  it("keeps the frames below the blocks and modules that it passed through", function()
+    local result = process.run_code([[
+      local ddp = require("ddp")
+      local function fail() error("deep") end
+      local Layer = ddp.nn.Module:extend("Layer")
+      function Layer:forward() fail() end
+      local model = ddp.nn.Sequential(ddp.nn.Sequential(Layer()))
+      ddp.no_grad(function() model(ddp.ones(1)) end)
+    ]])
+    process.assert_failed(result, "job.lua:2: deep", "job.lua:2: in", "job.lua:4: in", "job.lua:6: in main chunk")
+  end)
+
   it("may be any value", function()
     process.assert_failed(process.run_code("error({ message = 'inner' })"), "a table: inner", "job.lua:1:")
     local printable = "error(setmetatable({}, { __tostring = function() return 'worded' end }))"

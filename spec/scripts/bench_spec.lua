@@ -1,0 +1,28 @@
+local process = require("spec.support.process")
+local workloads = require("scripts.benchmarks.workloads")
+
+describe("the benchmark", function()
+  it("has models with as many weights as PyTorch's", function()
+    local counts = {}
+    for name, workload in pairs(workloads.by_name) do
+      counts[name] = 0
+      for _, parameter in ipairs(workload.model():parameters()) do
+        counts[name] = counts[name] + parameter:numel()
+      end
+    end
+    assert.same({ tiny = 1930, mlp = 535818, cnn = 421834 }, counts)
+  end)
+
+  it("times a step, and reports each rank's memory", function()
+    local result = process.run_script("scripts/benchmarks/ddp_lua.lua", { ranks = 2, arguments = { "tiny", "0.01" } })
+    local output = process.assert_succeeded(result)
+    assert.is_true(tonumber(output:match("tiny (%S+)\n")) > 0)
+    assert.equal(2, select(2, output:gsub("peak_kilobytes %d+\n", "")))
+  end)
+
+  it("says what to do without torch, and lists the workloads for an unknown one", function()
+    local COMPARE = "scripts/benchmarks/compare.lua"
+    process.assert_failed(process.run_script(COMPARE, { env = { PYTHON = "false" } }), "cannot import torch", "PYTHON")
+    process.assert_failed(process.run_script(COMPARE, { arguments = { "vgg" } }), "vgg is no workload", "cnn")
+  end)
+end)
