@@ -42,11 +42,11 @@ PORTABLE void loop_move_dim(Loop *loop, int from, int to) {
   }
 }
 
-PORTABLE void loop_merge_dims(Loop *loop) {
+PORTABLE void loop_merge_dims(Loop *loop, int operand_count) {
   int last = 0;
   for (int d = 1; d < loop->ndim; d++) {
     bool continues = true;
-    for (int k = 0; k < loop->operand_count; k++) {
+    for (int k = 0; k < operand_count; k++) {
       continues = continues && loop->dims[d].stride[k] == loop->dims[last].stride[k] * loop->dims[last].size;
     }
     if (continues) {
@@ -69,8 +69,8 @@ PORTABLE void loop_plan(Loop *loop, int ndim, const int64_t *shape, int operand_
     }
     LoopDim *dim = &loop->dims[loop->ndim];
     dim->size = shape[d];
-    for (int k = 0; k < operand_count; k++) {
-      dim->stride[k] = strides[k] ? strides[k][d] : 0;
+    for (int k = 0; k < LOOP_MAX_OPERANDS; k++) {
+      dim->stride[k] = k < operand_count && strides[k] ? strides[k][d] : 0;
     }
     int place = loop->ndim;
     while (order == LOOP_MEMORY_ORDER && place > 0 && loop_belongs_inside(dim, &loop->dims[place - 1], operand_count)) {
@@ -78,7 +78,7 @@ PORTABLE void loop_plan(Loop *loop, int ndim, const int64_t *shape, int operand_
     }
     loop_move_dim(loop, loop->ndim++, place);
   }
-  loop_merge_dims(loop);
+  loop_merge_dims(loop, operand_count);
   for (int d = loop->ndim; d < 2; d++) {
     LoopDim missing = {1, {0}};
     loop->dims[d] = missing;

@@ -38,7 +38,8 @@ enum { LANES = 16 };
   } \
   VECTORISED static void kind##_columns_##T(Total *totals, const void *data, int64_t rows, int64_t columns, \
                                             int64_t row_stride) { \
-    Wide *results = &totals->member; \
+    typedef Wide Result; \
+    Result *results = &totals->member; \
     int64_t row = 0; \
     for (; row + 4 <= rows; row += 4) { \
       const T *input = (const T *)data + row * row_stride; \

@@ -21,13 +21,14 @@ typedef void (*IndexLoop)(const IndexRun *run);
 // `action` moves a value between *walked and *indexed.
 #define DEFINE_INDEX_LOOP(name, Stored, action) \
   VECTORISED static void name(const IndexRun *given) { \
+    typedef Stored Element; \
     const IndexRun run = *given; \
     if (run.index_stride == 0 && run.walked_stride == 1 && run.indexed_stride == 1) { \
       if (index_is_within(*run.indices, run.limit)) { \
-        Stored *row = (Stored *)run.indexed + (*run.indices - 1) * run.step; \
+        Element *row = (Element *)run.indexed + (*run.indices - 1) * run.step; \
         _Pragma("omp simd") for (int64_t i = 0; i < run.count; i++) { \
-          Stored *walked = (Stored *)run.walked + i; \
-          Stored *indexed = row + i; \
+          Element *walked = (Element *)run.walked + i; \
+          Element *indexed = row + i; \
           action; \
         } \
       } \
@@ -36,8 +37,8 @@ typedef void (*IndexLoop)(const IndexRun *run);
     for (int64_t i = 0; i < run.count; i++) { \
       int64_t index = run.indices[i * run.index_stride]; \
       if (index_is_within(index, run.limit)) { \
-        Stored *walked = (Stored *)run.walked + i * run.walked_stride; \
-        Stored *indexed = (Stored *)run.indexed + i * run.indexed_stride + (index - 1) * run.step; \
+        Element *walked = (Element *)run.walked + i * run.walked_stride; \
+        Element *indexed = (Element *)run.indexed + i * run.indexed_stride + (index - 1) * run.step; \
         action; \
       } \
     } \

@@ -86,7 +86,7 @@ SCALAR void normal_pair_double(uint64_t first, uint64_t second, double *x, doubl
 
 // random_pair_T makes two neighbouring elements from their two words.
 #define DEFINE_RANDOM_PAIR(T, Word) \
-  SCALAR void random_pair_##T(Distribution distribution, T a, T b, T ceiling, const Word *words, T *values) { \
+  SCALAR void random_pair_##T(Distribution distribution, T a, T b, T ceiling, const Word words[2], T values[2]) { \
     if (distribution == RANDOM_NORMAL) { \
       T x; \
       T y; \

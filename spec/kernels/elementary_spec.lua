@@ -1,0 +1,90 @@
+local ddp = require("ddp")
+local device = require("spec.support").device
+local ffi = require("ffi")
+
+ffi.cdef([[
+  double reference_erf(double) asm("erf");
+  double reference_log1p(double) asm("log1p");
+  double reference_pow(double, double) asm("pow");
+]])
+
+local SPECIAL = { 0, -1 / math.huge, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e-40, 1e30, -1e30, math.huge, -math.huge, 0 / 0 }
+local MOST_ULPS = 3
+
+local function as_float(value)
+  return ffi.new("float[1]", value)[0]
+end
+
+local function floats(values)
+  return ddp.tensor(values, { dtype = "float32", device = device })
+end
+
+--- The error in units of float32's last place.
+local function ulps(actual, exact)
+  local rounded = as_float(exact)
+  if rounded ~= rounded or actual ~= actual then
+    return rounded ~= rounded and actual ~= actual and 0 or math.huge
+  elseif exact == 0 or math.abs(rounded) == math.huge then
+    return actual == rounded and 1 / actual == 1 / rounded and 0 or math.huge
+  end
+  return math.abs(actual - exact) / 2 ^ (math.max(select(2, math.frexp(exact)), -125) - 24)
+end
+
+--- Half of them of ordinary size, and half from the whole range of floats.
+local function samples(count)
+  local values = {}
+  for i = 1, count do
+    local scale = i % 2 == 0 and 2 ^ math.random(-149, 127) or 2 ^ math.random(-1, 6)
+    values[i] = as_float(SPECIAL[i] or (math.random() * 2 - 1) * scale)
+  end
+  return values
+end
+
+describe("float32", function()
+  before_each(function()
+    math.randomseed(1)
+  end)
+
+  local references = {
+    exp = math.exp,
+    log = math.log,
+    log1p = ffi.C.reference_log1p,
+    sin = math.sin,
+    cos = math.cos,
+    tanh = math.tanh,
+    erf = ffi.C.reference_erf,
+    sqrt = math.sqrt,
+    sigmoid = function(x)
+      -- As in PyTorch, it is 0 once the exponential overflows.
+      return as_float(math.exp(-x)) == math.huge and 0 or 1 / (1 + math.exp(-x))
+    end,
+  }
+  for name, reference in pairs(references) do
+    it(name .. " is within 3 ulps of the C library's double, at special values too", function()
+      local inputs = samples(20000)
+      for i, actual in ipairs(ddp[name](floats(inputs)):tolist()) do
+        if ulps(actual, reference(inputs[i])) > MOST_ULPS then
+          error(("%s(%.9g) is %.9g, expected %.9g"):format(name, inputs[i], actual, reference(inputs[i])))
+        end
+      end
+    end)
+  end
+
+  it("pow is so too, for every pair of special values", function()
+    local bases, powers = samples(20000), {}
+    for i = 1, #bases do
+      powers[i] = i % 3 == 0 and math.random(-9, 9) or as_float(math.random() * 8 - 4)
+    end
+    for _, base in ipairs(SPECIAL) do
+      for _, power in ipairs(SPECIAL) do
+        bases[#bases + 1], powers[#powers + 1] = as_float(base), as_float(power)
+      end
+    end
+    for i, actual in ipairs(floats(bases):pow(floats(powers)):tolist()) do
+      local exact = ffi.C.reference_pow(bases[i], powers[i])
+      if ulps(actual, exact) > MOST_ULPS then
+        error(("%.9g ^ %.9g is %.9g, expected %.9g"):format(bases[i], powers[i], actual, exact))
+      end
+    end
+  end)
+end)
