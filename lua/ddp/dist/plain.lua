@@ -25,7 +25,7 @@ end
 ---@return number
 function plain.combine(name, how, number)
   cell[0] = number
-  plain.call(C.ddp_job_combine_number, name, how, cell)
+  plain.call(C.ddp_job_combine_number, name, C[how], cell)
   return cell[0]
 end
 

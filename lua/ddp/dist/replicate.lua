@@ -107,6 +107,6 @@ return function(module, bucket_bytes)
   local members = shared_members(module)
   require_agreement(members, bucket_bytes)
   for _, member in ipairs(members) do
-    plain.call(C.ddp_replicate, member.tensor.impl, member.name, member.role, bucket_bytes)
+    plain.call(C.ddp_replicate, member.tensor.impl, member.name, C[member.role], bucket_bytes)
   end
 end
