@@ -19,7 +19,8 @@ end
 local Pair = nn.Module:extend("Pair")
 
 function Pair:init()
-  self.first, self.second = scalar(), scalar()
+  self.first = scalar()
+  self.second = scalar()
 end
 
 describe("an optimiser", function()

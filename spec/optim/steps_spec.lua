@@ -83,7 +83,7 @@ describe("a step", function()
       for _, gradient_layout in ipairs(layouts.NAMES) do
         local data, at = layouts.make(shape, "float32", layout)
         local gradient, gradient_at = layouts.make(shape, "float32", gradient_layout)
-        local parameter = nn.Parameter(data)
+        local parameter = data:detach():requires_grad_()
         local optimizer = optim.SGD({ parameter }, { lr = 2, momentum = 0.5 })
         parameter.grad = gradient
         optimizer:step()

@@ -44,7 +44,7 @@ function members.read(subject, given)
   if #parameters ~= count then
     errors.raise("%s: params must be a list without gaps or names, so that all ranks agree on its order", subject)
   end
-  return parameters, source and { list = source, seen = ids_of(metatable and metatable.listed or source()) }
+  return parameters, source and { list = source, seen = ids_of(getmetatable(given).listed) }
 end
 
 --- Raises unless the groups hold only leaf tensors, each once.

@@ -3,6 +3,7 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
 local errors = require("ddp.errors")
+local keywords = require("ddp.keywords")
 local members = require("ddp.optim.members")
 local operators = require("ddp.operators")
 local options = require("ddp.optim.options")
@@ -284,11 +285,7 @@ function Optimizer.define(algorithm)
   names[#names + 1] = "skip_nonfinite"
   table.move(SWITCHES, 1, #SWITCHES, #names + 1, names)
   return function(...)
-    local values, given = { arguments.parse(algorithm.name, names, ...) }, {}
-    for position, name in ipairs(names) do
-      given[name] = values[position]
-    end
-    return (construct(algorithm, given))
+    return (construct(algorithm, keywords(algorithm.name, names, ...)))
   end
 end
 
