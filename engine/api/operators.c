@@ -1,4 +1,5 @@
 // The operator table, as ddp.h shows it.
+#include <math.h>
 #include <string.h>
 
 #include "ops/dispatch.h"
@@ -29,6 +30,8 @@ static void hand_out(const Call *call, Value *results) {
       result->tensors = lasting_copy(r, result->tensors, (size_t)result->count * sizeof(Tensor *));
     } else if (result->kind == DDP_INTEGERS) {
       result->integers = lasting_copy(r, result->integers, (size_t)result->count * sizeof(int64_t));
+    } else if (result->kind == DDP_NUMBER && isnan(result->number)) {
+      result->number = NAN; // Without a payload, as LuaJIT needs.
     } else if (result->kind == DDP_TEXT) {
       result->text = lasting_copy(r, result->text, strlen(result->text) + 1);
     }

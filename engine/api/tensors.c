@@ -1,4 +1,5 @@
 // Tensors and memory, as ddp.h shows them.
+#include <math.h>
 #include <string.h>
 
 #include "ops/history.h"
@@ -51,6 +52,10 @@ ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers) {
   } else {
     storage_wait(tensor->storage);
     run_copy(over_numbers(numbers, shape_of(tensor)), tensor);
+  }
+  // LuaJIT would read a NaN's payload as a tagged pointer.
+  for (int64_t i = 0; i < tensor->numel; i++) {
+    numbers[i] = isnan(numbers[i]) ? NAN : numbers[i];
   }
   GUARD_END;
 }

@@ -90,6 +90,7 @@ void node_save(Node *node, int slot, Tensor *tensor) {
       .output = is_output ? tensor->output : -1,
       .is_set = true,
   };
+  tensor->storage->saved_count++;
 }
 
 Tensor *node_saved(Node *node, int slot) {
@@ -114,6 +115,9 @@ Tensor *node_saved(Node *node, int slot) {
 
 void node_free_saved(Node *node) {
   for (int slot = 0; slot < node->saved_count; slot++) {
+    if (node->saved[slot].storage) {
+      node->saved[slot].storage->saved_count--;
+    }
     ASSIGN(node->saved[slot].tensor, NULL);
     ASSIGN(node->saved[slot].storage, NULL);
   }

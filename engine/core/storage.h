@@ -20,6 +20,7 @@ typedef struct Storage {
   const char *changed_by; // The operator that made the last change.
   const char *read_only;  // Why it must not be changed, or NULL.
   Pending *pending;       // Owned. Operators wait for it before they touch the data.
+  int saved_count;        // How many graph nodes hold it for backward.
   Block *block;
   Object *owner; // Owned. Keeps borrowed memory alive.
 } Storage;

@@ -218,8 +218,14 @@ Tensor *on_device(Tensor *tensor, Device device) {
 double read_number(Tensor *tensor) {
   storage_wait(tensor->storage);
   Tensor *host = on_device(tensor, DEVICE_CPU);
-  if (host->dtype == DTYPE_FLOAT32) {
+  switch (host->dtype) {
+  case DTYPE_BOOL:
+    return *(const uint8_t *)host->data;
+  case DTYPE_INT64:
+    return (double)*(const int64_t *)host->data;
+  case DTYPE_FLOAT32:
     return *(const float *)host->data;
+  default:
+    return *(const double *)as_dtype(host, DTYPE_FLOAT64)->data;
   }
-  return *(const double *)as_dtype(host, DTYPE_FLOAT64)->data;
 }

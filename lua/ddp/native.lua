@@ -13,6 +13,7 @@ local native = { C = C }
 ---@param status any
 function native.check(status)
   if status ~= C.DDP_OK then
+    C.ddp_set_site(nil)
     errors.raise(ffi.string(C.ddp_last_error()))
   end
 end

@@ -144,6 +144,23 @@ local function with_spread(fn, position)
   end
 end
 
+---@param ... any
+---@return any ...
+local function without_site(...)
+  C.ddp_set_site(nil)
+  return ...
+end
+
+--- Tells the engine the script line, which it shows if ranks disagree on a collective inside `fn`.
+---@param fn function
+---@return function
+local function with_site(fn)
+  return function(...)
+    C.ddp_set_site(errors.site())
+    return without_site(fn(...))
+  end
+end
+
 ---@param operator ddp.Operator
 ---@return function
 local function generate(operator)
@@ -161,6 +178,9 @@ local function generate(operator)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
   local fn = chunk(C, values, after_collection, native.check, general)
+  if C.ddp_job_size() > 1 and operator.signature:find("global_mean", 1, true) then
+    fn = with_site(fn)
+  end
   return parameters.spread and with_spread(fn, parameters.spread) or fn
 end
 
