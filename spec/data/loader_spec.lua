@@ -97,8 +97,14 @@ describe("data.Loader", function()
         local parts = {}
         for x in ddp.data.Loader(set, options):batches() do
           assert(x.dtype == "float64" and x:dim() == 2 and x:size(2) == 1)
-          local mine = table.concat(x:view(-1):tolist(), ",")
-          parts[#parts + 1] = table.concat(ddp.dist.all_gather_object(mine), "|")
+          local slots, texts = ddp.zeros(3, 2), {}
+          for row = 1, x:size(1) do
+            slots[{ ddp.dist.rank() + 1, row }] = x[row]:item()
+          end
+          for position, share in ipairs(ddp.dist.all_reduce(slots):tolist()) do
+            texts[position] = table.concat(share, ","):gsub(",?0", "")
+          end
+          parts[#parts + 1] = table.concat(texts, "|")
         end
         ddp.dist.print(table.concat(parts, " "))
       end
