@@ -5,6 +5,7 @@ local errors = require("ddp.errors")
 local operators = require("ddp.operators")
 
 local SIDE, CLASS_COUNT = 28, 10
+local NO_SUCH_FILE = 2
 
 ---@class ddp.data.MNIST: ddp.data.Dataset
 ---@field images ddp.Tensor uint8, shape (N, 1, 28, 28)
@@ -53,16 +54,16 @@ local function find_file(kind, root, name)
   local dotted, reason = name:gsub("%-idx", ".idx"), nil
   for _, folder in ipairs({ root, root .. "/raw", ("%s/%s/raw"):format(root, kind.name) }) do
     for _, candidate in ipairs({ name, name .. ".gz", dotted, dotted .. ".gz" }) do
-      local file, problem = io.open(folder .. "/" .. candidate, "rb")
+      local file, problem, code = io.open(folder .. "/" .. candidate, "rb")
       if file then
         file:close()
         return folder .. "/" .. candidate
       end
-      reason = reason or (not problem:find("No such file") and problem)
+      reason = reason or (code ~= NO_SUCH_FILE and problem)
     end
   end
   reason = reason or ("there is no file %s/%s, plain or with .gz"):format(root, name)
-  return errors.raise("%s: %s; %s", kind.name, reason, kind.advice)
+  return errors.raise("%s: %s; %s", kind.name, reason, kind.advice) --[[@as string]]
 end
 
 ---@param kind ddp.data.MNISTKind

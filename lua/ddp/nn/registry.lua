@@ -175,8 +175,9 @@ local function collect(source, prefix, found, seen)
   table.sort(keys, key_precedes)
   for _, key in ipairs(keys) do
     local name, value = prefix .. (type(key) == "number" and key - 1 or key), source[key]
-    local kind = assert(kind_of(value))
+    local kind = kind_of(value)
     if kind ~= "table" then
+      ---@cast kind ddp.nn.Kind
       found[#found + 1] = { name = name, kind = kind, value = value }
     elseif not seen[value] then
       collect(value, name .. ".", found, seen)
