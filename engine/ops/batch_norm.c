@@ -146,6 +146,8 @@ static Moments measure(Tensor *input) {
   if (!kernels) {
     Tensor *values = widened(OP(detach, input)), *mean = mean_of_channels(values);
     Tensor *centered = OP(sub, values, over_channels(mean, input));
+    // Centring twice takes out the rounding error of a large mean.
+    centered = OP(sub, centered, over_channels(mean_of_channels(centered), input));
     return (Moments){mean, mean_of_channels(OP(mul, centered, centered))};
   }
   Moments moments = {new_vector(input), new_vector(input)};
