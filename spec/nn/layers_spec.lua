@@ -130,6 +130,7 @@ describe("layers", function()
       { "BatchNorm2d: momentum must be a number from 0 to 1, not 9", nn.BatchNorm2d, 1, { momentum = 9 } },
       { "must have shape (N, C, H, W), not {2, 1}", nn.BatchNorm2d(1), ddp.ones(2, 1) },
       { "Dropout: p must be a number from 0 to 1, not 50", nn.Dropout, 50 },
+      { "Parameter: the dtype must be floating point", nn.Linear, 1, 1, { dtype = "int64" } },
       { "counts from 1", nn.Flatten, 0 },
       { "Sequential: child 2 must be a module", nn.Sequential, nn.ReLU(), nn.ReLU },
       { "whose order is known", nn.Sequential, { first = nn.ReLU() } },

@@ -10,8 +10,11 @@ local check = checks("Parameter")
 ---@return ddp.Tensor
 local function Parameter(...)
   local data, requires_grad = arguments.parse("Parameter", { "data", "requires_grad" }, ...)
+  local dtype = check:tensor("data", data).dtype
+  requires_grad = check:boolean("requires_grad", requires_grad, true)
+  check:that("the dtype", dtype, not requires_grad or dtype:find("float"), "floating point to be trained")
   registry.made = registry.made + 1
-  return operators.make_parameter(check:tensor("data", data), check:boolean("requires_grad", requires_grad, true))
+  return operators.make_parameter(data, requires_grad)
 end
 
 return Parameter
