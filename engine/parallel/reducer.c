@@ -153,7 +153,7 @@ static void deliver_buffer(const Passenger *passenger, Tensor *value) {
     return; // It changed again while on its way, and travels with the next backward.
   }
   // A live graph may have saved the old values, which it then keeps for itself.
-  if (buffer->storage->object.references > 1 || !tensor_is_dense(buffer)) {
+  if (buffer->storage->saved_count > 0 || !tensor_is_dense(buffer)) {
     tensor_rebind(buffer, tensor_empty_like(value, value->dtype));
   }
   run_copy(buffer, value);

@@ -1,7 +1,6 @@
-local ddp = require("ddp")
 local ranks = require("spec.support.ranks")
 
-local nn = ddp.nn
+local nn = require("ddp").nn
 
 describe("nn.DDP", function()
   it("stands in for its module", function()
@@ -46,7 +45,7 @@ describe("nn.DDP", function()
   end)
 
   it("gives every rank rank 0's parameters and shared buffers", function()
-    ranks.run(2, function(ddp, on) -- luacheck: ignore 431
+    ranks.run(2, function(ddp, on)
       local module = on.scalars({ w = on.pick(1, 2) })
       module.turned = ddp.nn.Parameter((ddp.tensor({ { 1, 2 }, { 3, 4 } }) * on.pick(1, 9)):t())
       module.shared = ddp.nn.Buffer(ddp.tensor(on.pick(3, 4)))
@@ -58,7 +57,7 @@ describe("nn.DDP", function()
   end)
 
   it("names on every rank what differs between the models", function()
-    ranks.run(3, function(ddp, on) -- luacheck: ignore 431
+    ranks.run(3, function(ddp, on)
       local Linear = ddp.nn.Linear
       local function check(module, text, options)
         on.assert_raises(function()
