@@ -73,6 +73,9 @@ static Tensor *cut_to(Tensor *tensor, const Tensor *index, int skipped, const ch
 static Tensor *gather_composite(Call *call) {
   Tensor *input = at_least_1d(call->args[0].tensor), *index = at_least_1d(call->args[2].tensor);
   int dim = wrap_dim(call->args[1].integer, input->ndim);
+  if (!index->numel) {
+    return OP(copied_reshape, OP(narrow, input, dim, 0, 0), shape_of(index));
+  }
   Tensor *result = OP(take, cut_to(input, index, dim, "input"), dim, checked_positions(index, input, dim));
   return call->args[2].tensor->ndim ? result : OP(squeeze, result);
 }

@@ -52,7 +52,9 @@ static void cat_backward(const Backward *back) {
   int64_t start = 0;
   for (int i = 0; i < back->args[0].count; i++) {
     Ints shape = form_shape(item_form(back, 0, i));
-    if (!is_placeholder(shape, back->grad->ndim)) {
+    if (is_placeholder(shape, back->grad->ndim)) {
+      give_item(back, 0, i, new_zeros(shape, back->grad->dtype, back->grad->device));
+    } else {
       give_item(back, 0, i, needs_item(back, 0, i) ? OP(narrow, back->grad, dim, start, shape.at[dim]) : NULL);
       start += shape.at[dim];
     }
