@@ -26,7 +26,8 @@ Span piece_share(int64_t bytes, int rank, int ranks) {
 #define NEVER(value) false
 
 // Works a block at a time in the arithmetic type T, so that narrow types are rounded once.
-// NOLINTBEGIN(bugprone-macro-parentheses)
+// clang-tidy takes any two OpenMP loops for clones.
+// NOLINTBEGIN(bugprone-macro-parentheses,bugprone-branch-clone)
 #define DEFINE_COMBINE(name, Stored, T, load, store, sum, is_nan) \
   VECTORISED static void name(Combination how, void *result, const void *const *sources, int ranks, int64_t count) { \
     T total[BLOCK]; \
@@ -52,7 +53,7 @@ Span piece_share(int64_t bytes, int rank, int ranks) {
       } \
     } \
   }
-// NOLINTEND(bugprone-macro-parentheses)
+// NOLINTEND(bugprone-macro-parentheses,bugprone-branch-clone)
 
 #define EITHER(a, b) ((a) | (b))
 

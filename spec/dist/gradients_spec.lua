@@ -198,6 +198,22 @@ describe("backward through a wrapped model", function()
     end)
   end)
 
+  on_two_ranks("goes on when one rank must collect garbage to make room for a bucket", function(ddp, on)
+    local native, device = require("ddp.native"), ddp.dist.device()
+    local model = ddp.nn.DDP(ddp.nn.Linear(512, 512, false):to(device))
+    local x = ddp.full({ 1, 512 }, on.pick(1, 3), { device = device })
+    local megabyte = 2 ^ 20
+    local garbage = { ddp.empty({ megabyte }, { device = device }) }
+    local loss = model(x):sum()
+    if ddp.dist.rank() == 1 then
+      -- There is room for the gradient, but not for its bucket too.
+      native.check(native.C.ddp_memory_set_limit(device, ddp.memory_stats(device).allocated_bytes + 1.5 * megabyte))
+    end
+    table.remove(garbage)
+    loss:backward()
+    assert(model.weight.grad:eq(2):all():item())
+  end)
+
   on_two_ranks("raises on all ranks when it fails on one, and then recovers", function(ddp, on)
     local model = ddp.nn.DDP(on.scalars({ a = 1, b = 1 }), { bucket_cap_mb = 0 })
     local function backward_with(hook)

@@ -25,7 +25,10 @@ describe("nn.DDP", function()
     assert.is_nil(module.state)
     model:eval()
     assert.is_false(module.layer.training)
-    ranks.assert_close(model:state_dict(), { ["layer.weight"] = module.layer.weight, ["layer.bias"] = module.layer.bias })
+    ranks.assert_close(
+      model:state_dict(),
+      { ["layer.weight"] = module.layer.weight, ["layer.bias"] = module.layer.bias }
+    )
     assert.matches("^DDP%(\n  %(module%): Net", tostring(model))
   end)
 
