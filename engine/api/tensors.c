@@ -41,7 +41,7 @@ ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, 
   Tensor *source = over_numbers(numbers, (Ints){shape, ndim});
   Tensor *tensor = tensor_empty(shape_of(source), dtype_parse(dtype), DEVICE_CPU);
   run_copy(tensor, source);
-  *result = retain(on_device(tensor, usable_device(device)));
+  *result = retain(on_device(tensor, device ? usable_device(device) : device_default()));
   GUARD_END;
 }
 

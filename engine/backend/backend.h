@@ -43,7 +43,7 @@ typedef struct Backend {
   // host next waits for the device. Until then every kernel must skip such an index.
   void (*check_indices)(const Array *indices, const IndexCheck *check);
 
-  // Along dimension 1 of 3: output[i][j][k] = input[i][indices[i][j][k] - 1][k]. `indices` is int64 and has the
+  // For example, with `dim` 1 of 3 dimensions: output[i][j][k] = input[i][indices[i][j][k] - 1][k]. `indices` is int64 and has the
   // output's shape; it often has strides of 0, which moves whole rows.
   void (*gather)(const Array *output, const Array *input, const Array *indices, int dim);
 
@@ -63,6 +63,10 @@ typedef struct Backend {
   // These may be NULL: their operators then run their reference form.
   const struct BatchNormKernels *batch_norm;
   const struct CrossEntropyKernels *cross_entropy;
+  const struct SoftmaxKernels *softmax;
+  const struct NormKernels *norms;
+  const struct AttentionKernels *attention;
+  const struct RecurrentKernels *recurrent;
 } Backend;
 
 #endif

@@ -8,6 +8,7 @@
 #include "core/error.h"
 
 static Device own_gpu;
+static Device default_device = DEVICE_CPU;
 
 const char *device_name(Device device) {
   static char names[MAX_GPUS][20];
@@ -38,3 +39,6 @@ Device device_parse(const char *name) {
 }
 
 void device_set_own_gpu(Device device) { own_gpu = device; }
+
+Device device_default(void) { return default_device; }
+void device_set_default(Device device) { default_device = device; }

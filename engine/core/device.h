@@ -13,4 +13,8 @@ const char *device_name(Device device);
 Device device_parse(const char *name);
 void device_set_own_gpu(Device device);
 
+// Where a script's new tensors go when it names no device.
+Device device_default(void);
+void device_set_default(Device device);
+
 #endif

@@ -12,19 +12,19 @@ static DType chosen_dtype(const Call *call, DType fallback) {
   return dtype;
 }
 
-static Device chosen_device(const Call *call) {
-  return is_given(options_of(call)[1]) ? (Device)options_of(call)[1].integer : call->device;
+static Device chosen_device(const Call *call, Device fallback) {
+  return is_given(options_of(call)[1]) ? (Device)options_of(call)[1].integer : fallback;
 }
 
 Tensor *creation_empty(const Call *call, Ints shape, DType fallback) {
-  Tensor *tensor = tensor_empty(shape, chosen_dtype(call, fallback), chosen_device(call));
+  Tensor *tensor = tensor_empty(shape, chosen_dtype(call, fallback), chosen_device(call, device_default()));
   tensor->requires_grad = options_of(call)[2].integer;
   return tensor;
 }
 
 Tensor *creation_empty_like(const Call *call) {
   const Tensor *model = call->args[0].tensor;
-  Tensor *tensor = tensor_empty_ordered(shape_of(model), chosen_dtype(call, model->dtype), chosen_device(call), model);
+  Tensor *tensor = tensor_empty_ordered(shape_of(model), chosen_dtype(call, model->dtype), chosen_device(call, model->device), model);
   tensor->requires_grad = options_of(call)[2].integer;
   return tensor;
 }
@@ -119,3 +119,19 @@ static Tensor *eye_forward(Call *call) {
 
 OPERATOR(eye, DDP_AS_FUNCTION, "Int n, Int? m, " CREATION_OPTIONS, "Ones on the diagonal, and zeros elsewhere.",
          .forward = eye_forward);
+
+static Tensor *set_default_device_forward(Call *call) {
+  device_set_default(is_given(call->args[0]) ? call->device : DEVICE_CPU);
+  return NULL;
+}
+
+OPERATOR(set_default_device, DDP_AS_FUNCTION, "Device? device", "Where new tensors go when no device is named.",
+         .forward = set_default_device_forward);
+
+static Tensor *get_default_device_forward(Call *call) {
+  add_result(call, value_from_text(device_name(device_default())));
+  return NULL;
+}
+
+OPERATOR(get_default_device, DDP_AS_FUNCTION, "", "Where new tensors go when no device is named.",
+         .forward = get_default_device_forward);

@@ -41,8 +41,16 @@ function ddp.get_num_threads()
 end
 
 local MODULES = {}
-for name in ("autograd data dist nn optim options progress testing"):gmatch("%S+") do
+for name in ("autograd cuda data dist nn optim options progress testing"):gmatch("%S+") do
   MODULES[name] = "ddp." .. name
+end
+
+--- Calls `fn`, and frees at once the tensors that it made and did not return or store in a module.
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function ddp.scope(fn, ...)
+  return require("ddp.scope")(fn, ...)
 end
 
 return setmetatable(ddp, {

@@ -46,5 +46,9 @@ const Backend cpu_backend = {
     .pooling = &cpu_pooling,
     .batch_norm = &cpu_batch_norm,
     .cross_entropy = &cpu_cross_entropy,
+    .softmax = &cpu_softmax,
+    .norms = &cpu_norms,
+    .attention = &cpu_attention,
+    .recurrent = &cpu_recurrent,
     .optimizers = &optimizers,
 };

@@ -1,2 +1,8 @@
---- Checks for the authors of layers.
-return { gradcheck = require("ddp.testing.gradcheck") }
+--- Checks for the authors of layers. Each is loaded on first use.
+local CHECKS = { gradcheck = true, check_distributed = true }
+
+return setmetatable({}, {
+  __index = function(_, name)
+    return CHECKS[name] and require("ddp.testing." .. name) or nil
+  end,
+})
