@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(ddp-lua VERSION 0.1.0 LANGUAGES C)
 
 set(DDP_ONEDNN ON CACHE STRING "Use oneDNN for matrix products and convolution: ON (if it is found), REQUIRED or OFF")
+set(DDP_CUDA ON CACHE STRING "Build the CUDA module: ON (if the toolkit is found), REQUIRED or OFF")
 option(DDP_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 set(DDP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -81,3 +82,12 @@ add_executable(ddp-lua ${CLI_SOURCES} ${GENERATED}/library.c)
 target_link_libraries(ddp-lua PRIVATE engine PkgConfig::LUAJIT)
 # The FFI finds the engine among the executable's own symbols.
 set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)
+
+# The CUDA module. Its host code is C, which compiles much faster; only files with kernels need nvcc.
+file(GLOB CUDA_MODULE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu engine/backend/cuda/*.c engine/backend/cuda/*.cu)
+if(DDP_CUDA)
+  include(scripts/build/cuda.cmake)
+endif()
+if(EXISTS ${CMAKE_SOURCE_DIR}/spec/emulator/CMakeLists.txt)
+  add_subdirectory(spec/emulator)
+endif()

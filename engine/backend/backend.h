@@ -67,6 +67,9 @@ typedef struct Backend {
   const struct NormKernels *norms;
   const struct AttentionKernels *attention;
   const struct RecurrentKernels *recurrent;
+
+  // Exchanges between the devices of several ranks. NULL where they go through the host.
+  const struct CollectiveKernels *collectives;
 } Backend;
 
 #endif

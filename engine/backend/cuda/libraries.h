@@ -1,0 +1,26 @@
+// The current GPU's cuBLAS and cuDNN handles, made on first use and bound to its stream. Valid as C and as CUDA C++.
+#ifndef DDP_BACKEND_CUDA_LIBRARIES_H
+#define DDP_BACKEND_CUDA_LIBRARIES_H
+
+#include <cublas_v2.h>
+#include <cudnn.h>
+
+#include "backend/cuda/families.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+cublasHandle_t cuda_cublas(void);
+cudnnHandle_t cuda_cudnn(void);
+
+void cuda_check_cublas(cublasStatus_t status, const char *call);
+void cuda_check_cudnn(cudnnStatus_t status, const char *call);
+#define CUBLAS_CHECK(call) cuda_check_cublas((call), #call)
+#define CUDNN_CHECK(call) cuda_check_cudnn((call), #call)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,39 @@
+// Where the caching allocator gets a GPU's blocks. It may ask about any GPU, not only the current one.
+#include "backend/cuda/gpus.h"
+
+static void visit(Device device) {
+  if (!cuda_gpu || cuda_gpu->index != device) {
+    cudaSetDevice(device);
+  }
+}
+
+static void come_back(Device device) {
+  if (cuda_gpu && cuda_gpu->index != device) {
+    cudaSetDevice(cuda_gpu->index);
+  }
+}
+
+static void *allocate(Device device, size_t bytes) {
+  void *data = NULL;
+  visit(device);
+  cudaError_t status = cudaMalloc(&data, bytes);
+  come_back(device);
+  cuda_stats.device_allocations++;
+  if (status != cudaSuccess) {
+    cudaGetLastError();
+    return NULL;
+  }
+  return data;
+}
+
+// Queued kernels may still use the block.
+static void give_back(Device device, void *data, size_t bytes) {
+  (void)bytes;
+  visit(device);
+  cuda_stats.host_waits++;
+  cudaStreamSynchronize(cuda_gpu_at(device)->stream);
+  cudaFree(data);
+  come_back(device);
+}
+
+const MemorySource cuda_memory = {.allocate = allocate, .free = give_back};
