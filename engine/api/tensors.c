@@ -19,6 +19,7 @@ void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info) {
   info->is_leaf = !tensor->node && !gained_history;
   info->is_contiguous = tensor_is_contiguous(tensor);
   info->is_parameter = tensor->is_parameter;
+  info->is_sparse = tensor->sparse != NULL;
   info->id = tensor->id;
   info->version = tensor->storage->version;
 }
@@ -47,6 +48,7 @@ ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, 
 
 ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers) {
   GUARD_BEGIN;
+  tensor_refuse_sparse(tensor);
   if (tensor->numel == 1) {
     *numbers = read_number(tensor);
   } else {

@@ -174,6 +174,9 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
   bool has_work = node->is_collective;
   for (int i = 0; i < node->output_count; i++) {
     has_work |= visit->grads[i] != NULL;
+    if (visit->grads[i] && visit->grads[i]->sparse) {
+      ASSIGN(visit->grads[i], arithmetic->to_dense(visit->grads[i]));
+    }
   }
   if (!visit->runs || !has_work) {
     leave_node(walk, NULL);

@@ -36,6 +36,7 @@ typedef struct GradientArithmetic {
   Tensor *(*conform)(Tensor *grad, const Form *form);    // Sums over broadcast dimensions, and converts.
   Tensor *(*add)(Tensor *sum, Tensor *grad, bool reuse); // With `reuse` it may write into `sum`.
   Tensor *(*adopt)(Tensor *grad, const Tensor *leaf);    // As the leaf's own: unshared, and laid out like it.
+  Tensor *(*to_dense)(Tensor *grad);                     // Only leaves keep a sparse gradient.
 } GradientArithmetic;
 
 void walk_set_arithmetic(const GradientArithmetic *arithmetic);

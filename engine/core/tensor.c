@@ -50,7 +50,7 @@ static bool is_laid_out(const Tensor *tensor, const int *order) {
     }
     stride *= tensor->shape[order[i]];
   }
-  return true;
+  return !tensor->sparse;
 }
 
 // Dimensions whose stride says nothing keep their place.
@@ -114,7 +114,41 @@ Tensor *tensor_over(Storage *storage, int64_t byte_offset, Ints shape, DType dty
   return tensor;
 }
 
+static void sparse_rows_destroy(void *self) {
+  SparseRows *entries = self;
+  release(entries->rows);
+  release(entries->values);
+  free(entries);
+}
+
+static Tensor *sparse_over(Storage *storage, Ints shape, DType dtype) {
+  Tensor *tensor = tensor_new(shape, dtype, storage->device);
+  lay_out(tensor, row_major);
+  tensor->storage = retain(storage);
+  tensor->sparse = (SparseRows *)storage->owner;
+  return tensor;
+}
+
+Tensor *tensor_sparse(Ints shape, Tensor *rows, Tensor *values) {
+  SparseRows *entries = object_new(sizeof *entries, sparse_rows_destroy);
+  Tensor *tensor = sparse_over(storage_borrow(values->device, NULL, 0, &entries->object), shape, values->dtype);
+  tensor_set_entries(tensor, rows, values);
+  return tensor;
+}
+
+void tensor_set_entries(Tensor *sparse, Tensor *rows, Tensor *values) {
+  ASSIGN(sparse->sparse->rows, rows);
+  ASSIGN(sparse->sparse->values, values);
+  sparse->sparse->is_merged = false;
+}
+
+void tensor_refuse_sparse(const Tensor *tensor) {
+  REQUIRE(!tensor->sparse, "expected a dense tensor, not a sparse %s; call :to_dense() on it first",
+          tensor_text(tensor));
+}
+
 Tensor *tensor_window(const Tensor *source, Ints shape, Ints strides, int64_t offset) {
+  tensor_refuse_sparse(source);
   Tensor *tensor = tensor_new(shape, source->dtype, source->device);
   for (int d = 0; d < shape.count; d++) {
     tensor->stride[d] = strides.at[d];
@@ -124,12 +158,16 @@ Tensor *tensor_window(const Tensor *source, Ints shape, Ints strides, int64_t of
   return tensor;
 }
 
-Tensor *tensor_alias(const Tensor *source) { return tensor_window(source, shape_of(source), strides_of(source), 0); }
+Tensor *tensor_alias(const Tensor *source) {
+  return source->sparse ? sparse_over(source->storage, shape_of(source), source->dtype)
+                        : tensor_window(source, shape_of(source), strides_of(source), 0);
+}
 
 void tensor_rebind(Tensor *tensor, const Tensor *source) {
   tensor->array = source->array;
   tensor->numel = source->numel;
   tensor->device = source->device;
+  tensor->sparse = source->sparse;
   ASSIGN(tensor->storage, source->storage);
   ASSIGN(tensor->base, NULL);
 }
@@ -144,7 +182,7 @@ bool tensor_is_dense(const Tensor *tensor) {
 }
 
 bool tensor_same_layout(const Tensor *first, const Tensor *second) {
-  if (!ints_equal(shape_of(first), shape_of(second))) {
+  if (first->sparse || second->sparse || !ints_equal(shape_of(first), shape_of(second))) {
     return false;
   }
   for (int d = 0; d < first->ndim && first->numel; d++) {

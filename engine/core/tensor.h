@@ -28,6 +28,15 @@ typedef struct Tensors {
 
 #define TENSORS(...) ((Tensors){(Tensor *const[]){__VA_ARGS__}, sizeof((Tensor *[]){__VA_ARGS__}) / sizeof(Tensor *)})
 
+// What a row-sparse tensor holds in place of memory: entry i adds values[i] to row rows[i] of zeros. It belongs to the
+// tensor's storage, so aliases share it, and the storage's version and pending work cover it.
+typedef struct SparseRows {
+  Object object;
+  Tensor *rows;   // Contiguous int64 {n}, from 1; never written to. Rows may repeat, and 0 marks a blank entry.
+  Tensor *values; // Contiguous {n, ...}, with no history. A blank entry's mean nothing.
+  bool is_merged; // See sparse_merge (ops/sparse.h).
+} SparseRows;
+
 struct ddp_tensor {
   Object object;
   union {
@@ -39,6 +48,7 @@ struct ddp_tensor {
   int64_t numel;
   Device device;
   Storage *storage;
+  SparseRows *sparse; // NULL unless it is sparse; then `data` is NULL, and it is neither dense nor contiguous.
   uint64_t id;
   bool is_number;    // It stands for a plain number, which gives way in type promotion.
   bool is_parameter; // Made by nn.Parameter.
@@ -85,6 +95,15 @@ Tensor *tensor_boolean(bool value);
 
 // A row-major tensor that starts `byte_offset` into a storage.
 Tensor *tensor_over(Storage *storage, int64_t byte_offset, Ints shape, DType dtype);
+
+// A sparse tensor that keeps `rows` and `values`, as SparseRows describes them. Nothing else may hold `values`.
+Tensor *tensor_sparse(Ints shape, Tensor *rows, Tensor *values);
+
+// Gives a sparse tensor and its aliases other entries, of the same dtype and device.
+void tensor_set_entries(Tensor *sparse, Tensor *rows, Tensor *values);
+
+// For whatever reads a tensor's memory without the dispatcher: fails with advice if it is sparse.
+void tensor_refuse_sparse(const Tensor *tensor);
 
 // Another window on the same storage, `offset` elements further on. The caller keeps it within bounds.
 Tensor *tensor_window(const Tensor *source, Ints shape, Ints strides, int64_t offset);

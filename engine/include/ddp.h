@@ -50,6 +50,7 @@ typedef struct ddp_tensor_info {
   bool is_leaf;
   bool is_contiguous;
   bool is_parameter;
+  bool is_sparse;
   uint64_t id;      // Unique among the tensors of this process.
   uint64_t version; // Grows with each change in place.
 } ddp_tensor_info;

@@ -4,6 +4,7 @@
 
 #include "ops/history.h"
 #include "ops/record.h"
+#include "ops/sparse.h"
 
 void add_result(Call *call, Value value) {
   REQUIRE(call->result_count < DDP_MAX_RESULTS - 1, "%s has too many results", call->op->name);
@@ -31,10 +32,11 @@ static bool follows_others(const Operator *op, const Tensor *tensor) {
   return tensor->device == DEVICE_CPU && (tensor->is_number || (tensor->ndim == 0 && (op->flags & OP_HOST_SCALARS)));
 }
 
-// Brings the tensor arguments up to date, and finds the device and whether to record.
-static void inspect_tensors(Call *call) {
+// Brings the tensor arguments up to date, and finds the device and whether to record. Returns the first sparse
+// argument, or -1.
+static int inspect_tensors(Call *call) {
   const Operator *op = call->op;
-  int deciding = -1;
+  int deciding = -1, sparse = -1;
   call->device = DEVICE_CPU;
   call->recording = false;
   for (int arg = 0; arg < call->arg_count; arg++) {
@@ -43,6 +45,7 @@ static void inspect_tensors(Call *call) {
       Tensor *tensor = tensors.at[i];
       storage_wait(tensor->storage);
       history_refresh(tensor);
+      sparse = sparse < 0 && tensor->sparse ? arg : sparse;
       call->recording |= tensor->requires_grad && modes.grad_enabled;
       if (deciding < 0 && !follows_others(op, tensor)) {
         deciding = arg;
@@ -58,6 +61,7 @@ static void inspect_tensors(Call *call) {
     backend_for((Device)call->args[position].integer);
     call->device = deciding < 0 ? (Device)call->args[position].integer : call->device;
   }
+  return sparse;
 }
 
 void dispatch_run(Call *call, Tensor *(*function)(Call *call)) {
@@ -104,8 +108,11 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
   ListRoom room;
   call->op = op;
   call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
-  inspect_tensors(call);
-  if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
+  int sparse = inspect_tensors(call);
+  if (sparse >= 0 && !(op->flags & OP_SPARSE)) {
+    call->results[0] = value_from_tensor(sparse_dispatch(call, sparse));
+    call->result_count = 1;
+  } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
     dispatch_run(call, op->composite);
   } else {
     run_primitive(call);

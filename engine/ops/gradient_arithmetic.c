@@ -1,5 +1,6 @@
 // Gives the backward walk, which lies below the operators, the few that it needs.
 #include "autograd/walk.h"
+#include "ops/sparse.h"
 #include "ops/support.h"
 
 static Tensor *zeros(const Form *form) { return new_zeros(form_shape(form), form->dtype, form->device); }
@@ -21,10 +22,17 @@ static Tensor *conform(Tensor *grad, const Form *form) {
 }
 
 static Tensor *add(Tensor *sum, Tensor *grad, bool reuse) {
+  if (sum->sparse && !grad->sparse) {
+    return OP(add, grad, sum);
+  }
   return reuse && !sum->requires_grad && !tensor_repeats_elements(sum) ? OP(add_, sum, grad) : OP(add, sum, grad);
 }
 
 static Tensor *adopt(Tensor *grad, const Tensor *leaf) {
+  if (grad->sparse) {
+    bool is_unshared = grad->object.references == 1 && grad->storage->object.references == 1;
+    return is_unshared && !grad->requires_grad ? grad : OP(clone, grad);
+  }
   if (modes.grad_enabled && grad->requires_grad) {
     return OP(clone, grad);
   }
@@ -37,7 +45,9 @@ static Tensor *adopt(Tensor *grad, const Tensor *leaf) {
   return own;
 }
 
+static Tensor *to_dense(Tensor *grad) { return OP(to_dense, grad); }
+
 __attribute__((constructor)) static void install(void) {
-  static const GradientArithmetic arithmetic = {ones, zeros, conform, add, adopt};
+  static const GradientArithmetic arithmetic = {ones, zeros, conform, add, adopt, to_dense};
   walk_set_arithmetic(&arithmetic);
 }

@@ -1,4 +1,5 @@
 // Parameters and other leaves: their flags, gradients and memory.
+#include "ops/sparse.h"
 #include "ops/support.h"
 
 static void set_requires_grad(Tensor *tensor, bool required) {
@@ -40,7 +41,10 @@ static Tensor *set_data_composite(Call *call) {
   REQUIRE(!leaf->requires_grad || dtype_is_real(source->dtype), "a tensor that requires a gradient cannot become %s",
           dtype_name(source->dtype));
   Tensor *grad = NULL;
-  if (leaf->grad && ints_equal(shape_of(leaf->grad), shape_of(source))) {
+  bool keeps_grad = leaf->grad && ints_equal(shape_of(leaf->grad), shape_of(source));
+  if (keeps_grad && leaf->grad->sparse) {
+    grad = dtype_is_real(source->dtype) ? sparse_converted(leaf->grad, source->dtype, source->device) : NULL;
+  } else if (keeps_grad) {
     grad = tensor_empty_like(source, source->dtype);
     storage_wait(leaf->grad->storage);
     run_copy(grad, leaf->grad);
@@ -56,11 +60,12 @@ OPERATOR(set_data_, INTERNAL, "Tensor input, Tensor data", "Gives a leaf other m
 
 static Tensor *get_grad_composite(Call *call) { return call->args[0].tensor->grad; }
 
-OPERATOR(get_grad, INTERNAL, "Tensor input", "The field grad.", .composite = get_grad_composite);
+OPERATOR(get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite);
 
 static Tensor *set_grad_composite(Call *call) {
   Tensor *leaf = call->args[0].tensor, *grad = call->args[1].tensor;
   modes.subject = "grad";
+  tensor_refuse_sparse(leaf);
   if (grad) {
     REQUIRE(grad != leaf, "a tensor cannot be its own gradient");
     REQUIRE(grad->dtype == leaf->dtype && ints_equal(shape_of(grad), shape_of(leaf)) && grad->device == leaf->device,
@@ -71,8 +76,8 @@ static Tensor *set_grad_composite(Call *call) {
   return NULL;
 }
 
-OPERATOR(set_grad, INTERNAL, "Tensor input, Tensor? grad", "Assigns the field grad.", .flags = OP_ANY_DEVICES,
-         .composite = set_grad_composite);
+OPERATOR(set_grad, INTERNAL, "Tensor input, Tensor? grad", "Assigns the field grad.",
+         .flags = OP_ANY_DEVICES | OP_SPARSE, .composite = set_grad_composite);
 
 static Tensor *zero_grad_forward(Call *call) {
   Tensors leaves = tensors_of(call->args[0]);

@@ -59,11 +59,12 @@ typedef struct Backward {
 } Backward;
 
 enum {
-  OP_VIEW = 1,          // The result is a window on the first argument.
-  OP_IN_PLACE = 2,      // It changes its first argument and returns it.
-  OP_HOST_SCALARS = 4,  // A scalar on the CPU may be mixed with tensors of another device.
-  OP_ANY_DEVICES = 8,   // Its tensors may be on different devices.
-  OP_COLLECTIVE = 16,   // See Node.is_collective.
+  OP_VIEW = 1,         // The result is a window on the first argument.
+  OP_IN_PLACE = 2,     // It changes its first argument and returns it.
+  OP_HOST_SCALARS = 4, // A scalar on the CPU may be mixed with tensors of another device.
+  OP_ANY_DEVICES = 8,  // Its tensors may be on different devices.
+  OP_COLLECTIVE = 16,  // See Node.is_collective.
+  OP_SPARSE = 32,      // It looks after sparse arguments itself. For other operators, see sparse_dispatch.
 };
 
 struct Operator {

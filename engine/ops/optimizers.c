@@ -4,8 +4,12 @@
 // slots (kernels/math/optimizers.h). A slot starts as any tensor that is not real. A step that needs it makes it
 // zeros, and from then on keeps it on the parameter's device, in its layout and its arithmetic type.
 //
+// With a sparse gradient, its rows of the parameter and the state are copied out, updated as if they were a whole
+// parameter, and written back. The other rows neither move nor decay.
+//
 // Everything is checked and allocated before anything changes, so a step that fails can be run again.
 #include "backend/optimizers.h"
+#include "ops/sparse.h"
 #include "ops/support.h"
 
 enum { ARG_PARAMETERS, ARG_STATE, ARG_LR, ARG_WEIGHT_DECAY, ARG_MAXIMIZE, ARG_OWN };
@@ -18,6 +22,8 @@ typedef struct Prepared {
   Tensor *dense; // The parameter, or a copy if it has gaps.
   Tensor *const *row;
   Tensor *state[STATE_SLOTS];
+  Tensor *touched; // The rows of a sparse gradient, or NULL.
+  Tensor *touched_parameter, *touched_state[STATE_SLOTS];
 } Prepared;
 
 // Returns `tensor` or a copy, of `dtype` and on the device and in the layout of `model`.
@@ -43,6 +49,36 @@ static Tensor *prepare_slot(Tensor *slot, const Tensor *dense, int position) {
   return arranged_like(slot, dense, dtype);
 }
 
+static void narrow_to_touched_rows(Prepared *prepared, OptimizerItem *item) {
+  Tensor *grad = prepared->parameter->grad;
+  Tensor *values = as_dtype(stored_values(grad), prepared->dense->dtype);
+  prepared->touched = grad->sparse->rows;
+  // A step without rows still counts, and kernels take nothing empty.
+  if (values->numel == 0) {
+    prepared->touched = new_zeros(INTS(1), DTYPE_INT64, grad->device);
+    values = read_rows(values, prepared->touched);
+  }
+  prepared->touched_parameter = read_rows(prepared->dense, prepared->touched);
+  item->parameter = prepared->touched_parameter->data;
+  item->gradient = values->data;
+  item->count = values->numel;
+  for (int slot = 0; slot < STATE_SLOTS; slot++) {
+    if (prepared->state[slot]) {
+      prepared->touched_state[slot] = read_rows(prepared->state[slot], prepared->touched);
+      item->state[slot] = prepared->touched_state[slot]->data;
+    }
+  }
+}
+
+static void write_touched_rows(const Prepared *prepared) {
+  write_rows(prepared->dense, prepared->touched, prepared->touched_parameter, false);
+  for (int slot = 0; slot < STATE_SLOTS; slot++) {
+    if (prepared->state[slot]) {
+      write_rows(prepared->state[slot], prepared->touched, prepared->touched_state[slot], false);
+    }
+  }
+}
+
 static OptimizerItem prepare(const OptimizerSettings *settings, Prepared *prepared, int position) {
   Tensor *parameter = prepared->parameter;
   const Tensor *steps = prepared->row[0];
@@ -53,7 +89,6 @@ static OptimizerItem prepare(const OptimizerSettings *settings, Prepared *prepar
   storage_wait(parameter->grad->storage);
   prepared->dense = tensor_is_dense(parameter) ? parameter : as_contiguous(parameter);
   OptimizerItem item = {.parameter = prepared->dense->data,
-                        .gradient = arranged_like(parameter->grad, prepared->dense, parameter->dtype)->data,
                         .count = parameter->numel,
                         .step = math_add(*(const int64_t *)steps->data, 1),
                         .has_new_momentum = !dtype_is_real(prepared->row[1 + STATE_MOMENTUM]->dtype)};
@@ -63,11 +98,19 @@ static OptimizerItem prepare(const OptimizerSettings *settings, Prepared *prepar
       item.state[slot] = prepared->state[slot]->data;
     }
   }
+  if (parameter->grad->sparse) {
+    narrow_to_touched_rows(prepared, &item);
+  } else {
+    item.gradient = arranged_like(parameter->grad, prepared->dense, parameter->dtype)->data;
+  }
   tensor_begin_change(parameter);
   return item;
 }
 
 static void commit(const Prepared *prepared, const OptimizerItem *item) {
+  if (prepared->touched) {
+    write_touched_rows(prepared);
+  }
   *(int64_t *)prepared->row[0]->data = item->step;
   for (int slot = 0; slot < STATE_SLOTS; slot++) {
     if (prepared->state[slot] == prepared->row[1 + slot]) {
@@ -161,7 +204,7 @@ static bool gradients_are_finite_on(Device device, Tensors parameters) {
     extreme.shape[d] = 1;
   }
   for (int i = 0; i < parameters.count; i++) {
-    Tensor *grad = parameters.at[i]->grad;
+    Tensor *grad = parameters.at[i]->grad ? stored_values(parameters.at[i]->grad) : NULL;
     for (int side = 0; side < 2 && grad && grad->numel > 0; side++) {
       storage_wait(grad->storage);
       extreme.ndim = grad->ndim;

@@ -73,6 +73,7 @@ Ints broadcast_shape(Tensors tensors, int64_t *shape) {
 }
 
 static void broadcast_array(Array *array, const Tensor *tensor, Ints shape) {
+  tensor_refuse_sparse(tensor);
   int added = shape.count - tensor->ndim;
   bool fits = added >= 0;
   *array = (Array){.data = tensor->data, .dtype = tensor->dtype, .ndim = shape.count};
@@ -108,6 +109,7 @@ static bool overlaps_partly(const Tensor *output, const Tensor *input) {
 }
 
 void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
+  tensor_refuse_sparse(output);
   Map map;
   map.formula = formula;
   map.arithmetic = arithmetic;
@@ -142,6 +144,7 @@ static DType arithmetic_for_copy(DType destination, DType source) {
 
 // Only dense memory of one dtype and layout crosses between devices; each side converts on its own.
 static void transfer(Tensor *destination, Tensor *source) {
+  tensor_refuse_sparse(source);
   if (source->device != DEVICE_CPU && destination->device != DEVICE_CPU) {
     source = on_device(source, DEVICE_CPU);
   }
@@ -171,6 +174,7 @@ void run_copy(Tensor *destination, Tensor *source) {
 }
 
 void run_fill(Tensor *destination, double value) {
+  tensor_refuse_sparse(destination);
   Map map = {FORMULA_copy, dtype_for_arithmetic(destination->dtype), &destination->array, 1, {{.number = value}}};
   map.inputs[0].integer = value > -0x1p63 && value < 0x1p63 ? (int64_t)value : 0;
   if (destination->numel) {

@@ -69,7 +69,8 @@ end
 ---@param tensor ddp.Tensor
 ---@return string
 local function caption(tensor)
-  return ("[%s {%s}%s%s]"):format(
+  return ("[%s%s {%s}%s%s]"):format(
+    tensor.is_sparse and "sparse " or "",
     tensor.dtype,
     table.concat(tensor.shape, ", "),
     tensor.device ~= "cpu" and " on " .. tensor.device or "",
@@ -79,9 +80,9 @@ end
 
 ---@param tensor ddp.Tensor
 ---@return string
-return function(tensor)
+local function elements(tensor)
   if tensor:numel() == 0 then
-    return "{} " .. caption(tensor)
+    return "{}"
   end
   local shown = {}
   local nested = excerpt(tensor:detach(), tensor:numel() > MOST_IN_FULL, shown)
@@ -93,6 +94,14 @@ return function(tensor)
     local text = notation(value)
     return (" "):rep(width - #text) .. text
   end
-  local body = lay_out(nested, 0, tensor:dim(), padded, math.max(math.floor(LINE_WIDTH / (width + 2)), 1))
+  return lay_out(nested, 0, tensor:dim(), padded, math.max(math.floor(LINE_WIDTH / (width + 2)), 1))
+end
+
+---@param tensor ddp.Tensor
+---@return string
+return function(tensor)
+  local merged = tensor.is_sparse and tensor:coalesce()
+  local body = merged and ("rows %s\n%s"):format(elements(merged:indices()[1]), elements(merged:values()))
+    or elements(tensor)
   return body .. (body:find("\n") and "\n" or " ") .. caption(tensor)
 end

@@ -139,6 +139,7 @@ local READERS = {
   requires_grad = false,
   is_leaf = false,
   is_parameter = false,
+  is_sparse = false,
 }
 for name, read in pairs(READERS) do
   fields[name] = function(tensor)

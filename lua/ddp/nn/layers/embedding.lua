@@ -1,0 +1,91 @@
+local Module = require("ddp.nn.module")
+local Parameter = require("ddp.nn.parameter")
+local checks = require("ddp.checks")
+local ddp = require("ddp")
+local keywords = require("ddp.keywords")
+local operators = require("ddp.operators")
+local printing = require("ddp.nn.printing")
+
+--- Embedding(num_embeddings, embedding_dim, padding_idx, max_norm, norm_type = 2, scale_grad_by_freq = false,
+--- sparse = false, _weight, _freeze = false, device, dtype). Ids, and `padding_idx`, count from 1.
+---@class ddp.nn.Embedding: ddp.nn.Module
+local Embedding = Module:extend("Embedding")
+
+local SETTINGS = { "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse" }
+local NAMES = { "num_embeddings", "embedding_dim", unpack(SETTINGS) }
+table.move({ "_weight", "_freeze", "device", "dtype" }, 1, 4, #NAMES + 1, NAMES)
+
+---@param ... any
+function Embedding:init(...)
+  local check, given = checks(self.class_name), keywords(self.class_name, NAMES, ...)
+  local count = check:integer("num_embeddings", given.num_embeddings, 0)
+  self.num_embeddings, self.embedding_dim = count, check:integer("embedding_dim", given.embedding_dim, 0)
+  local padding = given.padding_idx
+  if padding ~= nil then
+    local is_id = type(padding) == "number" and padding % 1 == 0 and padding ~= 0 and math.abs(padding) <= count
+    check:that("padding_idx", padding, is_id, ("an id, and those count from 1 to %d"):format(count))
+    self.padding_idx = padding < 0 and count + 1 + padding or padding
+  end
+  self.max_norm = given.max_norm ~= nil and check:number("max_norm", given.max_norm, 0, math.huge) or nil
+  self.norm_type = given.norm_type == math.huge and math.huge
+    or check:number("norm_type", given.norm_type, -math.huge, math.huge, 2)
+  self.scale_grad_by_freq = check:boolean("scale_grad_by_freq", given.scale_grad_by_freq, false)
+  self.sparse = check:boolean("sparse", given.sparse, false)
+
+  local is_trained = not check:boolean("_freeze", given._freeze, false)
+  if given._weight == nil then
+    local options = { device = given.device, dtype = given.dtype or "float32" }
+    self.weight = Parameter(ddp.empty({ count, self.embedding_dim }, options), is_trained)
+    self:reset_parameters()
+  else
+    local shape = check:tensor("_weight", given._weight).shape
+    local fits = #shape == 2 and shape[1] == count and shape[2] == self.embedding_dim
+    check:that("the shape of _weight", shape, fits, ("{%d, %d}"):format(count, self.embedding_dim))
+    self.weight = Parameter(given._weight, is_trained)
+  end
+end
+
+function Embedding:reset_parameters()
+  local weight = self.weight:detach():normal_()
+  if self.padding_idx then
+    weight[self.padding_idx]:zero_()
+  end
+end
+
+---@param ids ddp.Tensor int64, of any shape
+---@return ddp.Tensor # shape (..., embedding_dim)
+function Embedding:forward(ids)
+  local by_frequency = self.scale_grad_by_freq
+  return operators.embedding(ids, self.weight, self.padding_idx, self.max_norm, self.norm_type, by_frequency, self.sparse)
+end
+
+---@return string
+function Embedding:extra_repr()
+  local shown = {}
+  for _, name in ipairs(SETTINGS) do
+    shown[#shown + 1] = self[name] and (name ~= "norm_type" or self[name] ~= 2) and name or nil
+  end
+  local settings = #shown > 0 and ", " .. printing.settings(self, unpack(shown)) or ""
+  return ("%d, %d%s"):format(self.num_embeddings, self.embedding_dim, settings)
+end
+
+--- from_pretrained(embeddings, freeze = true, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse): a layer
+--- on the memory of `embeddings`. Call it on the class, with a dot or a colon.
+---@param first any
+---@param ... any
+---@return ddp.nn.Embedding
+local function from_pretrained(first, ...)
+  if rawequal(first, Embedding) then
+    return from_pretrained(...)
+  end
+  local check = checks("from_pretrained")
+  local given = keywords("from_pretrained", { "embeddings", "freeze", unpack(SETTINGS) }, first, ...)
+  local shape = check:tensor("embeddings", given.embeddings).shape
+  check:that("the shape of embeddings", shape, #shape == 2, "{rows, columns}")
+  given._weight, given._freeze = given.embeddings, check:boolean("freeze", given.freeze, true)
+  given.embeddings, given.freeze = nil, nil
+  return Embedding(shape[1], shape[2], given)
+end
+Embedding.from_pretrained = from_pretrained
+
+return Embedding
