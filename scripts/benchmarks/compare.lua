@@ -1,11 +1,14 @@
 -- Runs both sides of the benchmark in turns and prints the table. scripts/bench starts it.
+local ddp = require("ddp")
 local workloads = require("workloads")
 
 local USAGE = [[
-usage: scripts/bench [--seconds S] [--rounds N] [WORKLOAD...]
-Times a training step of ddp-lua and of PyTorch DDP in turns, at 2 ranks of 1 thread.
+usage: scripts/bench [--device cpu|cuda] [--ranks N] [--seconds S] [--rounds N] [WORKLOAD...]
+Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a rank.
 
   WORKLOAD     %s (default: all)
+  --device D   where both sides train (default: cpu)
+  --ranks N    how many ranks (default: 2, or 1 where there is only one GPU)
   --seconds S  how long each run lasts (default: 3)
   --rounds N   runs of each side; the one with the best median counts (default: 3)
 
@@ -39,19 +42,24 @@ local function run(command)
   return code == "0", output
 end
 
----@return { names: string[], seconds: number, rounds: number }
+---@return { names: string[], device: string, ranks: number, seconds: number, rounds: number }
 local function parse_arguments()
-  local options = { names = {}, seconds = 3, rounds = 3 }
+  local options = { names = {}, device = "cpu", seconds = 3, rounds = 3 }
   local words = { unpack(arg) }
   while #words > 0 do
     local word = table.remove(words, 1)
     if word == "-h" or word == "--help" then
       print(USAGE:format(table.concat(workloads.names, ", ")))
       os.exit(0)
-    elseif word == "--seconds" or word == "--rounds" then
+    elseif word == "--device" then
+      options.device = table.remove(words, 1)
+      if options.device ~= "cpu" and options.device ~= "cuda" then
+        quit("--device takes cpu or cuda")
+      end
+    elseif word == "--seconds" or word == "--rounds" or word == "--ranks" then
       local value = tonumber(table.remove(words, 1) or "") or 0
-      if not (value > 0 and value < math.huge) or (word == "--rounds" and value % 1 ~= 0) then
-        quit(word .. (word == "--rounds" and " takes a positive whole number" or " takes a positive number"))
+      if not (value > 0 and value < math.huge) or (word ~= "--seconds" and value % 1 ~= 0) then
+        quit(word .. (word ~= "--seconds" and " takes a positive whole number" or " takes a positive number"))
       end
       options[word:sub(3)] = value
     elseif workloads.by_name[word] then
@@ -61,6 +69,7 @@ local function parse_arguments()
     end
   end
   options.names = #options.names > 0 and options.names or workloads.names
+  options.ranks = options.ranks or (options.device == "cuda" and ddp.cuda.device_count() < 2 and 1 or 2)
   return options
 end
 
@@ -92,16 +101,21 @@ if not has_torch then
   quit(("%s cannot import torch: %s\n%s"):format(PYTHON, last_line, advice))
 end
 
-local OURS = ("%s -n 2 --threads 1 --device cpu %s"):format(quote(arg[-1]), quote(FOLDER .. "ddp_lua.lua"))
-local THEIRS = ("%s %s -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 %s --channels-last"):format(
+local OURS = table.concat({
+  quote(arg[-1]),
+  ("-n %d --threads 1 --device %s"):format(options.ranks, options.device),
+  quote(FOLDER .. "ddp_lua.lua"),
+}, " ")
+local THEIRS = table.concat({
   PYTORCH_ENVIRONMENT,
   quote(PYTHON),
-  quote(FOLDER .. "pytorch_ddp.py")
-)
+  "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node " .. options.ranks,
+  quote(FOLDER .. "pytorch_ddp.py"),
+  "--channels-last --device " .. options.device,
+}, " ")
 
-local HEADING =
-  "2 ranks of 1 thread, float32, PyTorch %s; median step of the best of %d runs; peak resident MB a rank\n"
-print(HEADING:format(last_line, options.rounds))
+local HEADING = "%d x %s, 1 thread a rank, float32, PyTorch %s; median step of the best of %d runs; peak resident MB\n"
+print(HEADING:format(options.ranks, options.device, last_line, options.rounds))
 print("workload  ddp-lua ms  PyTorch ms  speed-up  ddp-lua MB  PyTorch MB")
 for _, name in ipairs(options.names) do
   local ours, theirs = { milliseconds = math.huge, megabytes = 0 }, { milliseconds = math.huge, megabytes = 0 }

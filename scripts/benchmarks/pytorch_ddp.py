@@ -9,6 +9,7 @@ and from each rank `peak_kilobytes N`, its peak resident memory.
 """
 
 import argparse
+import os
 import re
 import statistics
 import time
@@ -106,6 +107,8 @@ def main() -> None:
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if device == "cuda" else "gloo")
     torch.manual_seed(dist.get_rank())
     make_model, make_input, count, kind = WORKLOADS[options.workload]

@@ -1,5 +1,6 @@
 --- The benchmark's workloads, each the twin of the one with its name in pytorch_ddp.py.
 local ddp = require("ddp")
+local language = require("language_models")
 local nn, optim = ddp.nn, ddp.optim
 
 ---@param widths integer[]
@@ -46,6 +47,19 @@ local function noise(...)
   end
 end
 
+---@param batch integer
+---@param length integer
+---@return function
+local function tokens(batch, length)
+  return function()
+    return ddp.randint(1, language.VOCABULARY, { batch, length })
+  end
+end
+
+local function resnet18()
+  return ddp.models.resnet18({ num_classes = 10 })
+end
+
 local function sgd(parameters)
   return optim.SGD(parameters, { lr = 1e-3, momentum = 0.9 })
 end
@@ -66,6 +80,9 @@ local workloads = {
   { name = "tiny", model = perceptron(16, 32, 32, 10), input = noise(8, 16), targets = 8, optimizer = sgd },
   { name = "mlp", model = perceptron(784, 512, 256, 10), input = noise(64, 784), targets = 64, optimizer = adamw },
   { name = "cnn", model = convnet, input = noise(64, 1, 28, 28), targets = 64, optimizer = sgd },
+  { name = "lstm", model = language.CharLSTM, input = tokens(16, 64), targets = 16 * 64, optimizer = adamw },
+  { name = "resnet18", model = resnet18, input = noise(16, 3, 64, 64), targets = 16, optimizer = sgd },
+  { name = "gpt", model = language.GPT, input = tokens(8, 128), targets = 8 * 128, optimizer = adamw },
 }
 
 local names, by_name = {}, {}

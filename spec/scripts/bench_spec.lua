@@ -1,5 +1,7 @@
 local process = require("spec.support.process")
-local workloads = require("scripts.benchmarks.workloads")
+
+package.path = "scripts/benchmarks/?.lua;" .. package.path
+local workloads = require("workloads")
 
 describe("the benchmark", function()
   it("has models with as many weights as PyTorch's", function()
@@ -10,7 +12,7 @@ describe("the benchmark", function()
         counts[name] = counts[name] + parameter:numel()
       end
     end
-    assert.same({ tiny = 1930, mlp = 535818, cnn = 421834 }, counts)
+    assert.same({ tiny = 1930, mlp = 535818, cnn = 421834, lstm = 958560, resnet18 = 11181642, gpt = 3241568 }, counts)
   end)
 
   it("times a step, and reports each rank's memory", function()
