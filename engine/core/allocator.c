@@ -100,7 +100,7 @@ static void trim_to(Cache *cache, int64_t reserved_bytes) {
 
 _Noreturn static void fail_out_of_memory(const Cache *cache, int64_t bytes) {
   fail_with(DDP_OUT_OF_MEMORY,
-            "%s%sout of memory on %s: cannot allocate %.1f MB with %.1f MB in use, of at most %.1f MB; "
+            "%s%sout of memory on %s: cannot allocate %.6g MB with %.1f MB in use, of at most %.1f MB; "
             "use a smaller batch or model, or keep fewer tensors",
             modes.subject ? modes.subject : "", modes.subject ? ": " : "", device_name(cache->device),
             (double)bytes / MEGABYTE, (double)cache->stats.allocated_bytes / MEGABYTE, (double)cache->limit / MEGABYTE);

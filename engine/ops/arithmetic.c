@@ -132,6 +132,7 @@ static Tensor *masked_fill_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *mask = call->args[1].tensor, *value = call->args[2].tensor;
   require_dtype(mask, DTYPE_BOOL, "mask");
   require_ndim(value, 0, "value");
+  require_representable(value, input->dtype, "value");
   return OP(where, mask, OP(to, value, input->dtype), input);
 }
 

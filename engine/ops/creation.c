@@ -53,6 +53,7 @@ OPERATOR(ones_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Ones, l
 
 static Tensor *filled_from(Tensor *tensor, Tensor *value) {
   require_ndim(value, 0, "fill_value");
+  require_representable(value, tensor->dtype, "fill_value");
   run_copy(tensor, value);
   return tensor;
 }

@@ -6,6 +6,7 @@
 #include "ops/pointwise.h"
 
 static Tensor *copy_forward(Call *call) {
+  require_representable(call->args[1].tensor, call->args[0].tensor->dtype, "the value");
   run_copy(call->args[0].tensor, call->args[1].tensor);
   return call->args[0].tensor;
 }

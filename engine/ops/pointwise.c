@@ -41,6 +41,10 @@ Tensor *pointwise_forward(Call *call) {
   if (pointwise->rule == REAL_DTYPE && !dtype_is_real(dtype)) {
     dtype = DTYPE_FLOAT32;
   }
+  // A comparison is between values of one dtype, but 16-bit reals are widened for it.
+  for (int i = 0; pointwise->rule == BOOL_DTYPE && dtype_size(dtype) == 2 && i < inputs.count; i++) {
+    tensors[i] = as_dtype(tensors[i], dtype);
+  }
   Tensor *result = pointwise_result(inputs, pointwise->rule == BOOL_DTYPE ? DTYPE_BOOL : dtype, call->device);
   run_map(pointwise->formula, dtype_for_arithmetic(dtype), result, inputs);
   if (call->recording) {

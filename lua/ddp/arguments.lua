@@ -10,8 +10,12 @@ function arguments.is_keywords(value)
   if type(value) ~= "table" or getmetatable(value) ~= nil then
     return false
   end
-  local first = next(value)
-  return type(first) == "string" or (first ~= nil and type(next(value, #value > 0 and #value or nil)) == "string")
+  for key in pairs(value) do
+    if type(key) == "string" then
+      return true
+    end
+  end
+  return false
 end
 
 ---@param subject string

@@ -64,6 +64,13 @@ end
 ---@param list any[]
 local function put_list(position, list)
   local slot, count = slots[position], #list
+  local entries = 0
+  for _ in pairs(list) do
+    entries = entries + 1
+  end
+  if entries ~= count then
+    return put_foreign(position, "a list with a gap or a keyword in it; keywords go in a table of their own, after it")
+  end
   local buffer = buffer_for(position, count)
   local holds_tensors = is_tensor(list[1])
   slot.kind, slot.count, slot.integers = holds_tensors and C.DDP_TENSORS or C.DDP_INTEGERS, count, buffer

@@ -43,7 +43,7 @@ describe("the allocator", function()
   it("raises at the user's line when memory runs out, and goes on", function()
     tensors.assert_raises(function()
       ddp.zeros(2 ^ 45)
-    end, "zeros: out of memory on cpu", "134217728.0 MB")
+    end, "zeros: out of memory on cpu", "1.34218e+08 MB")
     assert.equal(3, ddp.ones(3):sum():item())
   end)
 

@@ -51,6 +51,12 @@ describe("a tensor", function()
     end
   end)
 
+  it("compares with a number in its own dtype", function()
+    for _, dtype in ipairs({ "float16", "bfloat16", "float32", "float64" }) do
+      assert.is_true(ddp.tensor(0.1, dtype):eq(0.1):item())
+    end
+  end)
+
   it("broadcasts, with numbers on either side", function()
     local column, row = ddp.tensor({ { 1 }, { 2 } }), ddp.tensor({ 10, 20, 30 })
     assert_close(column + row, { { 11, 21, 31 }, { 12, 22, 32 } })
@@ -112,6 +118,11 @@ describe("a wrong argument", function()
     { "narrow", { x, 2, 3, 2 }, "start 3 and length 2 do not fit dimension 2" },
     { "index_select", { x, 1, ddp.tensor({ 1, 3 }, "int64") }, "index[2] is 3" },
     { "cat", { { x, 1 } }, "a list whose item 2 is 1" },
+    { "zeros", { { 2, 3, dtype = "int64" } }, "keywords go in a table of their own" },
+    { "cat", { { x, x, dim = 2 } }, "keywords go in a table of their own" },
+    { "fill_", { ddp.ones(2, { dtype = "uint8" }), 300 }, "is 300, which uint8 cannot hold" },
+    { "full", { { 2 }, 2 ^ 31, "int32" }, "which int32 cannot hold" },
+    { "masked_fill", { ddp.arange(2), ddp.arange(2):gt(1), -math.huge }, "-inf, which int64 cannot hold" },
     { "item", { x }, "shape {2, 3}" },
     { "div_", { ddp.arange(3), 2 }, "cannot be stored in input of dtype int64" },
     { "add_", { ddp.ones(1):expand(3), 1 }, "expanded" },
