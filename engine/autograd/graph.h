@@ -58,6 +58,8 @@ struct Node {
   void (*run)(const Step *step); // NULL if the caller computes the gradient, through `callback`.
   int64_t callback;
   bool is_collective; // It runs even when no gradient arrives, because other ranks wait for it.
+  bool is_whole_batch; // Every rank holds the same result, made from all ranks' inputs.
+  int64_t loss_count;  // Of a loss that is a mean over this rank's elements: one more than their number.
   int edge_count, output_count, saved_count;
   Edge *edges;
   Saved *saved;

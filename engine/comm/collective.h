@@ -8,14 +8,22 @@
 // Runs a request that the caller has filled in, but for the size in its signature.
 uint64_t collective_run(Group *group, Request *call);
 
+// Its two halves, between which a caller waits (progress.h). They are for groups of several ranks.
+void collective_start(Group *group, Request *call);
+uint64_t collective_conclude(Group *group, Request *call);
+
 // A call at the current script line that combines dense host memory in place. `count` may be 0.
 Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype,
                            Combination combination);
 
 // The same for a contiguous tensor, whose form goes into the signature.
-Request collective_on_tensor(const Group *group, const char *name, Tensor *tensor, Combination combination);
+Request collective_on_tensor(Group *group, const char *name, Tensor *tensor, Combination combination);
 
-// Makes either a broadcast from `root`, or fails if the group has no such rank.
+// Makes a call a gather of `count` elements at `source` into its data. The ranks' counts must add up to the data's.
+void collective_set_part(const Group *group, Request *call, const void *source, int64_t count);
+
+// Makes a call a broadcast from `root`, a rank within the group or ROOT_FIRST_ACTIVE, or fails if the group has no such
+// rank.
 void collective_set_root(const Group *group, Request *call, int64_t root);
 
 #endif

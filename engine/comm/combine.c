@@ -29,7 +29,10 @@ Span piece_share(int64_t bytes, int rank, int ranks) {
 // clang-tidy takes any two OpenMP loops for clones.
 // NOLINTBEGIN(bugprone-macro-parentheses,bugprone-branch-clone)
 #define DEFINE_COMBINE(name, Stored, T, load, store, sum, is_nan) \
-  VECTORISED static void name(Combination how, void *result, const void *const *sources, int ranks, int64_t count) { \
+  VECTORISED static void name(const Transfer *transfer, void *result, const void *const *sources, int ranks, \
+                              int64_t count) { \
+    Combination how = transfer->combination; \
+    T contributors = (T)transfer->contributors; \
     T total[BLOCK]; \
     for (int64_t start = 0; start < count; start += BLOCK) { \
       int64_t length = count - start < BLOCK ? count - start : BLOCK; \
@@ -47,7 +50,7 @@ Span piece_share(int64_t bytes, int rank, int ranks) {
       } \
       Stored *written = (Stored *)result + start; \
       if (how == COMBINE_MEAN) { \
-        EACH_ELEMENT(written[i] = store((T)(total[i] / (T)ranks))) \
+        EACH_ELEMENT(written[i] = store((T)(total[i] / contributors))) \
       } else { \
         EACH_ELEMENT(written[i] = store(total[i])) \
       } \
@@ -66,7 +69,7 @@ DEFINE_COMBINE(combine_bfloat16, uint16_t, float, float_of_bfloat16, bfloat16_of
 DEFINE_COMBINE(combine_float32, float, float, AS_IS, AS_IS, REAL_SUM, IS_NAN)
 DEFINE_COMBINE(combine_float64, double, double, AS_IS, AS_IS, REAL_SUM, IS_NAN)
 
-static void (*const combiners[DTYPE_COUNT])(Combination, void *, const void *const *, int, int64_t) = {
+static void (*const combiners[DTYPE_COUNT])(const Transfer *, void *, const void *const *, int, int64_t) = {
     [DTYPE_BOOL] = combine_bits,       [DTYPE_UINT8] = combine_uint8,     [DTYPE_INT32] = combine_int32,
     [DTYPE_INT64] = combine_int64,     [DTYPE_FLOAT16] = combine_float16, [DTYPE_BFLOAT16] = combine_bfloat16,
     [DTYPE_FLOAT32] = combine_float32, [DTYPE_FLOAT64] = combine_float64,
@@ -78,8 +81,8 @@ void combine(const Transfer *transfer, void *result, const void *const *sources,
       memcpy(result, sources[transfer->root], (size_t)bytes);
     }
   } else if (transfer->combination == COMBINE_BITS) {
-    combine_bits(COMBINE_BITS, result, sources, ranks, bytes);
+    combine_bits(transfer, result, sources, ranks, bytes);
   } else {
-    combiners[transfer->dtype](transfer->combination, result, sources, ranks, bytes / dtype_size(transfer->dtype));
+    combiners[transfer->dtype](transfer, result, sources, ranks, bytes / dtype_size(transfer->dtype));
   }
 }

@@ -5,16 +5,27 @@
 
 #include "comm/combine.h"
 
-Group *group_new(MPI_Comm communicator) {
+static void mark_all_active(Group *group) {
+  memset(group->is_active, true, (size_t)group->size);
+  group->active_count = group->size;
+  group->first_active = 0;
+}
+
+Group *group_new(MPI_Comm communicator, const int *world_ranks) {
   Group *group = checked_calloc(1, sizeof *group);
   group->communicator = communicator;
   group->size = 1;
+  if (communicator != MPI_COMM_NULL) {
+    MPI_Comm_rank(communicator, &group->rank);
+    MPI_Comm_size(communicator, &group->size);
+  }
+  size_t ranks = (size_t)group->size;
+  group->world_ranks = memcpy(checked_calloc(ranks, sizeof(int)), world_ranks, ranks * sizeof(int));
+  group->is_active = checked_calloc(ranks, sizeof(bool));
+  mark_all_active(group);
   if (communicator == MPI_COMM_NULL) {
     return group;
   }
-  MPI_Comm_rank(communicator, &group->rank);
-  MPI_Comm_size(communicator, &group->size);
-  size_t ranks = (size_t)group->size;
   group->messages = checked_calloc(ranks, sizeof(Message));
   group->arrivals = (MPI_Request *)checked_calloc(2 * ranks, sizeof(MPI_Request));
   group->payloads = (const void **)checked_calloc(ranks, sizeof(void *));
@@ -38,16 +49,12 @@ void group_free(Group *group) {
     group->host_transport->destroy(group->host_transport);
     MPI_Comm_free(&group->communicator);
   }
+  free((void *)group->world_ranks);
+  free(group->is_active);
   free(group->messages);
   free((void *)group->arrivals);
   free((void *)group->payloads);
   free(group);
-}
-
-Transport *group_transport(const Group *group, Device device) {
-  Transport *transport = device == DEVICE_CPU ? group->host_transport : group->gpu_transport;
-  REQUIRE(transport, "ranks cannot exchange tensors on %s; move them to the CPU", device_name(device));
-  return transport;
 }
 
 void group_find_absent(const Group *group, bool *is_absent) {
@@ -59,8 +66,8 @@ void group_find_absent(const Group *group, bool *is_absent) {
 }
 
 static bool rides_in_message(const Group *group, const Transfer *transfer) {
-  return transfer->count > 0 && transfer->transport == group->host_transport &&
-         transfer_bytes(transfer) <= INLINE_BYTES;
+  return transfer->count > 0 && transfer->combination != COMBINE_GATHER &&
+         transfer->transport == group->host_transport && transfer_bytes(transfer) <= INLINE_BYTES;
 }
 
 static void count_transfer(Group *group, const Transfer *transfer) {
@@ -68,10 +75,16 @@ static void count_transfer(Group *group, const Transfer *transfer) {
   group->traffic.bytes += transfer_bytes(transfer);
 }
 
+static void fit_to_active_ranks(const Group *group, Transfer *transfer) {
+  transfer->contributors = group->active_count;
+  transfer->root = transfer->root == ROOT_FIRST_ACTIVE ? group->first_active : transfer->root;
+}
+
 static Progress advance_transfer(Group *group, Transfer *transfer) {
   if (transfer->count == 0) {
     return PROGRESS_FINISHED;
   }
+  fit_to_active_ranks(group, transfer);
   Progress progress = transfer->transport->advance(transfer->transport, transfer);
   if (progress == PROGRESS_FINISHED) {
     count_transfer(group, transfer);
@@ -101,9 +114,11 @@ static void start_round(Group *group) {
   const Request *call = group->first_call;
   size_t bytes = offsetof(Message, signature);
   own->ready = group->series ? group->series->ready : 0;
-  own->is_calling = call != NULL;
+  own->role = (int32_t)(call ? call->role : ROLE_SILENT);
   if (call) {
     own->signature = call->signature;
+    own->share = call->share;
+    own->records = call->records;
     message_set_site(own, call->site);
     bytes = offsetof(Message, payload);
     if (rides_in_message(group, &call->transfer)) {
@@ -120,22 +135,95 @@ static void start_round(Group *group) {
   group->in_round = true;
 }
 
-static void compare_calls(Group *group) {
+static bool is_listening(const Message *message) { return message->role >= ROLE_JOINED; }
+
+static void settle_with_report(Group *group) {
+  size_t bytes = (size_t)group->size * sizeof(Message);
   Request *call = group->first_call;
-  call->number = ++group->call_count;
-  group->traffic.calls++;
+  call->messages = malloc(bytes);
+  if (call->messages) {
+    memcpy(call->messages, group->messages, bytes);
+  }
+  settle_first_call(group, OUTCOME_MISMATCH);
+}
+
+static void add_up_shares(const Group *group, Request *call) {
+  call->total_share = 0;
   for (int rank = 0; rank < group->size; rank++) {
-    if (memcmp(&group->messages[rank].signature, &call->signature, sizeof(Signature)) != 0) {
-      size_t bytes = (size_t)group->size * sizeof(Message);
-      call->messages = malloc(bytes);
-      if (call->messages) {
-        memcpy(call->messages, group->messages, bytes);
-      }
-      settle_first_call(group, OUTCOME_MISMATCH);
-      return;
+    const Message *message = &group->messages[rank];
+    int64_t share = message->role == ROLE_CALLING ? message->share : 0;
+    call->total_share += share;
+    call->records |= message->records != 0;
+    if (call->shares) {
+      call->shares[rank] = share;
     }
   }
-  group->call_is_agreed = true;
+}
+
+static void accept_call(Group *group) {
+  Request *call = group->first_call;
+  add_up_shares(group, call);
+  group->active_count = 0;
+  for (int rank = group->size - 1; rank >= 0; rank--) {
+    group->is_active[rank] = group->messages[rank].role == ROLE_CALLING;
+    group->active_count += group->is_active[rank];
+    group->first_active = group->is_active[rank] ? rank : group->first_active;
+  }
+  if (call->signature.root >= 0 && !group->is_active[call->signature.root]) {
+    settle_first_call(group, OUTCOME_ROOT_HAS_JOINED);
+  } else {
+    group->call_is_agreed = true;
+  }
+}
+
+static void end_join(Group *group, bool has_failed) {
+  group->first_call->first_active = group->first_active;
+  mark_all_active(group);
+  end_series(group);
+  if (has_failed) {
+    settle_with_report(group);
+  } else {
+    settle_first_call(group, OUTCOME_DONE);
+  }
+}
+
+// After a round in which no rank was silent.
+static void compare_calls(Group *group) {
+  const Signature *common = NULL;
+  bool all_agree = true, some_listen = false, has_failed = false;
+  for (int rank = 0; rank < group->size; rank++) {
+    const Message *message = &group->messages[rank];
+    some_listen |= is_listening(message);
+    has_failed |= message->role == ROLE_FAILED;
+    if (!is_listening(message)) {
+      common = common ? common : &message->signature;
+      all_agree &= memcmp(&message->signature, common, sizeof(Signature)) == 0;
+    }
+  }
+  if (!common) {
+    end_join(group, has_failed);
+    return;
+  }
+  Request *call = group->first_call;
+  bool listens = is_listening(&group->messages[group->rank]);
+  bool is_sound = all_agree && !has_failed && !(some_listen && common->needs_everyone);
+  if (is_sound && some_listen) {
+    if (listens) {
+      call->signature = *common;
+      add_up_shares(group, call);
+      settle_first_call(group, OUTCOME_ASKED);
+    }
+    return;
+  }
+  call->number = ++group->call_count;
+  group->traffic.calls++;
+  if (is_sound) {
+    accept_call(group);
+  } else if (listens) {
+    end_series(group);
+  } else {
+    settle_with_report(group);
+  }
 }
 
 static void conclude_round(Group *group) {
@@ -143,7 +231,7 @@ static void conclude_round(Group *group) {
   for (int rank = 0; rank < group->size; rank++) {
     const Message *message = &group->messages[rank];
     ready_on_all = message->ready < ready_on_all ? message->ready : ready_on_all;
-    if (message->is_calling) {
+    if (message->role != ROLE_SILENT) {
       callers++;
       ready_on_callers = message->ready < ready_on_callers ? message->ready : ready_on_callers;
     }
@@ -161,6 +249,7 @@ static void conclude_round(Group *group) {
 static Progress run_agreed_call(Group *group) {
   Transfer *transfer = &group->first_call->transfer;
   if (rides_in_message(group, transfer)) {
+    fit_to_active_ranks(group, transfer);
     combine(transfer, transfer->destination, group->payloads, group->size, transfer_bytes(transfer));
     count_transfer(group, transfer);
   } else {
@@ -193,7 +282,8 @@ Progress group_advance(Group *group) {
     conclude_round(group);
   } else if (call && call->closes && call->closes->is_over) {
     settle_first_call(group, OUTCOME_CANCELLED);
-  } else if (call || (series && series->ready > series->agreed && !group->series_awaits_call)) {
+  } else if (call ||
+             (series && series->ready > series->agreed && !group->series_awaits_call && !group->series_is_held)) {
     start_round(group);
   } else {
     return PROGRESS_IDLE;

@@ -16,7 +16,11 @@
 // So a group's transfers have one order on all ranks, whichever parameters each rank reaches and whatever its layers
 // call in backward. No transfer starts that another rank could fail to join, so ranks only ever wait in a round,
 // where each knows whose message is missing. Ending the script and failing in backward are calls like any other, so
-// they meet a waiting rank as a mismatch. A rank that sees every signature can also answer a call it never made.
+// they meet a waiting rank as a mismatch.
+//
+// A rank that is out of data has *joined* (join.h). It repeats a call that only listens. When all the others agree on
+// a call, it is told their signature, and makes that call in the next round. While a rank that joined with an error
+// listens, the others' calls fail instead. Listening ends when all ranks listen.
 //
 // Rounds are always on the host, over MPI. A small payload on the host rides in the message; any other goes through
 // the group's transport for its device (transport.h). Rounds and transfers never block: progress.h drives them.
@@ -35,6 +39,8 @@ typedef enum Outcome {
   OUTCOME_DONE,
   OUTCOME_MISMATCH,
   OUTCOME_CANCELLED, // A closing call whose series was over already; nothing was sent.
+  OUTCOME_ROOT_HAS_JOINED,
+  OUTCOME_ASKED, // A listening call; its signature and total share are now those of the others' call.
 } Outcome;
 
 // One call. It and the memory it names must last until it has an outcome.
@@ -44,7 +50,13 @@ typedef struct Request {
   Transfer transfer; // With a count of 0 for a call without data.
   Series *closes;
   bool waits_forever;
+  Role role;       // ROLE_SILENT, the default, stands for calling or answering, as this rank stands.
+  int64_t share;   // A count of this rank's own, which rides in the round for nothing.
+  int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.
+  int64_t total_share;
+  bool records; // Whether this rank records the call for backward; afterwards, whether any does.
   _Atomic Outcome outcome;
+  int first_active;  // Of a listening call that is done: the lowest rank that made the last call.
   uint64_t number;   // Which of the group's calls it was, from 1.
   Message *messages; // After a mismatch: each rank's, for the caller to free. NULL if memory ran out.
   struct Request *next;
@@ -63,11 +75,19 @@ typedef struct Traffic {
 } Traffic;
 
 typedef struct Group {
+  int64_t id; // The same on all ranks: 0 for the world, then in the order of their making.
   int rank, size;
-  MPI_Comm communicator; // MPI_COMM_NULL in a group of one, which sends nothing.
+  const int *world_ranks; // Of its members, ascending.
+  MPI_Comm communicator;  // MPI_COMM_NULL in a group of one, which sends nothing.
   Transport *host_transport, *gpu_transport;
+  Device gpu;        // Which the GPU transport serves.
+  bool is_answering; // This rank has joined, and its calls are answers.
   Traffic traffic;
   Object *reducer; // Owned. What the layer above keeps for the group.
+
+  // The ranks that had not joined, as of the latest call.
+  bool *is_active;
+  int active_count, first_active;
 
   // The rest belongs to whoever holds the progress lock.
   Request *first_call, *last_call;
@@ -76,18 +96,19 @@ typedef struct Group {
   bool in_round;
   bool call_is_agreed;
   bool series_awaits_call; // A rank cannot get more ready before its call is answered, so rounds need ours.
+  bool series_is_held;     // It moves only during the calls of this rank: see progress.h.
   Message *messages;       // Of the latest round, by rank.
   MPI_Request *arrivals;   // For each rank, its message's receipt; then, for each rank, our send.
   const void **payloads;
   struct Group *next;
 } Group;
 
-// All ranks of `communicator` call both. The group takes the communicator over.
-Group *group_new(MPI_Comm communicator);
+// All ranks of `communicator` call both. The group takes the communicator over, and copies the list.
+Group *group_new(MPI_Comm communicator, const int *world_ranks);
 void group_free(Group *group);
 
-// The transport for memory on `device`. Fails if there is none.
-Transport *group_transport(const Group *group, Device device);
+// The transport for memory on `device`. The first request for a GPU's is a collective.
+Transport *group_transport(Group *group, Device device);
 
 // Marks the ranks whose message of the current round is missing. The caller holds the progress lock.
 void group_find_absent(const Group *group, bool *is_absent);

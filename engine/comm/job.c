@@ -5,12 +5,16 @@
 #include <string.h>
 
 #include "backend/devices.h"
+#include "comm/background.h"
 #include "comm/collective.h"
 #include "comm/progress.h"
 #include "core/random.h"
 
 static struct {
-  Group *world; // NULL while this process is alone.
+  Group *world;   // NULL while this process is alone.
+  Group **groups; // By id; NULL where this rank is no member.
+  int group_count;
+  bool is_solo;
   bool uses_mpi;
   int rank, local_rank;
   const char *wanted_device;
@@ -18,8 +22,47 @@ static struct {
 } job;
 
 Group *job_world(void) {
-  static Group alone = {.size = 1};
-  return job.world ? job.world : &alone;
+  static const int only_rank = 0;
+  static bool is_active = true;
+  static Group alone = {
+      .id = DDP_GROUP_OF_ONE, .size = 1, .world_ranks = &only_rank, .is_active = &is_active, .active_count = 1};
+  return job.world && !job.is_solo ? job.world : &alone;
+}
+
+bool job_is_solo(void) { return job.is_solo; }
+
+Group *job_group(int64_t id) {
+  if (id == 0 || !job.world || job.is_solo) {
+    return job_world();
+  }
+  if (id == DDP_GROUP_OF_ONE) {
+    job.is_solo = true;
+    Group *alone = job_world();
+    job.is_solo = false;
+    return alone;
+  }
+  REQUIRE(id > 0 && id < job.group_count && job.groups[id], "rank %d is not in this group", job.rank);
+  return job.groups[id];
+}
+
+Group *job_next_group(const Group *previous) {
+  for (int64_t id = previous ? previous->id + 1 : 0; id < job.group_count; id++) {
+    if (job.groups[id]) {
+      return job.groups[id];
+    }
+  }
+  return NULL;
+}
+
+// Gives the next id to a group, or to nothing on a rank outside it.
+static int add_group(Group *group) {
+  job.groups = (Group **)checked_realloc((void *)job.groups, (size_t)job.group_count + 1, sizeof(Group *));
+  job.groups[job.group_count] = group;
+  if (group) {
+    group->id = job.group_count;
+    progress_add_group(group);
+  }
+  return job.group_count++;
 }
 
 static bool has_peers(void) {
@@ -49,10 +92,14 @@ static void join_peers(double timeout_seconds) {
   MPI_Comm_size(host, &ranks_on_host);
   MPI_Comm_free(&host);
   MPI_Comm_dup(MPI_COMM_WORLD, &world);
-  job.world = group_new(world);
+  int *everyone = pool_allocate((size_t)size, sizeof(int));
+  for (int rank = 0; rank < size; rank++) {
+    everyone[rank] = rank;
+  }
+  job.world = group_new(world, everyone);
   job.rank = job.world->rank;
   progress_start(ranks_on_host, timeout_seconds);
-  progress_add_group(job.world);
+  add_group(job.world);
 }
 
 ddp_status ddp_job_start(const char *device, double timeout_seconds) {
@@ -68,15 +115,88 @@ ddp_status ddp_job_start(const char *device, double timeout_seconds) {
   GUARD_END;
 }
 
+static void require_same_members(Group *world, const int *ranks, int count) {
+  // Each byte says whether a rank's list has that member, or lacks it.
+  enum { LISTED = 1, UNLISTED = 2 };
+  uint8_t *votes = memset(pool_allocate((size_t)world->size, 1), UNLISTED, (size_t)world->size);
+  for (int i = 0; i < count; i++) {
+    REQUIRE(ranks[i] >= (i > 0 ? ranks[i - 1] + 1 : 0) && ranks[i] < world->size, "ranks must ascend from 0 to %d",
+            world->size - 1);
+    votes[ranks[i]] = LISTED;
+  }
+  Request call = collective_on_host(world, "new_group", votes, world->size, DTYPE_UINT8, COMBINE_BITS);
+  call.signature.needs_everyone = true;
+  collective_run(world, &call);
+  for (int rank = 0; rank < world->size; rank++) {
+    REQUIRE(votes[rank] != (LISTED | UNLISTED), "only some ranks list rank %d; all must give the same list", rank);
+  }
+}
+
+static void resume_progress(void *unused) {
+  (void)unused;
+  progress_resume();
+}
+
+ddp_status ddp_job_new_group(const int *ranks, int count, int64_t *id) {
+  GUARD_BEGIN;
+  modes.subject = "dist.new_group";
+  Group *world = job_world();
+  require_same_members(world, ranks, count);
+  *id = DDP_GROUP_OF_ONE;
+  if (count > 1) {
+    bool is_member = false;
+    for (int i = 0; i < count; i++) {
+      is_member |= ranks[i] == world->rank;
+    }
+    MPI_Comm communicator = MPI_COMM_NULL;
+    // Setting up blocks inside MPI, which only one thread may use at a time.
+    progress_pause();
+    size_t mark = pool_mark();
+    pool_defer(resume_progress, NULL);
+    MPI_Comm_split(world->communicator, is_member ? 0 : MPI_UNDEFINED, world->rank, &communicator);
+    Group *group = is_member ? group_new(communicator, ranks) : NULL;
+    pool_drain(mark);
+    *id = add_group(group);
+  }
+  GUARD_END;
+}
+
+// It is said in every group at once, so that a rank that waits for this one in any of them learns why.
+static void announce_the_end(void) {
+  Group **groups = (Group **)pool_allocate((size_t)job.group_count, sizeof(Group *));
+  Request **calls = (Request **)pool_allocate((size_t)job.group_count, sizeof(Request *));
+  int count = 0;
+  for (Group *group = job_next_group(NULL); group; group = job_next_group(group), count++) {
+    // After a mismatch in one group, the others still hold their calls until the job is aborted.
+    Request *last = calls[count] = checked_calloc(1, sizeof *last);
+    *last = collective_on_host(group, "end of the script", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
+    last->site = NULL;
+    last->waits_forever = true;
+    last->signature.needs_everyone = true;
+    groups[count] = group;
+    collective_start(group, last);
+  }
+  while (count > 0) {
+    int first = progress_wait_for_any(groups, calls, count--);
+    collective_conclude(groups[first], calls[first]);
+    free(calls[first]);
+    groups[first] = groups[count];
+    calls[first] = calls[count];
+  }
+}
+
 ddp_status ddp_job_finish(void) {
   GUARD_BEGIN;
   if (job.world) {
-    Request last = collective_on_host(job.world, "end of the script", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-    last.site = NULL;
-    last.waits_forever = true;
-    collective_run(job.world, &last);
+    background_wait(0);
+    announce_the_end();
     progress_stop();
-    group_free(job.world);
+    while (job.group_count > 0) {
+      Group *group = job.groups[--job.group_count];
+      if (group) {
+        group_free(group);
+      }
+    }
     job.world = NULL;
     job.uses_mpi = false;
     MPI_Finalize();
@@ -95,6 +215,8 @@ void ddp_job_abort(int exit_code) {
 
 int ddp_job_rank(void) { return job_world()->rank; }
 int ddp_job_size(void) { return job_world()->size; }
+bool ddp_job_is_solo(void) { return job.is_solo; }
+void ddp_job_set_solo(bool is_solo) { job.is_solo = is_solo; }
 int ddp_job_local_rank(void) { return job.local_rank; }
 
 // Looking for GPUs loads their libraries, so it waits until a script asks.
@@ -121,28 +243,10 @@ ddp_status ddp_job_device(const char **device) {
 }
 
 void ddp_job_traffic(ddp_traffic *traffic) {
-  const Traffic *counted = &job_world()->traffic;
-  *traffic = (ddp_traffic){.collectives = counted->calls, .transfers = counted->transfers, .bytes = counted->bytes};
-}
-
-ddp_status ddp_job_combine_number(const char *name, ddp_combination how, double *number) {
-  GUARD_BEGIN;
-  Request call = collective_on_host(job_world(), name, number, 1, DTYPE_FLOAT64, (Combination)how);
-  collective_run(job_world(), &call);
-  GUARD_END;
-}
-
-ddp_status ddp_job_broadcast_bytes(const char *name, void *data, int64_t bytes, int root) {
-  GUARD_BEGIN;
-  Request call = collective_on_host(job_world(), name, data, bytes, DTYPE_UINT8, COMBINE_ROOT);
-  collective_set_root(job_world(), &call, root);
-  collective_run(job_world(), &call);
-  GUARD_END;
-}
-
-ddp_status ddp_job_barrier(void) {
-  GUARD_BEGIN;
-  Request call = collective_on_host(job_world(), "barrier", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-  collective_run(job_world(), &call);
-  GUARD_END;
+  *traffic = (ddp_traffic){0};
+  for (const Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
+    traffic->collectives += group->traffic.calls;
+    traffic->transfers += group->traffic.transfers;
+    traffic->bytes += group->traffic.bytes;
+  }
 }

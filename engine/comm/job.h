@@ -5,6 +5,14 @@
 #include "comm/group.h"
 
 // The group of all ranks. Before the job starts and after it ends, that is this process alone.
+// So it is in solo work, where every id gives that same group of one.
 Group *job_world(void);
+bool job_is_solo(void);
+
+// Fails if there is no such group, or this rank is not in it.
+Group *job_group(int64_t id);
+
+// Goes through the groups that this rank is in, solo or not, the world first. NULL starts and ends it.
+Group *job_next_group(const Group *previous);
 
 #endif

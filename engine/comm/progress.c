@@ -20,7 +20,7 @@ enum {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Group *groups;
+static Group *all_groups;
 static int host_ranks = 1;
 static long host_cores = 1;
 static double timeout;
@@ -45,7 +45,7 @@ static void nap(int64_t nanoseconds) { nanosleep(&(struct timespec){.tv_nsec = n
 
 static Progress advance_all(void) {
   Progress furthest = PROGRESS_IDLE;
-  for (Group *group = groups; group; group = group->next) {
+  for (Group *group = all_groups; group; group = group->next) {
     Progress progress = group_advance(group);
     furthest = progress > furthest ? progress : furthest;
   }
@@ -129,12 +129,12 @@ void progress_stop(void) {
     pthread_join(thread.id, NULL);
     thread.is_started = false;
   }
-  groups = NULL;
+  all_groups = NULL;
 }
 
 // Whether there is work besides the caller's own group's, whose next wait takes care of it.
 static bool others_have_work(const Group *own) {
-  for (const Group *group = groups; group; group = group->next) {
+  for (const Group *group = all_groups; group; group = group->next) {
     if (group != own && (group->first_call || group->series)) {
       return true;
     }
@@ -144,13 +144,49 @@ static bool others_have_work(const Group *own) {
 
 void progress_add_group(Group *group) {
   take_over();
-  group->next = groups;
-  groups = group;
+  group->next = all_groups;
+  all_groups = group;
   hand_back(others_have_work(group));
+}
+
+void progress_pause(void) { take_over(); }
+void progress_resume(void) { hand_back(others_have_work(NULL)); }
+
+static bool shares_the_gpu(const Group *own) {
+  for (const Group *group = all_groups; own->gpu_transport && group; group = group->next) {
+    if (group != own && group->gpu_transport) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static bool may_launch(const Group *group, const Request *call) {
+  return call->role < ROLE_JOINED && (call->signature.payload_on_gpu || (group->series && group->gpu_transport));
+}
+
+static int wait_for_any(Group *const *groups, Request *const *calls, int count);
+
+static void await_earlier_launches(const Group *own) {
+  for (Group *group = all_groups; group; group = group->next) {
+    Request *last = NULL;
+    for (Request *call = group->first_call; group != own && call; call = call->next) {
+      last = may_launch(group, call) ? call : last;
+    }
+    if (last) {
+      wait_for_any(&group, &last, 1);
+    }
+  }
 }
 
 void progress_submit(Group *group, Request *call) {
   take_over();
+  if (call->role == ROLE_SILENT) {
+    call->role = group->is_answering ? ROLE_ANSWERING : ROLE_CALLING;
+  }
+  if (may_launch(group, call) && !call->waits_forever && shares_the_gpu(group)) {
+    await_earlier_launches(group);
+  }
   call->outcome = OUTCOME_PENDING;
   call->next = NULL;
   *(group->first_call ? &group->last_call->next : &group->first_call) = call;
@@ -162,6 +198,7 @@ void progress_open_series(Group *group, Series *series) {
   take_over();
   group->series = series;
   group->series_awaits_call = false;
+  group->series_is_held = shares_the_gpu(group);
   hand_back(others_have_work(group));
 }
 
@@ -173,35 +210,70 @@ static void bide(int64_t stalled_for) {
   }
 }
 
+// Ranks that wait for each other in different groups each hold a message that they have not asked for.
+static const char *crossed_wait_text(const Group *own, int world_rank) {
+  for (const Group *group = all_groups; group; group = group->next) {
+    for (int rank = 0; group != own && !group->in_round && rank < group->size; rank++) {
+      int has_called = 0;
+      if (group->world_ranks[rank] == world_rank) {
+        MPI_Iprobe(rank, TAG_ROUND, group->communicator, &has_called, MPI_STATUS_IGNORE);
+      }
+      if (has_called) {
+        return pool_format("rank %d waits in a collective of another group; call all groups' collectives in one order",
+                           world_rank);
+      }
+    }
+  }
+  return NULL;
+}
+
 static void give_up(const Group *group, const Request *call) {
   bool *is_absent = calloc((size_t)group->size, sizeof(bool));
+  const char *advice = NULL;
   if (is_absent) {
     group_find_absent(group, is_absent);
   }
+  for (int rank = 0; is_absent && !advice && rank < group->size; rank++) {
+    advice = is_absent[rank] ? crossed_wait_text(group, group->world_ranks[rank]) : NULL;
+  }
   hand_back(false);
   bool knows_whom = is_absent && memchr(is_absent, true, (size_t)group->size);
-  (void)fprintf(stderr, "ddp-lua: rank %d: %s%s%s: waited %g s for %s; if a rank needs that long, raise --timeout\n",
-                group->rank, call->site ? call->site : "", call->site ? ": " : "", call->signature.name, timeout,
-                knows_whom ? ranks_text(is_absent, group->size) : "data from the other ranks");
+  (void)fprintf(stderr, "ddp-lua: rank %d: %s%s%s: waited %g s for %s; %s\n", group->world_ranks[group->rank],
+                call->site ? call->site : "", call->site ? ": " : "", call->signature.name, timeout,
+                knows_whom ? members_text(is_absent, group->world_ranks, group->size) : "data from the other ranks",
+                advice ? advice : "if a rank needs that long, raise --timeout");
   free(is_absent);
   ddp_job_abort(EXIT_FAILURE);
 }
 
-void progress_wait(Group *group, Request *call) {
-  take_over();
+// The caller holds the lock.
+static int wait_for_any(Group *const *groups, Request *const *calls, int count) {
   int64_t stalled_since = 0;
-  while (call->outcome == OUTCOME_PENDING) {
+  for (;;) {
+    for (int i = 0; i < count; i++) {
+      if (calls[i]->outcome != OUTCOME_PENDING) {
+        return i;
+      }
+    }
     if (advance_all() == PROGRESS_MOVED) {
       stalled_since = 0;
     } else if (stalled_since == 0) {
       stalled_since = now();
     } else {
       int64_t stalled_for = now() - stalled_since;
-      if ((double)stalled_for * 1e-9 > timeout && !call->waits_forever) {
-        give_up(group, call);
+      if ((double)stalled_for * 1e-9 > timeout && !calls[0]->waits_forever) {
+        give_up(groups[0], calls[0]);
       }
       bide(stalled_for);
     }
   }
-  hand_back(others_have_work(NULL));
 }
+
+int progress_wait_for_any(Group *const *groups, Request *const *calls, int count) {
+  take_over();
+  int first = wait_for_any(groups, calls, count);
+  hand_back(others_have_work(NULL));
+  return first;
+}
+
+void progress_wait(Group *group, Request *call) { progress_wait_for_any(&group, &call, 1); }

@@ -4,6 +4,10 @@
 // blocking call costs no hand-over. While the main thread computes, a communication thread polls instead. That one
 // sleeps whenever it cannot move, so on a shared core it takes only the time that the work itself needs.
 //
+// GPU transfers must be launched in one order on all ranks, across groups too. So once a rank has GPU transports in
+// several groups, it launches in program order: a call that may launch waits for the other groups' that may, and a
+// series moves only while a call of its own group is under way.
+//
 // The communication thread touches no object, allocates no tensor and never fails. Call everything here from the
 // main thread.
 #ifndef DDP_COMM_PROGRESS_H
@@ -15,6 +19,10 @@
 void progress_start(int ranks_on_host, double timeout_seconds);
 void progress_add_group(Group *group);
 
+// For blocking MPI calls of the main thread's. Give the second to the pool if anything between them can fail.
+void progress_pause(void);
+void progress_resume(void);
+
 // Ends the communication thread, after which the caller alone uses MPI.
 void progress_stop(void);
 
@@ -24,6 +32,9 @@ void progress_submit(Group *group, Request *call);
 // Polls until the call has an outcome. This is the only place where a rank waits for another. If nothing moves for
 // the whole timeout it says for whom it waited, and ends the job: a call that has been sent cannot be taken back.
 void progress_wait(Group *group, Request *call);
+
+// The same for the first to end of several calls, each of its own group. Returns its position.
+int progress_wait_for_any(Group *const *groups, Request *const *calls, int count);
 
 // Lets the communication thread work on whatever is queued or ready.
 void progress_wake(void);

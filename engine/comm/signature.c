@@ -40,10 +40,19 @@ const char *ranks_text(const bool *is_listed, int ranks) {
   return pool_format("%s %s", count == 1 ? "rank" : "ranks", list);
 }
 
-static const char *call_text(const Signature *signature, bool with_bytes) {
+const char *members_text(const bool *is_listed, const int *world_ranks, int ranks) {
+  int span = world_ranks[ranks - 1] + 1;
+  bool *in_world = pool_allocate((size_t)span, sizeof(bool));
+  for (int rank = 0; rank < ranks; rank++) {
+    in_world[world_ranks[rank]] = is_listed[rank];
+  }
+  return ranks_text(in_world, span);
+}
+
+static const char *call_text(const Signature *signature, const int *world_ranks, bool with_bytes) {
   const char *text = signature->name;
   if (signature->root >= 0) {
-    text = pool_format("%s from rank %d", text, signature->root);
+    text = pool_format("%s from rank %d", text, world_ranks[signature->root]);
   }
   if (signature->has_tensor) {
     text = pool_format("%s %s %s", text, dtype_name((DType)signature->dtype),
@@ -67,7 +76,7 @@ static bool is_same_row(const Message *first, const Message *second) {
 
 static int widest(int width, const char *text) { return (int)strlen(text) > width ? (int)strlen(text) : width; }
 
-const char *mismatch_report(uint64_t number, const Message *messages, int ranks) {
+const char *mismatch_report(uint64_t number, const Message *messages, const int *world_ranks, int ranks) {
   struct {
     const char *ranks, *call, *site;
   } *rows = pool_allocate((size_t)ranks, sizeof *rows);
@@ -87,8 +96,8 @@ const char *mismatch_report(uint64_t number, const Message *messages, int ranks)
       is_in_row[rank] = is_same_row(&messages[first], &messages[rank]);
       is_shown[rank] |= is_in_row[rank];
     }
-    rows[row_count].ranks = ranks_text(is_in_row, ranks);
-    rows[row_count].call = call_text(&messages[first].signature, names_agree);
+    rows[row_count].ranks = members_text(is_in_row, world_ranks, ranks);
+    rows[row_count].call = call_text(&messages[first].signature, world_ranks, names_agree);
     rows[row_count].site = messages[first].site;
     ranks_width = widest(ranks_width, rows[row_count].ranks);
     call_width = widest(call_width, rows[row_count].call);
@@ -101,5 +110,7 @@ const char *mismatch_report(uint64_t number, const Message *messages, int ranks)
     report = pool_format("%s  %-*s  %-*s%s%s\n", report, ranks_width, rows[row].ranks, has_site ? call_width : 0,
                          rows[row].call, has_site ? "   " : "", rows[row].site);
   }
-  return pool_format("%sEvery rank must call the same collectives in the same order.", report);
+  return pool_format("%sEvery rank must call the same collectives in the same order. For work on one rank, "
+                     "use dist.solo.",
+                     report);
 }

@@ -20,13 +20,28 @@ typedef struct Signature {
   uint8_t dtype;
   uint8_t ndim;
   uint8_t on_gpu;
+  uint8_t payload_dtype, payload_on_gpu,
+      combination;        // With `bytes` and `root`, all that a joined rank needs to answer.
+  uint8_t needs_everyone; // A joined rank cannot answer it.
+  uint8_t opens_gpu;      // The group's GPU transport is made next.
+  uint8_t unused[3];
 } Signature;
+
+typedef enum Role {
+  ROLE_SILENT, // It only tells how much of the series it has ready.
+  ROLE_CALLING,
+  ROLE_ANSWERING, // It has joined, and makes the others' call with neutral values.
+  ROLE_JOINED,    // It is out of data, and waits to be asked.
+  ROLE_FAILED,    // It has joined with an error.
+} Role;
 
 // Only the used part of the payload is sent.
 typedef struct Message {
   int32_t ready; // Of the open series.
-  int32_t is_calling;
+  int32_t role;
   Signature signature;
+  int64_t share; // This and the next may differ between ranks: see Request.
+  int64_t records;
   char site[SITE_BYTES];
   alignas(8) char payload[INLINE_BYTES];
 } Message;
@@ -40,7 +55,10 @@ void message_set_site(Message *message, const char *site);
 // Lists ranks as "rank 2" or "ranks 0, 3-5", in text that the pool owns.
 const char *ranks_text(const bool *is_listed, int ranks);
 
+// The same for members of a group, by their ranks in the world, which ascend.
+const char *members_text(const bool *is_listed, const int *world_ranks, int ranks);
+
 // Shows each rank's call and script line, in text that the pool owns.
-const char *mismatch_report(uint64_t number, const Message *messages, int ranks);
+const char *mismatch_report(uint64_t number, const Message *messages, const int *world_ranks, int ranks);
 
 #endif

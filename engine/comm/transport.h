@@ -17,24 +17,32 @@ typedef enum Combination {
   COMBINE_MEAN = DDP_MEAN, // Of real numbers.
   COMBINE_MAX = DDP_MAX,
   COMBINE_MIN = DDP_MIN,
-  COMBINE_BITS, // Bitwise or, of bytes on the host.
-  COMBINE_ROOT, // The root's data alone: a broadcast.
+  COMBINE_BITS,   // Bitwise or, of bytes on the host.
+  COMBINE_ROOT,   // The root's data alone: a broadcast.
+  COMBINE_GATHER, // Each rank's part, one after the other.
 } Combination;
 
 typedef enum Progress { PROGRESS_IDLE, PROGRESS_STALLED, PROGRESS_MOVED, PROGRESS_FINISHED } Progress;
 
 typedef struct Transport Transport;
 
-// destination = combination of all ranks' sources. The two are dense, and either the same or apart.
+// As a root: the lowest rank that has not joined. The group fills it in, so a transport never sees it.
+enum { ROOT_FIRST_ACTIVE = -2 };
+
+// destination = combination of all ranks' sources. The two are dense, and either the same or apart. In a broadcast
+// only the root's source is read; in a gather the source holds this rank's part alone.
 typedef struct Transfer {
   Transport *transport;
   const void *source;
   void *destination;
-  int64_t count;
+  int64_t count; // Of the destination. A transport never sees 0.
   DType dtype;
   Combination combination;
-  int root;
-  void *marker; // For the transport, between its `prepare` and `conclude`.
+  int root;             // Within the group.
+  int contributors;     // What a mean divides the sum by: joined ranks send zeros, and do not count.
+  const int64_t *parts; // Of a gather: each rank's count, which may be 0.
+  int next_part;        // For the transport; 0 at first.
+  void *marker;         // For the transport, between its `prepare` and `conclude`.
 } Transfer;
 
 struct Transport {
@@ -53,6 +61,10 @@ struct Transport {
 // All ranks call these. The second returns NULL unless they all share one host's memory.
 Transport *transport_over_messages(MPI_Comm communicator);
 Transport *transport_over_shared_memory(MPI_Comm communicator);
+
+// Advances a gather as one broadcast for each part, and any other transfer as it is.
+Progress transport_advance_in_parts(Transport *self, Transfer *transfer, int ranks,
+                                    Progress (*advance)(Transport *self, Transfer *transfer));
 
 enum { TAG_ROUND, TAG_PAYLOAD };
 

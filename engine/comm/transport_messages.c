@@ -51,7 +51,7 @@ static void hand_out_shares(MessageTransport *self, char *destination, int64_t b
   }
 }
 
-static Progress advance(Transport *transport, Transfer *transfer) {
+static Progress advance_whole(Transport *transport, Transfer *transfer) {
   MessageTransport *self = (MessageTransport *)transport;
   int have_arrived = 0;
   MPI_Testall(self->request_count, self->requests, &have_arrived, MPI_STATUSES_IGNORE);
@@ -87,6 +87,10 @@ static Progress advance(Transport *transport, Transfer *transfer) {
     return bytes == left ? PROGRESS_FINISHED : PROGRESS_MOVED;
   }
   return PROGRESS_MOVED;
+}
+
+static Progress advance(Transport *transport, Transfer *transfer) {
+  return transport_advance_in_parts(transport, transfer, ((MessageTransport *)transport)->size, advance_whole);
 }
 
 static void destroy(Transport *transport) {

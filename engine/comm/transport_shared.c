@@ -49,7 +49,7 @@ static bool all_have_caught_up(const SharedTransport *self) {
   return true;
 }
 
-static Progress advance(Transport *transport, Transfer *transfer) {
+static Progress advance_whole(Transport *transport, Transfer *transfer) {
   SharedTransport *self = (SharedTransport *)transport;
   int64_t left = transfer_bytes(transfer) - self->finished_bytes;
   int64_t bytes = left < PIECE_BYTES ? left : PIECE_BYTES;
@@ -87,6 +87,10 @@ static Progress advance(Transport *transport, Transfer *transfer) {
   self->tray = 1 - self->tray;
   self->finished_bytes = bytes == left ? 0 : self->finished_bytes + bytes;
   return bytes == left ? PROGRESS_FINISHED : PROGRESS_MOVED;
+}
+
+static Progress advance(Transport *transport, Transfer *transfer) {
+  return transport_advance_in_parts(transport, transfer, ((SharedTransport *)transport)->size, advance_whole);
 }
 
 static void destroy(Transport *transport) {

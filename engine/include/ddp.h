@@ -202,6 +202,16 @@ int ddp_job_size(void);
 int ddp_job_local_rank(void);
 ddp_status ddp_job_device(const char **device);
 
+// In solo work the world, and every group, is this process alone.
+bool ddp_job_is_solo(void);
+void ddp_job_set_solo(bool is_solo);
+
+// Groups go by id, and the world's is 0. A root is a rank within its group, or the lowest that has not joined.
+enum { DDP_GROUP_OF_ONE = -1, DDP_FIRST_ACTIVE = -2 };
+
+// All ranks call it with the same ascending list, members or not.
+ddp_status ddp_job_new_group(const int *ranks, int count, int64_t *id);
+
 // What this rank has exchanged so far.
 typedef struct ddp_traffic {
   int64_t collectives, transfers, bytes;
@@ -212,9 +222,29 @@ void ddp_job_traffic(ddp_traffic *traffic);
 typedef enum ddp_combination { DDP_SUM, DDP_MEAN, DDP_MAX, DDP_MIN } ddp_combination;
 
 // Collectives on plain data, in place; those on tensors are operators. `name` is the call that the user made.
-ddp_status ddp_job_combine_number(const char *name, ddp_combination how, double *number);
-ddp_status ddp_job_broadcast_bytes(const char *name, void *data, int64_t bytes, int root);
-ddp_status ddp_job_barrier(void);
+ddp_status ddp_job_combine_number(int64_t group, const char *name, ddp_combination how, double *number);
+ddp_status ddp_job_broadcast_bytes(int64_t group, const char *name, void *data, int64_t bytes, int root);
+
+// Tells each rank's `share`, by rank; a joined rank's is 0. With their sum as `total`, the second gathers as many
+// bytes.
+ddp_status ddp_job_gather_shares(int64_t group, const char *name, int64_t share, int64_t *shares);
+ddp_status ddp_job_gather_bytes(int64_t group, const char *name, const void *own, int64_t bytes, void *all,
+                                int64_t total);
+
+// With a `ticket` to fill in, it goes on in the background.
+ddp_status ddp_job_barrier(int64_t group, int64_t *ticket);
+
+// Collectives in the background have tickets from 1 up. Waiting for 0 waits for all, and reports what went wrong.
+int64_t ddp_job_last_ticket(void);
+bool ddp_job_is_completed(int64_t ticket);
+ddp_status ddp_job_wait(int64_t ticket);
+
+// This rank is out of data: it answers the others' collectives until all have joined, and fails if any gave up.
+// `last_active` is the lowest of the ranks that made the last call.
+ddp_status ddp_job_join(int64_t group, int *last_active);
+
+// Joins after an error, without waiting. The others' next collective fails, and so does their join.
+ddp_status ddp_job_give_up_join(int64_t group);
 
 typedef enum ddp_replica_role { DDP_PARAMETER, DDP_MEAN_BUFFER, DDP_BROADCAST_BUFFER } ddp_replica_role;
 

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "ops/loss_counts.h"
 #include "ops/support.h"
 
 enum { SCORES, TARGET, WEIGHT };
@@ -143,7 +144,8 @@ static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *
   default:
     result = OP(div, OP(sum, losses), count);
   }
-  return OP(to, result, problem->losses.dtype);
+  result = OP(to, result, problem->losses.dtype);
+  return args[REDUCTION].integer == MEAN ? local_mean_loss(result, losses->numel, count) : result;
 }
 
 static Tensor *total_weight(Tensor *labels, int64_t ignored, Tensor *weight) {

@@ -22,7 +22,7 @@ static bool is_averaged(const Replica *replica) {
   return replica->role != DDP_BROADCAST_BUFFER && dtype_is_real(replica->form.dtype);
 }
 
-static int open_bucket(Buckets *buckets, const Group *group, const Replica *replica) {
+static int open_bucket(Buckets *buckets, Group *group, const Replica *replica) {
   buckets->at[buckets->count].device = replica->device;
   buckets->transfers[buckets->count] = (Transfer){.transport = group_transport(group, replica->device),
                                                   .dtype = replica->form.dtype,

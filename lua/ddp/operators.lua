@@ -178,7 +178,7 @@ local function generate(operator)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
   local fn = chunk(C, values, after_collection, native.check, general)
-  if C.ddp_job_size() > 1 and operator.signature:find("global_mean", 1, true) then
+  if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_site(fn)
   end
   return parameters.spread and with_spread(fn, parameters.spread) or fn

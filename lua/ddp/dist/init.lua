@@ -63,7 +63,7 @@ end
 ---@param ... any
 function dist.barrier(...)
   arguments.parse("barrier", {}, ...)
-  plain.call(C.ddp_job_barrier)
+  plain.call(C.ddp_job_barrier, 0, nil)
 end
 
 --- Lets the other ranks see the user's line, in this call and in its backward.

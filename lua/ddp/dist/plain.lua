@@ -1,11 +1,12 @@
 --- Collectives on plain Lua values. `name` is the call that the user made, and must agree between ranks.
+--- A `group` is an id, and nil stands for the world. A `root` is a rank within the group, or FIRST_ACTIVE.
 local errors = require("ddp.errors")
 local ffi = require("ffi")
 local native = require("ddp.native")
 
 local C = native.C
 
-local plain = {}
+local plain = { FIRST_ACTIVE = C.DDP_FIRST_ACTIVE }
 
 local cell = ffi.new("double[1]")
 
@@ -22,10 +23,11 @@ end
 ---@param name string
 ---@param how "DDP_SUM"|"DDP_MEAN"|"DDP_MAX"|"DDP_MIN"
 ---@param number number
+---@param group integer?
 ---@return number
-function plain.combine(name, how, number)
+function plain.combine(name, how, number, group)
   cell[0] = number
-  plain.call(C.ddp_job_combine_number, name, C[how], cell)
+  plain.call(C.ddp_job_combine_number, group or 0, name, C[how], cell)
   return cell[0]
 end
 
@@ -33,13 +35,38 @@ end
 ---@param name string
 ---@param text string
 ---@param root integer
+---@param group integer?
 ---@return string
-function plain.broadcast_text(name, text, root)
-  local is_root = C.ddp_job_rank() == root
-  local length = plain.combine(name, "DDP_SUM", is_root and #text or 0)
-  local bytes = ffi.new("char[?]", length + 1, is_root and text or "")
-  plain.call(C.ddp_job_broadcast_bytes, name, bytes, length, root)
+function plain.broadcast_text(name, text, root, group)
+  cell[0] = #text
+  plain.call(C.ddp_job_broadcast_bytes, group or 0, name, cell, ffi.sizeof(cell), root)
+  local length = cell[0]
+  local bytes = ffi.new("char[?]", length + 1)
+  ffi.copy(bytes, text, math.min(#text, length))
+  plain.call(C.ddp_job_broadcast_bytes, group or 0, name, bytes, length, root)
   return ffi.string(bytes, length)
+end
+
+--- Returns each rank's text, rank 0's first. A joined rank's is empty.
+---@param name string
+---@param text string
+---@param group integer?
+---@return string[]
+function plain.gather_texts(name, text, group)
+  -- No group is larger than the world, and the places beyond its size keep this mark.
+  local most = C.ddp_job_size()
+  local lengths, total = ffi.new("int64_t[?]", most + 1, -1), 0
+  plain.call(C.ddp_job_gather_shares, group or 0, name, #text, lengths)
+  local starts = {}
+  while lengths[#starts] >= 0 do
+    starts[#starts + 1], total = total, total + tonumber(lengths[#starts])
+  end
+  local bytes, texts = ffi.new("char[?]", total + 1), {}
+  plain.call(C.ddp_job_gather_bytes, group or 0, name, text, #text, bytes, total)
+  for position, start in ipairs(starts) do
+    texts[position] = ffi.string(bytes + start, lengths[position - 1])
+  end
+  return texts
 end
 
 return plain

@@ -1,0 +1,96 @@
+--- Groups of ranks. Users name ranks as the world does; the engine knows a group by its id, and ranks by their
+--- places in it.
+local checks = require("ddp.checks")
+local errors = require("ddp.errors")
+local ffi = require("ffi")
+local native = require("ddp.native")
+
+local C = native.C
+
+---@class ddp.dist.Group
+---@field ranks integer[] its members, ascending
+---@field id integer
+---@field places table<integer, integer> each member's rank within the group
+local Group = {}
+Group.__index = Group
+
+--- This process's rank within the group, or -1 if it is not a member.
+---@return integer
+function Group:rank()
+  return C.ddp_job_is_solo() and 0 or self.places[C.ddp_job_rank()] or -1
+end
+
+---@return integer
+function Group:size()
+  return C.ddp_job_is_solo() and 1 or #self.ranks
+end
+
+---@return string
+function Group:__tostring()
+  return "the group of ranks {" .. table.concat(self.ranks, ", ") .. "}"
+end
+
+local groups = {}
+
+---@param ranks any a list, or nil for all
+---@return ddp.dist.Group
+function groups.new(ranks)
+  local check, size = checks("dist.new_group"), C.ddp_job_size()
+  check:that("ranks", ranks, ranks == nil or (type(ranks) == "table" and #ranks > 0), "a list of at least one rank")
+  local members, places = {}, {}
+  for position = 1, ranks and #ranks or size do
+    local rank = not ranks and position - 1 or ranks[position]
+    local is_rank = type(rank) == "number" and rank % 1 == 0 and rank >= 0 and rank < size
+    check:that("ranks", ranks, is_rank and not places[rank], ("different ranks from 0 to %d"):format(size - 1))
+    members[position], places[rank] = rank, 0
+  end
+  table.sort(members)
+  for position, rank in ipairs(members) do
+    places[rank] = position - 1
+  end
+  local id = ffi.new("int64_t[1]")
+  C.ddp_set_site(errors.site())
+  native.check(C.ddp_job_new_group(ffi.new("int[?]", #members, members), #members, id))
+  C.ddp_set_site(nil)
+  return setmetatable({ id = tonumber(id[0]), ranks = members, places = places }, Group)
+end
+
+---@param subject string
+---@param group any
+---@return ddp.dist.Group?
+function groups.checked(subject, group)
+  return checks(subject):that("group", group, group == nil or getmetatable(group) == Group, "made by dist.new_group")
+end
+
+--- The engine's id of a group that this rank is in; nil stands for the world.
+---@param subject string
+---@param group any
+---@return integer
+function groups.id(subject, group)
+  if group == nil then
+    return 0
+  elseif groups.checked(subject, group):rank() < 0 then
+    errors.raise("%s: rank %d is not in %s; call it on the members alone", subject, C.ddp_job_rank(), tostring(group))
+  end
+  return group.id
+end
+
+--- The place in a group of the root that a user names. The default is the lowest member.
+---@param subject string
+---@param group ddp.dist.Group?
+---@param root any
+---@return integer
+function groups.root(subject, group, root)
+  if root == nil then
+    return 0
+  end
+  checks(subject):that("root", root, type(root) == "number" and root % 1 == 0, "a rank")
+  if group and not C.ddp_job_is_solo() then
+    return group.places[root] or errors.raise("%s: root is %d, which is not in %s", subject, root, tostring(group))
+  elseif root < 0 or root >= C.ddp_job_size() then
+    errors.raise("%s: root is %d, but ranks count from 0 to %d", subject, root, C.ddp_job_size() - 1)
+  end
+  return root
+end
+
+return groups
