@@ -16,6 +16,7 @@ typedef struct IndexCheck {
   const char *subject;  // "cross_entropy"
   const char *argument; // "target"
   const char *things;   // "classes"
+  const char *complaint; // If set, the indices are flags, and this is what is wrong where one is not 1.
 } IndexCheck;
 
 typedef struct Backend {

@@ -15,6 +15,9 @@ const Backend *backend_for(Device device) {
 int backend_gpu_count(void) { return 0; }
 
 void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value) {
+  if (check->complaint) {
+    fail_with(DDP_ERROR, "%s: %s %" PRId64 " %s", check->subject, check->argument, position + 1, check->complaint);
+  }
   if (check->range.limit == 0) {
     fail_with(DDP_ERROR, "%s: %s[%" PRId64 "] is %" PRId64 ", but there are no %s", check->subject, check->argument,
               position + 1, value, check->things);

@@ -64,6 +64,7 @@ SHORTHAND_OPERATOR(half, "float16");
 SHORTHAND_OPERATOR(bfloat16, "bfloat16");
 SHORTHAND_OPERATOR(long, "int64");
 SHORTHAND_OPERATOR(int, "int32");
+SHORTHAND_OPERATOR(byte, "uint8");
 SHORTHAND_OPERATOR(cpu, "cpu");
 
 static Tensor *cuda_composite(Call *call) {

@@ -35,7 +35,7 @@ Tensor *checked_indices(Tensor *indices, IndexRange range, const char *argument,
           "%s must be int64, not %s; convert it with :long()", argument, tensor_text(indices));
   Tensor *wide = as_dtype(indices, DTYPE_INT64);
   if (wide->numel) {
-    backend_for(wide->device)->check_indices(&wide->array, &(IndexCheck){range, modes.subject, argument, things});
+    backend_for(wide->device)->check_indices(&wide->array, &(IndexCheck){range, modes.subject, argument, things, NULL});
   }
   return wide;
 }

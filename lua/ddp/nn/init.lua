@@ -50,6 +50,8 @@ local FILES = {
 ---@field [string] any
 local nn = { functional = require("ddp.operators").functional }
 
+nn.functional.interpolate = require("ddp.nn.interpolate")
+
 ---@param value any
 ---@return boolean
 function nn.is_module(value)

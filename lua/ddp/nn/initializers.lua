@@ -86,6 +86,55 @@ initializer("normal_", { "mean", "std" }, function(check, tensor, mean, std)
   tensor:normal_(check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1))
 end)
 
+--- Winitzki's approximation, refined by Newton's method.
+---@param y ddp.Tensor float64, strictly between -1 and 1
+---@return ddp.Tensor
+local function inverse_erf(y)
+  local shape = 0.147
+  local logarithm = (-y:square()):log1p()
+  local middle = logarithm / 2 + 2 / (math.pi * shape)
+  local x = ((middle:square() - logarithm / shape):sqrt() - middle):clamp(0):sqrt() * y:sign()
+  for _ = 1, 2 do
+    x:sub_((x:erf() - y) * x:square():exp(), { alpha = math.sqrt(math.pi) / 2 })
+  end
+  return x
+end
+
+-- A normal distribution within [a, b]. The bounds are values, not multiples of std.
+initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor, mean, std, a, b)
+  check:that("the tensor's dtype", tensor.dtype, tensor:is_floating_point(), "floating-point")
+  mean, std = check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1)
+  check:that("std", std, std > 0, "above 0")
+  a = a == -HUGE and a or check:number("a", a, -HUGE, HUGE, -2)
+  b = b == HUGE and b or check:number("b", b, a, HUGE, 2)
+  local scale, inside = std * math.sqrt(2), 1 - 2 ^ -50
+  local bounds = (ddp.tensor({ a - mean, b - mean }, { dtype = "float64", device = "cpu" }) / scale):erf():tolist()
+  local draws = ddp.rand_like(tensor, { dtype = "float64" }) * (bounds[2] - bounds[1]) + bounds[1]
+  tensor:copy_((inverse_erf(draws:clamp(-inside, inside)) * scale + mean):clamp(a, b))
+end)
+
+-- Orthonormal rows, or columns if there are fewer of those, by Gram-Schmidt on normal draws.
+initializer("orthogonal_", { "gain" }, function(check, tensor, gain)
+  check:that("the tensor's dtype", tensor.dtype, tensor:is_floating_point(), "floating-point")
+  check:that("the tensor's number of dimensions", tensor:dim(), tensor:dim() >= 2, "at least 2")
+  gain = check:number("gain", gain, -HUGE, HUGE, 1)
+  if tensor:numel() == 0 then
+    return
+  end
+  local rows, columns = tensor:size(1), tensor:numel() / tensor:size(1)
+  local options = { dtype = tensor.dtype == "float64" and "float64" or "float32", device = tensor.device }
+  local basis = ddp.randn({ math.min(rows, columns), math.max(rows, columns) }, options)
+  for position = 1, basis:size(1) do
+    local vector, earlier = basis[position], basis:narrow(1, 1, position - 1)
+    -- The second pass removes what rounding left in the first.
+    for _ = 1, 2 do
+      vector:sub_(earlier:matmul(vector):matmul(earlier))
+    end
+    vector:div_(vector:norm())
+  end
+  tensor:copy_((rows > columns and basis:t() or basis):reshape(tensor.shape) * gain)
+end)
+
 --- Declares FAMILY_uniform_ and FAMILY_normal_, which draw with one standard deviation.
 ---@param family string
 ---@param names string[]

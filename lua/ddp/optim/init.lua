@@ -7,6 +7,7 @@ local optim = {
   Adam = adam.Adam,
   AdamW = adam.AdamW,
   RMSprop = require("ddp.optim.rmsprop"),
+  lr_scheduler = require("ddp.optim.lr_scheduler"),
 }
 
 return optim

@@ -38,6 +38,7 @@ local state = require("ddp.optim.state")
 ---@field package rows table<integer, ddp.optim.Row> by parameter id
 ---@field package plans ddp.optim.Plan[]
 ---@field package sources table<ddp.optim.Group, ddp.optim.Source>
+---@field package scheduled_by ddp.optim.Scheduler[]
 ---@field package changes_seen integer|false registry.changes when the models were last followed
 local Optimizer = {}
 Optimizer.__index = Optimizer
@@ -202,6 +203,12 @@ function Optimizer:state_of(parameter)
   return state.describe(self.algorithm, self.rows[checks("state_of"):tensor("parameter", parameter).id])
 end
 
+--- The schedulers that were made for it, oldest first. Those within a SequentialLR are part of that one.
+---@return ddp.optim.Scheduler[]
+function Optimizer:schedulers()
+  return self.scheduled_by
+end
+
 --- Its tensors share memory with the optimiser, so later steps change them.
 ---@return ddp.optim.StateDict
 function Optimizer:state_dict()
@@ -259,6 +266,7 @@ local function construct(algorithm, given)
     algorithm = algorithm,
     rows = {},
     plans = {},
+    scheduled_by = {},
     sources = setmetatable({}, { __mode = "k" }),
     changes_seen = false,
   }, Optimizer)

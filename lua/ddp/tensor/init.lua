@@ -95,6 +95,13 @@ function methods.is_floating_point(tensor)
   return REAL[ffi.string(describe("is_floating_point", tensor).dtype)] or false
 end
 
+--- The same as to("bool"). The engine cannot name an operator so.
+---@param tensor ddp.Tensor
+---@return ddp.Tensor
+function methods.bool(tensor)
+  return operators.to(tensor, "bool")
+end
+
 --- As in PyTorch, the method's receiver is ddp.where's second argument.
 ---@param tensor ddp.Tensor
 ---@param ... any condition, other
@@ -118,10 +125,12 @@ end
 ---@param ... any input, other, rtol (1e-5), atol (1e-8), equal_nan
 ---@return boolean
 function methods.allclose(...)
-  local a, b, rtol, atol, equal_nan = arguments.parse("allclose", { "input", "other", "rtol", "atol", "equal_nan" }, ...)
+  local a, b, rtol, atol, equal_nan =
+    arguments.parse("allclose", { "input", "other", "rtol", "atol", "equal_nan" }, ...)
   local check = checks("allclose")
   a, b = check:tensor("input", a):detach():double(), check:tensor("other", b):detach():double()
-  local bound = b:abs() * check:number("rtol", rtol, 0, math.huge, 1e-5) + check:number("atol", atol, 0, math.huge, 1e-8)
+  local bound = b:abs() * check:number("rtol", rtol, 0, math.huge, 1e-5)
+    + check:number("atol", atol, 0, math.huge, 1e-8)
   local close = (a - b):abs():le(bound):logical_and(b:isfinite()):logical_or(a:eq(b))
   if check:boolean("equal_nan", equal_nan, false) then
     close = close:logical_or(a:isnan():logical_and(b:isnan()))

@@ -1,6 +1,7 @@
 local Convolution = require("ddp.nn.layers.convolution")
 local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
+local padded_input = require("ddp.nn.layers.padded_input")
 
 --- Conv1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true,
 --- padding_mode = "zeros", device, dtype)
@@ -17,7 +18,8 @@ end
 ---@param x ddp.Tensor shape (N, in_channels, L)
 ---@return ddp.Tensor
 function Conv1d:forward(x)
-  return operators.conv1d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+  local input, padding = padded_input(self, x)
+  return operators.conv1d(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 end
 
 return Conv1d

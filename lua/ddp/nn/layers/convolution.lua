@@ -41,7 +41,8 @@ function Convolution:init(given)
   else
     self.padding = check:integers("padding", given.padding, dims, 0, 0)
   end
-  self.padding_mode = check:choice("padding_mode", given.padding_mode, { "zeros" }, "zeros")
+  local modes = self.transposed and { "zeros" } or { "zeros", "reflect", "replicate", "circular" }
+  self.padding_mode = check:choice("padding_mode", given.padding_mode, modes, "zeros")
   self.groups = check:integer("groups", given.groups, 1, 1)
   if self.in_channels % self.groups ~= 0 or self.out_channels % self.groups ~= 0 then
     local message = "%s: groups (%d) must divide in_channels (%d) and out_channels (%d)"
@@ -70,6 +71,7 @@ function Convolution:extra_repr()
     end
   end
   shown[#shown + 1] = self.groups ~= 1 and "groups" or nil
+  shown[#shown + 1] = self.padding_mode ~= "zeros" and "padding_mode" or nil
   local settings = printing.settings(self, unpack(shown)) .. (self.bias and "" or ", bias = false")
   return ("%d, %d, %s"):format(self.in_channels, self.out_channels, settings)
 end

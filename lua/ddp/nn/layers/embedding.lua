@@ -55,8 +55,8 @@ end
 ---@param ids ddp.Tensor int64, of any shape
 ---@return ddp.Tensor # shape (..., embedding_dim)
 function Embedding:forward(ids)
-  local by_frequency = self.scale_grad_by_freq
-  return operators.embedding(ids, self.weight, self.padding_idx, self.max_norm, self.norm_type, by_frequency, self.sparse)
+  local padding, by_frequency = self.padding_idx, self.scale_grad_by_freq
+  return operators.embedding(ids, self.weight, padding, self.max_norm, self.norm_type, by_frequency, self.sparse)
 end
 
 ---@return string
@@ -71,21 +71,18 @@ end
 
 --- from_pretrained(embeddings, freeze = true, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse): a layer
 --- on the memory of `embeddings`. Call it on the class, with a dot or a colon.
----@param first any
 ---@param ... any
 ---@return ddp.nn.Embedding
-local function from_pretrained(first, ...)
-  if rawequal(first, Embedding) then
-    return from_pretrained(...)
-  end
+function Embedding.from_pretrained(...)
+  local has_class = type((...)) == "table" and (...).class_name ~= nil
   local check = checks("from_pretrained")
-  local given = keywords("from_pretrained", { "embeddings", "freeze", unpack(SETTINGS) }, first, ...)
+  local given =
+    keywords("from_pretrained", { "embeddings", "freeze", unpack(SETTINGS) }, select(has_class and 2 or 1, ...))
   local shape = check:tensor("embeddings", given.embeddings).shape
   check:that("the shape of embeddings", shape, #shape == 2, "{rows, columns}")
   given._weight, given._freeze = given.embeddings, check:boolean("freeze", given.freeze, true)
   given.embeddings, given.freeze = nil, nil
-  return Embedding(shape[1], shape[2], given)
+  return (has_class and (...) or Embedding)(shape[1], shape[2], given)
 end
-Embedding.from_pretrained = from_pretrained
 
 return Embedding
