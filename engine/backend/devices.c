@@ -4,15 +4,61 @@
 #include <string.h>
 
 #include "backend/cpu/table.h"
-#include "core/error.h"
+#include "backend/loader.h"
+#include "core/object.h"
 
-const Backend *backend_for(Device device) {
-  REQUIRE(device == DEVICE_CPU, "%s is not available, because this build has no CUDA back end; use \"cpu\"",
-          device_name(device));
-  return &cpu_backend;
+static struct {
+  bool was_sought;
+  const Module *module;
+  int count;
+  const char *why_none;
+  bool is_in_use[MAX_GPUS];
+} gpus;
+
+static void fail_for_module(ddp_status status, const char *message) {
+  fail_with(status, "%s%s%s", modes.subject ? modes.subject : "", modes.subject ? ": " : "", message);
 }
 
-int backend_gpu_count(void) { return 0; }
+static const ModuleHost host = {
+    .fail = fail_for_module,
+    .fail_index = backend_fail_index,
+    .pool_defer = pool_defer,
+    .pool_allocate = pool_allocate,
+    .allocator_scratch = allocator_scratch,
+    .allocator_take = allocator_take,
+    .allocator_give_back = allocator_give_back,
+    .allocator_add_device = allocator_add_device,
+    .empty_cache = ddp_memory_empty_cache,
+    .current_site = current_site,
+};
+
+const Module *backend_module(void) {
+  if (!gpus.was_sought) {
+    gpus.was_sought = true;
+    gpus.module = module_load(&host, &gpus.why_none);
+    gpus.count = gpus.module ? gpus.module->count_devices(&gpus.why_none) : 0;
+  }
+  return gpus.count > 0 ? gpus.module : NULL;
+}
+
+int backend_gpu_count(void) { return backend_module() ? gpus.count : 0; }
+
+bool backend_is_in_use(Device device) { return device == DEVICE_CPU || gpus.is_in_use[device]; }
+
+const Backend *backend_for(Device device) {
+  if (device == DEVICE_CPU) {
+    return &cpu_backend;
+  }
+  const Module *module = backend_module();
+  REQUIRE(module, "%s is not available, because %s, or use \"cpu\"", device_name(device), gpus.why_none);
+  REQUIRE(device < gpus.count,
+          "%s is not available, because this process sees only %d GPU%s, counted from 0; use dist.device(), or check "
+          "CUDA_VISIBLE_DEVICES",
+          device_name(device), gpus.count, gpus.count == 1 ? "" : "s");
+  module->select(device);
+  gpus.is_in_use[device] = true;
+  return module->backend;
+}
 
 void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value) {
   if (check->complaint) {

@@ -49,7 +49,8 @@ local function share_of(count)
   return rank * least + math.min(rank, larger), least + (rank < larger and 1 or 0)
 end
 
---- Moves the tensors in a table, in place.
+--- Moves the tensors in a table, in place. The host does not wait: it stages them in pinned memory, from which a GPU
+--- fetches them while it still computes earlier steps.
 ---@param batches table
 ---@param device string
 local function move(batches, device)
@@ -99,7 +100,7 @@ function Loader:batches()
   end
   local count, step, position = sample_count(self), global_size(self), self.position
   local order = self.shuffle and operators.seeded_permutation(count, self.seed, self.epochs_done + 1)
-    or ddp.arange(count)
+    or ddp.arange(count, { device = "cpu" })
 
   local function iterator()
     local length = math.min(step, count - position)

@@ -1,0 +1,62 @@
+#include "backend/loader.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/error.h"
+
+#define MODULE_FILE "libddp-cuda.so"
+
+PRINTF_LIKE(2) static const Module *refuse(const char **reason, const char *format, ...) {
+  static char text[2 * PATH_MAX];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(text, sizeof text, format, values);
+  va_end(values);
+  *reason = text;
+  return NULL;
+}
+
+// It lies beside the executable in a build, and in ../lib once installed.
+static bool find_module(char *path, size_t size) {
+  char folder[PATH_MAX] = "";
+  char *slash = readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
+  if (!slash) {
+    return false;
+  }
+  *slash = '\0';
+  snprintf(path, size, "%s/" MODULE_FILE, folder);
+  if (access(path, F_OK) != 0) {
+    snprintf(path, size, "%s/../lib/" MODULE_FILE, folder);
+  }
+  return access(path, F_OK) == 0;
+}
+
+const Module *module_load(const ModuleHost *host, const char **reason) {
+  char found[PATH_MAX + sizeof "/../lib/" MODULE_FILE];
+  const char *path = getenv("DDP_CUDA_MODULE");
+  if (!path || !*path) {
+    // The module brings in hundreds of megabytes of libraries, which are of no use without a driver.
+    if (!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL)) {
+      return refuse(reason, "this machine has no NVIDIA driver (libcuda.so.1); install one");
+    }
+    if (!find_module(found, sizeof found)) {
+      return refuse(reason, "there is no " MODULE_FILE " beside the executable; build with the CUDA toolkit, cuDNN and "
+                            "NCCL (-DDDP_CUDA=REQUIRED), or name the file in DDP_CUDA_MODULE");
+    }
+    path = found;
+  }
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    return refuse(reason, "the CUDA module cannot be loaded (%s); check DDP_CUDA_MODULE and LD_LIBRARY_PATH",
+                  dlerror());
+  }
+  ModuleEntry *entry = (ModuleEntry *)dlsym(library, MODULE_ENTRY_NAME);
+  const Module *module = entry ? entry(MODULE_VERSION, host) : NULL;
+  return module ? module : refuse(reason, "%s is not the CUDA module of this ddp-lua; build both together", path);
+}

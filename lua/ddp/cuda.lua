@@ -1,0 +1,44 @@
+--- The GPUs as a whole. Every function works on a machine that has none.
+local arguments = require("ddp.arguments")
+local native = require("ddp.native")
+local operators = require("ddp.operators")
+
+local cuda = {}
+
+--- How many GPUs this process can use.
+---@return integer
+function cuda.device_count()
+  return operators.gpu_count()
+end
+
+---@return boolean
+function cuda.is_available()
+  return cuda.device_count() > 0
+end
+
+--- Waits for pending collectives, and then for all work on a device: by default, on every GPU in use.
+---@param ... any device, as a name or a GPU's number
+function cuda.synchronize(...)
+  local device = arguments.parse("synchronize", { "device" }, ...)
+  native.check(native.C.ddp_job_wait(0))
+  operators.synchronize(type(device) == "number" and "cuda:" .. device or device)
+end
+
+--- Lets float32 products and convolutions round their inputs to TF32's 10 bits, which is faster. It is off at first.
+---@param allowed boolean? nil only asks
+---@return boolean # the setting before the call
+function cuda.allow_tf32(allowed)
+  return operators.allow_tf32(allowed)
+end
+
+--- Counts since the start, over all GPUs. `launches` leaves out the libraries' kernels, and `device_allocations` are
+--- the misses of the caching allocator.
+---@return { launches: integer, host_waits: integer, uploads: integer, downloads: integer, device_allocations: integer }
+function cuda.stats()
+  local stats = {}
+  stats.launches, stats.host_waits, stats.uploads, stats.downloads, stats.device_allocations =
+    operators.gpu_statistics()
+  return stats
+end
+
+return cuda
