@@ -48,6 +48,7 @@ typedef struct Step {
   Tensor *const *output_grads; // NULL where none arrived.
   const bool *needed;          // For each edge.
   Tensor **input_grads;        // For each edge, to be filled with borrowed tensors.
+  bool retains_graph;          // If not, what the node saved is freed after this turn.
 } Step;
 
 struct Node {

@@ -185,7 +185,7 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
   if (node->run) {
     Tensor *few[8] = {NULL};
     Tensor **input_grads = node->edge_count <= 8 ? few : pool_allocate((size_t)node->edge_count, sizeof(Tensor *));
-    node->run(&(Step){node, visit->grads, visit->needed, input_grads});
+    node->run(&(Step){node, visit->grads, visit->needed, input_grads, walk->retain_graph});
     leave_node(walk, input_grads);
     return false;
   }

@@ -1,0 +1,23 @@
+local checks = require("ddp.checks")
+local recurrent = require("ddp.nn.layers.recurrent")
+
+--- Gated recurrent units. See ddp.nn.Recurrent for the arguments.
+---@class ddp.nn.GRU: ddp.nn.Recurrent
+local GRU = recurrent.Base:extend("GRU")
+GRU.mode, GRU.gate_count = "GRU", 3
+
+local check = checks("GRU")
+
+---@param x ddp.Tensor shape (steps, batch, input_size), (batch, steps, input_size) if batch_first, or (steps, input_size)
+---@param hidden ddp.Tensor? shape (num_layers * directions, batch, hidden_size); zeros by default
+---@return ddp.Tensor output as x, with directions * hidden_size features
+---@return ddp.Tensor hidden after the last step
+function GRU:forward(x, hidden)
+  if type(hidden) ~= "nil" then
+    check:tensor("the hidden state", hidden)
+  end
+  local output, last_hidden = recurrent.run(self, x, hidden)
+  return output, last_hidden
+end
+
+return GRU

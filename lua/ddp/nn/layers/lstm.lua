@@ -1,0 +1,25 @@
+local checks = require("ddp.checks")
+local recurrent = require("ddp.nn.layers.recurrent")
+
+--- Long short-term memory. See ddp.nn.Recurrent for the arguments.
+---@class ddp.nn.LSTM: ddp.nn.Recurrent
+local LSTM = recurrent.Base:extend("LSTM")
+LSTM.mode, LSTM.gate_count = "LSTM", 4
+
+local check = checks("LSTM")
+
+---@param x ddp.Tensor shape (steps, batch, input_size), (batch, steps, input_size) if batch_first, or (steps, input_size)
+---@param state ddp.Tensor[]? { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default
+---@return ddp.Tensor output as x, with directions * hidden_size features
+---@return ddp.Tensor[] state after the last step
+function LSTM:forward(x, state)
+  local hidden, cell
+  if type(state) ~= "nil" then
+    check:that("the state", state, type(state) == "table", "a list { h, c }")
+    hidden, cell = check:tensor("h of the state { h, c }", state[1]), check:tensor("c of the state { h, c }", state[2])
+  end
+  local output, last_hidden, last_cell = recurrent.run(self, x, hidden, cell)
+  return output, { last_hidden, last_cell }
+end
+
+return LSTM
