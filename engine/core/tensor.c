@@ -170,6 +170,7 @@ void tensor_rebind(Tensor *tensor, const Tensor *source) {
   tensor->sparse = source->sparse;
   ASSIGN(tensor->storage, source->storage);
   ASSIGN(tensor->base, NULL);
+  tensor->is_unrecorded_view = false;
 }
 
 bool tensor_is_contiguous(const Tensor *tensor) { return is_laid_out(tensor, row_major); }

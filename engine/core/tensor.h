@@ -55,13 +55,14 @@ struct ddp_tensor {
 
   // Autograd's part (autograd/graph.h). The tensor owns each pointer.
   bool requires_grad;
-  int output;         // Which output of `node` this is.
-  struct Node *node;  // The step that made it; NULL for a leaf.
-  Tensor *grad;       // Of a leaf.
-  Tensor *base;       // Of a view: the tensor whose memory and history it shares.
-  uint64_t rewrites;  // How often the history was replaced in place; for a view, its base's count when last seen.
-  struct Hook *hooks; // Of a leaf.
-  Object *replica;    // The data-parallel wrapper's record of this parameter.
+  bool is_unrecorded_view; // Made under no_grad, on the memory of a tensor that requires a gradient.
+  int output;              // Which output of `node` this is.
+  struct Node *node;       // The step that made it; NULL for a leaf.
+  Tensor *grad;            // Of a leaf.
+  Tensor *base;            // Of a view: the tensor whose memory and history it shares.
+  uint64_t rewrites;       // How often the history was replaced in place; for a view, its base's count when last seen.
+  struct Hook *hooks;      // Of a leaf.
+  Object *replica;         // The data-parallel wrapper's record of this parameter.
 };
 
 static inline Ints shape_of(const Tensor *tensor) { return (Ints){tensor->shape, tensor->ndim}; }

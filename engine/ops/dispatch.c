@@ -93,11 +93,14 @@ static void run_primitive(Call *call) {
   if (changed && call->recording) {
     history_rewritten(changed);
   }
-  // A view made under no_grad is like a detached tensor.
-  for (int r = 0; (op->flags & OP_VIEW) && grad_enabled && r < call->result_count; r++) {
-    Tensors views = tensors_in(&call->results[r]);
-    for (int i = 0; i < views.count; i++) {
-      history_share(views.at[i], call->args[0].tensor);
+  for (int r = 0; !changed && r < call->result_count; r++) {
+    Tensors results = tensors_in(&call->results[r]);
+    for (int i = 0; i < results.count; i++) {
+      if (op->flags & OP_VIEW) {
+        history_share(results.at[i], call->args[0].tensor);
+      } else if (call->recording) {
+        results.at[i]->is_unrecorded_view = false;
+      }
     }
   }
 }

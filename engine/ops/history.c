@@ -4,7 +4,8 @@
 
 // The window operators treat a tensor as if it were laid out like the base, whose strides they are given.
 #define WINDOW_PARAMETERS "Ints base_shape, Ints base_strides, Ints shape, Ints strides, Int offset"
-#define WINDOW_OF(args, first) (args)[first], (args)[(first) + 1], (args)[(first) + 2], (args)[(first) + 3], (args)[(first) + 4]
+#define WINDOW_OF(args, first) \
+  (args)[first], (args)[(first) + 1], (args)[(first) + 2], (args)[(first) + 3], (args)[(first) + 4]
 
 static Tensor *zeros_like_base(const Value *window, const Tensor *model) {
   Ints shape = ints_of(window[0]), strides = ints_of(window[1]);
@@ -76,6 +77,10 @@ static void take_history(Tensor *tensor, const Tensor *model) {
 }
 
 void history_share(Tensor *view, Tensor *source) {
+  view->is_unrecorded_view = source->is_unrecorded_view || (!modes.grad_enabled && source->requires_grad);
+  if (!modes.grad_enabled) {
+    return;
+  }
   ASSIGN(view->base, source->base ? source->base : source);
   view->rewrites = view->base->rewrites;
 }
@@ -103,6 +108,9 @@ void history_refresh(Tensor *tensor) {
 }
 
 void history_check_change(const Tensor *tensor) {
+  REQUIRE(!modes.grad_enabled || !tensor->is_unrecorded_view,
+          "cannot change a view that was made under no_grad, of a tensor that requires a gradient; "
+          "make the view and the change both inside ddp.no_grad, or both outside");
   const Tensor *base = tensor->base && tensor->base->storage == tensor->storage ? tensor->base : tensor;
   REQUIRE(!modes.grad_enabled || !base->requires_grad || base->node,
           "cannot change %s leaf that requires a gradient in place; do it inside ddp.no_grad",

@@ -11,6 +11,7 @@ static inline bool history_is_stale(const Tensor *tensor) {
   return tensor->base && tensor->rewrites != tensor->base->rewrites;
 }
 
+// A view made under no_grad shares no history, so it may be changed only under no_grad.
 void history_share(Tensor *view, Tensor *source);
 void history_refresh(Tensor *tensor);
 

@@ -1,4 +1,5 @@
 // Losses that compare two tensors element by element. They compute in at least float32.
+#include "ops/loss_counts.h"
 #include "ops/support.h"
 
 enum { INPUT, TARGET };
@@ -22,8 +23,9 @@ static Tensor *difference(const Call *call) { return OP(sub, widened(call, INPUT
 
 static Tensor *reduced(const Call *call, Tensor *losses, Value reduction) {
   if (reduction.integer == MEAN) {
-    losses = OP(mean, losses);
-  } else if (reduction.integer == SUM) {
+    return local_mean_loss(OP(to, OP(mean, losses), result_dtype(call)), losses->numel, NULL);
+  }
+  if (reduction.integer == SUM) {
     losses = OP(sum, losses);
   } else if (reduction.integer == GLOBAL_MEAN) {
     losses = OP(global_mean, OP(sum, losses), losses->numel);

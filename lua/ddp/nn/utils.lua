@@ -4,6 +4,7 @@ local checks = require("ddp.checks")
 local errors = require("ddp.errors")
 local handle = require("ddp.handle")
 local operators = require("ddp.operators")
+local registry = require("ddp.nn.registry")
 
 local utils = {}
 
@@ -17,7 +18,10 @@ utils.before_clip = false
 ---@return ddp.Tensor[]
 local function ready_parameters(check, given)
   local parameters = handle.is_tensor(given) and { given } or given
-  local is_list = type(parameters) == "table" and (parameters[1] ~= nil or next(parameters) == nil)
+  -- A module, or a table by name, would pass for an empty list.
+  local is_list = type(parameters) == "table"
+    and not registry.record_of(parameters)
+    and (parameters[1] ~= nil or next(parameters) == nil)
   check:that("parameters", given, is_list, "a tensor or a list of them, such as model:parameters()")
   local list = {}
   for position = 1, #parameters do

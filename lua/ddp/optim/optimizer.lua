@@ -231,6 +231,17 @@ function Optimizer:load_state_dict(state_dict)
   make_plans(self)
 end
 
+--- An option that was assigned to the optimiser itself would change nothing.
+---@param key any
+---@param value any
+function Optimizer:__newindex(key, value)
+  if self.defaults[key] ~= nil then
+    local message = "%s: options belong to the parameter groups; assign optimizer.param_groups[1].%s, and so on"
+    errors.raise(message, self.algorithm.name, key)
+  end
+  rawset(self, key, value)
+end
+
 ---@return string
 function Optimizer:__tostring()
   local lines = { self.algorithm.name }

@@ -127,25 +127,36 @@ function indexing.read(tensor, key)
   return flat:index_select(pick.dim, positions):reshape(shape)
 end
 
+--- An assigned tensor may have more dimensions than its place, if those are leading ones of size 1.
+---@param value any
+---@param ndim integer
+---@return any
+local function without_leading_ones(value, ndim)
+  while handle.is_tensor(value) and value:dim() > ndim and value:size(1) == 1 do
+    value = value:squeeze(1)
+  end
+  return value
+end
+
 ---@param tensor ddp.Tensor
 ---@param key any
 ---@param value any
 function indexing.write(tensor, key, value)
   if type(value) == "table" then
-    value = lists.tensor(value, tensor.dtype)
+    value = lists.tensor(value, tensor.dtype, tensor.device)
   elseif not handle.is_tensor(value) and type(value) ~= "number" and type(value) ~= "boolean" then
     errors.raise("index: can assign a number, a list or a tensor, not %s", errors.describe(value))
   end
   local view, pick = resolve(tensor, key)
   if not pick then
-    view:copy_(value)
+    view:copy_(without_leading_ones(value, view:dim()))
     return
   end
   local flat, positions, shape = flattened(view, pick)
   if handle.is_tensor(value) then
     local flat_shape = flat.shape
     flat_shape[pick.dim] = positions:numel()
-    value = value:expand(shape):reshape(flat_shape)
+    value = without_leading_ones(value, #shape):expand(shape):reshape(flat_shape)
   end
   view:copy_(flat:index_copy(pick.dim, positions, value):reshape(view.shape))
 end

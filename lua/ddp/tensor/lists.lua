@@ -106,9 +106,17 @@ local function flatten(data, shape, numbers, dtype)
   end
   local function visit(value, dim)
     if dim <= #shape then
-      if type(value) ~= "table" or #value ~= shape[dim] or (#value == 0 and next(value) ~= nil) then
+      if type(value) ~= "table" or #value ~= shape[dim] then
         local found = type(value) == "table" and #value ~= shape[dim] and "a list of " .. #value
         refuse(dim, found or errors.describe(value), "a list of " .. shape[dim])
+      end
+      for key in pairs(value) do
+        if type(key) ~= "number" then
+          local found = "a table with the key " .. errors.describe(key)
+          refuse(dim, found, "a list; options go in a table of their own, after the data")
+        elseif key < 1 or key > shape[dim] or key % 1 ~= 0 then
+          refuse(dim, "a table with a value at " .. key, "a list that counts from 1 and has no nil in it")
+        end
       end
       for index = 1, shape[dim] do
         path[dim] = index
@@ -139,7 +147,7 @@ local TENSOR_ARGUMENTS = { "data", "dtype", "device", "requires_grad" }
 ---@return ddp.Tensor
 function lists.tensor(data, ...)
   local _, dtype, device, requires_grad
-  if arguments.is_keywords(data) and select("#", ...) == 0 then
+  if arguments.is_keywords(data) and data[1] == nil and select("#", ...) == 0 then
     data, dtype, device, requires_grad = arguments.parse("tensor", TENSOR_ARGUMENTS, data)
   else
     _, dtype, device, requires_grad = arguments.parse("tensor", TENSOR_ARGUMENTS, true, ...)

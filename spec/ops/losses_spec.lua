@@ -1,0 +1,47 @@
+local ddp = require("ddp")
+local fixture = require("spec.ops.vocabulary_fixture")
+local layers = require("spec.support.layers")
+local tensors = require("spec.support.tensors")
+local waves = require("spec.support.waves")
+
+local F = ddp.nn.functional
+local assert_close, assert_raises = tensors.assert_close, tensors.assert_raises
+
+describe("elementwise losses", function()
+  for _, case in ipairs(fixture.losses) do
+    it(("match PyTorch: %s, %s"):format(case[1], case[2].reduction), function()
+      local function loss(x, y)
+        return F[case[1]](x * 2, y, case[2])
+      end
+      assert_close(waves.digests(loss, { 3, 4 }, { 3, 4 }), case[3], 1e-9)
+    end)
+  end
+
+  for _, name in ipairs({ "mse_loss", "l1_loss", "smooth_l1_loss", "binary_cross_entropy_with_logits" }) do
+    it("are differentiable twice, and take any layout, scalars and nothing: " .. name, function()
+      local x, y, none = waves.wave({ 2, 2 }, 1), waves.wave({ 2, 2 }, 2), layers.random(0, 2)
+      layers.assert_differentiable(F[name], { x, y })
+      layers.assert_any_layout(F[name], { x, y })
+      layers.assert_follows_float64(F[name], { x, y }, "bfloat16", 0.02)
+      assert_close(F[name](x, y, { reduction = "global_mean" }), F[name](x, y))
+      assert_close(F[name](x[1][1], y[1][1]), F[name](x, y, { reduction = "none" })[1][1])
+      assert_close({ F[name](none, none), F[name](none, none, { reduction = "global_mean" }) }, { 0 / 0, 0 })
+    end)
+  end
+
+  it("keep binary cross entropy stable, and smooth at 0", function()
+    local x = layers.tensor({ -1000, 0, 1000 }, "float32"):requires_grad_()
+    local losses = F.binary_cross_entropy_with_logits(x, ddp.ones(3), { reduction = "none" })
+    local slope = ddp.autograd.grad(losses:sum(), x, { create_graph = true })
+    assert_close({ losses, slope }, { { 1000, math.log(2), 0 }, { -1, -0.5, 0 } })
+    assert_close(ddp.autograd.grad(slope:sum(), x), { 0, 0.25, 0 })
+  end)
+
+  it("weigh binary cross entropy, and check its shapes", function()
+    local options = { weight = ddp.tensor({ 2, 5 }), pos_weight = ddp.tensor(3), reduction = "sum" }
+    assert_close(F.binary_cross_entropy_with_logits(ddp.zeros(2), ddp.tensor({ 1, 0 }), options), 11 * math.log(2))
+    assert_raises(function()
+      F.binary_cross_entropy_with_logits(ddp.zeros(2, 1), ddp.zeros(2))
+    end, "target must have shape {2, 1}, not {2}")
+  end)
+end)

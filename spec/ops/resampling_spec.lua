@@ -1,0 +1,58 @@
+local ddp = require("ddp")
+local fixture = require("spec.ops.vocabulary_fixture")
+local layers = require("spec.support.layers")
+local tensors = require("spec.support.tensors")
+local waves = require("spec.support.waves")
+
+local nn, F = ddp.nn, ddp.nn.functional
+local assert_close, assert_raises = tensors.assert_close, tensors.assert_raises
+
+describe("interpolate", function()
+  for number, case in ipairs(fixture.resizings) do
+    it(("matches PyTorch in case %d, %s"):format(number, case[2].mode or "nearest"), function()
+      assert_close(waves.digests(nn.Upsample(case[2]), case[1]), case[3], 1e-9)
+    end)
+  end
+
+  it("is differentiable twice, in any layout, and takes an empty batch", function()
+    for _, mode in ipairs({ "nearest", "bilinear" }) do
+      local function resized(x)
+        return F.interpolate(x, { 4, 2 }, { mode = mode }) ^ 2
+      end
+      layers.assert_differentiable(resized, { layers.random(1, 1, 2, 3) })
+      layers.assert_any_layout(resized, { layers.random(2, 2, 2, 3) })
+      assert.are.same({ 0, 2, 4, 2 }, resized(layers.random(0, 2, 2, 3)).shape)
+    end
+  end)
+
+  it("says what is wrong", function()
+    for text, options in pairs({
+      ["either size or scale_factor"] = { size = 2, scale_factor = 2 },
+      ["of 3 dimensions"] = { size = 2, mode = "linear" },
+      ["align_corners"] = { size = 2, align_corners = true },
+      ["leaves nothing"] = { scale_factor = 0.1 },
+    }) do
+      assert_raises(function()
+        F.interpolate(ddp.ones(1, 1, 2, 2), options)
+      end, "interpolate:", text)
+    end
+  end)
+end)
+
+describe("layers on images", function()
+  for _, case in ipairs(fixture.paddings) do
+    it("pad as in PyTorch: " .. case[1].padding_mode, function()
+      local layer = nn.Conv2d(2, 3, { 2, 3 }, case[1]):to("float64")
+      layer.weight, layer.bias = nn.Parameter(waves.wave({ 3, 2, 2, 3 }, 2)), nil
+      assert_close(waves.digests(layer, { 2, 2, 4, 5 }), { case[2][1], case[2][2] }, 1e-9)
+    end)
+  end
+
+  it("average windows", function()
+    local x = layers.tensor({ { { { 1, 2 }, { 3, 6 } } } })
+    assert_close(nn.AvgPool2d(2)(x), { { { { 3 } } } })
+    assert_close(nn.AvgPool2d(2, 2, 1, { count_include_pad = false })(x), x)
+    assert_close(nn.AvgPool2d(2, { divisor_override = 3 })(x), { { { { 4 } } } })
+    assert_close(nn.AdaptiveAvgPool2d({ 1, 2 })(x), { { { { 2, 4 } } } })
+  end)
+end)
