@@ -36,6 +36,15 @@ template <typename T> struct Sum {
   DEVICE Sum join(Reduction, Sum a, Sum b) { return {math_add(a.value, b.value)}; }
   DEVICE Sum swap(Sum own, int distance) { return {__shfl_xor_sync(ALL_LANES, own.value, distance)}; }
   DEVICE int64_t position_of(Sum) { return 0; }
+
+  // Real sums are kept in float64, which some GPUs add slowly; so a batch is first added pairwise as it is.
+  DEVICE Sum of_batch(Reduction, float (&values)[LOADS_AT_ONCE], int64_t, int64_t) {
+#pragma unroll
+    for (int i = LOADS_AT_ONCE - 1; i > 0; i--) {
+      values[i & (i - 1)] += values[i];
+    }
+    return {values[0]};
+  }
 };
 
 template <typename T> struct Extreme {
@@ -58,6 +67,15 @@ template <typename T> struct Extreme {
     return {__shfl_xor_sync(ALL_LANES, own.value, distance), __shfl_xor_sync(ALL_LANES, own.position, distance)};
   }
   DEVICE int64_t position_of(Extreme extreme) { return extreme.position; }
+
+  DEVICE Extreme of_batch(Reduction reduction, float (&values)[LOADS_AT_ONCE], int64_t position, int64_t step) {
+    Extreme extreme = {values[0], position};
+#pragma unroll
+    for (int i = 1; i < LOADS_AT_ONCE; i++) {
+      extreme = join(reduction, extreme, {values[i], position + i * step});
+    }
+    return extreme;
+  }
 };
 
 // S is void where the dtype is left to run time.
@@ -79,18 +97,17 @@ template <typename S, typename Total>
 DEVICE Total reduce_own_part(const Reducing &work, int64_t base, int64_t position, int64_t step) {
   Total total = Total::start(read_total<S, Total>(work, base, 0));
   int64_t count = work.reduced.count;
-  if (!std::is_void_v<S> && work.reduced.ndim == 1) {
-    int64_t stride = work.reduced.dims[0].stride[INPUT];
+  if constexpr (!std::is_void_v<S>) {
     for (; position + (LOADS_AT_ONCE - 1) * step < count; position += LOADS_AT_ONCE * step) {
-      Total loaded[LOADS_AT_ONCE];
+      float values[LOADS_AT_ONCE];
 #pragma unroll
       for (int i = 0; i < LOADS_AT_ONCE; i++) {
-        loaded[i] = read_total<S, Total>(work, base + (position + i * step) * stride, position + i * step);
+        int64_t own = position + i * step;
+        int64_t offset =
+            work.reduced.ndim == 1 ? own * work.reduced.dims[0].stride[INPUT] : offsets_at(work.reduced, own).of[INPUT];
+        values[i] = read_input<S, float>(work, base + offset);
       }
-#pragma unroll
-      for (int i = 0; i < LOADS_AT_ONCE; i++) {
-        total = Total::join(work.reduction, total, loaded[i]);
-      }
+      total = Total::join(work.reduction, total, Total::of_batch(work.reduction, values, position, step));
     }
   }
   for (; position < count; position += step) {
@@ -190,17 +207,14 @@ template <typename S, typename Total> static void launch_teams(Reducing work, DT
   }
 }
 
-template <template <typename> class Total> static void reduce_as(const Reducing &work, DType arithmetic) {
-  if (arithmetic == DTYPE_INT64) {
-    launch_teams<void, Total<int64_t>>(work, arithmetic, true);
-  } else if (arithmetic == DTYPE_FLOAT64) {
-    launch_teams<void, Total<double>>(work, arithmetic, true);
-  } else if (work.input_dtype == DTYPE_FLOAT32) {
-    launch_teams<float, Total<float>>(work, arithmetic, true);
+// The commonest dtypes have kernels of their own.
+template <typename Total> static void reduce_reals(const Reducing &work, DType arithmetic) {
+  if (work.input_dtype == DTYPE_FLOAT32) {
+    launch_teams<float, Total>(work, arithmetic, true);
   } else if (work.input_dtype == DTYPE_BFLOAT16) {
-    launch_teams<BFloat16, Total<float>>(work, arithmetic, true);
+    launch_teams<BFloat16, Total>(work, arithmetic, true);
   } else {
-    launch_teams<void, Total<float>>(work, arithmetic, true);
+    launch_teams<void, Total>(work, arithmetic, true);
   }
 }
 
@@ -216,11 +230,17 @@ void cuda_reduce(Reduction reduction, const Array *output, const Array *input, d
   loop_plan(&reduced, input->ndim, reduced_shape, 1, strides, LOOP_MEMORY_ORDER);
   Reducing work = {reduction, input->data, output->data, input->dtype, output->dtype,    scale,
                    0,         0,           NULL,         NULL,         walk_of<2>(kept), walk_of<1>(reduced)};
-  if (reduction != REDUCE_SUM) {
-    reduce_as<Extreme>(work, dtype_for_arithmetic(input->dtype));
-  } else if (dtype_is_real(output->dtype) && dtype_size(input->dtype) == sizeof(double)) {
-    reduce_as<Sum>(work, DTYPE_FLOAT64);
+  if (reduction == REDUCE_SUM && output->dtype == DTYPE_FLOAT64) {
+    launch_teams<void, Sum<double>>(work, DTYPE_FLOAT64, true);
+  } else if (reduction == REDUCE_SUM && dtype_is_real(output->dtype)) {
+    reduce_reals<Sum<double>>(work, DTYPE_FLOAT64);
+  } else if (reduction == REDUCE_SUM) {
+    launch_teams<void, Sum<int64_t>>(work, DTYPE_INT64, true);
+  } else if (!dtype_is_real(input->dtype)) {
+    launch_teams<void, Extreme<int64_t>>(work, DTYPE_INT64, true);
+  } else if (input->dtype == DTYPE_FLOAT64) {
+    launch_teams<void, Extreme<double>>(work, DTYPE_FLOAT64, true);
   } else {
-    reduce_as<Sum>(work, dtype_for_arithmetic(output->dtype));
+    reduce_reals<Extreme<float>>(work, DTYPE_FLOAT32);
   }
 }
