@@ -47,6 +47,11 @@ add_library(ddp-cuda MODULE ${CUDA_MODULE_SOURCES})
 set_target_properties(ddp-cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
 target_include_directories(ddp-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CUDA_MODULE_INCLUDES})
 target_link_libraries(ddp-cuda PRIVATE ${CUDA_MODULE_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS} m)
+# CMake would leave the toolkit's own folder out, which the loader may not search.
+foreach(library ${CUDA_MODULE_LIBRARIES})
+  get_filename_component(folder ${library} DIRECTORY)
+  set_property(TARGET ddp-cuda APPEND PROPERTY BUILD_RPATH ${folder})
+endforeach()
 # RPATH, unlike RUNPATH, also serves the libraries that cuDNN loads later.
 target_link_options(ddp-cuda PRIVATE LINKER:--no-undefined LINKER:--disable-new-dtags)
 if(DDP_WARNINGS_AS_ERRORS)
