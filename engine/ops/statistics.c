@@ -79,28 +79,3 @@ static Tensor *logsumexp_composite(Call *call) {
 
 OPERATOR(logsumexp, DDP_AS_METHOD, "Tensor input, Dims? dim, Bool keepdim = false",
          "log(sum(exp(x))), without overflow.", .composite = logsumexp_composite);
-
-static Tensor *shifted_logits(const Call *call, DType *dtype) {
-  Tensor *input = call->args[0].tensor;
-  input = is_given(call->args[2]) ? OP(to, input, call->args[2]) : input;
-  require_real(input, "input");
-  *dtype = input->dtype;
-  return OP(sub, widened(input), shift_for(input, call->args[1]));
-}
-
-static Tensor *softmax_composite(Call *call) {
-  DType dtype = DTYPE_FLOAT32;
-  Tensor *weights = OP(exp, shifted_logits(call, &dtype));
-  return OP(to, OP(div, weights, OP(sum, weights, call->args[1], YES)), dtype);
-}
-
-static Tensor *log_softmax_composite(Call *call) {
-  DType dtype = DTYPE_FLOAT32;
-  Tensor *logits = shifted_logits(call, &dtype);
-  return OP(to, OP(sub, logits, OP(log, OP(sum, OP(exp, logits), call->args[1], YES))), dtype);
-}
-
-OPERATOR(softmax, DDP_AS_METHOD | DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DType? dtype",
-         "exp(x) / sum(exp(x)) along a dimension.", .composite = softmax_composite);
-OPERATOR(log_softmax, DDP_AS_METHOD | DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DType? dtype",
-         "The logarithm of softmax, computed stably.", .composite = log_softmax_composite);

@@ -5,6 +5,19 @@
 #ifndef DDP_KERNELS_MATH_FORMULAS_H
 #define DDP_KERNELS_MATH_FORMULAS_H
 
+// GELU is x * NORMAL_CDF(x). Its tanh form, x * (1 + tanh(u)) / 2, is x * sigmoid(2u), which is cheaper and keeps its
+// digits for negative x. There 2u = x * (GELU_LINEAR + GELU_CUBIC * x^2).
+#define NORMAL_PEAK 0.3989422804014327
+#define GELU_LINEAR (4 * NORMAL_PEAK)
+#define GELU_CUBIC (0.044715 * GELU_LINEAR)
+#define NORMAL_CDF(x) ((T)0.5 + (T)0.5 * math_erf((x) * (T)0.7071067811865476))
+#define NORMAL_DENSITY(x) ((T)NORMAL_PEAK * math_exp((T)-0.5 * (x) * (x)))
+#define GELU_GATE(x) math_sigmoid((x) * ((T)GELU_LINEAR + (T)GELU_CUBIC * (x) * (x)))
+#define GELU_GATE_RATE(x) ((T)GELU_LINEAR + (T)(3 * GELU_CUBIC) * (x) * (x))
+
+// The slope of x * gate, where the gate is the sigmoid of something that grows at `rate`.
+#define GATED_SLOPE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * (x) * (rate))
+
 // clang-format off
 #define FORMULAS(X) \
   X(copy,          1, ANY,  a) \
@@ -25,6 +38,9 @@
   X(ceil,          1, ANY,  math_ceil(a)) \
   X(round,         1, ANY,  math_round(a)) \
   X(relu,          1, ANY,  a < 0 ? (T)0 : a) \
+  X(gelu,          1, REAL, a * NORMAL_CDF(a)) \
+  X(gelu_tanh,     1, REAL, a * GELU_GATE(a)) \
+  X(silu,          1, REAL, a * math_sigmoid(a)) \
   X(isnan,         1, ANY,  (T)math_isnan(a)) \
   X(isfinite,      1, ANY,  (T)math_isfinite(a)) \
   X(logical_not,   1, ANY,  (T)(a == 0)) \
@@ -46,6 +62,12 @@
   X(relu_slope,    2, REAL, b <= 0 ? (T)0 : a) \
   X(tanh_slope,    2, REAL, a * (1 - b * b)) \
   X(sigmoid_slope, 2, REAL, a * b * (1 - b)) \
+  X(gelu_slope,    2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
+  X(gelu_tanh_slope, 2, REAL, a * GATED_SLOPE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
+  X(silu_slope,    2, REAL, a * GATED_SLOPE(b, math_sigmoid(b), 1)) \
+  X(leak,          3, REAL, b > 0 ? a : a * c) \
+  X(softplus,      3, REAL, a * b > c ? a : math_log1p(math_exp(a * b)) / b) \
+  X(softplus_slope, 4, REAL, b * c > d ? a : a * math_sigmoid(b * c)) \
   X(add_scaled,    3, ANY,  math_add(a, math_mul(b, c))) \
   X(where,         3, ANY,  a != 0 ? b : c) \
   X(clamp,         3, ANY,  math_min(math_max(a, b), c)) \

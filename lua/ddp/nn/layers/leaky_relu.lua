@@ -1,0 +1,30 @@
+local Module = require("ddp.nn.module")
+local arguments = require("ddp.arguments")
+local checks = require("ddp.checks")
+local operators = require("ddp.operators")
+local printing = require("ddp.nn.printing")
+
+--- LeakyReLU(negative_slope = 0.01, inplace = false). `inplace` is accepted; the input is never changed.
+---@class ddp.nn.LeakyReLU: ddp.nn.Module
+local LeakyReLU = Module:extend("LeakyReLU")
+
+---@param ... any
+function LeakyReLU:init(...)
+  local check = checks(self.class_name)
+  local slope, inplace = arguments.parse(self.class_name, { "negative_slope", "inplace" }, ...)
+  self.negative_slope = check:number("negative_slope", slope, -math.huge, math.huge, 0.01)
+  self.inplace = check:boolean("inplace", inplace, false)
+end
+
+---@param x ddp.Tensor
+---@return ddp.Tensor
+function LeakyReLU:forward(x)
+  return operators.leaky_relu(x, self.negative_slope)
+end
+
+---@return string
+function LeakyReLU:extra_repr()
+  return printing.settings(self, "negative_slope")
+end
+
+return LeakyReLU

@@ -1,0 +1,21 @@
+local Module = require("ddp.nn.module")
+local arguments = require("ddp.arguments")
+local checks = require("ddp.checks")
+local operators = require("ddp.operators")
+
+--- SiLU(inplace = false). `inplace` is accepted for ported models; the input is never changed.
+---@class ddp.nn.SiLU: ddp.nn.Module
+local SiLU = Module:extend("SiLU")
+
+---@param ... any
+function SiLU:init(...)
+  self.inplace = checks(self.class_name):boolean("inplace", arguments.parse(self.class_name, { "inplace" }, ...), false)
+end
+
+---@param x ddp.Tensor
+---@return ddp.Tensor
+function SiLU:forward(x)
+  return operators.silu(x)
+end
+
+return SiLU

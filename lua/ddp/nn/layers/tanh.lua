@@ -1,0 +1,14 @@
+local Module = require("ddp.nn.module")
+local operators = require("ddp.operators")
+
+--- Tanh()
+---@class ddp.nn.Tanh: ddp.nn.Module
+local Tanh = Module:extend("Tanh")
+
+---@param x ddp.Tensor
+---@return ddp.Tensor
+function Tanh:forward(x)
+  return operators.tanh(x)
+end
+
+return Tanh
