@@ -1,6 +1,7 @@
 // Clipping the gradients of a list of parameters, dense or sparse, without reading from a GPU.
 #include <math.h>
 
+#include "backend/optimizers.h"
 #include "ops/sparse.h"
 #include "ops/support.h"
 
@@ -14,6 +15,26 @@ static Tensors gradients_of(Value parameters) {
     }
   }
   return (Tensors){grads, count};
+}
+
+// Lists the gradients' memory for kernels that take it all at once. Returns 0 if their device has no such kernels, or
+// if they differ in dtype or device, or have gaps.
+static int list_spans(Tensors grads, GradientSpan **spans) {
+  if (grads.count == 0 || !backend_for(grads.at[0]->device)->optimizers->sum_squares) {
+    return 0;
+  }
+  *spans = pool_allocate((size_t)grads.count, sizeof(GradientSpan));
+  int count = 0;
+  for (int i = 0; i < grads.count; i++) {
+    const Tensor *values = stored_values(grads.at[i]);
+    if (values->dtype != grads.at[0]->dtype || values->device != grads.at[0]->device || !tensor_is_dense(values)) {
+      return 0;
+    }
+    if (values->numel) {
+      (*spans)[count++] = (GradientSpan){values->data, values->numel};
+    }
+  }
+  return count;
 }
 
 // Writes sum(|values| ^ p), or for an infinite p the largest |value|, into a float64 scalar.
@@ -45,6 +66,15 @@ static Tensor *gradient_norm_forward(Call *call) {
     return new_zeros(NO_INTS, DTYPE_FLOAT32, call->device);
   }
   DType dtype = grads.at[0]->dtype;
+  GradientSpan *spans = NULL;
+  int span_count = p == 2 ? list_spans(grads, &spans) : 0;
+  if (span_count) {
+    Tensor *total = tensor_empty(NO_INTS, DTYPE_FLOAT64, grads.at[0]->device);
+    Tensor *norm = tensor_empty_like(total, dtype);
+    backend_for(total->device)->optimizers->sum_squares(total->data, dtype, spans, span_count);
+    run_map(FORMULA_sqrt, DTYPE_FLOAT64, norm, TENSORS(total));
+    return norm;
+  }
   Tensor *shares = new_zeros(INTS(grads.count), DTYPE_FLOAT64, grads.at[0]->device);
   for (int i = 0; i < grads.count; i++) {
     size_t mark = pool_mark();
@@ -87,6 +117,13 @@ static Tensor *limit_gradient_norm_forward(Call *call) {
   for (int i = 0; i < grads.count; i++) {
     values[i] = values_to_change(grads.at[i]);
     factors[i] = on_device(factor, values[i]->device);
+  }
+  GradientSpan *spans = NULL;
+  int span_count = list_spans(grads, &spans);
+  if (span_count) {
+    Tensor *own = as_dtype(factors[0], dtype_for_arithmetic(values[0]->dtype));
+    backend_for(own->device)->optimizers->scale(own->data, values[0]->dtype, spans, span_count);
+    return NULL;
   }
   for (int i = 0; i < grads.count; i++) {
     run_map(FORMULA_mul, dtype_for_arithmetic(values[i]->dtype), values[i], TENSORS(values[i], factors[i]));

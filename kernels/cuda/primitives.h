@@ -18,6 +18,8 @@ void cuda_scatter(const Array *output, const Array *source, const Array *indices
 void cuda_arange(const Array *output, double first, double step);
 void cuda_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);
 void cuda_optimizer_step(const OptimizerSettings *settings, DType dtype, const OptimizerItem *items, int count);
+void cuda_sum_squares(double *total, DType dtype, const GradientSpan *gradients, int count);
+void cuda_scale_gradients(const void *factor, DType dtype, const GradientSpan *gradients, int count);
 
 // Between arrays of one shape, with any dtypes and strides.
 void cuda_copy(const Array *output, const Array *input);

@@ -35,6 +35,12 @@ typedef struct OptimizerItem {
   bool has_new_momentum;
 } OptimizerItem;
 
+// The dense memory of one gradient, which is not empty.
+typedef struct GradientSpan {
+  void *data;
+  int64_t count;
+} GradientSpan;
+
 // The settings as factors, worked out in double once for each parameter.
 #define DEFINE_FACTORS(T) \
   typedef struct Factors_##T { \

@@ -34,6 +34,22 @@ describe("gradient clipping", function()
     end)
   end
 
+  it("takes hundreds of gradients, large and small, in each dtype", function()
+    for dtype, tolerance in pairs({ float32 = 1e-5, float64 = 1e-7, bfloat16 = 1e-2 }) do
+      local parameters, squares = {}, 0
+      for position = 1, 200 do
+        local count, value = position % 97 == 0 and 9000 or position % 3, position % 4 + 1
+        parameters[position] = parameter_with(ddp.full({ count }, value, { dtype = dtype }))
+        squares = squares + count * value ^ 2
+      end
+      assert_close(nn.utils.clip_grad_norm_(parameters, math.sqrt(squares) / 2), math.sqrt(squares), tolerance)
+      for _, position in ipairs({ 1, 97, 191, 194, 200 }) do
+        local grad, half = parameters[position].grad, (position % 4 + 1) / 2
+        assert_close({ grad:amin(), grad:amax() }, { half, half }, tolerance)
+      end
+    end
+  end)
+
   it("sums the repeated rows of a sparse gradient first", function()
     local parameters = sparse_and_dense()
     assert_close(nn.utils.clip_grad_norm_(parameters, math.huge), 5)

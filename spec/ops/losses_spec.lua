@@ -1,6 +1,7 @@
 local ddp = require("ddp")
 local fixture = require("spec.ops.vocabulary_fixture")
 local layers = require("spec.support.layers")
+local ranks = require("spec.support.ranks")
 local tensors = require("spec.support.tensors")
 local waves = require("spec.support.waves")
 
@@ -28,6 +29,15 @@ describe("elementwise losses", function()
       assert_close({ F[name](none, none), F[name](none, none, { reduction = "global_mean" }) }, { 0 / 0, 0 })
     end)
   end
+
+  it("weigh each rank by its number of elements with global_mean", function()
+    ranks.run(2, function(library, job)
+      local errors = library.tensor(job.pick({ 4 }, { 1, 1, 1 }))
+      local functional, options = library.nn.functional, { reduction = "global_mean" }
+      job.assert_close(functional.l1_loss(errors, errors * 0, options), 7 / 4)
+      job.assert_close(functional.mse_loss(errors, errors * 0, options), 19 / 4)
+    end)
+  end)
 
   it("keep binary cross entropy stable, and smooth at 0", function()
     local x = layers.tensor({ -1000, 0, 1000 }, "float32"):requires_grad_()

@@ -18,7 +18,8 @@ static struct { IndexFault *on_host, *on_device; } faults[MAX_GPUS];
 static const IndexCheck *lasting(const IndexCheck *check) {
   for (const Origin *origin = origins; origin; origin = origin->next) {
     const IndexCheck *known = &origin->check;
-    if (known->subject == check->subject && known->argument == check->argument && known->things == check->things) {
+    if (known->subject == check->subject && known->argument == check->argument && known->things == check->things &&
+        known->complaint == check->complaint) {
       return known;
     }
   }

@@ -14,7 +14,8 @@
 #pragma weak cuda_recurrent
 #pragma weak cuda_collectives
 
-static const OptimizerKernels optimizers = {.step = cuda_optimizer_step};
+static const OptimizerKernels optimizers = {
+    .step = cuda_optimizer_step, .sum_squares = cuda_sum_squares, .scale = cuda_scale_gradients};
 
 static const Backend backend = {
     .upload = cuda_upload,
