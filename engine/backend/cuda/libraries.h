@@ -14,6 +14,13 @@ extern "C" {
 cublasHandle_t cuda_cublas(void);
 cudnnHandle_t cuda_cudnn(void);
 
+// Points to 0 or 1 in the arithmetic type of `dtype`, which is how both libraries take their scale factors.
+static inline const void *library_scalar(DType dtype, int value) {
+  static const float floats[] = {0, 1};
+  static const double doubles[] = {0, 1};
+  return dtype == DTYPE_FLOAT64 ? (const void *)&doubles[value] : (const void *)&floats[value];
+}
+
 void cuda_check_cublas(cublasStatus_t status, const char *call);
 void cuda_check_cudnn(cudnnStatus_t status, const char *call);
 #define CUBLAS_CHECK(call) cuda_check_cublas((call), #call)

@@ -1,0 +1,69 @@
+// Convolution: brings the arrays into the form that cuDNN takes, and handles the bias and whatever cuDNN refuses.
+#include "backend/cuda/cudnn_convolution.h"
+#include "backend/cuda/families.h"
+#include "kernels/cuda/primitives.h"
+
+// The array itself if it is channels-last and aligned; otherwise such an array in scratch memory.
+static Array staged(const Array *array, bool is_channels_last, bool is_result) {
+  if (is_channels_last && (uintptr_t)array->data % VECTOR_BYTES == 0) {
+    return *array;
+  }
+  const int64_t *shape = array->shape;
+  Array copy = *array;
+  copy.data = cuda_scratch(array_numel(array) * dtype_size(array->dtype));
+  copy.stride[0] = shape[2] * shape[3] * shape[1];
+  copy.stride[1] = 1;
+  copy.stride[2] = shape[3] * shape[1];
+  copy.stride[3] = shape[1];
+  if (!is_result) {
+    cuda_copy(&copy, array);
+  }
+  return copy;
+}
+
+static void convolve(ConvolutionPass pass, const Convolution *convolution) {
+  const int64_t *filter = convolution->weight->shape;
+  Array input = staged(convolution->input, true, pass == PASS_INPUT_GRADIENT);
+  Array weight =
+      staged(convolution->weight, filter[1] == 1 || filter[2] * filter[3] == 1, pass == PASS_WEIGHT_GRADIENT);
+  Array output = staged(convolution->output, true, pass == PASS_FORWARD);
+  if (!convolve_in_library(pass, convolution, &(ConvolutionData){input.data, weight.data, output.data})) {
+    cuda_convolve_directly(pass, convolution);
+    return;
+  }
+  const Array *results[][2] = {[PASS_FORWARD] = {convolution->output, &output},
+                               [PASS_INPUT_GRADIENT] = {convolution->input, &input},
+                               [PASS_WEIGHT_GRADIENT] = {convolution->weight, &weight}};
+  if (results[pass][0]->data != results[pass][1]->data) {
+    cuda_copy(results[pass][0], results[pass][1]);
+  }
+}
+
+static void forward(const Convolution *convolution) {
+  convolve(PASS_FORWARD, convolution);
+  if (convolution->bias) {
+    cuda_add_bias(convolution->output, convolution->bias);
+  }
+}
+
+static void input_gradient(const Convolution *convolution) { convolve(PASS_INPUT_GRADIENT, convolution); }
+
+static Array as_pixels(const Array *array, int64_t channels) {
+  return (Array){.data = array->data,
+                 .dtype = array->dtype,
+                 .ndim = 2,
+                 .shape = {array_numel(array) / channels, channels},
+                 .stride = {channels, 1}};
+}
+
+static void weight_gradient(const Convolution *convolution) {
+  convolve(PASS_WEIGHT_GRADIENT, convolution);
+  if (convolution->bias) {
+    int64_t channels = convolution->output->shape[1];
+    Array sums = as_pixels(convolution->bias, channels), pixels = as_pixels(convolution->output, channels);
+    cuda_reduce(REDUCE_SUM, &sums, &pixels, 1);
+  }
+}
+
+const ConvolutionKernels cuda_convolution = {
+    .forward = forward, .input_gradient = input_gradient, .weight_gradient = weight_gradient};
