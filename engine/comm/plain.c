@@ -43,12 +43,11 @@ ddp_status ddp_job_gather_bytes(int64_t group, const char *name, const void *own
   GUARD_END;
 }
 
-ddp_status ddp_job_barrier(int64_t group, int64_t *ticket) {
+ddp_status ddp_job_barrier(int64_t group, bool in_background) {
   GUARD_BEGIN;
   Request call = collective_on_host(job_group(group), "barrier", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-  if (ticket && job_group(group)->size > 1) {
+  if (in_background && job_group(group)->size > 1) {
     background_start(job_group(group), &call, &(BackgroundWork){0});
-    *ticket = ddp_job_last_ticket();
   } else {
     collective_run(job_group(group), &call);
   }

@@ -231,8 +231,7 @@ ddp_status ddp_job_gather_shares(int64_t group, const char *name, int64_t share,
 ddp_status ddp_job_gather_bytes(int64_t group, const char *name, const void *own, int64_t bytes, void *all,
                                 int64_t total);
 
-// With a `ticket` to fill in, it goes on in the background.
-ddp_status ddp_job_barrier(int64_t group, int64_t *ticket);
+ddp_status ddp_job_barrier(int64_t group, bool in_background);
 
 // Collectives in the background have tickets from 1 up. Waiting for 0 waits for all, and reports what went wrong.
 int64_t ddp_job_last_ticket(void);

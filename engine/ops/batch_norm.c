@@ -2,13 +2,11 @@
 //
 // batch_norm measures the batch, calls a fused operator that has no side effects, and only then moves the running
 // statistics. So a failure leaves them alone, and running the reference form again for a second derivative does too.
-#include "backend/batch_norm.h"
+#include "ops/batch_norm.h"
 
 #include <inttypes.h>
 
 #include "ops/support.h"
-
-static int64_t values_in_channel(const Tensor *input) { return input->numel / input->shape[1]; }
 
 // ---- Layouts ----
 
@@ -49,7 +47,7 @@ static Tensor *new_vector(const Tensor *input) {
 
 enum { INPUT, MEAN, VARIANCE, WEIGHT, BIAS, TRAINING, EPS };
 
-static Tensor *over_channels(Tensor *vector, const Tensor *input) {
+Tensor *over_channels(Tensor *vector, const Tensor *input) {
   int64_t shape[MAX_DIMS] = {vector->numel, 1, 1, 1, 1, 1, 1, 1};
   return OP(reshape, vector, ((Ints){shape, input->ndim - 1}));
 }
@@ -103,28 +101,41 @@ static Tensor *normalize_forward(Call *call) {
   return output;
 }
 
+ChannelGradient channel_gradient(Tensor *grad, Tensor *input, Moments moments, Tensor *weight, double eps) {
+  input = with_kernel_layout(input);
+  return (ChannelGradient){input, around_channels(with_layout_of(grad, input)),
+                           normalization_of(input, moments.mean, moments.variance, weight, eps)};
+}
+
+void channel_gradient_sums(const ChannelGradient *gradient, Tensor *weight_grad, Tensor *bias_grad) {
+  backend_for(gradient->input->device)
+      ->batch_norm->parameter_gradients(&weight_grad->array, &bias_grad->array, gradient->grad,
+                                        &gradient->normalization);
+}
+
+Tensor *channel_gradient_of_input(const ChannelGradient *gradient, Tensor *weight_grad, Tensor *bias_grad,
+                                  int64_t count) {
+  Tensor *input_grad = tensor_empty_like(gradient->input, gradient->input->dtype);
+  backend_for(input_grad->device)
+      ->batch_norm->input_gradient(around_channels(input_grad), gradient->grad, &weight_grad->array, &bias_grad->array,
+                                   1.0 / (double)count, &gradient->normalization);
+  return input_grad;
+}
+
 static void normalize_backward(const Backward *back) {
-  Tensor *input = with_kernel_layout(saved_arg(back, INPUT));
-  Tensor *weight = is_given(back->args[WEIGHT]) ? saved_arg(back, WEIGHT) : NULL;
-  Normalization normalization =
-      normalization_of(input, saved_arg(back, MEAN), saved_arg(back, VARIANCE), weight, back->args[EPS].number);
-  const BatchNormKernels *kernels = backend_for(input->device)->batch_norm;
-  const Array *grad = around_channels(with_layout_of(back->grad, input));
+  Tensor *input = saved_arg(back, INPUT);
+  Moments moments = {saved_arg(back, MEAN), saved_arg(back, VARIANCE)};
+  ChannelGradient gradient =
+      channel_gradient(back->grad, input, moments, saved_arg(back, WEIGHT), back->args[EPS].number);
   Tensor *weight_grad = new_vector(input), *bias_grad = new_vector(input);
-  kernels->parameter_gradients(&weight_grad->array, &bias_grad->array, grad, &normalization);
+  channel_gradient_sums(&gradient, weight_grad, bias_grad);
   GIVE(back, WEIGHT, weight_grad);
   GIVE(back, BIAS, bias_grad);
-  if (!needs(back, INPUT)) {
-    return;
-  }
-  Tensor *input_grad = tensor_empty_like(input, input->dtype);
-  if (!back->args[TRAINING].integer) {
+  if (needs(back, INPUT) && !back->args[TRAINING].integer) {
     // Fixed statistics pass nothing from one value's gradient to another's, not even a NaN.
     weight_grad = bias_grad = new_zeros(shape_of(bias_grad), bias_grad->dtype, input->device);
   }
-  kernels->input_gradient(around_channels(input_grad), grad, &weight_grad->array, &bias_grad->array,
-                          1.0 / (double)values_in_channel(input), &normalization);
-  GIVE(back, INPUT, input_grad);
+  GIVE(back, INPUT, channel_gradient_of_input(&gradient, weight_grad, bias_grad, values_in_channel(input)));
 }
 
 // With `training`, the mean and the variance must be the input's own, and the gradient flows through them.
@@ -137,11 +148,7 @@ OPERATOR(normalize_channels, INTERNAL,
 
 enum { MOMENTUM = TRAINING + 1, USERS_EPS };
 
-typedef struct Moments {
-  Tensor *mean, *variance;
-} Moments;
-
-static Moments measure(Tensor *input) {
+Moments channel_moments(Tensor *input) {
   const BatchNormKernels *kernels = backend_for(input->device)->batch_norm;
   if (!kernels) {
     Tensor *values = widened(OP(detach, input)), *mean = mean_of_channels(values);
@@ -162,7 +169,7 @@ static Tensor *snapshot(Tensor *statistic, const Tensor *input) {
   return copy;
 }
 
-static void update_running(const Value *args, Moments moments, int64_t count) {
+void batch_norm_update_running(const Value *args, Moments moments, int64_t count) {
   Tensor *mean = args[MEAN].tensor, *variance = args[VARIANCE].tensor;
   Tensor *unbiased = OP(mul, moments.variance, (double)count / (double)(count - 1));
   Tensor *momentum = tensor_number(args[MOMENTUM].number);
@@ -195,6 +202,14 @@ static void check_vectors(const Value *args) {
           "needs running_mean and running_var, or training = true to use the batch's own statistics");
 }
 
+void batch_norm_check(const Value *args) {
+  const Tensor *input = args[INPUT].tensor;
+  require_real(input, "input");
+  REQUIRE(input->ndim >= 2, "input must have shape (N, C, ...), not %s", ints_text(shape_of(input)));
+  REQUIRE(args[USERS_EPS].number >= 0, "eps must not be negative, but is %g", args[USERS_EPS].number);
+  check_vectors(args);
+}
+
 static Tensor *batch_norm_composite(Call *call) {
   const Value *args = call->args;
   Tensor *input = args[INPUT].tensor;
@@ -202,13 +217,11 @@ static Tensor *batch_norm_composite(Call *call) {
   if (input->ndim == 1 && input->numel == 0) {
     return OP(clone, input);
   }
-  REQUIRE(input->ndim >= 2, "input must have shape (N, C, ...), not %s", ints_text(shape_of(input)));
-  REQUIRE(args[USERS_EPS].number >= 0, "eps must not be negative, but is %g", args[USERS_EPS].number);
-  check_vectors(args);
+  batch_norm_check(args);
   bool measures = args[TRAINING].integer && input->numel > 0;
   Moments moments;
   if (measures) {
-    moments = measure(input);
+    moments = channel_moments(input);
   } else if (input->numel > 0) {
     moments = (Moments){snapshot(args[MEAN].tensor, input), snapshot(args[VARIANCE].tensor, input)};
   } else {
@@ -219,13 +232,11 @@ static Tensor *batch_norm_composite(Call *call) {
   Tensor *output = OP(normalize_channels, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS], measures,
                       args[USERS_EPS]);
   if (measures && is_given(args[MEAN]) && values_in_channel(input) > 1) {
-    update_running(args, moments, values_in_channel(input));
+    batch_norm_update_running(args, moments, values_in_channel(input));
   }
   return output;
 }
 
-OPERATOR(batch_norm, DDP_AS_FUNCTIONAL,
-         "Tensor input, Tensor? running_mean, Tensor? running_var, Tensor? weight, Tensor? bias, "
-         "Bool training = false, Number momentum = 0.1, Number eps = 1e-5",
+OPERATOR(batch_norm, DDP_AS_FUNCTIONAL, BATCH_NORM_SIGNATURE,
          "Normalises each channel of (N, C, ...): in training by the batch's statistics, which move the running ones.",
          .composite = batch_norm_composite);

@@ -1,112 +1,184 @@
-// Collectives on tensors.
-//
-// Backward differentiates the sum of all ranks' losses, so the gradient of a sum over ranks is again a sum over
-// ranks. That sum is signed with the number of its forward call, so it can only meet its own counterparts.
+// Collectives that combine tensors element by element.
 //
 // An operator that runs out of memory is called again, so each allocates all it needs before it sends.
+#include "ops/collectives.h"
+
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "ops/support.h"
 
-static const char *const ALL_REDUCE_NAMES[] = {
-    [COMBINE_SUM] = "all_reduce(sum)",
-    [COMBINE_MEAN] = "all_reduce(mean)",
-    [COMBINE_MAX] = "all_reduce(max)",
-    [COMBINE_MIN] = "all_reduce(min)",
-};
+int64_t recorded_id(const Group *group) { return group->size > 1 ? group->id : DDP_GROUP_OF_ONE; }
 
-enum { SAVED_NUMBER, SAVED_SCALE };
-
-static void save_number(Call *call, uint64_t number) {
-  if (call->recording) {
-    save(call, SAVED_NUMBER, tensor_integer((int64_t)number));
+Tensor *of_whole_batch(const Group *group, Tensor *result) {
+  if (result->node && group->size > 1 && modes.grad_enabled) {
+    result->node->is_whole_batch = true;
   }
-}
-
-// The gradient of the first result, combined over the ranks. A rank that has none still takes part.
-static Tensor *gradient_over_ranks(const Backward *back, const char *name, Combination combination) {
-  const Form *form = item_form(back, 0, 0);
-  Tensor *grad = back->grad ? back->grad : new_zeros(form_shape(form), form->dtype, form->device);
-  const char *site = back->step->node->site;
-  return OP(combine_gradient, grad, name, combination == COMBINE_MEAN, (int64_t)read_number(saved(back, SAVED_NUMBER)),
-            site ? VALUE(site) : NIL);
-}
-
-static Tensor *combine_gradient_forward(Call *call) {
-  Tensor *grad = call->args[0].tensor;
-  Tensor *result = tensor_empty(shape_of(grad), grad->dtype, grad->device);
-  run_copy(result, grad);
-  Combination combination = call->args[2].integer ? COMBINE_MEAN : COMBINE_SUM;
-  Request request = collective_on_tensor(job_world(), call->args[1].text, result, combination);
-  request.signature.origin = (uint64_t)call->args[3].integer;
-  request.site = is_given(call->args[4]) ? call->args[4].text : request.site;
-  save_number(call, collective_run(job_world(), &request));
   return result;
 }
 
-static void combine_gradient_backward(const Backward *back) {
-  Combination combination = back->args[2].integer ? COMBINE_MEAN : COMBINE_SUM;
-  give_item(back, 0, 0, gradient_over_ranks(back, "a collective's gradient", combination));
+void run_recorded(Call *call, Group *group, Request *request, bool may_record, BackgroundWork *async_work) {
+  request->records = call->recording;
+  if (async_work && group->size > 1) {
+    async_work->number = call->recording ? tensor_integer(0) : NULL;
+    save(call, SAVED_NUMBER, async_work->number);
+    background_start(group, request, async_work);
+    return;
+  }
+  int64_t number = (int64_t)collective_run(group, request);
+  call->recording |= request->records && may_record;
+  if (call->recording) {
+    save(call, SAVED_NUMBER, tensor_integer(number));
+  }
 }
 
-OPERATOR(combine_gradient, INTERNAL, "Tensor grad, Text name, Bool mean, Int origin, Text? site",
-         "The sum or mean over ranks of a gradient of the collective with this name, number and script line.",
-         .flags = OP_COLLECTIVE, .forward = combine_gradient_forward, .backward = combine_gradient_backward);
+// ---- The primitive, as a new tensor and in place ----
 
-// Runs `request`, which was made for `flat`, and leaves the result in the first argument.
-static Tensor *run_in_place(Call *call, Request *request, Tensor *flat) {
-  Tensor *input = call->args[0].tensor;
-  save_number(call, collective_run(job_world(), request));
-  if (flat != input) {
+enum { INPUT, GROUP, NAME, COMBINATION, MAY_RECORD, IS_ASYNC, ROOT, SHARE, ORIGIN, SITE };
+
+#define COMBINE_SIGNATURE \
+  "Tensor input, Int group, Text name, Int combination, Bool may_record, Bool async = false, Int root = 0, " \
+  "Int share = 0, Int origin = 0, Text? site"
+
+static Tensor *combine_forward(Call *call) {
+  const Value *args = call->args;
+  Group *group = job_group(args[GROUP].integer);
+  Combination combination = (Combination)args[COMBINATION].integer;
+  Tensor *input = args[INPUT].tensor;
+  REQUIRE(combination != COMBINE_MEAN || dtype_is_real(input->dtype),
+          "the mean needs a floating-point tensor, not %s; convert it, or take the sum", dtype_name(input->dtype));
+  bool is_in_place = call->op->flags & OP_IN_PLACE;
+  Tensor *flat = input;
+  if (!is_in_place || !tensor_is_contiguous(input)) {
+    flat = tensor_empty(shape_of(input), input->dtype, input->device);
+    run_copy(flat, input);
+  }
+  Request request = collective_on_tensor(group, args[NAME].text, flat, combination);
+  if (combination == COMBINE_ROOT) {
+    collective_set_root(group, &request, args[ROOT].integer);
+  }
+  request.share = args[SHARE].integer;
+  request.signature.origin = (uint64_t)args[ORIGIN].integer;
+  request.site = is_given(args[SITE]) ? args[SITE].text : request.site;
+  BackgroundWork work = {
+      .destination = flat, .result = is_in_place && flat != input ? input : NULL, .deliver = run_copy};
+  run_recorded(call, group, &request, args[MAY_RECORD].integer, args[IS_ASYNC].integer ? &work : NULL);
+  if (work.result && !args[IS_ASYNC].integer) {
     run_copy(input, flat);
   }
-  return input;
+  if (is_in_place) {
+    return input;
+  }
+  add_result(call, VALUE(request.total_share));
+  return flat;
 }
 
-static Tensor *all_reduce_forward(Call *call) {
+Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, Combination combination) {
+  const char *site = back->step->node->site;
+  REQUIRE(
+      origin.group == DDP_GROUP_OF_ONE || !job_is_solo(),
+      "inside dist.solo it reaches %s%s%s, which needs the other ranks; detach that result, or compute it inside too",
+      origin.name, site ? " at " : "", site ? site : "");
+  return OP(combine_ranks, grad, origin.group, origin.name, combination, modes.grad_enabled, NO, 0, 0, origin.number,
+            site ? VALUE(site) : NIL);
+}
+
+// A rank that has no gradient still takes part.
+static Tensor *own_gradient(const Backward *back) {
+  const Form *form = item_form(back, 0, 0);
+  return back->grad ? back->grad : new_zeros(form_shape(form), form->dtype, form->device);
+}
+
+static void combine_backward(const Backward *back) {
+  const Value *args = back->args;
+  Combination combination = (Combination)args[COMBINATION].integer;
+  REQUIRE(combination != COMBINE_MAX && combination != COMBINE_MIN, "%s has no gradient; detach the tensor before it",
+          args[NAME].text);
+  Origin origin = {args[GROUP].integer, args[NAME].text, saved_integer(back, SAVED_NUMBER)};
+  Tensor *total =
+      gradient_over_ranks(back, origin, own_gradient(back), combination == COMBINE_MEAN ? COMBINE_MEAN : COMBINE_SUM);
+  if (combination == COMBINE_ROOT) {
+    const Group *group = job_group(origin.group);
+    int64_t root = args[ROOT].integer == ROOT_FIRST_ACTIVE ? group->first_active : args[ROOT].integer;
+    // The other ranks' zeros keep their history, so that a second derivative reaches this collective on every rank.
+    total = OP(where, tensor_boolean(root == group->rank), total, 0);
+  }
+  give_item(back, INPUT, 0, total);
+}
+
+OPERATOR(
+    combine_ranks, INTERNAL, COMBINE_SIGNATURE,
+    "Combines a tensor over the ranks, and adds up their shares. A gradient gives its forward call's number and line.",
+    .flags = OP_COLLECTIVE, .forward = combine_forward, .backward = combine_backward);
+
+OPERATOR(combine_ranks_, INTERNAL, COMBINE_SIGNATURE, "Combines a tensor over the ranks, in place.",
+         .flags = OP_IN_PLACE | OP_COLLECTIVE, .forward = combine_forward, .backward = combine_backward);
+
+Tensor *sum_over_ranks(Group *group, const char *name, Tensor *input, int64_t *count) {
+  Value results[DDP_MAX_RESULTS];
+  OP_RESULTS(results, combine_ranks, input, recorded_id(group), name, COMBINE_SUM, modes.grad_enabled, NO, 0,
+             count ? *count : 0);
+  if (count) {
+    *count = results[1].integer;
+  }
+  return results[0].tensor;
+}
+
+// ---- What users call ----
+
+static Tensor *all_reduce_composite(Call *call) {
+  static const char *const names[] = {[COMBINE_SUM] = "all_reduce(sum)",
+                                      [COMBINE_MEAN] = "all_reduce(mean)",
+                                      [COMBINE_MAX] = "all_reduce(max)",
+                                      [COMBINE_MIN] = "all_reduce(min)"};
+  Tensor *input = call->args[0].tensor;
   Combination combination = (Combination)call->args[1].integer;
-  Tensor *flat = as_contiguous(call->args[0].tensor);
-  REQUIRE(combination != COMBINE_MEAN || dtype_is_real(flat->dtype),
-          "the mean needs a floating-point tensor, not %s; convert it, or take the sum", dtype_name(flat->dtype));
-  Request request = collective_on_tensor(job_world(), ALL_REDUCE_NAMES[combination], flat, combination);
-  return run_in_place(call, &request, flat);
+  Group *group = job_group(call->args[2].integer);
+  if (input->sparse) {
+    Tensor *total = sparse_over_ranks(group, pool_format("sparse %s", names[combination]), input, combination);
+    tensor_begin_change(input);
+    tensor_set_entries(input, total->sparse->rows, total->sparse->values);
+    return input;
+  }
+  return of_whole_batch(group, OP(combine_ranks_, input, recorded_id(group), names[combination], combination,
+                                  modes.grad_enabled, call->args[3]));
 }
 
-static void all_reduce_backward(const Backward *back) {
-  Combination combination = (Combination)back->args[1].integer;
-  REQUIRE(combination == COMBINE_SUM || combination == COMBINE_MEAN, "%s has no gradient; detach the tensor before it",
-          ALL_REDUCE_NAMES[combination]);
-  give_item(back, 0, 0, gradient_over_ranks(back, ALL_REDUCE_NAMES[combination], combination));
+OPERATOR(all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
+         "Combines a tensor over the ranks, element by element and in place.", .flags = OP_IN_PLACE | OP_SPARSE,
+         .composite = all_reduce_composite);
+
+static Tensor *broadcast_composite(Call *call) {
+  const Value *args = call->args;
+  Group *group = job_group(args[2].integer);
+  return of_whole_batch(group, OP(combine_ranks_, args[0], recorded_id(group), "broadcast", COMBINE_ROOT,
+                                  modes.grad_enabled, args[3], args[1]));
 }
 
-OPERATOR(all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum",
-         "Combines a tensor over all ranks, element by element and in place.", .flags = OP_IN_PLACE | OP_COLLECTIVE,
-         .forward = all_reduce_forward, .backward = all_reduce_backward);
+OPERATOR(broadcast, INTERNAL, "Tensor input, Int root = 0, Int group = 0, Bool async = false",
+         "Gives every rank the root's values, in place.", .flags = OP_IN_PLACE, .composite = broadcast_composite);
 
-static Tensor *broadcast_forward(Call *call) {
-  Tensor *flat = as_contiguous(call->args[0].tensor);
-  Request request = collective_on_tensor(job_world(), "broadcast", flat, COMBINE_ROOT);
-  collective_set_root(job_world(), &request, call->args[1].integer);
-  return run_in_place(call, &request, flat);
+static Tensor *reduce_scatter_composite(Call *call) {
+  static const char *const names[] = {[COMBINE_SUM] = "reduce_scatter(sum)",
+                                      [COMBINE_MEAN] = "reduce_scatter(mean)",
+                                      [COMBINE_MAX] = "reduce_scatter(max)",
+                                      [COMBINE_MIN] = "reduce_scatter(min)"};
+  const Value *args = call->args;
+  modes.subject = "reduce_scatter";
+  REQUIRE(args[0].tensor->ndim > 0, "input is a scalar, which has no rows to share out; use all_reduce");
+  return OP(combine_ranks, args[0], recorded_id(job_group(args[2].integer)), names[args[1].integer], args[1].integer,
+            modes.grad_enabled, args[3]);
 }
 
-static void broadcast_backward(const Backward *back) {
-  Tensor *total = gradient_over_ranks(back, "broadcast", COMBINE_SUM);
-  // The other ranks' zeros keep their history, so that a second derivative reaches this collective on every rank.
-  Tensor *is_root = tensor_boolean(back->args[1].integer == job_world()->rank);
-  give_item(back, 0, 0, OP(where, is_root, total, 0));
-}
+OPERATOR(reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
+         "The combination of all ranks' tensors, of which each then takes its rows.",
+         .composite = reduce_scatter_composite);
 
-OPERATOR(broadcast, INTERNAL, "Tensor input, Int root = 0", "Gives every rank the root's values, in place.",
-         .flags = OP_IN_PLACE | OP_COLLECTIVE, .forward = broadcast_forward, .backward = broadcast_backward);
+// ---- Means of losses and gradients ----
 
-static Tensor *global_mean_forward(Call *call) {
+enum { SAVED_SCALE = FIRST_FREE_SLOT };
+
+static Tensor *mean_by_counts_forward(Call *call) {
   Tensor *own_sum = call->args[0].tensor;
-  require_real(own_sum, "sum");
-  require_ndim(own_sum, 0, "sum");
-  require_ndim(call->args[1].tensor, 0, "count");
-  REQUIRE(!wants_grad(call, 1), "count cannot carry a gradient; detach it");
-
   Tensor *totals = tensor_empty(INTS(2), DTYPE_FLOAT64, own_sum->device);
   Tensor *sum = tensor_window(totals, NO_INTS, NO_INTS, 0);
   Tensor *count = tensor_window(totals, NO_INTS, NO_INTS, 1);
@@ -117,9 +189,10 @@ static Tensor *global_mean_forward(Call *call) {
   run_map(FORMULA_copy, DTYPE_FLOAT64, sum, TENSORS(own_sum));
   run_map(FORMULA_copy, DTYPE_FLOAT64, count, TENSORS(call->args[1].tensor));
 
-  Request request = collective_on_tensor(job_world(), "global_mean", totals, COMBINE_SUM);
+  Group *group = job_group(call->args[2].integer);
+  Request request = collective_on_tensor(group, "global_mean", totals, COMBINE_SUM);
   request.signature = signature_of("global_mean", own_sum);
-  save_number(call, collective_run(job_world(), &request));
+  run_recorded(call, group, &request, call->args[3].integer, NULL);
 
   run_map(FORMULA_div, DTYPE_FLOAT64, sum, TENSORS(sum, count));
   run_map(FORMULA_where, DTYPE_FLOAT64, mean, TENSORS(count, sum, zero));
@@ -131,24 +204,37 @@ static Tensor *global_mean_forward(Call *call) {
   return mean;
 }
 
-static void global_mean_backward(const Backward *back) {
+static void mean_by_counts_backward(const Backward *back) {
+  Origin origin = {back->args[2].integer, "global_mean", saved_integer(back, SAVED_NUMBER)};
   Tensor *scale = saved(back, SAVED_SCALE);
-  give_item(back, 0, 0, OP(mul, gradient_over_ranks(back, "global_mean", COMBINE_SUM), scale));
+  give_item(back, 0, 0, OP(mul, gradient_over_ranks(back, origin, own_gradient(back), COMBINE_SUM), scale));
 }
 
-OPERATOR(global_mean, INTERNAL, "Tensor sum, Operand count",
-         "All ranks' sums over all ranks' counts, or 0 where the counts add up to 0.",
-         .flags = OP_COLLECTIVE | OP_HOST_SCALARS, .forward = global_mean_forward, .backward = global_mean_backward);
+OPERATOR(mean_by_counts, INTERNAL, "Tensor sum, Operand count, Int group, Bool may_record", "See global_mean.",
+         .flags = OP_COLLECTIVE | OP_HOST_SCALARS, .forward = mean_by_counts_forward,
+         .backward = mean_by_counts_backward);
 
-static Tensor *averaged_gradient_forward(Call *call) {
-  save_number(call, (uint64_t)call->args[2].integer);
-  return tensor_alias(call->args[1].tensor);
+static Tensor *global_mean_composite(Call *call) {
+  const Value *args = call->args;
+  require_real(args[0].tensor, "sum");
+  require_ndim(args[0].tensor, 0, "sum");
+  require_ndim(args[1].tensor, 0, "count");
+  REQUIRE(!wants_grad(call, 1), "count cannot carry a gradient; detach it");
+  Group *group = job_group(args[2].integer);
+  return of_whole_batch(group, OP(mean_by_counts, args[0], args[1], recorded_id(group), modes.grad_enabled));
 }
+
+OPERATOR(global_mean, INTERNAL, "Tensor sum, Operand count, Int group = 0",
+         "All ranks' sums over all ranks' counts, or 0 where the counts add up to 0.", .flags = OP_HOST_SCALARS,
+         .composite = global_mean_composite);
+
+static Tensor *averaged_gradient_forward(Call *call) { return tensor_alias(call->args[1].tensor); }
 
 static void averaged_gradient_backward(const Backward *back) {
-  give_item(back, 0, 0, gradient_over_ranks(back, "a parameter's mean gradient", COMBINE_MEAN));
+  Origin origin = {back->args[3].integer, "a parameter's mean gradient", back->args[2].integer};
+  give_item(back, 0, 0, gradient_over_ranks(back, origin, own_gradient(back), COMBINE_MEAN));
 }
 
-OPERATOR(averaged_gradient, INTERNAL, "Tensor own, Tensor mean, Int origin",
+OPERATOR(averaged_gradient, INTERNAL, "Tensor own, Tensor mean, Int origin, Int group = 0",
          "Returns `mean`, which collective `origin` made of each rank's `own`, with the history of that mean.",
          .flags = OP_COLLECTIVE, .forward = averaged_gradient_forward, .backward = averaged_gradient_backward);

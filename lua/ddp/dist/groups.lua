@@ -32,6 +32,7 @@ end
 
 local groups = {}
 
+--- new_group(ranks): all ranks call it with the same list, members or not.
 ---@param ranks any a list, or nil for all
 ---@return ddp.dist.Group
 function groups.new(ranks)
@@ -60,6 +61,18 @@ end
 ---@return ddp.dist.Group?
 function groups.checked(subject, group)
   return checks(subject):that("group", group, group == nil or getmetatable(group) == Group, "made by dist.new_group")
+end
+
+---@param group ddp.dist.Group?
+---@return integer
+function groups.rank(group)
+  return group and group:rank() or C.ddp_job_rank()
+end
+
+---@param group ddp.dist.Group?
+---@return integer
+function groups.size(group)
+  return group and group:size() or C.ddp_job_size()
 end
 
 --- The engine's id of a group that this rank is in; nil stands for the world.

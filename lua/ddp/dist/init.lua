@@ -1,27 +1,43 @@
 --- Ranks, and what they do together. Nothing needs initialising, and without a launcher the world is one rank.
 --- Every rank must call the same collectives in the same order; if they do not, all of them raise.
-local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local collectives = require("ddp.dist.collectives")
 local ffi = require("ffi")
+local groups = require("ddp.dist.groups")
 local native = require("ddp.native")
-local operators = require("ddp.operators")
-local plain = require("ddp.dist.plain")
+local unwind = require("ddp.unwind")
 
 local C = native.C
 
 ---@class ddp.dist
-local dist = {}
+local dist = {
+  all_reduce = collectives.all_reduce,
+  broadcast = collectives.broadcast,
+  all_gather = collectives.all_gather,
+  reduce_scatter = collectives.reduce_scatter,
+  barrier = collectives.barrier,
+  broadcast_object = collectives.broadcast_object,
+  all_gather_object = collectives.all_gather_object,
+  cat = collectives.cat,
+  sum = collectives.sum,
+  mean = collectives.mean,
+  var = collectives.var,
+  any = collectives.any,
+  all = collectives.all,
+  new_group = groups.new,
+}
 
---- This process's number, from 0.
+--- This process's number, from 0. Within a group that it is not in, -1.
+---@param group ddp.dist.Group?
 ---@return integer
-function dist.rank()
-  return C.ddp_job_rank()
+function dist.rank(group)
+  return groups.rank(group ~= nil and groups.checked("dist.rank", group) or nil)
 end
 
+---@param group ddp.dist.Group?
 ---@return integer
-function dist.world_size()
-  return C.ddp_job_size()
+function dist.world_size(group)
+  return groups.size(group ~= nil and groups.checked("dist.world_size", group) or nil)
 end
 
 --- This process's number among those on its host, from 0.
@@ -59,71 +75,27 @@ function dist.stats()
   }
 end
 
---- Returns when all ranks have called it.
+---@param was_solo boolean
+---@param succeeded boolean
 ---@param ... any
-function dist.barrier(...)
-  arguments.parse("barrier", {}, ...)
-  plain.call(C.ddp_job_barrier, 0, nil)
-end
-
---- Lets the other ranks see the user's line, in this call and in its backward.
----@param operator function
----@return function
-local function with_site(operator)
-  return function(...)
-    C.ddp_set_site(errors.site())
-    local succeeded, result = pcall(operator, ...)
-    C.ddp_set_site(nil)
-    if not succeeded then
-      error(result, 0)
-    end
-    return result
+---@return any ...
+local function leave_solo(was_solo, succeeded, ...)
+  C.ddp_job_set_solo(was_solo)
+  if not succeeded then
+    unwind.resume((...))
   end
+  return ...
 end
 
---- all_reduce(input, op = "sum"): combines a tensor over all ranks in place, by "sum", "mean", "max" or "min".
----@type fun(input: ddp.Tensor, ...: any): ddp.Tensor
-dist.all_reduce = with_site(operators.all_reduce)
-
---- broadcast(input, root = 0): gives every rank the root's values, in place.
----@type fun(input: ddp.Tensor, ...: any): ddp.Tensor
-dist.broadcast = with_site(operators.broadcast)
-
----@param name string
----@param wanted "number"|"boolean"
----@param ... any
----@return any
-local function only_argument(name, wanted, ...)
-  local value = arguments.parse(name, { "value" }, ...)
-  return checks(name):that("the value", value, type(value) == wanted, "a " .. wanted)
-end
-
---- sum(value): the sum of all ranks' numbers.
----@param ... any
----@return number
-function dist.sum(...)
-  return plain.combine("dist.sum", "DDP_SUM", only_argument("dist.sum", "number", ...))
-end
-
---- mean(value): the mean of all ranks' numbers.
----@param ... any
----@return number
-function dist.mean(...)
-  return plain.combine("dist.mean", "DDP_MEAN", only_argument("dist.mean", "number", ...))
-end
-
---- any(value): whether any rank's boolean is true.
----@param ... any
----@return boolean
-function dist.any(...)
-  return plain.combine("dist.any", "DDP_MAX", only_argument("dist.any", "boolean", ...) and 1 or 0) == 1
-end
-
---- all(value): whether every rank's boolean is true.
----@param ... any
----@return boolean
-function dist.all(...)
-  return plain.combine("dist.all", "DDP_MIN", only_argument("dist.all", "boolean", ...) and 1 or 0) == 1
+--- Runs `fn` as a world of one: this process is rank 0 of 1, and nothing is sent, in backward either.
+---@param fn function
+---@param ... any for `fn`
+---@return any ...
+function dist.solo(fn, ...)
+  checks("dist.solo"):callable("fn", fn)
+  local was_solo = C.ddp_job_is_solo()
+  C.ddp_job_set_solo(true)
+  return leave_solo(was_solo, xpcall(fn, unwind.note, ...))
 end
 
 return dist

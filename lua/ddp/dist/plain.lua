@@ -20,6 +20,26 @@ function plain.call(collective, ...)
   native.check(status)
 end
 
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function leave_site(succeeded, ...)
+  C.ddp_set_site(nil)
+  if not succeeded then
+    error((...), 0)
+  end
+  return ...
+end
+
+--- The same for an operator. The line also shows in its backward.
+---@param operator function
+---@param ... any
+---@return any ...
+function plain.at_site(operator, ...)
+  C.ddp_set_site(errors.site())
+  return leave_site(pcall(operator, ...))
+end
+
 ---@param name string
 ---@param how "DDP_SUM"|"DDP_MEAN"|"DDP_MAX"|"DDP_MIN"
 ---@param number number

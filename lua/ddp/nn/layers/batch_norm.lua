@@ -16,11 +16,24 @@ local printing = require("ddp.nn.printing")
 ---@field input_shapes { [integer]: true, text: string } the numbers of dimensions that it takes
 local BatchNorm = Module:extend("BatchNorm")
 
-local NAMES = { "num_features", "eps", "momentum", "affine", "track_running_stats", "device", "dtype" }
+BatchNorm.argument_names = { "num_features", "eps", "momentum", "affine", "track_running_stats", "device", "dtype" }
+
+--- How a class normalises a training batch: it is given batch_norm's arguments, and also returns how many values each
+--- channel had. It is kept in a table, because a method would run the hooks.
+BatchNorm.training_step = {
+  ---@param layer ddp.nn.BatchNorm
+  ---@param x ddp.Tensor
+  ---@param ... any
+  ---@return ddp.Tensor
+  ---@return number
+  run = function(layer, x, ...)
+    return operators.batch_norm(x, ...), x:numel() / layer.num_features
+  end,
+}
 
 ---@param ... any
 function BatchNorm:init(...)
-  local check, given = checks(self.class_name), keywords(self.class_name, NAMES, ...)
+  local check, given = checks(self.class_name), keywords(self.class_name, self.argument_names, ...)
   self.num_features = check:integer("num_features", given.num_features, 1)
   self.eps = check:number("eps", given.eps, 0, math.huge, 1e-5)
   self.momentum = given.momentum ~= false and check:number("momentum", given.momentum, 0, 1, 0.1)
@@ -69,12 +82,12 @@ function BatchNorm:forward(x)
   if not self.training then
     return operators.batch_norm(x, mean, variance, self.weight, self.bias, not mean, 0, self.eps)
   elseif not (self.track_running_stats and mean) then
-    return operators.batch_norm(x, nil, nil, self.weight, self.bias, true, 0, self.eps)
+    return (self.training_step.run(self, x, nil, nil, self.weight, self.bias, true, 0, self.eps))
   end
   local momentum = self.momentum or (1 / (count:item() + 1))
-  local y = operators.batch_norm(x, mean, variance, self.weight, self.bias, true, momentum, self.eps)
+  local y, values = self.training_step.run(self, x, mean, variance, self.weight, self.bias, true, momentum, self.eps)
   -- A batch with fewer than two values a channel leaves the statistics alone.
-  if x:numel() > self.num_features then
+  if values > 1 then
     count:add_(1)
   end
   return y

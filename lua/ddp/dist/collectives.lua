@@ -1,0 +1,180 @@
+--- What ranks do together. Each takes the options `group` and `async`.
+local arguments = require("ddp.arguments")
+local checks = require("ddp.checks")
+local groups = require("ddp.dist.groups")
+local handle = require("ddp.handle")
+local objects = require("ddp.dist.objects")
+local operators = require("ddp.operators")
+local plain = require("ddp.dist.plain")
+local work = require("ddp.dist.work")
+
+local C = require("ddp.native").C
+local at_site = plain.at_site
+
+local collectives = {}
+
+--- all_reduce(input, op = "sum"): combines a tensor over the ranks in place, by "sum", "mean", "max" or "min".
+--- Of a sparse tensor, only the rows that it holds travel.
+---@param ... any
+---@return any input
+function collectives.all_reduce(...)
+  local input, op, group, async = arguments.parse("all_reduce", { "input", "op", "group", "async" }, ...)
+  return work.run("all_reduce", async, function(is_async)
+    return at_site(operators.all_reduce, input, op, groups.id("all_reduce", group), is_async)
+  end)
+end
+
+--- broadcast(input, root = 0): gives every rank the root's values, in place. In a group the default is its lowest rank.
+---@param ... any
+---@return any input
+function collectives.broadcast(...)
+  local input, root, group, async = arguments.parse("broadcast", { "input", "root", "group", "async" }, ...)
+  return work.run("broadcast", async, function(is_async)
+    local id = groups.id("broadcast", group)
+    return at_site(operators.broadcast, input, groups.root("broadcast", group, root), id, is_async)
+  end)
+end
+
+--- all_gather(input): a list of each rank's tensor, rank 0's first. First dimensions may differ.
+---@param ... any
+---@return any list
+function collectives.all_gather(...)
+  local input, group, async = arguments.parse("all_gather", { "input", "group", "async" }, ...)
+  return work.run("all_gather", async, function(is_async)
+    local all, lengths = at_site(operators.all_gather, input, groups.id("all_gather", group), is_async)
+    local is_scalar = input:dim() == 0
+    return function()
+      local parts = all:split(lengths)
+      for position, part in ipairs(parts) do
+        parts[position] = is_scalar and part:squeeze(1) or part
+      end
+      return parts
+    end
+  end)
+end
+
+--- reduce_scatter(input, op = "sum"): combines a tensor over the ranks, and returns this rank's share of its rows.
+--- Shares differ by at most one, the larger first.
+---@param ... any
+---@return any share
+function collectives.reduce_scatter(...)
+  local input, op, group, async = arguments.parse("reduce_scatter", { "input", "op", "group", "async" }, ...)
+  return work.run("reduce_scatter", async, function(is_async)
+    local all = at_site(operators.reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
+    local rank, size = groups.rank(group), groups.size(group)
+    local least, larger = math.floor(input:size(1) / size), input:size(1) % size
+    local length = least + (rank < larger and 1 or 0)
+    return function()
+      return all:narrow(1, length > 0 and rank * least + math.min(rank, larger) + 1 or 1, length):clone()
+    end
+  end)
+end
+
+--- Returns when all ranks have called it.
+---@param ... any
+---@return any
+function collectives.barrier(...)
+  local group, async = arguments.parse("barrier", { "group", "async" }, ...)
+  return work.run("barrier", async, function(is_async)
+    plain.call(C.ddp_job_barrier, groups.id("barrier", group), is_async)
+  end)
+end
+
+--- broadcast_object(value, root = 0): returns the root's plain Lua value. Options come after the value.
+---@param value any
+---@param ... any
+---@return any
+function collectives.broadcast_object(value, ...)
+  local name = "broadcast_object"
+  local root, group, async = arguments.parse(name, { "root", "group", "async" }, ...)
+  return work.run(name, async, function()
+    local id, place = groups.id(name, group), groups.root(name, group, root)
+    local text = place == groups.rank(group) and objects.encode(value, C.ddp_job_rank()) or ""
+    return objects.decode(name, plain.broadcast_text(name, text, place, id))
+  end)
+end
+
+--- all_gather_object(value): a list of each rank's plain Lua value, rank 0's first. Options come after the value.
+---@param value any
+---@param ... any
+---@return any list
+function collectives.all_gather_object(value, ...)
+  local name = "all_gather_object"
+  local group, async = arguments.parse(name, { "group", "async" }, ...)
+  return work.run(name, async, function()
+    local values = {}
+    local texts = plain.gather_texts(name, objects.encode(value, C.ddp_job_rank()), groups.id(name, group))
+    for position, text in ipairs(texts) do
+      values[position] = objects.decode(name, text)
+    end
+    return values
+  end)
+end
+
+--- cat(input): all ranks' tensors, joined along dimension 1. Scalars are stacked.
+---@param ... any
+---@return any
+function collectives.cat(...)
+  local input, group, async = arguments.parse("dist.cat", { "input", "group", "async" }, ...)
+  return work.run("dist.cat", async, function()
+    return (at_site(operators.dist_cat, checks("dist.cat"):tensor("input", input), groups.id("dist.cat", group)))
+  end)
+end
+
+---@param name "sum"|"mean"
+---@return fun(...: any): any
+local function reduction(name)
+  local subject, how = "dist." .. name, "DDP_" .. name:upper()
+  return function(...)
+    local input, dim, keepdim, group, async = arguments.parse(subject, { "input", "dim", "keepdim", "group", "async" }, ...)
+    return work.run(subject, async, function()
+      local id, check = groups.id(subject, group), checks(subject)
+      if handle.is_tensor(input) then
+        return (at_site(operators["dist_" .. name], input, id, dim, keepdim))
+      end
+      check:that("the value", input, type(input) == "number", "a tensor or a number")
+      check:that("dim", dim, dim == nil, "left out for a number")
+      return plain.combine(subject, how, input, id)
+    end)
+  end
+end
+
+--- sum(input, dim, keepdim): the sum of cat(input), or of all ranks' numbers.
+collectives.sum = reduction("sum")
+
+--- mean(input, dim, keepdim): the mean of cat(input), so weighted by count, or of all ranks' numbers.
+collectives.mean = reduction("mean")
+
+local VAR_NAMES = { "input", "dim", "unbiased", "keepdim", "correction", "group", "async" }
+
+--- var(input, dim, unbiased, keepdim, correction): the variance of cat(input).
+---@param ... any
+---@return any
+function collectives.var(...)
+  local input, dim, unbiased, keepdim, correction, group, async = arguments.parse("dist.var", VAR_NAMES, ...)
+  return work.run("dist.var", async, function()
+    checks("dist.var"):tensor("input", input)
+    return (at_site(operators.dist_var, input, groups.id("dist.var", group), dim, keepdim, unbiased, correction))
+  end)
+end
+
+---@param subject string
+---@param how "DDP_MAX"|"DDP_MIN"
+---@return fun(...: any): any
+local function vote(subject, how)
+  return function(...)
+    local value, group, async = arguments.parse(subject, { "value", "group", "async" }, ...)
+    checks(subject):that("the value", value, type(value) == "boolean", "a boolean")
+    return work.run(subject, async, function()
+      return plain.combine(subject, how, value and 1 or 0, groups.id(subject, group)) == 1
+    end)
+  end
+end
+
+--- any(value): whether any rank's boolean is true.
+collectives.any = vote("dist.any", "DDP_MAX")
+
+--- all(value): whether every rank's boolean is true.
+collectives.all = vote("dist.all", "DDP_MIN")
+
+return collectives

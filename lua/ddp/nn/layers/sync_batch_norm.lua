@@ -1,0 +1,99 @@
+local BatchNorm = require("ddp.nn.layers.batch_norm")
+local groups = require("ddp.dist.groups")
+local keywords = require("ddp.keywords")
+local operators = require("ddp.operators")
+local plain = require("ddp.dist.plain")
+local registry = require("ddp.nn.registry")
+local tree = require("ddp.nn.tree")
+
+--- In training, normalises by the statistics of all ranks' samples, so every rank must call it. It takes BatchNorm's
+--- arguments, with `process_group` before `device`.
+---@class ddp.nn.SyncBatchNorm: ddp.nn.BatchNorm
+local SyncBatchNorm = BatchNorm:extend("SyncBatchNorm")
+
+SyncBatchNorm.argument_names =
+  { "num_features", "eps", "momentum", "affine", "track_running_stats", "process_group", "device", "dtype", "group" }
+
+SyncBatchNorm.input_shapes = { nil, true, true, true, true, true, true, true, text = "(N, C, ...)" }
+
+SyncBatchNorm.training_step = {
+  ---@param layer ddp.nn.SyncBatchNorm
+  ---@param x ddp.Tensor
+  ---@param mean ddp.Tensor?
+  ---@param variance ddp.Tensor?
+  ---@param weight ddp.Tensor?
+  ---@param bias ddp.Tensor?
+  ---@param training boolean
+  ---@param momentum number
+  ---@param eps number
+  ---@return ddp.Tensor
+  ---@return number
+  run = function(layer, x, mean, variance, weight, bias, training, momentum, eps)
+    local id = groups.id(layer.class_name, layer.process_group)
+    return plain.at_site(operators.sync_batch_norm, x, mean, variance, weight, bias, training, momentum, eps, id)
+  end,
+}
+
+---@param ... any
+function SyncBatchNorm:init(...)
+  BatchNorm.init(self, ...)
+  local given = keywords(self.class_name, self.argument_names, ...)
+  self.process_group = groups.checked(self.class_name, given.process_group or given.group)
+end
+
+local SUBJECT = "SyncBatchNorm.convert"
+local CARRIED_OVER = { "weight", "bias", "running_mean", "running_var", "num_batches_tracked", "training" }
+
+--- A name leads through plain tables, and counts positions from 0.
+---@param holder table
+---@param name string
+---@param replacement ddp.nn.Module
+local function replace_member(holder, name, replacement)
+  local first, rest = name:match("^([^.]+)%.?(.*)$")
+  local key = first:find("^%d+$") and holder[first + 1] and first + 1 or first
+  if rest == "" then
+    holder[key] = replacement
+  else
+    replace_member(holder[key], rest, replacement)
+  end
+end
+
+---@param module ddp.nn.Module
+---@param group ddp.dist.Group?
+---@param converted table<ddp.nn.Module, ddp.nn.Module> so that a layer that is used twice stays one
+---@return ddp.nn.Module
+local function convert(module, group, converted)
+  if converted[module] then
+    return converted[module]
+  elseif not module:is_a(BatchNorm) then
+    converted[module] = module
+    for _, member in ipairs(registry.members(tree.record(module, SUBJECT))) do
+      local child = member.kind == "module" and convert(member.value, group, converted)
+      if child and child ~= member.value then
+        replace_member(module, member.name, child)
+      end
+    end
+    return module
+  end
+  local layer =
+    SyncBatchNorm(module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats, group)
+  for _, name in ipairs(CARRIED_OVER) do
+    layer[name] = module[name]
+  end
+  converted[module] = layer
+  return layer
+end
+
+--- Replaces each batch norm in `module` by a SyncBatchNorm with the same parameters and buffers. Returns the module, or
+--- its replacement if it is a batch norm itself.
+---@param module ddp.nn.Module
+---@param process_group ddp.dist.Group?
+---@return ddp.nn.Module
+function SyncBatchNorm.convert(module, process_group)
+  tree.record(module, SUBJECT)
+  return convert(module, groups.checked(SUBJECT, process_group), {})
+end
+
+SyncBatchNorm.convert_sync_batchnorm = SyncBatchNorm.convert
+
+return SyncBatchNorm
