@@ -126,7 +126,8 @@ end
 local function reduction(name)
   local subject, how = "dist." .. name, "DDP_" .. name:upper()
   return function(...)
-    local input, dim, keepdim, group, async = arguments.parse(subject, { "input", "dim", "keepdim", "group", "async" }, ...)
+    local input, dim, keepdim, group, async =
+      arguments.parse(subject, { "input", "dim", "keepdim", "group", "async" }, ...)
     return work.run(subject, async, function()
       local id, check = groups.id(subject, group), checks(subject)
       if handle.is_tensor(input) then

@@ -106,9 +106,11 @@ local function run_forward(module, arguments, share)
     own[position] = argument
   end
   for name, child in module:named_modules() do
-    hooks[#hooks + 1] = name ~= "" and child:register_forward_hook(function(_, _, output)
-      observe(found, ("the output of %s (%s)"):format(name, child.class_name), output)
-    end) or nil
+    hooks[#hooks + 1] = name ~= ""
+        and child:register_forward_hook(function(_, _, output)
+          observe(found, ("the output of %s (%s)"):format(name, child.class_name), output)
+        end)
+      or nil
   end
   local outputs = { pcall(module, unpack(own, 1, arguments.n)) }
   for _, hook in ipairs(hooks) do
@@ -153,7 +155,8 @@ local function run_backward(module, found, weights)
     end
   end
   -- The weights allow for results of the whole batch. A term of this rank's own spares the warning about them.
-  local gradients = loss and { ddp.autograd.grad(loss + tensors[1]:reshape(-1):narrow(1, 1, 0):sum(), tensors, { allow_unused = true }) }
+  local gradients = loss
+    and { ddp.autograd.grad(loss + tensors[1]:reshape(-1):narrow(1, 1, 0):sum(), tensors, { allow_unused = true }) }
   for position, observation in ipairs(wanted) do
     observation.gradient = gradients and gradients[position] or ddp.zeros_like(observation.value)
   end
@@ -210,13 +213,18 @@ local function first_difference(module, arguments, share, whole)
   local found, is_split, weights = run_forward(module, arguments, share), {}, {}
   for position, expected in ipairs(whole.found) do
     local actual, value = found[position], expected.value
-    local problem = any_difference(expected.name, not (actual and actual.name == expected.name) and "it is not made" or nil)
+    local problem =
+      any_difference(expected.name, not (actual and actual.name == expected.name) and "it is not made" or nil)
     if problem then
       return problem
     end
     -- Anything else is taken for a result of the whole batch, which all ranks hold.
-    is_split[position] = dist.all(has_rows(value) and value:size(1) == share.rows and actual.value.shape[1] == share.length)
-    problem = any_difference(expected.name, difference(actual.value, is_split[position] and own_rows(value, share) or value, value))
+    is_split[position] =
+      dist.all(has_rows(value) and value:size(1) == share.rows and actual.value.shape[1] == share.length)
+    problem = any_difference(
+      expected.name,
+      difference(actual.value, is_split[position] and own_rows(value, share) or value, value)
+    )
     if problem then
       return problem
     end

@@ -1,0 +1,78 @@
+local process = require("spec.support.process")
+local ranks = require("spec.support.ranks")
+
+describe("groups", function()
+  it("run each collective among their members alone", function()
+    ranks.run(3, function(ddp, on)
+      local dist, rank = ddp.dist, ddp.dist.rank()
+      local outer, own = dist.new_group({ 2, 0 }), dist.new_group({ 1 })
+      local x = ddp.tensor({ rank + 1 }, { requires_grad = true, device = dist.device() })
+      assert(dist.rank(outer) == on.pick(0, -1, 1) and dist.world_size(outer) == 2)
+      if rank == 1 then
+        on.assert_raises(function()
+          dist.barrier({ group = outer })
+        end, "rank 1 is not in the group of ranks {0, 2}")
+        on.assert_close(dist.all_reduce(x * 1, { group = own }), { 2 })
+      else
+        local options = { group = outer }
+        on.assert_close(dist.all_reduce(x * 1, { op = "mean", group = outer }), { 2 })
+        on.assert_close(dist.all_gather(x, options), { { 1 }, { 3 } })
+        on.assert_close(dist.broadcast_object(rank, 2, options), 2)
+        dist.broadcast(x * 1, 2, options):sum():backward()
+        on.assert_close(x.grad, { rank })
+        on.assert_raises(function()
+          dist.broadcast(x * 1, 1, options)
+        end, "root is 1, which is not in")
+        on.assert_raises(function()
+          dist.all_reduce(ddp.ones({ rank + 1 }), options)
+        end, "rank 2  all_reduce(sum) float32 {3}")
+      end
+      on.assert_raises(function()
+        dist.new_group(on.pick({ 0, 1 }, { 0, 1 }, { 0, 2 }))
+      end, "only some ranks list rank 1")
+      on.assert_raises(function()
+        dist.new_group({ 0, 3 })
+      end, "different ranks from 0 to 2")
+      assert(dist.sum(1) == 3)
+    end)
+  end)
+
+  it("say so when ranks wait for each other in different ones", function()
+    local result = ranks.start(2, function(ddp, on)
+      ddp.dist.barrier({ group = on.pick(ddp.dist.new_group(), nil) })
+    end, { flags = { "--timeout", "1" } })
+    process.assert_failed(result, "barrier: waited 1 s", "waits in a collective of another group")
+  end)
+
+  it("tell a rank that waits that another has ended", function()
+    local result = ranks.start(2, function(ddp)
+      local group = ddp.dist.new_group()
+      if ddp.dist.rank() == 0 then
+        ddp.dist.barrier({ group = group })
+      end
+    end)
+    process.assert_failed(result, "rank 0  barrier", "rank 1  end of the script")
+  end)
+end)
+
+describe("solo work", function()
+  it("is a world of one, whose graphs stay local", function()
+    ranks.run(2, function(ddp, on)
+      local dist = ddp.dist
+      local x = ddp.tensor({ 1, 3 }, { requires_grad = true, device = dist.device() })
+      local common, calls = dist.sum(x), dist.stats().collectives
+      if dist.rank() == 1 then
+        local mean, rank, size = dist.solo(function()
+          dist.barrier()
+          return dist.mean(x), dist.rank(), dist.world_size()
+        end)
+        mean:backward()
+        on.assert_close({ mean, rank, size, x.grad }, { 2, 0, 1, { 0.5, 0.5 } })
+        on.assert_raises(function()
+          dist.solo(common.backward, common)
+        end, "inside dist.solo it reaches dist.sum")
+      end
+      assert(dist.stats().collectives == calls and dist.sum(dist.rank()) == 1)
+    end)
+  end)
+end)
