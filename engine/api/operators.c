@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "comm/collective.h"
 #include "ops/dispatch.h"
 
 #define OPERATOR_ADDRESS(id) &op_##id,
@@ -45,11 +46,24 @@ static void hand_out(const Call *call, Value *results) {
   results[count] = NIL;
 }
 
-ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
+static ddp_status attempt_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
   GUARD_BEGIN;
   REQUIRE(index >= 0 && index < ddp_operator_count(), "there is no operator %d", index);
   Call call;
   dispatch(&call, table[index], arguments, count, true);
   hand_out(&call, results);
   GUARD_END;
+}
+
+static ddp_status refuse_repetition(void) {
+  GUARD_BEGIN;
+  fail_with(DDP_ERROR, "%s (after its collective was sent, so it cannot be tried again)", ddp_last_error());
+  GUARD_END;
+}
+
+// A second attempt would repeat a collective, which could then meet the other ranks' next one.
+ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
+  uint64_t sent_before = collectives_started();
+  ddp_status status = attempt_call(index, arguments, count, results);
+  return status == DDP_OUT_OF_MEMORY && collectives_started() != sent_before ? refuse_repetition() : status;
 }

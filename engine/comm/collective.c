@@ -39,6 +39,10 @@ void collective_set_root(const Group *group, Request *call, int64_t root) {
   call->signature.root = call->transfer.root = (int)root;
 }
 
+static uint64_t started;
+
+uint64_t collectives_started(void) { return started; }
+
 void collective_start(Group *group, Request *call) {
   const Transfer *transfer = &call->transfer;
   call->signature.bytes = transfer_bytes(transfer);
@@ -48,6 +52,7 @@ void collective_start(Group *group, Request *call) {
   if (transfer->count > 0) {
     transfer_prepare(&call->transfer);
   }
+  started++;
   progress_submit(group, call);
 }
 

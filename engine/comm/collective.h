@@ -12,6 +12,9 @@ uint64_t collective_run(Group *group, Request *call);
 void collective_start(Group *group, Request *call);
 uint64_t collective_conclude(Group *group, Request *call);
 
+// How many calls this process has started, in all groups.
+uint64_t collectives_started(void);
+
 // A call at the current script line that combines dense host memory in place. `count` may be 0.
 Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype,
                            Combination combination);

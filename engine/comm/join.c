@@ -157,7 +157,8 @@ static const char *answer(Group *group, const Signature *asked) {
   group->is_answering = true;
   ddp_status status = try_answer(group, asked);
   group->is_answering = false;
-  return status != DDP_OK && group->traffic.calls == calls_before ? pool_format("%s", ddp_last_error()) : NULL;
+  bool has_taken_part = status == DDP_OK || (status == DDP_ERROR && group->traffic.calls > calls_before);
+  return has_taken_part ? NULL : pool_format("%s", ddp_last_error());
 }
 
 static const char *failure_text(const Group *group, const Message *messages) {

@@ -16,6 +16,14 @@ Tensor *of_whole_batch(const Group *group, Tensor *result) {
   return result;
 }
 
+void make_room(const Tensor *model, int count) {
+  size_t mark = pool_mark();
+  for (int i = 0; i < count; i++) {
+    tensor_empty_like(model, model->dtype);
+  }
+  pool_drain(mark);
+}
+
 void run_recorded(Call *call, Group *group, Request *request, bool may_record, BackgroundWork *async_work) {
   request->records = call->recording;
   if (async_work && group->size > 1) {

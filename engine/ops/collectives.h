@@ -33,6 +33,10 @@ Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, C
 // The sum or mean of sparse tensors, as a new one. Only their entries travel.
 Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, Combination combination);
 
+// Makes sure that `count` tensors like this one will fit. Running out of memory can be mended by a garbage collection
+// only before a collective is sent.
+void make_room(const Tensor *model, int count);
+
 // Marks and returns a result that is the same on all ranks: see Node.is_whole_batch.
 Tensor *of_whole_batch(const Group *group, Tensor *result);
 

@@ -86,6 +86,7 @@ static Tensor *var_composite(Call *call) {
   REQUIRE(!is_given(unbiased) || !is_given(correction), "give unbiased or correction, not both");
   double lost = is_given(unbiased) ? (double)unbiased.integer : 1;
   lost = is_given(correction) ? correction.number : lost;
+  make_room(batch.rows, 2);
   Tensor *mean = batch.reduces_rows ? whole_mean(&batch, YES) : OP(mean, batch.rows, batch.dims, YES);
   Tensor *centered = OP(sub, batch.rows, mean);
   int64_t count = 0;

@@ -41,6 +41,7 @@ static void fused_backward(const Backward *back, Tensor *grad, Tensor *input) {
   GIVE(back, WEIGHT, weight_grad);
   GIVE(back, BIAS, bias_grad);
   if (back->args[SOME_INPUT_RECORDS].integer) {
+    make_room(input, 1);
     sums = summed_over_ranks(back, sums);
     GIVE(back, INPUT,
          channel_gradient_of_input(&gradient, OP(select, sums, 0, 0), OP(select, sums, 0, 1),
@@ -149,6 +150,7 @@ static Tensor *sync_batch_norm_composite(Call *call) {
   request.signature = signature_of(NAME, OP(select, table.means, 0, 0));
   request.share = values_in_channel(input);
   request.records = wants_grad(call, INPUT);
+  make_room(input, tensor_is_contiguous(input) || tensor_is_channels_last(input) ? 1 : 2);
   uint64_t number = collective_run(group, &request);
 
   int64_t count = request.total_share;

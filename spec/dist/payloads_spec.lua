@@ -84,6 +84,27 @@ describe("plain values and sparse tensors", function()
   end
 end)
 
+describe("a collective that runs out of memory", function()
+  it("collects garbage before it sends, and is never sent twice", function()
+    ranks.run(2, function(ddp, on)
+      local dist, memory = ddp.dist, require("ddp.memory")
+      local x = ddp.ones({ 250000, 4 }, { device = dist.device() })
+      local layer = ddp.nn.SyncBatchNorm(4):to(dist.device())
+      layer(x)
+      memory.empty_cache()
+      local calls = dist.stats().collectives
+      memory.set_limit(memory.stats(x.device).allocated_bytes + 6e6, x.device)
+      for _ = 1, 4 do
+        layer(x)
+      end
+      on.assert_raises(function()
+        dist.cat(x)
+      end, "cannot be tried again")
+      assert(dist.stats().collectives == calls + 5)
+    end)
+  end)
+end)
+
 describe("the warning about unequal counts", function()
   it("comes once, names the remedy, and only where counts differ", function()
     local result = ranks.start(2, function(ddp, on)

@@ -299,7 +299,7 @@ local function compare(module, arguments)
 end
 
 --- All ranks call it, with the same whole batch or each with its share. Tensors as long as the first are split along
---- dimension 1. Parameters, buffers and gradients are left as they were. Random layers differ, so put them in eval mode.
+--- dimension 1. Parameters, buffers and gradients are left as they were. Put random layers in eval mode first.
 ---@param module ddp.nn.Module
 ---@param ... any its arguments
 ---@return boolean agrees
