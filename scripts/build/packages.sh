@@ -41,6 +41,7 @@ apt_install() {
 # shellcheck disable=SC2034
 install_packages() {
   installed_packages=no
+  [ "${DDP_NO_INSTALL:-0}" = 0 ] || return 0
   find_missing "$1"
   [ ${#missing[@]} -gt 0 ] || return 0
   if command -v apt-get >/dev/null && { [ "$(id -u)" = 0 ] || command -v sudo >/dev/null; }; then

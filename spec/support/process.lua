@@ -3,6 +3,7 @@
 --- Each function returns { code, stdout, stderr, seconds, timed_out } and takes these options:
 ---   ranks      how many ranks, under mpirun; without it, one plain process
 ---   timeout    seconds until the children are ended (default 60)
+---   device     "cpu" for a job that has no use for the device under test, which is otherwise its default device
 ---   flags      a list of ddp-lua's options
 ---   arguments  a list of the script's arguments
 ---   env        variables by name; false removes one
@@ -81,7 +82,9 @@ end
 --- Runs ddp-lua with these words after its options.
 function process.run(words, options)
   options = options or {}
-  local command = { support.executable, "--device", support.device }
+  local device = options.device or support.device
+  local command = { support.executable, "--device", device }
+  append(command, device ~= "cpu" and { "-e", "require('spec.support.default_device')" } or nil)
   append(command, options.ranks and { "-n", options.ranks })
   return process.run_command(append(append(append(command, options.flags), words), options.arguments), options)
 end

@@ -16,4 +16,6 @@ require("busted.compatibility").exit = function(code)
   os.exit(code == 0, true)
 end
 
+dofile("spec/support/default_device.lua")
+
 require("busted.runner")({ standalone = false })
