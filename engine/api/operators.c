@@ -2,8 +2,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "autograd/regions.h"
 #include "comm/collective.h"
+#include "ops/anomaly.h"
 #include "ops/dispatch.h"
+#include "ops/recompute.h"
 
 #define OPERATOR_ADDRESS(id) &op_##id,
 static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
@@ -50,7 +53,15 @@ static ddp_status attempt_call(int index, const ddp_value *arguments, int count,
   GUARD_BEGIN;
   REQUIRE(index >= 0 && index < ddp_operator_count(), "there is no operator %d", index);
   Call call;
-  dispatch(&call, table[index], arguments, count, true);
+  int argument_with_nan = anomaly_is_on ? anomaly_find_in_arguments(arguments, count) : -1;
+  if (region_open_run) {
+    recompute_dispatch(&call, table[index], arguments, count);
+  } else {
+    dispatch(&call, table[index], arguments, count, true);
+  }
+  if (anomaly_is_on) {
+    anomaly_check_call(&call, argument_with_nan);
+  }
   hand_out(&call, results);
   GUARD_END;
 }

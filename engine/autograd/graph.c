@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "autograd/callbacks.h"
+#include "autograd/regions.h"
 
 Form form_of(const Tensor *tensor) {
   Form form = {.ndim = tensor->ndim, .dtype = tensor->dtype, .device = tensor->device};
@@ -30,6 +31,7 @@ Node *node_new(const char *name, int edge_count, int saved_count, size_t payload
   size_t bytes = sizeof(Node) + (size_t)edge_count * sizeof(Edge) + (size_t)saved_count * sizeof(Saved);
   Node *node = object_new(bytes + payload_bytes, node_destroy);
   node->name = name;
+  node->subject = modes.subject;
   node->site = current_site();
   node->number = ++last_number;
   node->edge_count = edge_count;
@@ -91,6 +93,9 @@ void node_save(Node *node, int slot, Tensor *tensor) {
       .is_set = true,
   };
   tensor->storage->saved_count++;
+  if (region_open_run) {
+    region_note_save(node, slot);
+  }
 }
 
 Tensor *node_saved(Node *node, int slot) {
@@ -98,6 +103,11 @@ Tensor *node_saved(Node *node, int slot) {
     return NULL;
   }
   const Saved *saved = &node->saved[slot];
+  if (saved->region) {
+    Tensor *activation = region_activation(saved);
+    return !modes.grad_enabled ? activation : saved->output >= 0 ? alias_with_history(activation, node, saved->output)
+                              : alias_with_history(activation, saved->history, saved->history_output);
+  }
   REQUIRE(saved->tensor,
           "an earlier backward has already freed what %s saved. If a tensor such as a hidden state is kept between "
           "steps, detach or reset it; to go through one graph twice, pass { retain_graph = true }",
@@ -113,13 +123,20 @@ Tensor *node_saved(Node *node, int slot) {
   return needs_history ? alias_with_history(saved->tensor, node, saved->output) : saved->tensor;
 }
 
+void saved_drop_tensor(Saved *saved) {
+  if (saved->storage) {
+    saved->storage->saved_count--;
+  }
+  ASSIGN(saved->tensor, NULL);
+  ASSIGN(saved->storage, NULL);
+}
+
 void node_free_saved(Node *node) {
   for (int slot = 0; slot < node->saved_count; slot++) {
-    if (node->saved[slot].storage) {
-      node->saved[slot].storage->saved_count--;
+    saved_drop_tensor(&node->saved[slot]);
+    if (node->saved[slot].region) {
+      region_leave(&node->saved[slot]);
     }
-    ASSIGN(node->saved[slot].tensor, NULL);
-    ASSIGN(node->saved[slot].storage, NULL);
   }
 }
 

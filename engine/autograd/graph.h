@@ -32,6 +32,12 @@ typedef struct Saved {
   uint64_t version;
   int output; // Which of the node's own outputs it is, or -1. Those are kept without history, to avoid a cycle.
   bool is_set;
+
+  // In place of the tensor, where it is recomputed (autograd/regions.h). Both pointers are owned.
+  struct Region *region;
+  int position;
+  Node *history;
+  int history_output;
 } Saved;
 
 // A function of the caller's that sees, and may replace, the gradient of one output or leaf.
@@ -54,6 +60,7 @@ typedef struct Step {
 struct Node {
   Object object;
   const char *name;
+  const char *subject; // What the user called, or NULL.
   const char *site; // The script line, where one was set.
   uint64_t number;
   void (*run)(const Step *step); // NULL if the caller computes the gradient, through `callback`.
@@ -87,6 +94,7 @@ void node_save(Node *node, int slot, Tensor *tensor);
 // Returns what was saved, or fails if it was freed or changed in place since.
 Tensor *node_saved(Node *node, int slot);
 void node_free_saved(Node *node);
+void saved_drop_tensor(Saved *saved);
 
 void graph_add_hook(Tensor *tensor, int64_t callback);
 void graph_remove_hook(Tensor *tensor, int64_t callback);

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "autograd/plan.h"
+#include "autograd/regions.h"
 
 // Each stage changes the walk only after its last allocation, so it can be run again when memory ran out.
 typedef enum Stage {
   STAGE_START,
   STAGE_NODE_HOOKS,
+  STAGE_REPLAY,
   STAGE_NODE,
   STAGE_DELIVER,
   STAGE_LEAF_HOOKS,
@@ -34,8 +36,10 @@ struct ddp_walk {
 
 static const WalkObserver *observer;
 static const GradientArithmetic *arithmetic;
+static StepInspector *inspector;
 
 void walk_set_observer(const WalkObserver *given) { observer = given; }
+void walk_set_inspector(StepInspector *given) { inspector = given; }
 void walk_set_arithmetic(const GradientArithmetic *given) { arithmetic = given; }
 
 static Node *current_node(const Walk *walk) { return walk->plan->nodes[walk->at]; }
@@ -44,6 +48,7 @@ static int current_target(const Walk *walk) { return current_visit(walk)->target
 
 static void walk_destroy(void *self) {
   Walk *walk = self;
+  region_awaited = NULL;
   if (walk->observed) {
     observer->abandon(walk->observed);
   }
@@ -152,6 +157,9 @@ static void capture(Walk *walk, const Node *node, const Tensor *leaf, Tensor *co
 static void leave_node(Walk *walk, Tensor *const *input_grads) {
   Node *node = current_node(walk);
   NodeVisit *visit = current_visit(walk);
+  if (inspector && input_grads) {
+    inspector(node, visit->grads, input_grads, visit->needed);
+  }
   for (int e = 0; input_grads && e < node->edge_count; e++) {
     walk->delivered[e] = visit->needed[e] ? retain(input_grads[e]) : NULL;
   }
@@ -160,9 +168,23 @@ static void leave_node(Walk *walk, Tensor *const *input_grads) {
   }
   if (input_grads && !walk->retain_graph) {
     node_free_saved(node);
+  } else {
+    region_forget(node);
   }
   walk->edge = 0;
   walk->stage = STAGE_DELIVER;
+}
+
+// Whether a gradient has arrived does not count: ranks may differ in that, and a replay may call collectives.
+static bool pauses_for_replay(Walk *walk, ddp_pause *pause) {
+  Region *region = current_visit(walk)->runs ? region_missing_for(current_node(walk)) : NULL;
+  if (!region) {
+    walk->stage = STAGE_NODE;
+    return false;
+  }
+  region_awaited = region;
+  *pause = (ddp_pause){.callback = region->callback};
+  return true;
 }
 
 static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
@@ -267,7 +289,9 @@ static void finish(Walk *walk) {
 static bool advance_or_pause(Walk *walk, ddp_pause *pause) {
   switch (walk->stage) {
   case STAGE_NODE_HOOKS:
-    return pauses_at_hook(walk, STAGE_NODE, pause);
+    return pauses_at_hook(walk, STAGE_REPLAY, pause);
+  case STAGE_REPLAY:
+    return pauses_for_replay(walk, pause);
   case STAGE_NODE:
     return pauses_at_node(walk, pause);
   case STAGE_LEAF_HOOKS:
@@ -311,6 +335,9 @@ bool ddp_walk_needs_answer(const ddp_walk *walk, int position) {
 }
 
 void walk_answer(Walk *walk, Tensor *const *gradients) {
+  if (walk->stage == STAGE_REPLAY) {
+    return;
+  }
   if (walk->stage == STAGE_NODE) {
     const Node *node = current_node(walk);
     for (int e = 0; e < node->edge_count; e++) {

@@ -1,8 +1,7 @@
 // The backward walk.
 //
 // A walk first finds every node and leaf that it will reach, then runs the nodes newest first. A leaf is finished as
-// soon as its last gradient has arrived. All progress lives in the Walk, so it can return to its caller at a hook or
-// a custom step, or when memory runs out, and go on later. Walks may nest.
+// soon as its last gradient has arrived. All progress lives in the Walk, so it can return to its caller at a hook, a custom step or a region to replay, or when memory runs out, and go on later. Walks may nest.
 #ifndef DDP_AUTOGRAD_WALK_H
 #define DDP_AUTOGRAD_WALK_H
 
@@ -40,6 +39,10 @@ typedef struct GradientArithmetic {
 } GradientArithmetic;
 
 void walk_set_arithmetic(const GradientArithmetic *arithmetic);
+
+// Sees what each node gives its needed edges, and may fail. NULL for none.
+typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads, const bool *needed);
+void walk_set_inspector(StepInspector *inspector);
 
 Walk *walk_new(const ddp_walk_request *request);
 

@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+static uint64_t last_id;
+
+uint64_t storage_last_id(void) { return last_id; }
+
 static void storage_destroy(void *self) {
   Storage *storage = self;
   if (storage->block) {
@@ -14,6 +18,7 @@ static void storage_destroy(void *self) {
 
 Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner) {
   Storage *storage = object_new(sizeof *storage, storage_destroy);
+  storage->id = ++last_id;
   storage->device = device;
   storage->data = data;
   storage->bytes = bytes;

@@ -16,6 +16,7 @@ typedef struct Storage {
   void *data;
   int64_t bytes;
   Device device;
+  uint64_t id; // Grows with each storage that is made.
   uint64_t version;       // Grows with each change in place.
   const char *changed_by; // The operator that made the last change.
   const char *read_only;  // Why it must not be changed, or NULL.
@@ -29,6 +30,8 @@ Storage *storage_new(Device device, int64_t bytes);
 
 // A storage over memory that belongs to `owner`.
 Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner);
+
+uint64_t storage_last_id(void);
 
 void storage_wait(Storage *storage);
 

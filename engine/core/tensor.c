@@ -209,11 +209,16 @@ bool tensor_is_exclusive(const Tensor *tensor) {
          !storage->pending && tensor->numel * dtype_size(tensor->dtype) == storage->bytes && tensor_is_dense(tensor);
 }
 
+void (*tensor_change_watcher)(Tensor *tensor);
+
 void tensor_begin_change(Tensor *tensor) {
   REQUIRE(!tensor->storage->read_only, "cannot change this tensor in place: %s", tensor->storage->read_only);
   REQUIRE(!tensor_repeats_elements(tensor),
           "cannot change an expanded tensor in place, since its elements share memory; clone it first");
   storage_wait(tensor->storage);
+  if (tensor_change_watcher) {
+    tensor_change_watcher(tensor);
+  }
   tensor->storage->version++;
   tensor->storage->changed_by = modes.subject;
 }

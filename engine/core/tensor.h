@@ -128,4 +128,7 @@ bool tensor_is_exclusive(const Tensor *tensor);
 // work, and counts the change.
 void tensor_begin_change(Tensor *tensor);
 
+// If set, tensor_begin_change shows it the tensor while that still has its old values.
+extern void (*tensor_change_watcher)(Tensor *tensor);
+
 #endif

@@ -30,12 +30,14 @@ local handle = {}
 local behaviour = {}
 handle.behaviour = behaviour
 
-local metatable = {
-  __gc = function(self)
-    C.ddp_tensor_release(self.impl)
-    self.impl = nil
-  end,
-}
+--- Gives up the reference now. Any later use of the handle is an error.
+---@param tensor any
+function handle.free(tensor)
+  C.ddp_tensor_release(tensor.impl)
+  tensor.impl = nil
+end
+
+local metatable = { __gc = handle.free }
 for name in ("index newindex add sub mul div pow unm eq lt le len concat tostring"):gmatch("%S+") do
   -- Compiled apart, since the JIT tells functions of one prototype from each other only at a cost.
   local source = ("local behaviour = ... return function(a, b, c) return behaviour.%s(a, b, c) end"):format(name)
@@ -45,11 +47,38 @@ end
 ---@type any
 local Handle = ffi.metatype("struct { ddp_tensor *impl; }", metatable)
 
+--- The set that new handles join, inside ddp.scope.
+---@type table<ddp.Tensor, boolean>?
+local made
+
+---@param set table<ddp.Tensor, boolean>?
+---@return table<ddp.Tensor, boolean>? # the set until now
+function handle.collect_into(set)
+  local previous = made
+  made = set
+  return previous
+end
+
+handle.keepers = setmetatable({}, { __mode = "k" })
+
+--- Has ddp.scope spare the tensors in a table, or in a function's upvalues, at any depth.
+---@generic T
+---@param keeper T
+---@return T
+function handle.keep(keeper)
+  handle.keepers[keeper] = true
+  return keeper
+end
+
 --- Takes over one reference.
 ---@param pointer ffi.cdata*
 ---@return ddp.Tensor
 function handle.wrap(pointer)
-  return Handle(pointer)
+  local tensor = Handle(pointer)
+  if made then
+    made[tensor] = true
+  end
+  return tensor
 end
 
 ---@param pointer ffi.cdata*
@@ -70,7 +99,7 @@ end
 function handle.pointer(tensor)
   local pointer = tensor.impl
   if pointer == nil then
-    errors.raise("this tensor has been freed")
+    errors.raise("this tensor has been freed by ddp.scope; to keep it, return it from the scope or store it in a module")
   end
   return pointer
 end

@@ -9,6 +9,9 @@ local C = ffi.C
 
 local native = { C = C }
 
+--- Finding the script line is slow, so only collectives give theirs to the engine, unless `for_all` is set.
+native.sites = { for_all = false }
+
 --- Raises the engine's last error unless `status` is DDP_OK.
 ---@param status any
 function native.check(status)

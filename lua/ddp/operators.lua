@@ -9,7 +9,7 @@ local memory = require("ddp.memory")
 local native = require("ddp.native")
 local values = require("ddp.values")
 
-local C = native.C
+local C, sites = native.C, native.sites
 
 ---@class ddp.Operator
 ---@field index integer
@@ -64,7 +64,13 @@ local function attempt(operator, given, count)
   for position = 1, count do
     values.put(position - 1, given[position])
   end
-  return C.ddp_call(operator.index, values.slots, count, values.results)
+  if not sites.for_all then
+    return C.ddp_call(operator.index, values.slots, count, values.results)
+  end
+  C.ddp_set_site(errors.site())
+  local status = C.ddp_call(operator.index, values.slots, count, values.results)
+  C.ddp_set_site(nil)
+  return status
 end
 
 ---@param ... any
@@ -101,11 +107,11 @@ local function call(operator, parameters, given, count)
 end
 
 local TEMPLATE = [[
-local C, values, after_collection, check, general = ...
+local C, values, after_collection, check, general, sites = ...
 local slots, results, take_results = values.slots, values.results, values.take_results
 local single, single_or_list = values.put_single, values.put_single_or_list
 return function($PARAMETERS extra)
-  if $PUTS type(extra) == "nil" then
+  if not sites.for_all and $PUTS type(extra) == "nil" then
     local status = C.ddp_call($INDEX, slots, $COUNT, results)
     if status == C.DDP_OK then
       return after_collection($RESULTS)
@@ -177,7 +183,7 @@ local function generate(operator)
     return call(operator, parameters, given, count + 1)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
-  local fn = chunk(C, values, after_collection, native.check, general)
+  local fn = chunk(C, values, after_collection, native.check, general, sites)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_site(fn)
   end

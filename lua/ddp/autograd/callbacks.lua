@@ -1,4 +1,5 @@
 --- The Lua functions that a graph can pause for. The engine knows them only by number.
+local handle = require("ddp.handle")
 local native = require("ddp.native")
 
 local C = native.C
@@ -9,7 +10,7 @@ local C = native.C
 local callbacks = {}
 
 ---@type table<integer, ddp.Callback>
-local registered = {}
+local registered = handle.keep({})
 local last_number = 0
 
 --- Drops those that no graph holds any more.

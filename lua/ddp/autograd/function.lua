@@ -107,7 +107,9 @@ local function record_step(name, number, lists, results)
   local inputs, saved = walk.pointers(lists.inputs, lists.inputs.n), walk.pointers(lists.saved, lists.saved.n)
   local outputs = walk.pointers(lists.outputs, #lists.outputs)
   local step = ffi.new("ddp_custom_step", name, number, inputs, lists.inputs.n, outputs, #lists.outputs, saved, lists.saved.n)
+  C.ddp_set_site(native.sites.for_all and errors.site() or nil)
   local status = C.ddp_record_custom_step(step, results)
+  C.ddp_set_site(nil)
   -- A pointer in a C struct does not keep its array alive, but this use does.
   inputs[0], outputs[0], saved[0] = nil, nil, nil
   return status
@@ -152,7 +154,7 @@ return function(name, steps)
       needed[position] = mode.is_grad_enabled() and handle.is_tensor(inputs[position]) and inputs[position].requires_grad
       is_recorded = is_recorded or needed[position]
     end
-    local context = setmetatable({ needs_input_grad = needed, saved = { n = 0 } }, Context)
+    local context = handle.keep(setmetatable({ needs_input_grad = needed, saved = { n = 0 } }, Context))
     local returned = pack(mode.with(false, forward, context, ...))
     if is_recorded then
       record(name, backward, context, inputs, returned)

@@ -8,7 +8,11 @@ local native = require("ddp.native")
 local operators = require("ddp.operators")
 local walk = require("ddp.autograd.walk")
 
-local autograd = { Function = require("ddp.autograd.function") }
+local autograd = {
+  Function = require("ddp.autograd.function"),
+  detect_anomaly = require("ddp.autograd.anomaly"),
+  recompute = require("ddp.autograd.recompute"),
+}
 
 --- A list from one tensor or from a list of them. With `count`, entries may be nil or false.
 ---@param check ddp.Checks

@@ -76,13 +76,14 @@ end
 ---@return table<integer, ddp.Tensor>
 local function run_to_end(running, request)
   -- Collectives in backward show this line when ranks disagree.
-  local site = C.ddp_job_size() > 1 and errors.site() or nil
+  local site = (C.ddp_job_size() > 1 or native.sites.for_all) and errors.site() or nil
   local pause, has_collected = Pause(), false
   repeat
     C.ddp_set_site(site)
     local status = C.ddp_walk_run(running, pause)
     C.ddp_set_site(nil)
     if status == C.DDP_PAUSED then
+      callbacks.sweep()
       answer(running, pause, request.create_graph)
       has_collected = false
     elseif status == C.DDP_OUT_OF_MEMORY and not has_collected then

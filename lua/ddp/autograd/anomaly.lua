@@ -1,0 +1,35 @@
+--- The search for the first NaN; see engine/ops/anomaly.h.
+local checks = require("ddp.checks")
+local native = require("ddp.native")
+local operators = require("ddp.operators")
+local unwind = require("ddp.unwind")
+
+---@param enabled boolean
+local function set_enabled(enabled)
+  native.sites.for_all = enabled
+  operators.set_anomaly_detection(enabled)
+end
+
+---@param previous boolean
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function restore(previous, succeeded, ...)
+  set_enabled(previous)
+  if not succeeded then
+    unwind.resume((...))
+  end
+  return ...
+end
+
+--- Calls `fn`, and raises at the first NaN that its forward or backward makes, naming the operator and its line.
+--- It reads every result, so it is slow.
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+return function(fn, ...)
+  checks("detect_anomaly"):callable("fn", fn)
+  local previous = native.sites.for_all
+  set_enabled(true)
+  return restore(previous, xpcall(fn, unwind.note, ...))
+end

@@ -1,0 +1,39 @@
+--- Activation checkpointing. engine/autograd/regions.h and engine/ops/recompute.h explain how it works.
+local callbacks = require("ddp.autograd.callbacks")
+local checks = require("ddp.checks")
+local mode = require("ddp.autograd.mode")
+local operators = require("ddp.operators")
+local unwind = require("ddp.unwind")
+
+local check = checks("recompute")
+
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function close_run(succeeded, ...)
+  operators.recompute_end(succeeded)
+  if not succeeded then
+    unwind.resume((...))
+  end
+  return ...
+end
+
+--- Calls `fn` and records its graph, but keeps none of its activations: backward calls it again for them. That call
+--- draws the same random numbers, and what it changes in place, such as running statistics, is put back.
+---@param fn function or a module
+---@param ... any its arguments
+---@return any ...
+return function(fn, ...)
+  check:callable("fn", fn)
+  if not mode.is_grad_enabled() then
+    return fn(...)
+  end
+  local count, given = select("#", ...), { ... }
+  local function replay()
+    operators.recompute_replay()
+    close_run(xpcall(mode.with, unwind.note, true, fn, unpack(given, 1, count)))
+    return {}
+  end
+  callbacks.add(replay, operators.recompute_begin)
+  return close_run(xpcall(fn, unwind.note, ...))
+end
