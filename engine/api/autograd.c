@@ -1,4 +1,6 @@
 // Backward walks, custom steps and hooks, as ddp.h shows them.
+#include <stdio.h>
+
 #include "autograd/walk.h"
 #include "ops/history.h"
 
@@ -10,12 +12,27 @@ static void refresh_all(Tensor *const *tensors, int count) {
   }
 }
 
+static void warn_once_of_whole_batch(const ddp_walk_request *request) {
+  static bool has_warned;
+  for (int i = 0; i < request->output_count && request->input_count && !has_warned; i++) {
+    has_warned = request->outputs[i]->node && request->outputs[i]->node->is_whole_batch;
+    if (has_warned) {
+      fprintf(
+          stderr,
+          "%s: warning: autograd.grad was given a result of the whole batch, which every rank differentiates, so it "
+          "counts once for each rank; differentiate the local :sum() instead\n",
+          current_site() ? current_site() : "ddp-lua");
+    }
+  }
+}
+
 ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk) {
   GUARD_BEGIN;
   modes.subject = request->input_count ? "grad" : "backward";
   refresh_all(request->outputs, request->output_count);
   refresh_all(request->inputs, request->input_count);
   *walk = retain(walk_new(request));
+  warn_once_of_whole_batch(request);
   GUARD_END;
 }
 
@@ -36,7 +53,9 @@ ddp_status ddp_walk_answer(ddp_walk *walk, ddp_tensor *const *gradients) {
 
 void ddp_walk_end(ddp_walk *walk) { release(walk); }
 
-ddp_tensor *ddp_walk_paused_gradient(ddp_walk *walk, int position) { return retain(walk_paused_gradient(walk, position)); }
+ddp_tensor *ddp_walk_paused_gradient(ddp_walk *walk, int position) {
+  return retain(walk_paused_gradient(walk, position));
+}
 
 ddp_tensor *ddp_walk_result(ddp_walk *walk, int position) { return retain(walk_result(walk, position)); }
 
@@ -66,7 +85,8 @@ ddp_status ddp_record_custom_step(const ddp_custom_step *step, ddp_tensor **resu
   GUARD_BEGIN;
   refresh_all(step->inputs, step->input_count);
   refresh_all(step->saved, step->saved_count);
-  Node *node = node_new(intern(step->name), step->input_count, step->saved_count, (size_t)step->output_count * sizeof(Form));
+  Node *node =
+      node_new(intern(step->name), step->input_count, step->saved_count, (size_t)step->output_count * sizeof(Form));
   node->outputs = node->payload;
   for (int i = 0; i < step->input_count; i++) {
     node_connect(node, i, step->inputs[i]);

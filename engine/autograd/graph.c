@@ -56,8 +56,21 @@ void node_connect(Node *node, int edge, Tensor *input) {
   }
 }
 
+// What is computed from results of the whole batch alone is one too.
+static bool follows_whole_batch(const Node *node) {
+  bool found = false;
+  for (const Edge *edge = node->edges; edge < node->edges + node->edge_count; edge++) {
+    if (edge->leaf || (edge->node && !edge->node->is_whole_batch)) {
+      return false;
+    }
+    found |= edge->node != NULL;
+  }
+  return found;
+}
+
 void node_add_output(Node *node, Tensor *tensor) {
   int output = node->output_count++;
+  node->is_whole_batch |= output == 0 && !node->is_collective && follows_whole_batch(node);
   if (node->outputs) {
     node->outputs[output] = form_of(tensor);
   }
@@ -105,8 +118,9 @@ Tensor *node_saved(Node *node, int slot) {
   const Saved *saved = &node->saved[slot];
   if (saved->region) {
     Tensor *activation = region_activation(saved);
-    return !modes.grad_enabled ? activation : saved->output >= 0 ? alias_with_history(activation, node, saved->output)
-                              : alias_with_history(activation, saved->history, saved->history_output);
+    return !modes.grad_enabled  ? activation
+           : saved->output >= 0 ? alias_with_history(activation, node, saved->output)
+                                : alias_with_history(activation, saved->history, saved->history_output);
   }
   REQUIRE(saved->tensor,
           "an earlier backward has already freed what %s saved. If a tensor such as a hidden state is kept between "

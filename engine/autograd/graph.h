@@ -27,7 +27,7 @@ typedef struct Edge {
 } Edge;
 
 typedef struct Saved {
-  Tensor *tensor; // NULL once backward has freed it.
+  Tensor *tensor;   // NULL once backward has freed it.
   Storage *storage; // What `version` belongs to: a parameter can be given another.
   uint64_t version;
   int output; // Which of the node's own outputs it is, or -1. Those are kept without history, to avoid a cycle.
@@ -61,11 +61,11 @@ struct Node {
   Object object;
   const char *name;
   const char *subject; // What the user called, or NULL.
-  const char *site; // The script line, where one was set.
+  const char *site;    // The script line, where one was set.
   uint64_t number;
   void (*run)(const Step *step); // NULL if the caller computes the gradient, through `callback`.
   int64_t callback;
-  bool is_collective; // It runs even when no gradient arrives, because other ranks wait for it.
+  bool is_collective;  // It runs even when no gradient arrives, because other ranks wait for it.
   bool is_whole_batch; // Every rank holds the same result, made from all ranks' inputs.
   int64_t loss_count;  // Of a loss that is a mean over this rank's elements: one more than their number.
   int edge_count, output_count, saved_count;
@@ -73,6 +73,7 @@ struct Node {
   Saved *saved;
   Form *outputs; // Of a node with a callback.
   Hook *hooks;
+  bool has_freed_hooks;
   void *payload; // For `run`; freed with the node.
 };
 

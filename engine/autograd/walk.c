@@ -82,7 +82,8 @@ static Node *node_leading_to(Tensor *const *tensors, int count, const char *role
 static void require_fits(const Tensor *grad, const Form *form, const char *source) {
   REQUIRE(ints_equal(shape_of(grad), form_shape(form)), "%s has shape %s, but it is for a tensor of shape %s", source,
           ints_text(shape_of(grad)), ints_text(form_shape(form)));
-  REQUIRE(dtype_is_real(grad->dtype), "%s is %s, but a gradient must be floating-point", source, dtype_name(grad->dtype));
+  REQUIRE(dtype_is_real(grad->dtype), "%s is %s, but a gradient must be floating-point", source,
+          dtype_name(grad->dtype));
 }
 
 static Tensor *first_gradient(Tensor *given, const Tensor *output) {
@@ -168,6 +169,9 @@ static void leave_node(Walk *walk, Tensor *const *input_grads) {
   }
   if (input_grads && !walk->retain_graph) {
     node_free_saved(node);
+    // A hook that refers to its own tensor would otherwise keep the graph, and itself, for ever.
+    node->has_freed_hooks |= node->hooks != NULL;
+    ASSIGN(node->hooks, NULL);
   } else {
     region_forget(node);
   }
@@ -204,6 +208,10 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
     leave_node(walk, NULL);
     return false;
   }
+  REQUIRE(!node->has_freed_hooks,
+          "an earlier backward has already freed the hooks on the result of %s; to go through one graph twice, pass "
+          "{ retain_graph = true }",
+          node->name);
   if (node->run) {
     Tensor *few[8] = {NULL};
     Tensor **input_grads = node->edge_count <= 8 ? few : pool_allocate((size_t)node->edge_count, sizeof(Tensor *));

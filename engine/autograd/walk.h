@@ -1,7 +1,8 @@
 // The backward walk.
 //
 // A walk first finds every node and leaf that it will reach, then runs the nodes newest first. A leaf is finished as
-// soon as its last gradient has arrived. All progress lives in the Walk, so it can return to its caller at a hook, a custom step or a region to replay, or when memory runs out, and go on later. Walks may nest.
+// soon as its last gradient has arrived. All progress lives in the Walk, so it can return to its caller at a hook, a
+// custom step or a region to replay, or when memory runs out, and go on later. Walks may nest.
 #ifndef DDP_AUTOGRAD_WALK_H
 #define DDP_AUTOGRAD_WALK_H
 
@@ -20,7 +21,7 @@ typedef struct WalkPlan {
 // How the layer above follows the walks that add to leaves. All but `abandon` may fail, but not for lack of
 // memory after they have sent anything: the walk would then call them again.
 typedef struct WalkObserver {
-  Object *(*begin)(const WalkPlan *plan);           // Returns its state, owned by the pool, or NULL to hear no more.
+  Object *(*begin)(const WalkPlan *plan);             // Returns its state, owned by the pool, or NULL to hear no more.
   void (*leaf_finished)(Object *state, Tensor *leaf); // Once for each leaf of the plan; `grad` may be NULL.
   void (*finish)(Object *state);
   void (*abandon)(Object *state); // The walk ends before `finish` has returned.
@@ -41,7 +42,8 @@ typedef struct GradientArithmetic {
 void walk_set_arithmetic(const GradientArithmetic *arithmetic);
 
 // Sees what each node gives its needed edges, and may fail. NULL for none.
-typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads, const bool *needed);
+typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads,
+                           const bool *needed);
 void walk_set_inspector(StepInspector *inspector);
 
 Walk *walk_new(const ddp_walk_request *request);

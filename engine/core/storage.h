@@ -16,7 +16,7 @@ typedef struct Storage {
   void *data;
   int64_t bytes;
   Device device;
-  uint64_t id; // Grows with each storage that is made.
+  uint64_t id;            // Grows with each storage that is made.
   uint64_t version;       // Grows with each change in place.
   const char *changed_by; // The operator that made the last change.
   const char *read_only;  // Why it must not be changed, or NULL.

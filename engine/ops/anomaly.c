@@ -56,8 +56,9 @@ void anomaly_check_call(const Call *call, int argument_with_nan) {
       if (may_pass_nan_on(call, results.at[i], argument_with_nan) || !has_nan(results.at[i])) {
         continue;
       }
-      REQUIRE(argument_with_nan < 0, "%s was given a NaN in its argument %d, which was not computed inside detect_anomaly",
-              call->op->name, argument_with_nan + 1);
+      REQUIRE(argument_with_nan < 0,
+              "%s was given a NaN in its argument %d, which was not computed inside detect_anomaly", call->op->name,
+              argument_with_nan + 1);
       fail("%s made a NaN in its %s result, from arguments that have none", call->op->name, tensor_text(results.at[i]));
     }
   }

@@ -10,8 +10,8 @@ enum { UNIT_COST = 32 };
 #include "kernels/cpu/for_reals.inc"
 
 static void for_rows(const GateStep *step, RangeFunction of_floats, RangeFunction of_doubles) {
-  parallel_for(step->rows, parallel_grain(step->size * UNIT_COST), step->dtype == DTYPE_FLOAT32 ? of_floats : of_doubles,
-               (void *)step);
+  parallel_for(step->rows, parallel_grain(step->size * UNIT_COST),
+               step->dtype == DTYPE_FLOAT32 ? of_floats : of_doubles, (void *)step);
 }
 
 void lstm_gates(const GateStep *step) { for_rows(step, lstm_rows_float, lstm_rows_double); }

@@ -34,7 +34,8 @@ VECTORISED static void TYPED(lstm_gradient_rows)(void *context, int64_t begin, i
   const GateStep *step = context;
   for (int64_t row = begin, size = step->size; row < end; row++) {
     T *gates = ROW(gates, 4 * size), *hidden_grad = ROW(hidden_grad, size), *cell_grad = ROW(cell_grad, size);
-    const T *cell = ROW(cell, size), *previous = ROW(previous_cell, size), *output_grad = ROW(output, step->output_stride);
+    const T *cell = ROW(cell, size), *previous = ROW(previous_cell, size),
+            *output_grad = ROW(output, step->output_stride);
 #pragma omp simd
     for (int64_t j = 0; j < size; j++) {
       T input = gates[j], forget = gates[size + j], candidate = gates[2 * size + j], output = gates[3 * size + j];

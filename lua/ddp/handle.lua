@@ -44,8 +44,20 @@ for name in ("index newindex add sub mul div pow unm eq lt le len concat tostrin
   metatable["__" .. name] = assert(loadstring(source, errors.library_chunk("handle")))(behaviour)
 end
 
+function metatable.__mod()
+  errors.raise("tensors have no %; for a remainder, write x - (x / y):floor() * y")
+end
+
+function metatable.__ipairs()
+  errors.raise("a tensor is not a list; loop with `for i = 1, #x do` and x[i], or use x:tolist()")
+end
+metatable.__pairs = metatable.__ipairs
+
+-- LuaJIT's own messages show this name.
+ffi.cdef("struct tensor { ddp_tensor *impl; };")
+
 ---@type any
-local Handle = ffi.metatype("struct { ddp_tensor *impl; }", metatable)
+local Handle = ffi.metatype("struct tensor", metatable)
 
 --- The set that new handles join, inside ddp.scope.
 ---@type table<ddp.Tensor, boolean>?
@@ -99,7 +111,9 @@ end
 function handle.pointer(tensor)
   local pointer = tensor.impl
   if pointer == nil then
-    errors.raise("this tensor has been freed by ddp.scope; to keep it, return it from the scope or store it in a module")
+    errors.raise(
+      "this tensor has been freed by ddp.scope; to keep it, return it from the scope or store it in a module"
+    )
   end
   return pointer
 end

@@ -97,7 +97,11 @@ local function call(operator, parameters, given, count)
     arguments.merge(operator.name, names, given, last)
   end
   if count > #names then
-    errors.raise("%s: too many arguments; it takes %s", operator.name, #names > 0 and table.concat(names, ", ") or "none")
+    errors.raise(
+      "%s: too many arguments; it takes %s",
+      operator.name,
+      #names > 0 and table.concat(names, ", ") or "none"
+    )
   end
   memory.call_retrying(attempt, operator, given, #names)
   if operator.returns_input then
@@ -123,22 +127,29 @@ return function($PARAMETERS extra)
 end]]
 
 --- Lets `x:view(2, -1)` stand for `x:view({ 2, -1 })`.
+---@param name string
 ---@param fn function
 ---@param position integer 1 or 2
 ---@return function
-local function with_spread(fn, position)
+local function with_spread(name, fn, position)
   ---@return any ...
   local function gathered(...)
     if type((...)) ~= "number" then
       return ...
     end
-    local list = { ... }
-    local last = list[#list]
-    if type(last) == "table" then
-      list[#list] = nil
-      return list, last
+    local list, count, options = { ... }, select("#", ...), nil
+    while type(list[count]) == "nil" do
+      count = count - 1
     end
-    return list
+    if type(list[count]) == "table" then
+      options, list[count], count = list[count], nil, count - 1
+    end
+    for index = 2, count do
+      if type(list[index]) == "nil" then
+        errors.raise("%s: item %d of the spelled-out list is nil", name, index)
+      end
+    end
+    return list, options
   end
   if position == 1 then
     return function(...)
@@ -187,7 +198,7 @@ local function generate(operator)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_site(fn)
   end
-  return parameters.spread and with_spread(fn, parameters.spread) or fn
+  return parameters.spread and with_spread(operator.name, fn, parameters.spread) or fn
 end
 
 ---@type table<string, any>

@@ -30,7 +30,6 @@ local function visit_entries(source, visit, seen)
     visit(has_keys and key)
     visit(has_values and value)
   end
-  visit(metatable and handle.keepers[metatable] and metatable)
 end
 
 --- Returns the set of all that the roots lead to.
@@ -47,7 +46,7 @@ local function reachable(roots)
     end
   end
   for keeper in pairs(handle.keepers) do
-    visit(keeper)
+    seen[keeper], waiting[#waiting + 1] = true, keeper
   end
   while waiting[1] do
     local source = table.remove(waiting)

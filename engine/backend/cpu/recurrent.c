@@ -35,13 +35,16 @@ typedef struct Sweep {
 } Sweep;
 
 static bool is_lstm(const Stack *stack) { return stack->recurrence->kind == CELL_LSTM; }
-static int64_t aligned(int64_t bytes) { return (bytes + RESERVE_ALIGNMENT - 1) / RESERVE_ALIGNMENT * RESERVE_ALIGNMENT; }
+static int64_t aligned(int64_t bytes) {
+  return (bytes + RESERVE_ALIGNMENT - 1) / RESERVE_ALIGNMENT * RESERVE_ALIGNMENT;
+}
 
 static Stack stack_of(const Recurrence *recurrence) {
   const Array *input = recurrence->first.sequence;
   int64_t size = recurrence->hidden_size, gates = cell_gate_count(recurrence->kind);
   int64_t state_bytes = input->shape[1] * size * dtype_size(input->dtype);
-  return (Stack){recurrence, input->dtype, input->shape[0], input->shape[1], size, gates * size, state_bytes, gates * state_bytes, NULL};
+  return (Stack){recurrence,          input->dtype, input->shape[0], input->shape[1], size, gates * size, state_bytes,
+                 gates * state_bytes, NULL};
 }
 
 // ---- The reserve: each sweep's gates and states, then the outputs of all layers but the last ----
@@ -50,7 +53,8 @@ static int64_t all_gates_bytes(const Stack *stack) { return aligned(stack->steps
 static int64_t all_states_bytes(const Stack *stack) { return aligned((stack->steps + 1) * stack->state_bytes); }
 
 static int64_t sweep_bytes(const Stack *stack) {
-  return all_gates_bytes(stack) + all_states_bytes(stack) + (is_lstm(stack) ? all_states_bytes(stack) : all_gates_bytes(stack));
+  return all_gates_bytes(stack) + all_states_bytes(stack) +
+         (is_lstm(stack) ? all_states_bytes(stack) : all_gates_bytes(stack));
 }
 
 static int64_t output_bytes(const Stack *stack) {
@@ -70,7 +74,12 @@ static Sweep sweep_at(const Stack *stack, int layer, int direction) {
   int index = layer * stack->recurrence->directions + direction;
   char *gates = (char *)stack->recurrence->reserve + index * sweep_bytes(stack);
   char *hiddens = gates + all_gates_bytes(stack), *rest = hiddens + all_states_bytes(stack);
-  return (Sweep){index, direction == 1, stack->recurrence->parameters[index].at, gates, is_lstm(stack) ? gates : rest, hiddens,
+  return (Sweep){index,
+                 direction == 1,
+                 stack->recurrence->parameters[index].at,
+                 gates,
+                 is_lstm(stack) ? gates : rest,
+                 hiddens,
                  is_lstm(stack) ? rest : NULL};
 }
 
@@ -89,7 +98,8 @@ static Array matrix_of(const Stack *stack, const Array *weight) {
 }
 
 static Array transposed(Array source) {
-  return (Array){source.data, source.dtype, 3, {1, source.shape[2], source.shape[1]}, {0, source.stride[2], source.stride[1]}};
+  return (Array){
+      source.data, source.dtype, 3, {1, source.shape[2], source.shape[1]}, {0, source.stride[2], source.stride[1]}};
 }
 
 static void multiply(Array output, Array left, Array right, bool accumulate) {
@@ -110,7 +120,8 @@ typedef struct StepWeights {
 } StepWeights;
 
 static void take_packing_room(Stack *stack, Array weights) {
-  stack->packed = stack->steps >= FEWEST_STEPS_TO_PACK ? allocator_scratch(DEVICE_CPU, packed_matrix_bytes(&weights)) : NULL;
+  stack->packed =
+      stack->steps >= FEWEST_STEPS_TO_PACK ? allocator_scratch(DEVICE_CPU, packed_matrix_bytes(&weights)) : NULL;
 }
 
 static StepWeights step_weights(const Stack *stack, Array weights) {
@@ -130,20 +141,22 @@ static void multiply_step(const Stack *stack, void *output, const void *left, St
 
 // The step that a sweep takes after `done` others.
 static GateStep step_at(const Stack *stack, const Sweep *sweep, int64_t done, void *output) {
-  int64_t step = sweep->is_reverse ? stack->steps - 1 - done : done, stride = stack->recurrence->directions * stack->size;
-  int64_t before = (step + sweep->is_reverse) * stack->state_bytes, after = (step + !sweep->is_reverse) * stack->state_bytes;
-  return (GateStep){
-      .dtype = stack->dtype,
-      .rows = stack->batch,
-      .size = stack->size,
-      .gates = sweep->gates + step * stack->gate_bytes,
-      .hidden_gates = sweep->hidden_gates + step * stack->gate_bytes,
-      .previous_hidden = sweep->hiddens + before,
-      .previous_cell = sweep->cells ? sweep->cells + before : NULL,
-      .hidden = sweep->hiddens + after,
-      .cell = sweep->cells ? sweep->cells + after : NULL,
-      .output = (char *)output + (step * stack->batch * stride + sweep->is_reverse * stack->size) * dtype_size(stack->dtype),
-      .output_stride = stride};
+  int64_t step = sweep->is_reverse ? stack->steps - 1 - done : done,
+          stride = stack->recurrence->directions * stack->size;
+  int64_t before = (step + sweep->is_reverse) * stack->state_bytes,
+          after = (step + !sweep->is_reverse) * stack->state_bytes;
+  return (GateStep){.dtype = stack->dtype,
+                    .rows = stack->batch,
+                    .size = stack->size,
+                    .gates = sweep->gates + step * stack->gate_bytes,
+                    .hidden_gates = sweep->hidden_gates + step * stack->gate_bytes,
+                    .previous_hidden = sweep->hiddens + before,
+                    .previous_cell = sweep->cells ? sweep->cells + before : NULL,
+                    .hidden = sweep->hiddens + after,
+                    .cell = sweep->cells ? sweep->cells + after : NULL,
+                    .output = (char *)output + (step * stack->batch * stride + sweep->is_reverse * stack->size) *
+                                                   dtype_size(stack->dtype),
+                    .output_stride = stride};
 }
 
 static void read_state(const Stack *stack, const Sweep *sweep, const void *place, const Array *states) {
@@ -165,7 +178,8 @@ static void write_state(const Stack *stack, const Sweep *sweep, const Array *sta
 static void sweep_forward(const Stack *stack, const Sweep *sweep, Array input, void *output, const RecurrentEnd *last,
                           const void *no_bias) {
   const Array *const *parameters = sweep->parameters;
-  multiply(over_steps(stack, sweep->gates, stack->gate_width), input, transposed(matrix_of(stack, parameters[INPUT_WEIGHT])), false);
+  multiply(over_steps(stack, sweep->gates, stack->gate_width), input,
+           transposed(matrix_of(stack, parameters[INPUT_WEIGHT])), false);
   StepWeights weights = step_weights(stack, transposed(matrix_of(stack, parameters[HIDDEN_WEIGHT])));
   GateStep step = step_at(stack, sweep, 0, output);
   read_state(stack, sweep, step.previous_hidden, stack->recurrence->first.hidden);
@@ -196,8 +210,8 @@ static void forward(const RecurrentEnd *last, const Recurrence *recurrence) {
 
 // ---- Backward ----
 
-static void sweep_backward(const Stack *stack, const Sweep *sweep, void *output_grad, const RecurrentGradients *gradients,
-                           char *state_grads) {
+static void sweep_backward(const Stack *stack, const Sweep *sweep, void *output_grad,
+                           const RecurrentGradients *gradients, char *state_grads) {
   StepWeights weights = step_weights(stack, matrix_of(stack, sweep->parameters[HIDDEN_WEIGHT]));
   char *cell_grad = is_lstm(stack) ? state_grads + stack->state_bytes : NULL;
   read_state(stack, sweep, state_grads, gradients->last.hidden);

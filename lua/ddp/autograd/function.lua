@@ -27,7 +27,11 @@ function Context:save_for_backward(...)
   for position = 1, self.saved.n do
     local value = self.saved[position]
     if type(value) ~= "nil" and not handle.is_tensor(value) then
-      errors.raise("save_for_backward: value %d is %s, not a tensor; keep it in a field of ctx", position, errors.describe(value))
+      errors.raise(
+        "save_for_backward: value %d is %s, not a tensor; keep it in a field of ctx",
+        position,
+        errors.describe(value)
+      )
     end
   end
 end
@@ -106,7 +110,8 @@ end
 local function record_step(name, number, lists, results)
   local inputs, saved = walk.pointers(lists.inputs, lists.inputs.n), walk.pointers(lists.saved, lists.saved.n)
   local outputs = walk.pointers(lists.outputs, #lists.outputs)
-  local step = ffi.new("ddp_custom_step", name, number, inputs, lists.inputs.n, outputs, #lists.outputs, saved, lists.saved.n)
+  local step =
+    ffi.new("ddp_custom_step", name, number, inputs, lists.inputs.n, outputs, #lists.outputs, saved, lists.saved.n)
   C.ddp_set_site(native.sites.for_all and errors.site() or nil)
   local status = C.ddp_record_custom_step(step, results)
   C.ddp_set_site(nil)
@@ -151,7 +156,9 @@ return function(name, steps)
   return function(...)
     local inputs, needed, is_recorded = pack(...), {}, false
     for position = 1, inputs.n do
-      needed[position] = mode.is_grad_enabled() and handle.is_tensor(inputs[position]) and inputs[position].requires_grad
+      needed[position] = mode.is_grad_enabled()
+        and handle.is_tensor(inputs[position])
+        and inputs[position].requires_grad
       is_recorded = is_recorded or needed[position]
     end
     local context = handle.keep(setmetatable({ needs_input_grad = needed, saved = { n = 0 } }, Context))

@@ -72,7 +72,8 @@ local GRAD_ARGUMENTS = { "outputs", "inputs", "grad_outputs", "retain_graph", "c
 ---@param ... any outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused
 ---@return ddp.Tensor ...
 function autograd.grad(...)
-  local outputs, inputs, gradients, retain_graph, create_graph, allow_unused = arguments.parse("grad", GRAD_ARGUMENTS, ...)
+  local outputs, inputs, gradients, retain_graph, create_graph, allow_unused =
+    arguments.parse("grad", GRAD_ARGUMENTS, ...)
   local check = checks("grad")
   outputs, inputs = tensor_list(check, "outputs", outputs), tensor_list(check, "inputs", inputs)
   allow_unused = check:boolean("allow_unused", allow_unused, false)

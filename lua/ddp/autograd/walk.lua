@@ -44,7 +44,8 @@ local function begin(request, started)
   local outputs = walk.pointers(request.outputs, #request.outputs)
   local gradients = walk.pointers(request.gradients, #request.outputs)
   local inputs = walk.pointers(request.inputs, #request.inputs)
-  local fields = Request(outputs, gradients, #request.outputs, inputs, #request.inputs, request.retain_graph, request.create_graph)
+  local fields =
+    Request(outputs, gradients, #request.outputs, inputs, #request.inputs, request.retain_graph, request.create_graph)
   local status = C.ddp_walk_begin(fields, started)
   -- A pointer in a C struct does not keep its array alive, but this use does.
   outputs[0], gradients[0], inputs[0] = nil, nil, nil
@@ -73,10 +74,9 @@ end
 
 ---@param running ffi.cdata*
 ---@param request ddp.WalkRequest
+---@param site string?
 ---@return table<integer, ddp.Tensor>
-local function run_to_end(running, request)
-  -- Collectives in backward show this line when ranks disagree.
-  local site = (C.ddp_job_size() > 1 or native.sites.for_all) and errors.site() or nil
+local function run_to_end(running, request, site)
   local pause, has_collected = Pause(), false
   repeat
     C.ddp_set_site(site)
@@ -106,8 +106,11 @@ end
 function walk.run(request)
   ---@type any
   local started = WalkPointer()
+  -- Collectives in backward show this line when ranks disagree.
+  local site = (C.ddp_job_size() > 1 or native.sites.for_all) and errors.site() or nil
+  C.ddp_set_site(site)
   memory.call_retrying(begin, request, started)
-  local succeeded, results = xpcall(run_to_end, unwind.note, started[0], request)
+  local succeeded, results = xpcall(run_to_end, unwind.note, started[0], request, site)
   C.ddp_walk_end(started[0])
   callbacks.sweep()
   if not succeeded then

@@ -6,6 +6,7 @@ local checks = require("ddp.checks")
 local collate = require("ddp.data.collate")
 local ddp = require("ddp")
 local errors = require("ddp.errors")
+local handle = require("ddp.handle")
 local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 
@@ -117,7 +118,7 @@ function Loader:batches()
     end
   end
   self.iterator = iterator
-  return iterator
+  return handle.keep(iterator)
 end
 
 --- Where the loader stands, as plain values that are the same on every rank.
@@ -182,5 +183,5 @@ return function(dataset, ...)
     loader.batch_size = check:integer("batch_size", given.batch_size, 1, 1)
   end
   sample_count(loader)
-  return loader
+  return handle.keep(loader)
 end

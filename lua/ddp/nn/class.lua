@@ -2,6 +2,7 @@
 local calls = require("ddp.nn.calls")
 local errors = require("ddp.errors")
 local fields = require("ddp.nn.fields")
+local handle = require("ddp.handle")
 local printing = require("ddp.nn.printing")
 local registry = require("ddp.nn.registry")
 
@@ -58,7 +59,7 @@ local function construct(made, ...)
     running = false,
     hooks = { before = {}, after = {}, reset = {} },
   }
-  values[RECORD] = record
+  values[RECORD] = handle.keep(record)
   setmetatable(module, record):init(...)
   -- A table that cannot be registered is refused here, at the line that makes the module.
   registry.members(record)

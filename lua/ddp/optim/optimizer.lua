@@ -3,6 +3,7 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
 local errors = require("ddp.errors")
+local handle = require("ddp.handle")
 local keywords = require("ddp.keywords")
 local members = require("ddp.optim.members")
 local operators = require("ddp.operators")
@@ -289,7 +290,7 @@ local function construct(algorithm, given)
     errors.raise("%s: there are no parameters to optimise; pass model:parameters()", algorithm.name)
   end
   current_groups(self, algorithm.name)
-  return self
+  return handle.keep(self)
 end
 
 --- Returns the constructor of an algorithm's optimisers. All take `maximize` and `skip_nonfinite` too.

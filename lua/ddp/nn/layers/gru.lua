@@ -8,7 +8,7 @@ GRU.mode, GRU.gate_count = "GRU", 3
 
 local check = checks("GRU")
 
----@param x ddp.Tensor shape (steps, batch, input_size), (batch, steps, input_size) if batch_first, or (steps, input_size)
+---@param x ddp.Tensor shape (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads
 ---@param hidden ddp.Tensor? shape (num_layers * directions, batch, hidden_size); zeros by default
 ---@return ddp.Tensor output as x, with directions * hidden_size features
 ---@return ddp.Tensor hidden after the last step

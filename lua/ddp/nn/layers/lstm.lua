@@ -8,7 +8,7 @@ LSTM.mode, LSTM.gate_count = "LSTM", 4
 
 local check = checks("LSTM")
 
----@param x ddp.Tensor shape (steps, batch, input_size), (batch, steps, input_size) if batch_first, or (steps, input_size)
+---@param x ddp.Tensor shape (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads
 ---@param state ddp.Tensor[]? { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default
 ---@return ddp.Tensor output as x, with directions * hidden_size features
 ---@return ddp.Tensor[] state after the last step

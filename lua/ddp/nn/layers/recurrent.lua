@@ -15,7 +15,9 @@ local printing = require("ddp.nn.printing")
 local Recurrent = Module:extend("Recurrent")
 
 local NAMES = {}
-for name in ("input_size hidden_size num_layers bias batch_first dropout bidirectional proj_size device dtype"):gmatch("%S+") do
+for name in
+  ("input_size hidden_size num_layers bias batch_first dropout bidirectional proj_size device dtype"):gmatch("%S+")
+do
   NAMES[#NAMES + 1] = name
 end
 
@@ -83,7 +85,17 @@ local function run(layer, x, hidden, cell)
   end
   check:tensor("the input", x)
   local dropout = layer.training and layer.dropout or 0
-  return operators.recurrent(x, hidden, cell, weights, layer.mode, layer.num_layers, layer.bidirectional, layer.batch_first, dropout)
+  return operators.recurrent(
+    x,
+    hidden,
+    cell,
+    weights,
+    layer.mode,
+    layer.num_layers,
+    layer.bidirectional,
+    layer.batch_first,
+    dropout
+  )
 end
 
 return { Base = Recurrent, run = run }
