@@ -31,6 +31,7 @@ typedef struct Recurrence {
   const CellParameters *parameters; // Layer by layer, the forward direction first.
   bool is_training;                 // Whether backward may follow.
   void *reserve;                    // What forward leaves for backward.
+  int64_t reserve_bytes;
 } Recurrence;
 
 typedef struct RecurrentGradients {

@@ -140,6 +140,7 @@ static Tensor *layers_forward(Call *call) {
   Tensor *cell = recurrence.kind == CELL_LSTM ? tensor_empty_like(hidden, input->dtype) : NULL;
   Tensor *reserve = tensor_empty(INTS(kernels->reserve_bytes(&recurrence)), DTYPE_UINT8, call->device);
   recurrence.reserve = reserve->data;
+  recurrence.reserve_bytes = reserve->numel;
   kernels->forward(&(RecurrentEnd){&output->array, &hidden->array, array_or_null(cell)}, &recurrence);
   save(call, SAVED_OUTPUT, output);
   save(call, SAVED_RESERVE, reserve);
@@ -187,6 +188,7 @@ static void layers_backward(const Backward *back) {
   Tensor *output = saved(back, SAVED_OUTPUT), *reserve = saved(back, SAVED_RESERVE);
   reserve = back->step->retains_graph ? OP(clone, reserve) : reserve;
   recurrence.reserve = reserve->data;
+  recurrence.reserve_bytes = reserve->numel;
   Tensor *output_grad = back->grad ? back->grad : new_zeros(shape_of(output), output->dtype, output->device);
   RecurrentGradients gradients = {
       .last = {dense_array(output_grad), dense_array(back->grads[1]),

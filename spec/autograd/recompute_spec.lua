@@ -241,6 +241,12 @@ describe("recompute", function()
         end)
         :backward()
       checks.assert_close(model.w.grad, 128)
+
+      local own = x:clone():requires_grad_()
+      local alone = lib.dist.solo(lib.autograd.recompute, function()
+        return lib.dist.sum(own) ^ 2
+      end)
+      checks.assert_close(lib.autograd.grad(alone, own), 2 * x)
     end)
   end)
 end)

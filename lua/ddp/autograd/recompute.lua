@@ -2,10 +2,11 @@
 local callbacks = require("ddp.autograd.callbacks")
 local checks = require("ddp.checks")
 local mode = require("ddp.autograd.mode")
+local native = require("ddp.native")
 local operators = require("ddp.operators")
 local unwind = require("ddp.unwind")
 
-local check = checks("recompute")
+local C, check = native.C, checks("recompute")
 
 ---@param succeeded boolean
 ---@param ... any
@@ -28,10 +29,14 @@ return function(fn, ...)
   if not mode.is_grad_enabled() then
     return fn(...)
   end
-  local count, given = select("#", ...), { ... }
+  local count, given, was_solo = select("#", ...), { ... }, C.ddp_job_is_solo()
   local function replay()
     operators.recompute_replay()
-    close_run(xpcall(mode.with, unwind.note, true, fn, unpack(given, 1, count)))
+    local is_solo = C.ddp_job_is_solo()
+    C.ddp_job_set_solo(was_solo)
+    local succeeded, problem = xpcall(mode.with, unwind.note, true, fn, unpack(given, 1, count))
+    C.ddp_job_set_solo(is_solo)
+    close_run(succeeded, problem)
     return {}
   end
   callbacks.add(replay, operators.recompute_begin)
