@@ -117,33 +117,57 @@ describe("recompute", function()
   end)
 
   it("keeps only the inputs of its regions, and one region's activations at a time in backward", function()
-    local ELEMENTS, BLOCKS, DEPTH = 4096, 4, 10
-    local function block(x)
-      for _ = 1, DEPTH do
-        x = x:tanh()
-      end
-      return x
-    end
+    local ELEMENTS, BLOCKS, DEPTH = 4096, 6, 10
     local function measure(call)
-      local x = leaf(ELEMENTS)
-      local before, y, most = allocated(), x, 0
+      local x, most = leaf(ELEMENTS), 0
+      local before, y = allocated(), x
+      local function note_memory()
+        most = math.max(most, allocated() - before)
+      end
+      local function block(input)
+        for _ = 1, DEPTH do
+          input = input:tanh()
+        end
+        return (input * x):tanh(), input
+      end
       for _ = 1, BLOCKS do
-        y = call(function(input)
-          local output = block(input)
-          return output
-        end, y * 1)
+        local inside
+        y, inside = call(block, y)
+        inside:register_hook(note_memory)
       end
       local kept = allocated() - before
-      x:register_hook(function()
-        most = allocated() - before
-      end)
       y:sum():backward({ retain_graph = true })
       return kept / (8 * ELEMENTS), most / (8 * ELEMENTS)
     end
     assert.is_true(measure(directly) >= BLOCKS * DEPTH)
-    local kept, after_backward = measure(recompute)
-    assert.is_true(kept < BLOCKS + 2, kept)
-    assert.is_true(after_backward < BLOCKS + 5, after_backward)
+    local kept, in_backward = measure(recompute)
+    assert.is_true(kept < BLOCKS + 1, kept)
+    assert.is_true(in_backward > DEPTH and in_backward < BLOCKS + DEPTH + 5, in_backward)
+  end)
+
+  it("trains within a memory limit that a plain call exceeds, though operators are then tried twice", function()
+    ranks.run(1, function(lib)
+      local x = lib.randn(2 ^ 16, { device = "cpu" }):requires_grad_()
+      local function block(input)
+        for _ = 1, 4 do
+          input = lib.nn.functional.dropout(input:tanh(), 0.1) + x
+        end
+        return input
+      end
+      local function gradient(call)
+        lib.manual_seed(1)
+        local y = x
+        for _ = 1, 10 do
+          y = call(block, y)
+        end
+        return lib.autograd.grad(y:sum(), x)
+      end
+      local expected = gradient(lib.enable_grad)
+      lib.empty_cache()
+      lib.set_memory_limit(32 * 2 ^ 18)
+      assert(select(2, pcall(gradient, lib.enable_grad)):find("out of memory"))
+      assert(gradient(lib.autograd.recompute):equal(expected))
+    end)
   end)
 
   it("lets an outer region give up the inputs of inner ones", function()
