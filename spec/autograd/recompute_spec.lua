@@ -179,7 +179,6 @@ describe("recompute", function()
       end
       return input
     end, x)
-    recompute(ddp.neg, x) -- The next region drops the callbacks that nothing needs.
     assert.is_true(allocated() - before < 3 * 8 * 4096)
     y:sum():backward()
   end)

@@ -13,6 +13,7 @@ local C, check = native.C, checks("recompute")
 ---@return any ...
 local function close_run(succeeded, ...)
   operators.recompute_end(succeeded)
+  callbacks.sweep() -- Those of inner regions hold their arguments.
   if not succeeded then
     unwind.resume((...))
   end
