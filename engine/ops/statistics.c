@@ -41,11 +41,15 @@ static Tensor *wide_norm(Tensor *input, double p, Value dims, Value keepdim) {
     return root(OP(sum, OP(mul, input, input), dims, keepdim), 2);
   }
   if (p == 0) {
-    return OP(sum, OP(abs, OP(sign, input)), dims, keepdim);
+    return OP(sum, OP(abs, OP(sign, OP(where, OP(isnan, input), 1, input))), dims, keepdim);
   }
   Tensor *sizes = OP(abs, input);
   if (isinf(p)) {
     return p > 0 ? OP(amax, sizes, dims, keepdim) : OP(amin, sizes, dims, keepdim);
+  }
+  if (p > 0 && p < 1 && sizes->requires_grad) {
+    // Such a power is infinitely steep at 0, where the norm's gradient is taken as 0.
+    return root(OP(sum, root(sizes, 1 / p), dims, keepdim), p);
   }
   return p == 1 ? OP(sum, sizes, dims, keepdim) : root(OP(sum, OP(pow, sizes, p), dims, keepdim), p);
 }

@@ -13,9 +13,9 @@ extern const ConvolutionKernels cpu_convolution;
 extern const PoolingKernels cpu_pooling;
 extern const BatchNormKernels cpu_batch_norm;
 extern const CrossEntropyKernels cpu_cross_entropy;
-extern const struct SoftmaxKernels cpu_softmax __attribute__((weak));
-extern const struct NormKernels cpu_norms __attribute__((weak));
-extern const struct AttentionKernels cpu_attention __attribute__((weak));
+extern const struct SoftmaxKernels cpu_softmax;
+extern const struct NormKernels cpu_norms;
+extern const struct AttentionKernels cpu_attention;
 extern const struct RecurrentKernels cpu_recurrent __attribute__((weak));
 
 #endif
