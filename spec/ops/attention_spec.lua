@@ -54,6 +54,13 @@ describe("scaled_dot_product_attention", function()
     layers.assert_follows_float64(causal, inputs, "float16", 5e-3)
   end)
 
+  if tensors.device == "cpu" then
+    it("gives the same bits with any number of threads", function()
+      local inputs = { random(2, 4, 200, 8), random(2, 2, 200, 8), random(2, 2, 200, 8) }
+      layers.assert_any_thread_count(with({ is_causal = true, enable_gqa = true }), inputs, "float32", 0)
+    end)
+  end
+
   it("drops weights, and the same ones in backward", function()
     local inputs = { random(6, 2):float(), random(7, 2):float(), ddp.eye(7, { device = tensors.device }) }
     local function dropped(q, k, v)

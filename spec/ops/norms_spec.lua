@@ -64,6 +64,12 @@ for name, norm in pairs(NORMS) do
       layers.assert_follows_float64(norm.fused, inputs, "float16", 1e-2)
     end)
 
+    if tensors.device == "cpu" then
+      it("gives the same bits with any number of threads", function()
+        layers.assert_any_thread_count(norm.fused, inputs_of({ 70, 40, 40 }), "float32", 0)
+      end)
+    end
+
     it("gives the parameters zero gradients on an empty batch", function()
       tensors.assert_close(
         layers.result_and_gradients(norm.fused, inputs_of({ 0, 2, 2 })),

@@ -34,6 +34,13 @@ for _, name in ipairs({ "softmax", "log_softmax" }) do
       layers.assert_any_layout(along_second, { layers.random(2, 3, 2) })
     end)
 
+    if tensors.device == "cpu" then
+      it("gives the same bits with any number of threads", function()
+        layers.assert_any_thread_count(along_second, { layers.random(300, 400) }, "float32", 0)
+        layers.assert_any_thread_count(along_second, { layers.random(30, 40, 100) }, "float32", 0)
+      end)
+    end
+
     it("takes huge, infinite and no values", function()
       local x = layers.tensor({ { 1e30, -math.huge, 1e30 }, { 0, 0 / 0, 1 } }, "float32")
       tensors.assert_close(along_second(x), plain(layers.tensor({ { 0, -math.huge, 0 }, { 0 / 0, 0, 0 } })))
