@@ -19,13 +19,6 @@ typedef enum {
 } cublasStatus_t;
 
 typedef enum { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1 } cublasOperation_t;
-typedef enum { CUBLAS_GEMM_DEFAULT = -1, CUBLAS_GEMM_DEFAULT_TENSOR_OP = 99 } cublasGemmAlgo_t;
-
-typedef enum {
-  CUBLAS_DEFAULT_MATH = 0,
-  CUBLAS_TF32_TENSOR_OP_MATH = 3,
-  CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16,
-} cublasMath_t;
 
 typedef enum {
   CUBLAS_COMPUTE_16F = 64,
@@ -41,22 +34,6 @@ const char *cublasGetStatusString(cublasStatus_t status);
 cublasStatus_t cublasCreate(cublasHandle_t *handle);
 cublasStatus_t cublasDestroy(cublasHandle_t handle);
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
-cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode);
-cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t bytes);
-
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
-                            int n, int k, const void *alpha, const void *a, cudaDataType a_type, int a_leading,
-                            const void *b, cudaDataType b_type, int b_leading, const void *beta, void *c,
-                            cudaDataType c_type, int c_leading, cublasComputeType_t compute_type,
-                            cublasGemmAlgo_t algorithm);
-
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
-                                          cublasOperation_t b_operation, int m, int n, int k, const void *alpha,
-                                          const void *a, cudaDataType a_type, int a_leading, long long a_stride,
-                                          const void *b, cudaDataType b_type, int b_leading, long long b_stride,
-                                          const void *beta, void *c, cudaDataType c_type, int c_leading,
-                                          long long c_stride, int batch_count, cublasComputeType_t compute_type,
-                                          cublasGemmAlgo_t algorithm);
 
 #ifdef __cplusplus
 }

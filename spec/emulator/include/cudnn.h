@@ -8,6 +8,7 @@
 
 #define CUDNN_MAJOR 9
 #define CUDNN_DIM_MAX 8
+#define CUDNN_STATUS_CATEGORY(status) ((status) / 1000 * 1000)
 
 #ifdef __cplusplus
 extern "C" {
@@ -72,6 +73,7 @@ cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDa
 }
 #endif
 
+#include "cudnn_convolution.h"
 #if __has_include("cudnn_recurrent.h")
 #include "cudnn_recurrent.h"
 #endif

@@ -1,4 +1,4 @@
-// The matrix product behind cuBLAS and cuBLASLt: D = alpha A B + beta C + bias, on column-major matrices.
+// The matrix product behind cuBLASLt: D = alpha A B + beta C + bias, on column-major matrices.
 #ifndef DDP_EMULATOR_LIBRARIES_GEMM_H
 #define DDP_EMULATOR_LIBRARIES_GEMM_H
 
