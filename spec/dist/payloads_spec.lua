@@ -70,12 +70,12 @@ describe("plain values and sparse tensors", function()
           local indices = ddp.tensor(rows, { dtype = "int64", device = dist.device() }):view(1, #rows)
           return ddp.sparse_coo_tensor(indices, ddp.ones({ #rows, 2 }, { device = dist.device() }), { 100000, 2 })
         end
+        on.assert_close(dist.all_reduce(sparse({})):to_dense():sum(), 0)
         local before = dist.stats().bytes
         local sum = dist.all_reduce(sparse(on.pick({ 1, 1 }, {}, { 3, 1 })))
         assert(sum.is_sparse and dist.stats().bytes - before < 100)
         on.assert_close({ sum:to_dense()[{ { 1, 3 }, 2 }], sum:to_dense():sum() }, { { 3, 0, 1 }, 8 })
         on.assert_close(dist.all_reduce(sparse({ rank + 1 }), "mean"):to_dense()[2], { 1 / 3, 1 / 3 })
-        on.assert_close(dist.all_reduce(sparse({})):to_dense():sum(), 0)
         on.assert_raises(function()
           dist.all_reduce(sparse({ 1 }), "max")
         end, "to_dense")
