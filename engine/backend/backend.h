@@ -69,6 +69,9 @@ typedef struct Backend {
   const struct AttentionKernels *attention;
   const struct RecurrentKernels *recurrent;
 
+  // NULL on the host, which needs neither few launches nor reads without waiting.
+  const struct ReplicaKernels *replicas;
+
   // Exchanges between the devices of several ranks. NULL where they go through the host.
   const struct CollectiveKernels *collectives;
 } Backend;

@@ -245,12 +245,6 @@ ddp_status ddp_job_join(int64_t group, int *last_active);
 // Joins after an error, without waiting. The others' next collective fails, and so does their join.
 ddp_status ddp_job_give_up_join(int64_t group);
 
-typedef enum ddp_replica_role { DDP_PARAMETER, DDP_MEAN_BUFFER, DDP_BROADCAST_BUFFER } ddp_replica_role;
-
-// Gives a tensor rank 0's value. From then on, each backward that reaches a replicated parameter averages the
-// gradients over the ranks, and brings changed buffers along. All ranks call it, in the same order.
-ddp_status ddp_replicate(ddp_tensor *tensor, const char *name, ddp_replica_role role, int64_t bucket_bytes);
-
 #pragma GCC visibility pop
 
 #endif

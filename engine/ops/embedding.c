@@ -55,6 +55,10 @@ static void look_up_backward(const Backward *back) {
 OPERATOR(look_up, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
          "The rows of a table, unchecked.", .forward = look_up_forward, .backward = look_up_backward);
 
+OPERATOR(sparse_look_up, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
+         "The same, under a name that tells the reducer of a sparse gradient before it is made.",
+         .forward = look_up_forward, .backward = look_up_backward);
+
 // ---- What users call ----
 
 enum { INPUT, WEIGHT, PADDING_IDX, MAX_NORM, NORM_TYPE, SCALE_GRAD_BY_FREQ, SPARSE };
@@ -87,7 +91,8 @@ static Tensor *embedding_composite(Call *call) {
     REQUIRE(args[MAX_NORM].number >= 0, "max_norm must be at least 0, not %g", args[MAX_NORM].number);
     limit_norms(weight, flat(ids), args[MAX_NORM].number, args[NORM_TYPE].number);
   }
-  return OP(look_up, weight, ids, padding, args[SCALE_GRAD_BY_FREQ], args[SPARSE]);
+  return args[SPARSE].integer ? OP(sparse_look_up, weight, ids, padding, NO, YES)
+                              : OP(look_up, weight, ids, padding, args[SCALE_GRAD_BY_FREQ], NO);
 }
 
 OPERATOR(embedding, DDP_AS_FUNCTIONAL,

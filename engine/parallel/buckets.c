@@ -3,12 +3,15 @@
 #include <stdlib.h>
 
 #include "ops/support.h"
+#include "parallel/copies.h"
 
 enum {
   // On the host, copying more than this costs more than a transfer of its own.
   LARGEST_PACKED_ON_HOST = 64 << 10,
   // The bucket that goes last cannot overlap with backward, so it is kept small.
   LAST_BUCKET_BYTES = 1 << 20,
+  // Gradients stay in their buckets, and a GPU's kernels read aligned memory faster.
+  GPU_ALIGNMENT = 8,
 };
 
 void buckets_reserve(Buckets *buckets, const Replicas *replicas) {
@@ -19,34 +22,46 @@ void buckets_reserve(Buckets *buckets, const Replicas *replicas) {
 }
 
 static bool is_averaged(const Replica *replica) {
-  return replica->role != DDP_BROADCAST_BUFFER && dtype_is_real(replica->form.dtype);
+  return replica->kind != REPLICA_BROADCAST_BUFFER && dtype_is_real(replica->form.dtype);
+}
+
+static DType wire_dtype(const Replica *replica) {
+  DType own = replica->form.dtype, widest = replica->options.gradient_dtype;
+  return replica->kind == REPLICA_PARAMETER && dtype_is_real(own) && dtype_size(widest) < dtype_size(own) ? widest
+                                                                                                          : own;
 }
 
 static int open_bucket(Buckets *buckets, Group *group, const Replica *replica) {
   buckets->at[buckets->count].device = replica->device;
+  buckets->at[buckets->count].dtype = replica->form.dtype;
   buckets->transfers[buckets->count] = (Transfer){.transport = group_transport(group, replica->device),
-                                                  .dtype = replica->form.dtype,
-                                                  .combination = is_averaged(replica) ? COMBINE_MEAN : COMBINE_ROOT};
+                                                  .dtype = wire_dtype(replica),
+                                                  .combination = is_averaged(replica) ? COMBINE_MEAN : COMBINE_ROOT,
+                                                  .root = group->first_active};
   return buckets->count++;
 }
 
 static bool has_room(const Buckets *buckets, int bucket, const Replica *replica, int64_t bytes) {
-  int64_t limit = bucket == 0 && replica->bucket_bytes > LAST_BUCKET_BYTES ? LAST_BUCKET_BYTES : replica->bucket_bytes;
-  return transfer_bytes(&buckets->transfers[bucket]) + bytes <= limit;
+  int64_t limit = replica->options.bucket_bytes;
+  limit = bucket == 0 && limit > LAST_BUCKET_BYTES ? LAST_BUCKET_BYTES : limit;
+  return buckets->transfers[bucket].dtype == wire_dtype(replica) &&
+         transfer_bytes(&buckets->transfers[bucket]) + bytes <= limit;
 }
 
 static void board(Buckets *buckets, int bucket, Replica *replica) {
   replica->passenger = buckets->passenger_count++;
   Passenger *passenger = &buckets->passengers[replica->passenger];
-  *passenger = (Passenger){.replica = replica,
-                           .tensor = retain(replica_tensor(replica)),
-                           .bucket = bucket,
-                           .offset = buckets->transfers[bucket].count,
-                           .is_awaited = replica->is_reached,
-                           .next = buckets->at[bucket].passengers};
+  *passenger = (Passenger){.replica = replica, .tensor = retain(replica_tensor(replica)), .bucket = bucket};
+  if (bucket < 0) {
+    return;
+  }
+  int64_t alignment = replica->device == DEVICE_CPU ? 1 : GPU_ALIGNMENT;
+  passenger->offset = (buckets->transfers[bucket].count + alignment - 1) / alignment * alignment;
+  passenger->is_awaited = replica->is_reached;
+  passenger->next = buckets->at[bucket].passengers;
   buckets->at[bucket].passengers = passenger;
   buckets->at[bucket].awaited += passenger->is_awaited;
-  buckets->transfers[bucket].count += array_numel(&replica->form);
+  buckets->transfers[bucket].count = passenger->offset + array_numel(&replica->form);
 }
 
 static void reverse(Buckets *buckets) {
@@ -59,7 +74,8 @@ static void reverse(Buckets *buckets) {
     buckets->transfers[high] = transfer;
   }
   for (int i = 0; i < buckets->passenger_count; i++) {
-    buckets->passengers[i].bucket = buckets->count - 1 - buckets->passengers[i].bucket;
+    int bucket = buckets->passengers[i].bucket;
+    buckets->passengers[i].bucket = bucket < 0 ? bucket : buckets->count - 1 - bucket;
   }
 }
 
@@ -72,8 +88,12 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
     if (!replica->must_travel) {
       continue;
     }
+    if (replica->may_be_sparse) {
+      board(buckets, -1, replica);
+      continue;
+    }
     bool on_host = replica->device == DEVICE_CPU;
-    int64_t bytes = array_numel(&replica->form) * dtype_size(replica->form.dtype);
+    int64_t bytes = array_numel(&replica->form) * dtype_size(wire_dtype(replica));
     if (on_host && bytes > LARGEST_PACKED_ON_HOST) {
       board(buckets, open_bucket(buckets, replicas->group, replica), replica);
       continue;
@@ -87,14 +107,20 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
   reverse(buckets);
 }
 
-Tensor *buckets_window(const Buckets *buckets, const Passenger *passenger) {
+static Tensor *window_of(const Buckets *buckets, const Passenger *passenger) {
   const Array *form = &passenger->replica->form;
   return tensor_window(buckets->at[passenger->bucket].flat, (Ints){form->shape, form->ndim},
                        (Ints){form->stride, form->ndim}, passenger->offset);
 }
 
+Tensor *buckets_result(Buckets *buckets, const Passenger *passenger) {
+  Bucket *bucket = &buckets->at[passenger->bucket];
+  ASSIGN(bucket->flat, as_dtype(bucket->flat, bucket->dtype));
+  return window_of(buckets, passenger);
+}
+
 static Tensor *luggage(const Passenger *passenger) {
-  bool is_gradient = passenger->tensor && passenger->replica->role == DDP_PARAMETER;
+  bool is_gradient = passenger->tensor && passenger->replica->kind == REPLICA_PARAMETER;
   return is_gradient ? passenger->tensor->grad : passenger->tensor;
 }
 
@@ -107,24 +133,27 @@ void buckets_load(Buckets *buckets, int bucket) {
   Transfer *transfer = &buckets->transfers[bucket];
   ASSIGN(loading->flat, tensor_empty(INTS(transfer->count), transfer->dtype, loading->device));
   transfer->source = transfer->destination = loading->flat->data;
+  size_t mark = pool_mark();
+  Copies copies;
+  copies.count = 0;
+  int64_t end = transfer->count; // The list starts with the last passenger.
   for (Passenger *passenger = loading->passengers; passenger; passenger = passenger->next) {
-    size_t mark = pool_mark();
-    Tensor *window = buckets_window(buckets, passenger);
+    Tensor *window = window_of(buckets, passenger);
     Tensor *held = luggage(passenger);
     if (held) {
       storage_wait(held->storage);
       passenger->version = held->storage->version;
     }
-    if (!held) {
-      run_fill(window, 0);
-    } else if (!loading->passengers->next && is_laid_out_like(held, window)) {
+    if (held && !loading->passengers->next && is_laid_out_like(held, window)) {
       ASSIGN(loading->source, held->storage);
       transfer->source = held->data;
     } else {
-      run_copy(window, held);
+      copies_add(&copies, window, held, end - passenger->offset - window->numel);
     }
-    pool_drain(mark);
+    end = passenger->offset;
   }
+  copies_flush(&copies);
+  pool_drain(mark);
   transfer_prepare(transfer);
 }
 

@@ -3,7 +3,7 @@
 // The layout follows from the list of replicas and from which of them travel, so it is the same on every rank and in
 // every run. Buckets go in the reverse order of their first tensors, which is about the order in which backward
 // fills them. A tensor that is alone in its bucket is read where it lies, and a gradient comes back as a window on
-// its bucket, so a large one is never copied. No gradient changes before the whole reduction has succeeded.
+// its bucket, so a large one is never copied. A gradient that may be sparse is a passenger without a bucket.
 #ifndef DDP_PARALLEL_BUCKETS_H
 #define DDP_PARALLEL_BUCKETS_H
 
@@ -12,7 +12,7 @@
 typedef struct Passenger {
   Replica *replica; // Not owned: it lasts until the next census.
   Tensor *tensor;   // Owned. The parameter or buffer; NULL if this rank no longer has it.
-  int bucket;
+  int bucket;       // Or -1.
   int64_t offset;
   bool is_awaited;  // Backward has yet to finish its gradient.
   uint64_t version; // Of a buffer, when it was loaded.
@@ -23,6 +23,7 @@ typedef struct Bucket {
   Passenger *passengers;
   int awaited;
   Device device;
+  DType dtype;     // Of its passengers; the transfer's may be narrower.
   Storage *source; // Owned. Of a lone passenger that is read where it lies.
   Tensor *flat;    // Owned.
 } Bucket;
@@ -46,7 +47,7 @@ void buckets_load(Buckets *buckets, int bucket);
 // After the transfers: lets go of their sources, and orders later kernels after them.
 void buckets_conclude(Buckets *buckets);
 
-// Where a passenger lies in its bucket.
-Tensor *buckets_window(const Buckets *buckets, const Passenger *passenger);
+// After the transfers: a passenger's place in its bucket, in its own dtype.
+Tensor *buckets_result(Buckets *buckets, const Passenger *passenger);
 
 #endif

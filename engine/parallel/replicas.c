@@ -1,20 +1,24 @@
 #include "parallel/replicas.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "comm/collective.h"
 #include "ops/support.h"
 
-// A rank's word on one tensor. Words are or-ed, so a fingerprint overlaps its complement only if ranks differ in it.
-enum { WANTS_TO_TRAVEL = 1, IS_ALIVE = 2, IS_GONE = 4, FLAG_BITS = 8, FINGERPRINT_BITS = 28 };
-static const uint64_t FINGERPRINT_MASK = (UINT64_C(1) << FINGERPRINT_BITS) - 1;
+void replica_drop(Replica *replica) {
+  replica->list = NULL;
+  release(replica);
+}
 
 static void destroy_replicas(void *self) {
   Replicas *replicas = self;
   for (int i = 0; i < replicas->count; i++) {
-    release(replicas->at[i]);
+    replica_drop(replicas->at[i]);
   }
   release(replicas->abandoned);
+  release(replicas->drift);
+  release(replicas->stand_in);
   free((void *)replicas->at);
   free(replicas);
 }
@@ -28,12 +32,8 @@ Replicas *replicas_of(Group *group) {
   return (Replicas *)group->reducer;
 }
 
-void replica_mark_synced(Replica *replica) {
-  replica->synced_data = replica->tensor->data;
-  replica->synced_version = replica->tensor->storage->version;
-}
-
-static void note_form(Replica *replica, const Tensor *tensor) {
+void replica_note_form(Replica *replica) {
+  const Tensor *tensor = replica->tensor;
   replica->form = tensor->array;
   replica->form.data = NULL;
   replica->device = tensor->device;
@@ -46,109 +46,117 @@ static void note_form(Replica *replica, const Tensor *tensor) {
   }
 }
 
-static void take_value_of_rank_0(Group *group, Tensor *tensor) {
+void replica_note_change(Replica *replica) {
+  const Tensor *tensor = replica->tensor;
+  Stamp after_step = {replica->seen.data, replica->seen.version + 1};
+  bool has_stepped = replica->expects_step && stamp_is_current(after_step, tensor) && tensor->storage->changed_by &&
+                     strcmp(tensor->storage->changed_by, "step") == 0;
+  replica->is_changed |= !has_stepped && !stamp_is_current(replica->seen, tensor);
+  replica->seen = stamp_of(tensor);
+  replica->expects_step = false;
+}
+
+void replica_mark_equal(Replica *replica) {
+  replica->seen = replica->before_reset = stamp_of(replica->tensor);
+  replica->is_changed = replica->expects_step = false;
+}
+
+bool replica_holds_unreduced(const Replica *replica) {
+  const Tensor *tensor = replica->kind == REPLICA_PARAMETER ? replica_tensor(replica) : NULL;
+  return tensor && tensor->grad && (replica->is_unreduced || tensor->grad->id != replica->reduced_id);
+}
+
+void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int root) {
   storage_wait(tensor->storage);
-  bool is_direct = tensor_is_contiguous(tensor);
   Tensor *flat = as_contiguous(tensor);
-  Request call = collective_on_tensor(group, "nn.DDP", flat, COMBINE_ROOT);
-  collective_set_root(group, &call, 0);
-  if (!is_direct && !tensor_is_dense(tensor)) {
-    // An expanded tensor cannot be written, so it gets memory of its own.
-    tensor_rebind(tensor, flat);
-    is_direct = true;
-  }
+  Request call = collective_on_tensor(group, call_name, flat, COMBINE_ROOT);
+  collective_set_root(group, &call, root);
   tensor_begin_change(tensor);
   collective_run(group, &call);
-  if (!is_direct) {
+  if (flat != tensor) {
     run_copy(tensor, flat);
   }
 }
 
-void replicas_add(Replicas *replicas, Tensor *tensor, const char *name, ddp_replica_role role, int64_t bucket_bytes) {
+// An expanded tensor cannot be written, and a live graph keeps the values that it saved.
+static void make_writable(Tensor *tensor) {
+  if (tensor->storage->saved_count > 0 || tensor->storage->read_only || !tensor_is_dense(tensor)) {
+    Tensor *copy = tensor_empty_like(tensor, tensor->dtype);
+    storage_wait(tensor->storage);
+    run_copy(copy, tensor);
+    tensor_rebind(tensor, copy);
+  }
+}
+
+void replica_take_value(Replica *replica, const char *call_name, int root) {
+  size_t mark = pool_mark();
+  Tensor *tensor = replica_tensor(replica);
+  if (tensor) {
+    if (replica->kind != REPLICA_PARAMETER) {
+      make_writable(tensor);
+    }
+    take_value_of_root(replica->list->group, call_name, tensor, root);
+    replica_mark_equal(replica);
+  } else {
+    Ints shape = {replica->form.shape, replica->form.ndim};
+    take_value_of_root(replica->list->group, call_name, new_zeros(shape, replica->form.dtype, replica->device), root);
+  }
+  pool_drain(mark);
+}
+
+static void destroy_replica(void *self) {
+  Replica *replica = self;
+  if (replica->kind != REPLICA_PARAMETER) {
+    release(replica->tensor);
+  }
+  free(replica);
+}
+
+void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *name, ReplicaKind kind,
+                  WrapperOptions options, int root) {
   if (replicas->count == replicas->capacity) {
     int capacity = 2 * replicas->capacity + 16;
     replicas->at = (Replica **)checked_realloc((void *)replicas->at, (size_t)capacity, sizeof(Replica *));
     replicas->capacity = capacity;
   }
-  Replica *replica = object_new(sizeof *replica, free);
-  replica->tensor = tensor;
+  Replica *replica = object_new(sizeof *replica, destroy_replica);
+  replica->kind = kind;
+  replica->tensor = kind == REPLICA_PARAMETER ? tensor : retain(tensor);
   replica->name = intern(name);
-  replica->role = role;
-  replica->bucket_bytes = bucket_bytes;
-  replica->is_unreduced = true;
+  replica->options = options;
   replica->passenger = -1;
-  take_value_of_rank_0(replicas->group, tensor);
-  note_form(replica, tensor);
-  replica_mark_synced(replica);
-  ASSIGN(tensor->replica, replica);
+  replica->holders = 1;
+  const Replica *earlier = replica_of(key);
+  if (earlier && earlier->list == replicas) {
+    replica->holders = earlier->holders + (earlier->options.model != options.model);
+    replica->is_unreduced = earlier->is_unreduced;
+    replica->reduced_id = earlier->reduced_id;
+  }
+  make_writable(tensor);
+  take_value_of_root(replicas->group, "nn.DDP", tensor, root);
+  replica->serial = replicas->group->call_count;
+  replica->list = replicas;
+  replica_note_form(replica);
+  replica_mark_equal(replica);
+  ASSIGN(key->replica, replica);
   replicas->at[replicas->count++] = retain(replica);
 }
 
-static uint64_t mix(uint64_t hash, int64_t value) {
-  uint64_t mixed = (hash + (uint64_t)value + 1) * UINT64_C(0x9E3779B97F4A7C15);
-  return mixed ^ (mixed >> 32);
+static int64_t *paused_models;
+static int paused_count;
+
+void set_paused_models(Ints models) {
+  paused_models = checked_realloc(paused_models, (size_t)models.count + 1, sizeof *paused_models);
+  for (paused_count = 0; paused_count < models.count; paused_count++) {
+    paused_models[paused_count] = models.at[paused_count];
+  }
 }
 
-static uint64_t fingerprint(const Replica *replica) {
-  const Array *form = &replica->form;
-  uint64_t hash = mix(mix(0, form->dtype), replica->device == DEVICE_CPU);
-  for (int d = 0; d < form->ndim; d++) {
-    hash = mix(mix(hash, form->shape[d]), form->shape[d] > 1 ? form->stride[d] : 0);
-  }
-  return hash & FINGERPRINT_MASK;
-}
-
-static bool wants_to_travel(const Replica *replica, const Tensor *tensor) {
-  if (replica->role == DDP_PARAMETER) {
-    return replica->is_reached || (replica->is_unreduced && tensor->grad);
-  }
-  return tensor->data != replica->synced_data || tensor->storage->version != replica->synced_version;
-}
-
-static uint64_t own_word(Replica *replica) {
-  const Tensor *tensor = replica_tensor(replica);
-  uint64_t flags = IS_GONE;
-  if (tensor) {
-    note_form(replica, tensor);
-    flags = IS_ALIVE | (wants_to_travel(replica, tensor) ? WANTS_TO_TRAVEL : 0);
-  }
-  uint64_t print = fingerprint(replica);
-  return flags | print << FLAG_BITS | (print ^ FINGERPRINT_MASK) << (FLAG_BITS + FINGERPRINT_BITS);
-}
-
-static bool forms_differ(uint64_t word) { return (word >> FLAG_BITS) & (word >> (FLAG_BITS + FINGERPRINT_BITS)); }
-
-uint64_t replicas_take_census(Replicas *replicas) {
-  uint64_t *words = pool_allocate((size_t)replicas->count, sizeof *words);
-  for (int i = 0; i < replicas->count; i++) {
-    words[i] = own_word(replicas->at[i]);
-  }
-  Request call = collective_on_host(replicas->group, "backward", words, replicas->count, DTYPE_INT64, COMBINE_BITS);
-  uint64_t number = collective_run(replicas->group, &call);
-  ASSIGN(replicas->abandoned, NULL);
-
-  const Replica *different = NULL;
-  int kept = 0;
-  for (int i = 0; i < replicas->count; i++) {
-    Replica *replica = replicas->at[i];
-    if (!(words[i] & IS_ALIVE)) {
-      release(replica);
-      continue;
+bool replica_is_paused(const Replica *replica) {
+  for (int i = 0; i < paused_count; i++) {
+    if (paused_models[i] == replica->options.model) {
+      return true;
     }
-    // A missing gradient counts as zero, but nothing can stand in for a missing buffer.
-    replica->must_travel = (words[i] & WANTS_TO_TRAVEL) && (replica->role == DDP_PARAMETER || !(words[i] & IS_GONE));
-    if (!different && replica->must_travel && forms_differ(words[i])) {
-      different = replica;
-    }
-    replicas->at[kept++] = replica;
   }
-  replicas->count = kept;
-  if (different) {
-    fail_with(DDP_ERROR,
-              "backward: ranks differ in the dtype, shape, device or memory layout of %s, which on rank %d is %s %s on "
-              "%s; convert a wrapped model in the same way on every rank",
-              different->name, replicas->group->rank, dtype_name(different->form.dtype),
-              ints_text((Ints){different->form.shape, different->form.ndim}), device_name(different->device));
-  }
-  return number;
+  return false;
 }

@@ -134,12 +134,18 @@ describe("a wrapper", function()
   it("surrounds calls from outside the model, and hears of new members", function()
     local model, log = nn.Sequential(Cell()), {}
     wrapping.attach(model, {
-      enter = function(method, proceed, x)
-        log[#log + 1] = method
-        return proceed(x * 10)
+      enter = function(proceed, module, x)
+        log[#log + 1] = module.class_name
+        return proceed(module, x * 10)
       end,
-      members_changed = function(module)
-        log[#log + 1] = "changed " .. module.class_name
+      members_changed = function(record)
+        log[#log + 1] = "changed " .. record.class.class_name
+      end,
+      reset_begins = function()
+        log[#log + 1] = "begins"
+      end,
+      reset_ends = function()
+        log[#log + 1] = "ends"
       end,
     })
     assert.same({ 22, 11 }, { model(1), model[1]:embed(1) })
@@ -151,8 +157,8 @@ describe("a wrapper", function()
     model[2]:reset_state(1)
     local removed = model:pop()
     assert.same({ 10, 2 }, { removed.state, removed:embed(1) })
-    local changes = { "changed Sequential", "changed Cell", "reset_state", "changed Sequential" }
-    assert.same({ "forward", "embed", "embed", unpack(changes) }, log)
+    local changes = { "changed Sequential", "changed Cell", "Cell", "begins", "ends", "changed Sequential" }
+    assert.same({ "Sequential", "Cell", "Cell", unpack(changes) }, log)
   end)
 end)
 

@@ -26,6 +26,7 @@ extern const struct SoftmaxKernels cuda_softmax;
 extern const struct NormKernels cuda_norms;
 extern const struct AttentionKernels cuda_attention;
 extern const struct RecurrentKernels cuda_recurrent;
+extern const struct ReplicaKernels cuda_replicas;
 extern const struct CollectiveKernels cuda_collectives;
 
 #ifdef __cplusplus

@@ -40,6 +40,7 @@ static const Backend backend = {
     .norms = &cuda_norms,
     .attention = &cuda_attention,
     .recurrent = &cuda_recurrent,
+    .replicas = &cuda_replicas,
     .collectives = &cuda_collectives,
 };
 

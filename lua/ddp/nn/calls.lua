@@ -1,8 +1,8 @@
 --- The one path that every call of a user-defined method takes.
 ---
 --- A method is replaced by an interceptor when it is defined. On a module that is not tracked, which is one without
---- hooks or a wrapper, that only passes the call on. A tracked module knows whether one of its methods is running, and
---- so whether a call comes from outside.
+--- hooks, that only passes the call on. A tracked module knows whether one of its methods is running, and so whether a
+--- call comes from outside. A wrapper knows the same of its whole model, so calls within that cost nothing extra.
 local errors = require("ddp.errors")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
@@ -37,12 +37,6 @@ function calls.is_reset(name)
   return type(name) == "string" and name:sub(1, 5) == "reset"
 end
 
----@param record ddp.nn.Record
-function calls.update_tracking(record)
-  local is_surrounded = record.wrapper ~= nil and record.wrapper.events.enter ~= nil
-  record.is_tracked = is_surrounded or #record.hooks.before + #record.hooks.after > 0
-end
-
 --- Lists of hooks are replaced, never changed, so a hook may remove itself.
 ---@param record ddp.nn.Record
 ---@param moment "before"|"after"|"reset"
@@ -59,7 +53,7 @@ function calls.add_hook(record, moment, hook)
     end
     hooks[#hooks + 1] = added
     record.hooks[moment] = hooks
-    calls.update_tracking(record)
+    record.is_tracked = #record.hooks.before + #record.hooks.after > 0
   end
   rebuild(entry)
   if moment == "reset" and not reset_listeners[record] then
@@ -113,10 +107,14 @@ end
 ---@param record ddp.nn.Record
 ---@param name string
 ---@param method function
+---@param after function? runs after the method, and again after any hooks
 ---@param ... any
 ---@return any ...
-local function run_reset(record, name, method, ...)
+local function reset_with_hooks(record, name, method, after, ...)
   local results = pack(method(record.module, ...))
+  if after then
+    after()
+  end
   local listeners = {}
   for listener in pairs(reset_listeners) do
     if #listener.hooks.reset > 0 then
@@ -132,6 +130,9 @@ local function run_reset(record, name, method, ...)
     for _, hook in ipairs(listener.hooks.reset) do
       hook(record.module, name)
     end
+  end
+  if after and #listeners > 0 then
+    after()
   end
   return unpack(results, 1, results.n)
 end
@@ -175,6 +176,20 @@ end
 ---@param method function
 ---@param ... any
 ---@return any ...
+local function run_reset(record, name, method, ...)
+  local wrapper = record.wrapper
+  if not wrapper or wrapper.resetting.running then
+    return reset_with_hooks(record, name, method, nil, ...)
+  end
+  wrapper.events.reset_begins()
+  return run_inside(wrapper.resetting, name, reset_with_hooks, record, name, method, wrapper.events.reset_ends, ...)
+end
+
+---@param record ddp.nn.Record
+---@param name string
+---@param method function
+---@param ... any
+---@return any ...
 local function run_tracked(record, name, method, ...)
   local is_reset = calls.is_reset(name)
   -- An override that calls its parent's reset is one reset, not two.
@@ -182,12 +197,6 @@ local function run_tracked(record, name, method, ...)
     return method(record.module, ...)
   end
   local run = is_reset and run_reset or built_in[name] and run_plainly or run_with_hooks
-  local wrapper = record.wrapper
-  if wrapper and wrapper.events.enter and not wrapper.running and not built_in[name] then
-    return run_inside(wrapper, name, wrapper.events.enter, name, function(...)
-      return run_inside(record, name, run, record, name, method, ...)
-    end, ...)
-  end
   return run_inside(record, name, run, record, name, method, ...)
 end
 
@@ -198,11 +207,14 @@ local function intercept(name, method)
   -- Reset hooks may sit above the module, and `init` may add hooks while it runs.
   local is_always_tracked = name == "init" or calls.is_reset(name)
   local takes_self = debug.getlocal(method, 1) == "self"
-  return function(...)
+  local function interceptor(...)
     local self = ...
     local record = type(self) == "table" and self[RECORD]
     if record then
-      if is_always_tracked or record.is_tracked then
+      local wrapper = record.wrapper
+      if wrapper and not wrapper.running and not built_in[name] then
+        return run_inside(wrapper, name, wrapper.events.enter, interceptor, record.module, select(2, ...))
+      elseif is_always_tracked or record.is_tracked then
         return run_tracked(record, name, method, select(2, ...))
       end
     elseif takes_self and type(self) ~= "table" then
@@ -210,6 +222,7 @@ local function intercept(name, method)
     end
     return method(...)
   end
+  return interceptor
 end
 
 ---@param fn function

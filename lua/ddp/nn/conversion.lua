@@ -3,6 +3,7 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
 local operators = require("ddp.operators")
+local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
 local conversion = {}
@@ -46,7 +47,9 @@ end
 ---@param device string?
 ---@param dtype string?
 function conversion.convert(root, device, dtype)
+  registry.conversions = registry.conversions + 1
   tree.walk(root, function(record, _, members)
+    record.device, record.dtype = device or record.device, dtype or record.dtype
     for _, member in ipairs(members) do
       local tensor = member.value
       if member.kind == "buffer" and tensor.requires_grad and record.kinds[member.name] then

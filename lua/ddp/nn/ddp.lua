@@ -3,29 +3,174 @@
 --- Wrapping gives every rank rank 0's parameters and buffers. From then on gradient sync belongs to the parameters
 --- and to backward, whichever way the model is entered. So the wrapper only stands in for its module: calls, methods
 --- and fields are the module's, and names gain no prefix.
+local Replicated = require("ddp.nn.parallel.replicated")
 local arguments = require("ddp.arguments")
+local at_site = require("ddp.nn.parallel.site")
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
+local groups = require("ddp.dist.groups")
+local operators = require("ddp.operators")
+local placement = require("ddp.nn.parallel.placement")
 local registry = require("ddp.nn.registry")
-local replicate = require("ddp.dist.replicate")
+local unwind = require("ddp.unwind")
+local wrapping = require("ddp.nn.wrapping")
 
+local C = require("ddp.native").C
+
+local OPTIONS = { "bucket_cap_mb", "group", "gradient_dtype", "check_replicas" }
 local DEFAULT_BUCKET_MB = 25
 local LARGEST_BUCKET_MB = 2 ^ 20
 
-local check = checks("nn.DDP")
-
 ---@class ddp.nn.DDP: ddp.nn.Module
 ---@field module ddp.nn.Module
+local methods = {}
 
----@param module ddp.nn.Module
+--- The key under which a wrapper gives its ddp.nn.Replicated, or false in a world of one.
+local REPLICATED = {}
+
+--- The models that are inside no_sync, and the groups that are inside join.
+local paused, joining = {}, {}
+
+---@param self any
+---@param method string
+---@return ddp.nn.Replicated|false
+local function replicated_of(self, method)
+  if type(self) ~= "table" or self[REPLICATED] == nil then
+    errors.raise("%s is a method of nn.DDP: call it with a colon, as in model:%s(...)", method, method)
+  end
+  return not C.ddp_job_is_solo() and self[REPLICATED]
+end
+
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function resume_sync(succeeded, ...)
+  paused[#paused] = nil
+  operators.pause_models(paused)
+  if not succeeded then
+    unwind.resume((...))
+  end
+  return ...
+end
+
+--- Calls `fn`, in which backward leaves this model's gradients on each rank. The next backward outside, or else the
+--- next step or clipping, averages them.
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function methods:no_sync(fn, ...)
+  local replicated = replicated_of(self, "no_sync")
+  checks("no_sync"):callable("fn", fn)
+  if not replicated then
+    return fn(...)
+  end
+  paused[#paused + 1] = replicated.id
+  operators.pause_models(paused)
+  return resume_sync(xpcall(fn, unwind.note, ...))
+end
+
+---@param group integer
+---@param succeeded boolean
+---@param ... any the last active rank and the results, or the error
+---@return any ...
+local function leave_join(group, succeeded, ...)
+  joining[group] = nil
+  if not succeeded then
+    unwind.resume((...))
+  end
+  require("ddp.nn.parallel.catch_up")(group, (...))
+  return select(2, ...)
+end
+
+--- Calls `fn`, which may take more steps on some ranks than on others. A rank that is through answers the others'
+--- collectives. At the end all take the last rank's wrapped models, optimisers and schedulers.
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function methods:join(fn, ...)
+  local replicated = replicated_of(self, "join")
+  checks("join"):callable("fn", fn)
+  -- One join serves all models of a group.
+  if not replicated or joining[replicated.group] then
+    return fn(...)
+  end
+  joining[replicated.group] = true
+  return leave_join(replicated.group, xpcall(require("ddp.dist.join"), unwind.note, replicated.group, fn, ...))
+end
+
+--- Gives every rank rank 0's parameters and shared buffers.
+---@return self
+function methods:sync_parameters()
+  local replicated = replicated_of(self, "sync_parameters")
+  if replicated then
+    replicated:sync()
+  end
+  return self
+end
+
+---@param root ddp.nn.Record
+---@param replicated ddp.nn.Replicated|false
+---@return ddp.nn.WrapperEvents
+local function events_for(root, replicated)
+  local events = { replicated = replicated }
+  local device, conversions_seen, made_seen = false, -1, registry.made
+
+  -- A member in a plain table announces itself only by having been made.
+  local function look_for_members(...)
+    if made_seen ~= registry.made then
+      made_seen = registry.made
+      registry.poll()
+    end
+    return ...
+  end
+
+  function events.enter(proceed, module, ...)
+    look_for_members()
+    if Replicated.stale[replicated] then
+      Replicated.send_overdue()
+    end
+    if conversions_seen ~= registry.conversions then
+      device, conversions_seen = placement.device_of(root), registry.conversions
+    end
+    return look_for_members(proceed(module, placement.move(device, ...)))
+  end
+
+  function events.members_changed(record, only_buffers)
+    conversions_seen = only_buffers and device and conversions_seen or -1
+    if replicated and only_buffers then
+      replicated:update_buffers(record)
+    elseif replicated then
+      replicated:update()
+    end
+  end
+
+  function events.reset_begins()
+    if replicated and not C.ddp_job_is_solo() then
+      operators.watch_reset(replicated.group)
+    end
+  end
+
+  function events.reset_ends()
+    if replicated and not C.ddp_job_is_solo() then
+      at_site(operators.share_reset, replicated.group)
+    end
+  end
+
+  return events
+end
+
+---@param record ddp.nn.Record
 ---@return ddp.nn.DDP
-local function stand_in_for(module)
+local function stand_in_for(record)
+  local module = record.module
   return setmetatable({}, {
     __index = function(_, key)
       if key == "module" then
         return module
+      elseif key == REPLICATED then
+        return record.wrapper and record.wrapper.events.replicated or false
       end
-      return module[key]
+      return methods[key] or module[key]
     end,
     __newindex = function(_, key, value)
       if key == "module" then
@@ -42,17 +187,27 @@ local function stand_in_for(module)
   })
 end
 
---- DDP(module, bucket_cap_mb = 25): all ranks call it, with the same model. Small gradients travel together, in
---- buckets of up to `bucket_cap_mb`.
+--- DDP(module, bucket_cap_mb = 25, group = nil, gradient_dtype = nil, check_replicas = true): all ranks of the group
+--- call it, with the same model. Small gradients travel together, in buckets of up to `bucket_cap_mb`, and as
+--- "bfloat16" or "float16" if that is the `gradient_dtype`.
 ---@param module ddp.nn.Module
 ---@param ... any
 ---@return ddp.nn.DDP
 return function(module, ...)
-  local record = registry.record_of(module)
+  local check, record = checks("nn.DDP"), registry.record_of(module)
   check:that("module", module, record, "a module")
   ---@cast record ddp.nn.Record
-  local megabytes = arguments.parse("nn.DDP", { "bucket_cap_mb" }, ...)
-  megabytes = check:number("bucket_cap_mb", megabytes, 0, LARGEST_BUCKET_MB, DEFAULT_BUCKET_MB)
-  replicate(record.module, math.floor(megabytes * 2 ^ 20))
-  return stand_in_for(record.module)
+  local megabytes, group, dtype, checks_replicas = arguments.parse("nn.DDP", OPTIONS, ...)
+  local options = {
+    bucket_cap_mb = check:number("bucket_cap_mb", megabytes, 0, LARGEST_BUCKET_MB, DEFAULT_BUCKET_MB),
+    gradient_dtype = dtype == nil and "float64" or check:choice("gradient_dtype", dtype, { "bfloat16", "float16" }),
+    check_replicas = check:boolean("check_replicas", checks_replicas, true),
+  }
+  groups.id("nn.DDP", group)
+  local replicated = (group and group:size() or C.ddp_job_size()) > 1 and Replicated.new(record, group, options)
+  if replicated then
+    require("ddp.nn.parallel.updates")
+  end
+  wrapping.attach(record.module, events_for(record, replicated))
+  return stand_in_for(record)
 end

@@ -31,6 +31,9 @@ local handle = require("ddp.handle")
 ---@field running string|false the innermost tracked method that is running
 ---@field hooks table<string, function[]>
 ---@field wrapper ddp.nn.Wrapper?
+---@field device string? of the last `to`, for parameters that are made later
+---@field dtype string?
+---@field is_lazy boolean? it has parameters_for and take_parameters, as LazyLinear does
 
 ---@class ddp.nn.registry
 ---@field changes integer grows whenever a module gains or loses a parameter or a submodule
@@ -41,6 +44,8 @@ local registry = {
   buffer_changes = 0,
   --- Counts the modules, parameters and buffers that were made.
   made = 0,
+  --- Counts the calls of `to`.
+  conversions = 0,
 }
 
 local RECORD = registry.RECORD
@@ -231,7 +236,7 @@ function registry.refresh(record)
   registry.buffer_changes = registry.buffer_changes + (buffers_differ and 1 or 0)
   changes = changes + (others_differ and 1 or 0)
   if record.wrapper and (buffers_differ or others_differ) then
-    record.wrapper:members_changed(record.module)
+    record.wrapper:members_changed(record, not others_differ)
   end
 end
 
@@ -271,8 +276,9 @@ local function is_stale(record)
   return members ~= record.loose_count
 end
 
----@return integer
-local function poll()
+--- Looks for members that changed unseen.
+---@return integer changes
+function registry.poll()
   local stale
   for record in pairs(watched) do
     if is_stale(record) then
@@ -299,6 +305,6 @@ end
 
 return setmetatable(registry, {
   __index = function(_, key)
-    return key == "changes" and poll() or nil
+    return key == "changes" and registry.poll() or nil
   end,
 })

@@ -84,6 +84,27 @@ local function paragraph(heading, items, separator)
   return "\n  " .. heading .. table.concat(items, separator, 1, math.min(#items, NAMES_SHOWN)) .. rest
 end
 
+--- Adds to `targets` the parameters that lazy layers would make for the weights in `state`.
+---@param root ddp.nn.Record
+---@param state table<any, any>
+---@param targets table<string, ddp.Tensor>
+---@param names string[]
+---@return { module: ddp.nn.Module, made: table<string, ddp.Tensor> }[]
+local function plan_lazy_layers(root, state, targets, names)
+  local plans, planned = {}, {}
+  tree.walk(root, function(record, prefix)
+    local weight = record.is_lazy and (state[prefix .. "weight"] or state["module." .. prefix .. "weight"])
+    local made = planned[record] or ddp.is_tensor(weight) and weight:dim() > 0 and record.module:parameters_for(weight)
+    if made then
+      plans[#plans + 1], planned[record] = not planned[record] and { module = record.module, made = made } or nil, made
+      for _, name in ipairs({ "weight", made.bias and "bias" }) do
+        names[#names + 1], targets[prefix .. name] = prefix .. name, made[name]
+      end
+    end
+  end, true)
+  return plans
+end
+
 --- Copies `state` into the model, or raises before changing anything.
 ---@param root ddp.nn.Record
 ---@param state table<string, ddp.Tensor>
@@ -95,6 +116,7 @@ function state_dict.load(root, state, strict)
     errors.raise("load_state_dict: takes a table of tensors by name, such as model:state_dict() gives")
   end
   local targets, names = saved_tensors(root)
+  local lazy_layers = plan_lazy_layers(root, state, targets, names)
   local sources, unexpected = match_names(state, targets)
   local missing, misfits = {}, {}
   for _, name in ipairs(names) do
@@ -126,6 +148,9 @@ function state_dict.load(root, state, strict)
       end
     end
   end)
+  for _, plan in ipairs(lazy_layers) do
+    plan.module:take_parameters(plan.made)
+  end
   return missing, unexpected
 end
 

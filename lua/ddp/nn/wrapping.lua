@@ -1,20 +1,24 @@
 --- Where a wrapper such as nn.DDP attaches to a model, to hear of new members and to surround calls from outside.
-local calls = require("ddp.nn.calls")
 local tree = require("ddp.nn.tree")
 
 ---@class ddp.nn.WrapperEvents
 --- Runs after a module of the model gained, lost or replaced a member. A change inside a plain table is noticed at the
 --- next traversal, or when `registry.changes` is read.
----@field members_changed fun(module: ddp.nn.Module)?
+---@field members_changed fun(record: ddp.nn.Record, only_buffers: boolean)
 --- Runs in place of each user-defined method that is called from outside the model. It must return
---- `proceed(...)`, with these arguments or others; hooks run inside `proceed`.
----@field enter (fun(method: string, proceed: function, ...: any): ...)?
+--- `proceed(module, ...)`, with these arguments or others; hooks run inside `proceed`.
+---@field enter fun(proceed: function, module: ddp.nn.Module, ...: any): ...
+--- Around the outermost reset method. The second runs before its hooks, and again after them.
+---@field reset_begins fun()
+---@field reset_ends fun()
+---@field replicated ddp.nn.Replicated|false|nil
 
 ---@class ddp.nn.Wrapper
 ---@field root ddp.nn.Record
 ---@field records ddp.nn.Record[]
 ---@field events ddp.nn.WrapperEvents
----@field running string|false
+---@field running string|false the method through which the model was entered
+---@field resetting { running: string|false }
 local Wrapper = {}
 Wrapper.__index = Wrapper
 
@@ -27,22 +31,21 @@ function Wrapper:claim_modules()
   for _, record in ipairs(self.records) do
     if record.wrapper == self then
       record.wrapper = nil
-      calls.update_tracking(record)
     end
   end
   for _, record in ipairs(records) do
     record.wrapper = self
-    calls.update_tracking(record)
   end
   self.records = records
 end
 
----@param module ddp.nn.Module
-function Wrapper:members_changed(module)
-  self:claim_modules()
-  if self.events.members_changed then
-    self.events.members_changed(module)
+---@param record ddp.nn.Record
+---@param only_buffers boolean
+function Wrapper:members_changed(record, only_buffers)
+  if not only_buffers then
+    self:claim_modules()
   end
+  self.events.members_changed(record, only_buffers)
 end
 
 local wrapping = {}
@@ -52,6 +55,7 @@ local wrapping = {}
 ---@param events ddp.nn.WrapperEvents
 function wrapping.attach(model, events)
   local wrapper = { root = tree.record(model, "attach"), records = {}, events = events, running = false }
+  wrapper.resetting = { running = false }
   setmetatable(wrapper, Wrapper):claim_modules()
 end
 

@@ -35,18 +35,25 @@ local state = require("ddp.optim.state")
 ---@field param_groups ddp.optim.Group[]
 ---@field defaults table<string, any>
 ---@field skip_nonfinite boolean
----@field package algorithm ddp.optim.Algorithm
+---@field watch ddp.nn.Watch? for nn.DDP
+---@field algorithm ddp.optim.Algorithm
 ---@field package rows table<integer, ddp.optim.Row> by parameter id
----@field package plans ddp.optim.Plan[]
+---@field plans ddp.optim.Plan[]
 ---@field package sources table<ddp.optim.Group, ddp.optim.Source>
 ---@field package scheduled_by ddp.optim.Scheduler[]
 ---@field package changes_seen integer|false registry.changes when the models were last followed
 local Optimizer = {}
 Optimizer.__index = Optimizer
 
---- The data-parallel layer's place: it runs before each step looks at a gradient.
----@type fun(optimizer: ddp.optim.Optimizer)|false
+--- The data-parallel layer's place: it runs before each step. It is told whether `skip_nonfinite` lets this rank
+--- step, and returns whether it lets all, and whether the gradients have changed since.
+---@type (fun(optimizer: ddp.optim.Optimizer, is_finite: boolean): boolean, boolean)|false
 Optimizer.before_step = false
+
+--- Every optimiser, and in which place it was made.
+---@type table<ddp.optim.Optimizer, integer>
+Optimizer.made = setmetatable({}, { __mode = "k" })
+local made_count = 0
 
 --- Keys that a group may carry beside its options.
 local LABELS = { "params", "name", "initial_lr" }
@@ -170,10 +177,11 @@ function Optimizer:step(...)
       plan.options = options.check(algorithm, groups[index])
     end
   end
+  local is_finite, has_changed = not self.skip_nonfinite or gradients_are_finite(groups), false
   if Optimizer.before_step then
-    Optimizer.before_step(self)
+    is_finite, has_changed = Optimizer.before_step(self, is_finite)
   end
-  if self.skip_nonfinite and not gradients_are_finite(groups) then
+  if not is_finite or (has_changed and self.skip_nonfinite and not gradients_are_finite(groups)) then
     return false
   end
   for index = 1, #groups do
@@ -290,6 +298,8 @@ local function construct(algorithm, given)
     errors.raise("%s: there are no parameters to optimise; pass model:parameters()", algorithm.name)
   end
   current_groups(self, algorithm.name)
+  made_count = made_count + 1
+  Optimizer.made[self] = made_count
   return handle.keep(self)
 end
 

@@ -1,0 +1,24 @@
+local errors = require("ddp.errors")
+local unwind = require("ddp.unwind")
+
+local C = require("ddp.native").C
+
+---@param succeeded boolean
+---@param result any
+---@return any
+local function leave(succeeded, result)
+  C.ddp_set_site(nil)
+  if not succeeded then
+    unwind.resume(result)
+  end
+  return result
+end
+
+--- Calls an operator whose collectives other ranks should see as made at the user's line.
+---@param operator function
+---@param ... any
+---@return any
+return function(operator, ...)
+  C.ddp_set_site(errors.site())
+  return leave(xpcall(operator, unwind.note, ...))
+end

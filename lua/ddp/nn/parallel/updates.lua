@@ -1,0 +1,150 @@
+--- What ranks do before a step or clipping: one message, which compares a step's settings and finds out whether any
+--- rank has left gradients unreduced.
+local Optimizer = require("ddp.optim.optimizer")
+local Replicated = require("ddp.nn.parallel.replicated")
+local at_site = require("ddp.nn.parallel.site")
+local errors = require("ddp.errors")
+local ffi = require("ffi")
+local operators = require("ddp.operators")
+local plain = require("ddp.dist.plain")
+local utils = require("ddp.nn.utils")
+
+local C = require("ddp.native").C
+
+--- An optimiser's wrapped parameters, and the groups that hold them.
+---@class ddp.nn.Watch
+---@field plans table
+---@field changes integer
+---@field parameters ddp.Tensor[]
+---@field groups { index: integer, names: string[] }[]
+
+---@param optimizer ddp.optim.Optimizer
+---@return ddp.nn.Watch
+local function watch_of(optimizer)
+  local watch = optimizer.watch
+  if watch and watch.plans == optimizer.plans and watch.changes == Replicated.changes then
+    return watch
+  end
+  watch = { plans = optimizer.plans, changes = Replicated.changes, parameters = {}, groups = {} }
+  for index, group in ipairs(optimizer.param_groups) do
+    local names = {}
+    for _, parameter in ipairs(group.params) do
+      local name = operators.describe_replica(parameter)
+      if name then
+        names[#names + 1], watch.parameters[#watch.parameters + 1] = name, parameter
+      end
+    end
+    watch.groups[#watch.groups + 1] = #names > 0 and { index = index, names = names } or nil
+  end
+  optimizer.watch = watch
+  return watch
+end
+
+---@type any
+local cell = ffi.new("union { double number; int32_t halves[2]; }")
+
+---@param hash integer
+---@param value number|boolean|nil
+---@return integer
+local function mix(hash, value)
+  cell.number = type(value) == "number" and value + 0 or value and 1 or 0
+  return bit.tobit(bit.rol(bit.tobit(hash * 1000003 + cell.halves[0]), 13) * 999983 + cell.halves[1])
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param watch ddp.nn.Watch
+---@return integer
+local function settings_hash(optimizer, watch)
+  local hash = mix(0, optimizer.skip_nonfinite)
+  for position = 1, #watch.groups do
+    local group = watch.groups[position]
+    local values = optimizer.plans[group.index].options
+    if group.values ~= values then
+      group.values, group.hash = values, #group.names
+      for _, value in ipairs(values) do
+        group.hash = type(value) == "table" and mix(mix(group.hash, value[1]), value[2]) or mix(group.hash, value)
+      end
+    end
+    hash = mix(hash, group.hash)
+  end
+  return hash
+end
+
+--- One line for each thing that the hash covers: what it is, a tab, and its value.
+---@param optimizer ddp.optim.Optimizer
+---@param watch ddp.nn.Watch
+---@return string
+local function settings_text(optimizer, watch)
+  local lines, algorithm = {}, optimizer.algorithm
+  for _, group in ipairs(watch.groups) do
+    local function add(what, value)
+      lines[#lines + 1] = ("%s for %s\t%s\n"):format(what, group.names[1], value)
+    end
+    add("the optimiser", algorithm.name)
+    add("skip_nonfinite", optimizer.skip_nonfinite)
+    for position, value in ipairs(optimizer.plans[group.index].options) do
+      if type(value) == "number" and tonumber(tostring(value)) ~= value then
+        value = ("%.17g"):format(value)
+      end
+      add(algorithm.options[position][1], type(value) == "table" and "{" .. table.concat(value, ", ") .. "}" or value)
+    end
+    for _, name in ipairs(group.names) do
+      lines[#lines + 1] = ("%s\tin group %d\n"):format(name, group.index)
+    end
+  end
+  return table.concat(lines)
+end
+
+---@param own string
+---@param group integer
+local function raise_disagreement(own, group)
+  local found, first_rank, first_text = "they hold other parameters, or the same in another order", nil, nil
+  local function value_in(text, what)
+    local _, last = ("\n" .. text):find("\n" .. what .. "\t", 1, true)
+    return last and text:match("^[^\n]*", last) or "missing"
+  end
+  for _, gathered in ipairs(plain.gather_texts("step", C.ddp_job_rank() .. " " .. own, group)) do
+    local rank, text = gathered:match("^(%d+) (.*)$")
+    first_rank, first_text = first_rank or rank, first_text or text
+    for what in (text and text ~= first_text and first_text .. text or ""):gmatch("([^\t\n]+)\t") do
+      local there, here = value_in(first_text, what), value_in(text, what)
+      if there ~= here then
+        found = ("%s is %s on rank %s, but %s on rank %s"):format(what, there, first_rank, here, rank)
+        goto report
+      end
+    end
+  end
+  ::report::
+  errors.raise(
+    "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
+      .. "use the same settings on every rank",
+    found
+  )
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param is_finite boolean
+---@return boolean is_finite on all ranks
+---@return boolean has_reduced
+function Optimizer.before_step(optimizer, is_finite)
+  Replicated.send_overdue()
+  local watch = watch_of(optimizer)
+  if #watch.parameters == 0 then
+    return is_finite, false
+  end
+  local hash = settings_hash(optimizer, watch)
+  local outcome = at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite)
+  if type(outcome) == "number" then
+    raise_disagreement(settings_text(optimizer, watch), outcome)
+  end
+  return outcome ~= "nonfinite", outcome == "reduced"
+end
+
+---@param parameters ddp.Tensor[]
+---@param name string
+function utils.before_clip(parameters, name)
+  Replicated.send_overdue()
+  if #parameters > 0 then
+    at_site(operators.agree_on_update, name, parameters, 0, true)
+  end
+end
