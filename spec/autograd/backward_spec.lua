@@ -20,9 +20,10 @@ describe("backward", function()
   end)
 
   it("gives each leaf a gradient of its own, in its shape and dtype", function()
-    local a, b, row = leaf({ { 1, 2 }, { 3, 4 } }), leaf({ { 1, 2 }, { 3, 4 } }), ddp.ones(2, { device = tensors.device })
-    local given = ddp.ones_like(a)
-    ;(a + b + row:requires_grad_()):backward(given)
+    local a, b, row =
+      leaf({ { 1, 2 }, { 3, 4 } }), leaf({ { 1, 2 }, { 3, 4 } }), ddp.ones(2, { device = tensors.device })
+    local given = ddp.ones_like(a);
+    (a + b + row:requires_grad_()):backward(given)
     a.grad:zero_()
     assert_close(b.grad, { { 1, 1 }, { 1, 1 } })
     assert_close(given, b.grad)
@@ -59,7 +60,7 @@ describe("backward", function()
   end)
 
   it("walks and frees a graph of 200,000 steps", function()
-    local x = ddp.zeros({}, { requires_grad = true })
+    local x = ddp.zeros({}, { requires_grad = true, device = "cpu" })
     local y = x
     for _ = 1, 200000 do
       y = y + x

@@ -7,13 +7,14 @@ local MEGABYTE = 2 ^ 20
 describe("the allocator", function()
   it("stays flat over 10,000 temporaries of 80 KB", function()
     ddp.empty_cache()
-    local x, before, most = ddp.ones(20000), ddp.memory_stats(), 0
+    local x, before, most = ddp.ones(20000), ddp.memory_stats(tensors.device), 0
     for _ = 1, 10000 do
-      local _ = x + 1
-      most = math.max(most, ddp.memory_stats().reserved_bytes)
+      -- Filling 800 MB would keep the emulator busy for half a minute.
+      local _ = tensors.device == "cpu" and x + 1 or ddp.empty(x.shape)
+      most = math.max(most, ddp.memory_stats(tensors.device).reserved_bytes)
     end
     assert.is_true(most - before.reserved_bytes < 150 * MEGABYTE)
-    assert.is_true(ddp.memory_stats().cache_hits - before.cache_hits > 8000)
+    assert.is_true(ddp.memory_stats(tensors.device).cache_hits - before.cache_hits > 8000)
   end)
 
   it("does not pile up blocks of sizes that keep changing", function()
@@ -22,7 +23,7 @@ describe("the allocator", function()
       for size = 1, 400 do
         ddp.empty(size * 10000)
       end
-      local stats = ddp.memory_stats()
+      local stats = ddp.memory_stats(ddp.dist.device())
       assert(stats.peak_reserved_bytes < 150 * 2 ^ 20, stats.peak_reserved_bytes)
     ]]))
   end)
@@ -31,10 +32,10 @@ describe("the allocator", function()
     local x = ddp.ones(MEGABYTE / 4, { requires_grad = true })
     local loss = x:exp():exp():exp():sum()
     ddp.empty_cache()
-    local before = ddp.memory_stats().allocated_bytes
+    local before = ddp.memory_stats(tensors.device).allocated_bytes
     collectgarbage("stop")
     loss:backward()
-    local after = ddp.memory_stats().allocated_bytes
+    local after = ddp.memory_stats(tensors.device).allocated_bytes
     collectgarbage("restart")
     -- Three saved results go, and one gradient comes.
     assert.equal(2 * MEGABYTE, before - after)
@@ -43,14 +44,14 @@ describe("the allocator", function()
   it("raises at the user's line when memory runs out, and goes on", function()
     tensors.assert_raises(function()
       ddp.zeros(2 ^ 45)
-    end, "zeros: out of memory on cpu", "1.34218e+08 MB")
+    end, "zeros: out of memory on " .. tensors.device, "1.34218e+08 MB")
     assert.equal(3, ddp.ones(3):sum():item())
   end)
 
   it("collects and tries again before it gives up, in backward too", function()
     process.assert_succeeded(process.run_code([[
       local ddp = require("ddp")
-      ddp.set_memory_limit(10 * 2 ^ 20)
+      ddp.set_memory_limit(10 * 2 ^ 20, ddp.dist.device())
       local x = ddp.ones(2 ^ 18, { requires_grad = true })
       for _ = 1, 20 do
         local loss = (x * x + x):sum()

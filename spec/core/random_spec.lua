@@ -26,7 +26,8 @@ describe("random streams", function()
       ddp.manual_seed(1, { shared = %s })
       print(ddp.dist.rank(), table.concat(ddp.nn.functional.dropout(ddp.ones(256)):tolist()))
     ]]
-    local alone, own, shared = lines_of(code:format(false)), lines_of(code:format(false), 2), lines_of(code:format(true), 2)
+    local alone, own, shared =
+      lines_of(code:format(false)), lines_of(code:format(false), 2), lines_of(code:format(true), 2)
     assert.equal(256, #alone[0])
     assert.equal(alone[0], own[0])
     assert.not_equal(own[0], own[1])

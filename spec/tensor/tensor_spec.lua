@@ -6,7 +6,11 @@ local assert_close, assert_raises = tensors.assert_close, tensors.assert_raises
 describe("a tensor", function()
   it("is made from nested lists, as float32 unless told otherwise", function()
     local x = ddp.tensor({ { 1, 2, 3 }, { 4, 5, 6 } })
-    assert.same({ "float32", "cpu", { 2, 3 }, 2, 6, 3 }, { x.dtype, x.device, x.shape, x:dim(), x:numel(), x:size(-1) })
+    local device = tensors.device == "cuda" and "cuda:0" or "cpu"
+    assert.same(
+      { "float32", device, { 2, 3 }, 2, 6, 3 },
+      { x.dtype, x.device, x.shape, x:dim(), x:numel(), x:size(-1) }
+    )
     assert.same({ { 1, 2, 3 }, { 4, 5, 6 } }, x:tolist())
     assert.equal("bool", ddp.tensor({ true, false }).dtype)
     assert.equal("int64", ddp.tensor({ 1 }, { dtype = "int64" }).dtype)
@@ -91,9 +95,9 @@ describe("a tensor", function()
   end)
 
   it("prints aligned, and leaves out the middle when large", function()
-    assert.equal("{{ 1, -2},\n {30,  4}}\n[float32 {2, 2}]", tostring(ddp.tensor({ { 1, -2 }, { 30, 4 } })))
-    assert.equal("0.5000 [float32 {}, requires_grad]", tostring(ddp.tensor(0.5):requires_grad_()))
-    assert.equal("{   1,    2,    3, ..., 1998, 1999, 2000} [int64 {2000}]", tostring(ddp.arange(2000)))
+    assert.equal("{{ 1, -2},\n {30,  4}}\n[float32 {2, 2}]", tostring(ddp.tensor({ { 1, -2 }, { 30, 4 } }):to("cpu")))
+    assert.equal("0.5000 [float32 {}, requires_grad]", tostring(ddp.tensor(0.5):to("cpu"):requires_grad_()))
+    assert.equal("{   1,    2,    3, ..., 1998, 1999, 2000} [int64 {2000}]", tostring(ddp.arange(2000):to("cpu")))
   end)
 end)
 
@@ -130,7 +134,8 @@ describe("a wrong argument", function()
   for _, mistake in ipairs(mistakes) do
     it(("to %s says: %s"):format(mistake[1], mistake[3]), function()
       assert_raises(function()
-        ddp[mistake[1]](unpack(mistake[2]))
+        -- A GPU reports a bad index at the next read.
+        tostring(ddp[mistake[1]](unpack(mistake[2])))
       end, mistake[3])
     end)
   end

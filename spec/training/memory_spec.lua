@@ -7,7 +7,7 @@ end
 ]]
 
 local function numbers_printed_by(code)
-  local output = process.assert_succeeded(process.run_code(PEAK_MEGABYTES .. code))
+  local output = process.assert_succeeded(process.run_code(PEAK_MEGABYTES .. code, { device = "cpu" }))
   local first, second = output:match("^(%S+)\t(%S+)\n$")
   return tonumber(first), tonumber(second)
 end
