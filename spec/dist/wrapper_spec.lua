@@ -130,6 +130,38 @@ describe("a wrapped model", function()
     end)
   end)
 
+  it("packs many tensors of odd sizes, and follows members in plain tables", function()
+    ranks.run(2, function(ddp, on)
+      local nn, options = ddp.nn, { device = ddp.dist.device() }
+      for _, dtype in ipairs({ false, "float16" }) do
+        local module = nn.Module:extend("Many")()
+        module.weights = {}
+        function module:grow()
+          for index = 1, 100 do
+            self.weights[index] = nn.Parameter(ddp.full({ index == 50 and 5000 or index }, on.pick(1, 2), options))
+          end
+        end
+        local model = nn.DDP(module, { gradient_dtype = dtype or nil })
+        model:grow()
+        for _ = 1, 2 do
+          model:zero_grad(false)
+          local loss = 0
+          for index = on.pick(1, 2), 100 do
+            loss = model.weights[index]:sum() * on.pick(index, 3 * index) + loss
+          end
+          loss:backward()
+        end
+        for index, weight in ipairs(model.weights) do
+          on.assert_close({ weight:max(), weight.grad:min(), weight.grad:max() }, {
+            1,
+            index == 1 and 0.5 or 2 * index,
+            index == 1 and 0.5 or 2 * index,
+          })
+        end
+      end
+    end)
+  end)
+
   it("names a parameter when replicas or optimisers differ", function()
     ranks.run(2, function(ddp, on)
       local nn, device = ddp.nn, ddp.dist.device()

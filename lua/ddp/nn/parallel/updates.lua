@@ -95,31 +95,31 @@ local function settings_text(optimizer, watch)
   return table.concat(lines)
 end
 
+---@param text string
+---@param what string
+---@return string
+local function value_in(text, what)
+  local _, last = ("\n" .. text):find("\n" .. what .. "\t", 1, true)
+  return last and text:match("^[^\n]*", last) or "missing"
+end
+
+--- The first setting in which an active rank differs from the lowest, in words.
 ---@param own string
 ---@param group integer
-local function raise_disagreement(own, group)
-  local found, first_rank, first_text = "they hold other parameters, or the same in another order", nil, nil
-  local function value_in(text, what)
-    local _, last = ("\n" .. text):find("\n" .. what .. "\t", 1, true)
-    return last and text:match("^[^\n]*", last) or "missing"
-  end
+---@return string
+local function first_difference(own, group)
+  local first_rank, first_text
   for _, gathered in ipairs(plain.gather_texts("step", C.ddp_job_rank() .. " " .. own, group)) do
     local rank, text = gathered:match("^(%d+) (.*)$")
     first_rank, first_text = first_rank or rank, first_text or text
     for what in (text and text ~= first_text and first_text .. text or ""):gmatch("([^\t\n]+)\t") do
       local there, here = value_in(first_text, what), value_in(text, what)
       if there ~= here then
-        found = ("%s is %s on rank %s, but %s on rank %s"):format(what, there, first_rank, here, rank)
-        goto report
+        return ("%s is %s on rank %s, but %s on rank %s"):format(what, there, first_rank, here, rank)
       end
     end
   end
-  ::report::
-  errors.raise(
-    "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
-      .. "use the same settings on every rank",
-    found
-  )
+  return "they hold other parameters, or the same in another order"
 end
 
 ---@param optimizer ddp.optim.Optimizer
@@ -135,7 +135,11 @@ function Optimizer.before_step(optimizer, is_finite)
   local hash = settings_hash(optimizer, watch)
   local outcome = at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite)
   if type(outcome) == "number" then
-    raise_disagreement(settings_text(optimizer, watch), outcome)
+    errors.raise(
+      "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
+        .. "use the same settings on every rank",
+      first_difference(settings_text(optimizer, watch), outcome)
+    )
   end
   return outcome ~= "nonfinite", outcome == "reduced"
 end
