@@ -122,6 +122,8 @@ void progress_start(int ranks_on_host, double timeout_seconds) {
   sem_init(&thread.alarm, 0, 0);
 }
 
+double progress_timeout_seconds(void) { return timeout; }
+
 void progress_stop(void) {
   if (thread.is_started) {
     thread.must_stop = true;

@@ -17,6 +17,7 @@
 
 // Tells how many ranks compete for this host's cores, and how long a wait may stall.
 void progress_start(int ranks_on_host, double timeout_seconds);
+double progress_timeout_seconds(void);
 void progress_add_group(Group *group);
 
 // For blocking MPI calls of the main thread's. Give the second to the pool if anything between them can fail.

@@ -1,0 +1,73 @@
+// Exchanges between the devices of several ranks. Valid as C and as CUDA C++.
+//
+// A *link* serves one group of ranks. All links of a device queue their work on one stream beside the compute stream,
+// so it overlaps with kernels, and has one order. A *marker* ties one exchange to the compute stream at both ends:
+//
+//   compute stream   ... mark ........................... rejoin ...
+//   exchange stream         \ begin, the exchange, end /
+//
+// None of the four makes the host wait. Entries are for the main thread, unless they say "any thread"; one thread
+// at a time may use a link. Nothing here fails: ranks cannot agree on anything once an exchange has gone wrong, so a
+// link then gives up, which ends the process.
+#ifndef DDP_BACKEND_COLLECTIVES_H
+#define DDP_BACKEND_COLLECTIVES_H
+
+#include "kernels/array.h"
+
+enum { LINK_TOKEN_BYTES = 128, DEVICE_UUID_BYTES = 16, LINK_STAGING_BYTES = 4 << 20 };
+
+typedef struct Link Link;
+typedef struct Marker Marker;
+
+typedef struct LinkSettings {
+  int rank, size;
+  double timeout_seconds;
+  // Does not return, and may be called on any thread. `site` is a script line, or NULL.
+  void (*give_up)(const char *site, const char *reason);
+} LinkSettings;
+
+typedef enum ExchangeKind {
+  EXCHANGE_SUM,
+  EXCHANGE_MAX,
+  EXCHANGE_MIN,
+  EXCHANGE_BROADCAST,
+  EXCHANGE_GATHER,
+} ExchangeKind;
+
+// The fields mean what they do in a Transfer (comm/transport.h).
+typedef struct Exchange {
+  ExchangeKind kind;
+  const void *source;
+  void *destination;
+  int64_t count;
+  DType dtype;
+  int root;
+  int divisor; // Of a sum; 1 unless it is real.
+  const int64_t *parts;
+} Exchange;
+
+typedef struct CollectiveKernels {
+  Link *(*open)(const LinkSettings *settings); // On the current device.
+  void (*close)(Link *link);                   // Waits for its work.
+  void (*identify)(Link *link, char uuid[DEVICE_UUID_BYTES]);
+
+  Marker *(*mark)(Link *link);
+  void (*begin)(Link *link, Marker *marker);  // Any thread.
+  void (*end)(Link *link, Marker *marker);    // Any thread.
+  void (*rejoin)(Link *link, Marker *marker); // It uses the marker up, also one that never began.
+
+  // Device to device. One rank makes a token, and all connect with it. From then on, a link also gives up when its
+  // stream stands still for the timeout, whatever the main thread is doing. `exchange` is called, on any thread,
+  // until it says that all is queued.
+  void (*make_token)(Link *link, char token[LINK_TOKEN_BYTES]);
+  void (*connect)(Link *link, const char token[LINK_TOKEN_BYTES]);
+  bool (*exchange)(Link *link, const Exchange *exchange);
+
+  // Through the host, on any thread. The copies are queued, between the device and the link's pinned memory;
+  // `staged` returns that memory once they have all run, and NULL before.
+  void (*stage)(Link *link, const void *device_data, int64_t bytes);
+  void (*unstage)(Link *link, void *device_data, int64_t bytes);
+  void *(*staged)(Link *link);
+} CollectiveKernels;
+
+#endif

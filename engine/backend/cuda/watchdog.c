@@ -1,0 +1,78 @@
+// Ends a rank whose exchange has failed or stands still.
+//
+// NCCL's kernels spin for ever on a lost peer, and the main thread may then be stuck in almost any CUDA call. So a
+// thread watches, and it makes no CUDA call itself: the stream reports each finished exchange to host memory. It does
+// not abort the communicator, since the main thread would then go on with wrong data, and might save it.
+#include <signal.h>
+#include <time.h>
+
+#include "backend/cuda/links.h"
+#include "kernels/cuda/combine.h"
+
+enum { NANOSECONDS = 1000000000, LOOK_EVERY_NANOSECONDS = 50000000 };
+
+double monotonic_seconds(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec / NANOSECONDS;
+}
+
+// A thread that holds the lock looks for errors itself, and may be stuck in a launch.
+static void look_for_errors(Link *link) {
+  if (pthread_mutex_trylock(&link->lock) == 0) {
+    nccl_is_ready(link);
+    pthread_mutex_unlock(&link->lock);
+  }
+}
+
+static void *watch(void *context) {
+  Link *link = context;
+  Watchdog *watchdog = &link->watchdog;
+  uint64_t seen = 0;
+  int64_t looks = 0; // Counted rather than timed, so that a job that was suspended has lost nothing.
+  while (!watchdog->must_stop) {
+    nanosleep(&(struct timespec){.tv_nsec = LOOK_EVERY_NANOSECONDS}, NULL);
+    look_for_errors(link);
+    uint64_t finished = *watchdog->finished, queued = watchdog->queued;
+    looks = finished == seen && finished < queued ? looks + 1 : 0;
+    seen = finished;
+    if ((double)(looks - 1) * LOOK_EVERY_NANOSECONDS / NANOSECONDS > link->settings.timeout_seconds) {
+      link->site = queued - finished < REMEMBERED_SITES ? watchdog->sites[finished % REMEMBERED_SITES] : NULL;
+      link_give_up(link,
+                   "waited %g s for a collective on cuda:%d; another rank or its GPU has stopped, or the network is "
+                   "down; if a rank needs that long, raise --timeout",
+                   link->settings.timeout_seconds, link->gpu->index);
+    }
+  }
+  return NULL;
+}
+
+void watchdog_start(Link *link) {
+  Watchdog *watchdog = &link->watchdog;
+  void *counter = NULL;
+  LINK_CHECK(link, cudaHostAlloc(&counter, sizeof(uint64_t), cudaHostAllocMapped));
+  LINK_CHECK(link, cudaHostGetDevicePointer((void **)&watchdog->finished_from_device, counter, 0));
+  watchdog->finished = counter;
+  *watchdog->finished = 0;
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  int refusal = pthread_create(&watchdog->thread, NULL, watch, link);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (refusal) {
+    link_give_up(link, "the system refuses a thread to watch the collectives on cuda:%d", link->gpu->index);
+  }
+}
+
+void watchdog_expect(Link *link) {
+  Watchdog *watchdog = &link->watchdog;
+  watchdog->sites[watchdog->queued % REMEMBERED_SITES] = link->site;
+  LINK_CHECK(link, cuda_report_progress(watchdog->finished_from_device, ++watchdog->queued, link->stream));
+}
+
+void watchdog_stop(Link *link) {
+  Watchdog *watchdog = &link->watchdog;
+  watchdog->must_stop = true;
+  pthread_join(watchdog->thread, NULL);
+  cudaFreeHost((void *)watchdog->finished);
+}
