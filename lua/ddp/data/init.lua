@@ -12,4 +12,5 @@ return {
   Loader = require("ddp.data.loader"),
   MNIST = mnist.MNIST,
   TensorDataset = require("ddp.data.tensor_dataset"),
+  share = require("ddp.data.share").of,
 }
