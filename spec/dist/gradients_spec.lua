@@ -152,7 +152,8 @@ describe("backward through a wrapped model", function()
 
   on_two_ranks("reduces buckets while backward still runs", function(ddp, on)
     local dist, nn = ddp.dist, ddp.nn
-    local model = nn.DDP(nn.Sequential(nn.Linear(4, 200), nn.Linear(200, 200, false)):to(dist.device()))
+    local model =
+      nn.DDP(nn.Sequential(nn.Linear(4, 200), nn.Linear(200, 200, false)):to(dist.device()), { bucket_cap_mb = 0.1 })
     local hidden = model[1](ddp.ones({ 2, 4 }, { device = dist.device() }))
     local wanted, seen = dist.stats().bytes + 200 * 200 * 4, 0
     hidden:register_hook(function()

@@ -67,9 +67,10 @@ describe("nn.DDP", function()
           ddp.nn.DDP(module, options)
         end, text)
       end
+      local place = " parameter on " .. ddp.zeros({ 1 }).device:match("^%a+") .. " on rank "
       check(
         Linear(2, on.pick(3, 3, 4)),
-        "weight is a float32 {3, 2} parameter on cpu on rank 0, but a float32 {4, 2} parameter on cpu on rank 2"
+        "weight is a float32 {3, 2}" .. place .. "0, but a float32 {4, 2}" .. place .. 2
       )
       check(Linear(2, 3):to(on.pick("float32", "float64", "float32")), "but a float64 {3, 2} parameter")
       check(Linear(2, 3, { bias = on.pick(true, false, true) }), "but missing on rank 1")
