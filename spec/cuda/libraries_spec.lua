@@ -1,0 +1,100 @@
+-- Sizes that reach cuBLAS, cuDNN and the kernels' sums across blocks, against float64 on the CPU.
+if require("spec.support").device == "cpu" then
+  return
+end
+
+local ddp = require("ddp")
+local assert_close = require("spec.support.tensors").assert_close
+local F = ddp.nn.functional
+
+local TOLERANCES = { float64 = 1e-11, float32 = 2e-5, float16 = 2e-3, bfloat16 = 2e-2 }
+
+--- Compares the result and every gradient, relative to the largest value of each.
+local function assert_like_cpu(dtype, shapes, compute)
+  local function results_on(device, precision)
+    ddp.manual_seed(1)
+    local function draw(shape)
+      return ddp.randn(shape, { device = "cpu" }):to(dtype):to(precision):to(device)
+    end
+    local inputs = {}
+    for i, shape in ipairs(shapes) do
+      inputs[i] = draw(shape):requires_grad_()
+    end
+    local results = { compute(unpack(inputs)) }
+    results[1]:mul(draw(results[1].shape)):sum():backward()
+    for i, input in ipairs(inputs) do
+      results[i + 1] = input.grad
+    end
+    return results
+  end
+  local actual = results_on("cuda", dtype)
+  for i, expected in ipairs(results_on("cpu", "float64")) do
+    local distance = (actual[i]:detach():cpu():to("float64") - expected):abs():max() / expected:abs():max()
+    assert_close(distance:item(), 0, TOLERANCES[dtype])
+  end
+end
+
+describe("on a GPU", function()
+  for _, dtype in ipairs({ "float32", "bfloat16", "float16", "float64" }) do
+    it("multiplies " .. dtype .. " matrices in every layout", function()
+      assert_like_cpu(dtype, { { 9, 301 }, { 260, 301 }, { 260 } }, F.linear)
+      assert_like_cpu(dtype, { { 3, 264, 5 }, { 3, 264, 7 } }, function(a, b)
+        return a:transpose(2, 3):matmul(b)
+      end)
+      assert_like_cpu(dtype, { { 4, 270 }, { 2, 263, 9 } }, function(unaligned, batch)
+        return unaligned:narrow(2, 2, 263):matmul(batch)
+      end)
+    end)
+
+    it("convolves " .. dtype .. " images, also with groups and dilation", function()
+      assert_like_cpu(dtype, { { 2, 8, 6, 5 }, { 16, 8, 3, 3 }, { 16 } }, function(x, weight, bias)
+        return F.conv2d(x, weight, bias, { padding = 1 })
+      end)
+      assert_like_cpu(dtype, { { 2, 4, 9, 8 }, { 6, 2, 3, 2 }, { 6 } }, function(x, weight, bias)
+        return F.conv2d(x, weight, bias, { stride = { 2, 1 }, padding = { 1, 2 }, dilation = 2, groups = 2 })
+      end)
+    end)
+  end
+
+  it("normalises channels whose values are spread over several blocks", function()
+    for _, shape in ipairs({ { 300, 35 }, { 3, 2, 1500 } }) do
+      assert_like_cpu("float32", { shape, { shape[2] }, { shape[2] } }, function(x, weight, bias)
+        return F.batch_norm(x, { weight = weight, bias = bias, training = true })
+      end)
+    end
+  end)
+
+  it("takes the cross entropy of rows that need several warps", function()
+    assert_like_cpu("float32", { { 3, 700 } }, function(scores)
+      local labels = ddp.tensor({ 1, 700, 333 }, { dtype = "int64", device = scores.device })
+      return F.cross_entropy(scores, labels, { label_smoothing = 0.1 })
+    end)
+  end)
+
+  describe("TF32", function()
+    -- Its 10 bits turn this number into 1.
+    local FINE = 1 + 2 ^ -13
+
+    local function product_mean()
+      local left = ddp.full({ 128, 512 }, FINE, { device = "cuda" })
+      return left:matmul(ddp.ones({ 512, 128 }, { device = "cuda" })):max():item() / 512
+    end
+
+    local function convolution_mean()
+      local images = ddp.full({ 2, 64, 8, 8 }, FINE, { device = "cuda" })
+      return F.conv2d(images, ddp.ones({ 64, 64, 2, 2 }, { device = "cuda" })):max():item() / 256
+    end
+
+    it("is off by default", function()
+      assert_close({ product_mean(), convolution_mean() }, { FINE, FINE }, 1e-5)
+    end)
+
+    it("is used while it is allowed, and no longer", function()
+      ddp.cuda.allow_tf32(true)
+      local rounded = product_mean()
+      ddp.cuda.allow_tf32(false)
+      assert.are.equal(1, rounded)
+      assert_close(product_mean(), FINE, 1e-5)
+    end)
+  end)
+end)
