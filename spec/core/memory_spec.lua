@@ -17,15 +17,18 @@ describe("the allocator", function()
     assert.is_true(ddp.memory_stats(tensors.device).cache_hits - before.cache_hits > 8000)
   end)
 
-  it("does not pile up blocks of sizes that keep changing", function()
-    process.assert_succeeded(process.run_code([[
+  it("does not pile up host blocks of sizes that keep changing", function()
+    process.assert_succeeded(process.run_code(
+      [[
       local ddp = require("ddp")
       for size = 1, 400 do
         ddp.empty(size * 10000)
       end
-      local stats = ddp.memory_stats(ddp.dist.device())
+      local stats = ddp.memory_stats()
       assert(stats.peak_reserved_bytes < 150 * 2 ^ 20, stats.peak_reserved_bytes)
-    ]]))
+    ]],
+      { device = "cpu" }
+    ))
   end)
 
   it("lets backward free activations without the collector", function()
