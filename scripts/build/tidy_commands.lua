@@ -7,7 +7,8 @@ local input = assert(io.open(arg[1]))
 local kept = {}
 for _, entry in ipairs(json.decode(input:read("*a"))) do
   if not entry.command:find("/ddp-cuda.dir/", 1, true) then
-    entry.command = entry.command:gsub(" %-%-param=%S+", ""):gsub(" %-fsanitize%S+", "")
+    entry.command =
+      entry.command:gsub(" %-%-param=%S+", ""):gsub(" %-fsanitize%S+", ""):gsub(" %-fno%-threadsafe%S+", "")
     kept[#kept + 1] = entry
   end
 end
