@@ -1,6 +1,4 @@
 local process = require("spec.support.process")
-
-package.path = "scripts/benchmarks/?.lua;" .. package.path
 local workloads = require("workloads")
 
 describe("the benchmark", function()

@@ -8,6 +8,8 @@ for name in pairs(package.preload) do
   end
 end
 
+package.path = package.path .. ";scripts/benchmarks/?.lua"
+
 -- busted wraps ffi.cdef and ffi.metatype to survive those reloads, which would only hide mistakes here.
 package.loaded["busted.luajit"] = function() end
 

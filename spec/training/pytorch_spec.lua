@@ -2,7 +2,7 @@
 local ddp = require("ddp")
 local fixture = require("spec.training.cnn_fixture")
 local tensors = require("spec.support.tensors")
-local workloads = require("scripts.benchmarks.workloads")
+local workloads = require("workloads")
 local F = ddp.nn.functional
 
 local STEPS, BATCH_SIZE, SAMPLES = 10, 8, 3

@@ -16,6 +16,6 @@ extern const CrossEntropyKernels cpu_cross_entropy;
 extern const struct SoftmaxKernels cpu_softmax;
 extern const struct NormKernels cpu_norms;
 extern const struct AttentionKernels cpu_attention;
-extern const struct RecurrentKernels cpu_recurrent __attribute__((weak));
+extern const struct RecurrentKernels cpu_recurrent;
 
 #endif

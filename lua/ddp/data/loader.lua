@@ -9,6 +9,7 @@ local errors = require("ddp.errors")
 local handle = require("ddp.handle")
 local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
+local share = require("ddp.data.share")
 
 ---@class ddp.data.Loader
 ---@field dataset ddp.data.Dataset
@@ -40,16 +41,6 @@ local function global_size(loader)
   return loader.global_batch_size or loader.batch_size * ddp.dist.world_size()
 end
 
---- This rank's part of `count` samples. Shares differ by at most one, and the larger come first.
----@param count integer
----@return integer offset
----@return integer length
-local function share_of(count)
-  local rank, ranks = ddp.dist.rank(), ddp.dist.world_size()
-  local least, larger = math.floor(count / ranks), count % ranks
-  return rank * least + math.min(rank, larger), least + (rank < larger and 1 or 0)
-end
-
 --- Moves the tensors in a table, in place. The host does not wait: it stages them in pinned memory, from which a GPU
 --- fetches them while it still computes earlier steps.
 ---@param batches table
@@ -69,7 +60,7 @@ end
 ---@param indices ddp.Tensor of the global batch
 ---@return any ...
 function Loader:fetch(indices)
-  local offset, length = share_of(indices:size(1))
+  local offset, length = share.bounds(indices:size(1))
   local first = length > 0 and offset + 1 or 1
   local batches
   if self.dataset.get_batch then
