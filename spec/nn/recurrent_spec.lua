@@ -162,6 +162,15 @@ describe("recurrent layers", function()
     end, "hidden state", "detach or reset it")
   end)
 
+  it("take the input and the state by name", function()
+    local lstm, gru, x, h, c = make("LSTM", 2, 3), make("GRU", 2, 3), random(4, 5, 2), random(1, 5, 3), random(1, 5, 3)
+    assert_close({ lstm(x, { hx = { h, c } }) }, { lstm(x, { h, c }) })
+    assert_close({ gru({ input = x, hx = h }) }, { gru(x, h) })
+    assert_raises(function()
+      gru(x, { state = h })
+    end, 'unknown option "state"')
+  end)
+
   it("name what is wrong with their arguments", function()
     local lstm, x, h = make("LSTM", 2, 3), random(4, 5, 2), random(1, 5, 3)
     for message, given in pairs({

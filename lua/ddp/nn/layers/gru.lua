@@ -1,3 +1,4 @@
+local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local recurrent = require("ddp.nn.layers.recurrent")
 
@@ -8,11 +9,15 @@ GRU.mode, GRU.gate_count = "GRU", 3
 
 local check = checks("GRU")
 
----@param x ddp.Tensor shape (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads
----@param hidden ddp.Tensor? shape (num_layers * directions, batch, hidden_size); zeros by default
----@return ddp.Tensor output as x, with directions * hidden_size features
+local FORWARD_NAMES = { "input", "hx" }
+
+--- (input, hx). The input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
+--- `hx` is (num_layers * directions, batch, hidden_size); zeros by default.
+---@param ... any
+---@return ddp.Tensor output as the input, with directions * hidden_size features
 ---@return ddp.Tensor hidden after the last step
-function GRU:forward(x, hidden)
+function GRU:forward(...)
+  local x, hidden = arguments.parse(self.class_name, FORWARD_NAMES, ...)
   if type(hidden) ~= "nil" then
     check:tensor("the hidden state", hidden)
   end

@@ -1,3 +1,4 @@
+local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local recurrent = require("ddp.nn.layers.recurrent")
 
@@ -8,11 +9,15 @@ LSTM.mode, LSTM.gate_count = "LSTM", 4
 
 local check = checks("LSTM")
 
----@param x ddp.Tensor shape (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads
----@param state ddp.Tensor[]? { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default
----@return ddp.Tensor output as x, with directions * hidden_size features
+local FORWARD_NAMES = { "input", "hx" }
+
+--- (input, hx). The input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
+--- `hx` is { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default.
+---@param ... any
+---@return ddp.Tensor output as the input, with directions * hidden_size features
 ---@return ddp.Tensor[] state after the last step
-function LSTM:forward(x, state)
+function LSTM:forward(...)
+  local x, state = arguments.parse(self.class_name, FORWARD_NAMES, ...)
   local hidden, cell
   if type(state) ~= "nil" then
     check:that("the state", state, type(state) == "table", "a list { h, c }")

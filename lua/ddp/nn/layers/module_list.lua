@@ -1,5 +1,6 @@
 local Module = require("ddp.nn.module")
 local checks = require("ddp.checks")
+local class = require("ddp.nn.class")
 local errors = require("ddp.errors")
 local registry = require("ddp.nn.registry")
 
@@ -13,6 +14,10 @@ local ModuleList = Module:extend("ModuleList")
 ---@param value any
 ---@return ddp.nn.Module
 local function checked_child(list, position, value)
+  if class.is_class(value) then
+    local message = "%s: child %s must be a module, not the class %s; call it, as in nn.ReLU()"
+    errors.raise(message, list.class_name, position, value.class_name)
+  end
   local expected = "a module, such as nn.ReLU()"
   return checks(list.class_name):that("child " .. position, value, registry.record_of(value), expected)
 end
@@ -85,8 +90,11 @@ end
 ---@param last integer
 ---@return integer
 local function checked_position(list, position, last)
-  local is_valid = type(position) == "number" and position % 1 == 0 and position >= 1 and position <= last
-  return checks(list.class_name):that("the position", position, is_valid, "a whole number from 1 to " .. last)
+  local place = type(position) == "number" and position < 0 and #unwrapped(list) + 1 + position or position
+  local is_valid = type(place) == "number" and place % 1 == 0 and place >= 1 and place <= last
+  local expected = ("a whole number from 1 to %d, or negative from the end"):format(last)
+  checks(list.class_name):that("the position", position, is_valid, expected)
+  return place
 end
 
 --- Puts a module before the one at `position`.
@@ -105,9 +113,7 @@ end
 ---@return ddp.nn.Module
 function ModuleList:pop(position)
   local children, record = unwrapped(self)
-  position = position or -1
-  position = type(position) == "number" and position < 0 and #children + 1 + position or position
-  local module = table.remove(children, checked_position(self, position, #children))
+  local module = table.remove(children, checked_position(self, position or -1, #children))
   registry.refresh(record)
   return module
 end
