@@ -109,6 +109,7 @@ end
 ---@param tensor ddp.Tensor
 ---@return ffi.cdata*
 function handle.pointer(tensor)
+  ---@type any
   local pointer = tensor.impl
   if pointer == nil then
     errors.raise(

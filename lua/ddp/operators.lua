@@ -132,6 +132,8 @@ end]]
 ---@param position integer 1 or 2
 ---@return function
 local function with_spread(name, fn, position)
+  ---@param ... any
+  ---@return any
   ---@return any ...
   local function gathered(...)
     if type((...)) ~= "number" then

@@ -16,7 +16,8 @@ local results = ffi.new("ddp_value[?]", C.DDP_MAX_RESULTS)
 values.slots, values.results = slots, results
 
 --- What each slot's list or description points to.
-local buffers, capacities, descriptions = {}, {}, {}
+local buffers, capacities = {}, {}
+local descriptions = {} -- luacheck: ignore 241 (it only keeps them alive)
 
 ---@param position integer
 ---@param count integer
@@ -69,7 +70,8 @@ local function put_list(position, list)
     entries = entries + 1
   end
   if entries ~= count then
-    return put_foreign(position, "a list with a gap or a keyword in it; keywords go in a table of their own, after it")
+    put_foreign(position, "a list with a gap or a keyword in it; keywords go in a table of their own, after it")
+    return
   end
   local buffer = buffer_for(position, count)
   local holds_tensors = is_tensor(list[1])
@@ -81,7 +83,8 @@ local function put_list(position, list)
     elseif not holds_tensors and type(item) == "number" and item % 1 == 0 and math.abs(item) < 2 ^ 63 then
       buffer[index - 1] = item
     else
-      return put_foreign(position, ("a list whose item %d is %s"):format(index, errors.describe(item)))
+      put_foreign(position, ("a list whose item %d is %s"):format(index, errors.describe(item)))
+      return
     end
   end
 end
