@@ -14,6 +14,8 @@
 enum {
   SPIN_TIME = 20000,
   YIELD_TIME = 50000000,
+  // To the scheduler a thread that yields is busy, so it may keep a core while two that compute share another.
+  YIELD_TIME_WHEN_CROWDED = 1000000,
   WAITING_NAP = 200000,
   NAP_ON_SPARE_CORE = 10000,
   NAP_ON_SHARED_CORE = 500000,
@@ -205,9 +207,10 @@ void progress_open_series(Group *group, Series *series) {
 }
 
 static void bide(int64_t stalled_for) {
-  if (stalled_for > YIELD_TIME) {
+  bool is_crowded = host_ranks > host_cores;
+  if (stalled_for > (is_crowded ? YIELD_TIME_WHEN_CROWDED : YIELD_TIME)) {
     nap(WAITING_NAP);
-  } else if (stalled_for > SPIN_TIME || host_ranks > host_cores) {
+  } else if (stalled_for > SPIN_TIME || is_crowded) {
     sched_yield();
   }
 }

@@ -204,7 +204,7 @@ end
 
 --- Returns the state dict at the end. With `rank` it plays that rank; without, all of them.
 function programs.run(program, rank)
-  ddp.manual_seed(program.seed)
+  ddp.manual_seed(program.seed, { shared = not rank }) -- One process has rank 0's stream.
   local model = nn.DDP(Net(program.stages):to(dist.device(), "float64"), { bucket_cap_mb = program.bucket_cap_mb })
   -- A large eps keeps Adam from magnifying rounding errors in gradients that are really zero.
   local settings = program.optimizer == "SGD" and { momentum = 0.9 } or { eps = 1e-2 }

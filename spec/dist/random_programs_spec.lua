@@ -3,19 +3,29 @@ local support = require("spec.support")
 
 local function compare_with_one_process(ddp, on_ranks, first_seed, last_seed)
   local programs, tablex = require("spec.dist.random_programs"), require("pl.tablex")
-  for seed = first_seed, last_seed do
-    local program = programs.draw(seed, ddp.dist.world_size())
-    local succeeded, problem = xpcall(function()
-      local together = programs.run(program, ddp.dist.rank())
-      if ddp.dist.rank() == 0 then -- Its random stream is a single process's.
-        on_ranks.assert_close(together, ddp.dist.solo(programs.run, program), 1e-10)
-      end
-      for _, tensor in tablex.sort(together) do
-        on_ranks.assert_replicated(tensor)
-      end
-    end, debug.traceback)
-    assert(succeeded, ("program %d (%s): %s"):format(seed, table.concat(program.stages, " "), problem))
+  local dist, checks = ddp.dist, {}
+  local function attempt(program, action)
+    local succeeded, problem = xpcall(action, debug.traceback)
+    assert(succeeded, ("program %d (%s): %s"):format(program.seed, table.concat(program.stages, " "), problem))
   end
+  for seed = first_seed, last_seed do
+    local program = programs.draw(seed, dist.world_size())
+    attempt(program, function()
+      local together, values = programs.run(program, dist.rank()), {}
+      for _, tensor in tablex.sort(together) do
+        values[#values + 1] = tensor:double():reshape(-1)
+      end
+      on_ranks.assert_replicated(ddp.cat(values))
+      checks[#checks + 1] = seed % dist.world_size() == dist.rank() and { program, together } or nil
+    end)
+  end
+  -- The ranks share out the runs as one process, so that none waits for them.
+  for _, check in ipairs(checks) do
+    attempt(check[1], function()
+      on_ranks.assert_close(check[2], dist.solo(programs.run, check[1]), 1e-10)
+    end)
+  end
+  dist.barrier()
   ddp.dist.print(last_seed - first_seed + 1 .. " programs")
 end
 
