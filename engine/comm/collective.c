@@ -21,8 +21,8 @@ Request collective_on_host(const Group *group, const char *name, void *data, int
 
 Request collective_on_tensor(Group *group, const char *name, Tensor *tensor, Combination combination) {
   Transfer transfer = in_place(tensor->data, tensor->numel, tensor->dtype, combination);
-  return request_for(signature_of(name, tensor), transfer,
-                     group->size > 1 ? group_transport(group, tensor->device) : NULL);
+  Signature signature = signature_of(name, tensor);
+  return request_for(signature, transfer, group->size > 1 ? group_transport(group, tensor->device, signature) : NULL);
 }
 
 void collective_set_part(const Group *group, Request *call, const void *source, int64_t count) {
@@ -88,13 +88,13 @@ uint64_t collective_run(Group *group, Request *call) {
   return collective_conclude(group, call);
 }
 
-Transport *group_transport(Group *group, Device device) {
+Transport *group_transport(Group *group, Device device, Signature purpose) {
   if (device == DEVICE_CPU) {
     return group->host_transport;
   }
   if (!group->gpu_transport) {
-    Request call = collective_on_host(group, "a first collective on cuda", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-    call.signature.opens_gpu = true;
+    Request call = request_for(purpose, in_place(NULL, 0, DTYPE_UINT8, COMBINE_BITS), group->host_transport);
+    call.signature.opens_gpu = call.signature.on_gpu = true;
     collective_run(group, &call);
     // Joined ranks set up like any other, but those calls must not make them count as active.
     bool was_answering = group->is_answering;

@@ -107,8 +107,9 @@ typedef struct Group {
 Group *group_new(MPI_Comm communicator, const int *world_ranks);
 void group_free(Group *group);
 
-// The transport for memory on `device`. The first request for a GPU's is a collective.
-Transport *group_transport(Group *group, Device device);
+// The transport for memory on `device`. The first request for a GPU's is a collective, which ranks that disagree see
+// as the call `purpose`.
+Transport *group_transport(Group *group, Device device, Signature purpose);
 
 // Marks the ranks whose message of the current round is missing. The caller holds the progress lock.
 void group_find_absent(const Group *group, bool *is_absent);

@@ -56,7 +56,7 @@ static Tensor *neutral_payload(const Signature *asked, Device device) {
 
 static void answer_neutrally(Group *group, const Signature *asked) {
   if (asked->opens_gpu) {
-    group_transport(group, device_parse("cuda"));
+    group_transport(group, device_parse("cuda"), *asked);
     return;
   }
   Tensor *payload = neutral_payload(asked, asked->payload_on_gpu ? group->gpu : DEVICE_CPU);

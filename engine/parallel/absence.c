@@ -1,5 +1,6 @@
 #include "parallel/absence.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,7 +73,7 @@ static void open_series_of_zeros(Replicas *replicas, const Signature *asked) {
     Tensor *zeros = new_zeros(INTS(outline->count), (DType)outline->dtype, device);
     Transfer *transfer = &buckets->transfers[buckets->count];
     buckets->at[buckets->count++].flat = retain(zeros);
-    *transfer = (Transfer){.transport = group_transport(group, device),
+    *transfer = (Transfer){.transport = group_transport(group, device, *asked),
                            .source = zeros->data,
                            .destination = zeros->data,
                            .count = outline->count,
@@ -117,6 +118,19 @@ bool absence_answer(Group *group, const Signature *asked) {
 // What the ranks or together about each of the root's replicas.
 enum { IS_UNKNOWN = 1, IS_UNREDUCED = 2, ROOT_HAS_IT = 4, ROOT_HAS_GRADIENT = 8, ROOT_GRADIENT_IS_SPARSE = 16 };
 
+static void warn_once_of_lost_gradient(const Replica *replica) {
+  static bool has_warned;
+  const Group *group = replica->list->group;
+  if (!has_warned) {
+    (void)fprintf(stderr,
+                  "ddp-lua: warning: %s%srank %d ran out of data with an unreduced gradient of %s, and the others went "
+                  "on without it; inside join, end each rank's accumulation with a step\n",
+                  current_site() ? current_site() : "", current_site() ? ": " : "", group->world_ranks[group->rank],
+                  replica->name);
+  }
+  has_warned = true;
+}
+
 static uint8_t own_flags(Replica *replica, bool is_root) {
   Tensor *tensor = replica_tensor(replica);
   if (!tensor) {
@@ -125,6 +139,9 @@ static uint8_t own_flags(Replica *replica, bool is_root) {
   replica_note_form(replica);
   // The others have moved on from whatever gradients this rank still holds.
   if (replica->list->has_missed_reduction && replica->kind == REPLICA_PARAMETER) {
+    if (replica_holds_unreduced(replica)) {
+      warn_once_of_lost_gradient(replica);
+    }
     ASSIGN(tensor->grad, NULL);
   }
   int of_root = ROOT_HAS_IT;

@@ -34,7 +34,8 @@ static DType wire_dtype(const Replica *replica) {
 static int open_bucket(Buckets *buckets, Group *group, const Replica *replica) {
   buckets->at[buckets->count].device = replica->device;
   buckets->at[buckets->count].dtype = replica->form.dtype;
-  buckets->transfers[buckets->count] = (Transfer){.transport = group_transport(group, replica->device),
+  Transport *transport = group_transport(group, replica->device, signature_of("backward", NULL));
+  buckets->transfers[buckets->count] = (Transfer){.transport = transport,
                                                   .dtype = wire_dtype(replica),
                                                   .combination = is_averaged(replica) ? COMBINE_MEAN : COMBINE_ROOT,
                                                   .root = group->first_active};

@@ -110,7 +110,7 @@ describe("collectives and layers on unequal and empty shares", function()
     end)
   end)
 
-  for _, count in ipairs({ 1, 3, 8 }) do
+  for count = 1, 8 do
     it(("find one right answer in five on %d ranks"):format(count), function()
       ranks.run(count, function(ddp, on)
         local samples = ddp.data.TensorDataset(ddp.tensor({ 1, 0, 0, 0, 0 }))

@@ -35,7 +35,7 @@ local state = require("ddp.optim.state")
 ---@field param_groups ddp.optim.Group[]
 ---@field defaults table<string, any>
 ---@field skip_nonfinite boolean
----@field watch ddp.nn.Watch? for nn.DDP
+---@field watch { plans: table, changes: integer, watches: ddp.nn.Watch[] }? for nn.DDP
 ---@field algorithm ddp.optim.Algorithm
 ---@field package rows table<integer, ddp.optim.Row> by parameter id
 ---@field plans ddp.optim.Plan[]

@@ -1,8 +1,10 @@
 --- Checks that ranks mean the same tensors before any is sent, and says in words where they differ.
 local errors = require("ddp.errors")
+local ffi = require("ffi")
+local native = require("ddp.native")
 local plain = require("ddp.dist.plain")
 
-local C = require("ddp.native").C
+local C = native.C
 
 local CALL = "nn.DDP"
 
@@ -63,11 +65,13 @@ local function difference(own, expected, first)
   return nil
 end
 
+local agreement = {}
+
 --- Raises on every active rank of the group if any has another list. The name of an option starts with a dot.
 ---@param listed ddp.nn.Listed[]
 ---@param group integer
 ---@param advice string
-return function(listed, group, advice)
+function agreement.on_list(listed, group, advice)
   local found = difference(listed, list_of_first_rank(listed, group))
   for _, text in ipairs(plain.gather_texts(CALL, found or "", group)) do
     if text ~= "" then
@@ -75,3 +79,20 @@ return function(listed, group, advice)
     end
   end
 end
+
+--- Opens the exchange of a wrapped model's new members. A rank that is doing something else sees `name` in its error.
+---@param name string of the first
+---@param model integer the model's number within the group
+---@param group integer
+function agreement.on_addition(name, model, group)
+  local first_model = ffi.new("double[1]", model)
+  C.ddp_set_site(("%s, adding %s"):format(errors.site() or "?", name))
+  local status = C.ddp_job_broadcast_bytes(group, "a new member", first_model, ffi.sizeof("double"), plain.FIRST_ACTIVE)
+  C.ddp_set_site(nil)
+  native.check(status)
+  if plain.combine(CALL, "DDP_MAX", first_model[0] ~= model and 1 or 0, group) == 1 then
+    errors.raise("%s: this rank adds %s, but another rank adds to another wrapped model; keep one order", CALL, name)
+  end
+end
+
+return agreement

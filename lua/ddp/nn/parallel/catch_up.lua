@@ -144,46 +144,84 @@ local function optimizers_in(id)
   return keyed
 end
 
---- The state of a parameter that is not the group's stays each rank's own.
----@param sender ddp.nn.Sender
+--- The group's parameters in an optimiser. Ranks may hold others beside them, so only a serial number means the same
+--- on all.
 ---@param optimizer ddp.optim.Optimizer
-local function send_optimizer(sender, optimizer)
-  local own, is_shared = optimizer:state_dict(), {}
-  for _, group in ipairs(optimizer.param_groups) do
+---@param id integer
+---@return table<integer, { position: integer, group: integer }> # by serial number
+local function places_in(optimizer, id)
+  local places, position = {}, 0
+  for index, group in ipairs(optimizer.param_groups) do
     for _, parameter in ipairs(group.params) do
-      is_shared[#is_shared + 1] = select(2, operators.describe_replica(parameter)) == sender.id
+      local _, group_id, serial = operators.describe_replica(parameter)
+      position = position + 1
+      if group_id == id then
+        places[serial] = { position = position, group = index }
+      end
     end
   end
-  local outline = { param_groups = own.param_groups, state = {}, schedulers = {} }
-  for position, entry in pairs(own.state) do
-    outline.state[position] = {}
-    for name, value in pairs(entry) do
-      outline.state[position][name] = ddp.is_tensor(value) and outline_of(value) or value
+  return places
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param own ddp.optim.StateDict
+---@param places table
+---@return table
+local function outline_of_optimizer(optimizer, own, places)
+  local outline = { param_groups = own.param_groups, parameters = {}, schedulers = {} }
+  for serial, place in pairs(places) do
+    local state = own.state[place.position] and {}
+    for name, value in pairs(own.state[place.position] or {}) do
+      state[name] = ddp.is_tensor(value) and outline_of(value) or value
     end
+    table.insert(outline.parameters, { serial = serial, group = place.group, state = state })
   end
   for position, scheduler in ipairs(optimizer:schedulers()) do
     outline.schedulers[position] = scheduler:state_dict()
   end
-  local sent = value_of_root(sender, outline)
+  return outline
+end
+
+--- The state of a parameter that is not the group's stays each rank's own.
+---@param sender ddp.nn.Sender
+---@param optimizer ddp.optim.Optimizer
+local function send_optimizer(sender, optimizer)
+  local own, places = optimizer:state_dict(), places_in(optimizer, sender.id)
+  local sent = value_of_root(sender, sender.is_root and outline_of_optimizer(optimizer, own, places))
   local root = sender.group and sender.group.ranks[sender.root + 1] or sender.root
-  for position, takes in ipairs(is_shared) do
-    local entry = takes and sent.state[position]
-    for _, slot in ipairs(entry and optimizer.algorithm.slots or {}) do
-      if entry[slot] then
-        local tensor = sender.is_root and own.state[position][slot]:clone() or zeros_for(entry[slot])
-        entry[slot] = ddp.dist.broadcast(tensor, { root = root, group = sender.group })
+  -- For each of this rank's parameter groups, the root's whose options it takes.
+  local sources = {}
+  for index = 1, #own.param_groups == #sent.param_groups and #sent.param_groups or 0 do
+    sources[index] = index
+  end
+  for _, parameter in ipairs(sent.parameters) do
+    local state, place = parameter.state, places[parameter.serial]
+    for _, slot in ipairs(state and optimizer.algorithm.slots or {}) do
+      if state[slot] then
+        local tensor = sender.is_root and own.state[place.position][slot]:clone() or zeros_for(state[slot])
+        state[slot] = ddp.dist.broadcast(tensor, { root = root, group = sender.group })
       end
     end
-    sent.state[position] = entry or not takes and own.state[position] or nil
+    if place then
+      own.state[place.position], sources[place.group] = state, parameter.group
+    end
   end
-  if not sender.is_root then
-    for position, scheduler in ipairs(optimizer:schedulers()) do
-      if sent.schedulers[position] then
-        scheduler:load_state_dict(sent.schedulers[position])
+  if sender.is_root then
+    return
+  end
+  for position, scheduler in ipairs(optimizer:schedulers()) do
+    if sent.schedulers[position] then
+      scheduler:load_state_dict(sent.schedulers[position])
+    end
+  end
+  for index, source in pairs(sources) do
+    for name, value in pairs(sent.param_groups[source]) do
+      if name ~= "params" then
+        own.param_groups[index][name] = value
       end
     end
-    optimizer:load_state_dict({ param_groups = sent.param_groups, state = sent.state })
   end
+  optimizer:load_state_dict(own)
 end
 
 --- In a group within the joined one, the last active rank is the one that answered the fewest calls.

@@ -1,5 +1,5 @@
 --- Keeps the engine's list of a wrapped model's tensors in step with the model, as members come and go.
-local agree = require("ddp.nn.parallel.agreement")
+local agreement = require("ddp.nn.parallel.agreement")
 local at_site = require("ddp.nn.parallel.site")
 local ddp = require("ddp")
 local errors = require("ddp.errors")
@@ -26,6 +26,7 @@ local C = require("ddp.native").C
 
 ---@class ddp.nn.Replicated
 ---@field id integer among this process's wrapped models
+---@field number integer among its group's, the same on all ranks
 ---@field root ddp.nn.Record
 ---@field group integer
 ---@field options ddp.nn.WrapperOptions
@@ -128,7 +129,7 @@ function Replicated:send(entries, advice, root)
   for _, name in ipairs({ "bucket_cap_mb", "gradient_dtype", "check_replicas" }) do
     listed[#listed + 1] = { name = "." .. name, form = tostring(options[name]), is_option = true }
   end
-  agree(listed, self.group, advice)
+  agreement.on_list(listed, self.group, advice)
   for _, entry in ipairs(entries) do
     local key = entry.key or entry.kind == "parameter" and entry.tensor or ddp.empty({ 0 }, { device = "cpu" })
     at_site(
@@ -174,6 +175,7 @@ function Replicated:update()
     end
     Replicated.stale[self] = #new > 0 or nil
     if #new > 0 and not C.ddp_job_is_solo() then
+      agreement.on_addition(new[1].name, self.number, self.group)
       self:send(new, "give a wrapped model the same members on every rank, in the same order")
       self:remember(listed)
       Replicated.stale[self] = nil
@@ -207,7 +209,7 @@ end
 
 function Replicated:sync()
   self:update()
-  agree(self:list(), self.group, "sync_parameters needs the same model on every rank")
+  agreement.on_list(self:list(), self.group, "sync_parameters needs the same model on every rank")
   local keys = {}
   for position, entry in ipairs(self.shared) do
     keys[position] = entry.key
@@ -233,7 +235,7 @@ function Replicated.new(root, group, options)
   self:remember(listed)
   local place = Replicated.by_group[id] or { group = group, count = 0, models = setmetatable({}, { __mode = "v" }) }
   Replicated.by_group[id], place.count = place, place.count + 1
-  place.models[place.count] = self
+  place.models[place.count], self.number = self, place.count
   return handle.keep(self)
 end
 

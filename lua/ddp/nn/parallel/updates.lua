@@ -11,33 +11,42 @@ local utils = require("ddp.nn.utils")
 
 local C = require("ddp.native").C
 
---- An optimiser's wrapped parameters, and the groups that hold them.
+--- What an optimiser holds of one group of ranks. Those ranks need agree on nothing else in it.
 ---@class ddp.nn.Watch
----@field plans table
----@field changes integer
+---@field id integer of the group of ranks
 ---@field parameters ddp.Tensor[]
----@field groups { index: integer, names: string[] }[]
+---@field groups { index: integer, names: string[] }[] the optimiser's groups that hold them
 
 ---@param optimizer ddp.optim.Optimizer
----@return ddp.nn.Watch
-local function watch_of(optimizer)
-  local watch = optimizer.watch
-  if watch and watch.plans == optimizer.plans and watch.changes == Replicated.changes then
-    return watch
+---@return ddp.nn.Watch[] # by ascending id, the order in which all ranks meet
+local function watches_of(optimizer)
+  local known = optimizer.watch
+  if known and known.plans == optimizer.plans and known.changes == Replicated.changes then
+    return known.watches
   end
-  watch = { plans = optimizer.plans, changes = Replicated.changes, parameters = {}, groups = {} }
+  local watches, by_id = {}, {}
   for index, group in ipairs(optimizer.param_groups) do
-    local names = {}
     for _, parameter in ipairs(group.params) do
-      local name = operators.describe_replica(parameter)
+      local name, id = operators.describe_replica(parameter)
+      if name and not by_id[id] then
+        by_id[id] = { id = id, parameters = {}, groups = {} }
+        watches[#watches + 1] = by_id[id]
+      end
       if name then
-        names[#names + 1], watch.parameters[#watch.parameters + 1] = name, parameter
+        local groups = by_id[id].groups
+        if #groups == 0 or groups[#groups].index ~= index then
+          groups[#groups + 1] = { index = index, names = {} }
+        end
+        table.insert(groups[#groups].names, name)
+        table.insert(by_id[id].parameters, parameter)
       end
     end
-    watch.groups[#watch.groups + 1] = #names > 0 and { index = index, names = names } or nil
   end
-  optimizer.watch = watch
-  return watch
+  table.sort(watches, function(first, second)
+    return first.id < second.id
+  end)
+  optimizer.watch = { plans = optimizer.plans, changes = Replicated.changes, watches = watches }
+  return watches
 end
 
 ---@type any
@@ -128,20 +137,21 @@ end
 ---@return boolean has_reduced
 function Optimizer.before_step(optimizer, is_finite)
   Replicated.send_overdue()
-  local watch = watch_of(optimizer)
-  if #watch.parameters == 0 then
-    return is_finite, false
+  local watches, has_reduced = watches_of(optimizer), false
+  for position = 1, #watches do
+    local watch = watches[position]
+    local hash = settings_hash(optimizer, watch)
+    local outcome = at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite)
+    if type(outcome) == "number" then
+      errors.raise(
+        "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
+          .. "use the same settings on every rank",
+        first_difference(settings_text(optimizer, watch), outcome)
+      )
+    end
+    is_finite, has_reduced = outcome ~= "nonfinite", has_reduced or outcome == "reduced"
   end
-  local hash = settings_hash(optimizer, watch)
-  local outcome = at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite)
-  if type(outcome) == "number" then
-    errors.raise(
-      "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
-        .. "use the same settings on every rank",
-      first_difference(settings_text(optimizer, watch), outcome)
-    )
-  end
-  return outcome ~= "nonfinite", outcome == "reduced"
+  return is_finite, has_reduced and is_finite
 end
 
 ---@param parameters ddp.Tensor[]
