@@ -85,6 +85,8 @@ set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)
 
 # The CUDA module. Its host code is C, which compiles much faster; only files with kernels need nvcc.
 file(GLOB CUDA_MODULE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu engine/backend/cuda/*.c engine/backend/cuda/*.cu)
+# nvcc fuses a product and a sum into one rounding, but these kernels must give the CPU's bits.
+set(UNFUSED_KERNELS ${CMAKE_SOURCE_DIR}/kernels/cuda/generate.cu)
 if(DDP_CUDA)
   include(scripts/build/cuda.cmake)
 endif()

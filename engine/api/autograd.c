@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "autograd/walk.h"
+#include "backend/devices.h"
 #include "ops/history.h"
 
 static void refresh_all(Tensor *const *tensors, int count) {
@@ -29,6 +30,7 @@ static void warn_once_of_whole_batch(const ddp_walk_request *request) {
 ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk) {
   GUARD_BEGIN;
   modes.subject = request->input_count ? "grad" : "backward";
+  backend_poll_index_fault(); // A training that reads nothing must not go on with bad labels.
   refresh_all(request->outputs, request->output_count);
   refresh_all(request->inputs, request->input_count);
   *walk = retain(walk_new(request));

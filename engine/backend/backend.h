@@ -13,9 +13,9 @@
 // Words the error for an index out of range. The texts last as long as the process.
 typedef struct IndexCheck {
   IndexRange range;
-  const char *subject;  // "cross_entropy"
-  const char *argument; // "target"
-  const char *things;   // "classes"
+  const char *subject;   // "cross_entropy"
+  const char *argument;  // "target"
+  const char *things;    // "classes"
   const char *complaint; // If set, the indices are flags, and this is what is wrong where one is not 1.
 } IndexCheck;
 
@@ -41,11 +41,11 @@ typedef struct Backend {
   void (*sort)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
 
   // Reports the first of the int64 `indices` that is out of range through backend_fail_index: at once, or when the
-  // host next waits for the device. Until then every kernel must skip such an index.
+  // host next waits for the device or polls it. Until then every kernel must skip such an index.
   void (*check_indices)(const Array *indices, const IndexCheck *check);
 
-  // For example, with `dim` 1 of 3 dimensions: output[i][j][k] = input[i][indices[i][j][k] - 1][k]. `indices` is int64 and has the
-  // output's shape; it often has strides of 0, which moves whole rows.
+  // For example, with `dim` 1 of 3 dimensions: output[i][j][k] = input[i][indices[i][j][k] - 1][k]. `indices` is int64
+  // and has the output's shape; it often has strides of 0, which moves whole rows.
   void (*gather)(const Array *output, const Array *input, const Array *indices, int dim);
 
   // Its transpose: output[i][indices[i][j][k] - 1][k] += source[i][j][k], with the same result on every run.

@@ -25,8 +25,6 @@ static const ModuleHost host = {
     .pool_defer = pool_defer,
     .pool_allocate = pool_allocate,
     .allocator_scratch = allocator_scratch,
-    .allocator_take = allocator_take,
-    .allocator_give_back = allocator_give_back,
     .allocator_add_device = allocator_add_device,
     .empty_cache = ddp_memory_empty_cache,
     .current_site = current_site,
@@ -43,8 +41,6 @@ const Module *backend_module(void) {
 
 int backend_gpu_count(void) { return backend_module() ? gpus.count : 0; }
 
-bool backend_is_in_use(Device device) { return device == DEVICE_CPU || gpus.is_in_use[device]; }
-
 const Backend *backend_for(Device device) {
   if (device == DEVICE_CPU) {
     return &cpu_backend;
@@ -58,6 +54,20 @@ const Backend *backend_for(Device device) {
   module->select(device);
   gpus.is_in_use[device] = true;
   return module->backend;
+}
+
+void backend_synchronize_gpus(void) {
+  for (Device device = 0; device < gpus.count; device++) {
+    if (gpus.is_in_use[device]) {
+      backend_for(device)->synchronize();
+    }
+  }
+}
+
+void backend_poll_index_fault(void) {
+  if (gpus.module) {
+    gpus.module->poll_index_fault();
+  }
 }
 
 void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value) {

@@ -14,8 +14,11 @@ int backend_gpu_count(void);
 // The CUDA module, which the first call loads, or NULL if no GPU can be used. It never fails.
 const struct Module *backend_module(void);
 
-// Whether backend_for has been asked for the device.
-bool backend_is_in_use(Device device);
+// Waits for every GPU that backend_for has been asked for.
+void backend_synchronize_gpus(void);
+
+// Fails if a GPU has met a bad index by now. Otherwise it waits for nothing.
+void backend_poll_index_fault(void);
 
 // `position` counts the elements of the checked array from 0, in row-major order.
 _Noreturn void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value);

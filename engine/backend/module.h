@@ -19,8 +19,6 @@ typedef struct ModuleHost {
   void (*pool_defer)(void (*action)(void *context), void *context);
   void *(*pool_allocate)(size_t count, size_t size);
   void *(*allocator_scratch)(Device device, int64_t bytes);
-  Block *(*allocator_take)(Device device, int64_t bytes);
-  void (*allocator_give_back)(Block *block);
   void (*allocator_add_device)(Device device, const MemorySource *source, int64_t capacity_bytes);
   void (*empty_cache)(void);
   const char *(*current_site)(void);
@@ -32,6 +30,7 @@ typedef struct ModuleStats {
   int64_t host_waits; // Times that the host waited for a GPU.
   int64_t uploads, downloads;
   int64_t device_allocations; // Misses of the caching allocator.
+  int64_t slow_convolutions;  // Passes that cuDNN refused.
 } ModuleStats;
 
 typedef struct Module {
@@ -42,6 +41,9 @@ typedef struct Module {
 
   // Makes a GPU the one that the back end's calls go to, and sets it up on first use.
   void (*select)(Device device);
+
+  // Fails if a kernel on any GPU has met a bad index by now. Otherwise it waits for nothing.
+  void (*poll_index_fault)(void);
 
   bool *allows_tf32;
   ModuleStats (*statistics)(void);

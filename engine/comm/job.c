@@ -187,8 +187,9 @@ static void announce_the_end(void) {
 
 ddp_status ddp_job_finish(void) {
   GUARD_BEGIN;
+  background_wait(0);
+  backend_synchronize_gpus(); // Work that nothing has read may yet turn out to have failed.
   if (job.world) {
-    background_wait(0);
     announce_the_end();
     progress_stop();
     while (job.group_count > 0) {

@@ -12,12 +12,8 @@ OPERATOR(gpu_count, INTERNAL, "", "How many GPUs can be used.", .forward = gpu_c
 static Tensor *synchronize_forward(Call *call) {
   if (is_given(call->args[0])) {
     backend_for(call->device)->synchronize();
-    return NULL;
-  }
-  for (Device device = 0; device < MAX_GPUS; device++) {
-    if (backend_is_in_use(device)) {
-      backend_for(device)->synchronize();
-    }
+  } else {
+    backend_synchronize_gpus();
   }
   return NULL;
 }
@@ -44,6 +40,7 @@ static Tensor *gpu_statistics_forward(Call *call) {
   add_result(call, value_from_integer(stats.uploads));
   add_result(call, value_from_integer(stats.downloads));
   add_result(call, value_from_integer(stats.device_allocations));
+  add_result(call, value_from_integer(stats.slow_convolutions));
   return NULL;
 }
 

@@ -31,12 +31,19 @@ function cuda.allow_tf32(allowed)
   return operators.allow_tf32(allowed)
 end
 
---- Counts since the start, over all GPUs. `launches` leaves out the libraries' kernels, and `device_allocations` are
---- the misses of the caching allocator.
----@return { launches: integer, host_waits: integer, uploads: integer, downloads: integer, device_allocations: integer }
+---@class ddp.CudaStats
+---@field launches integer without the libraries' kernels
+---@field host_waits integer
+---@field uploads integer
+---@field downloads integer
+---@field device_allocations integer the misses of the caching allocator
+---@field slow_convolutions integer the passes that cuDNN refused
+
+--- Counts since the start, over all GPUs.
+---@return ddp.CudaStats
 function cuda.stats()
   local stats = {}
-  stats.launches, stats.host_waits, stats.uploads, stats.downloads, stats.device_allocations =
+  stats.launches, stats.host_waits, stats.uploads, stats.downloads, stats.device_allocations, stats.slow_convolutions =
     operators.gpu_statistics()
   return stats
 end

@@ -45,6 +45,7 @@ set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
 
 add_library(ddp-cuda MODULE ${CUDA_MODULE_SOURCES})
 set_target_properties(ddp-cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
+set_source_files_properties(${UNFUSED_KERNELS} PROPERTIES COMPILE_OPTIONS --fmad=false)
 target_include_directories(ddp-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CUDA_MODULE_INCLUDES})
 target_link_libraries(ddp-cuda PRIVATE ${CUDA_MODULE_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS} m)
 # CMake would leave the toolkit's own folder out, which the loader may not search.

@@ -5,6 +5,7 @@ end
 
 local ddp = require("ddp")
 local assert_close = require("spec.support.tensors").assert_close
+local process = require("spec.support.process")
 local F = ddp.nn.functional
 
 local TOLERANCES = { float64 = 1e-11, float32 = 2e-5, float16 = 2e-3, bfloat16 = 2e-2 }
@@ -53,6 +54,35 @@ describe("on a GPU", function()
       assert_like_cpu(dtype, { { 2, 4, 9, 8 }, { 6, 2, 3, 2 }, { 6 } }, function(x, weight, bias)
         return F.conv2d(x, weight, bias, { stride = { 2, 1 }, padding = { 1, 2 }, dilation = 2, groups = 2 })
       end)
+    end)
+  end
+
+  it("leaves common convolutions to cuDNN", function()
+    local before = ddp.cuda.stats().slow_convolutions
+    for _, dtype in ipairs({ "float32", "bfloat16", "float16" }) do
+      for _, channels in ipairs({ 1, 3, 8 }) do
+        assert_like_cpu(dtype, { { 2, channels, 6, 6 }, { 8, channels, 3, 3 } }, function(x, weight)
+          return F.conv2d(x, weight, nil, { stride = 2, padding = 1 })
+        end)
+      end
+    end
+    assert.are.equal(before, ddp.cuda.stats().slow_convolutions)
+  end)
+
+  -- The stand-in refuses grouped bfloat16; what the real library refuses varies with its version.
+  if os.getenv("DDP_CUDA_MODULE") then
+    it("counts the convolutions that cuDNN refuses, and warns once", function()
+      local result = process.run_code([[
+        local ddp = require("ddp")
+        local images, weight = ddp.ones({ 1, 2, 3, 3 }):to("bfloat16"), ddp.ones({ 2, 1, 3, 3 }):to("bfloat16")
+        for count = 1, 2 do
+          assert(ddp.nn.functional.conv2d(images, weight, nil, { groups = 2 }):sum():item() == 18)
+          assert(ddp.cuda.stats().slow_convolutions == count)
+        end
+      ]])
+      process.assert_succeeded(result)
+      assert.are.equal(1, select(2, result.stderr:gsub("much slower kernel", "")))
+      assert.matches("forward pass of a convolution with a weight of 2x1x3x3", result.stderr)
     end)
   end
 

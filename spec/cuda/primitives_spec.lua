@@ -52,27 +52,23 @@ describe("CUDA primitives", function()
   it("apply formulas to dense, broadcast, strided and unaligned operands", function()
     for dtype, tolerance in pairs(ROUNDING) do
       for _, width in ipairs({ 7, 12, 264 }) do
-        assert_same(
-          function(x, row, column, mask)
-            return x:tanh(),
-              x * row,
-              x - column,
-              x * 2,
-              x:gt(row),
-              ddp.where(mask, x, row),
-              x:t():exp(),
-              x:narrow(2, 2, width - 3) + 1,
-              x:clone():add_(x),
-              x + row:double()
-          end,
-          {
-            normal({ 5, width }, dtype),
-            normal({ width }, dtype),
-            normal({ 5, 1 }, dtype),
-            whole({ 5, width }, "bool", 0, 1),
-          },
-          tolerance
-        )
+        assert_same(function(x, row, column, mask)
+          return x:tanh(),
+            x * row,
+            x - column,
+            x * 2,
+            x:gt(row),
+            ddp.where(mask, x, row),
+            x:t():exp(),
+            x:narrow(2, 2, width - 3) + 1,
+            x:clone():add_(x),
+            x + row:double()
+        end, {
+          normal({ 5, width }, dtype),
+          normal({ width }, dtype),
+          normal({ 5, 1 }, dtype),
+          whole({ 5, width }, "bool", 0, 1),
+        }, tolerance)
       end
     end
     assert_same(function(x, y)
@@ -188,7 +184,8 @@ describe("CUDA primitives", function()
       local results = { ddp.randint(-5, 2 ^ 40, { 301 }, { device = device }), ddp.randperm(70, { device = device }) }
       for _, dtype in ipairs({ "bfloat16", "float32", "float64" }) do
         local options = { dtype = dtype, device = device }
-        results[#results + 1] = { ddp.rand({ 1027 }, options), ddp.arange(3, 300, 0.5, options) }
+        results[#results + 1] = { ddp.rand({ 1027 }, options), ddp.arange(3, 300, 0.7, options) }
+        results[#results + 1] = ddp.empty({ 1027 }, options):uniform_(-0.3, 0.4)
       end
       return results,
         { ddp.randn({ 1027 }, { device = device }), ddp.randn({ 9 }, { device = device, dtype = "float64" }) }

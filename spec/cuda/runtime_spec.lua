@@ -3,6 +3,7 @@ if require("spec.support").device == "cpu" then
 end
 
 local ddp = require("ddp")
+local process = require("spec.support.process")
 local tensors = require("spec.support.tensors")
 
 local assert_close, assert_raises = tensors.assert_close, tensors.assert_raises
@@ -68,6 +69,29 @@ describe("the CUDA runtime", function()
       loss:item()
     end, "cross_entropy: target[2] is 0, but classes count from 1 to 4; add 1 to 0-based labels")
     assert_still_works()
+  end)
+
+  it("stops a training that reads nothing at a later backward, once", function()
+    local scores, labels = ddp.zeros({ 2, 4 }, { device = "cuda" }):requires_grad_(), on_gpu({ 1, 5 }, "int64")
+    assert_raises(function()
+      for _ = 1, 5000 do
+        F.cross_entropy(scores, labels):backward()
+      end
+    end, "cross_entropy: target[2] is 5")
+    assert_still_works()
+  end)
+
+  it("fails a script that ends before anything has raised its bad label", function()
+    local code = [[
+      local ddp = require("ddp")
+      local label = ddp.dist.rank() == ddp.dist.world_size() - 1 and 5 or 1
+      ddp.nn.functional.cross_entropy(ddp.zeros({ 1, 4 }), ddp.tensor({ label }, { dtype = "int64" }))
+    ]]
+    process.assert_failed(process.run_code(code), "cross_entropy: target[1] is 5")
+    process.assert_failed(
+      process.run_code(code .. "os.exit(0)", { ranks = 2 }),
+      "rank 1: cross_entropy: target[1] is 5"
+    )
   end)
 
   it("reports the first bad index of the first bad call, at a synchronize", function()

@@ -1,4 +1,6 @@
 // Convolution: brings the arrays into the form that cuDNN takes, and handles the bias and whatever cuDNN refuses.
+#include <stdio.h>
+
 #include "backend/cuda/cudnn_convolution.h"
 #include "backend/cuda/families.h"
 #include "kernels/cuda/primitives.h"
@@ -21,6 +23,24 @@ static Array staged(const Array *array, bool is_channels_last, bool is_result) {
   return copy;
 }
 
+// float64 is for checking, and cuDNN takes little of it: there, a slow pass is no news.
+static void note_slow_pass(ConvolutionPass pass, const Convolution *convolution) {
+  static const char *const names[] = {[PASS_FORWARD] = "forward pass",
+                                      [PASS_INPUT_GRADIENT] = "input gradient",
+                                      [PASS_WEIGHT_GRADIENT] = "weight gradient"};
+  static bool has_warned;
+  cuda_stats.slow_convolutions++;
+  if (!has_warned && convolution->weight->dtype != DTYPE_FLOAT64) {
+    has_warned = true;
+    const int64_t *filter = convolution->weight->shape;
+    (void)fprintf(stderr,
+                  "ddp-lua: warning: cuDNN has no repeatable algorithm for the %s of a convolution with a weight of "
+                  "%lldx%lldx%lldx%lld, so a much slower kernel runs; try another dtype or a smaller batch, and see "
+                  "ddp.cuda.stats().slow_convolutions\n",
+                  names[pass], (long long)filter[0], (long long)filter[1], (long long)filter[2], (long long)filter[3]);
+  }
+}
+
 static void convolve(ConvolutionPass pass, const Convolution *convolution) {
   const int64_t *filter = convolution->weight->shape;
   Array input = staged(convolution->input, true, pass == PASS_INPUT_GRADIENT);
@@ -28,6 +48,7 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
       staged(convolution->weight, filter[1] == 1 || filter[2] * filter[3] == 1, pass == PASS_WEIGHT_GRADIENT);
   Array output = staged(convolution->output, true, pass == PASS_FORWARD);
   if (!convolve_in_library(pass, convolution, &(ConvolutionData){input.data, weight.data, output.data})) {
+    note_slow_pass(pass, convolution);
     cuda_convolve_directly(pass, convolution);
     return;
   }

@@ -54,14 +54,6 @@ static cudnnDataType_t library_type(DType dtype) {
   return types[dtype];
 }
 
-// Even the default kind of math rounds float32 to TF32.
-static cudnnMathType_t math_for(DType dtype) {
-  if (dtype == DTYPE_FLOAT32) {
-    return cuda_allows_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
-  }
-  return dtype == DTYPE_FLOAT64 ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
-}
-
 // The arguments are valid, so either status says only that cuDNN cannot do this.
 static bool is_accepted(cudnnStatus_t status, const char *call) {
   int category = (int)CUDNN_STATUS_CATEGORY(status);
@@ -109,15 +101,16 @@ static bool find_workspace(const ConvolutionPlan *plan, int algorithm, size_t *b
 }
 
 // The workspace is asked for again, since the heuristic's figure may be for another kind of math.
-static void consider(ConvolutionPlan *plan, int algorithm) {
+static void consider(ConvolutionPlan *plan, int algorithm, size_t most_bytes) {
   size_t bytes = 0;
-  if (find_workspace(plan, algorithm, &bytes) && bytes <= MOST_WORKSPACE_BYTES) {
+  if (find_workspace(plan, algorithm, &bytes) && bytes <= most_bytes) {
     plan->algorithms[plan->count] = algorithm;
     plan->workspace_bytes[plan->count++] = bytes;
   }
 }
 
-// The three passes have their own types for the same thing. `general` is the repeatable algorithm that takes most.
+// The three passes have their own types for the same thing. `general` is the repeatable algorithm that takes most;
+// as the last resort, it may have any workspace.
 #define RANK(Ranking, heuristic, first, second, third, general) \
   do { \
     Ranking ranked[MOST_ALGORITHMS]; \
@@ -126,10 +119,10 @@ static void consider(ConvolutionPlan *plan, int algorithm) {
                                              MOST_ALGORITHMS, &count, ranked)); \
     for (int i = 0; has_ranking && i < count; i++) { \
       if (ranked[i].status == CUDNN_STATUS_SUCCESS && ranked[i].determinism == CUDNN_DETERMINISTIC) { \
-        consider(plan, (int)ranked[i].algo); \
+        consider(plan, (int)ranked[i].algo, MOST_WORKSPACE_BYTES); \
       } \
     } \
-    consider(plan, general); \
+    consider(plan, general, SIZE_MAX); \
   } while (0)
 
 static void rank_algorithms(ConvolutionPlan *plan) {
@@ -175,7 +168,7 @@ bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution, c
   ConvolutionKey key = {.gpu = cuda_gpu->index,
                         .pass = pass,
                         .dtype = input->dtype,
-                        .math = math_for(input->dtype),
+                        .math = cuda_cudnn_math(input->dtype),
                         .groups = convolution->groups,
                         .window = convolution->window};
   for (int d = 0; d < 4; d++) {

@@ -1,5 +1,5 @@
-// Indices that are out of range. A kernel notes the first in host memory, and the next wait for the GPU raises it. So
-// checking makes the host wait for nothing, and a bad index leaves the CUDA context sound.
+// Indices that are out of range. A kernel notes the first in host memory, and the next wait for the GPU, or poll,
+// raises it. So checking makes the host wait for nothing, and a bad index leaves the CUDA context sound.
 #include <stdlib.h>
 
 #include "backend/cuda/gpus.h"
@@ -49,5 +49,16 @@ void cuda_raise_index_fault(void) {
     IndexCheck check = *(const IndexCheck *)fault->origin;
     check.range.limit = fault->limit;
     cuda_host->fail_index(&check, fault->position, fault->value);
+  }
+}
+
+// The flag may show before the rest of the note, and queued kernels may meet the same index again: so it then waits.
+void cuda_poll_index_fault(void) {
+  for (Device device = 0; device < MAX_GPUS; device++) {
+    const volatile IndexFault *fault = faults[device].on_host;
+    if (fault && fault->is_set) {
+      cuda_select(device);
+      cuda_synchronize();
+    }
   }
 }

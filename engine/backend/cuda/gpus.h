@@ -18,4 +18,6 @@ void cuda_check_indices(const Array *indices, const IndexCheck *check);
 // Fails if a kernel has met a bad index on the current GPU, whose stream must be idle.
 void cuda_raise_index_fault(void);
 
+void cuda_poll_index_fault(void);
+
 #endif

@@ -13,9 +13,20 @@ void cuda_check_cublas(cublasStatus_t status, const char *call) {
   }
 }
 
+cudnnMathType_t cuda_cudnn_math(DType dtype) {
+  if (dtype == DTYPE_FLOAT32) {
+    return cuda_allows_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH; // Even the default rounds to TF32.
+  }
+  return dtype == DTYPE_FLOAT64 ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
+}
+
 void cuda_check_cudnn(cudnnStatus_t status, const char *call) {
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
+    cuda_fail_status(cudaErrorMemoryAllocation, call);
+  }
   if (status != CUDNN_STATUS_SUCCESS) {
-    cuda_fail("%.*s failed on cuda:%d: %s", name_length(call), call, cuda_gpu->index, cudnnGetErrorString(status));
+    cuda_fail("%.*s failed on cuda:%d: %s; CUDNN_LOGLEVEL_DBG=2 with CUDNN_LOGDEST_DBG=stderr shows more",
+              name_length(call), call, cuda_gpu->index, cudnnGetErrorString(status));
   }
 }
 

@@ -14,6 +14,8 @@ extern "C" {
 cublasHandle_t cuda_cublas(void);
 cudnnHandle_t cuda_cudnn(void);
 
+cudnnMathType_t cuda_cudnn_math(DType dtype);
+
 // Points to 0 or 1 in the arithmetic type of `dtype`, which is how both libraries take their scale factors.
 static inline const void *library_scalar(DType dtype, int value) {
   static const float floats[] = {0, 1};

@@ -19,10 +19,11 @@ static void *allocate(Device device, size_t bytes) {
   cudaError_t status = cudaMalloc(&data, bytes);
   come_back(device);
   cuda_stats.device_allocations++;
-  if (status != cudaSuccess) {
+  if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
     return NULL;
   }
+  cuda_check(status, "cudaMalloc");
   return data;
 }
 

@@ -14,7 +14,7 @@ enum { MAX_GATES = 4, BUFFER_ALIGNMENT = 256 };
 
 // All ints, so that it has no padding and can be compared whole.
 typedef struct Settings {
-  int kind, layers, directions, features, hidden_size, dtype, uses_tf32;
+  int kind, layers, directions, features, hidden_size, dtype, math;
 } Settings;
 
 // Where each gate's part of each parameter of one cell lies in cuDNN's buffer, in bytes.
@@ -63,8 +63,8 @@ static void describe_network(Network *network) {
   CUDNN_CHECK(cudnnSetRNNDescriptor_v8(
       network->descriptor, CUDNN_RNN_ALGO_STANDARD, settings->kind == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU,
       CUDNN_RNN_DOUBLE_BIAS, settings->directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
-      data_type(network), data_type(network), settings->uses_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
-      settings->features, settings->hidden_size, settings->hidden_size, settings->layers, network->no_dropout,
+      data_type(network), data_type(network), (cudnnMathType_t)settings->math, settings->features,
+      settings->hidden_size, settings->hidden_size, settings->layers, network->no_dropout,
       CUDNN_RNN_PADDED_IO_DISABLED));
   CUDNN_CHECK(cudnnCreateRNNDataDescriptor(&network->input));
   CUDNN_CHECK(cudnnCreateRNNDataDescriptor(&network->output));
@@ -109,9 +109,9 @@ static Network *find_network(const Settings *settings) {
 
 static Network *network_for(const Recurrence *recurrence) {
   const Array *input = recurrence->first.sequence;
-  Network *network = find_network(&(Settings){recurrence->kind, recurrence->layers, recurrence->directions,
-                                              as_int(input->shape[2]), as_int(recurrence->hidden_size), input->dtype,
-                                              cuda_allows_tf32 && input->dtype == DTYPE_FLOAT32});
+  Network *network =
+      find_network(&(Settings){recurrence->kind, recurrence->layers, recurrence->directions, as_int(input->shape[2]),
+                               as_int(recurrence->hidden_size), input->dtype, cuda_cudnn_math(input->dtype)});
   if (!network->weight_bytes) {
     describe_network(network);
   }

@@ -5,6 +5,7 @@
 #include "backend/cuda/families.h"
 #include "backend/replicas.h"
 #include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/walk.cuh"
 #include "kernels/cuda/warps.cuh"
 
 enum { ITEMS_PER_LAUNCH = 96, PER_THREAD = 16, PER_BLOCK = PER_THREAD * BLOCK_THREADS };
@@ -48,7 +49,7 @@ template <typename Item> DEVICE Item own_item(const Batch<Item> &batch, int64_t 
 // ---- Copies ----
 
 // All loads come before the stores, so that they are in flight together.
-template <typename Bits> static __global__ void copy_bits(Batch<CopyItem> batch) {
+template <typename Bits> static __global__ void copy_bits(IN_PLACE Batch<CopyItem> batch) {
   int64_t first = 0;
   CopyItem item = own_item(batch, &first);
   Bits held[PER_THREAD];
@@ -66,7 +67,7 @@ template <typename Bits> static __global__ void copy_bits(Batch<CopyItem> batch)
   }
 }
 
-static __global__ void convert(Batch<CopyItem> batch, DType to, DType from) {
+static __global__ void convert(IN_PLACE Batch<CopyItem> batch, DType to, DType from) {
   int64_t first = 0;
   CopyItem item = own_item(batch, &first);
   for (int64_t i = first; i < lesser(first + PER_BLOCK, item.room); i += BLOCK_THREADS) {
@@ -110,7 +111,7 @@ DEVICE uint64_t scramble(uint64_t bits) {
 }
 
 // A sum of integers does not depend on the order of its terms, so atomics give the same digest on every run.
-static __global__ void add_digests(Batch<DigestItem> batch, unsigned long long *digest) {
+static __global__ void add_digests(IN_PLACE Batch<DigestItem> batch, unsigned long long *digest) {
   int64_t first = 0;
   DigestItem item = own_item(batch, &first);
   int64_t unit = unit_bytes(item), end = lesser(first + PER_BLOCK, length_of(item));

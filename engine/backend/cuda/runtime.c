@@ -6,7 +6,7 @@
 
 #include "backend/cuda/gpus.h"
 
-enum { MESSAGE_BYTES = 1024, LARGE_KERNELS = 256 };
+enum { MESSAGE_BYTES = 1024, LARGE_KERNELS = 256, SPARE_MEMORY_DIVISOR = 32 };
 
 const ModuleHost *cuda_host;
 const Gpu *cuda_gpu;
@@ -59,7 +59,8 @@ static void set_up(Device device) {
   size_t free_bytes = 0, total_bytes = 0;
   CUDA_CHECK(cudaMemGetInfo(&free_bytes, &total_bytes));
   CUDA_CHECK(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking));
-  cuda_host->allocator_add_device(device, &cuda_memory, (int64_t)total_bytes);
+  // The cache grows to its limit, but the driver loads kernels, and NCCL makes buffers, only when they are first used.
+  cuda_host->allocator_add_device(device, &cuda_memory, (int64_t)(total_bytes - total_bytes / SPARE_MEMORY_DIVISOR));
   gpus[device] = gpu;
 }
 

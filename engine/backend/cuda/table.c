@@ -3,17 +3,6 @@
 #include "backend/optimizers.h"
 #include "kernels/cuda/primitives.h"
 
-#pragma weak cuda_products
-#pragma weak cuda_convolution
-#pragma weak cuda_pooling
-#pragma weak cuda_batch_norm
-#pragma weak cuda_cross_entropy
-#pragma weak cuda_softmax
-#pragma weak cuda_norms
-#pragma weak cuda_attention
-#pragma weak cuda_recurrent
-#pragma weak cuda_collectives
-
 static const OptimizerKernels optimizers = {
     .step = cuda_optimizer_step, .sum_squares = cuda_sum_squares, .scale = cuda_scale_gradients};
 
@@ -53,6 +42,7 @@ static const Module module = {
     .backend = &backend,
     .count_devices = cuda_count_devices,
     .select = cuda_select,
+    .poll_index_fault = cuda_poll_index_fault,
     .allows_tf32 = &cuda_allows_tf32,
     .statistics = statistics,
 };

@@ -145,7 +145,8 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t network, cudnnRNNAlg
       !dropout || !dropout->is_set || precision != type) {
     return CUDNN_STATUS_BAD_PARAM;
   }
-  if (projection_size != hidden_size || (type != CUDNN_DATA_FLOAT && type != CUDNN_DATA_DOUBLE)) {
+  if (projection_size != hidden_size ||
+      (type != CUDNN_DATA_FLOAT && (type != CUDNN_DATA_DOUBLE || math != CUDNN_DEFAULT_MATH))) {
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
   Recurrence shape{cell == CUDNN_LSTM ? 4 : 3,
