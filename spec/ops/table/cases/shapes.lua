@@ -1,0 +1,35 @@
+local inputs = require("spec.ops.table.inputs")
+
+local N, Real, Whole, Index = inputs.N, inputs.Real, inputs.Whole, inputs.Index
+
+return {
+  { "view", { Real(N, 4), { N, 2, 2 } }, { Real(2, 3), -1, row_major = true } },
+  { "reshape", { Real(N, 4), { 2, N, 2 } }, { Real(2, 3), -1 }, { Real(), { 1, 1 } } },
+  { "view_as reshape_as", { Real(N, 4), Whole(N, 2, 2) } },
+  { "flatten", { Real(N, 2, 2) }, { Real(N, 2, 2), 2 }, { Real() } },
+  { "transpose", { Real(N, 2, 4), 1, -1 } },
+  { "t", { Real(N, 4) }, { Real(N) } },
+  { "permute", { Real(N, 2, 4), { 3, 1, 2 } } },
+  { "squeeze", { Real(1, N, 1) }, { Real(1, N, 1), -1 }, { Real(1, N, 1), { 1, 2 } } },
+  { "unsqueeze", { Real(N, 2), 2 }, { Real(), -1 } },
+  { "expand", { Real(N, 1), { 2, -1, 4 } }, { Real(), { N } } },
+  { "expand_as", { Real(1, 4), Whole(N, 4) } },
+  { "tile", { Real(N, 2), { 2, 1, 2 } }, { Real(2, 2), { N } } },
+  { "narrow", { Real(N, 4), 2, 2, 2 }, { Real(4, 2), 1, -3, N } },
+  { "select", { Real(N, 4), 2, 3 }, { Real(4), 1, -1 } },
+  { "split", { Real(N, 5), 2, 2 }, { Real(5, 2), { 1, 4 } } },
+  { "chunk", { Real(N, 5), 3, 2 }, { Real(N, 2), 2 } },
+  { "unbind", { Real(N, 2) }, { Real(N, 2), 2 } },
+  { "flip", { Real(N, 4), { 1, 2 } }, { Real(N, 4), { -1 } } },
+  { "roll", { Real(N, 4), 5 }, { Real(N, 4), { 1, -2 }, { 1, 2 } } },
+  { "tril triu", { Real(N, 4) }, { Real(2, N, 4), 1 }, { Real(4, N), -1 } },
+  { "cat", { { Real(N, 2), Real(1, 2) } }, { { Real(N, 2), Whole(N, 1), Real(N, 3) }, -1 } },
+  { "stack", { { Real(N, 2), Real(N, 2) }, 2 }, { { Real(), Real() } } },
+  { "index_select", { Real(4, 2), 1, Index(2, N) }, { Real(N, 4), 2, Index(4, 6) } },
+  { "gather", { Real(N, 4), 2, Index(4, N, 5) }, { Real(4, 3), 1, Index(4, N, 2) } },
+  { "scatter scatter_add", { Real(N, 4), 2, Index(4, N, 2), Real(N, 3) } },
+  { "scatter", { Real(N, 4), 2, Index(4, N, 2), 1.5 } },
+  { "scatter_add", { Real(2, 2), 1, Index(2, N, 2), Real(N, 2) } },
+  { "index_add index_copy", { Real(4, 2), 1, Index(4, N), Real(N, 2) } },
+  { "index_add", { Real(N, 2), 2, Index(2, 5), Real(N, 5) } },
+}

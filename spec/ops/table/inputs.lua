@@ -1,0 +1,115 @@
+--- Describes the tensors of a case as plain Lua numbers, so that PyTorch and every dtype, device and layout get the same.
+local ddp = require("ddp")
+
+local inputs = {}
+
+--- Stands for a size that is 3, and 0 in the empty variant of the case.
+inputs.N = "N"
+
+local Input = {}
+
+local function describer(kind, element)
+  return function(...)
+    return setmetatable({ kind = kind, element = element, shape = { ... } }, Input)
+  end
+end
+
+--- From -1 to 1, exact in float32, and never on the kink of a function such as relu or round.
+local function wave(position, phase)
+  return (math.floor(math.sin(position * 1.7 + phase * 0.9) * 2048) + 0.5) / 2048
+end
+
+inputs.Real = describer("real", function(position, phase)
+  return 2 * wave(position, phase)
+end)
+inputs.Positive = describer("real", function(position, phase)
+  return 1.25 + wave(position, phase)
+end)
+inputs.Fraction = describer("real", function(position, phase)
+  return 0.5 + wave(position, phase) / 4
+end)
+inputs.Whole = describer("int64", function(position, phase)
+  return math.floor(3 * wave(position, phase))
+end)
+inputs.Mask = describer("bool", function(position, phase)
+  return (position + phase) % 3 ~= 0
+end)
+
+--- Infinities and NaN among ordinary numbers.
+inputs.Special = describer("constant", function(position)
+  return ({ 0 / 0, 1.5, math.huge, 0, -math.huge, -2.5 })[position % 6 + 1]
+end)
+
+--- Positions from 1 to `limit`. They repeat only after `limit` of them.
+function inputs.Index(limit, ...)
+  return describer("index", function(position, phase)
+    return (phase - position) % limit + 1
+  end)(...)
+end
+
+--- Reals that get no gradient.
+function inputs.Constant(input)
+  input.kind = "constant"
+  return input
+end
+
+--- A sparse matrix of 2 rows, with this many entries of this width.
+function inputs.Sparse(entries, width)
+  return describer("sparse", wave)(entries, width)
+end
+
+function inputs.is_input(value)
+  return getmetatable(value) == Input
+end
+
+--- Copies a case's arguments, with `size` for N and `make(kind, shape, elements)` for each tensor.
+function inputs.realise(case, size, make)
+  local phase = 0
+  local function copy(value)
+    if inputs.is_input(value) then
+      local shape, count, elements = copy(value.shape), 1, {}
+      phase = phase + 1
+      for _, length in ipairs(shape) do
+        count = count * length
+      end
+      for position = 1, count do
+        elements[position] = value.element(position, phase)
+      end
+      return make(value.kind, shape, elements)
+    elseif type(value) == "table" then
+      local copied = {}
+      for position = 1, table.maxn(value) do
+        copied[position] = copy(value[position])
+      end
+      local names = {}
+      for name in pairs(value) do
+        names[#names + 1] = type(name) == "string" and name or nil
+      end
+      table.sort(names)
+      for _, name in ipairs(names) do
+        copied[name] = copy(value[name])
+      end
+      return copied
+    end
+    return value == inputs.N and size or value
+  end
+  return copy({ unpack(case, 1, table.maxn(case)) })
+end
+
+local DTYPES = { int64 = "int64", index = "int64", bool = "bool" }
+
+--- The tensor for what `realise` hands to its `make`. `dtype` is that of reals.
+function inputs.tensor(kind, shape, elements, dtype, device)
+  local tensor = ddp.tensor(elements, { dtype = DTYPES[kind] or dtype, device = device }):reshape(shape):clone()
+  if kind ~= "sparse" then
+    return tensor
+  end
+  local rows = {}
+  for entry = 1, shape[1] do
+    rows[entry] = entry % 2 + 1
+  end
+  rows = ddp.tensor(rows, { dtype = "int64", device = device }):unsqueeze(1)
+  return ddp.sparse_coo_tensor(rows, tensor, { 2, shape[2] })
+end
+
+return inputs
