@@ -1,4 +1,5 @@
 // The operator table, as ddp.h shows it.
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "ops/anomaly.h"
 #include "ops/dispatch.h"
 #include "ops/recompute.h"
+#include "ops/signature.h"
 
 #define OPERATOR_ADDRESS(id) &op_##id,
 static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
@@ -17,6 +19,19 @@ void ddp_operator_describe(int index, ddp_operator_info *info) {
   const Operator *op = table[index];
   *info = (ddp_operator_info){op->name, op->signature, op->help, op->exposure, op->flags & OP_IN_PLACE};
 }
+
+static const Operator *operator_at(int64_t index) {
+  REQUIRE(index >= 0 && index < ddp_operator_count(), "there is no operator %" PRId64, index);
+  return table[index];
+}
+
+static Tensor *times_called(Call *call) {
+  add_result(call, value_from_integer(signature_calls(operator_at(call->args[0].integer))));
+  return NULL;
+}
+
+OPERATOR(times_called, INTERNAL, "Int index", "How often an operator of this table was called, from Lua or from C.",
+         .composite = times_called);
 
 // Lists and texts live in the pool, so the caller gets a copy.
 static const void *lasting_copy(int result, const void *items, size_t bytes) {
@@ -51,13 +66,13 @@ static void hand_out(const Call *call, Value *results) {
 
 static ddp_status attempt_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
   GUARD_BEGIN;
-  REQUIRE(index >= 0 && index < ddp_operator_count(), "there is no operator %d", index);
+  const Operator *op = operator_at(index);
   Call call;
   int argument_with_nan = anomaly_is_on ? anomaly_find_in_arguments(arguments, count) : -1;
   if (region_open_run) {
-    recompute_dispatch(&call, table[index], arguments, count);
+    recompute_dispatch(&call, op, arguments, count);
   } else {
-    dispatch(&call, table[index], arguments, count, true);
+    dispatch(&call, op, arguments, count, true);
   }
   if (anomaly_is_on) {
     anomaly_check_call(&call, argument_with_nan);

@@ -131,12 +131,17 @@ static Block *reserve_block(Cache *cache, int index, int64_t bytes) {
   return block;
 }
 
-Block *allocator_take(Device device, int64_t bytes) {
-  Cache *cache = cache_for(device);
-  ddp_memory_stats *stats = &cache->stats;
-  if (bytes > cache->limit - stats->allocated_bytes || bytes > INT64_MAX / 4) {
+void allocator_require_room(Device device, int64_t bytes) {
+  const Cache *cache = cache_for(device);
+  if (bytes > cache->limit - cache->stats.allocated_bytes || bytes > INT64_MAX / 4) {
     fail_out_of_memory(cache, bytes);
   }
+}
+
+Block *allocator_take(Device device, int64_t bytes) {
+  allocator_require_room(device, bytes);
+  Cache *cache = cache_for(device);
+  ddp_memory_stats *stats = &cache->stats;
   int64_t class_bytes = 0;
   int index = size_class(bytes, &class_bytes);
   Block *block = cache->free_blocks[index];

@@ -32,6 +32,9 @@ void allocator_add_device(Device device, const MemorySource *source, int64_t cap
 Block *allocator_take(Device device, int64_t bytes);
 void allocator_give_back(Block *block);
 
+// Fails as allocator_take would if these bytes are beyond the limit, but takes none.
+void allocator_require_room(Device device, int64_t bytes);
+
 void allocator_set_limit(Device device, int64_t bytes);
 ddp_memory_stats allocator_statistics(Device device);
 

@@ -1,6 +1,7 @@
 // Operators that build a larger tensor from parts.
 #include <inttypes.h>
 
+#include "core/allocator.h"
 #include "ops/dims.h"
 #include "ops/support.h"
 
@@ -78,6 +79,11 @@ static Tensor *stack_composite(Call *call) {
 OPERATOR(stack, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors of one shape along a new dimension.",
          .composite = stack_composite);
 
+// A result that grows one dimension at a time could fill the memory before it is found to be too large.
+static void require_room(Ints shape, const Tensor *like) {
+  allocator_require_room(like->device, shape_numel(shape) * dtype_size(like->dtype));
+}
+
 static Tensor *repeat_dim(Tensor *input, int dim, int64_t times) {
   Ints shape = shape_of(input);
   int64_t outer = reduced_count(shape, (1U << dim) - 1), inner = reduced_count(shape, ~0U << dim), sizes[MAX_DIMS];
@@ -92,6 +98,12 @@ static Tensor *tile_composite(Call *call) {
   while (result->ndim < times.count) {
     result = OP(unsqueeze, result, 0);
   }
+  int64_t shape[MAX_DIMS];
+  for (int d = 0; d < result->ndim; d++) {
+    int i = d + times.count - result->ndim;
+    shape[d] = shape_numel(INTS(i < 0 ? 1 : times.at[i], result->shape[d]));
+  }
+  require_room((Ints){shape, result->ndim}, input);
   bool copied = false;
   for (int i = times.count - 1; i >= 0; i--) {
     if (times.at[i] != 1) {
@@ -126,12 +138,19 @@ static Tensor *pad_sources(const Tensor *input, int dim, int64_t before, int64_t
   return on_device(sources, input->device);
 }
 
-static Tensor *pad_dim(Tensor *input, int dim, int64_t before, int64_t after, const Call *call) {
+static int64_t cut_by(int64_t padding) { return padding < 0 ? -padding : 0; }
+
+static int64_t padded_size(const Tensor *input, int dim, int64_t before, int64_t after) {
   const int64_t most = (int64_t)1 << 58;
-  int64_t cut_before = before < 0 && before > -most ? -before : 0, cut_after = after < 0 && after > -most ? -after : 0;
-  REQUIRE(before > -most && before < most && after > -most && after < most && cut_before + cut_after <= input->shape[dim],
+  REQUIRE(before > -most && before < most && after > -most && after < most &&
+              cut_by(before) + cut_by(after) <= input->shape[dim],
           "padding of %" PRId64 " and %" PRId64 " does not fit dimension %d of shape %s", before, after, dim + 1,
           ints_text(shape_of(input)));
+  return input->shape[dim] + before + after;
+}
+
+static Tensor *pad_dim(Tensor *input, int dim, int64_t before, int64_t after, const Call *call) {
+  int64_t cut_before = cut_by(before), cut_after = cut_by(after);
   PadMode mode = (PadMode)call->args[2].integer;
   if (mode != PAD_CONSTANT) {
     return OP(index_select, input, dim, pad_sources(input, dim, before, after, mode));
@@ -146,6 +165,12 @@ static Tensor *pad_composite(Call *call) {
   REQUIRE(pad.count % 2 == 0 && pad.count <= 2 * input->ndim,
           "pad must hold a pair for each of the last dimensions of shape %s, not %s", ints_text(shape_of(input)),
           ints_text(pad));
+  int64_t shape[MAX_DIMS];
+  for (int d = 0; d < input->ndim; d++) {
+    int i = 2 * (input->ndim - 1 - d);
+    shape[d] = i < pad.count ? padded_size(input, d, pad.at[i], pad.at[i + 1]) : input->shape[d];
+  }
+  require_room((Ints){shape, input->ndim}, input);
   for (int i = 0; i < pad.count; i += 2) {
     if (pad.at[i] || pad.at[i + 1]) {
       result = pad_dim(result, input->ndim - 1 - i / 2, pad.at[i], pad.at[i + 1], call);

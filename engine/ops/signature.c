@@ -58,6 +58,7 @@ typedef struct Parameter {
 typedef struct Schema {
   int count;
   int device_position;
+  int64_t calls;
   Parameter parameters[DDP_MAX_ARGUMENTS];
 } Schema;
 
@@ -121,7 +122,7 @@ static Value read_fallback(const char **cursor, Parameter *parameter) {
   return strcmp(word, "nil") == 0 ? NIL : value_from_text(word);
 }
 
-static const Schema *schema_of(const Operator *op) {
+static Schema *schema_of(const Operator *op) {
   if (*op->schema) {
     return *op->schema;
   }
@@ -255,7 +256,8 @@ static Value fit(const Parameter *parameter, Value value, bool from_script, List
   case TYPE_INT:
     return value_from_integer(whole(parameter, value));
   case TYPE_DIM:
-    return value_from_integer(from_script ? count_from_zero(parameter, whole(parameter, value)) : whole(parameter, value));
+    return value_from_integer(from_script ? count_from_zero(parameter, whole(parameter, value))
+                                          : whole(parameter, value));
   case TYPE_NUMBER:
     return value.kind == DDP_INTEGER ? value_from_number((double)value.integer) : of_kind(parameter, value, DDP_NUMBER);
   case TYPE_BOOL:
@@ -278,7 +280,8 @@ static Value fit(const Parameter *parameter, Value value, bool from_script, List
 }
 
 int signature_bind(const Operator *op, const Value *given, int count, bool from_script, Value *bound, ListRoom *room) {
-  const Schema *schema = schema_of(op);
+  Schema *schema = schema_of(op);
+  schema->calls++;
   REQUIRE(count <= schema->count, "%s takes at most %d arguments, not %d", op->name, schema->count, count);
   room->used = 0;
   for (int i = 0; i < schema->count; i++) {
@@ -294,5 +297,8 @@ int signature_bind(const Operator *op, const Value *given, int count, bool from_
   return schema->count;
 }
 
+int64_t signature_calls(const Operator *op) { return schema_of(op)->calls; }
 int signature_device_position(const Operator *op) { return schema_of(op)->device_position; }
-const char *signature_parameter_name(const Operator *op, int position) { return schema_of(op)->parameters[position].name; }
+const char *signature_parameter_name(const Operator *op, int position) {
+  return schema_of(op)->parameters[position].name;
+}

@@ -14,6 +14,9 @@ typedef struct ListRoom {
 // whole numbers are integers.
 int signature_bind(const Operator *op, const Value *given, int count, bool from_script, Value *bound, ListRoom *room);
 
+// How many calls were fitted so far.
+int64_t signature_calls(const Operator *op);
+
 // The position of the Device parameter, or -1.
 int signature_device_position(const Operator *op);
 const char *signature_parameter_name(const Operator *op, int position);

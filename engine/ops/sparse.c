@@ -167,7 +167,8 @@ OPERATOR(coalesce, DDP_AS_METHOD, "Tensor input", "The same sparse tensor with e
          .flags = OP_SPARSE, .forward = coalesce_forward);
 
 static Tensor *is_coalesced_forward(Call *call) {
-  add_result(call, value_from_boolean(sparse_input(call)->sparse->is_merged));
+  const SparseRows *entries = sparse_input(call)->sparse;
+  add_result(call, value_from_boolean(entries->is_merged || entries->rows->numel < 2));
   return NULL;
 }
 

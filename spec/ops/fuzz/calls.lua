@@ -96,19 +96,30 @@ local function keywords_of(constructor)
   return names
 end
 
+local function required_count(constructor)
+  for count = 0, 3 do
+    if pcall(constructor, unpack({ 2, 2, 2 }, 1, count)) then
+      return count
+    end
+  end
+  return 0
+end
+
 local function layer_call(name, constructor)
   local context, positional, keywords, names = values.context(), {}, {}, keywords_of(constructor)
-  for position = 1, math.min(math.random(0, 4), math.max(#names, 1)) do
-    positional[position] = math.random() < 0.8 and "2" or values.argument(ANY, context)
+  for position = 1, math.random() < 0.9 and required_count(constructor) or math.random(0, 5) do
+    positional[position] = math.random() < 0.85 and "2" or values.argument(ANY, context)
   end
   for _ = 1, #names > #positional and math.random(0, 2) or 0 do
-    keywords[names[math.random(#positional + 1, #names)]] = values.argument({ kind = pick("Bool Int Any") }, context)
+    local keyword = names[math.random(#positional + 1, #names)]
+    local takes_flag = pcall(constructor, unpack({ 2, 2, 2, { [keyword] = true } }, 4 - required_count(constructor)))
+    keywords[keyword] = values.argument({ kind = takes_flag and "Bool" or pick("Int Int Number Any") }, context)
   end
   local shape, given = pick("{2,2} {2,2,2} {2,2,2} {2,2,2,2} {2,2,2,2} {0,2,2} {2,0,2}"), {}
   for position = 1, name == "MultiheadAttention" and 3 or tonumber(pick("1 1 1 1 1 2")) do
     given[position] = values.tensor(shape, name == "Embedding" and "int64" or "float32")
   end
-  return ("layer(ddp.nn.%s(%s))(%s)"):format(name, joined(positional, keywords), table.concat(given, ", "))
+  return ("through(ddp.nn.%s(%s), %s)"):format(name, joined(positional, keywords), table.concat(given, ", "))
 end
 
 local function indexing_call(assigns)

@@ -55,11 +55,13 @@ function forms.sparse(shape, dtype)
   return ddp.sparse_coo_tensor(ddp.ones(1, 2, { dtype = "int64" }), entries, shape)
 end
 
-function forms.layer(module)
+--- A layer may make its parameters in its first call.
+function forms.through(module, ...)
+  local results = { module(...) }
   for _, parameter in ipairs(module:parameters()) do
     table.insert(forms.leaves, parameter)
   end
-  return module
+  return results
 end
 
 function forms.freed()

@@ -1,6 +1,7 @@
 """Writes pytorch.txt: what PyTorch gives for each case. Run it from the repository's root after changing a case."""
 
 import math
+import os
 import subprocess
 import warnings
 
@@ -60,7 +61,8 @@ def digest(result, single):
     return [f"{str(single.dtype)[6:]}[{shape}]"] + [f"{x:.11g}" for x in elements]
 
 
-exported = subprocess.check_output(["build/ddp-lua", "spec/ops/table/export.lua"], text=True)
+environment = dict(os.environ, LUA_PATH="./?.lua;./?/init.lua;;")
+exported = subprocess.check_output(["build/ddp-lua", "spec/ops/table/export.lua"], text=True, env=environment)
 with open("spec/ops/table/pytorch.txt", "w") as fixture:
     print(f"# Made by make_fixture.py with PyTorch {torch.__version__}. Name, case, N: digest.", file=fixture)
     previous = None

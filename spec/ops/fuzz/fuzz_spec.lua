@@ -1,0 +1,15 @@
+local process = require("spec.support.process")
+local support = require("spec.support")
+
+describe("random calls with wrong and extreme arguments", function()
+  it("return or raise at the caller's line, and keep no memory", function()
+    local seed = os.getenv("DDP_FUZZ_SEED") or 1
+    local calls = os.getenv("DDP_FUZZ_CALLS") or (support.device == "cpu" and 40 or 4)
+    local job = process.run_script("spec/ops/fuzz/run.lua", { arguments = { seed, calls }, timeout = 120 + calls })
+    job.stdout = job.stdout:sub(-2000):match("[^\n]*\n?$")
+    local made, returned, faults, kept = process.assert_succeeded(job):match("^(%d+)%D+(%d+)%D+(%d+)%D+(%d+)")
+    assert(faults == "0", job.stderr)
+    assert.equal("0", kept)
+    assert.is_true(returned / made > 1 / 3, "too few calls get past the checks")
+  end)
+end)

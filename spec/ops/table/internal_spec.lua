@@ -1,0 +1,228 @@
+-- Every internal operator is claimed by something public, and the engine's count of calls shows whether that reaches it.
+local catalogue = require("spec.ops.table.catalogue")
+local checks = require("spec.ops.table.checks")
+local ddp = require("ddp")
+local operators = require("ddp.operators")
+local ranks = require("spec.support.ranks")
+
+local nn, optim = ddp.nn, ddp.optim
+
+--- By the function whose cases check them.
+local BY_CASES = {
+  add = "plus add_scaled convert widen row_major_copy strided_reshape gpu_statistics times_called",
+  sub = "minus",
+  pow = "power",
+  clamp = "clamp_between",
+  relu_ = "relu_slope changed_through_view read_window write_window view_of_base",
+  tanh = "tanh_slope",
+  sigmoid = "sigmoid_slope",
+  silu = "swish silu_slope",
+  gelu = "gelu_exact gelu_slope gelu_tanh gelu_tanh_slope",
+  leaky_relu = "leak",
+  softplus = "soft_ramp softplus_slope",
+  softmax = "softmax_lines",
+  gather = "take put",
+  split = "pieces",
+  tile = "copied_reshape",
+  matmul = "matrix_product",
+  linear = "affine",
+  conv2d = "convolution convolution_input_gradient convolution_weight_gradient",
+  max_pool2d = "window_maxima follow_taps",
+  avg_pool2d = "window_averages",
+  interpolate = "resample",
+  batch_norm = "normalize_channels",
+  layer_norm = "normalize_rows alias",
+  embedding = "look_up",
+  scaled_dot_product_attention = "attend attention_softmax",
+  cross_entropy = "row_losses",
+  coalesce = "densify",
+  backward = "get_grad",
+}
+
+local function leaf(...)
+  return ddp.ones(...):requires_grad_()
+end
+
+--- By the spec that checks their values: a text from it, and a call like those that it makes.
+local BY_SPECS = {
+  {
+    "sgd_step adam_step rmsprop_step gradients_are_finite zero_grad make_parameter set_grad",
+    { "spec/optim/optimizer_spec.lua", "skip_nonfinite" },
+    function()
+      for _, class in ipairs({ optim.SGD, optim.Adam, optim.RMSprop }) do
+        local weight = nn.Parameter(ddp.ones(2))
+        local optimizer = class({ weight }, { lr = 0.1, skip_nonfinite = true })
+        weight.grad = ddp.ones(2)
+        optimizer:step()
+        optimizer:zero_grad()
+      end
+    end,
+  },
+  {
+    "gradient_norm limit_gradient_norm limit_gradient_values",
+    { "spec/nn/clipping_spec.lua", "clip_grad_value_" },
+    function()
+      local weight = leaf(2)
+      weight:sum():backward()
+      nn.utils.clip_grad_norm_({ weight }, 1)
+      nn.utils.clip_grad_value_({ weight }, 1)
+    end,
+  },
+  {
+    "recurrent recurrent_layers recurrent_reference",
+    { "spec/nn/recurrent_spec.lua", "recurrent_reference" },
+    function()
+      local lstm, x = nn.LSTM(2, 2), leaf(2, 1, 2)
+      ddp.autograd.grad(lstm(x):sum(), x, { create_graph = true })
+      operators.recurrent_reference(x, nil, nil, lstm:parameters(), "LSTM", 1, false)
+    end,
+  },
+  {
+    "true_positions",
+    { "spec/tensor/indexing_spec.lua", "takes masks" },
+    function()
+      assert.equal(1, ddp.ones(2)[ddp.arange(2):gt(1)]:numel())
+    end,
+  },
+  {
+    "sparse_look_up",
+    { "spec/ops/embedding_spec.lua", "sparse = true" },
+    function()
+      nn.Embedding(2, 2, { sparse = true })(ddp.arange(2))
+    end,
+  },
+  {
+    "recompute_begin recompute_end recompute_replay",
+    { "spec/autograd/recompute_spec.lua", "recompute(" },
+    function()
+      ddp.autograd.recompute(ddp.exp, leaf(2)):sum():backward()
+    end,
+  },
+  {
+    "set_anomaly_detection",
+    { "spec/autograd/anomaly_spec.lua", "detect_anomaly" },
+    function()
+      ddp.autograd.detect_anomaly(function() end)
+    end,
+  },
+  {
+    "remove_hook",
+    { "spec/autograd/callbacks_spec.lua", ":remove()" },
+    function()
+      leaf(2):register_hook(print):remove()
+    end,
+  },
+  {
+    "set_data_",
+    { "spec/nn/module_spec.lua", "converts in place" },
+    function()
+      nn.Linear(1, 1):to("float64")
+    end,
+  },
+  {
+    "seeded_permutation",
+    { "spec/data/loader_spec.lua", "shuffle = true" },
+    function()
+      ddp.data.Loader(ddp.data.TensorDataset(ddp.ones(4, 1)), { batch_size = 2, shuffle = true }):batches()()
+    end,
+  },
+  {
+    "read_idx",
+    { "spec/io/idx_spec.lua", "read_idx" },
+    function()
+      assert.is_false((pcall(operators.read_idx, "spec/no such file")))
+    end,
+  },
+  {
+    "gpu_count synchronize allow_tf32",
+    { "spec/cuda/runtime_spec.lua", "synchronize" },
+    function()
+      ddp.cuda.device_count()
+      ddp.cuda.synchronize()
+      ddp.cuda.allow_tf32()
+    end,
+  },
+}
+
+--- spec/dist checks their values.
+local ON_RANKS = [[all_reduce all_gather broadcast reduce_scatter combine_ranks combine_ranks_ gather_ranks dist_cat
+  dist_sum dist_mean dist_var global_mean mean_by_counts sync_batch_norm normalize_across_ranks start_reducer replicate
+  stop_replicating replace_buffer describe_replica pause_models sync_replicas watch_reset share_reset compare_replicas
+  missed_calls catch_up agree_on_update averaged_gradient]]
+
+local function use_ranks(library, _, names)
+  local dist, layers, table_of = library.dist, library.nn, require("ddp.operators")
+  local x = library.linspace(1, 2, 4):view(2, 2):clone():requires_grad_()
+  dist.broadcast(dist.all_reduce(x + 0), 0):sum():backward()
+  for _, name in ipairs({ "all_gather", "reduce_scatter", "cat", "sum", "mean", "var" }) do
+    dist[name](x)
+  end
+  local model = layers.DDP(layers.Sequential(layers.Linear(2, 2), layers.SyncBatchNorm(2)))
+  local optimizer = library.optim.SGD(model:parameters(), { lr = 0.1 })
+  layers.functional.mse_loss(model(x), x:detach(), "global_mean"):backward(nil, { create_graph = true })
+  model:no_sync(optimizer.step, optimizer)
+  local in_group = layers.DDP(layers.Linear(1, 1), { group = dist.new_group({ 0, 1 }) })
+  model:join(function()
+    for _ = 1, dist.rank() do
+      model[1](x):sum():backward()
+      optimizer:step()
+    end
+  end)
+  model[1].bias, model[2].running_mean = nil, library.zeros(2)
+  model[1]:reset_parameters()
+  in_group:sync_parameters()
+  table_of.compare_replicas(0)
+  for name in names:gmatch("%S+") do
+    assert(dist.any(table_of.times_called(table_of.declared[name].index) > 0), name .. " was not reached")
+  end
+end
+
+local function assert_reaches(names, action)
+  local function calls(name)
+    return operators.times_called(assert(operators.declared[name], name .. " is no operator").index)
+  end
+  local before = {}
+  for name in names:gmatch("%S+") do
+    before[name] = calls(name)
+  end
+  action()
+  for name, count in pairs(before) do
+    assert(calls(name) > count, name .. " was not reached")
+  end
+end
+
+describe("internal operators", function()
+  local claimed = { ON_RANKS }
+
+  for public, names in require("pl.tablex").sort(BY_CASES) do
+    claimed[#claimed + 1] = names
+    it("are reached by the cases of " .. public, function()
+      assert_reaches(names, function()
+        for number in ipairs(catalogue.cases[public]) do
+          checks.case(public, number)
+        end
+      end)
+    end)
+  end
+
+  for _, claim in ipairs(BY_SPECS) do
+    local names, file, text = claim[1], unpack(claim[2])
+    claimed[#claimed + 1] = names
+    it("are reached by calls as in " .. file, function()
+      assert(assert(require("pl.utils").readfile(file)):find(text, 1, true), "it no longer holds " .. text)
+      assert_reaches(names, claim[3])
+    end)
+  end
+
+  it("are reached by collectives and the wrapper", function()
+    ranks.run(2, use_ranks, { device = "cpu", values = { ON_RANKS } })
+  end)
+
+  it("are all claimed in this file", function()
+    local all, missing = " " .. table.concat(claimed, " "):gsub("%s+", " ") .. " ", {}
+    for name, operator in pairs(operators.declared) do
+      missing[#missing + 1] = operator.exposure == 0 and not all:find(" " .. name .. " ", 1, true) and name or nil
+    end
+    assert.same({}, missing)
+  end)
+end)
