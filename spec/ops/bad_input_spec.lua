@@ -72,7 +72,7 @@ describe("bad input", function()
     for name, given in pairs(calls) do
       assert_raises(function()
         catalogue.find(name)(unpack(given))
-      end, name .. ": ", "4294967296")
+      end, name .. ": ", "{", "429496729")
     end
   end)
 

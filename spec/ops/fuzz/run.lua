@@ -45,7 +45,7 @@ local function is_proper(message)
       return false
     end
   end
-  return message:find("^call:1: ") or message:find("^[./]*spec/ops/fuzz/[%w_]+%.lua:%d+: ")
+  return message:find("^call:1: ") or message:find("^[^:]*fuzz/[%w_]+%.lua:%d+: ")
 end
 
 local device = ddp.get_default_device()

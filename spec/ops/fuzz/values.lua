@@ -1,13 +1,15 @@
 --- Draws arguments, fitting or not, as Lua source: so a call that fails can be shown, and pasted into a script.
 local values = {}
 
-local NUMBERS = [[0 1 -1 2 3 4 8 9 -2 -9 100 0.5 -0.5 -0 1e-300 1e39 1e308 0/0 1/0 -1/0 2^16 2^31-1 2^31 -2^31 2^32 2^32+1
+local NUMBERS =
+  [[0 1 -1 2 3 4 8 9 -2 -9 100 0.5 -0.5 -0 1e-300 1e39 1e308 0/0 1/0 -1/0 2^16 2^31-1 2^31 -2^31 2^32 2^32+1
   2^40 2^53 -2^53 2^57 2^62 2^63-1024 1024-2^63 2^63 -2^63 2^64]]
 local FOREIGN = [[nil true false "" "text" "%s%n" "cuda:99" "cuda:-1" {} {{}} {1,"a"} {[2]=1} {unknown=1} print 1LL
   io.stdout freed() {freed()} ddp.nn.ReLU()]]
 local DTYPES = "float32 float32 float32 float32 float64 float64 bfloat16 float16 int64 int64 int32 uint8 bool"
 local FORMS = "plain plain plain leaf leaf leaf result transposed expanded gapped extreme extreme sparse"
-local VAST_AND_EMPTY = "{0,2^31} {2^31,0} {2^40,0,2} {2,0,2^56} {0,2,2^28,2^28} {2^28,2^28,0,2} {2^31,0,0,0} {0,2^32,1,1}"
+local VAST_AND_EMPTY =
+  "{0,2^31} {2^31,0} {2^40,0,2} {2,0,2^56} {0,2,2^28,2^28} {2^28,2^28,0,2} {2^31,0,0,0} {0,2^32,1,1}"
 
 local function pick(words)
   local list = words

@@ -85,7 +85,8 @@ local function prepare(name, case, variant)
       return made[count].is_sparse and made[count] or layout(made[count])
     end)
     return flatten({ catalogue.find(name)(unpack(given)) })
-  end, leaves
+  end,
+    leaves
 end
 
 --- The gradients of a sum that is not linear in any result, so that they have gradients in turn.

@@ -7,7 +7,11 @@ local mean, variance, class_weights = Constant(Real(2)), Constant(Positive(2)), 
 
 return {
   { "linear", { Real(N, 4), Real(2, 4), Real(2) }, { Real(2, N, 3), Real(2, 3) } },
-  { "conv1d", { Real(N, 2, 5), Real(3, 2, 2), Real(3), 2, 1 }, { Real(2, 5), Real(2, 1, 3), { padding = "same", groups = 2 } } },
+  {
+    "conv1d",
+    { Real(N, 2, 5), Real(3, 2, 2), Real(3), 2, 1 },
+    { Real(2, 5), Real(2, 1, 3), { padding = "same", groups = 2 } },
+  },
   {
     "conv2d",
     { Real(N, 2, 3, 4), Real(2, 2, 2, 3), Real(2), { padding = 1 } },
