@@ -5,6 +5,8 @@ local tensors = require("spec.support.tensors")
 
 local F, assert_close, assert_raises = ddp.nn.functional, tensors.assert_close, tensors.assert_raises
 
+local FOREIGN = require("ffi").new("int64_t", 7)
+
 local function positions(...)
   return ddp.tensor({ ... }, { dtype = "int64" })
 end
@@ -23,7 +25,8 @@ describe("bad input", function()
         local given = arguments_of(case)
         local keywords = require("ddp.arguments").is_keywords(given[#given]) and table.remove(given) or {}
         local is_positional = position <= #given
-        given[position], keywords[parameter.name] = is_positional and 7LL or nil, not is_positional and 7LL or nil
+        given[position], keywords[parameter.name] =
+          is_positional and FOREIGN or nil, not is_positional and FOREIGN or nil
         given[#given + 1] = next(keywords) and keywords
         assert_raises(function()
           catalogue.find(name)(unpack(given))
@@ -99,7 +102,7 @@ describe("bad input", function()
       if not (ddp.is_tensor(result) and result.requires_grad) then
         return {}
       end
-      local total = (result * ddp.arange(result:numel()):view(result.shape)):sum()
+      local total = (result * ddp.arange(result:numel(), { device = result.device }):view(result.shape)):sum()
       for _, tensor in ipairs(changes == "inputs" and used or { changes and result }) do
         tensor:detach():fill_(1)
       end

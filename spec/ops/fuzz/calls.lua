@@ -114,6 +114,8 @@ local function layer_call(name, constructor)
     local keyword = names[math.random(#positional + 1, #names)]
     local takes_flag = pcall(constructor, unpack({ 2, 2, 2, { [keyword] = true } }, 4 - required_count(constructor)))
     keywords[keyword] = values.argument({ kind = takes_flag and "Bool" or pick("Int Int Number Any") }, context)
+    -- Thousands of layers are a proper request, which takes minutes.
+    keywords.num_layers = keywords.num_layers and pick("1 2 3 0 -1 0.5 0/0 1/0 true")
   end
   local shape, given = pick("{2,2} {2,2,2} {2,2,2} {2,2,2,2} {2,2,2,2} {0,2,2} {2,0,2}"), {}
   for position = 1, name == "MultiheadAttention" and 3 or tonumber(pick("1 1 1 1 1 2")) do

@@ -1,4 +1,4 @@
---- Describes the tensors of a case as plain Lua numbers, so that PyTorch and every dtype, device and layout get the same.
+--- Describes the tensors of a case as plain numbers, so that PyTorch and every dtype and device get the same.
 local ddp = require("ddp")
 
 local inputs = {}

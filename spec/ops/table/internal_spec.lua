@@ -1,4 +1,4 @@
--- Every internal operator is claimed by something public, and the engine's count of calls shows whether that reaches it.
+-- Something public claims each internal operator, and the count of calls shows whether that reaches it.
 local catalogue = require("spec.ops.table.catalogue")
 local checks = require("spec.ops.table.checks")
 local ddp = require("ddp")

@@ -72,6 +72,6 @@ return {
   { "tolist", { Real(N, 2), reads = true } },
   { "equal allclose", { Real(N), Real(N), reads = true }, { Index(1, 2), Index(1, 2), reads = true } },
   { "sparse_coo_tensor", { Index(2, 1, N), Constant(Real(N, 2)), { 2, 2 }, reads = true } },
-  { "to_dense _indices _values is_coalesced", { Sparse(N, 4) } },
-  { "coalesce indices values", { Sparse(N, 4), reads = true } },
+  { "to_dense is_coalesced", { Sparse(N, 4) } },
+  { "coalesce indices values _indices _values", { Sparse(N, 4), reads = true } },
 }
