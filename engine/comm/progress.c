@@ -1,5 +1,6 @@
 #include "comm/progress.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -16,6 +17,11 @@ enum {
   YIELD_TIME = 50000000,
   // To the scheduler a thread that yields is busy, so it may keep a core while two that compute share another.
   YIELD_TIME_WHEN_CROWDED = 1000000,
+  // A yield to a thread that computes costs its whole time slice, but one that wakes from a nap goes first. So after a
+  // slow yield the main thread naps instead, for a while.
+  SLOW_YIELD = 500000,
+  CONTESTED_TIME = 50000000,
+  NAP_ON_CONTESTED_CORE = 10000,
   WAITING_NAP = 200000,
   NAP_ON_SPARE_CORE = 10000,
   NAP_ON_SHARED_CORE = 500000,
@@ -44,6 +50,16 @@ static int64_t now(void) {
 }
 
 static void nap(int64_t nanoseconds) { nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL); }
+
+// Open MPI may yield in every poll that finds nothing. That suits its blocking calls, but here bide decides.
+static void let_mpi_yield(bool may_yield) {
+  static bool did_yield;
+  bool (*set_yield)(bool) = NULL;
+  *(void **)&set_yield = dlsym(RTLD_DEFAULT, "opal_progress_set_yield_when_idle");
+  if (set_yield) {
+    did_yield |= set_yield(may_yield && did_yield);
+  }
+}
 
 static Progress advance_all(void) {
   Progress furthest = PROGRESS_IDLE;
@@ -122,6 +138,7 @@ void progress_start(int ranks_on_host, double timeout_seconds) {
   host_ranks = ranks_on_host;
   host_cores = sysconf(_SC_NPROCESSORS_ONLN);
   sem_init(&thread.alarm, 0, 0);
+  let_mpi_yield(false);
 }
 
 double progress_timeout_seconds(void) { return timeout; }
@@ -134,6 +151,7 @@ void progress_stop(void) {
     thread.is_started = false;
   }
   all_groups = NULL;
+  let_mpi_yield(true);
 }
 
 // Whether there is work besides the caller's own group's, whose next wait takes care of it.
@@ -153,8 +171,15 @@ void progress_add_group(Group *group) {
   hand_back(others_have_work(group));
 }
 
-void progress_pause(void) { take_over(); }
-void progress_resume(void) { hand_back(others_have_work(NULL)); }
+void progress_pause(void) {
+  take_over();
+  let_mpi_yield(true);
+}
+
+void progress_resume(void) {
+  let_mpi_yield(false);
+  hand_back(others_have_work(NULL));
+}
 
 static bool shares_the_gpu(const Group *own) {
   for (const Group *group = all_groups; own->gpu_transport && group; group = group->next) {
@@ -207,11 +232,21 @@ void progress_open_series(Group *group, Series *series) {
 }
 
 static void bide(int64_t stalled_for) {
+  static int64_t contested_until;
   bool is_crowded = host_ranks > host_cores;
   if (stalled_for > (is_crowded ? YIELD_TIME_WHEN_CROWDED : YIELD_TIME)) {
     nap(WAITING_NAP);
+    return;
+  }
+  int64_t before = now();
+  if (before < contested_until) {
+    if (stalled_for > SPIN_TIME) {
+      nap(NAP_ON_CONTESTED_CORE);
+    }
   } else if (stalled_for > SPIN_TIME || is_crowded) {
     sched_yield();
+    int64_t after = now();
+    contested_until = after - before > SLOW_YIELD ? after + CONTESTED_TIME : 0;
   }
 }
 
