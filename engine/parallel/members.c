@@ -48,14 +48,17 @@ OPERATOR(replicate, INTERNAL,
 static Tensor *stop_replicating(Call *call) {
   Tensor *key = call->args[0].tensor;
   Replica *replica = replica_of(key);
-  if (replica && --replica->holders == 0) {
-    ASSIGN(key->replica, NULL);
+  if (replica) {
+    replica_remove_holder(replica, call->args[1].integer);
+    if (replica->holder_count == 0) {
+      ASSIGN(key->replica, NULL);
+    }
   }
   return NULL;
 }
 
-OPERATOR(stop_replicating, INTERNAL, "Tensor key", "For a tensor that has left a wrapped model. It sends nothing.",
-         .composite = stop_replicating);
+OPERATOR(stop_replicating, INTERNAL, "Tensor key, Int model",
+         "For a tensor that has left a wrapped model. It sends nothing.", .composite = stop_replicating);
 
 static Tensor *replace_buffer(Call *call) {
   Replica *replica = replica_of(call->args[0].tensor);

@@ -109,7 +109,18 @@ static void destroy_replica(void *self) {
   if (replica->kind != REPLICA_PARAMETER) {
     release(replica->tensor);
   }
+  free(replica->holders);
   free(replica);
+}
+
+void replica_remove_holder(Replica *replica, int64_t model) {
+  int kept = 0;
+  for (int i = 0; i < replica->holder_count; i++) {
+    if (replica->holders[i] != model) {
+      replica->holders[kept++] = replica->holders[i];
+    }
+  }
+  replica->holder_count = kept;
 }
 
 void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *name, ReplicaKind kind,
@@ -125,13 +136,16 @@ void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *n
   replica->name = intern(name);
   replica->options = options;
   replica->passenger = -1;
-  replica->holders = 1;
   const Replica *earlier = replica_of(key);
+  replica->holders = checked_calloc((size_t)(earlier ? earlier->holder_count : 0) + 1, sizeof(int64_t));
   if (earlier && earlier->list == replicas) {
-    replica->holders = earlier->holders + (earlier->options.model != options.model);
+    replica->holder_count = earlier->holder_count;
+    memcpy(replica->holders, earlier->holders, (size_t)earlier->holder_count * sizeof(int64_t));
+    replica_remove_holder(replica, options.model);
     replica->is_unreduced = earlier->is_unreduced;
     replica->reduced_id = earlier->reduced_id;
   }
+  replica->holders[replica->holder_count++] = options.model;
   make_writable(tensor);
   take_value_of_root(replicas->group, "nn.DDP", tensor, root);
   replica->serial = replicas->group->call_count;
@@ -154,8 +168,10 @@ void set_paused_models(Ints models) {
 
 bool replica_is_paused(const Replica *replica) {
   for (int i = 0; i < paused_count; i++) {
-    if (paused_models[i] == replica->options.model) {
-      return true;
+    for (int holder = 0; holder < replica->holder_count; holder++) {
+      if (paused_models[i] == replica->holders[holder]) {
+        return true;
+      }
     }
   }
   return false;

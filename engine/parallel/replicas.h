@@ -35,8 +35,9 @@ typedef struct Replica {
   const char *name;
   ReplicaKind kind;
   WrapperOptions options;
-  uint64_t serial; // The same on all ranks; it grows along the list.
-  int holders;     // How many wrapped models have it.
+  uint64_t serial;  // The same on all ranks; it grows along the list.
+  int64_t *holders; // The wrapped models that have it.
+  int holder_count;
 
   // How the tensor travels, as of the last census: its shape and dtype, dense in its own order of dimensions.
   Array form;
@@ -77,6 +78,9 @@ Replicas *replicas_of(Group *group);
 void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *name, ReplicaKind kind,
                   WrapperOptions options, int root);
 
+// Forgets that a model has it.
+void replica_remove_holder(Replica *replica, int64_t model);
+
 // Takes a replica off its list, whose entry the caller overwrites.
 void replica_drop(Replica *replica);
 
@@ -110,7 +114,7 @@ void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int
 // The same for a replica, which may be gone on ranks other than the root.
 void replica_take_value(Replica *replica, const char *call_name, int root);
 
-// The models that are inside no_sync.
+// The models that are inside no_sync. One of them is enough to pause a replica that models share.
 void set_paused_models(Ints models);
 bool replica_is_paused(const Replica *replica);
 

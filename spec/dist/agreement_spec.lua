@@ -42,7 +42,7 @@ describe("ranks that disagree", function()
     ]]
     local result = process.run_code(code, { ranks = 3 })
     process.assert_failed(result, "ranks disagree on collective 2")
-    assert.matches("\n  rank 0     all_reduce%(sum%) float32 {3}   %S*job.lua:4\n", result.stderr)
+    assert.matches("\n  rank 0     all_reduce%(sum%) float32 {3}[ a-z]*   %S*job.lua:4\n", result.stderr)
     assert.matches("\n  ranks 1%-2  barrier +%S*job.lua:6\n", result.stderr)
   end)
 

@@ -88,6 +88,36 @@ describe("a wrapped model", function()
     end)
   end)
 
+  it("may share a submodule with another", function()
+    ranks.run(2, function(ddp, on)
+      local nn, encoder, x = ddp.nn, on.scalars({ w = 1 }), on.pick(1, 3)
+      local function with_encoder()
+        local module = on.scalars({ v = 1 })
+        module.encoder = encoder
+        return nn.DDP(module)
+      end
+      local function add(name)
+        encoder[name] = nn.Parameter(ddp.full_like(encoder.w, x))
+      end
+      local actor, critic = with_encoder(), with_encoder()
+      add("early")
+      for _, model in ipairs({ actor, critic }) do
+        local before = ddp.dist.stats().collectives
+        model:no_sync(function()
+          encoder.w:add(encoder.early):mul(model.v * x):backward()
+        end)
+        assert(ddp.dist.stats().collectives == before)
+      end
+      critic.encoder = nil
+      add("late")
+      for _, name in ipairs({ "w", "early", "late" }) do
+        actor:zero_grad()
+        encoder[name]:mul(x):backward()
+        on.assert_close({ encoder[name], encoder[name].grad }, { 1, 2 })
+      end
+    end)
+  end)
+
   it("is compared whole on request, which finds what no slice has reached", function()
     ranks.run(2, function(ddp, on)
       local model = ddp.nn.DDP(ddp.nn.Linear(100, 100):to(ddp.dist.device()))

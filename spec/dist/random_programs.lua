@@ -221,6 +221,10 @@ function programs.run(program, rank)
     end
   end
   if program.is_uneven then
+    -- A join sends every model that all ranks still have. Mostly spare it those of earlier programs.
+    if rank and program.seed % 8 ~= 0 then
+      collectgarbage()
+    end
     model:join(train)
     model:join(train) -- A second round shows whether the optimiser's state came along.
   else

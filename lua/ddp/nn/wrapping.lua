@@ -18,9 +18,30 @@ local tree = require("ddp.nn.tree")
 ---@field records ddp.nn.Record[]
 ---@field events ddp.nn.WrapperEvents
 ---@field running string|false the method through which the model was entered
+---@field number integer in the order of attaching
 ---@field resetting { running: string|false }
 local Wrapper = {}
 Wrapper.__index = Wrapper
+
+local attached = 0
+
+--- The wrappers whose models have had a module in common with another's.
+---@type table<ddp.nn.Wrapper, boolean>
+local sharing = setmetatable({}, { __mode = "k" })
+
+--- They may answer a change with a collective, so all ranks must find the same ones alive, in the same order.
+---@return ddp.nn.Wrapper[]
+local function sharing_wrappers()
+  collectgarbage()
+  local wrappers = {}
+  for wrapper in pairs(sharing) do
+    wrappers[#wrappers + 1] = wrapper
+  end
+  table.sort(wrappers, function(first, second)
+    return first.number < second.number
+  end)
+  return wrappers
+end
 
 --- Makes exactly the modules that are now in the model point here.
 function Wrapper:claim_modules()
@@ -34,6 +55,9 @@ function Wrapper:claim_modules()
     end
   end
   for _, record in ipairs(records) do
+    if record.wrapper and record.wrapper ~= self then
+      sharing[record.wrapper], sharing[self] = true, true
+    end
     record.wrapper = self
   end
   self.records = records
@@ -42,20 +66,26 @@ end
 ---@param record ddp.nn.Record
 ---@param only_buffers boolean
 function Wrapper:members_changed(record, only_buffers)
-  if not only_buffers then
-    self:claim_modules()
+  if only_buffers then
+    self.events.members_changed(record, true)
+    return
   end
-  self.events.members_changed(record, only_buffers)
+  for _, wrapper in ipairs(sharing[self] and sharing_wrappers() or { self }) do
+    wrapper:claim_modules()
+    wrapper.events.members_changed(record, false)
+  end
 end
 
 local wrapping = {}
 
---- Attaches `events` to a model and to all its submodules, present and future. A module has one wrapper: the last.
+--- Attaches `events` to a model and to all its submodules, present and future. Of several wrappers that have a module,
+--- all hear of its members, and the last surrounds its calls.
 ---@param model ddp.nn.Module
 ---@param events ddp.nn.WrapperEvents
 function wrapping.attach(model, events)
   local wrapper = { root = tree.record(model, "attach"), records = {}, events = events, running = false }
-  wrapper.resetting = { running = false }
+  attached = attached + 1
+  wrapper.resetting, wrapper.number = { running = false }, attached
   setmetatable(wrapper, Wrapper):claim_modules()
 end
 

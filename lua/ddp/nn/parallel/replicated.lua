@@ -33,7 +33,6 @@ local C = require("ddp.native").C
 ---@field shared ddp.nn.Shared[]
 ---@field buffers table<ddp.nn.Record, table<string, ddp.nn.Shared>>
 ---@field revision integer how often it has gained tensors
----@field is_updating boolean
 local Replicated = {
   --- Grows whenever any model gains or loses a shared tensor.
   changes = 0,
@@ -47,6 +46,10 @@ local Replicated = {
 Replicated.__index = Replicated
 
 local models_made = 0
+
+--- The model whose changes go unanswered for now.
+---@type ddp.nn.Replicated?
+local quiet
 
 ---@param member ddp.nn.Member
 ---@return string? kind nil for what is the rank's own
@@ -101,7 +104,7 @@ function Replicated:match(listed)
   end
   for _, old in ipairs(self.shared) do
     if not kept[old] then
-      operators.stop_replicating(old.key)
+      operators.stop_replicating(old.key, self.id)
     end
   end
 end
@@ -153,9 +156,9 @@ end
 --- Runs `fn` while changes to the model go unanswered.
 ---@param fn function
 function Replicated:quietly(fn)
-  self.is_updating = true
+  quiet = self
   local succeeded, problem = pcall(fn)
-  self.is_updating = false
+  quiet = nil
   if not succeeded then
     error(problem, 0)
   end
@@ -163,7 +166,9 @@ end
 
 --- Follows the model. It is a sync point if there are new tensors, unless this is solo work: they then wait.
 function Replicated:update()
-  if self.is_updating then
+  if quiet then
+    -- A model that shares modules with the quiet one follows later.
+    Replicated.stale[self] = quiet ~= self or Replicated.stale[self]
     return
   end
   self:quietly(function()
@@ -229,7 +234,7 @@ function Replicated.new(root, group, options)
   end
   operators.start_reducer()
   models_made = models_made + 1
-  local self = { id = models_made, root = root, group = id, options = options, revision = 0, is_updating = false }
+  local self = { id = models_made, root = root, group = id, options = options, revision = 0 }
   local listed = setmetatable(self, Replicated):list()
   self:send(listed, "build the same model on every rank")
   self:remember(listed)
