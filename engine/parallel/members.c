@@ -85,6 +85,16 @@ static Tensor *describe_replica(Call *call) {
 OPERATOR(describe_replica, INTERNAL, "Tensor key", "The name, group and serial number of a wrapped tensor, or nil.",
          .flags = OP_SPARSE, .composite = describe_replica);
 
+static Tensor *has_been_used(Call *call) {
+  const Tensor *tensor = call->args[0].tensor;
+  add_result(call,
+             value_from_integer(tensor->object.references > 1 || tensor->storage->saved_count > 0 || tensor->grad));
+  return NULL;
+}
+
+OPERATOR(has_been_used, INTERNAL, "Tensor parameter", "1 if it has a gradient, or more than its handle holds it.",
+         .composite = has_been_used);
+
 static Tensor *pause_models(Call *call) {
   set_paused_models(ints_of(call->args[0]));
   return NULL;

@@ -88,6 +88,32 @@ describe("a wrapped model", function()
     end)
   end)
 
+  it("never computes with a rank's own value of a new member in a plain table", function()
+    ranks.run(2, function(ddp, on)
+      local module = on.scalars({ v = 1 })
+      module.heads, module.gains = {}, {}
+      function module:head(name)
+        if not self.heads[name] then
+          self.heads[name] = on.scalars({ w = on.pick(2, 5) })
+          self.heads[name].forward = function(head)
+            return head.w ^ 2
+          end
+        end
+        return self.heads[name]()
+      end
+      function module:gain(name, value)
+        self.gains[name] = ddp.nn.Parameter(ddp.full_like(self.v, value))
+        return self.gains[name] + 1
+      end
+      local model = ddp.nn.DDP(module)
+      model:head("first"):backward()
+      on.assert_close({ model.heads.first.w.grad, model:gain("equal", 3) }, { 4, 4 })
+      on.assert_raises(function()
+        model:gain("unequal", on.pick(1, 2))
+      end, "gains.unequal was used before it took rank 0's value")
+    end)
+  end)
+
   it("may share a submodule with another", function()
     ranks.run(2, function(ddp, on)
       local nn, encoder, x = ddp.nn, on.scalars({ w = 1 }), on.pick(1, 3)
@@ -171,7 +197,14 @@ describe("a wrapped model", function()
           optimizer:step()
         end
         for _, case in ipairs({ "forward", "no_sync", "before step", "early hook", "late hook" }) do
-          for _, wrap in ipairs(faults and { step, function() model:join(step) end } or {}) do
+          for _, wrap in
+            ipairs(faults and {
+              step,
+              function()
+                model:join(step)
+              end,
+            } or {})
+          do
             fault = (not case:find("hook") or dist.rank() == 1) and case or nil
             assert(not pcall(wrap), case)
           end

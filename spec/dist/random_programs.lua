@@ -111,7 +111,8 @@ function Stage:forward(x, parts)
     end):tanh()
   elseif kind == "embedding" then
     return by_part(x, parts, function(rows, part)
-      return part.takes[self.number] and rows * self.table(ddp.arange(part.rows, { device = x.device }) + part.rank % 3) or rows
+      return part.takes[self.number] and rows * self.table(ddp.arange(part.rows, { device = x.device }) + part.rank % 3)
+        or rows
     end)
   elseif kind == "recomputed" then
     return ddp.autograd.recompute(function(input)

@@ -14,9 +14,14 @@ local EXAMPLES = {
 }
 
 local function data_files()
-  return idx.add_split({ text = "a rank reads its share of the text" }, "train", { 0, 1, 2, 3, 4, 5, 6 }, function(image, position)
-    return (image * 37 + position * 11) % 256
-  end)
+  return idx.add_split(
+    { text = "a rank reads its share of the text" },
+    "train",
+    { 0, 1, 2, 3, 4, 5, 6 },
+    function(image, position)
+      return (image * 37 + position * 11) % 256
+    end
+  )
 end
 
 --- Runs each example on all ranks and then on one alone, and compares every parameter and buffer.

@@ -200,6 +200,15 @@ local function run_tracked(record, name, method, ...)
   return run_inside(record, name, run, record, name, method, ...)
 end
 
+--- A new module may sit unseen in a plain table of a wrapped model, and must have rank 0's values before it computes.
+---@param record ddp.nn.Record
+local function notice_first_call(record)
+  record.is_fresh = false
+  if registry.wrappers > 0 and not record.wrapper then
+    registry.poll()
+  end
+end
+
 ---@param name string
 ---@param method function
 ---@return function
@@ -211,6 +220,9 @@ local function intercept(name, method)
     local self = ...
     local record = type(self) == "table" and self[RECORD]
     if record then
+      if record.is_fresh and not is_always_tracked and not built_in[name] then
+        notice_first_call(record)
+      end
       local wrapper = record.wrapper
       if wrapper and not wrapper.running and not built_in[name] then
         return run_inside(wrapper, name, wrapper.events.enter, interceptor, record.module, select(2, ...))

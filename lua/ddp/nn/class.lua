@@ -56,6 +56,7 @@ local function construct(made, ...)
     polls_to_skip = 0,
     made_when_polled = 0,
     is_tracked = false,
+    is_fresh = false,
     running = false,
     hooks = { before = {}, after = {}, reset = {} },
   }
@@ -63,6 +64,7 @@ local function construct(made, ...)
   setmetatable(module, record):init(...)
   -- A table that cannot be registered is refused here, at the line that makes the module.
   registry.members(record)
+  record.is_fresh = true
   return module
 end
 

@@ -28,6 +28,7 @@ local handle = require("ddp.handle")
 ---@field polls_to_skip integer
 ---@field made_when_polled integer
 ---@field is_tracked boolean calls take the slow path
+---@field is_fresh boolean it is made, but has not been called
 ---@field running string|false the innermost tracked method that is running
 ---@field hooks table<string, function[]>
 ---@field wrapper ddp.nn.Wrapper?
@@ -46,6 +47,8 @@ local registry = {
   made = 0,
   --- Counts the calls of `to`.
   conversions = 0,
+  --- Counts the wrappers that were attached.
+  wrappers = 0,
 }
 
 local RECORD = registry.RECORD

@@ -1,4 +1,5 @@
 --- Where a wrapper such as nn.DDP attaches to a model, to hear of new members and to surround calls from outside.
+local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
 ---@class ddp.nn.WrapperEvents
@@ -22,8 +23,6 @@ local tree = require("ddp.nn.tree")
 ---@field resetting { running: string|false }
 local Wrapper = {}
 Wrapper.__index = Wrapper
-
-local attached = 0
 
 --- The wrappers whose models have had a module in common with another's.
 ---@type table<ddp.nn.Wrapper, boolean>
@@ -84,8 +83,8 @@ local wrapping = {}
 ---@param events ddp.nn.WrapperEvents
 function wrapping.attach(model, events)
   local wrapper = { root = tree.record(model, "attach"), records = {}, events = events, running = false }
-  attached = attached + 1
-  wrapper.resetting, wrapper.number = { running = false }, attached
+  registry.wrappers = registry.wrappers + 1
+  wrapper.resetting, wrapper.number = { running = false }, registry.wrappers
   setmetatable(wrapper, Wrapper):claim_modules()
 end
 

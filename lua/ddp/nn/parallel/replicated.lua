@@ -164,6 +164,36 @@ function Replicated:quietly(fn)
   end
 end
 
+--- Sends new members. A parameter in a plain table is found late, and may have been used with a rank's own value.
+---@param listed ddp.nn.Shared[]
+---@param new ddp.nn.Shared[]
+---@param is_overdue boolean whether they have waited, as after solo work, in which own values are right
+function Replicated:add(listed, new, is_overdue)
+  local used_values, has_loose, spoiled = {}, false, 0
+  for position, entry in ipairs(new) do
+    local is_loose = entry.kind == "parameter" and entry.holder.loose[entry.tensor]
+    has_loose = has_loose or is_loose
+    if is_loose and not is_overdue and operators.has_been_used(entry.tensor) == 1 then
+      used_values[position] = entry.tensor:detach():clone()
+    end
+  end
+  agreement.on_addition(new[1].name, self.number, self.group)
+  self:send(new, "give a wrapped model the same members on every rank, in the same order")
+  self:remember(listed)
+  Replicated.stale[self] = nil
+  for position, value in pairs(used_values) do
+    spoiled = math.max(spoiled, value:ne(new[position].tensor):any():item() and position or 0)
+  end
+  spoiled = has_loose and plain.combine("nn.DDP", "DDP_MAX", spoiled, self.group) or 0
+  if spoiled > 0 then
+    errors.raise(
+      "nn.DDP: %s was used before it took rank 0's value, because a parameter in a plain table is found late; "
+        .. "assign it to a field of a module, or give it the same value on every rank",
+      new[spoiled].name
+    )
+  end
+end
+
 --- Follows the model. It is a sync point if there are new tensors, unless this is solo work: they then wait.
 function Replicated:update()
   if quiet then
@@ -178,12 +208,10 @@ function Replicated:update()
     for _, entry in ipairs(listed) do
       new[#new + 1] = not entry.key and entry or nil
     end
+    local is_overdue = Replicated.stale[self] == true
     Replicated.stale[self] = #new > 0 or nil
     if #new > 0 and not C.ddp_job_is_solo() then
-      agreement.on_addition(new[1].name, self.number, self.group)
-      self:send(new, "give a wrapped model the same members on every rank, in the same order")
-      self:remember(listed)
-      Replicated.stale[self] = nil
+      self:add(listed, new, is_overdue)
     end
   end)
 end
