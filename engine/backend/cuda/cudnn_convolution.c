@@ -159,10 +159,6 @@ static bool run_chosen(const ConvolutionPlan *plan, const ConvolutionData *data)
   }
 }
 
-static bool fits_int(const WindowAxis *axis) {
-  return axis->stride <= INT_MAX && axis->padding <= INT_MAX && axis->dilation <= INT_MAX;
-}
-
 bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution, const ConvolutionData *data) {
   const Array *input = convolution->input, *weight = convolution->weight, *output = convolution->output;
   ConvolutionKey key = {.gpu = cuda_gpu->index,
@@ -179,8 +175,7 @@ bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution, c
   ConvolutionPlan *plan = plan_for(&plans, &key);
   if (!plan->is_made) {
     release(plan); // An earlier try may have failed halfway.
-    bool fits = array_numel(input) <= INT_MAX && array_numel(weight) <= INT_MAX && array_numel(output) <= INT_MAX &&
-                fits_int(&key.window.rows) && fits_int(&key.window.columns);
+    bool fits = array_numel(input) <= INT_MAX && array_numel(weight) <= INT_MAX && array_numel(output) <= INT_MAX;
     if (fits && describe(plan)) {
       rank_algorithms(plan);
     }
