@@ -64,6 +64,7 @@ PORTABLE void loop_plan(Loop *loop, int ndim, const int64_t *shape, int operand_
   loop->ndim = 0;
   loop->operand_count = operand_count;
   for (int d = ndim - 1; d >= 0; d--) {
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `ndim` is never negative.
     if (shape[d] == 1) {
       continue;
     }

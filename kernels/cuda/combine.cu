@@ -8,11 +8,11 @@ template <typename S> static __global__ void combine_ranks(Contributions from) {
     T total = 0;
     for (int rank = 0; rank < from.ranks; rank++) {
       T value = load((rank == from.rank ? (const S *)from.own : (const S *)from.received + rank * from.pitch) + i);
-      if (rank == 0) {
-        total = value;
-      } else if (from.kind == EXCHANGE_SUM) {
+      // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN.
+      bool wins = value != value || (from.kind == EXCHANGE_MAX ? value > total : value < total);
+      if (rank > 0 && from.kind == EXCHANGE_SUM) {
         total += value;
-      } else if (value != value || (from.kind == EXCHANGE_MAX ? value > total : value < total)) {
+      } else if (rank == 0 || wins) {
         total = value;
       }
     }

@@ -51,7 +51,7 @@ template <typename T, int INPUTS> static MapWork<T, INPUTS> map_work(const Map *
 // Leaves the results in values[0].
 template <typename T, int INPUTS, int COUNT> DEVICE void apply_formula(Formula formula, T (&values)[INPUTS][COUNT]) {
   switch (formula) {
-    FORMULAS(FORMULA_CASE)
+    FORMULAS(FORMULA_CASE) // NOLINT(bugprone-branch-clone): formulas with other inputs leave empty cases.
   default:
     break;
   }

@@ -28,6 +28,7 @@ template <typename S> static __global__ void find_maxima(Pooling pooling) {
         int64_t y = window_tap(&window.rows, at.y, i), x = window_tap(&window.columns, at.x, j);
         Arithmetic<S> value =
             load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
+        // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN.
         if (value > best || value != value) {
           best = value;
           tap = i * window.columns.size + j;
