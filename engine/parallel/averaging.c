@@ -142,7 +142,7 @@ static void deliver_gradient(const Averaging *averaging, Tensor *parameter, Tens
 
 static void deliver_buffer(Passenger *passenger, Tensor *value, Copies *copies) {
   Tensor *buffer = passenger->tensor;
-  if (replica_tensor(passenger->replica) != buffer || buffer->storage->version != passenger->version) {
+  if (!buffer || replica_tensor(passenger->replica) != buffer || buffer->storage->version != passenger->version) {
     return; // It changed again while on its way, and travels with the next reduction.
   }
   // A live graph may have saved the old values, which it then keeps for itself.

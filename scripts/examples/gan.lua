@@ -79,7 +79,7 @@ end
 
 local function train_generator()
   critic:requires_grad_(false)
-  local loss = -dist.mean(critic(generate()))
+  local loss = dist.mean(-critic(generate()))
   generator_optimizer:zero_grad()
   loss:backward()
   generator_optimizer:step()

@@ -113,7 +113,8 @@ end
 ---@return ddp.nn.WrapperEvents
 local function events_for(root, replicated)
   local events = { replicated = replicated }
-  local device, conversions_seen, made_seen = false, -1, registry.made
+  local device = false ---@type string|false
+  local conversions_seen, made_seen = -1, registry.made
 
   -- A member in a plain table announces itself only by having been made.
   local function look_for_members(...)

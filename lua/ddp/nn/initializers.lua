@@ -91,7 +91,7 @@ end)
 ---@return ddp.Tensor
 local function inverse_erf(y)
   local shape = 0.147
-  local logarithm = (-y:square()):log1p()
+  local logarithm = y:square():neg():log1p()
   local middle = logarithm / 2 + 2 / (math.pi * shape)
   local x = ((middle:square() - logarithm / shape):sqrt() - middle):clamp(0):sqrt() * y:sign()
   for _ = 1, 2 do

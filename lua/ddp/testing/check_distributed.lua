@@ -112,7 +112,9 @@ local function run_forward(module, arguments, share)
         end)
       or nil
   end
-  local outputs = { pcall(module, unpack(own, 1, arguments.n)) }
+  local outputs = {
+    pcall(module --[[@as function]], unpack(own, 1, arguments.n)),
+  }
   for _, hook in ipairs(hooks) do
     hook:remove()
   end
@@ -233,6 +235,9 @@ local function first_difference(module, arguments, share, whole)
   end
 
   local parameters = run_backward(module, found, weights)
+  ---@param actual table
+  ---@param expected table
+  ---@param is_own boolean?
   ---@return string?
   local function compare_gradients(actual, expected, is_own)
     if not expected.gradient then

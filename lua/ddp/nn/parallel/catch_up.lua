@@ -230,8 +230,9 @@ end
 local function least_absent(id)
   local root, fewest = 0, math.huge
   for position, text in ipairs(plain.gather_texts(CALL, tostring(operators.missed_calls(id)), id)) do
-    if tonumber(text) < fewest then
-      root, fewest = position - 1, tonumber(text)
+    local missed = assert(tonumber(text))
+    if missed < fewest then
+      root, fewest = position - 1, missed
     end
   end
   return root

@@ -226,7 +226,8 @@ function Replicated:update_buffers(record)
   for _, member in ipairs(record.members) do
     local kind, entry = member.kind == "buffer" and kind_of(member), known[member.name]
     if kind and not (entry and entry.kind == kind) then
-      return self:update()
+      self:update()
+      return
     elseif kind then
       unmatched = unmatched - 1
       if not rawequal(entry.tensor, member.value) then

@@ -15,7 +15,7 @@ local C = require("ddp.native").C
 ---@class ddp.nn.Watch
 ---@field id integer of the group of ranks
 ---@field parameters ddp.Tensor[]
----@field groups { index: integer, names: string[] }[] the optimiser's groups that hold them
+---@field groups { index: integer, names: string[], values: table?, hash: integer }[] the optimiser's, that hold them
 
 ---@param optimizer ddp.optim.Optimizer
 ---@return ddp.nn.Watch[] # by ascending id, the order in which all ranks meet
@@ -35,7 +35,7 @@ local function watches_of(optimizer)
       if name then
         local groups = by_id[id].groups
         if #groups == 0 or groups[#groups].index ~= index then
-          groups[#groups + 1] = { index = index, names = {} }
+          groups[#groups + 1] = { index = index, names = {}, hash = 0 }
         end
         table.insert(groups[#groups].names, name)
         table.insert(by_id[id].parameters, parameter)
