@@ -67,7 +67,7 @@ struct Kernel {
   int parameter_count;
 };
 
-cudaError_t launch(const Kernel &kernel, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,
+cudaError_t launch(const Kernel &launched, dim3 grid, dim3 block, void **given, size_t shared_bytes,
                    cudaStream_t stream);
 
 template <typename Positions, typename... Parameters> struct Caller;
