@@ -7,7 +7,7 @@ typedef struct IndexMap {
   struct Slot {
     const void *key;
     int index;
-  } *slots;
+  } * slots;
   size_t capacity, count;
 } IndexMap;
 
@@ -163,7 +163,8 @@ Plan *plan_new(Node *root, const Node *wanted) {
     for (int e = 0; e < plan->nodes[i]->edge_count; e++) {
       const Edge *edge = &plan->nodes[i]->edges[e];
       if (edge_is_connected(edge)) {
-        visit->targets[e] = edge->leaf ? reach_leaf(plan, &map, edge->leaf, !wanted) : reach_node(plan, &map, edge->node);
+        visit->targets[e] =
+            edge->leaf ? reach_leaf(plan, &map, edge->leaf, !wanted) : reach_node(plan, &map, edge->node);
         visit->needed[e] = visit->targets[e] >= 0;
         visit->runs |= visit->needed[e];
       }

@@ -47,7 +47,8 @@ static int64_t lower_to_limit_in(const char *path, int64_t bytes) {
 
 int64_t host_memory_capacity(void) {
   struct sysinfo machine;
-  int64_t bytes = sysinfo(&machine) == 0 ? (int64_t)((machine.totalram + machine.totalswap) * machine.mem_unit) : INT64_MAX;
+  int64_t bytes =
+      sysinfo(&machine) == 0 ? (int64_t)((machine.totalram + machine.totalswap) * machine.mem_unit) : INT64_MAX;
   bytes = lower_to_limit_in("/sys/fs/cgroup/memory.max", bytes);
   return lower_to_limit_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", bytes);
 }

@@ -22,6 +22,8 @@ void random_seed(uint64_t seed, bool shared) {
 }
 
 RandomDraw random_next_draw(void) { return (RandomDraw){next.key, next.number++}; }
-RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) { return (RandomDraw){stream_key(seed, UINT64_MAX), number}; }
+RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {
+  return (RandomDraw){stream_key(seed, UINT64_MAX), number};
+}
 RandomDraw random_state(void) { return next; }
 void random_restore(RandomDraw state) { next = state; }

@@ -85,7 +85,8 @@ BINARY_OPERATOR(minimum, DDP_AS_METHOD, PAIR, "The smaller of each pair. NaN win
 
 enum { USES_ALL = USES_A | USES_B | USES_C };
 
-POINTWISE_BACKWARD(clamp_between, GIVE(back, 0, OP(where, OP(logical_and, OP(ge, t.a, t.b), OP(le, t.a, t.c)), t.grad, 0));
+POINTWISE_BACKWARD(clamp_between,
+                   GIVE(back, 0, OP(where, OP(logical_and, OP(ge, t.a, t.b), OP(le, t.a, t.c)), t.grad, 0));
                    GIVE(back, 1, OP(where, OP(logical_and, OP(lt, t.a, t.b), OP(lt, t.b, t.c)), t.grad, 0));
                    GIVE(back, 2, OP(where, OP(logical_or, OP(gt, t.a, t.c), OP(lt, t.c, t.b)), t.grad, 0)))
 POINTWISE_OPERATOR(clamp_between, clamp, INTERNAL, "Tensor input, Operand min, Operand max", "Clamps to both bounds.",
@@ -110,8 +111,8 @@ POINTWISE_OPERATOR(lerp, lerp, DDP_AS_METHOD, "Tensor input, Operand end, Operan
 
 static Tensor *choose_forward(Call *call) {
   Tensor *condition = call->args[0].tensor, *input = call->args[1].tensor, *other = call->args[2].tensor;
-  REQUIRE(condition->dtype == DTYPE_BOOL, "the condition must be bool, not %s; make one with a comparison such as :gt(0)",
-          tensor_text(condition));
+  REQUIRE(condition->dtype == DTYPE_BOOL,
+          "the condition must be bool, not %s; make one with a comparison such as :gt(0)", tensor_text(condition));
   DType dtype = promoted_dtype(TENSORS(input, other));
   Tensor *result = pointwise_result(TENSORS(input, other, condition), dtype, call->device);
   run_map(FORMULA_where, dtype_for_arithmetic(dtype), result, TENSORS(condition, input, other));
@@ -137,7 +138,8 @@ static Tensor *masked_fill_composite(Call *call) {
 }
 
 OPERATOR(masked_fill, DDP_AS_METHOD, "Tensor input, Tensor mask, Operand value",
-         "A copy with `value` wherever the mask is true.", .flags = OP_HOST_SCALARS, .composite = masked_fill_composite);
+         "A copy with `value` wherever the mask is true.", .flags = OP_HOST_SCALARS,
+         .composite = masked_fill_composite);
 
 TEST_OPERATOR(eq, PAIR, "input == other, for each element.");
 TEST_OPERATOR(ne, PAIR, "input ~= other, for each element.");

@@ -24,7 +24,8 @@ Tensor *creation_empty(const Call *call, Ints shape, DType fallback) {
 
 Tensor *creation_empty_like(const Call *call) {
   const Tensor *model = call->args[0].tensor;
-  Tensor *tensor = tensor_empty_ordered(shape_of(model), chosen_dtype(call, model->dtype), chosen_device(call, model->device), model);
+  Tensor *tensor = tensor_empty_ordered(shape_of(model), chosen_dtype(call, model->dtype),
+                                        chosen_device(call, model->device), model);
   tensor->requires_grad = options_of(call)[2].integer;
   return tensor;
 }
@@ -49,7 +50,8 @@ OPERATOR(empty_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Like i
          .forward = empty_like_forward);
 OPERATOR(zeros_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Zeros, like input.",
          .forward = zeros_like_forward);
-OPERATOR(ones_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Ones, like input.", .forward = ones_like_forward);
+OPERATOR(ones_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Ones, like input.",
+         .forward = ones_like_forward);
 
 static Tensor *filled_from(Tensor *tensor, Tensor *value) {
   require_ndim(value, 0, "fill_value");
@@ -83,8 +85,8 @@ static Tensor *arange_forward(Call *call) {
   REQUIRE(is_given(call->args[0]) || is_given(call->args[1]), "give the last value");
   double first = has_both ? call->args[0].number : 1;
   double last = call->args[is_given(call->args[1])].number, step = call->args[2].number;
-  REQUIRE(isfinite(first) && isfinite(last) && isfinite(step) && step != 0,
-          "cannot count from %g to %g in steps of %g", first, last, step);
+  REQUIRE(isfinite(first) && isfinite(last) && isfinite(step) && step != 0, "cannot count from %g to %g in steps of %g",
+          first, last, step);
   bool is_whole = first == floor(first) && last == floor(last) && step == floor(step);
   // Rounding must not lose the last value of arange(0, 0.3, 0.1).
   double steps = floor((last - first) / step * (is_whole ? 1 : 1 + 1e-12));

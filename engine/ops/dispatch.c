@@ -28,6 +28,11 @@ bool wants_grad(const Call *call, int arg) {
   return false;
 }
 
+static const char *argument_name(const Call *call, int arg, int item) {
+  const char *name = signature_parameter_name(call->op, arg);
+  return call->args[arg].kind == DDP_TENSORS ? pool_format("%s[%d]", name, item + 1) : name;
+}
+
 static bool follows_others(const Operator *op, const Tensor *tensor) {
   return tensor->device == DEVICE_CPU && (tensor->is_number || (tensor->ndim == 0 && (op->flags & OP_HOST_SCALARS)));
 }
@@ -49,11 +54,13 @@ static int inspect_tensors(Call *call) {
       call->recording |= tensor->requires_grad && modes.grad_enabled;
       if (deciding < 0 && !follows_others(op, tensor)) {
         deciding = arg;
+        deciding_item = i;
         call->device = tensor->device;
       }
       REQUIRE(tensor->device == call->device || follows_others(op, tensor) || (op->flags & OP_ANY_DEVICES),
-              "%s is on %s, but %s is on %s; move one of them with :to(device)", signature_parameter_name(op, deciding),
-              device_name(call->device), signature_parameter_name(op, arg), device_name(tensor->device));
+              "%s is on %s, but %s is on %s; move one of them with :to(device)",
+              argument_name(call, deciding, deciding_item), device_name(call->device), argument_name(call, arg, i),
+              device_name(tensor->device));
     }
   }
   int position = signature_device_position(op);

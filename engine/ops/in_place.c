@@ -35,7 +35,8 @@ OPERATOR(zero_, DDP_AS_METHOD, "Tensor input", "Sets every element to 0.", .flag
 static void require_storable(const Tensor *input, Ints shape, DType dtype) {
   REQUIRE(ints_equal(shape, shape_of(input)), "the result has shape %s, and cannot be stored in input of shape %s",
           ints_text(shape), ints_text(shape_of(input)));
-  bool loses_kind = dtype_is_real(dtype) ? !dtype_is_real(input->dtype) : dtype != DTYPE_BOOL && input->dtype == DTYPE_BOOL;
+  bool loses_kind =
+      dtype_is_real(dtype) ? !dtype_is_real(input->dtype) : dtype != DTYPE_BOOL && input->dtype == DTYPE_BOOL;
   REQUIRE(!loses_kind, "the result is %s, and cannot be stored in input of dtype %s", dtype_name(dtype),
           dtype_name(input->dtype));
 }
@@ -101,5 +102,6 @@ IN_PLACE_OPERATOR(mul_, "Tensor input, Operand other", "mul, in place.", mul_com
 IN_PLACE_OPERATOR(div_, "Tensor input, Operand other", "div, in place.", div_composite);
 IN_PLACE_OPERATOR(lerp_, "Tensor input, Operand end, Operand weight", "lerp, in place.", lerp_composite);
 IN_PLACE_OPERATOR(clamp_, "Tensor input, Operand? min, Operand? max", "clamp, in place.", clamp_composite);
-IN_PLACE_OPERATOR(masked_fill_, "Tensor input, Tensor mask, Operand value", "masked_fill, in place.", masked_fill_composite);
+IN_PLACE_OPERATOR(masked_fill_, "Tensor input, Tensor mask, Operand value", "masked_fill, in place.",
+                  masked_fill_composite);
 IN_PLACE_OPERATOR(relu_, "Tensor input", "relu, in place.", relu_composite);

@@ -113,7 +113,8 @@ OPERATOR(scatter_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Opera
 static Tensor *spread(Tensor *positions, const Tensor *input, int dim) {
   int64_t sizes[MAX_DIMS], strides[MAX_DIMS] = {0};
   strides[dim] = positions->ndim ? positions->stride[0] : 0;
-  return tensor_window(positions, resized_shape(shape_of(input), dim, positions->numel, sizes), (Ints){strides, input->ndim}, 0);
+  return tensor_window(positions, resized_shape(shape_of(input), dim, positions->numel, sizes),
+                       (Ints){strides, input->ndim}, 0);
 }
 
 static Tensor *checked_list(Tensor *index, const Tensor *input, int dim) {

@@ -57,6 +57,7 @@ Tensor *negated(Tensor *operand);
   POINTWISE_OPERATOR(id, id, exposure, signature, help, rule, id##_backward, uses_a, uses_b)
 
 // One whose result is bool, and so has no gradient.
-#define TEST_OPERATOR(id, signature, help) POINTWISE_OPERATOR(id, id, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
+#define TEST_OPERATOR(id, signature, help) \
+  POINTWISE_OPERATOR(id, id, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
 
 #endif

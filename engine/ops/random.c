@@ -9,7 +9,8 @@
 
 // Values go by row-major position, whatever the layout, so that they are the same on every device.
 static Tensor *drawn(Tensor *tensor, Distribution distribution, double a, double b) {
-  Tensor *values = tensor_is_contiguous(tensor) ? tensor : tensor_empty(shape_of(tensor), tensor->dtype, tensor->device);
+  Tensor *values =
+      tensor_is_contiguous(tensor) ? tensor : tensor_empty(shape_of(tensor), tensor->dtype, tensor->device);
   RandomDraw draw = random_next_draw();
   if (values->numel) {
     backend_for(values->device)->random(&values->array, distribution, a, b, draw);
@@ -31,8 +32,10 @@ static Tensor *randn_forward(Call *call) { return drawn_real(sized(call), RANDOM
 static Tensor *rand_like_forward(Call *call) { return drawn_real(creation_empty_like(call), RANDOM_UNIFORM, 0, 1); }
 static Tensor *randn_like_forward(Call *call) { return drawn_real(creation_empty_like(call), RANDOM_NORMAL, 0, 1); }
 
-OPERATOR(rand, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Uniform values in [0, 1).", .forward = rand_forward);
-OPERATOR(randn, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Standard normal values.", .forward = randn_forward);
+OPERATOR(rand, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Uniform values in [0, 1).",
+         .forward = rand_forward);
+OPERATOR(randn, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Standard normal values.",
+         .forward = randn_forward);
 OPERATOR(rand_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Uniform values in [0, 1), like input.",
          .forward = rand_like_forward);
 OPERATOR(randn_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Standard normal values, like input.",

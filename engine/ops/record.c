@@ -23,7 +23,9 @@ static int edge_of(const Backward *back, int arg, int item) {
   return edge < back->first_edge[arg + 1] ? edge : -1;
 }
 
-Tensor *saved(const Backward *back, int slot) { return node_saved(back->step->node, record_of(back)->first_slot + slot); }
+Tensor *saved(const Backward *back, int slot) {
+  return node_saved(back->step->node, record_of(back)->first_slot + slot);
+}
 
 Tensor *saved_item(const Backward *back, int arg, int item) {
   int edge = edge_of(back, arg, item);
@@ -103,7 +105,8 @@ static void run_backward(const Step *step) {
   if (record->op->composite && modes.grad_enabled) {
     differentiate_reference(step, record);
   } else {
-    record->op->backward(&(Backward){record->args, step->output_grads[0], step->output_grads, step, record->first_edge});
+    record->op->backward(
+        &(Backward){record->args, step->output_grads[0], step->output_grads, step, record->first_edge});
   }
 }
 

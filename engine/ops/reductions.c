@@ -47,7 +47,8 @@ static Tensor *mean_forward(Call *call) {
   input = is_given(call->args[3]) ? as_dtype(input, (DType)call->args[3].integer) : input;
   require_real(input, "input");
   DimSet set = reduced_dims(call->args, input->ndim);
-  return reduce(REDUCE_SUM, input, set, call->args[2].integer, input->dtype, 1 / (double)reduced_count(shape_of(input), set));
+  return reduce(REDUCE_SUM, input, set, call->args[2].integer, input->dtype,
+                1 / (double)reduced_count(shape_of(input), set));
 }
 
 static void mean_backward(const Backward *back) {

@@ -9,8 +9,8 @@ static Ints infer_shape(const Tensor *input, Ints asked, int64_t *sizes) {
   REQUIRE(asked.count <= MAX_DIMS, "shape %s has more than %d dimensions", ints_text(asked), MAX_DIMS);
   int unknown = -1;
   for (int d = 0; d < asked.count; d++) {
-    REQUIRE(asked.at[d] >= 0 || (asked.at[d] == -1 && unknown < 0), "shape %s may hold one -1, and no other negative size",
-            ints_text(asked));
+    REQUIRE(asked.at[d] >= 0 || (asked.at[d] == -1 && unknown < 0),
+            "shape %s may hold one -1, and no other negative size", ints_text(asked));
     unknown = asked.at[d] == -1 ? d : unknown;
     sizes[d] = asked.at[d] == -1 ? 1 : asked.at[d];
   }
@@ -108,7 +108,8 @@ static Tensor *view_composite(Call *call) {
           "a tensor of shape %s with strides %s cannot be viewed as %s; use reshape", ints_text(shape_of(input)),
           ints_text(strides_of(input)), ints_text(shape));
   Tensor *copy = OP(copied_reshape, input, shape);
-  copy->storage->read_only = "view had to copy it, so the change would not reach the original; use reshape or contiguous";
+  copy->storage->read_only =
+      "view had to copy it, so the change would not reach the original; use reshape or contiguous";
   return copy;
 }
 

@@ -135,8 +135,9 @@ void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) 
     if (input->is_number || (input->device != output->device && input->ndim == 0)) {
       read_constant(&map.inputs[i], input);
     } else {
-      REQUIRE(input->device == output->device, "expected every tensor on %s, but one is on %s; move it with :to(device)",
-              device_name(output->device), device_name(input->device));
+      REQUIRE(input->device == output->device,
+              "expected every tensor on %s, but one is on %s; move it with :to(device)", device_name(output->device),
+              device_name(input->device));
     }
   }
   if (output->numel) {

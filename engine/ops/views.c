@@ -109,7 +109,8 @@ static Tensor *widen_forward(Call *call) {
   int dim = (int)call->args[1].integer;
   int64_t start = call->args[2].integer, size = call->args[3].integer, end = start + input->shape[dim];
   int64_t sizes[MAX_DIMS];
-  Tensor *result = tensor_empty_ordered(resized_shape(shape_of(input), dim, size, sizes), input->dtype, input->device, input);
+  Tensor *result =
+      tensor_empty_ordered(resized_shape(shape_of(input), dim, size, sizes), input->dtype, input->device, input);
   run_fill(slice_of(result, dim, 0, start), call->args[4].number);
   run_copy(slice_of(result, dim, start, input->shape[dim]), input);
   run_fill(slice_of(result, dim, end, size - end), call->args[4].number);

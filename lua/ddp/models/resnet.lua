@@ -49,7 +49,8 @@ function ResNet:init(classes)
   self.bn1 = nn.BatchNorm2d(64)
   local fan_in = 64
   for stage, width in ipairs({ 64, 128, 256, 512 }) do
-    self["layer" .. stage] = nn.Sequential(BasicBlock(fan_in, width, stage == 1 and 1 or 2), BasicBlock(width, width, 1))
+    self["layer" .. stage] =
+      nn.Sequential(BasicBlock(fan_in, width, stage == 1 and 1 or 2), BasicBlock(width, width, 1))
     fan_in = width
   end
   self.fc = nn.Linear(fan_in, classes)

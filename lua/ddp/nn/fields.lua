@@ -76,7 +76,9 @@ local function assign_named(record, name, value)
   -- A table of plain values, such as a hidden state, may be assigned at every step.
   local was_plain = old_kind == nil or (old_kind == "table" and not registry.holds_members(old))
   local is_plain = kind == nil or (kind == "table" and not registry.holds_members(value))
-  if not (was_plain and is_plain) then
+  if kind and kind ~= "table" and not old_kind then
+    registry.append(record, { name = name, kind = kind, value = value })
+  elseif not (was_plain and is_plain) then
     registry.refresh(record)
   end
 end

@@ -21,7 +21,7 @@ local handle = require("ddp.handle")
 ---@field fields table<any, any>
 ---@field order string[] the fields that are members or plain tables, in the order of assignment
 ---@field kinds table<string, ddp.nn.Kind|"table"> what each of those is
----@field members ddp.nn.Member[] replaced whole when it changes
+---@field members ddp.nn.Member[] appended to, or replaced whole
 ---@field loose table<any, boolean> the members in plain tables and the numbered ones
 ---@field loose_count integer
 ---@field last_position integer of the numbered children
@@ -212,6 +212,17 @@ local function differ(old, new, in_buffers)
   return old[i] ~= nil or new[j] ~= nil
 end
 
+---@param record ddp.nn.Record
+---@param in_buffers boolean
+---@param in_others boolean
+local function report_change(record, in_buffers, in_others)
+  registry.buffer_changes = registry.buffer_changes + (in_buffers and 1 or 0)
+  changes = changes + (in_others and 1 or 0)
+  if record.wrapper and (in_buffers or in_others) then
+    record.wrapper:members_changed(record, not in_others)
+  end
+end
+
 --- Lists a module's members afresh, and reports any change.
 ---@param record ddp.nn.Record
 function registry.refresh(record)
@@ -236,10 +247,18 @@ function registry.refresh(record)
   local buffers_differ, others_differ = differ(record.members, members, true), differ(record.members, members, false)
   record.members, record.loose, record.loose_count = members, loose, loose_count
   record.last_position = table.maxn(record.module)
-  registry.buffer_changes = registry.buffer_changes + (buffers_differ and 1 or 0)
-  changes = changes + (others_differ and 1 or 0)
-  if record.wrapper and (buffers_differ or others_differ) then
-    record.wrapper:members_changed(record, not others_differ)
+  report_change(record, buffers_differ, others_differ)
+end
+
+--- Adds a member whose name is last in the order. Listing all afresh for each would take quadratic time.
+---@param record ddp.nn.Record
+---@param member ddp.nn.Member
+function registry.append(record, member)
+  if watched[record] then
+    registry.refresh(record)
+  else
+    record.members[#record.members + 1] = member
+    report_change(record, member.kind == "buffer", member.kind ~= "buffer")
   end
 end
 

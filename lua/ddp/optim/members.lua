@@ -33,7 +33,7 @@ function members.read(subject, given)
     errors.raise(
       "%s: params must be a list of tensors, such as model:parameters(), not %s",
       subject,
-      errors.describe(given)
+      require("ddp.nn.registry").record_of(given) and "a module" or errors.describe(given)
     )
   end
   local parameters, count = {}, 0

@@ -92,7 +92,13 @@ local function compare(what, measure, leaves, names, tolerance)
       local agrees = math.abs(computed - estimate) <= tolerance.atol + tolerance.rtol * math.abs(estimate)
       if not agrees then
         local place = ("%s at {%s}"):format(names[number], table.concat(index, ", "))
-        errors.raise("gradcheck: the %s for %s is %.8g, but finite differences give %.8g", what, place, computed, estimate)
+        errors.raise(
+          "gradcheck: the %s for %s is %.8g, but finite differences give %.8g",
+          what,
+          place,
+          computed,
+          estimate
+        )
       end
     end
   end
