@@ -41,7 +41,7 @@ static bool follows_others(const Operator *op, const Tensor *tensor) {
 // argument, or -1.
 static int inspect_tensors(Call *call) {
   const Operator *op = call->op;
-  int deciding = -1, sparse = -1;
+  int deciding_item = 0, deciding = -1, sparse = -1;
   call->device = DEVICE_CPU;
   call->recording = false;
   for (int arg = 0; arg < call->arg_count; arg++) {
