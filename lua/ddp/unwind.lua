@@ -50,4 +50,27 @@ function unwind.resume(problem)
   error(problem, 0)
 end
 
+---@param restore function
+---@param state any
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function leave(restore, state, succeeded, ...)
+  restore(state)
+  if not succeeded then
+    unwind.resume((...))
+  end
+  return ...
+end
+
+--- Calls `fn(...)` and then `restore(state)`, whether it returns or raises.
+---@param restore function
+---@param state any
+---@param fn function
+---@param ... any
+---@return any ...
+function unwind.finally(restore, state, fn, ...)
+  return leave(restore, state, xpcall(fn, unwind.note, ...))
+end
+
 return unwind

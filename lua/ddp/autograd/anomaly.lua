@@ -10,18 +10,6 @@ local function set_enabled(enabled)
   operators.set_anomaly_detection(enabled)
 end
 
----@param previous boolean
----@param succeeded boolean
----@param ... any
----@return any ...
-local function restore(previous, succeeded, ...)
-  set_enabled(previous)
-  if not succeeded then
-    unwind.resume((...))
-  end
-  return ...
-end
-
 --- Calls `fn`, and raises at the first NaN that its forward or backward makes, naming the operator and its line.
 --- It reads every result, so it is slow.
 ---@param fn function
@@ -31,5 +19,5 @@ return function(fn, ...)
   checks("detect_anomaly"):callable("fn", fn)
   local previous = native.sites.for_all
   set_enabled(true)
-  return restore(previous, xpcall(fn, unwind.note, ...))
+  return unwind.finally(set_enabled, previous, fn, ...)
 end

@@ -7,18 +7,6 @@ local C = native.C
 
 local mode = {}
 
----@param previous boolean
----@param succeeded boolean
----@param ... any
----@return any ...
-local function restore(previous, succeeded, ...)
-  C.ddp_set_grad_enabled(previous)
-  if not succeeded then
-    unwind.resume((...))
-  end
-  return ...
-end
-
 ---@param enabled boolean
 ---@param fn function
 ---@param ... any
@@ -26,7 +14,7 @@ end
 function mode.with(enabled, fn, ...)
   local previous = C.ddp_grad_enabled()
   C.ddp_set_grad_enabled(enabled)
-  return restore(previous, xpcall(fn, unwind.note, ...))
+  return unwind.finally(C.ddp_set_grad_enabled, previous, fn, ...)
 end
 
 --- Calls `fn` without recording gradients, and returns its results.

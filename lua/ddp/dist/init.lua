@@ -75,18 +75,6 @@ function dist.stats()
   }
 end
 
----@param was_solo boolean
----@param succeeded boolean
----@param ... any
----@return any ...
-local function leave_solo(was_solo, succeeded, ...)
-  C.ddp_job_set_solo(was_solo)
-  if not succeeded then
-    unwind.resume((...))
-  end
-  return ...
-end
-
 --- Runs `fn` as a world of one: this process is rank 0 of 1, and nothing is sent, in backward either.
 ---@param fn function
 ---@param ... any for `fn`
@@ -95,7 +83,7 @@ function dist.solo(fn, ...)
   checks("dist.solo"):callable("fn", fn)
   local was_solo = C.ddp_job_is_solo()
   C.ddp_job_set_solo(true)
-  return leave_solo(was_solo, xpcall(fn, unwind.note, ...))
+  return unwind.finally(C.ddp_job_set_solo, was_solo, fn, ...)
 end
 
 return dist
