@@ -83,8 +83,9 @@ end
 function process.run(words, options)
   options = options or {}
   local device = options.device or support.device
-  -- Open MPI leaks from plug-ins that it has unloaded by the end, so no suppression can name them.
-  local command = options.ranks and { "env", "LSAN_OPTIONS=detect_leaks=0" } or {}
+  -- Open MPI leaks from plug-ins that it has unloaded by the end, so no suppression can name them. run_command
+  -- starts with `env`, which reads a first word of this form as a variable.
+  local command = options.ranks and { "LSAN_OPTIONS=detect_leaks=0" } or {}
   append(command, { support.executable, "--device", device })
   append(command, device ~= "cpu" and { "-e", "require('spec.support.default_device')" } or nil)
   append(command, options.ranks and { "-n", options.ranks })

@@ -148,7 +148,7 @@ local BY_SPECS = {
 local ON_RANKS = [[all_reduce all_gather broadcast reduce_scatter combine_ranks combine_ranks_ gather_ranks dist_cat
   dist_sum dist_mean dist_var global_mean mean_by_counts sync_batch_norm normalize_across_ranks start_reducer replicate
   stop_replicating replace_buffer describe_replica pause_models sync_replicas watch_reset share_reset compare_replicas
-  missed_calls catch_up agree_on_update averaged_gradient]]
+  missed_calls catch_up agree_on_update averaged_gradient has_been_used]]
 
 local function use_ranks(library, _, names)
   local dist, layers, table_of = library.dist, library.nn, require("ddp.operators")
@@ -171,6 +171,9 @@ local function use_ranks(library, _, names)
   model[1].bias, model[2].running_mean = nil, library.zeros(2)
   model[1]:reset_parameters()
   in_group:sync_parameters()
+  model[1].extras = {}
+  model[1].extras.gain = layers.Parameter(library.ones(1))
+  optimizer:zero_grad()
   table_of.compare_replicas(0)
   for name in names:gmatch("%S+") do
     assert(dist.any(table_of.times_called(table_of.declared[name].index) > 0), name .. " was not reached")
