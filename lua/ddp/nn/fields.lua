@@ -77,6 +77,7 @@ local function assign_named(record, name, value)
   local was_plain = old_kind == nil or (old_kind == "table" and not registry.holds_members(old))
   local is_plain = kind == nil or (kind == "table" and not registry.holds_members(value))
   if kind and kind ~= "table" and not old_kind then
+    ---@cast kind ddp.nn.Kind
     registry.append(record, { name = name, kind = kind, value = value })
   elseif not (was_plain and is_plain) then
     registry.refresh(record)
