@@ -27,7 +27,7 @@ typedef struct WalkObserver {
   void (*abandon)(Object *state); // The walk ends before `finish` has returned.
 } WalkObserver;
 
-void walk_set_observer(const WalkObserver *observer);
+void walk_set_observer(const WalkObserver *given);
 
 // The differentiable arithmetic that a walk needs from the layer above.
 typedef struct GradientArithmetic {
@@ -39,12 +39,12 @@ typedef struct GradientArithmetic {
   Tensor *(*to_dense)(Tensor *grad);                     // Only leaves keep a sparse gradient.
 } GradientArithmetic;
 
-void walk_set_arithmetic(const GradientArithmetic *arithmetic);
+void walk_set_arithmetic(const GradientArithmetic *given);
 
 // Sees what each node gives its needed edges, and may fail. NULL for none.
 typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads,
                            const bool *needed);
-void walk_set_inspector(StepInspector *inspector);
+void walk_set_inspector(StepInspector *given);
 
 Walk *walk_new(const ddp_walk_request *request);
 

@@ -12,7 +12,7 @@ typedef struct Interned {
 } Interned;
 
 static Interned *chains[CHAINS];
-static const char *site;
+static const char *script_line;
 
 const char *intern(const char *text) {
   size_t hash = 0;
@@ -36,5 +36,5 @@ const char *intern(const char *text) {
   return entry->text;
 }
 
-const char *current_site(void) { return site; }
-void ddp_set_site(const char *text) { site = text ? intern(text) : NULL; }
+const char *current_site(void) { return script_line; }
+void ddp_set_site(const char *site) { script_line = site ? intern(site) : NULL; }

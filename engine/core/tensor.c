@@ -37,6 +37,7 @@ static const int channels_last[MAX_DIMS] = {0, 2, 3, 1};
 static void lay_out(Tensor *tensor, const int *order) {
   int64_t stride = 1;
   for (int i = tensor->ndim - 1; i >= 0; i--) {
+    // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.ArraySubscript): shape_numel has bounded ndim.
     tensor->stride[order[i]] = stride;
     stride *= tensor->shape[order[i]] ? tensor->shape[order[i]] : 1;
   }
