@@ -21,7 +21,7 @@ find_program(LUAJIT_PROGRAM luajit REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
+pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng)
 
 add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wall> $<$<COMPILE_LANGUAGE:C>:-Wextra> $<$<COMPILE_LANGUAGE:C>:-Wshadow>)
 if(DDP_WARNINGS_AS_ERRORS)
@@ -59,7 +59,8 @@ add_custom_target(generated_sources DEPENDS ${GENERATED}/operator_list.h)
 
 add_library(engine OBJECT ${ENGINE_SOURCES} ${KERNEL_SOURCES} ${GENERATED}/operator_list.h)
 add_dependencies(engine generated_sources)
-target_link_libraries(engine PUBLIC MPI::MPI_C OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
+target_link_libraries(engine PUBLIC MPI::MPI_C OpenMP::OpenMP_C Threads::Threads PkgConfig::FILE_LIBRARIES
+                      ${CMAKE_DL_LIBS} m)
 set_source_files_properties(engine/core/version.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
 # Without errno and traps the compiler can vectorise square roots and conditionals. NaN and infinity stay exact.
 if(NOT DDP_SANITIZE)
