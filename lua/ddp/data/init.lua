@@ -5,7 +5,13 @@ local mnist = require("ddp.data.mnist")
 ---@field size fun(self: ddp.data.Dataset): integer
 ---@field get fun(self: ddp.data.Dataset, index: integer): ... one sample: tensors, numbers, or tables of them
 --- Optional and faster: the samples at `indices`, an int64 tensor that may be empty, already stacked.
----@field get_batch (fun(self: ddp.data.Dataset, indices: ddp.Tensor): ...)?
+---@field get_batch (fun(self: ddp.data.Dataset, indices: ddp.Tensor, pass: ddp.data.Pass?): ...)?
+
+--- A loader's way through an epoch, for data sets that augment samples or read ahead. Its batches share one table.
+---@class ddp.data.Pass
+---@field seed integer
+---@field epoch integer from 1
+---@field coming fun(ahead: integer): ddp.Tensor? this rank's indices so many batches on; nil past the epoch's end
 
 return {
   FashionMNIST = mnist.FashionMNIST,

@@ -58,13 +58,14 @@ end
 --- This rank's share of a global batch.
 ---@private
 ---@param indices ddp.Tensor of the global batch
+---@param pass ddp.data.Pass
 ---@return any ...
-function Loader:fetch(indices)
+function Loader:fetch(indices, pass)
   local offset, length = share.bounds(indices:size(1))
   local first = length > 0 and offset + 1 or 1
   local batches
   if self.dataset.get_batch then
-    batches = { self.dataset:get_batch(indices:narrow(1, first, length)) }
+    batches = { self.dataset:get_batch(indices:narrow(1, first, length), pass) }
   else
     local wanted = indices:narrow(1, first, math.max(length, 1)):tolist()
     batches = collate(self.dataset, { indices = wanted, is_empty = length == 0, fractional = self.fractional })
@@ -93,6 +94,16 @@ function Loader:batches()
   local count, step, position = sample_count(self), global_size(self), self.position
   local order = self.shuffle and operators.seeded_permutation(count, self.seed, self.epochs_done + 1)
     or ddp.arange(count, { device = "cpu" })
+  local pass = { seed = self.seed, epoch = self.epochs_done + 1 }
+
+  function pass.coming(ahead)
+    local start = position + (ahead - 1) * step
+    local length = math.min(step, count - start)
+    if length <= 0 or (self.drop_last and length < step) then
+      return nil
+    end
+    return share.of(order:narrow(1, start + 1, length))
+  end
 
   local function iterator()
     local length = math.min(step, count - position)
@@ -105,7 +116,7 @@ function Loader:batches()
       end
     end
     if not is_over then
-      return self:fetch(order:narrow(1, position - length + 1, length))
+      return self:fetch(order:narrow(1, position - length + 1, length), pass)
     end
   end
   self.iterator = iterator
