@@ -5,6 +5,7 @@ set(DDP_ONEDNN ON CACHE STRING "Use oneDNN for matrix products and convolution: 
 set(DDP_CUDA ON CACHE STRING "Build the CUDA module: ON (if the toolkit is found), REQUIRED or OFF")
 option(DDP_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 set(DDP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+option(DDP_FUZZ "Build only the libFuzzer targets, as scripts/fuzz does; needs clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -18,8 +19,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LUAJIT REQUIRED IMPORTED_TARGET luajit)
 find_program(LUAJIT_PROGRAM luajit REQUIRED)
-find_package(MPI REQUIRED COMPONENTS C)
-find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng)
 
@@ -57,6 +56,13 @@ add_custom_command(
 
 add_custom_target(generated_sources DEPENDS ${GENERATED}/operator_list.h)
 
+add_subdirectory(spec/fuzzers)
+if(DDP_FUZZ)
+  return()
+endif()
+
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS C)
 add_library(engine OBJECT ${ENGINE_SOURCES} ${KERNEL_SOURCES} ${GENERATED}/operator_list.h)
 add_dependencies(engine generated_sources)
 target_link_libraries(engine PUBLIC MPI::MPI_C OpenMP::OpenMP_C Threads::Threads PkgConfig::FILE_LIBRARIES
