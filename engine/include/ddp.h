@@ -185,6 +185,30 @@ ddp_status ddp_add_gradient_hook(ddp_tensor *tensor, int64_t callback);
 // Returns a callback that no graph can reach any more, or 0.
 int64_t ddp_take_dead_callback(void);
 
+// ---- Files of tensors ----
+
+// A named tensor, or where `tensor` is NULL, a named text of the file's metadata.
+typedef struct ddp_file_entry {
+  const char *name;
+  ddp_tensor *tensor;
+  const char *text;
+  size_t text_bytes;
+} ddp_file_entry;
+
+// Writes safetensors. The file is replaced whole or not at all.
+ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum);
+
+typedef struct ddp_file_contents ddp_file_contents;
+
+// Reads safetensors, npz, npy or IDX; the last two have no names, and one entry. `device` may be NULL for the default.
+ddp_status ddp_file_load(const char *path, const char *device, ddp_file_contents **contents);
+bool ddp_file_has_names(const ddp_file_contents *contents);
+int64_t ddp_file_entry_count(const ddp_file_contents *contents);
+
+// The entry's name and text last until the contents are released.
+void ddp_file_take_entry(const ddp_file_contents *contents, int64_t position, ddp_file_entry *entry);
+void ddp_file_release(ddp_file_contents *contents);
+
 // ---- Ranks ----
 
 // Joins the job that the launcher started, if one did. `device` is what dist.device() gives: "cpu", "cuda", or

@@ -1,6 +1,7 @@
 --- The library's entry: tensor functions, and the other modules, which load on first use.
 local checks = require("ddp.checks")
 local ffi = require("ffi")
+local files = require("ddp.files")
 local handle = require("ddp.handle")
 local lists = require("ddp.tensor.lists")
 local memory = require("ddp.memory")
@@ -19,6 +20,8 @@ local ddp = {
   no_grad = mode.no_grad,
   enable_grad = mode.enable_grad,
   is_grad_enabled = mode.is_grad_enabled,
+  save = files.save,
+  load = files.load,
   memory_stats = memory.stats,
   set_memory_limit = memory.set_limit,
   empty_cache = memory.empty_cache,

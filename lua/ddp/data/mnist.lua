@@ -2,7 +2,7 @@
 local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
-local operators = require("ddp.operators")
+local files = require("ddp.files")
 
 local SIDE, CLASS_COUNT = 28, 10
 local NO_SUCH_FILE = 2
@@ -78,8 +78,19 @@ end
 ---@param kind ddp.data.MNISTKind
 ---@param path string
 ---@return ddp.Tensor
+local function read_array(kind, path)
+  local array = files.load(path, "cpu")
+  if type(array) == "table" then
+    errors.raise("%s: %s holds named tensors, but should be an IDX file", kind.name, path)
+  end
+  return array
+end
+
+---@param kind ddp.data.MNISTKind
+---@param path string
+---@return ddp.Tensor
 local function read_labels(kind, path)
-  local labels = operators.read_idx(path)
+  local labels = read_array(kind, path)
   if labels:dim() ~= 1 or labels.dtype:find("float") then
     refuse(kind, path, labels, "labels: whole numbers {N}")
   end
@@ -105,7 +116,7 @@ local function reader(kind)
     local images_path = find_file(kind, root, stem .. "-images-idx3-ubyte")
     local labels_path = find_file(kind, root, stem .. "-labels-idx1-ubyte")
 
-    local labels, images = read_labels(kind, labels_path), operators.read_idx(images_path)
+    local labels, images = read_labels(kind, labels_path), read_array(kind, images_path)
     if images.dtype ~= "uint8" or images:dim() ~= 3 or images:size(2) ~= SIDE or images:size(3) ~= SIDE then
       refuse(kind, images_path, images, ("images: uint8 {N, %d, %d}"):format(SIDE, SIDE))
     elseif images:size(1) ~= labels:size(1) then

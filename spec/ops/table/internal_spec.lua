@@ -127,13 +127,6 @@ local BY_SPECS = {
     end,
   },
   {
-    "read_idx",
-    { "spec/io/idx_spec.lua", "read_idx" },
-    function()
-      assert.is_false((pcall(operators.read_idx, "spec/no such file")))
-    end,
-  },
-  {
     "gpu_count synchronize allow_tf32",
     { "spec/cuda/runtime_spec.lua", "synchronize" },
     function()
