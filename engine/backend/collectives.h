@@ -22,7 +22,8 @@ typedef struct Marker Marker;
 typedef struct LinkSettings {
   int rank, size;
   double timeout_seconds;
-  // Does not return, and may be called on any thread. `site` is a script line, or NULL.
+  // Both may be called on any thread, and the second does not return. `site` is a script line, or NULL.
+  void (*warn)(const char *site, const char *reason);
   void (*give_up)(const char *site, const char *reason);
 } LinkSettings;
 

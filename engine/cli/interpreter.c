@@ -8,12 +8,6 @@
 #include "cli/embedded.h"
 #include "ddp.h"
 
-static _Noreturn void abort_job(int exit_code) {
-  fflush(NULL);
-  ddp_job_abort(exit_code);
-  _Exit(exit_code);
-}
-
 void fail_job(const char *message) {
   fflush(stdout);
   if (ddp_job_size() > 1) {
@@ -21,7 +15,8 @@ void fail_job(const char *message) {
   } else {
     fprintf(stderr, "ddp-lua: %s\n", message);
   }
-  abort_job(EXIT_FAILURE);
+  ddp_job_abort(EXIT_FAILURE);
+  _Exit(EXIT_FAILURE);
 }
 
 static void leave_job(void) {
@@ -32,15 +27,29 @@ static void leave_job(void) {
   }
 }
 
+// Other ranks that still wait for this one show the line. It is unknown after a tail call from the main chunk.
+static void set_site_of_exit(lua_State *lua, const char *suffix) {
+  lua_getglobal(lua, "require");
+  lua_pushliteral(lua, "ddp.errors");
+  if (lua_pcall(lua, 1, 1, 0) == 0) {
+    lua_getfield(lua, -1, "site");
+    if (lua_pcall(lua, 0, 1, 0) == 0 && lua_isstring(lua, -1)) {
+      ddp_set_site(lua_pushfstring(lua, "%s%s", lua_tostring(lua, -1), suffix));
+    }
+  }
+}
+
 // Takes the place of os.exit.
 static int exit_job(lua_State *lua) {
   int code = lua_isboolean(lua, 1) ? !lua_toboolean(lua, 1) : (int)luaL_optinteger(lua, 1, EXIT_SUCCESS);
+  bool closes = lua_toboolean(lua, 2);
+  set_site_of_exit(lua, code == EXIT_SUCCESS ? ", by os.exit" : "");
   if (code != EXIT_SUCCESS) {
     // The system keeps only the low byte, which must not turn a failure into a success.
-    abort_job(code % 256 ? code & 255 : EXIT_FAILURE);
+    ddp_job_exit(code % 256 ? code & 255 : EXIT_FAILURE);
   }
   leave_job();
-  if (lua_toboolean(lua, 2)) {
+  if (closes) {
     lua_close(lua);
   }
   exit(EXIT_SUCCESS);
@@ -104,6 +113,7 @@ void run_user_code(const Options *options) {
   if (lua_cpcall(lua, run_protected, (void *)options) != 0) {
     fail_job(lua_isstring(lua, -1) ? lua_tostring(lua, -1) : "an error without a message");
   }
+  ddp_set_site(NULL);
   leave_job();
   lua_close(lua);
 }

@@ -11,6 +11,7 @@
 #include "backend/devices.h"
 #include "comm/collective.h"
 #include "comm/progress.h"
+#include "comm/watch.h"
 
 typedef struct GpuTransport {
   Transport base;
@@ -107,13 +108,6 @@ static void destroy(Transport *base) {
 
 static int own_world_rank;
 
-// Another thread may be inside MPI, so the launcher is left to end the other ranks.
-static void give_up(const char *site, const char *reason) {
-  (void)fflush(stdout);
-  (void)fprintf(stderr, "ddp-lua: rank %d: %s%s%s\n", own_world_rank, site ? site : "", site ? ": " : "", reason);
-  _exit(EXIT_FAILURE);
-}
-
 // Where a rank is, and what it was asked to use.
 typedef struct Seat {
   char host[256], uuid[DEVICE_UUID_BYTES], wanted[32];
@@ -207,7 +201,7 @@ Transport *gpu_transport_new(Group *group, Device device) {
       .base = {.advance = advance, .prepare = prepare, .conclude = conclude, .destroy = destroy},
       .group = group,
       .kernels = kernels,
-      .link = kernels->open(&(LinkSettings){group->rank, group->size, progress_timeout_seconds(), give_up}),
+      .link = kernels->open(&(LinkSettings){group->rank, group->size, progress_timeout_seconds(), watch_warn, watch_give_up}),
       .move = move_through_host};
   pool_defer(destroy_unless_kept, (void *)unfinished);
 

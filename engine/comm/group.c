@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/combine.h"
+#include "comm/status.h"
 
 static void mark_all_active(Group *group) {
   memset(group->is_active, true, (size_t)group->size);
@@ -61,7 +62,7 @@ void group_find_absent(const Group *group, bool *is_absent) {
   for (int rank = 0; rank < group->size; rank++) {
     int has_arrived = 0;
     MPI_Request_get_status(group->arrivals[rank], &has_arrived, MPI_STATUS_IGNORE);
-    is_absent[rank] = !has_arrived;
+    is_absent[group->world_ranks[rank]] = !has_arrived;
   }
 }
 
@@ -106,6 +107,9 @@ static void settle_first_call(Group *group, Outcome outcome) {
   if (outcome == OUTCOME_MISMATCH || (outcome == OUTCOME_DONE && call->closes)) {
     end_series(group);
   }
+  if (call->role < ROLE_JOINED && outcome != OUTCOME_CANCELLED) {
+    status_record_call(group, call);
+  }
   call->outcome = outcome;
 }
 
@@ -119,7 +123,7 @@ static void start_round(Group *group) {
     own->signature = call->signature;
     own->share = call->share;
     own->records = call->records;
-    message_set_site(own, call->site);
+    site_copy(own->site, call->site);
     bytes = offsetof(Message, payload);
     if (rides_in_message(group, &call->transfer)) {
       memcpy(own->payload, call->transfer.source, (size_t)transfer_bytes(&call->transfer));
@@ -133,6 +137,7 @@ static void start_round(Group *group) {
     MPI_Isend(own, (int)bytes, MPI_BYTE, peer, TAG_ROUND, group->communicator, &group->arrivals[group->size + peer]);
   }
   group->in_round = true;
+  group->round_count++;
 }
 
 static bool is_listening(const Message *message) { return message->role >= ROLE_JOINED; }
@@ -262,6 +267,16 @@ static Progress run_agreed_call(Group *group) {
   return PROGRESS_MOVED;
 }
 
+static bool has_more_ready(const Group *group) {
+  const Series *series = group->series;
+  return series && series->ready > series->agreed && !group->series_awaits_call && !group->series_is_held;
+}
+
+bool group_is_idle(const Group *group) {
+  const Series *series = group->series;
+  return !group->first_call && !group->in_round && !(series && series->done < series->agreed) && !has_more_ready(group);
+}
+
 Progress group_advance(Group *group) {
   Series *series = group->series;
   const Request *call = group->first_call;
@@ -282,8 +297,7 @@ Progress group_advance(Group *group) {
     conclude_round(group);
   } else if (call && call->closes && call->closes->is_over) {
     settle_first_call(group, OUTCOME_CANCELLED);
-  } else if (call ||
-             (series && series->ready > series->agreed && !group->series_awaits_call && !group->series_is_held)) {
+  } else if (call || has_more_ready(group)) {
     start_round(group);
   } else {
     return PROGRESS_IDLE;

@@ -49,7 +49,7 @@ typedef struct Request {
   const char *site;  // The script line, or NULL.
   Transfer transfer; // With a count of 0 for a call without data.
   Series *closes;
-  bool waits_forever;
+  bool waits_forever; // It sets no deadline for ranks that still answer (watch.h).
   Role role;       // ROLE_SILENT, the default, stands for calling or answering, as this rank stands.
   int64_t share;   // A count of this rank's own, which rides in the round for nothing.
   int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.
@@ -92,7 +92,7 @@ typedef struct Group {
   // The rest belongs to whoever holds the progress lock.
   Request *first_call, *last_call;
   Series *series;
-  uint64_t call_count;
+  uint64_t call_count, round_count;
   bool in_round;
   bool call_is_agreed;
   bool series_awaits_call; // A rank cannot get more ready before its call is answered, so rounds need ours.
@@ -111,8 +111,12 @@ void group_free(Group *group);
 // as the call `purpose`.
 Transport *group_transport(Group *group, Device device, Signature purpose);
 
-// Marks the ranks whose message of the current round is missing. The caller holds the progress lock.
+// Marks those whose message of the current round is missing, by their ranks in the world. The caller holds the
+// progress lock.
 void group_find_absent(const Group *group, bool *is_absent);
+
+// Whether the group has nothing to do until the script gives it more. The caller holds the progress lock.
+bool group_is_idle(const Group *group);
 
 // Does a bounded piece of the group's work. The caller holds the progress lock.
 Progress group_advance(Group *group);

@@ -7,7 +7,12 @@
 #include "backend/devices.h"
 #include "comm/background.h"
 #include "comm/collective.h"
+#include "comm/crash.h"
+#include "comm/ending.h"
+#include "comm/inquiry.h"
+#include "comm/open_mpi.h"
 #include "comm/progress.h"
+#include "comm/watch.h"
 #include "core/random.h"
 
 static struct {
@@ -17,6 +22,7 @@ static struct {
   bool is_solo;
   bool uses_mpi;
   int rank, local_rank;
+  atomic_int size;
   const char *wanted_device;
   const char *device;
 } job;
@@ -30,6 +36,7 @@ Group *job_world(void) {
 }
 
 bool job_is_solo(void) { return job.is_solo; }
+int job_launched_size(void) { return job.size; }
 
 Group *job_group(int64_t id) {
   if (id == 0 || !job.world || job.is_solo) {
@@ -78,8 +85,11 @@ static bool has_peers(void) {
 
 static void join_peers(double timeout_seconds) {
   int provided = 0, size = 0, ranks_on_host = 0;
+  watch_blocking("starting the job");
+  watch_start(timeout_seconds);
   MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
   job.uses_mpi = true;
+  ending_set_mpi_usable(true);
   REQUIRE(provided >= MPI_THREAD_SERIALIZED, "this MPI library was built without support for threads");
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   REQUIRE(size > 1 || getenv("PMIX_RANK"),
@@ -100,6 +110,12 @@ static void join_peers(double timeout_seconds) {
   job.rank = job.world->rank;
   progress_start(ranks_on_host, timeout_seconds);
   add_group(job.world);
+  job.size = size;
+  open_mpi_set_rank(job.rank);
+  // Making the world took every rank, so all have mapped the segments of their host.
+  open_mpi_unlink_segments();
+  inquiry_open();
+  watch_blocking(NULL);
 }
 
 ddp_status ddp_job_start(const char *device, double timeout_seconds) {
@@ -107,6 +123,8 @@ ddp_status ddp_job_start(const char *device, double timeout_seconds) {
   REQUIRE(!device || strcmp(device, "cpu") == 0 || strcmp(device, "cuda") == 0,
           "the device is \"%s\", but must be \"cpu\" or \"cuda\"", device);
   job.wanted_device = device ? intern(device) : NULL;
+  open_mpi_find_launcher();
+  crash_handlers_install(has_peers());
   if (has_peers()) {
     join_peers(timeout_seconds);
   }
@@ -134,6 +152,7 @@ static void require_same_members(Group *world, const int *ranks, int count) {
 
 static void resume_progress(void *unused) {
   (void)unused;
+  watch_blocking(NULL);
   progress_resume();
 }
 
@@ -150,6 +169,7 @@ ddp_status ddp_job_new_group(const int *ranks, int count, int64_t *id) {
     }
     MPI_Comm communicator = MPI_COMM_NULL;
     // Setting up blocks inside MPI, which only one thread may use at a time.
+    watch_blocking("dist.new_group");
     progress_pause();
     size_t mark = pool_mark();
     pool_defer(resume_progress, NULL);
@@ -170,7 +190,6 @@ static void announce_the_end(void) {
     // After a mismatch in one group, the others still hold their calls until the job is aborted.
     Request *last = calls[count] = checked_calloc(1, sizeof *last);
     *last = collective_on_host(group, "end of the script", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-    last->site = NULL;
     last->waits_forever = true;
     last->signature.needs_everyone = true;
     groups[count] = group;
@@ -191,6 +210,8 @@ ddp_status ddp_job_finish(void) {
   backend_synchronize_gpus(); // Work that nothing has read may yet turn out to have failed.
   if (job.world) {
     announce_the_end();
+    watch_blocking("leaving the job");
+    inquiry_close();
     progress_stop();
     while (job.group_count > 0) {
       Group *group = job.groups[--job.group_count];
@@ -200,7 +221,10 @@ ddp_status ddp_job_finish(void) {
     }
     job.world = NULL;
     job.uses_mpi = false;
+    ending_set_mpi_usable(false);
+    open_mpi_hush(); // It would complain that its segments have no names.
     MPI_Finalize();
+    watch_stop();
   }
   GUARD_END;
 }
@@ -208,10 +232,17 @@ ddp_status ddp_job_finish(void) {
 void ddp_job_abort(int exit_code) {
   (void)fflush(NULL);
   if (job.uses_mpi) {
-    progress_stop();
-    MPI_Abort(MPI_COMM_WORLD, exit_code);
+    end_job(exit_code);
   }
   exit(exit_code);
+}
+
+void ddp_job_exit(int exit_code) {
+  (void)fflush(NULL);
+  if (job.world) {
+    watch_exit(exit_code);
+  }
+  ddp_job_abort(exit_code);
 }
 
 int ddp_job_rank(void) { return job_world()->rank; }

@@ -9,6 +9,9 @@
 Group *job_world(void);
 bool job_is_solo(void);
 
+// How many ranks the job has, solo or not. Any thread may ask, once MPI has started.
+int job_launched_size(void);
+
 // Fails if there is no such group, or this rank is not in it.
 Group *job_group(int64_t id);
 

@@ -43,6 +43,14 @@ ddp_status ddp_job_gather_bytes(int64_t group, const char *name, const void *own
   GUARD_END;
 }
 
+ddp_status ddp_job_meet_without_deadline(int64_t group, const char *name) {
+  GUARD_BEGIN;
+  Request call = collective_on_host(job_group(group), name, NULL, 0, DTYPE_UINT8, COMBINE_BITS);
+  call.waits_forever = true;
+  collective_run(job_group(group), &call);
+  GUARD_END;
+}
+
 ddp_status ddp_job_barrier(int64_t group, bool in_background) {
   GUARD_BEGIN;
   Request call = collective_on_host(job_group(group), "barrier", NULL, 0, DTYPE_UINT8, COMBINE_BITS);

@@ -4,12 +4,10 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "comm/threads.h"
 
 // In nanoseconds. A waiting main thread spins, then offers its core to others, then naps.
 enum {
@@ -22,7 +20,10 @@ enum {
   SLOW_YIELD = 500000,
   CONTESTED_TIME = 50000000,
   NAP_ON_CONTESTED_CORE = 10000,
+  // A long wait naps for a share of its length, so it ends hardly later and takes hardly any time of a core.
   WAITING_NAP = 200000,
+  LONGEST_NAP = 10000000,
+  NAPS_IN_A_WAIT = 100,
   NAP_ON_SPARE_CORE = 10000,
   NAP_ON_SHARED_CORE = 500000,
 };
@@ -32,6 +33,12 @@ static Group *all_groups;
 static int host_ranks = 1;
 static long host_cores = 1;
 static double timeout;
+
+typedef enum Patience { NOT_WAITING, UNTIL_DEADLINE, FOREVER } Patience;
+
+static Wait current_wait;
+static _Atomic Patience patience;
+static _Atomic uint64_t stall;
 
 static struct {
   pthread_t id;
@@ -103,12 +110,8 @@ static bool has_spare_core(void) {
 
 // Without the thread, which the system may refuse, work still gets done when the main thread waits.
 static void start_thread(void) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   thread.nap = has_spare_core() ? NAP_ON_SPARE_CORE : NAP_ON_SHARED_CORE;
-  thread.is_started = pthread_create(&thread.id, NULL, run_thread, NULL) == 0;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  thread.is_started = thread_start(&thread.id, run_thread);
 }
 
 void progress_wake(void) {
@@ -231,11 +234,20 @@ void progress_open_series(Group *group, Series *series) {
   hand_back(others_have_work(group));
 }
 
+// The watch needs the lock to look into a long wait.
+static void nap_unlocked(int64_t stalled_for) {
+  int64_t length = stalled_for / NAPS_IN_A_WAIT;
+  length = length < WAITING_NAP ? WAITING_NAP : length;
+  pthread_mutex_unlock(&lock);
+  nap(length > LONGEST_NAP ? LONGEST_NAP : length);
+  pthread_mutex_lock(&lock);
+}
+
 static void bide(int64_t stalled_for) {
   static int64_t contested_until;
   bool is_crowded = host_ranks > host_cores;
   if (stalled_for > (is_crowded ? YIELD_TIME_WHEN_CROWDED : YIELD_TIME)) {
-    nap(WAITING_NAP);
+    nap_unlocked(stalled_for);
     return;
   }
   int64_t before = now();
@@ -250,61 +262,33 @@ static void bide(int64_t stalled_for) {
   }
 }
 
-// Ranks that wait for each other in different groups each hold a message that they have not asked for.
-static const char *crossed_wait_text(const Group *own, int world_rank) {
-  for (const Group *group = all_groups; group; group = group->next) {
-    for (int rank = 0; group != own && !group->in_round && rank < group->size; rank++) {
-      int has_called = 0;
-      if (group->world_ranks[rank] == world_rank) {
-        MPI_Iprobe(rank, TAG_ROUND, group->communicator, &has_called, MPI_STATUS_IGNORE);
-      }
-      if (has_called) {
-        return pool_format("rank %d waits in a collective of another group; call all groups' collectives in one order",
-                           world_rank);
-      }
-    }
-  }
-  return NULL;
-}
+// Only the main thread writes, so this needs no atomic addition.
+static void end_stall(void) { atomic_store_explicit(&stall, progress_stall() + 1, memory_order_release); }
 
-static void give_up(const Group *group, const Request *call) {
-  bool *is_absent = calloc((size_t)group->size, sizeof(bool));
-  const char *advice = NULL;
-  if (is_absent) {
-    group_find_absent(group, is_absent);
-  }
-  for (int rank = 0; is_absent && !advice && rank < group->size; rank++) {
-    advice = is_absent[rank] ? crossed_wait_text(group, group->world_ranks[rank]) : NULL;
-  }
-  hand_back(false);
-  bool knows_whom = is_absent && memchr(is_absent, true, (size_t)group->size);
-  (void)fprintf(stderr, "ddp-lua: rank %d: %s%s%s: waited %g s for %s; %s\n", group->world_ranks[group->rank],
-                call->site ? call->site : "", call->site ? ": " : "", call->signature.name, timeout,
-                knows_whom ? members_text(is_absent, group->world_ranks, group->size) : "data from the other ranks",
-                advice ? advice : "if a rank needs that long, raise --timeout");
-  free(is_absent);
-  ddp_job_abort(EXIT_FAILURE);
+static void set_wait(Wait wait, Patience new_patience) {
+  current_wait = wait;
+  end_stall();
+  atomic_store_explicit(&patience, new_patience, memory_order_release);
 }
 
 // The caller holds the lock.
 static int wait_for_any(Group *const *groups, Request *const *calls, int count) {
+  set_wait((Wait){groups, calls, count}, calls[0]->waits_forever ? FOREVER : UNTIL_DEADLINE);
   int64_t stalled_since = 0;
   for (;;) {
     for (int i = 0; i < count; i++) {
       if (calls[i]->outcome != OUTCOME_PENDING) {
+        set_wait((Wait){0}, NOT_WAITING);
         return i;
       }
     }
     if (advance_all() == PROGRESS_MOVED) {
       stalled_since = 0;
+      end_stall();
     } else if (stalled_since == 0) {
       stalled_since = now();
     } else {
-      int64_t stalled_for = now() - stalled_since;
-      if ((double)stalled_for * 1e-9 > timeout && !calls[0]->waits_forever) {
-        give_up(groups[0], calls[0]);
-      }
-      bide(stalled_for);
+      bide(now() - stalled_since);
     }
   }
 }
@@ -317,3 +301,15 @@ int progress_wait_for_any(Group *const *groups, Request *const *calls, int count
 }
 
 void progress_wait(Group *group, Request *call) { progress_wait_for_any(&group, &call, 1); }
+
+bool progress_try_lock(double seconds) {
+  struct timespec end = time_from_now(CLOCK_REALTIME, seconds);
+  return pthread_mutex_timedlock(&lock, &end) == 0;
+}
+
+void progress_unlock(void) { pthread_mutex_unlock(&lock); }
+uint64_t progress_stall(void) { return stall; }
+bool progress_is_waiting(void) { return patience != NOT_WAITING; }
+bool progress_wait_has_deadline(void) { return patience == UNTIL_DEADLINE; }
+Wait progress_current_wait(void) { return current_wait; }
+const Group *progress_groups(void) { return all_groups; }

@@ -9,7 +9,7 @@
 // series moves only while a call of its own group is under way.
 //
 // The communication thread touches no object, allocates no tensor and never fails. Call everything here from the
-// main thread.
+// main thread, but for the last part.
 #ifndef DDP_COMM_PROGRESS_H
 #define DDP_COMM_PROGRESS_H
 
@@ -30,8 +30,8 @@ void progress_stop(void);
 // Queues a call. It starts with the next wait or wake.
 void progress_submit(Group *group, Request *call);
 
-// Polls until the call has an outcome. This is the only place where a rank waits for another. If nothing moves for
-// the whole timeout it says for whom it waited, and ends the job: a call that has been sent cannot be taken back.
+// Polls until the call has an outcome, and sleeps more the longer nothing moves. It never gives up, since a call that
+// has been sent cannot be taken back: the watch (watch.h) ends the job instead.
 void progress_wait(Group *group, Request *call);
 
 // The same for the first to end of several calls, each of its own group. Returns its position.
@@ -42,5 +42,26 @@ void progress_wake(void);
 
 // All ranks open a series after the same call, and end it with a call that closes it.
 void progress_open_series(Group *group, Series *series);
+
+// ---- For the watch, on any thread ----
+
+bool progress_try_lock(double seconds);
+void progress_unlock(void);
+
+// A number that stays the same for as long as the main thread neither starts nor ends a wait, and nothing moves in it.
+uint64_t progress_stall(void);
+bool progress_is_waiting(void);
+bool progress_wait_has_deadline(void);
+
+// What the main thread waits for: any one of the calls. There are none if it does not wait.
+typedef struct Wait {
+  Group *const *groups;
+  Request *const *calls;
+  int count;
+} Wait;
+
+// The caller of these two holds the lock.
+Wait progress_current_wait(void);
+const Group *progress_groups(void);
 
 #endif

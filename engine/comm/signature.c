@@ -15,11 +15,11 @@ Signature signature_of(const char *name, const Tensor *tensor) {
   return signature;
 }
 
-void message_set_site(Message *message, const char *site) {
+void site_copy(char copy[SITE_BYTES], const char *site) {
   const char *text = site ? site : "";
   size_t length = strlen(text);
   size_t kept = length < SITE_BYTES ? length : SITE_BYTES - 1;
-  memcpy(message->site, text + length - kept, kept + 1);
+  memcpy(copy, text + length - kept, kept + 1);
 }
 
 const char *ranks_text(const bool *is_listed, int ranks) {
@@ -49,10 +49,10 @@ const char *members_text(const bool *is_listed, const int *world_ranks, int rank
   return ranks_text(in_world, span);
 }
 
-static const char *call_text(const Signature *signature, const int *world_ranks, bool with_bytes) {
+const char *signature_text(const Signature *signature, const int *world_ranks, bool with_bytes) {
   const char *text = signature->name;
   if (signature->root >= 0) {
-    text = pool_format("%s from rank %d", text, world_ranks[signature->root]);
+    text = pool_format("%s from rank %d", text, world_ranks ? world_ranks[signature->root] : signature->root);
   }
   if (signature->has_tensor) {
     text = pool_format("%s %s %s", text, dtype_name((DType)signature->dtype),
@@ -97,7 +97,7 @@ const char *mismatch_report(uint64_t number, const Message *messages, const int 
       is_shown[rank] |= is_in_row[rank];
     }
     rows[row_count].ranks = members_text(is_in_row, world_ranks, ranks);
-    rows[row_count].call = call_text(&messages[first].signature, world_ranks, names_agree);
+    rows[row_count].call = signature_text(&messages[first].signature, world_ranks, names_agree);
     rows[row_count].site = messages[first].site;
     ranks_width = widest(ranks_width, rows[row_count].ranks);
     call_width = widest(call_width, rows[row_count].call);

@@ -49,8 +49,11 @@ typedef struct Message {
 // `tensor` may be NULL.
 Signature signature_of(const char *name, const Tensor *tensor);
 
-// Keeps the end of a site that is too long.
-void message_set_site(Message *message, const char *site);
+// Keeps the end of a site that is too long. NULL gives an empty one.
+void site_copy(char copy[SITE_BYTES], const char *site);
+
+// Words a call, in text that the pool owns. Without `world_ranks`, its root is a rank of the world already.
+const char *signature_text(const Signature *signature, const int *world_ranks, bool with_bytes);
 
 // Lists ranks as "rank 2" or "ranks 0, 3-5", in text that the pool owns.
 const char *ranks_text(const bool *is_listed, int ranks);

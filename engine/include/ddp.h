@@ -221,6 +221,9 @@ ddp_status ddp_job_finish(void);
 // Ends every rank of the job with this exit code.
 void ddp_job_abort(int exit_code);
 
+// The same when the script asks for it. Unless all ranks do, it shows what each was doing.
+void ddp_job_exit(int exit_code);
+
 int ddp_job_rank(void);
 int ddp_job_size(void);
 int ddp_job_local_rank(void);
@@ -256,6 +259,9 @@ ddp_status ddp_job_gather_bytes(int64_t group, const char *name, const void *own
                                 int64_t total);
 
 ddp_status ddp_job_barrier(int64_t group, bool in_background);
+
+// A barrier to which ranks may come as late as they like.
+ddp_status ddp_job_meet_without_deadline(int64_t group, const char *name);
 
 // Collectives in the background have tickets from 1 up. Waiting for 0 waits for all, and reports what went wrong.
 int64_t ddp_job_last_ticket(void);

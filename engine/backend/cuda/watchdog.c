@@ -4,6 +4,7 @@
 // thread watches, and it makes no CUDA call itself: the stream reports each finished exchange to host memory. It does
 // not abort the communicator, since the main thread would then go on with wrong data, and might save it.
 #include <signal.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "backend/cuda/links.h"
@@ -25,10 +26,18 @@ static void look_for_errors(Link *link) {
   }
 }
 
+static void warn(const Link *link, const char *site, double seconds) {
+  char reason[128];
+  (void)snprintf(reason, sizeof reason, "still waiting for a collective on cuda:%d after %g s; the job ends at %g s",
+                 link->gpu->index, seconds, link->settings.timeout_seconds);
+  link->settings.warn(site, reason);
+}
+
 static void *watch(void *context) {
   Link *link = context;
   Watchdog *watchdog = &link->watchdog;
   uint64_t seen = 0;
+  bool has_warned = false;
   int64_t looks = 0; // Counted rather than timed, so that a job that was suspended has lost nothing.
   while (!watchdog->must_stop) {
     nanosleep(&(struct timespec){.tv_nsec = LOOK_EVERY_NANOSECONDS}, NULL);
@@ -36,8 +45,19 @@ static void *watch(void *context) {
     uint64_t finished = *watchdog->finished, queued = watchdog->queued;
     looks = finished == seen && finished < queued ? looks + 1 : 0;
     seen = finished;
-    if ((double)(looks - 1) * LOOK_EVERY_NANOSECONDS / NANOSECONDS > link->settings.timeout_seconds) {
-      link->site = queued - finished < REMEMBERED_SITES ? watchdog->sites[finished % REMEMBERED_SITES] : NULL;
+    double waited = (double)(looks - 1) * LOOK_EVERY_NANOSECONDS / NANOSECONDS;
+    double warning = link->settings.timeout_seconds / 10;
+    if (waited <= warning) {
+      has_warned = false;
+      continue;
+    }
+    const char *site = queued - finished < REMEMBERED_SITES ? watchdog->sites[finished % REMEMBERED_SITES] : NULL;
+    if (!has_warned) {
+      warn(link, site, warning);
+      has_warned = true;
+    }
+    if (waited > link->settings.timeout_seconds) {
+      link->site = site;
       link_give_up(link,
                    "waited %g s for a collective on cuda:%d; another rank or its GPU has stopped, or the network is "
                    "down; if a rank needs that long, raise --timeout",

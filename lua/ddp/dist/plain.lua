@@ -56,8 +56,12 @@ end
 ---@param text string
 ---@param root integer
 ---@param group integer?
+---@param options { deadline: boolean? }? with `deadline = false` on all ranks, --timeout does not apply, as at a prompt
 ---@return string
-function plain.broadcast_text(name, text, root, group)
+function plain.broadcast_text(name, text, root, group, options)
+  if options and options.deadline == false then
+    plain.call(C.ddp_job_meet_without_deadline, group or 0, name)
+  end
   cell[0] = #text
   plain.call(C.ddp_job_broadcast_bytes, group or 0, name, cell, ffi.sizeof(cell), root)
   local length = cell[0]

@@ -1,0 +1,36 @@
+// What MPI's standard leaves out, done for Open MPI: ending without its banners, and without leaving its files or
+// processes behind. Under another library or launcher, each of these does nothing.
+//
+// The *launcher* is the mpirun, or on other hosts its daemon, that started this rank.
+#ifndef DDP_COMM_OPEN_MPI_H
+#define DDP_COMM_OPEN_MPI_H
+
+#include <stdbool.h>
+
+// Call it first, before any thread starts.
+void open_mpi_find_launcher(void);
+
+// What the launcher says, which is known before MPI has started: 0 where it says nothing. MPI has the last word.
+void open_mpi_set_rank(int world_rank);
+int launched_rank(void);
+int launched_ranks_if_on_one_host(void);
+
+// The job's temporary folder on this host, or NULL.
+const char *open_mpi_session_folder(void);
+
+bool open_mpi_launcher_is_gone(void);
+
+// Removes the names of the shared memory that this rank has mapped. It then goes with its last user, however that ends.
+void open_mpi_unlink_segments(void);
+
+// What a launcher that was killed could not remove.
+void open_mpi_remove_files(void);
+
+// Keeps this process from printing Open MPI's advice from now on.
+void open_mpi_hush(void);
+
+// A launcher waits for ever to hear that an unreachable host's ranks have ended. This leaves a process behind that
+// ends the launcher, unless it ends by itself within a few seconds.
+void open_mpi_limit_launcher(void);
+
+#endif

@@ -1,0 +1,168 @@
+#include "comm/status.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "comm/progress.h"
+
+typedef struct PastCall {
+  Signature signature;
+  const Group *group;
+  uint64_t number;
+  const char *site;
+} PastCall;
+
+static PastCall ring[HISTORY_LENGTH];
+static uint64_t recorded;
+static const char *_Atomic last_site;
+static CallRecord exit_call;
+
+void status_record_call(const Group *group, const Request *call) {
+  ring[recorded++ % HISTORY_LENGTH] = (PastCall){call->signature, group, call->number, call->site};
+  atomic_store_explicit(&last_site, call->site, memory_order_release);
+}
+
+void status_record_exit(int exit_code, const char *site) {
+  exit_call.signature = signature_of("", NULL);
+  (void)snprintf(exit_call.signature.name, NAME_BYTES, "os.exit(%d)", exit_code);
+  site_copy(exit_call.site, site);
+}
+
+const char *status_last_site(void) { return last_site; }
+
+static CallRecord record_of(PastCall call) {
+  CallRecord record = {.signature = call.signature, .group = call.group->id, .number = call.number};
+  if (call.signature.root >= 0) {
+    record.signature.root = call.group->world_ranks[call.signature.root];
+  }
+  site_copy(record.site, call.site);
+  return record;
+}
+
+static void describe_wait(Status *status, Wait wait) {
+  status->activity = ACTIVITY_WAITING;
+  status->call = record_of((PastCall){wait.calls[0]->signature, wait.groups[0], 0, wait.calls[0]->site});
+  int awaited_rounds = 0;
+  for (const Group *group = progress_groups(); group && status->standing_count < MOST_STANDINGS; group = group->next) {
+    Standing *standing = &status->standings[status->standing_count++];
+    *standing = (Standing){.rounds = group->round_count, .group = (int32_t)group->id, .is_idle = group_is_idle(group)};
+    for (int i = 0; i < wait.count; i++) {
+      standing->is_awaited |= wait.groups[i] == group && group->in_round && wait.calls[i]->outcome == OUTCOME_PENDING;
+    }
+    awaited_rounds += standing->is_awaited;
+  }
+  status->awaits_only_rounds = awaited_rounds == wait.count;
+}
+
+void status_describe_self(Status *status) {
+  memset(status, 0, sizeof *status);
+  status->activity = ACTIVITY_RUNNING;
+  for (uint64_t at = recorded; at > 0 && status->history_count < HISTORY_LENGTH; at--) {
+    status->history[status->history_count++] = record_of(ring[(at - 1) % HISTORY_LENGTH]);
+  }
+  if (exit_call.signature.name[0]) {
+    status->activity = ACTIVITY_EXITING;
+    status->call = exit_call;
+  } else if (progress_current_wait().count > 0) {
+    describe_wait(status, progress_current_wait());
+  }
+}
+
+// ---- Cycles of waits ----
+
+static bool holds_up(const Status *status, const Standing *awaited) {
+  for (int i = 0; i < status->standing_count; i++) {
+    const Standing *own = &status->standings[i];
+    if (own->group == awaited->group) {
+      return own->is_idle && own->rounds < awaited->rounds;
+    }
+  }
+  return false;
+}
+
+static bool may_go_on(const Status *waiter, const Status *statuses, const bool *is_stuck, int ranks) {
+  for (int i = 0; i < waiter->standing_count; i++) {
+    bool may_end = waiter->standings[i].is_awaited;
+    for (int rank = 0; may_end && rank < ranks; rank++) {
+      may_end = !(is_stuck[rank] && holds_up(&statuses[rank], &waiter->standings[i]));
+    }
+    if (may_end) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool status_is_deadlocked(const Status *statuses, int ranks, int rank) {
+  bool *is_stuck = pool_allocate((size_t)ranks, sizeof(bool));
+  for (int other = 0; other < ranks; other++) {
+    is_stuck[other] = statuses[other].activity == ACTIVITY_WAITING && statuses[other].awaits_only_rounds;
+  }
+  for (bool has_changed = true; has_changed && is_stuck[rank];) {
+    has_changed = false;
+    for (int other = 0; other < ranks; other++) {
+      if (is_stuck[other] && may_go_on(&statuses[other], statuses, is_stuck, ranks)) {
+        is_stuck[other] = false;
+        has_changed = true;
+      }
+    }
+  }
+  return is_stuck[rank];
+}
+
+// ---- Text ----
+
+static const char *record_text(const CallRecord *record) {
+  const char *group = record->group > 0 ? pool_format(" in group %lld", (long long)record->group) : "";
+  return pool_format("%s%s%s%s", signature_text(&record->signature, NULL, false), group, *record->site ? "   " : "",
+                     record->site);
+}
+
+static const char *activity_text(const Status *status) {
+  switch (status->activity) {
+  case ACTIVITY_SILENT:
+    return "silent: stopped, or cut off from this host";
+  case ACTIVITY_RUNNING:
+    return "running, in no collective";
+  case ACTIVITY_WAITING:
+    return pool_format("waiting in %s", record_text(&status->call));
+  default:
+    return record_text(&status->call);
+  }
+}
+
+static const char *status_text(const Status *status, bool with_history) {
+  const char *text = activity_text(status);
+  for (int i = 0; with_history && status->activity != ACTIVITY_SILENT && i < status->history_count; i++) {
+    const CallRecord *record = &status->history[i];
+    text = pool_format("%s\n    after collective %llu: %s", text, (unsigned long long)record->number,
+                       record_text(record));
+  }
+  return text;
+}
+
+const char *status_table(const Status *statuses, int ranks, bool with_history) {
+  const char **texts = (const char **)pool_allocate((size_t)ranks, sizeof(char *));
+  const char **labels = (const char **)pool_allocate((size_t)ranks, sizeof(char *));
+  bool *is_shown = pool_allocate((size_t)ranks, sizeof(bool)), *is_in_row = pool_allocate((size_t)ranks, sizeof(bool));
+  for (int rank = 0; rank < ranks; rank++) {
+    texts[rank] = status_text(&statuses[rank], with_history);
+  }
+  int width = 0;
+  for (int first = 0; first < ranks; first++) {
+    if (is_shown[first]) {
+      continue;
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+      is_in_row[rank] = strcmp(texts[first], texts[rank]) == 0;
+      is_shown[rank] |= is_in_row[rank];
+    }
+    labels[first] = ranks_text(is_in_row, ranks);
+    width = (int)strlen(labels[first]) > width ? (int)strlen(labels[first]) : width;
+  }
+  const char *table = "";
+  for (int rank = 0; rank < ranks; rank++) {
+    table = labels[rank] ? pool_format("%s\n  %-*s  %s", table, width, labels[rank], texts[rank]) : table;
+  }
+  return table;
+}
