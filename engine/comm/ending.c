@@ -46,6 +46,7 @@ void end_job(int exit_code) {
   }
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = exit_now}, NULL);
   alarm(ABORT_SECONDS);
+  open_mpi_limit_launcher();
   flush_if_free(stdout);
   flush_if_free(stderr);
   if (mpi_is_usable) {

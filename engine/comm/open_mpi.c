@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -145,17 +146,19 @@ static void kill_launcher_and_children(void) {
 }
 
 void open_mpi_limit_launcher(void) {
-  enum { LOOKS = 150, LOOK_EVERY_NANOSECONDS = 20000000, MOST_FILES = 1 << 16 };
-  static bool is_limited;
-  if (is_limited || !launcher || ranks == local_ranks) {
+  enum { LOOKS = 200, LOOK_EVERY_NANOSECONDS = 20000000, MOST_FILES = 1 << 16 };
+  static atomic_bool is_limited;
+  if (!launcher || ranks == local_ranks || atomic_exchange(&is_limited, true)) {
     return;
   }
-  is_limited = true;
-  if (fork() != 0) {
+  // The launcher kills this rank's process group, perhaps before the child has run, and waits until its output closes.
+  pid_t child = fork();
+  if (child >= 0) {
+    setpgid(child, child);
+  }
+  if (child != 0) {
     return;
   }
-  // The launcher kills this rank's process group, and waits until its output is closed.
-  setsid();
   for (int file = 0; file < MOST_FILES; file++) {
     close(file);
   }

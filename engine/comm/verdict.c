@@ -195,7 +195,6 @@ static void judge_task(const char *site, double timeout) {
                           : pool_format("%s: still waiting for %s after %g s; the job ends at %g s", stall.task, whom,
                                         warning, limit));
     if (ends) {
-      open_mpi_limit_launcher();
       end_job(EXIT_FAILURE);
     }
   } else if (waited > limit + 2 * SPEAKER_GRACE) {
