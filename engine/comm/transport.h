@@ -66,7 +66,7 @@ Transport *transport_over_shared_memory(MPI_Comm communicator);
 Progress transport_advance_in_parts(Transport *self, Transfer *transfer, int ranks,
                                     Progress (*advance)(Transport *self, Transfer *transfer));
 
-enum { TAG_ROUND, TAG_PAYLOAD };
+enum { TAG_ROUND, TAG_PAYLOAD, TAG_FIRST_RELAY = 16 };
 
 static inline int64_t transfer_bytes(const Transfer *transfer) { return transfer->count * dtype_size(transfer->dtype); }
 

@@ -1,9 +1,11 @@
 // Transfers as MPI messages. MPI's own reductions lack the 16-bit types, drop NaN, and round differently for
-// different message sizes, so ranks exchange their shares directly and combine them here.
+// different message sizes, so ranks exchange their shares directly and combine them here. Between
+// hosts with several ranks each, large reductions go by the relay (transport_relay.h), which gives the same bits.
 #include <stdlib.h>
 #include <string.h>
 
 #include "comm/combine.h"
+#include "comm/transport_relay.h"
 #include "core/object.h"
 
 enum { PIECE_BYTES = 2 << 20 };
@@ -13,6 +15,7 @@ typedef enum Stage { STAGE_START, STAGE_COLLECTING, STAGE_HANDING_OUT } Stage;
 typedef struct MessageTransport {
   Transport transport;
   MPI_Comm communicator;
+  Transport *relay; // Owned, or NULL.
   int rank, size;
   Stage stage;
   int64_t finished_bytes; // Of the current transfer.
@@ -90,11 +93,18 @@ static Progress advance_whole(Transport *transport, Transfer *transfer) {
 }
 
 static Progress advance(Transport *transport, Transfer *transfer) {
-  return transport_advance_in_parts(transport, transfer, ((MessageTransport *)transport)->size, advance_whole);
+  const MessageTransport *self = (MessageTransport *)transport;
+  if (self->relay && relay_suits(self->relay, transfer)) {
+    return self->relay->advance(self->relay, transfer);
+  }
+  return transport_advance_in_parts(transport, transfer, self->size, advance_whole);
 }
 
 static void destroy(Transport *transport) {
   MessageTransport *self = (MessageTransport *)transport;
+  if (self->relay) {
+    self->relay->destroy(self->relay);
+  }
   free((void *)self->requests);
   free(self->inbox);
   free((void *)self->sources);
@@ -105,6 +115,7 @@ Transport *transport_over_messages(MPI_Comm communicator) {
   MessageTransport *self = checked_calloc(1, sizeof *self);
   self->transport = (Transport){.advance = advance, .destroy = destroy};
   self->communicator = communicator;
+  self->relay = transport_over_relay(communicator);
   MPI_Comm_rank(communicator, &self->rank);
   MPI_Comm_size(communicator, &self->size);
   size_t ranks = (size_t)self->size;

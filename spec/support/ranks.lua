@@ -6,13 +6,17 @@ local tensors = require("spec.support.tensors")
 
 local ranks = { assert_close = tensors.assert_close, assert_raises = tensors.assert_raises }
 
+--- The source of a script that calls `body`.
+function ranks.script(body, values)
+  assert(debug.getupvalue(body, 1) == nil, "a function that runs on ranks cannot have upvalues")
+  local code = "assert(loadstring(%q))(require('ddp'), require('spec.support.ranks'), unpack(%s))"
+  return code:format(string.dump(body), require("pl.pretty").write(values or {}))
+end
+
 --- Returns the job's result, whether it succeeded or not.
 function ranks.start(count, body, options)
-  assert(debug.getupvalue(body, 1) == nil, "a function that runs on ranks cannot have upvalues")
   options = setmetatable({ ranks = count }, { __index = options })
-  local code = "assert(loadstring(%q))(require('ddp'), require('spec.support.ranks'), unpack(%s))"
-  local values = require("pl.pretty").write(options.values or {})
-  return require("spec.support.process").run_code(code:format(string.dump(body), values), options)
+  return require("spec.support.process").run_code(ranks.script(body, options.values), options)
 end
 
 --- Asserts that the job succeeds, and returns its standard output.
