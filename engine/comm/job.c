@@ -72,15 +72,19 @@ static int add_group(Group *group) {
   return job.group_count++;
 }
 
-static bool has_peers(void) {
-  static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-    const char *size = getenv(sizes[i]);
-    if (size) {
-      return strcmp(size, "1") != 0;
-    }
+// How many processes the launcher says that it started, or NULL.
+static const char *announced_size(void) {
+  static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+  const char *size = NULL;
+  for (size_t i = 0; !size && i < sizeof names / sizeof *names; i++) {
+    size = getenv(names[i]);
   }
-  return getenv("PMIX_RANK") != NULL;
+  return size;
+}
+
+static bool has_peers(void) {
+  const char *size = announced_size();
+  return size ? strcmp(size, "1") != 0 : getenv("PMIX_RANK") != NULL;
 }
 
 static void join_peers(double timeout_seconds) {
@@ -92,7 +96,7 @@ static void join_peers(double timeout_seconds) {
   ending_set_mpi_usable(true);
   REQUIRE(provided >= MPI_THREAD_SERIALIZED, "this MPI library was built without support for threads");
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  REQUIRE(size > 1 || getenv("PMIX_RANK"),
+  REQUIRE(size > 1 || !announced_size(),
           "the launcher started several processes, but MPI sees only this one; start them with the mpirun of the MPI "
           "library that ddp-lua was built with, or with srun --mpi=pmix");
 
