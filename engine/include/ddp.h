@@ -246,6 +246,9 @@ typedef struct ddp_traffic {
 
 void ddp_job_traffic(ddp_traffic *traffic);
 
+// The host's time that gradient reductions have spent on the replica check so far.
+double ddp_replica_check_seconds(void);
+
 typedef enum ddp_combination { DDP_SUM, DDP_MEAN, DDP_MAX, DDP_MIN } ddp_combination;
 
 // Collectives on plain data, in place; those on tensors are operators. `name` is the call that the user made.

@@ -24,6 +24,10 @@ typedef struct Drift {
   bool is_urgent;    // It covers a changed parameter.
 } Drift;
 
+static double seconds_spent;
+
+double ddp_replica_check_seconds(void) { return seconds_spent; }
+
 static void destroy_drift(void *self) {
   Drift *drift = self;
   if (drift->reader) {
@@ -150,6 +154,7 @@ static Choice choose(const Replicas *replicas, Cursor *cursor, bool on_host) {
 // ---- Comparing ----
 
 DriftReport drift_report(Replicas *replicas) {
+  double start = ddp_time();
   Drift *drift = drift_of(replicas);
   Choice choice = choose(replicas, &drift->on_host, true);
   DriftReport report = {.host = ballot_for(digest_on_host(choice.items, choice.count))};
@@ -163,10 +168,12 @@ DriftReport drift_report(Replicas *replicas) {
     report.gpu_is_late = !backend_for(drift->gpu)->replicas->read_digest(drift->reader, waits, &digest);
     report.gpu = ballot_for(digest);
   }
+  seconds_spent += ddp_time() - start;
   return report;
 }
 
 void drift_judge(Replicas *replicas, const DriftReport *united) {
+  double start = ddp_time();
   Drift *drift = drift_of(replicas);
   if (ballot_is_split(united->host) || (!united->gpu_is_late && ballot_is_split(united->gpu))) {
     drift_compare_all(replicas);
@@ -184,6 +191,7 @@ void drift_judge(Replicas *replicas, const DriftReport *united) {
     Replica *replica = replicas->at[i];
     replica->is_changed &= replica->kind != REPLICA_PARAMETER || !replica->must_be_checked;
   }
+  seconds_spent += ddp_time() - start;
 }
 
 static uint64_t whole_digest(Drift *drift, const Replica *replica) {

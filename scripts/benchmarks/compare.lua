@@ -4,6 +4,7 @@ local workloads = require("workloads")
 
 local USAGE = [[
 usage: scripts/bench [--device cpu|cuda] [--ranks N] [--seconds S] [--rounds N] [WORKLOAD...]
+       scripts/bench --checks [--ranks N] [--seconds S] [WORKLOAD...]
 Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a rank.
 
   WORKLOAD     %s (default: all)
@@ -11,6 +12,8 @@ Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a ra
   --ranks N    how many ranks (default: 2, or 1 where there is only one GPU)
   --seconds S  how long each run lasts (default: 3)
   --rounds N   runs of each side; the one with the best median counts (default: 3)
+  --checks     instead, times the agreement and replica checks as a share of ddp-lua's step on the CPU
+               (default: cnn for 20 seconds; needs no PyTorch)
 
 PYTHON names a Python that has torch (default: python3).]]
 
@@ -42,15 +45,17 @@ local function run(command)
   return code == "0", output
 end
 
----@return { names: string[], device: string, ranks: number, seconds: number, rounds: number }
+---@return { names: string[], device: string, ranks: number, seconds: number, rounds: number, checks: boolean? }
 local function parse_arguments()
-  local options = { names = {}, device = "cpu", seconds = 3, rounds = 3 }
+  local options = { names = {}, device = "cpu", rounds = 3 }
   local words = { unpack(arg) }
   while #words > 0 do
     local word = table.remove(words, 1)
     if word == "-h" or word == "--help" then
       print(USAGE:format(table.concat(workloads.names, ", ")))
       os.exit(0)
+    elseif word == "--checks" then
+      options.checks = true
     elseif word == "--device" then
       options.device = table.remove(words, 1)
       if options.device ~= "cpu" and options.device ~= "cuda" then
@@ -68,8 +73,12 @@ local function parse_arguments()
       quit(("%s is no workload (%s) and no option; see --help"):format(word, table.concat(workloads.names, ", ")))
     end
   end
-  options.names = #options.names > 0 and options.names or workloads.names
+  options.names = #options.names > 0 and options.names or options.checks and { "cnn" } or workloads.names
+  options.seconds = options.seconds or options.checks and 20 or 3
   options.ranks = options.ranks or (options.device == "cuda" and ddp.cuda.device_count() < 2 and 1 or 2)
+  if options.checks and (options.device ~= "cpu" or options.ranks < 2) then
+    quit("--checks needs --device cpu and at least 2 ranks")
+  end
   return options
 end
 
@@ -94,6 +103,24 @@ local function measure(measurement, name, command)
 end
 
 local options = parse_arguments()
+local first_word = 0
+while arg[first_word - 1] do
+  first_word = first_word - 1
+end
+local LAUNCH = ("%s -n %d --threads 1 --device %s"):format(quote(arg[first_word]), options.ranks, options.device)
+
+if options.checks then
+  for _, name in ipairs(options.names) do
+    local command = ("%s %s %s %s"):format(LAUNCH, quote(FOLDER .. "checks.lua"), name, options.seconds)
+    local succeeded, output = run(command)
+    if not succeeded then
+      quit(("this failed:\n%s\n%s"):format(command, output))
+    end
+    io.write(output)
+  end
+  return
+end
+
 local has_torch, answer = run(quote(PYTHON) .. " -c 'import torch; print(torch.__version__)'")
 local last_line = answer:match("([^\n]*)\n*$")
 if not has_torch then
@@ -101,11 +128,7 @@ if not has_torch then
   quit(("%s cannot import torch: %s\n%s"):format(PYTHON, last_line, advice))
 end
 
-local OURS = table.concat({
-  quote(arg[-1]),
-  ("-n %d --threads 1 --device %s"):format(options.ranks, options.device),
-  quote(FOLDER .. "ddp_lua.lua"),
-}, " ")
+local OURS = LAUNCH .. " " .. quote(FOLDER .. "ddp_lua.lua")
 local THEIRS = table.concat({
   PYTORCH_ENVIRONMENT,
   quote(PYTHON),

@@ -20,6 +20,20 @@ describe("the benchmark", function()
     assert.equal(2, select(2, output:gsub("peak_kilobytes %d+\n", "")))
   end)
 
+  it("times the checks, and adds up their share of a step", function()
+    local result = process.run_script("scripts/benchmarks/compare.lua", {
+      arguments = { "--checks", "--seconds", "0.01", "tiny" },
+    })
+    local output = process.assert_succeeded(result)
+    local function microseconds(label)
+      return tonumber(output:match(label .. "[^\n]- ([%d.]+) us"))
+    end
+    -- The census, one bucket, the closing call and the step.
+    assert.matches("4 agreements", output)
+    assert.is_true(microseconds("agreements") > 0 and microseconds("replica check") > 0)
+    assert.near(microseconds("agreements") + microseconds("replica check"), microseconds("together"), 0.11)
+  end)
+
   it("says what to do without torch, and lists the workloads for an unknown one", function()
     local COMPARE = "scripts/benchmarks/compare.lua"
     process.assert_failed(process.run_script(COMPARE, { env = { PYTHON = "false" } }), "cannot import torch", "PYTHON")
