@@ -134,16 +134,20 @@ static size_t read_chunk(Input *input, char *destination, size_t bytes) {
   return count;
 }
 
-void input_read(Input *input, void *destination, size_t bytes, const char *part) {
-  for (size_t done = 0; done < bytes; done += CHUNK_BYTES) {
-    size_t wanted = bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES;
-    size_t count = read_chunk(input, (char *)destination + done, wanted);
-    REQUIRE(count == wanted, "%s is cut short: it ends in its %s, after %" PRId64 " bytes", input->name, part,
-            input->position);
+size_t input_read_up_to(Input *input, void *destination, size_t bytes) {
+  size_t done = 0;
+  for (size_t count = CHUNK_BYTES; count == CHUNK_BYTES && done < bytes; done += count) {
+    count = read_chunk(input, (char *)destination + done, bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES);
     if (input->watch) {
       input->watch(input->watcher, (char *)destination + done, count);
     }
   }
+  return done;
+}
+
+void input_read(Input *input, void *destination, size_t bytes, const char *part) {
+  REQUIRE(input_read_up_to(input, destination, bytes) == bytes,
+          "%s is cut short: it ends in its %s, after %" PRId64 " bytes", input->name, part, input->position);
 }
 
 // A gzip file ends with its unpacked size, modulo 2^32. One that was joined from several gives only the last one's.

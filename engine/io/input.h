@@ -40,6 +40,9 @@ void input_watch(Input *input, void (*watch)(void *watcher, const void *data, si
 // Reads exactly `bytes`. `part` says what they are, for the message: "header".
 void input_read(Input *input, void *destination, size_t bytes, const char *part);
 
+// Returns how many it read: fewer than `bytes` only at the end.
+size_t input_read_up_to(Input *input, void *destination, size_t bytes);
+
 // Fails unless exactly `bytes` remain, which `content` describes. For gzip it may trust the size that the file records.
 void input_require_rest(Input *input, int64_t bytes, const char *content);
 void input_require_at_least(Input *input, int64_t bytes, const char *content);

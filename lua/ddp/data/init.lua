@@ -18,5 +18,6 @@ return {
   Loader = require("ddp.data.loader"),
   MNIST = mnist.MNIST,
   TensorDataset = require("ddp.data.tensor_dataset"),
+  read_csv = require("ddp.data.csv"),
   share = require("ddp.data.share").of,
 }

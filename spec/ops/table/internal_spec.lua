@@ -120,6 +120,13 @@ local BY_SPECS = {
     end,
   },
   {
+    "read_csv",
+    { "spec/io/csv_spec.lua", "read_csv" },
+    function()
+      assert.is_false((pcall(ddp.data.read_csv, "spec/no such file")))
+    end,
+  },
+  {
     "seeded_permutation",
     { "spec/data/loader_spec.lua", "shuffle = true" },
     function()

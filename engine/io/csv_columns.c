@@ -1,0 +1,99 @@
+#include "io/csv_columns.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LISTED_NAMES = 20 };
+
+static const char *quote(const char *name) { return csv_field_quote((Field){name, strlen(name), false}); }
+
+const char *csv_place(const Layout *layout, const Row *row, int64_t column) {
+  bool is_named = layout->names && column < layout->width && *layout->names[column];
+  return pool_format("%s, line %" PRId64 ", column %" PRId64 "%s", layout->data.path, row->line, column + 1,
+                     is_named ? pool_format(" (%s)", quote(layout->names[column])) : "");
+}
+
+// The entries point into the list of names, and so also give positions.
+typedef const char *const *Entry;
+
+static int compare_entries(const void *first, const void *second) {
+  return strcmp(**(const Entry *)first, **(const Entry *)second);
+}
+
+static Entry *sort_names(const Layout *layout) {
+  REQUIRE(layout->names, "%s has no header, so columns must be given as numbers", layout->data.path);
+  Entry *sorted = pool_allocate(layout->width, sizeof *sorted);
+  for (int column = 0; column < layout->width; column++) {
+    sorted[column] = &layout->names[column];
+  }
+  qsort(sorted, layout->width, sizeof *sorted, compare_entries);
+  return sorted;
+}
+
+static int64_t find_name(const Layout *layout, const Entry *sorted, const char *name) {
+  const Entry key = &name, *found = bsearch(&key, sorted, layout->width, sizeof *sorted, compare_entries);
+  if (!found) {
+    const char *list = quote(layout->names[0]);
+    for (int column = 1; column < layout->width && column <= LISTED_NAMES; column++) {
+      list = pool_format("%s, %s", list, column < LISTED_NAMES ? quote(layout->names[column]) : "...");
+    }
+    fail("%s has no column %s; line %" PRId64 " names %s", layout->data.path, quote(name), layout->first_line, list);
+  }
+  REQUIRE((found == sorted || compare_entries(found - 1, &key) != 0) &&
+              (found == sorted + layout->width - 1 || compare_entries(found + 1, &key) != 0),
+          "%s has several columns named %s; give columns as numbers", layout->data.path, quote(name));
+  return *found - layout->names;
+}
+
+// pandas writes no name above its index, and calls that "Unnamed: 0" when it has read the file back.
+static bool names_an_index(const char *name) { return !*name || strncmp(name, "Unnamed: 0", 10) == 0; }
+
+static Ints all_but_the_index(const Layout *layout) {
+  int first = 0;
+  while (layout->names && first < layout->width - 1 && names_an_index(layout->names[first])) {
+    first++;
+  }
+  int64_t *columns = pool_allocate(layout->width - first, sizeof *columns);
+  for (int column = first; column < layout->width; column++) {
+    columns[column - first] = column;
+  }
+  return (Ints){columns, layout->width - first};
+}
+
+Ints csv_choose_columns(const Layout *layout, Ints wanted, const char *wanted_names) {
+  if (wanted.count == 0) {
+    return all_but_the_index(layout);
+  }
+  int64_t *columns = pool_allocate(wanted.count, sizeof *columns);
+  const Entry *sorted = NULL;
+  for (int i = 0; i < wanted.count; i++) {
+    int64_t position = wanted.at[i];
+    REQUIRE(position >= -layout->width && position <= layout->width, "%s has %d columns, so there is no column %" PRId64,
+            layout->data.path, layout->width, position);
+    if (position == 0) {
+      size_t length = strcspn(wanted_names, CSV_NAME_END);
+      sorted = sorted ? sorted : sort_names(layout);
+      columns[i] = find_name(layout, sorted, memcpy(pool_allocate(length + 1, 1), wanted_names, length));
+      wanted_names += length + (wanted_names[length] != 0);
+    } else {
+      columns[i] = position > 0 ? position - 1 : layout->width + position;
+    }
+  }
+  return (Ints){columns, wanted.count};
+}
+
+const char *csv_joined_names(const Layout *layout, Ints columns) {
+  size_t size = 1;
+  for (int i = 0; i < columns.count; i++) {
+    size += strlen(layout->names[columns.at[i]]) + 1;
+  }
+  char *joined = pool_allocate(size, 1), *to = joined;
+  for (int i = 0; i < columns.count; i++) {
+    for (const char *from = layout->names[columns.at[i]]; *from; from++) {
+      *to++ = *from == *CSV_NAME_END ? ' ' : *from;
+    }
+    *to++ = *CSV_NAME_END;
+  }
+  return joined;
+}
