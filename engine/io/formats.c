@@ -51,6 +51,16 @@ static bool starts_as_zip(Start start) { return has(start, 0, "PK\3\4", 4) || ha
 
 static bool starts_as_pickle(Start start) { return start.at[0] == 0x80 && start.at[1] >= 2 && start.at[1] <= 5; }
 
+static size_t printable_bytes(Start start) {
+  size_t count = 0;
+  while (count < start.count && start.at[count] >= ' ' && start.at[count] <= '~') {
+    count++;
+  }
+  return count;
+}
+
+static bool starts_as_text(Start start) { return printable_bytes(start) >= 8; }
+
 void refuse_pickle(const char *name) {
   fail("%s is a pickle, as torch.save writes, and loading one can run code. If you trust it, convert it in Python:\n"
        "  import torch, safetensors.torch\n"
@@ -61,6 +71,8 @@ void refuse_pickle(const char *name) {
 
 _Noreturn static void refuse_stranger(const char *path, Start start) {
   REQUIRE(start.count > 0, "%s is empty: its download or writing was cut short", path);
+  REQUIRE(start.count > 8, "%s is cut short, or is not a safetensors, npy, npz or IDX file: it has only %zu bytes", path,
+          start.count);
   if (starts_as_pickle(start)) {
     refuse_pickle(path);
   }
@@ -72,14 +84,9 @@ _Noreturn static void refuse_stranger(const char *path, Start start) {
     REQUIRE(strncasecmp(first_word, STRANGERS[i].magic, strlen(STRANGERS[i].magic)) != 0, "%s is %s", path,
             STRANGERS[i].description);
   }
-  size_t printable = 0;
-  while (text[printable] >= ' ' && text[printable] <= '~') {
-    printable++;
-  }
-  REQUIRE(printable < 8, "%s is not a safetensors, npy, npz or IDX file: it starts with the text \"%.*s\"", path,
+  size_t printable = printable_bytes(start);
+  REQUIRE(!starts_as_text(start), "%s is not a safetensors, npy, npz or IDX file: it starts with the text \"%.*s\"", path,
           printable < 60 ? (int)printable : 60, text);
-  REQUIRE(start.count > 8, "%s is cut short, or is not a safetensors, npy, npz or IDX file: it has only %zu bytes", path,
-          start.count);
   fail("%s is not a safetensors, npy, npz or IDX file: it starts with the bytes %02x %02x %02x %02x", path, start.at[0],
        start.at[1], start.at[2], start.at[3]);
 }
@@ -102,7 +109,7 @@ Contents *read_tensor_file(const char *path, Device device) {
     contents_add_tensor(contents, "", read_npy(input));
   } else if (!is_safetensors && has(start, 0, "\0\0", 2) && start.at[2] != 0) {
     contents_add_tensor(contents, "", read_idx(input));
-  } else if (is_safetensors || (has(start, 8, "{\"", 2) && memchr(start.at, 0, 8))) {
+  } else if (is_safetensors || (has(start, 8, "{\"", 2) && !starts_as_text(start))) {
     // The second has a damaged length, which the reader will name.
     contents->has_names = true;
     read_safetensors(input, contents);

@@ -73,6 +73,34 @@ static void check_directory(zip_t *archive, Input *file) {
   }
 }
 
+// No CRC covers a name, but each is stored twice. libzip's own comparison also refuses sound archives, so this walks
+// the members' headers, for as long as they follow each other in the directory's order.
+static void check_names(zip_t *archive, Input *file) {
+  enum { NAME_LENGTH_AT = 26, EXTRA_LENGTH_AT = 28, NAME_AT = 30 };
+  char *header = pool_allocate(NAME_AT + UINT16_MAX + 1, 1);
+  int64_t offset = 0;
+  for (int64_t index = 0; index < zip_get_num_entries(archive, 0); index++) {
+    const char *name = zip_get_name(archive, index, ZIP_FL_ENC_RAW);
+    size_t length = name ? strlen(name) : SIZE_MAX;
+    if (length > UINT16_MAX || pread(input_descriptor(file), header, NAME_AT + length, offset) != (ssize_t)(NAME_AT + length)) {
+      return;
+    }
+    header[NAME_AT + length] = '\0';
+    uint16_t own_length = 0, extra_length = 0;
+    memcpy(&own_length, header + NAME_LENGTH_AT, sizeof own_length);
+    memcpy(&extra_length, header + EXTRA_LENGTH_AT, sizeof extra_length);
+    if (memcmp(header, "PK\3\4", 4) != 0 || own_length != length) {
+      return;
+    }
+    if (strcmp(header + NAME_AT, name) != 0) {
+      REQUIRE(zip_name_locate(archive, header + NAME_AT, ZIP_FL_ENC_RAW) >= 0,
+              "%s is corrupt: its directory calls the member \"%.200s\" \"%.200s\"", input_name(file), header + NAME_AT, name);
+      return;
+    }
+    offset += NAME_AT + own_length + extra_length + (int64_t)describe_member(archive, index, input_name(file)).comp_size;
+  }
+}
+
 static size_t read_member(void *source, void *destination, size_t bytes) {
   Member *member = source;
   size_t done = 0;
@@ -104,6 +132,7 @@ void read_npz(Input *file, Contents *contents) {
   const char *path = input_name(file);
   zip_t *archive = open_archive(file);
   check_directory(archive, file);
+  check_names(archive, file);
   int64_t count = zip_get_num_entries(archive, 0);
   size_t mark = pool_mark();
   for (int64_t index = 0; index < count; index++) {

@@ -11,6 +11,16 @@ local C = native.C
 
 local files = {}
 
+local loaded_metadata = setmetatable({}, { __mode = "k" })
+
+--- Whether a value is the second result of `load`. Lua passes that on in `f(ddp.load(path))`, where it would be taken
+--- for keywords.
+---@param value any
+---@return boolean
+function files.is_metadata(value)
+  return type(value) == "table" and loaded_metadata[value] == true
+end
+
 ---@param value any
 ---@return boolean
 local function is_c_string(value)
@@ -46,7 +56,10 @@ function files.save(path, named_tensors, ...)
   check_path(check, path)
   local is_map = type(named_tensors) == "table" and type(named_tensors.state_dict) ~= "function"
   check:that("named_tensors", named_tensors, is_map, "tensors by name, such as { x = x } or model:state_dict()")
-  local metadata, checksum = arguments.parse("save", { "metadata", "checksum" }, ...)
+  local metadata, checksum = ..., nil
+  if select("#", ...) > 1 or not files.is_metadata(metadata) then
+    metadata, checksum = arguments.parse("save", { "metadata", "checksum" }, ...)
+  end
   check:that("metadata", metadata, type(metadata) == "nil" or type(metadata) == "table", "a table of strings by name")
   checksum = check:boolean("checksum", checksum, false)
 
@@ -112,6 +125,7 @@ function files.load(...)
   if repeated then
     errors.raise('load: %s is ambiguous: it holds several arrays named "%s"', path, repeated)
   elseif has_names then
+    loaded_metadata[metadata] = true
     return tensors, metadata
   end
   return tensors[""]

@@ -1,5 +1,6 @@
+#include "io/contents.h"
 #include "spec/fuzzers/support/harness.h"
 
 const char fuzz_seeds[] = "spec/fuzzers/seeds/*.idx{,.gz}";
 
-void fuzz_one(const Sample *sample) { OP(read_idx, sample->path); }
+void fuzz_one(const Sample *sample) { read_tensor_file(sample->path, DEVICE_CPU); }

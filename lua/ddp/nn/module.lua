@@ -5,6 +5,7 @@ local checks = require("ddp.checks")
 local class = require("ddp.nn.class")
 local conversion = require("ddp.nn.conversion")
 local errors = require("ddp.errors")
+local files = require("ddp.files")
 local operators = require("ddp.operators")
 local state_dict = require("ddp.nn.state_dict")
 local tree = require("ddp.nn.tree")
@@ -240,7 +241,10 @@ end
 ---@return string[] unexpected
 function Module:load_state_dict(state, ...)
   local record = tree.record(self, "load_state_dict")
-  local strict = arguments.parse("load_state_dict", { "strict" }, ...)
+  local strict
+  if not files.is_metadata((...)) then
+    strict = arguments.parse("load_state_dict", { "strict" }, ...)
+  end
   return state_dict.load(record, state, checks("load_state_dict"):boolean("strict", strict, true))
 end
 
