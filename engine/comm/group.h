@@ -50,6 +50,7 @@ typedef struct Request {
   Transfer transfer; // With a count of 0 for a call without data.
   Series *closes;
   bool waits_forever; // It sets no deadline for ranks that still answer (watch.h).
+  bool ends_script;
   Role role;       // ROLE_SILENT, the default, stands for calling or answering, as this rank stands.
   int64_t share;   // A count of this rank's own, which rides in the round for nothing.
   int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.

@@ -194,7 +194,7 @@ static void announce_the_end(void) {
     // After a mismatch in one group, the others still hold their calls until the job is aborted.
     Request *last = calls[count] = checked_calloc(1, sizeof *last);
     *last = collective_on_host(group, "end of the script", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-    last->waits_forever = true;
+    last->waits_forever = last->ends_script = true;
     last->signature.needs_everyone = true;
     groups[count] = group;
     collective_start(group, last);

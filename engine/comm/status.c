@@ -52,6 +52,10 @@ static void describe_wait(Status *status, Wait wait) {
     awaited_rounds += standing->is_awaited;
   }
   status->awaits_only_rounds = awaited_rounds == wait.count;
+  status->has_finished = true;
+  for (int i = 0; i < wait.count; i++) {
+    status->has_finished &= wait.calls[i]->ends_script && wait.calls[i] == wait.groups[i]->first_call;
+  }
 }
 
 void status_describe_self(Status *status) {
@@ -68,16 +72,20 @@ void status_describe_self(Status *status) {
   }
 }
 
-// ---- Cycles of waits ----
+// ---- Waits that cannot end well ----
 
-static bool holds_up(const Status *status, const Standing *awaited) {
+static const Standing *standing_in(const Status *status, int32_t group) {
   for (int i = 0; i < status->standing_count; i++) {
-    const Standing *own = &status->standings[i];
-    if (own->group == awaited->group) {
-      return own->is_idle && own->rounds < awaited->rounds;
+    if (status->standings[i].group == group) {
+      return &status->standings[i];
     }
   }
-  return false;
+  return NULL;
+}
+
+static bool holds_up(const Status *status, const Standing *awaited) {
+  const Standing *own = standing_in(status, awaited->group);
+  return own && own->is_idle && own->rounds < awaited->rounds;
 }
 
 static bool may_go_on(const Status *waiter, const Status *statuses, const bool *is_stuck, int ranks) {
@@ -108,6 +116,20 @@ bool status_is_deadlocked(const Status *statuses, int ranks, int rank) {
     }
   }
   return is_stuck[rank];
+}
+
+bool status_has_left_early(const Status *statuses, int ranks, int rank) {
+  const Status *leaver = &statuses[rank];
+  for (int other = 0; leaver->has_finished && other < ranks; other++) {
+    const Status *waiter = &statuses[other];
+    const Standing *own = standing_in(leaver, (int32_t)waiter->call.group);
+    const Standing *theirs = standing_in(waiter, (int32_t)waiter->call.group);
+    if (own && theirs && own->is_awaited && theirs->is_awaited && own->rounds == theirs->rounds &&
+        strcmp(waiter->call.signature.name, leaver->call.signature.name) != 0) {
+      return true;
+    }
+  }
+  return false;
 }
 
 // ---- Text ----

@@ -29,6 +29,7 @@ typedef struct Status {
   Activity activity;
   CallRecord call; // In which it waits or exits.
   bool awaits_only_rounds;
+  bool has_finished; // The end of its script is all that it has left to say, in every group.
   int history_count, standing_count;
   CallRecord history[HISTORY_LENGTH]; // Newest first.
   Standing standings[MOST_STANDINGS];
@@ -45,6 +46,9 @@ const char *status_last_site(void);
 // Whether `rank` can never go on, because it waits for ranks that wait for each other. `statuses` has one for each
 // rank of the world. They may be of different ages: a rank of such a cycle could only move after another of it had.
 bool status_is_deadlocked(const Status *statuses, int ranks, int rank);
+
+// Whether `rank` has finished, and another waits for it in a round that it can therefore only fail.
+bool status_has_left_early(const Status *statuses, int ranks, int rank);
 
 // A line for each set of ranks that do the same, in text that the pool owns.
 const char *status_table(const Status *statuses, int ranks, bool with_history);

@@ -171,6 +171,12 @@ static void judge_wait(double timeout) {
     end_once(statuses, statuses[launched_rank()].call.site,
              pool_format("%s\nCall the collectives of all groups in one order on every rank.", table), EXIT_FAILURE);
   }
+  // The round would say so too, but only once the last rank has come.
+  if (statuses && waited >= INQUIRY_INTERVAL && status_has_left_early(statuses, job_launched_size(), launched_rank())) {
+    const char *table = with_table("the script has ended while other ranks wait for this one:", statuses, false);
+    end_once(statuses, statuses[launched_rank()].call.site,
+             pool_format("%s\nEvery rank must call the same collectives in the same order.", table), EXIT_FAILURE);
+  }
   if (has_deadline) {
     judge_delay(statuses, whom, waited, warning, timeout);
   } else {

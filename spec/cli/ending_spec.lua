@@ -47,15 +47,6 @@ describe("an uncaught error", function()
     process.assert_failed(process.run_script("no/such/script.lua"), "cannot open no/such/script.lua")
     process.assert_failed(process.run_code("\nlocal = 1"), "job.lua:2:")
   end)
-
-  for activity, code in pairs({ sleeps = "require('system').sleep(30)", waits = "dist.barrier()", ends = "" }) do
-    it("on one rank ends the job within 5 s while the other " .. activity, function()
-      local job = "local dist = require('ddp').dist\nif dist.rank() == 1 then error('broken') end\n" .. code
-      local result = process.run_code(job, { ranks = 2, timeout = 20 })
-      process.assert_failed(result, "rank 1: ", "job.lua:2: broken", "job.lua:2: in main chunk")
-      assert.is_true(result.seconds < 5, result.seconds .. " s")
-    end)
-  end
 end)
 
 describe("os.exit", function()
@@ -70,10 +61,5 @@ describe("os.exit", function()
     local code = "if require('ddp').dist.rank() == 0 then os.exit(0) end require('system').sleep(0.2) print('done')"
     local result = process.run_code(code, { ranks = 2 })
     assert.same({ 0, "done\n", "" }, { result.code, result.stdout, result.stderr })
-  end)
-
-  it("with another code ends every rank with it", function()
-    local code = "if require('ddp').dist.rank() == 1 then os.exit(7) end require('system').sleep(30)"
-    assert.equal(7, process.run_code(code, { ranks = 2, timeout = 20 }).code)
   end)
 end)

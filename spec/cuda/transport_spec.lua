@@ -100,16 +100,4 @@ describe("collectives on a GPU", function()
       end, 'DDP_GPU_TRANSPORT is "gloo", but must be "nccl" or "host"')
     end, on_one_gpu("gloo"))
   end)
-
-  -- A real GPU finishes what a stopped process has queued; the emulated one stops with it.
-  if os.getenv("DDP_CUDA_MODULE") then
-    it("end a rank whose read waits for a peer that has stopped", function()
-      local result = ranks.start(2, function(ddp)
-        local x = ddp.dist.all_reduce(ddp.ones({ 1 }))
-        os.execute(ddp.dist.rank() == 1 and "kill -STOP $PPID" or "sleep 1")
-        x:item()
-      end, on_one_gpu("nccl", { "--timeout", "3" }))
-      process.assert_failed(result, "rank 0: spec/cuda/transport_spec.lua:", "waited 3 s for a collective on cuda:0")
-    end)
-  end
 end)

@@ -1,4 +1,3 @@
-local process = require("spec.support.process")
 local ranks = require("spec.support.ranks")
 
 describe("groups", function()
@@ -35,23 +34,6 @@ describe("groups", function()
       end, "different ranks from 0 to 2")
       assert(dist.sum(1) == 3)
     end)
-  end)
-
-  it("say so when ranks wait for each other in different ones", function()
-    local result = ranks.start(2, function(ddp, on)
-      ddp.dist.barrier({ group = on.pick(ddp.dist.new_group(), nil) })
-    end, { flags = { "--timeout", "1" } })
-    process.assert_failed(result, "barrier: waited 1 s", "waits in a collective of another group")
-  end)
-
-  it("tell a rank that waits that another has ended", function()
-    local result = ranks.start(2, function(ddp)
-      local group = ddp.dist.new_group()
-      if ddp.dist.rank() == 0 then
-        ddp.dist.barrier({ group = group })
-      end
-    end)
-    process.assert_failed(result, "rank 0  barrier", "rank 1  end of the script")
   end)
 end)
 

@@ -1,6 +1,6 @@
 --- Runs ddp-lua in child processes, on real ranks, under a time limit.
 ---
---- Each function returns { code, stdout, stderr, seconds, timed_out } and takes these options:
+--- Each `run` function returns { code, stdout, stderr, seconds, ended_at, timed_out } and takes these options:
 ---   ranks      how many ranks, under mpirun; without it, one plain process
 ---   timeout    seconds until the children are ended (default 60)
 ---   device     "cpu" for a job that has no use for the device under test, which is otherwise its default device
@@ -31,8 +31,8 @@ local function append(list, more)
   return list
 end
 
---- Calls `action` with a new folder that holds `files` (texts by name), and removes the folder afterwards.
-function process.with_folder(files, action)
+--- Returns a new folder that holds `files` (texts by name), for the caller to remove.
+function process.make_folder(files)
   local pipe = assert(io.popen("mktemp -d -t ddp-spec.XXXXXX"))
   local folder = assert(pipe:read("*l"), "mktemp failed")
   pipe:close()
@@ -40,6 +40,12 @@ function process.with_folder(files, action)
     dir.makepath(path.dirname(path.join(folder, name)))
     assert(utils.writefile(path.join(folder, name), text, true))
   end
+  return folder
+end
+
+--- Calls `action` with a new folder that holds `files`, and removes the folder afterwards.
+function process.with_folder(files, action)
+  local folder = process.make_folder(files)
   local succeeded, result = pcall(action, folder)
   dir.rmtree(folder)
   if not succeeded then
@@ -48,8 +54,9 @@ function process.with_folder(files, action)
   return result
 end
 
---- Runs any program, given as a list of words. Takes `timeout`, `env` and `stdin`.
-function process.run_command(words, options)
+--- Starts any program, given as a list of words, and returns a function that waits for its result. Takes `timeout`,
+--- `env` and `stdin`.
+function process.start_command(words, options)
   options = options or {}
   local limit = options.timeout or DEFAULT_TIMEOUT_SECONDS
   -- mpirun ends its ranks when it is told to end. --foreground lets Ctrl-C reach the children too.
@@ -66,21 +73,29 @@ function process.run_command(words, options)
   for position, word in ipairs(command) do
     command[position] = quote(word)
   end
-  return process.with_folder({ stdin = options.stdin or "" }, function(folder)
-    local started = system.monotime()
-    local line = "f=%s; %s <$f/stdin >$f/stdout 2>$f/stderr; echo $? >$f/code"
-    os.execute(line:gsub("%$f", '"$f"'):format(quote(folder), table.concat(command, " ")))
-    local result = { seconds = system.monotime() - started }
-    result.code = assert(tonumber((utils.readfile(folder .. "/code"))), "the child was interrupted")
+  local folder = process.make_folder({ stdin = options.stdin or "" })
+  local started_at = system.gettime()
+  local line = "f=%s; exec 2>/dev/null; (%s <$f/stdin >$f/stdout 2>$f/stderr); echo $? $(date +%%s.%%N)"
+  local shell = assert(io.popen(line:gsub("%$f", '"$f"'):format(quote(folder), table.concat(command, " "))))
+  return function()
+    local code, ended_at = shell:read("*n", "*n")
+    shell:close()
+    local result = { code = code, ended_at = ended_at }
     result.stdout = utils.readfile(folder .. "/stdout", true)
     result.stderr = utils.readfile(folder .. "/stderr", true)
+    dir.rmtree(folder)
+    result.seconds = assert(ended_at, "the child was interrupted") - started_at
     result.timed_out = result.code ~= 0 and result.seconds >= limit
     return result
-  end)
+  end
 end
 
---- Runs ddp-lua with these words after its options.
-function process.run(words, options)
+function process.run_command(words, options)
+  return process.start_command(words, options)()
+end
+
+--- Starts ddp-lua with these words after its options, and returns a function that waits for its result.
+function process.start(words, options)
   options = options or {}
   local device = options.device or support.device
   -- Open MPI leaks from plug-ins that it has unloaded by the end, so no suppression can name them. run_command
@@ -89,7 +104,11 @@ function process.run(words, options)
   append(command, { support.executable, "--device", device })
   append(command, device ~= "cpu" and { "-e", "require('spec.support.default_device')" } or nil)
   append(command, options.ranks and { "-n", options.ranks })
-  return process.run_command(append(append(append(command, options.flags), words), options.arguments), options)
+  return process.start_command(append(append(append(command, options.flags), words), options.arguments), options)
+end
+
+function process.run(words, options)
+  return process.start(words, options)()
 end
 
 function process.run_script(script, options)

@@ -1,0 +1,93 @@
+local cases = require("spec.faults.cases")
+local process = require("spec.support.process")
+
+local MPIRUN = { "mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "1" }
+
+-- Rank 1 does `code`. Rank 2, where there is one, sleeps, and the others wait.
+local function on_rank_1(name, code, check)
+  local script = "dist.barrier()\nif rank == 1 then fault() %s sleep(30) end\nif rank == 2 then sleep(30) end\ndist.barrier()"
+  return { name = name, code = script:format(code), check = check }
+end
+
+local function fails(result)
+  process.assert_failed(result)
+end
+
+local function raising(activity, code, launcher)
+  return {
+    name = "rank 0 raises while the others " .. activity,
+    launcher = launcher,
+    code = "dist.barrier()\nif rank == 0 then fault() error('broken') end\n" .. code,
+    check = function(result)
+      local report = "ddp-lua: rank 0: job.lua:2: broken\nstack traceback:\n  job.lua:2: in main chunk\n"
+      assert.same({ 1, report }, { result.code, result.stderr })
+    end,
+  }
+end
+
+local function crashing(signal, number, code)
+  return on_rank_1("a rank crashes with " .. signal, code, function(result)
+    process.assert_failed(result, "rank 1: crashed with " .. signal, "after the collective at job.lua:1")
+    assert.equal(128 + number, result.code)
+  end)
+end
+
+local function killed(signal, number)
+  return on_rank_1("a rank gets SIG" .. signal, ("signal_self(%q)"):format(signal), function(result)
+    process.assert_failed(result, "rank 1", "signal " .. number)
+  end)
+end
+
+describe("the job ends within 5 s and leaves nothing when", function()
+  cases.define({ it, teardown }, 3, {
+    raising("sleep", "sleep(30)"),
+    raising("wait", "dist.barrier()"),
+    raising("have finished", ""),
+    raising("wait under plain mpirun", "dist.barrier()", MPIRUN),
+    crashing("SIGSEGV", 11, "ffi.cast('volatile int *', 8)[0] = 1"),
+    crashing("SIGABRT", 6, "ffi.C.abort()"),
+    killed("KILL", 9),
+    killed("TERM", 15),
+    on_rank_1("the launcher gets Ctrl-C", "signal_launcher('INT')", fails),
+    on_rank_1("the launcher gets SIGTERM", "signal_launcher('TERM')", fails),
+    on_rank_1("the launcher gets SIGKILL", "signal_launcher('KILL')", fails),
+    on_rank_1("a rank calls os.exit(7)", "sleep(0.3) os.exit(7)", function(result, ranks)
+      process.assert_failed(result, "rank 1: job.lua:2: os.exit(7) ends the job")
+      cases.assert_row(result, ranks == 2 and "rank 0" or "ranks 0, 3", "waiting in barrier job.lua:4")
+      cases.assert_no_banner(result)
+      assert.equal(7, result.code)
+    end),
+    {
+      name = "all ranks call os.exit(3), which needs no report",
+      code = "dist.barrier() fault() os.exit(3)",
+      check = function(result)
+        assert.same({ 3, "" }, { result.code, result.stderr })
+      end,
+    },
+  })
+end)
+
+describe("a crash of one process", function()
+  it("is named, and still ends it by the signal", function()
+    local result = process.run_code("local ffi = require('ffi') ffi.cdef('void abort(void);') ffi.C.abort()")
+    process.assert_failed(result, "ddp-lua: crashed with SIGABRT")
+    assert.equal(134, result.code)
+  end)
+end)
+
+describe("SIGUSR1 to the launcher", function()
+  cases.define({ it, teardown }, 2, {
+    {
+      name = "reaches every rank, and spares their children",
+      code = [[
+        ffi.cdef("void *signal(int, void *); unsigned sleep(unsigned);")
+        ffi.C.signal(10, ffi.cast("void *", ffi.C.getpid)) -- Any harmless function will do as a handler.
+        local child = io.popen("sleep 1.5; echo spared")
+        dist.barrier()
+        if rank == 0 then io.popen("sleep 0.5; kill -USR1 " .. ffi.C.getppid()) end
+        assert(ffi.C.sleep(20) > 0, "no signal came")
+        assert(child:read("*l") == "spared")]],
+      check = process.assert_succeeded,
+    },
+  })
+end)
