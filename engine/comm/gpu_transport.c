@@ -197,12 +197,12 @@ Transport *gpu_transport_new(Group *group, Device device) {
   own_world_rank = group->world_ranks[group->rank];
   GpuTransport **unfinished = (GpuTransport **)pool_allocate(1, sizeof(GpuTransport *));
   GpuTransport *self = *unfinished = checked_calloc(1, sizeof *self);
-  *self = (GpuTransport){
-      .base = {.advance = advance, .prepare = prepare, .conclude = conclude, .destroy = destroy},
-      .group = group,
-      .kernels = kernels,
-      .link = kernels->open(&(LinkSettings){group->rank, group->size, progress_timeout_seconds(), watch_warn, watch_give_up}),
-      .move = move_through_host};
+  *self = (GpuTransport){.base = {.advance = advance, .prepare = prepare, .conclude = conclude, .destroy = destroy},
+                         .group = group,
+                         .kernels = kernels,
+                         .link = kernels->open(&(LinkSettings){group->rank, group->size, progress_timeout_seconds(),
+                                                               watch_warn, watch_give_up}),
+                         .move = move_through_host};
   pool_defer(destroy_unless_kept, (void *)unfinished);
 
   const Seat *seats = gather_seats(group, self);

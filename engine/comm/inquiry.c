@@ -5,6 +5,9 @@
 
 #include "comm/progress.h"
 
+// The analyzer knows no way to end a request but MPI_Wait, which would block on a silent rank.
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
+
 enum { TAG_SIGNAL, TAG_ANSWER };
 enum { QUESTION = NOTICE_COUNT }; // A signal is one byte: a notice, or this.
 
@@ -19,7 +22,7 @@ typedef struct Peer {
 
 static Peer *peers; // Never freed: MPI may still be sending a reply.
 static int own_rank, ranks;
-static bool is_open;
+static atomic_bool is_open;
 static double heard_at[NOTICE_COUNT];
 
 void inquiry_open(void) {
@@ -126,7 +129,8 @@ void inquiry_serve(double seconds) {
 double inquiry_silence(int rank) { return peers[rank].asked_at > 0 ? inquiry_clock() - peers[rank].asked_at : 0; }
 
 static bool enter_patiently(void) {
-  for (double end = inquiry_clock() + ANSWER_SECONDS; inquiry_clock() < end; nanosleep(&POLL_INTERVAL, NULL)) {
+  for (double end = inquiry_clock() + ANSWER_SECONDS; is_open && inquiry_clock() < end;
+       nanosleep(&POLL_INTERVAL, NULL)) {
     if (enter()) {
       return true;
     }
@@ -157,7 +161,7 @@ const Status *inquiry_ask_all(void) {
   }
   status_describe_self(&peers[own_rank].answer);
   progress_unlock();
-  while (expects_answers()) {
+  while (is_open && expects_answers()) {
     nanosleep(&POLL_INTERVAL, NULL);
     inquiry_serve(0);
   }
@@ -183,3 +187,5 @@ void inquiry_announce(Notice notice) {
 }
 
 bool inquiry_has_heard(Notice notice, double since) { return heard_at[notice] > since; }
+
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

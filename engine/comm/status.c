@@ -157,8 +157,8 @@ static const char *status_text(const Status *status, bool with_history) {
   const char *text = activity_text(status);
   for (int i = 0; with_history && status->activity != ACTIVITY_SILENT && i < status->history_count; i++) {
     const CallRecord *record = &status->history[i];
-    text = pool_format("%s\n    after collective %llu: %s", text, (unsigned long long)record->number,
-                       record_text(record));
+    text =
+        pool_format("%s\n    after collective %llu: %s", text, (unsigned long long)record->number, record_text(record));
   }
   return text;
 }

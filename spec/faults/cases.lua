@@ -1,8 +1,8 @@
 --- Turns a list of faults into specs at 2 and at 4 ranks, whose jobs run side by side.
 ---
---- A case has a `name`, the `code` of job.lua (with the globals of on_ranks.lua) and `check(result, ranks)`. It may have
---- `timeout` for --timeout, `env`, `only` one number of ranks, and `launcher`, the words of a command that starts the
---- ranks in place of -n. Every job must leave no process and no file, and end within 5 s of a call of `fault()`.
+--- A case has a `name`, the `code` of job.lua (with the globals of on_ranks.lua) and `check(result, ranks)`. It may
+--- have `timeout` for --timeout, `env`, `only` one number of ranks, and `launcher`, the words of a command to use in
+--- place of -n. Every job must leave no process and no file, and end within 5 s of a call of `fault()`.
 local dir = require("pl.dir")
 local path = require("pl.path")
 local process = require("spec.support.process")

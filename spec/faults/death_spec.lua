@@ -5,7 +5,8 @@ local MPIRUN = { "mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "m
 
 -- Rank 1 does `code`. Rank 2, where there is one, sleeps, and the others wait.
 local function on_rank_1(name, code, check)
-  local script = "dist.barrier()\nif rank == 1 then fault() %s sleep(30) end\nif rank == 2 then sleep(30) end\ndist.barrier()"
+  local script =
+    "dist.barrier()\nif rank == 1 then fault() %s sleep(30) end\nif rank == 2 then sleep(30) end\ndist.barrier()"
   return { name = name, code = script:format(code), check = check }
 end
 

@@ -124,7 +124,12 @@ describe("a wait", function()
   end
 
   cases.define({ it, teardown }, 6, {
-    absent("for a rank that loops is reported, and ends the job", "while true do end", "running, in no collective", true),
+    absent(
+      "for a rank that loops is reported, and ends the job",
+      "while true do end",
+      "running, in no collective",
+      true
+    ),
     absent("for a stopped rank is reported, and ends the job", "signal_self('STOP') sleep(30)", SILENT),
     lost_in_payload("for data in shared memory names the stopped rank", {}),
     lost_in_payload("for data in messages names the stopped rank", { DDP_SHARED_MEMORY = "0" }),
