@@ -55,6 +55,19 @@ static void on_crash(int signal_number) {
   (void)raise(signal_number);
 }
 
+// Output breaks when the launcher is killed. The watch then needs a moment to remove the job's files.
+static void on_broken_pipe(int signal_number) {
+  sleep(1);
+  (void)raise(signal_number);
+}
+
+static void install_if_unhandled(int signal_number, void (*handler)(int)) {
+  struct sigaction before, action = {.sa_handler = handler, .sa_flags = SA_ONSTACK | SA_RESETHAND};
+  if (sigaction(signal_number, NULL, &before) == 0 && before.sa_handler == SIG_DFL) {
+    sigaction(signal_number, &action, NULL);
+  }
+}
+
 void crash_handlers_install(bool has_peers) {
   (void)snprintf(opening, sizeof opening, has_peers ? "ddp-lua: rank %d: crashed with " : "ddp-lua: crashed with ",
                  launched_rank());
@@ -68,9 +81,9 @@ void crash_handlers_install(bool has_peers) {
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
   }
   for (int i = 0; i < CRASH_COUNT; i++) {
-    struct sigaction before, action = {.sa_handler = on_crash, .sa_flags = SA_ONSTACK | SA_RESETHAND};
-    if (sigaction(CRASHES[i].signal_number, NULL, &before) == 0 && before.sa_handler == SIG_DFL) {
-      sigaction(CRASHES[i].signal_number, &action, NULL);
-    }
+    install_if_unhandled(CRASHES[i].signal_number, on_crash);
+  }
+  if (has_peers) {
+    install_if_unhandled(SIGPIPE, on_broken_pipe);
   }
 }

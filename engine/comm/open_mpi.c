@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <ftw.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -52,6 +53,12 @@ static bool is_launcher(const Process *process) {
   return false;
 }
 
+// In a container a living launcher is invisible too, but still reads what this rank prints.
+static bool has_lost_output(void) {
+  struct pollfd output = {.fd = STDERR_FILENO};
+  return poll(&output, 1, 0) == 1 && (output.revents & POLLERR);
+}
+
 static int number_in(const char *variable) {
   const char *text = getenv(variable);
   return text ? (int)strtol(text, NULL, 10) : 0;
@@ -74,6 +81,11 @@ void open_mpi_find_launcher(void) {
   if (name && (strncmp(name, "/pid.", strlen("/pid.")) == 0 || strncmp(name, "/jf.", strlen("/jf.")) == 0)) {
     (void)snprintf(session_folder, sizeof session_folder, "%s", folder);
   }
+  // The folder is named for mpirun, which may have died before this rank could find it.
+  if (!launcher && name && launched_ranks_if_on_one_host() && strncmp(name, "/pid.", strlen("/pid.")) == 0) {
+    pid_t named = (pid_t)strtol(name + strlen("/pid."), NULL, 10);
+    launcher = named > 0 && !process_of(named).is_alive && has_lost_output() ? named : 0;
+  }
 }
 
 void open_mpi_set_rank(int world_rank) { rank = world_rank; }
@@ -85,7 +97,7 @@ bool open_mpi_launcher_is_gone(void) {
   return launcher && (is_parent ? getppid() != launcher : !process_of(launcher).is_alive);
 }
 
-void open_mpi_unlink_segments(void) {
+static void unlink_mapped_files(const char *prefix) {
   FILE *maps = is_quiet ? fopen("/proc/self/maps", "re") : NULL;
   if (!maps) {
     return;
@@ -93,12 +105,14 @@ void open_mpi_unlink_segments(void) {
   for (char line[PATH_MAX + 128]; fgets(line, sizeof line, maps);) {
     line[strcspn(line, "\n")] = '\0';
     const char *path = strchr(line, '/');
-    if (path && strncmp(strrchr(path, '/'), "/vader_segment.", strlen("/vader_segment.")) == 0) {
+    if (path && strncmp(strrchr(path, '/'), prefix, strlen(prefix)) == 0) {
       unlink(path);
     }
   }
   (void)fclose(maps);
 }
+
+void open_mpi_unlink_segments(void) { unlink_mapped_files("/vader_segment."); }
 
 // Other ranks remove the same files, so a failure means nothing.
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
@@ -110,6 +124,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 void open_mpi_remove_files(void) {
   enum { OPEN_FOLDERS = 8, ATTEMPTS = 5 };
   open_mpi_unlink_segments();
+  unlink_mapped_files("/osc_sm."); // A window has a name while it is being made.
   for (int attempt = 0; attempt < ATTEMPTS && access(session_folder, F_OK) == 0; attempt++) {
     nftw(session_folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
   }

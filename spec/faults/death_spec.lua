@@ -52,6 +52,14 @@ describe("the job ends within 5 s and leaves nothing when", function()
     on_rank_1("the launcher gets Ctrl-C", "signal_launcher('INT')", fails),
     on_rank_1("the launcher gets SIGTERM", "signal_launcher('TERM')", fails),
     on_rank_1("the launcher gets SIGKILL", "signal_launcher('KILL')", fails),
+    {
+      name = "the launcher gets SIGKILL while all ranks print",
+      code = [[
+        dist.barrier()
+        if rank == 1 then fault() signal_launcher("KILL") end
+        for _ = 1, 1e5 do io.stderr:write("loss\n") sleep(0.0001) end]],
+      check = fails,
+    },
     on_rank_1("a rank calls os.exit(7)", "sleep(0.3) os.exit(7)", function(result, ranks)
       process.assert_failed(result, "rank 1: job.lua:2: os.exit(7) ends the job")
       cases.assert_row(result, ranks == 2 and "rank 0" or "ranks 0, 3", "waiting in barrier job.lua:4")
