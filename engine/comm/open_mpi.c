@@ -123,8 +123,6 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 void open_mpi_remove_files(void) {
   enum { OPEN_FOLDERS = 8, ATTEMPTS = 5 };
-  open_mpi_unlink_segments();
-  unlink_mapped_files("/osc_sm."); // A window has a name while it is being made.
   for (int attempt = 0; attempt < ATTEMPTS && access(session_folder, F_OK) == 0; attempt++) {
     nftw(session_folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
   }
@@ -135,6 +133,9 @@ void open_mpi_remove_files(void) {
     rmdir(session_folder);
     *session_folder = '\0';
   }
+  // These come last, since the main thread may still be making them.
+  open_mpi_unlink_segments();
+  unlink_mapped_files("/osc_sm."); // A window has a name while it is being made.
 }
 
 void open_mpi_hush(void) {
