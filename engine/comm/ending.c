@@ -46,7 +46,9 @@ void end_job(int exit_code) {
   }
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = exit_now}, NULL);
   alarm(ABORT_SECONDS);
-  open_mpi_limit_launcher();
+  if (!mpi_is_usable || !launched_ranks_if_on_one_host()) {
+    open_mpi_limit_launcher();
+  }
   flush_if_free(stdout);
   flush_if_free(stderr);
   if (mpi_is_usable) {

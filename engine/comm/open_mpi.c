@@ -164,7 +164,7 @@ static void kill_launcher_and_children(void) {
 void open_mpi_limit_launcher(void) {
   enum { LOOKS = 200, LOOK_EVERY_NANOSECONDS = 20000000, MOST_FILES = 1 << 16 };
   static atomic_bool is_limited;
-  if (!launcher || ranks == local_ranks || atomic_exchange(&is_limited, true)) {
+  if (!launcher || atomic_exchange(&is_limited, true)) {
     return;
   }
   // The launcher kills this rank's process group, perhaps before the child has run, and waits until its output closes.

@@ -29,8 +29,9 @@ void open_mpi_remove_files(void);
 // Keeps this process from printing Open MPI's advice from now on.
 void open_mpi_hush(void);
 
-// A launcher waits for ever to hear that an unreachable host's ranks have ended. This leaves a process behind that
-// ends the launcher, unless it ends by itself within a few seconds.
+// A launcher waits for ever to hear that an unreachable host's ranks have ended, and can hang on any host when a rank
+// exits while MPI starts or ends. This leaves a process behind that ends the launcher, unless it ends by itself within
+// a few seconds.
 void open_mpi_limit_launcher(void);
 
 #endif

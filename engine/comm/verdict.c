@@ -17,7 +17,7 @@
 static const double FIRST_INQUIRY = 0.25, INQUIRY_INTERVAL = 1, TURN = 0.25, LONGEST_TURN = 0.75, EXIT_GRACE = 0.5,
                     SPEAKER_GRACE = 3;
 // Starting MPI, or answering on a busy host, can take seconds when all is well. A short timeout does not forbid that.
-static const double LEAST_PATIENCE = 10, LEAST_WARNING = 5;
+static const double LEAST_PATIENCE = 10, LEAST_WARNING = 5, SLACK_AT_START = 2;
 static const double WARNING_SHARE = 0.1;
 
 // ---- Speaking once ----
@@ -61,7 +61,7 @@ static _Noreturn void end_once(const Status *statuses, const char *site, const c
     inquiry_announce(abandons ? NOTICE_ABANDONING : NOTICE_ENDING);
     ending_say(site, report);
   }
-  if (abandons) {
+  if (abandons && !launched_ranks_if_on_one_host()) {
     open_mpi_limit_launcher();
   }
   inquiry_serve(speaks ? 0 : SPEAKER_GRACE);
@@ -119,13 +119,17 @@ typedef struct Stall {
 
 static Stall stall;
 
-// In a round, those whose message is missing. While data moves, all have come, so it is those that fell silent.
+// Those whose message of the round is missing, and members that have fallen silent since they sent theirs.
 static const char *awaited_ranks(const Status *statuses) {
   int ranks = job_launched_size();
   bool *is_absent = pool_allocate((size_t)ranks, sizeof(bool));
   if (statuses && progress_try_lock(TURN)) {
     if (progress_current_wait().count > 0) {
-      group_find_absent(progress_current_wait().groups[0], is_absent);
+      const Group *group = progress_current_wait().groups[0];
+      group_find_absent(group, is_absent);
+      for (int member = 0; member < group->size; member++) {
+        is_absent[group->world_ranks[member]] |= statuses[group->world_ranks[member]].activity == ACTIVITY_SILENT;
+      }
     }
     progress_unlock();
   }
@@ -185,7 +189,8 @@ static void judge_wait(double timeout) {
 }
 
 static void judge_task(const char *site, double timeout) {
-  double limit = fmax(timeout, LEAST_PATIENCE), warning = fmax(limit * WARNING_SHARE, LEAST_WARNING);
+  double slack = job_launched_size() == 0 ? SLACK_AT_START : 1;
+  double limit = fmax(timeout, slack * LEAST_PATIENCE), warning = fmax(limit * WARNING_SHARE, slack * LEAST_WARNING);
   double waited = inquiry_clock() - stall.since;
   if (waited < (stall.has_warned ? limit : warning)) {
     return;
@@ -209,7 +214,7 @@ static void judge_task(const char *site, double timeout) {
 }
 
 void verdict_on_waits(const char *task, const char *task_site, double timeout_seconds) {
-  if (inquiry_has_heard(NOTICE_ABANDONING, 0)) {
+  if (inquiry_has_heard(NOTICE_ABANDONING, 0) && !launched_ranks_if_on_one_host()) {
     open_mpi_limit_launcher();
   }
   uint64_t id = progress_stall();

@@ -24,7 +24,8 @@ local function start(case, ranks)
   local words = { "--timeout", case.timeout or 600, "-e", "require('spec.faults.on_ranks')", folder .. "/job.lua" }
   local wait
   if case.launcher then
-    local command = require("pl.List")(case.launcher):extend({ "-np", ranks, require("spec.support").executable })
+    local command = require("pl.List")({ unpack(case.launcher) })
+    command:extend({ "-np", ranks, require("spec.support").executable })
     wait = process.start_command(command:extend(words), { env = env })
   else
     wait = process.start(words, { ranks = ranks, env = env })

@@ -73,7 +73,7 @@ describe("a rank that stops where the others have more patience", function()
     end
   end)
 
-  local function stopped_in(call, task)
+  local function stopped_in(call, task, seconds)
     environments[#environments + 1] = { STOP_IN = call }
     return {
       name = "is named in " .. call,
@@ -82,15 +82,15 @@ describe("a rank that stops where the others have more patience", function()
       code = "dist.new_group({ 0, 1 })",
       check = function(result)
         process.assert_failed(result, task .. ": still waiting for rank")
-        cases.assert_once(result, task .. ": waited 10 s for rank 1;")
+        cases.assert_once(result, ("%s: waited %d s for rank 1;"):format(task, seconds))
       end,
     }
   end
 
   cases.define({ it, teardown }, 8, {
-    stopped_in("MPI_Init_thread", "starting the job"),
-    stopped_in("MPI_Comm_split", "job.lua:1: dist.new_group"),
-    stopped_in("MPI_Finalize", "leaving the job"),
+    stopped_in("MPI_Init_thread", "starting the job", 20),
+    stopped_in("MPI_Comm_split", "job.lua:1: dist.new_group", 10),
+    stopped_in("MPI_Finalize", "leaving the job", 10),
     {
       name = "is named by those that have finished",
       timeout = 5,
