@@ -28,7 +28,9 @@ static const Stranger STRANGERS[] = {
     {"\x89PNG", "a PNG image; read images with ddp.data.ImageFolder"},
     {"\xFF\xD8\xFF", "a JPEG image; read images with ddp.data.ImageFolder"},
     {"BZh", "packed with bzip2; unpack it first"},
-    {"\xFD" "7zXZ", "packed with xz; unpack it first"},
+    {"\xFD"
+     "7zXZ",
+     "packed with xz; unpack it first"},
     {"\x28\xB5\x2F\xFD", "packed with zstd; unpack it first"},
 };
 
@@ -62,17 +64,18 @@ static size_t printable_bytes(Start start) {
 static bool starts_as_text(Start start) { return printable_bytes(start) >= 8; }
 
 void refuse_pickle(const char *name) {
-  fail("%s is a pickle, as torch.save writes, and loading one can run code. If you trust it, convert it in Python:\n"
-       "  import torch, safetensors.torch\n"
-       "  weights = torch.load(\"%s\", map_location=\"cpu\", weights_only=True)\n"
-       "  safetensors.torch.save_file({k: v.contiguous().clone() for k, v in weights.items()}, \"weights.safetensors\")",
-       name, name);
+  fail(
+      "%s is a pickle, as torch.save writes, and loading one can run code. If you trust it, convert it in Python:\n"
+      "  import torch, safetensors.torch\n"
+      "  weights = torch.load(\"%s\", map_location=\"cpu\", weights_only=True)\n"
+      "  safetensors.torch.save_file({k: v.contiguous().clone() for k, v in weights.items()}, \"weights.safetensors\")",
+      name, name);
 }
 
 _Noreturn static void refuse_stranger(const char *path, Start start) {
   REQUIRE(start.count > 0, "%s is empty: its download or writing was cut short", path);
-  REQUIRE(start.count > 8, "%s is cut short, or is not a safetensors, npy, npz or IDX file: it has only %zu bytes", path,
-          start.count);
+  REQUIRE(start.count > 8, "%s is cut short, or is not a safetensors, npy, npz or IDX file: it has only %zu bytes",
+          path, start.count);
   if (starts_as_pickle(start)) {
     refuse_pickle(path);
   }
@@ -85,8 +88,8 @@ _Noreturn static void refuse_stranger(const char *path, Start start) {
             STRANGERS[i].description);
   }
   size_t printable = printable_bytes(start);
-  REQUIRE(!starts_as_text(start), "%s is not a safetensors, npy, npz or IDX file: it starts with the text \"%.*s\"", path,
-          printable < 60 ? (int)printable : 60, text);
+  REQUIRE(!starts_as_text(start), "%s is not a safetensors, npy, npz or IDX file: it starts with the text \"%.*s\"",
+          path, printable < 60 ? (int)printable : 60, text);
   fail("%s is not a safetensors, npy, npz or IDX file: it starts with the bytes %02x %02x %02x %02x", path, start.at[0],
        start.at[1], start.at[2], start.at[3]);
 }

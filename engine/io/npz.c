@@ -68,8 +68,9 @@ static void check_directory(zip_t *archive, Input *file) {
     room -= member.comp_size;
     bool is_backed = member.comp_method == ZIP_CM_STORE ? member.size == member.comp_size
                                                         : member.size / DEFLATE_BEST_RATIO <= member.comp_size;
-    REQUIRE(is_backed, "%s is corrupt: \"%.200s\" claims %" PRIu64 " bytes, which its %" PRIu64 " packed ones cannot give",
-            path, member.name, member.size, member.comp_size);
+    REQUIRE(is_backed,
+            "%s is corrupt: \"%.200s\" claims %" PRIu64 " bytes, which its %" PRIu64 " packed ones cannot give", path,
+            member.name, member.size, member.comp_size);
   }
 }
 
@@ -82,7 +83,8 @@ static void check_names(zip_t *archive, Input *file) {
   for (int64_t index = 0; index < zip_get_num_entries(archive, 0); index++) {
     const char *name = zip_get_name(archive, index, ZIP_FL_ENC_RAW);
     size_t length = name ? strlen(name) : SIZE_MAX;
-    if (length > UINT16_MAX || pread(input_descriptor(file), header, NAME_AT + length, offset) != (ssize_t)(NAME_AT + length)) {
+    if (length > UINT16_MAX ||
+        pread(input_descriptor(file), header, NAME_AT + length, offset) != (ssize_t)(NAME_AT + length)) {
       return;
     }
     header[NAME_AT + length] = '\0';
@@ -94,10 +96,12 @@ static void check_names(zip_t *archive, Input *file) {
     }
     if (strcmp(header + NAME_AT, name) != 0) {
       REQUIRE(zip_name_locate(archive, header + NAME_AT, ZIP_FL_ENC_RAW) >= 0,
-              "%s is corrupt: its directory calls the member \"%.200s\" \"%.200s\"", input_name(file), header + NAME_AT, name);
+              "%s is corrupt: its directory calls the member \"%.200s\" \"%.200s\"", input_name(file), header + NAME_AT,
+              name);
       return;
     }
-    offset += NAME_AT + own_length + extra_length + (int64_t)describe_member(archive, index, input_name(file)).comp_size;
+    offset +=
+        NAME_AT + own_length + extra_length + (int64_t)describe_member(archive, index, input_name(file)).comp_size;
   }
 }
 
@@ -142,6 +146,6 @@ void read_npz(Input *file, Contents *contents) {
     }
     pool_drain(mark);
   }
-  REQUIRE(count == 0 || contents->count > 0, "%s is a zip archive with no npy file in it; unpack it, and load one of its files",
-          path);
+  REQUIRE(count == 0 || contents->count > 0,
+          "%s is a zip archive with no npy file in it; unpack it, and load one of its files", path);
 }

@@ -12,6 +12,25 @@ typedef struct Record {
   int64_t begin, end;
 } Record;
 
+// Jansson needs some 200 bytes for each "{}". A tensor's entry has three lists and objects in at least 50 bytes, so
+// a much denser header is no list of tensors, and could take a hundred times its size to parse.
+static void refuse_dense_nesting(const char *text, size_t bytes, const char *path) {
+  enum { LEAST_BYTES_EACH = 12, SPARE = 1000 };
+  size_t count = 0;
+  bool is_quoted = false;
+  for (size_t i = 0; i < bytes; i++) {
+    if (text[i] == '\\') {
+      i++;
+    } else {
+      is_quoted ^= text[i] == '"';
+      count += !is_quoted && (text[i] == '{' || text[i] == '[');
+    }
+  }
+  REQUIRE(count <= bytes / LEAST_BYTES_EACH + SPARE,
+          "%s is corrupt: its header has %zu lists and objects in %zu bytes, more than tensors can need", path, count,
+          bytes);
+}
+
 static json_t *read_header(Input *input) {
   const char *path = input_name(input);
   uint64_t bytes = 0;
@@ -23,6 +42,7 @@ static json_t *read_header(Input *input) {
   size_t mark = pool_mark();
   char *text = pool_allocate(bytes, 1);
   input_read(input, text, bytes, "header");
+  refuse_dense_nesting(text, bytes, path);
   json_error_t error;
   json_t *header = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
   pool_drain(mark);
@@ -59,9 +79,10 @@ static Record parse_record(const char *name, json_t *fields, const char *where) 
           "%s is corrupt: it needs a dtype, a shape and two data_offsets", where);
   const char *code = json_string_value(dtype);
   Record record = {.name = name, .stored.encoding = encoding_find(FORMAT_SAFETENSORS, code)};
-  REQUIRE(record.stored.encoding && strlen(code) == json_string_length(dtype),
-          "%s has the dtype \"%.40s\", which tensors lack; convert it to a real type such as float32, and save it again",
-          where, code);
+  REQUIRE(
+      record.stored.encoding && strlen(code) == json_string_length(dtype),
+      "%s has the dtype \"%.40s\", which tensors lack; convert it to a real type such as float32, and save it again",
+      where, code);
   stored_require_ndim((int64_t)json_array_size(shape), where);
   record.stored.ndim = (int)json_array_size(shape);
   for (int dim = 0; dim < record.stored.ndim; dim++) {
@@ -99,8 +120,8 @@ static Record *parse_records(json_t *header, Input *input, size_t *count) {
   qsort(records, *count, sizeof *records, compare_offsets);
   int64_t covered = 0;
   for (size_t i = 0; i < *count; i++) {
-    REQUIRE(records[i].begin <= covered, "%s is corrupt: its data has a hole of %" PRId64 " bytes before \"%.200s\"", path,
-            records[i].begin - covered, records[i].name);
+    REQUIRE(records[i].begin <= covered, "%s is corrupt: its data has a hole of %" PRId64 " bytes before \"%.200s\"",
+            path, records[i].begin - covered, records[i].name);
     REQUIRE(i == 0 || records[i].begin == covered, "%s is corrupt: the data of \"%.200s\" and \"%.200s\" overlap", path,
             records[i - 1].name, records[i].name);
     covered = records[i].end;
@@ -130,8 +151,9 @@ void read_safetensors(Input *input, Contents *contents) {
     pool_drain(mark);
   }
   input_require_end(input);
-  REQUIRE(!checksum || strcmp(promised, checksum_text(checksum)) == 0,
-          "%s is corrupt: its checksum is %.40s, but its content gives %s; use another copy (a program that edits such a "
-          "file must drop the metadata \"" CHECKSUM_KEY "\")",
-          path, promised, checksum_text(checksum));
+  REQUIRE(
+      !checksum || strcmp(promised, checksum_text(checksum)) == 0,
+      "%s is corrupt: its checksum is %.40s, but its content gives %s; use another copy (a program that edits such a "
+      "file must drop the metadata \"" CHECKSUM_KEY "\")",
+      path, promised, checksum_text(checksum));
 }

@@ -25,7 +25,7 @@ static int compare_entries(const void *left, const void *right) {
   return first_width != second_width ? (int)(second_width - first_width) : strcmp(first->name, second->name);
 }
 
-static json_t *describe_tensor(const Tensor *tensor, int64_t offset) {
+static json_t *describe_tensor(const Tensor *tensor, json_int_t offset) {
   json_t *shape = json_array();
   for (int dim = 0; dim < tensor->ndim; dim++) {
     if (json_array_append_new(shape, json_integer(tensor->shape[dim])) != 0) {
@@ -34,7 +34,7 @@ static json_t *describe_tensor(const Tensor *tensor, int64_t offset) {
     }
   }
   return json_pack("{s:s, s:o, s:[I, I]}", "dtype", encoding_of(tensor->dtype)->codes[FORMAT_SAFETENSORS], "shape",
-                   shape, "data_offsets", (json_int_t)offset, (json_int_t)(offset + bytes_of(tensor)));
+                   shape, "data_offsets", offset, offset + bytes_of(tensor));
 }
 
 static void set_text(json_t *metadata, const char *name, const char *text, size_t bytes) {
@@ -130,7 +130,8 @@ void write_safetensors(const char *path, const ddp_file_entry *entries, int64_t 
   json_t *metadata = pool_adopt_json(json_object()), *header = make_header(sorted, count, metadata);
 
   // Metadata that was loaded from another file brings that file's checksum, which is renewed.
-  Writer writer = {.checksum = with_checksum || json_object_get(metadata, CHECKSUM_KEY) ? checksum_new(metadata) : NULL};
+  Writer writer = {.checksum =
+                       with_checksum || json_object_get(metadata, CHECKSUM_KEY) ? checksum_new(metadata) : NULL};
   if (writer.checksum) {
     set_checksum(metadata, writer.checksum); // It holds the place until the data has been seen.
   } else if (json_object_size(metadata) == 0) {

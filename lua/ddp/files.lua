@@ -40,7 +40,11 @@ local function count_names(what, map)
   local count = 0
   for name in pairs(map) do
     if not is_c_string(name) then
-      errors.raise("save: the keys of %s must be names (strings with no zero byte), not %s", what, errors.describe(name))
+      errors.raise(
+        "save: the keys of %s must be names (strings with no zero byte), not %s",
+        what,
+        errors.describe(name)
+      )
     end
     count = count + 1
   end
@@ -68,7 +72,11 @@ function files.save(path, named_tensors, ...)
   local entries = ffi.new("ddp_file_entry[?]", count)
   for name, tensor in pairs(named_tensors) do
     if not handle.is_tensor(tensor) then
-      errors.raise('save: "%s" is %s, not a tensor; other values can go in ddp.checkpoint.save', name, errors.describe(tensor))
+      errors.raise(
+        'save: "%s" is %s, not a tensor; other values can go in ddp.checkpoint.save',
+        name,
+        errors.describe(tensor)
+      )
     end
     entries[position].name, entries[position].tensor = name, handle.pointer(tensor)
     position = position + 1

@@ -85,14 +85,16 @@ describe("a saved file", function()
     local endless = "local ddp = require('ddp') while true do ddp.save('weights', { x = ddp.ones(1):expand(3e6) }) end"
     local other = "local ddp = require('ddp') ddp.save('other', {})"
     process.with_folder({ ["endless.lua"] = endless, ["other.lua"] = other }, function(folder)
-      process.assert_succeeded(shell(
-        folder,
-        [[{ "$0" --device cpu endless.lua & } && writer=$! && trap 'kill -KILL $writer' EXIT
+      process.assert_succeeded(
+        shell(
+          folder,
+          [[{ "$0" --device cpu endless.lua & } && writer=$! && trap 'kill -KILL $writer' EXIT
         is_in_mid_save() { [ -e weights ] && [ -s .ddp-partial-* ]; }
         until kill -STOP $writer && sleep 0.02 && is_in_mid_save; do kill -CONT $writer; sleep 0.02; done
         "$0" --device cpu other.lua && is_in_mid_save || exit 1
         kill -KILL $writer; wait $writer; trap - EXIT]]
-      ))
+        )
+      )
       assert.equal(5, #listing(folder))
       assert.equal(3e6, ddp.load(folder .. "/weights", "cpu").x:sum():item())
       ddp.save(folder .. "/other", NAMED)

@@ -80,7 +80,8 @@ describe("loading safetensors", function()
     files.assert_refused(file_of("12345678", entry("a", "C64", "1", 0, 8)), 'dtype "C64"', "convert it")
     files.assert_refused(file_of("", '"a":3'), "needs a dtype")
     files.assert_refused(file_of("", '"__metadata__":{"step":3}'), '"step" is not a string')
-    files.assert_refused(file_of("", '"a":' .. ("["):rep(5000)), "not valid JSON")
+    files.assert_refused(file_of("", '"a":' .. ("["):rep(5000)), "5001 lists and objects")
+    files.assert_refused(file_of("", '"a":'), "not valid JSON")
     files.assert_every_cut_refused(file_of("12", a))
   end)
 
@@ -113,6 +114,7 @@ describe("saving safetensors", function()
     named.x, named.tied, named.transposed, named.part = x, x, x:t(), x:narrow(2, 2, 2)
     named.repeated, named['"\\\n.é'], named[""] = x[1]:expand(2, 4), x[2], x[3]
     named.metadata, named.state_dict, metadata.zeros = x * 2, x * 3, "a\0b"
+    metadata.brackets = '"' .. ("{"):rep(5000)
     local loaded, loaded_metadata = files.load(saved(named, { metadata = metadata }))
     assert.same(files.plain(named), files.plain(loaded))
     assert.same(metadata, loaded_metadata)
