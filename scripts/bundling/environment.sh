@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Source this in bash to use the bundle's LuaJIT, Open MPI and busted, wherever the bundle lies.
+# Source this in bash to use the bundle's LuaJIT, Open MPI, libraries and busted, wherever the bundle lies.
 runtime=$(cd "$(dirname "${BASH_SOURCE[0]}")/runtime" && pwd)
 
 export PATH=$runtime/bin:$PATH
