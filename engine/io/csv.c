@@ -46,7 +46,8 @@ static void require_width(const Layout *layout, const Row *row, const Scanner *r
 }
 
 static bool labels_a_total(Field field) {
-  static const char *const LABELS[] = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal", "totale", "average", "mean"};
+  static const char *const LABELS[] = {"total",  "totals", "grand total", "subtotal", "sum", "summe",
+                                       "gesamt", "totaal", "totale",      "average",  "mean"};
   for (size_t i = 0; i < sizeof LABELS / sizeof *LABELS; i++) {
     size_t length = 0;
     while (length < field.length && LABELS[i][length] && (field.start[length] | 0x20) == LABELS[i][length]) {
@@ -128,7 +129,9 @@ static Tensor *read_csv(Call *call) {
   LayoutOptions options = {
       .separator = is_given(args[SEPARATOR]) ? *args[SEPARATOR].text : 0,
       .decimal = is_given(args[DECIMAL]) ? *args[DECIMAL].text : 0,
-      .header = !is_given(args[HEADER]) ? HEADER_UNKNOWN : args[HEADER].integer ? HEADER_PRESENT : HEADER_ABSENT,
+      .header = !is_given(args[HEADER]) ? HEADER_UNKNOWN
+                : args[HEADER].integer  ? HEADER_PRESENT
+                                        : HEADER_ABSENT,
       .skipped_lines = is_given(args[SKIP_ROWS]) ? args[SKIP_ROWS].integer : -1,
   };
   Layout layout = csv_find_layout(args[PATH].text, text, options);
@@ -136,7 +139,9 @@ static Tensor *read_csv(Call *call) {
       .layout = &layout,
       .columns = csv_choose_columns(&layout, ints_of(args[COLUMNS]), args[NAMES].text),
       .dtype = (DType)args[DTYPE].integer,
-      .missing = args[DROPS].integer ? MISSING_DROPPED : is_given(args[FILLING]) ? MISSING_FILLED : MISSING_REFUSED,
+      .missing = args[DROPS].integer       ? MISSING_DROPPED
+                 : is_given(args[FILLING]) ? MISSING_FILLED
+                                           : MISSING_REFUSED,
       .filling = args[FILLING].number,
       .decimal = options.decimal,
       .decimal_reason = "the option decimal",

@@ -105,8 +105,10 @@ _Noreturn static void refuse(const Cells *cells, const Row *row, int64_t column)
           "%s: the value is missing%s; give missing = a number to put there, or missing = \"drop\" to leave out such "
           "rows",
           place, field.length > 0 ? pool_format(" (%s)", value) : "");
-  REQUIRE(!csv_is_number(field), "%s: %s is not a number with the decimal mark \"%c\", which follows from %s; correct "
-          "the file, or give decimal", place, value, cells->decimal, cells->decimal_reason);
+  REQUIRE(!csv_is_number(field),
+          "%s: %s is not a number with the decimal mark \"%c\", which follows from %s; correct "
+          "the file, or give decimal",
+          place, value, cells->decimal, cells->decimal_reason);
   Scanner top = cells->layout->data;
   Row first;
   bool is_first = csv_try_row(&top, &first) && first.line == row->line;
@@ -122,8 +124,9 @@ bool csv_convert_row(Cells *cells, Row *row, const Scanner *rest, void *destinat
     bool is_number = parse(cells, row, rest, column, &number);
     double value = cells->values[i] = is_number ? csv_number_real(&number) : NAN;
     if (is_number && (number.kind != NUMBER_NAN || cells->missing == MISSING_REFUSED)) {
-      bool fits = is_real ? store_real(cells->dtype, value, number.kind == NUMBER_FINITE, destination, i)
-                          : csv_number_integer(&number, &integer) && store_integer(cells->dtype, integer, destination, i);
+      bool fits = is_real
+                      ? store_real(cells->dtype, value, number.kind == NUMBER_FINITE, destination, i)
+                      : csv_number_integer(&number, &integer) && store_integer(cells->dtype, integer, destination, i);
       REQUIRE(fits, "%s: %s cannot be held by %s; give another dtype", csv_place(cells->layout, row, column),
               csv_field_quote(row->fields[column]), dtype_name(cells->dtype));
     } else if (cells->missing == MISSING_REFUSED || (!is_number && !csv_is_missing(row->fields[column]))) {

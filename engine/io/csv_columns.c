@@ -17,8 +17,16 @@ const char *csv_place(const Layout *layout, const Row *row, int64_t column) {
 // The entries point into the list of names, and so also give positions.
 typedef const char *const *Entry;
 
+static int small_letter(unsigned char c) { return c >= 'A' && c <= 'Z' ? c | 0x20 : c; }
+
+// Without regard to case, in any locale.
 static int compare_entries(const void *first, const void *second) {
-  return strcmp(**(const Entry *)first, **(const Entry *)second);
+  const char *one = **(const Entry *)first, *other = **(const Entry *)second;
+  while (*one && small_letter(*one) == small_letter(*other)) {
+    one++;
+    other++;
+  }
+  return small_letter(*one) - small_letter(*other);
 }
 
 static Entry *sort_names(const Layout *layout) {
@@ -40,10 +48,21 @@ static int64_t find_name(const Layout *layout, const Entry *sorted, const char *
     }
     fail("%s has no column %s; line %" PRId64 " names %s", layout->data.path, quote(name), layout->first_line, list);
   }
-  REQUIRE((found == sorted || compare_entries(found - 1, &key) != 0) &&
-              (found == sorted + layout->width - 1 || compare_entries(found + 1, &key) != 0),
-          "%s has several columns named %s; give columns as numbers", layout->data.path, quote(name));
-  return *found - layout->names;
+  while (found > sorted && compare_entries(found - 1, &key) == 0) {
+    found--;
+  }
+  int similar = 0, exact = 0;
+  Entry chosen = *found;
+  for (; found < sorted + layout->width && compare_entries(found, &key) == 0; found++) {
+    similar++;
+    if (strcmp(**found, name) == 0) {
+      exact++;
+      chosen = *found;
+    }
+  }
+  REQUIRE(similar == 1 || exact == 1, "%s has several columns named %s; give columns as numbers", layout->data.path,
+          quote(name));
+  return chosen - layout->names;
 }
 
 // pandas writes no name above its index, and calls that "Unnamed: 0" when it has read the file back.
@@ -69,8 +88,8 @@ Ints csv_choose_columns(const Layout *layout, Ints wanted, const char *wanted_na
   const Entry *sorted = NULL;
   for (int i = 0; i < wanted.count; i++) {
     int64_t position = wanted.at[i];
-    REQUIRE(position >= -layout->width && position <= layout->width, "%s has %d columns, so there is no column %" PRId64,
-            layout->data.path, layout->width, position);
+    REQUIRE(position >= -layout->width && position <= layout->width,
+            "%s has %d columns, so there is no column %" PRId64, layout->data.path, layout->width, position);
     if (position == 0) {
       size_t length = strcspn(wanted_names, CSV_NAME_END);
       sorted = sorted ? sorted : sort_names(layout);

@@ -6,7 +6,9 @@
 #include "core/object.h"
 #include "io/csv_number.h"
 
-enum { SAMPLED_ROWS = 200, FIRST_YEAR = 1800, LAST_YEAR = 2200 };
+// Very long rows are no titles, so fewer of them will do.
+enum { SAMPLED_ROWS = 200, FEWEST_SAMPLED_ROWS = 16, SAMPLED_BYTES = 1 << 17 };
+enum { FIRST_YEAR = 1800, LAST_YEAR = 2200 };
 
 // The rarer a separator is within values, the earlier it comes: it wins a tie.
 static const char SEPARATORS[] = "\t;|, ";
@@ -34,16 +36,25 @@ static Summary summarize(Scanner start, const Row *row) {
   return summary;
 }
 
+static bool has_values(const Summary *summary) { return summary->numbers > 0 || summary->texts == 0; }
+
 static void take_survey(Survey *survey, Scanner scanner) {
   Row row = {0};
   survey->count = 0;
   for (Scanner start = scanner; survey->count < SAMPLED_ROWS && !row.problem && csv_try_row(&scanner, &row);
        start = scanner) {
-    survey->rows[survey->count++] = summarize(start, &row);
+    Summary summary = summarize(start, &row);
+    // Above text, a lone "" is an empty row and not a missing value.
+    if (!has_values(&summary) && survey->count > 0 && survey->rows[survey->count - 1].row.extent == 0) {
+      survey->count--;
+      summary.row.follows_gap = true;
+    }
+    survey->rows[survey->count++] = summary;
+    if (survey->count >= FEWEST_SAMPLED_ROWS && scanner.at - survey->rows[0].start.at > SAMPLED_BYTES) {
+      break;
+    }
   }
 }
-
-static bool has_values(const Summary *summary) { return summary->numbers > 0 || summary->texts == 0; }
 
 // Whether each row with values is one number if it is not split at all, as "1,5" is.
 static bool could_be_one_column(const Survey *survey) {
@@ -175,6 +186,8 @@ static bool counts_up(const Row *row, int first, int64_t *start) {
   return row->extent > 1;
 }
 
+static bool is_year(int64_t number) { return number >= FIRST_YEAR && number <= LAST_YEAR; }
+
 static bool is_header(const Summary *top, const Row *row) {
   if (!has_values(top)) {
     return true;
@@ -182,7 +195,7 @@ static bool is_header(const Summary *top, const Row *row) {
   // pandas numbers the columns that have no names from 0, and tables often have a column for each year.
   int first = row->fields[0].length == 0;
   int64_t start = 0;
-  bool could_name = counts_up(row, first, &start) && (start == 0 || (start >= FIRST_YEAR && start <= LAST_YEAR));
+  bool could_name = counts_up(row, first, &start) && (start == 0 || is_year(start));
   if (could_name && first == 1 && start == 0 && row->extent > 2) {
     return true;
   }
@@ -211,8 +224,12 @@ static const char **names_in(const Row *row, int width) {
 // numpy.savetxt writes its header as a comment.
 static const char **names_in_comment(const Summary *top, int width) {
   Scanner scanner = top->start;
-  scanner.at = top->row.comment;
   Row row;
+  int64_t start = 0;
+  if (csv_try_row(&scanner, &row) && counts_up(&row, 0, &start) && is_year(start)) {
+    return NULL;
+  }
+  scanner.at = top->row.comment;
   if (!scanner.at || top->texts > 0 || width < 2 || !csv_try_row(&scanner, &row) || row.problem ||
       row.extent != width || summarize(scanner, &row).texts != width) {
     return NULL;

@@ -19,7 +19,7 @@ typedef struct LayoutOptions {
 typedef struct Layout {
   Scanner data; // At the first row of data.
   int width;
-  int64_t first_line;  // Of the row that set the width.
+  int64_t first_line; // Of the row that set the width.
   const char **names; // NULL without a header.
 } Layout;
 

@@ -119,6 +119,11 @@ bool csv_parse_number(Field field, char decimal, Number *number) {
   const char *end = field.start + field.length;
   *number = (Number){0};
   number->first = read_sign(field.start, end, &number->is_negative);
+  // Accounting systems write the minus last.
+  if (field.length > 1 && end[-1] == '-' && is_digit(end[-2]) && is_digit(*field.start)) {
+    number->is_negative = true;
+    end--;
+  }
   const char *at = read_digits(number->first, end, false, number);
   bool has_digits = at > number->first;
   // A number with an exponent has no groups, which is why "1.234e5" settles the decimal mark.
@@ -148,7 +153,8 @@ bool csv_is_number(Field field) {
 
 bool csv_is_missing(Field field) {
   // A word comes before any that starts it.
-  static const char *const WORDS[] = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N", "?", "-", NULL};
+  static const char *const WORDS[] = {"NA",   "N/A",  "n/a", "#N/A", "<NA>", "NULL",
+                                      "null", "None", "\\N", "?",    "-",    NULL};
   return match(field.start, field.start + field.length, WORDS) == field.length;
 }
 

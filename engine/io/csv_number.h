@@ -13,9 +13,9 @@ typedef enum NumberKind { NUMBER_FINITE, NUMBER_INFINITE, NUMBER_NAN } NumberKin
 typedef struct Number {
   NumberKind kind;
   bool is_negative;
-  bool is_inexact;        // It has further digits that are not zero.
-  bool has_mark;          // It holds a '.' or ',', so the choice of decimal mark matters to it.
-  uint64_t digits;        // The first 19.
+  bool is_inexact; // It has further digits that are not zero.
+  bool has_mark;   // It holds a '.' or ',', so the choice of decimal mark matters to it.
+  uint64_t digits; // The first 19.
   int64_t exponent;
   const char *first, *last; // Around all its digits in the text.
 } Number;

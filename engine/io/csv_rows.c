@@ -128,7 +128,8 @@ bool csv_is_at_end(Scanner scanner) {
     const char *at = skip_blanks(scanner.at, '\t');
     if (!starts_comment(at)) {
       size_t length = strspn(at, (char[]){scanner.separator, ' ', '\t', '"', 0});
-      bool is_lone_quote = memchr(at, '"', length) && (scanner.separator == ' ' || !memchr(at, scanner.separator, length));
+      bool is_lone_quote =
+          memchr(at, '"', length) && (scanner.separator == ' ' || !memchr(at, scanner.separator, length));
       if (is_lone_quote || !ends_line(at[length])) {
         return false;
       }

@@ -4,7 +4,8 @@ runtime=$(cd "$(dirname "${BASH_SOURCE[0]}")/runtime" && pwd)
 
 export PATH=$runtime/bin:$PATH
 export LD_LIBRARY_PATH=$runtime/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export PKG_CONFIG_PATH=$runtime/lib/pkgconfig
+# Only these, or CMake would mix in the headers of an MPI that the host has.
+export PKG_CONFIG_PATH=$runtime/lib/pkgconfig PKG_CONFIG_LIBDIR=$runtime/lib/pkgconfig
 export LUA_PATH="./?.lua;$runtime/lua/?.lua;$runtime/lua/?/init.lua" LUA_CPATH="$runtime/lua/?.so"
 export CMAKE_PREFIX_PATH=$runtime${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 export DDP_NO_INSTALL=1

@@ -75,6 +75,7 @@ describe("read_csv", function()
     ["numpy's header"] = "# a b\n1.5e+00 -2.0e+00\n1.234e+03 2.5e-01\n",
     ["pandas' index"] = ",a,b\n0,1.5,-2\n1,1234,0.25\n",
     ["R's row names"] = '"","a","b"\n"x",1.5,-2\n"y",1234,0.25\n',
+    ["a minus at the end"] = "a;b\n1,5;2,00-\n1234;0,25\n",
     ["other spellings of numbers"] = "a,b\n+15E-1,\226\136\1462.\n001234,.25\n",
   }) do
     it("reads " .. name .. " as it does a clean file", function()
@@ -102,6 +103,7 @@ describe("read_csv", function()
     assert.same({ { { 1, 2 }, { 3, 4 } } }, { values, names })
     assert.same({ 0, 2 }, select(3, read("a;b\n")).shape)
     assert.same({ { 1.5 }, { 2 } }, (read("Sales 2024\n\nnet price\n1.5\n2\n")))
+    assert.same({ "x" }, (select(2, read('Sales\n""\nx\n1\n'))))
     assert.same({ { 1.5 }, { 2 } }, (read("x\n1,5\n2\n", { decimal = "," })))
     assert.same({ { 1 }, { 9 }, { 2 } }, (read('x\n1\n""\n2\n', { missing = 9 })))
     assert.same({ "0", "1" }, (select(2, read(",0,1\n0,5,6\n"))))
@@ -151,8 +153,9 @@ describe("read_csv", function()
     local text = ',who,2024,b\n0,"Ann, ""A""\nSmith",1,2\n1,#7,3,4\n'
     local values, names = read(text, { columns = { -1, "2024", 1 } })
     assert.same({ { { 2, 1, 0 }, { 4, 3, 1 } }, { "b", "2024", "" } }, { values, names })
-    assert_refused(text, { columns = { "B" } }, 'no column "B"', '"who", "2024", "b"')
+    assert_refused(text, { columns = { "c" } }, 'no column "c"', '"who", "2024", "b"')
     assert_refused(text, { columns = { 5 }, header = true }, "4 columns", "no column 5")
+    assert.same({ { 2, 1, 3 } }, (read("x,X,Age\n1,2,3\n", { columns = { "X", "x", "age" } })))
     assert_refused("a,a\n1,2\n", { columns = { "a" } }, "several columns")
     assert_refused("1,2\n", { columns = { "a" }, header = false }, "no header")
   end)
@@ -165,22 +168,47 @@ describe("read_csv", function()
 
   -- Each: the file, what the error says, the options that settle it, and the values then.
   for name, case in pairs({
-    ["1.234"] = { "a;b\n1;1.234\n", { 'line 2, column 2 ("b")', '"1.234"', "decimal" }, { decimal = "," }, { { 1, 1234 } } },
+    ["1.234"] = {
+      "a;b\n1;1.234\n",
+      { 'line 2, column 2 ("b")', '"1.234"', "decimal" },
+      { decimal = "," },
+      { { 1, 1234 } },
+    },
     ["1,234"] = { 'a,b\n"1,234",1\n', { "column 1", '"1,234"', "decimal" }, { decimal = "." }, { { 1234, 1 } } },
-    ["two decimal marks"] = { "a;b\n1.5;2,5\n", { "column 2", '"2,5"', '"1.5" on line 2' }, { columns = { 2 } }, { { 2.5 } } },
-    ["one column or two"] = { "x\n1,5\n", { "line 1", "skip_rows = 1", "separator" }, { separator = ";" }, { { 1.5 } } },
+    ["two decimal marks"] = {
+      "a;b\n1.5;2,5\n",
+      { "column 2", '"2,5"', '"1.5" on line 2' },
+      { columns = { 2 } },
+      { { 2.5 } },
+    },
+    ["1,5 below a name"] = { "x\n1,5\n", { "line 1", "skip_rows = 1", "separator" }, { separator = ";" }, { { 1.5 } } },
     ["a mixed first row"] = { "a,7\n1,2\n", { "line 1, column 1", "header = true" }, { header = true }, { { 1, 2 } } },
-    ["a row of years"] = { "2020,2021\n1,2\n", { '"2020"', "header = true" }, { header = true }, { { 1, 2 } } },
+    ["a row of years"] = { "# a,b\n2020,2021\n1,2\n", { '"2020"', "header = true" }, { header = true }, { { 1, 2 } } },
     ["a row from 0"] = { "0,1\n5,2\n", { "header = false" }, { header = false }, { { 0, 1 }, { 5, 2 } } },
     ["a short header"] = { "a,b\n1,2,3\n", { "line 1 has 2", "line 2 has 3" }, { skip_rows = 1 }, { { 1, 2, 3 } } },
-    ["a title like a header"] = { "A,B\na,b\n1,2\n", { "line 2", '"a"', "skip_rows" }, { skip_rows = 1 }, { { 1, 2 } } },
+    ["two rows of text"] = { "A,B\na,b\n1,2\n", { "line 2", '"a"', "skip_rows" }, { skip_rows = 1 }, { { 1, 2 } } },
     ["a short last row"] = { "a,b\n1,2\n3\n", { "line 3", '"3"', "cut short" }, { skip_footer = 1 }, { { 1, 2 } } },
-    ["a short first row"] = { "7\n1,2\n3,4\n", { "line 2 has 2", "line 1 has 1" }, { skip_rows = 1 }, { { 1, 2 }, { 3, 4 } } },
-    ["a long row"] = { "a,b\n1,2\n3,4\n5,6,7\n", { "line 4 has 3", '"7"' }, { skip_footer = 1 }, { { 1, 2 }, { 3, 4 } } },
+    ["a short first row"] = {
+      "7\n1,2\n3,4\n",
+      { "line 2 has 2", "line 1 has 1" },
+      { skip_rows = 1 },
+      { { 1, 2 }, { 3, 4 } },
+    },
+    ["a long row"] = {
+      "a,b\n1,2\n3,4\n5,6,7\n",
+      { "line 4 has 3", '"7"' },
+      { skip_footer = 1 },
+      { { 1, 2 }, { 3, 4 } },
+    },
     ["an empty value"] = { "a,b\n1,\n", { "line 2, column 2", "missing" }, { missing = -1 }, { { 1, -1 } } },
     ["#N/A"] = { "a,b\n#N/A,1\n2,3\n", { "line 2", "#N/A", "missing" }, { missing = "drop" }, { { 2, 3 } } },
-    ["text"] = { 'a,b\n"x\ny",1\n3%,z\n', { "line 2", '"x..."', "columns" }, { columns = { 2 }, skip_footer = 1 }, { { 1 } } },
-    ["a row named Total"] = { ",a\nx,1\nTotal,9\n,\n", { "line 3", "skip_footer = 1" }, { skip_footer = 1 }, { { 1 } } },
+    ["text"] = {
+      'a,b\n"x\ny",1\n3%,z\n',
+      { "line 2", '"x..."', "columns" },
+      { columns = { 2 }, skip_footer = 1 },
+      { { 1 } },
+    },
+    ["a Total row"] = { ",a\nx,1\nTotal,9\n,\n", { "line 3", "skip_footer = 1" }, { skip_footer = 1 }, { { 1 } } },
     ["a row of sums"] = {
       "a,b\n1,2\n3,4\n5,6\n9,12\n",
       { "line 5", '"9"', "totals" },
