@@ -209,6 +209,39 @@ int64_t ddp_file_entry_count(const ddp_file_contents *contents);
 void ddp_file_take_entry(const ddp_file_contents *contents, int64_t position, ddp_file_entry *entry);
 void ddp_file_release(ddp_file_contents *contents);
 
+// ---- Images ----
+
+typedef enum ddp_crop { DDP_CROP_NONE, DDP_CROP_CENTER, DDP_CROP_RANDOM, DDP_CROP_RANDOM_RESIZED } ddp_crop;
+
+// What is done to each image, in this order. Pairs of sizes are height and width, and the caller checks the values.
+typedef struct ddp_image_recipe {
+  bool upright;                  // Applies the EXIF orientation.
+  int32_t shorter_side, size[2]; // Either resizes, unless it is 0.
+  int32_t padding_before[2], padding_after[2];
+  ddp_crop crop;
+  int32_t crop_size[2];
+  double scale[2], ratio[2]; // The ranges of a random resized crop.
+  double flip_probability;
+  int32_t channels;
+  float mean[3], std[3];
+} ddp_image_recipe;
+
+// An image's random choices depend on the seed, the epoch and its index alone.
+typedef struct ddp_image_request {
+  const char *const *paths;
+  const int64_t *indices;
+  int64_t count, seed, epoch;
+  int32_t workers;
+} ddp_image_request;
+
+typedef struct ddp_image_batch ddp_image_batch;
+
+// A started batch is decoded in the background. Finishing gives float32 {N, C, H, W}, or fails for the first bad file.
+// Release a batch whether it was finished or not.
+ddp_status ddp_images_start(const ddp_image_recipe *recipe, const ddp_image_request *request, ddp_image_batch **batch);
+ddp_status ddp_images_finish(ddp_image_batch *batch, const char *name, ddp_tensor **images);
+void ddp_images_release(ddp_image_batch *batch);
+
 // ---- Ranks ----
 
 // Joins the job that the launcher started, if one did. `device` is what dist.device() gives: "cpu", "cuda", or

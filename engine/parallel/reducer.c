@@ -132,6 +132,7 @@ void reducer_start(void) {
 // Or-ed over the ranks.
 typedef struct Intent {
   Ballot settings;
+  Ballot occasion, listings; // See lua/ddp/dist/listings.lua.
   uint64_t has_unreduced, has_nonfinite;
 } Intent;
 
@@ -158,13 +159,14 @@ static void reduce_unreduced(Replicas *replicas) {
   finish(&reductions->object);
 }
 
-enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE };
+enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE, ARG_OCCASION, ARG_LISTINGS };
 
 static Tensor *agree_on_update(Call *call) {
   const char *name = intern(call->args[ARG_NAME].text);
   Tensors parameters = tensors_of(call->args[ARG_PARAMETERS]);
   bool is_step = strcmp(name, "step") == 0, is_finite = call->args[ARG_IS_FINITE].integer, has_reduced = false;
   int64_t disagreeing_group = -1;
+  bool listings_differ = false;
   modes.subject = name;
   for (Group *group = job_next_group(NULL); group && disagreeing_group < 0; group = job_next_group(group)) {
     const Replica *first = first_in_sync(parameters, group);
@@ -175,9 +177,12 @@ static Tensor *agree_on_update(Call *call) {
             first->name);
     Intent intent = own_intent(first->list, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
     intent.has_nonfinite = !is_finite;
+    intent.occasion = ballot_for((uint64_t)call->args[ARG_OCCASION].integer);
+    intent.listings = ballot_for((uint64_t)call->args[ARG_LISTINGS].integer);
     unite_bits(group, name, &intent, sizeof intent);
     is_finite = !intent.has_nonfinite;
-    if (is_step && ballot_is_split(intent.settings)) {
+    listings_differ = ballot_is_split(intent.listings) && !ballot_is_split(intent.occasion);
+    if (listings_differ || (is_step && ballot_is_split(intent.settings))) {
       disagreeing_group = group->id;
     } else if (intent.has_unreduced) {
       reduce_unreduced(replicas_of(group));
@@ -193,13 +198,16 @@ static Tensor *agree_on_update(Call *call) {
   }
   if (disagreeing_group >= 0) {
     add_result(call, value_from_integer(disagreeing_group));
+    add_result(call, value_from_boolean(listings_differ));
   } else {
     add_result(call, value_from_text(!is_finite ? "nonfinite" : has_reduced ? "reduced" : "ready"));
   }
   return NULL;
 }
 
-OPERATOR(agree_on_update, INTERNAL, "Text name, Tensors parameters, Int settings, Bool is_finite",
+OPERATOR(agree_on_update, INTERNAL,
+         "Text name, Tensors parameters, Int settings, Bool is_finite, Int occasion = 0, Int listings = 0",
          "The one message before a step or clipping, and the reduction of what any rank left unreduced. Returns "
-         "ready, reduced or nonfinite; or the id of a group whose ranks differ in a step's settings or parameters.",
+         "ready, reduced or nonfinite; or the id of a group whose ranks differ in a step's settings or parameters, and "
+         "whether they differ in their listings of files.",
          .flags = OP_ANY_DEVICES, .composite = agree_on_update);

@@ -56,6 +56,13 @@ function ddp.scope(fn, ...)
   return require("ddp.scope")(fn, ...)
 end
 
+--- Reads a JPEG or PNG file as float32 (C, H, W), from 0 to 1.
+---@param ... any path, and the options resize, center_crop, grayscale, normalize and apply_exif_orientation
+---@return ddp.Tensor
+function ddp.load_image(...)
+  return require("ddp.data.load_image")(...)
+end
+
 return setmetatable(ddp, {
   __index = function(_, name)
     local value = MODULES[name] and require(MODULES[name]) or operators.functions[name] or methods[name]

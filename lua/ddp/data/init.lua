@@ -15,6 +15,7 @@ local mnist = require("ddp.data.mnist")
 
 return {
   FashionMNIST = mnist.FashionMNIST,
+  ImageFolder = require("ddp.data.image_folder"),
   Loader = require("ddp.data.loader"),
   MNIST = mnist.MNIST,
   TensorDataset = require("ddp.data.tensor_dataset"),

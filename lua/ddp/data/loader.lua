@@ -9,6 +9,7 @@ local errors = require("ddp.errors")
 local handle = require("ddp.handle")
 local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
+local passes = require("ddp.data.passes")
 local share = require("ddp.data.share")
 
 ---@class ddp.data.Loader
@@ -116,7 +117,7 @@ function Loader:batches()
       end
     end
     if not is_over then
-      return self:fetch(order:narrow(1, position - length + 1, length), pass)
+      return passes.during(pass, self.fetch, self, order:narrow(1, position - length + 1, length), pass)
     end
   end
   self.iterator = iterator

@@ -134,6 +134,21 @@ local BY_SPECS = {
     end,
   },
   {
+    "list_folder",
+    { "spec/io/image_folder_spec.lua", "ImageFolder" },
+    function()
+      assert.is_false((pcall(ddp.data.ImageFolder, "spec/no such folder")))
+    end,
+  },
+  {
+    "encode_png write_png",
+    { "spec/io/images_spec.lua", "encode_png" },
+    function()
+      operators.encode_png(ddp.ones({ 1, 1, 1 }, { dtype = "uint8" }))
+      assert.is_false((pcall(operators.write_png, ddp.ones(1), "spec/no such folder/image.png")))
+    end,
+  },
+  {
     "gpu_count synchronize allow_tf32",
     { "spec/cuda/runtime_spec.lua", "synchronize" },
     function()

@@ -4,20 +4,20 @@ local unwind = require("ddp.unwind")
 local C = require("ddp.native").C
 
 ---@param succeeded boolean
----@param result any
----@return any
-local function leave(succeeded, result)
+---@param ... any
+---@return any ...
+local function leave(succeeded, ...)
   C.ddp_set_site(nil)
   if not succeeded then
-    unwind.resume(result)
+    unwind.resume((...))
   end
-  return result
+  return ...
 end
 
 --- Calls an operator whose collectives other ranks should see as made at the user's line.
 ---@param operator function
 ---@param ... any
----@return any
+---@return any ...
 return function(operator, ...)
   C.ddp_set_site(errors.site())
   return leave(xpcall(operator, unwind.note, ...))

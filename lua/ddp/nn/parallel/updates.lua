@@ -5,6 +5,7 @@ local Replicated = require("ddp.nn.parallel.replicated")
 local at_site = require("ddp.nn.parallel.site")
 local errors = require("ddp.errors")
 local ffi = require("ffi")
+local listings = require("ddp.dist.listings")
 local operators = require("ddp.operators")
 local plain = require("ddp.dist.plain")
 local utils = require("ddp.nn.utils")
@@ -141,8 +142,11 @@ function Optimizer.before_step(optimizer, is_finite)
   for position = 1, #watches do
     local watch = watches[position]
     local hash = settings_hash(optimizer, watch)
-    local outcome = at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite)
-    if type(outcome) == "number" then
+    local outcome, listings_differ =
+      at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite, listings.ballot())
+    if listings_differ then
+      listings.raise(outcome)
+    elseif type(outcome) == "number" then
       errors.raise(
         "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
           .. "use the same settings on every rank",
@@ -151,6 +155,7 @@ function Optimizer.before_step(optimizer, is_finite)
     end
     is_finite, has_reduced = outcome ~= "nonfinite", has_reduced or outcome == "reduced"
   end
+  listings.forget()
   return is_finite, has_reduced and is_finite
 end
 

@@ -1,0 +1,120 @@
+--- Finds the classes and images under a folder, in torchvision's order.
+local errors = require("ddp.errors")
+local operators = require("ddp.operators")
+
+---@param words string
+---@return table<string, boolean>
+local function set_of(words)
+  local set = {}
+  for word in words:gmatch("[^,]+") do
+    set[word] = true
+  end
+  return set
+end
+
+local READABLE = set_of("jpg,jpeg,jpe,jfif,png")
+--- torchvision would train on these, so leaving them out needs the user's word.
+local EXPECTED = set_of("bmp,pgm,ppm,tif,tiff,webp")
+local OTHER_IMAGES = set_of("avif,gif,heic,heif,jp2,jxl,pbm,pnm,tga")
+local SYSTEM_FOLDERS = set_of("__MACOSX,__pycache__,@eaDir,lost+found,$RECYCLE.BIN,System Volume Information")
+
+---@param name string
+---@return string?
+local function ending_of(name)
+  return name:lower():match("%.([^.]*)$")
+end
+
+--- What is not hidden in a folder, in byte order, which is how LuaJIT compares strings in any locale.
+---@param path string
+---@return { path: string, folders: string[], files: string[], identity: string }
+local function list(path)
+  local entries, identity = operators.list_folder(path, "ImageFolder")
+  local listing = { path = path, folders = {}, files = {}, identity = identity }
+  for kind, name in entries:gmatch("(.)([^/]*)/") do
+    if name:sub(1, 1) ~= "." and not SYSTEM_FOLDERS[name] then
+      -- One without an ending may stand for a folder on a disk that is not mounted.
+      if kind == "?" and READABLE[ending_of(name) or "png"] then
+        errors.raise("ImageFolder: %s/%s is a link to nothing that can be reached; mend or remove it", path, name)
+      end
+      table.insert(kind == "d" and listing.folders or listing.files, name)
+    end
+  end
+  table.sort(listing.folders)
+  table.sort(listing.files)
+  return listing
+end
+
+--- A folder and all below it, sorted by path. Each counts once, so links cannot loop.
+---@param path string
+---@param root_identity string
+---@return table[]
+local function walk(path, root_identity)
+  local listings, seen, paths = {}, { [root_identity] = true }, { path }
+  for _, next_path in ipairs(paths) do
+    local listing = list(next_path)
+    if not seen[listing.identity] then
+      seen[listing.identity], listings[#listings + 1] = true, listing
+      for _, name in ipairs(listing.folders) do
+        paths[#paths + 1] = next_path .. "/" .. name
+      end
+    end
+  end
+  table.sort(listings, function(first, second)
+    return first.path < second.path
+  end)
+  return listings
+end
+
+---@param unsupported string[]
+local function report_unsupported(unsupported)
+  local function summary(example)
+    local others = #unsupported > 1 and (" and %d more"):format(#unsupported - 1) or ""
+    return ("ImageFolder: only JPEG and PNG can be read, not %s%s"):format(example, others)
+  end
+  for _, path in ipairs(unsupported) do
+    if EXPECTED[ending_of(path)] then
+      errors.raise("%s; convert such files, or leave them out with skip_unsupported = true", summary(path))
+    end
+  end
+  if #unsupported > 0 then
+    local message = "ddp-lua: warning: %s; such files are left out, and skip_unsupported = true silences this\n"
+    io.stderr:write(message:format(summary(unsupported[1])))
+  end
+end
+
+---@param root string with no slash at its end
+---@param options { allow_empty: boolean, skip_unsupported: boolean }
+---@return string[] classes
+---@return { [1]: string, [2]: integer }[] samples
+return function(root, options)
+  local top = list(root)
+  if #top.folders == 0 then
+    errors.raise("ImageFolder: %s has no classes; it needs a folder for each, as in %s/cat/1.jpg", root, root)
+  end
+  local samples, unsupported, empty = {}, {}, {}
+  for label, class in ipairs(top.folders) do
+    local before = #samples
+    for _, listing in ipairs(walk(root .. "/" .. class, top.identity)) do
+      for _, name in ipairs(listing.files) do
+        local ending = ending_of(name)
+        if READABLE[ending] then
+          samples[#samples + 1] = { listing.path .. "/" .. name, label }
+        elseif EXPECTED[ending] or OTHER_IMAGES[ending] then
+          unsupported[#unsupported + 1] = listing.path .. "/" .. name
+        end
+      end
+    end
+    empty[#empty + 1] = #samples == before and class or nil
+  end
+  if not options.skip_unsupported then
+    report_unsupported(unsupported)
+  end
+  if #samples == 0 then
+    errors.raise("ImageFolder: no folder in %s holds an image that ends in .jpg, .jpeg or .png", root)
+  elseif #empty > 0 and not options.allow_empty then
+    local message =
+      "ImageFolder: %s/%s holds no JPEG or PNG image%s; remove it, or keep its label with allow_empty = true"
+    errors.raise(message, root, empty[1], #empty > 1 and (", like %d more"):format(#empty - 1) or "")
+  end
+  return top.folders, samples
+end

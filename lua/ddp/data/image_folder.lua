@@ -1,0 +1,152 @@
+--- JPEG and PNG files in a folder for each class.
+local checks = require("ddp.checks")
+local ddp = require("ddp")
+local find_images = require("ddp.data.image_files")
+local image_batch = require("ddp.data.image_batch")
+local image_recipe = require("ddp.data.image_recipe")
+local keywords = require("ddp.keywords")
+local listings = require("ddp.dist.listings")
+local passes = require("ddp.data.passes")
+local read_ahead = require("ddp.data.read_ahead")
+
+local MAX_WORKERS, MAX_DEFAULT_WORKERS = 256, 16
+local NO_PASS = { seed = 0, epoch = 1 }
+
+local NAMES = { "root", "workers", "allow_empty", "skip_unsupported" }
+for _, names in ipairs({ image_recipe.FIXED, image_recipe.RANDOM }) do
+  for _, name in ipairs(names) do
+    NAMES[#NAMES + 1] = name
+  end
+end
+
+local check = checks("ImageFolder")
+
+---@class ddp.data.ImageFolder: ddp.data.Dataset
+---@field root string
+---@field classes string[] the name of each label
+---@field class_to_idx table<string, integer>
+---@field samples { [1]: string, [2]: integer }[] each file's path and label; it may be edited between epochs
+---@field targets integer[] the labels as they were listed
+---@field private ahead ddp.data.ReadAhead
+---@field private listed table<ddp.data.Pass, ddp.dist.Listing>
+local ImageFolder = {}
+ImageFolder.__index = ImageFolder
+
+---@return integer
+function ImageFolder:size()
+  return #self.samples
+end
+
+--- The labels and the paths below the root, which may be another on each host.
+---@private
+---@return ddp.dist.Listing
+function ImageFolder:listing()
+  local digest, prefix = 0, self.root .. "/"
+  for _, sample in ipairs(self.samples) do
+    local path = sample[1]
+    digest = listings.digest(digest + sample[2], path, path:sub(1, #prefix) == prefix and #prefix or 1)
+  end
+  local summary = "%d images of %d classes in %s, whose names hash to %08x"
+  return { digest = digest, summary = summary:format(#self.samples, #self.classes, self.root, digest) }
+end
+
+--- The seed and the epoch to augment by.
+---@private
+---@return { seed: integer, epoch: integer }
+function ImageFolder:join_pass()
+  local pass = passes.current()
+  if pass and ddp.dist.world_size() > 1 then
+    self.listed[pass] = self.listed[pass] or self:listing()
+    listings.note(self, self.listed[pass], pass.epoch)
+  end
+  return pass or NO_PASS
+end
+
+---@private
+---@param indices integer[]
+---@param pass { seed: integer, epoch: integer }
+---@return ddp.data.ImageRequest
+---@return integer[] labels
+function ImageFolder:request(indices, pass)
+  local paths, labels = {}, {}
+  for position, index in ipairs(indices) do
+    local sample = self.samples[index]
+    if type(sample) ~= "table" or type(sample[1]) ~= "string" or type(sample[2]) ~= "number" then
+      check:that("index", index, sample, "from 1 to " .. #self.samples)
+      check:that(("samples[%d]"):format(index), sample, false, "{ path, label }")
+    end
+    paths[position], labels[position] = sample[1], sample[2]
+  end
+  return { paths = paths, indices = indices, seed = pass.seed, epoch = pass.epoch }, labels
+end
+
+--- One sample. Outside a loader it is augmented as in the first epoch of seed 0.
+---@param index integer
+---@return ddp.Tensor image float32 (C, H, W), on the CPU
+---@return integer label
+function ImageFolder:get(index)
+  local request, labels = self:request({ check:integer("index", index, 1) }, self:join_pass())
+  local batch = image_batch.start(self.ahead.recipe, request, 0)
+  return image_batch.finish(batch, "ImageFolder"):select(1, 1), labels[1]
+end
+
+---@private
+---@return ddp.Tensor
+function ImageFolder:no_images()
+  local height, width = image_recipe.fixed_size(self.ahead.recipe)
+  if not height then
+    height, width = unpack(self:get(1).shape, 2)
+  end
+  return ddp.empty({ 0, self.ahead.recipe.channels, height, width }, { device = "cpu" })
+end
+
+--- The samples at `indices`, decoded on the workers.
+---@param indices ddp.Tensor
+---@param loader_pass ddp.data.Pass? given only if its coming indices are this data set's
+---@return ddp.Tensor images float32 (N, C, H, W), on the CPU
+---@return ddp.Tensor labels int64 (N)
+function ImageFolder:get_batch(indices, loader_pass)
+  check:that("indices", indices, ddp.is_tensor(indices) and indices:dim() == 1, "a tensor of one dimension")
+  local pass = self:join_pass()
+  local request, labels = self:request(indices:tolist(), pass)
+  local label_batch = ddp.tensor(labels, { dtype = "int64", device = "cpu" })
+  if #labels == 0 then
+    return self:no_images(), label_batch
+  end
+  local batch = self.ahead:take(request, loader_pass, function(coming)
+    return (self:request(coming:tolist(), pass))
+  end)
+  return image_batch.finish(batch, "ImageFolder"), label_batch
+end
+
+--- ImageFolder(root, { resize, center_crop | random_crop, padding | random_resized_crop, scale, ratio,
+--- random_horizontal_flip, normalize, grayscale, apply_exif_orientation, workers, allow_empty, skip_unsupported })
+---@param ... any
+---@return ddp.data.ImageFolder
+return function(...)
+  local given = keywords("ImageFolder", NAMES, ...)
+  local root = check:that("root", given.root, type(given.root) == "string", "a folder"):gsub("(.)/+$", "%1")
+  local recipe = image_recipe.new("ImageFolder", given)
+  local workers = check:integer("workers", given.workers, 0, math.min(ddp.get_num_threads(), MAX_DEFAULT_WORKERS))
+  check:that("workers", workers, workers <= MAX_WORKERS, "at most " .. MAX_WORKERS)
+  local classes, samples = find_images(root, {
+    allow_empty = check:boolean("allow_empty", given.allow_empty, false),
+    skip_unsupported = check:boolean("skip_unsupported", given.skip_unsupported, false),
+  })
+  local class_to_idx, targets = {}, {}
+  for label, class in ipairs(classes) do
+    class_to_idx[class] = label
+  end
+  for index, sample in ipairs(samples) do
+    targets[index] = sample[2]
+  end
+  return setmetatable({
+    root = root,
+    classes = classes,
+    class_to_idx = class_to_idx,
+    samples = samples,
+    targets = targets,
+    ahead = read_ahead(recipe, workers),
+    listed = setmetatable({}, { __mode = "k" }),
+  }, ImageFolder)
+end
