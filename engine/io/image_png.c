@@ -27,7 +27,10 @@ static void on_warning(png_structp png, const char *cause) {
 
 static void read_bytes(png_structp png, uint8_t *destination, size_t count) {
   Decoder *decoder = png_get_io_ptr(png);
-  if (count > decoder->size - decoder->position) {
+  size_t rest = decoder->size - decoder->position;
+  // libpng would allocate for the length in a chunk's header before it finds that the file ends.
+  bool is_header = png_get_io_state(png) & PNG_IO_CHUNK_HDR;
+  if (count > rest || (is_header && png_get_uint_32(decoder->bytes + decoder->position) > rest)) {
     image_refuse(decoder->problem, "is cut short: its PNG data stops after %zu bytes", decoder->size);
     png_longjmp(png, 1);
   }

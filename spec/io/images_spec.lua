@@ -113,6 +113,7 @@ describe("load_image", function()
       { jpeg:sub(1, -100) .. "\255\217", "is corrupt (JPEG: Corrupt JPEG data: premature end" },
       { jpeg:sub(1, -3) .. ("lost"):rep(20) .. "\255\217", "is corrupt (JPEG:" },
       { png:sub(1, 200) .. "????" .. png:sub(205), "is corrupt (PNG:" },
+      { png:sub(1, 33) .. "\127\0\0\0eXIf" .. png:sub(34), "is cut short" },
       { png_claiming(24, 37), "is corrupt (PNG: Not enough image data)" },
       { png_claiming(16000, 15000), "is cut short or corrupt: it claims {16000, 15000} pixels" },
       { jpeg_claiming(16000, 15000), "is cut short or corrupt: it claims {16000, 15000} pixels" },
