@@ -64,6 +64,7 @@ function listings.raise(group)
     summaries[#summaries + 1] = note.listing.summary
   end
   table.sort(summaries)
+  listings.forget()
   local own = ("  rank %d  %s"):format(C.ddp_job_rank(), table.concat(summaries, "; "))
   local lines, is_shown = {}, {}
   for _, line in ipairs(plain.gather_texts("step", own, group)) do
