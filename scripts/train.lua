@@ -13,6 +13,7 @@ local options = ddp.options("Trains a convolutional network on Fashion-MNIST, an
   { "--lr", "positive", default = 1e-3, help = "AdamW's learning rate" },
   { "--data", "path", help = "the folder of IDX files (default: that of Debian's dataset-fashion-mnist)" },
   { "--seed", "integer", default = 0, help = "decides the first weights and the order of the images" },
+  { "--checkpoint", "path", help = "resumes from this file, and saves it after each epoch and on SIGUSR1" },
 })
 
 -- The data: batches of images {N, 1, 28, 28} and of labels from 1 to 10.
@@ -50,10 +51,15 @@ local network = nn.Sequential(
 local model = nn.DDP(network:to(dist.device()))
 local optimizer = optim.AdamW(model:parameters(), { lr = options.lr })
 
+-- What a checkpoint holds. The loader knows the epoch, and the place in it.
+local state = { model = model, optimizer = optimizer, loader = train_loader }
+
 ---@param epoch integer
+---@return boolean is_finished false if SIGUSR1 has asked the job to stop
 local function train(epoch)
   model:train()
-  local progress = ddp.progress(train_loader:size(), ("epoch %d/%d"):format(epoch, options.epochs))
+  local steps = math.ceil((train_loader.dataset:size() - train_loader.position) / options.batch_size)
+  local progress = ddp.progress(steps, ("epoch %d/%d"):format(epoch, options.epochs))
   for images, labels in train_loader:batches() do
     optimizer:zero_grad()
     -- "global_mean" is the mean over the whole batch, even when the ranks' shares differ in size.
@@ -61,7 +67,12 @@ local function train(epoch)
     loss:backward()
     optimizer:step()
     progress:step({ loss = loss })
+    if options.checkpoint and ddp.checkpoint.requested() then
+      progress:finish({ loss = loss })
+      return false
+    end
   end
+  return true
 end
 
 -- Each rank classifies its share of the test images, and then the ranks add up their counts.
@@ -77,7 +88,24 @@ local function test()
 end
 
 dist.print(("training on %d x %s"):format(dist.world_size(), dist.device()))
-for epoch = 1, options.epochs do
-  train(epoch)
+if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
+  ddp.checkpoint.load(options.checkpoint, state)
+  dist.print(("resumed after %d epochs and %d images"):format(train_loader.epochs_done, train_loader.position))
+  if train_loader.epochs_done >= options.epochs then
+    ddp.no_grad(test)
+  end
+elseif options.checkpoint then
+  ddp.checkpoint.save(options.checkpoint, state) -- A path that cannot be written shows now, not after an epoch.
+end
+
+for epoch = train_loader.epochs_done + 1, options.epochs do
+  local is_finished = train(epoch)
+  if options.checkpoint then
+    ddp.checkpoint.save(options.checkpoint, state)
+  end
+  if not is_finished then
+    dist.print(("stopped on request; saved %s"):format(options.checkpoint))
+    break
+  end
   ddp.no_grad(test)
 end

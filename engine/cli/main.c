@@ -20,6 +20,7 @@ static void buffer_whole_lines(void) {
 }
 
 int main(int word_count, char **words) {
+  ddp_request_listen();
   bool launched = unwrap_command_line(&word_count, &words);
   Options options = parse_options(word_count, words);
   const char *script = script_name(&options);

@@ -1,7 +1,10 @@
 #include "core/random.h"
 
+#include "ddp.h"
+
 static int own_rank;
 static RandomDraw next;
+static bool is_shared;
 
 // The SplitMix64 finaliser: a bijection, so different seeds never share a key.
 static uint64_t mix(uint64_t bits) {
@@ -18,6 +21,7 @@ void random_set_rank(int rank) {
 }
 
 void random_seed(uint64_t seed, bool shared) {
+  is_shared = shared;
   next = (RandomDraw){.key = stream_key(seed, shared ? 0 : (uint64_t)own_rank)};
 }
 
@@ -27,3 +31,16 @@ RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {
 }
 RandomDraw random_state(void) { return next; }
 void random_restore(RandomDraw state) { next = state; }
+
+void ddp_random_save(ddp_random_stream *stream) {
+  *stream = (ddp_random_stream){next.key, next.number, is_shared ? -1 : own_rank};
+}
+
+void ddp_random_resume(const ddp_random_stream *stream) {
+  is_shared = stream->rank < 0;
+  next = (RandomDraw){stream->key, stream->draws};
+  if (!is_shared && stream->rank != own_rank) {
+    // The number of draws goes in, so that a rank which is added twice in a run does not repeat itself.
+    next = (RandomDraw){.key = stream_key(stream->key + mix(stream->draws), (uint64_t)own_rank + 1)};
+  }
+}

@@ -242,6 +242,35 @@ ddp_status ddp_images_start(const ddp_image_recipe *recipe, const ddp_image_requ
 ddp_status ddp_images_finish(ddp_image_batch *batch, const char *name, ddp_tensor **images);
 void ddp_images_release(ddp_image_batch *batch);
 
+// ---- Checkpoints ----
+
+// From the first call on, SIGUSR1 no longer ends this process, but leaves a request.
+void ddp_request_listen(void);
+bool ddp_request_is_pending(void);
+void ddp_request_clear(void);
+
+typedef struct ddp_random_stream {
+  uint64_t key;
+  uint64_t draws;
+  int32_t rank; // Whose it is, or -1 if all ranks share it.
+} ddp_random_stream;
+
+// Given another rank's stream, this rank continues with one of its own that is derived from it.
+void ddp_random_save(ddp_random_stream *stream);
+void ddp_random_resume(const ddp_random_stream *stream);
+
+// A description is a JSON list of objects of strings, in a uint8 tensor. Unpacking writes each key and value with a
+// NUL after it, and one more NUL after each object. `words` needs as many bytes as the tensor has.
+ddp_status ddp_description_pack(const char *json, int64_t bytes, ddp_tensor **description);
+ddp_status ddp_description_unpack(const ddp_tensor *description, char *words, int64_t *bytes);
+
+// Writes two words: a hash of the elements of a contiguous tensor on the CPU.
+ddp_status ddp_tensor_digest(const ddp_tensor *tensor, uint64_t *digest);
+
+// Whether a wrapped buffer, or a wrapped parameter's gradient, is as the last exchange left it; and to declare it so.
+bool ddp_replica_is_settled(const ddp_tensor *key);
+void ddp_replica_settle(const ddp_tensor *key);
+
 // ---- Ranks ----
 
 // Joins the job that the launcher started, if one did. `device` is what dist.device() gives: "cpu", "cuda", or

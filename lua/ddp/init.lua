@@ -44,7 +44,7 @@ function ddp.get_num_threads()
 end
 
 local MODULES = {}
-for name in ("autograd cuda data dist models nn optim options progress testing"):gmatch("%S+") do
+for name in ("autograd checkpoint cuda data dist models nn optim options progress testing"):gmatch("%S+") do
   MODULES[name] = "ddp." .. name
 end
 

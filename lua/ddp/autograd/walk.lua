@@ -10,7 +10,10 @@ local unwind = require("ddp.unwind")
 
 local C = native.C
 
-local walk = {}
+local walk = {
+  --- Counts the walks that were started to add to the leaves' gradients.
+  backwards = 0,
+}
 
 local Pointers, Request = ffi.typeof("ddp_tensor *[?]"), ffi.typeof("ddp_walk_request")
 local Pause, WalkPointer = ffi.typeof("ddp_pause"), ffi.typeof("ddp_walk *[1]")
@@ -109,6 +112,7 @@ function walk.run(request)
   -- Collectives in backward show this line when ranks disagree.
   local site = (C.ddp_job_size() > 1 or native.sites.for_all) and errors.site() or nil
   C.ddp_set_site(site)
+  walk.backwards = walk.backwards + (#request.inputs == 0 and 1 or 0)
   memory.call_retrying(begin, request, started)
   local succeeded, results = xpcall(run_to_end, unwind.note, started[0], request, site)
   C.ddp_walk_end(started[0])

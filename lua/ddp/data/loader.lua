@@ -124,7 +124,18 @@ function Loader:batches()
   return handle.keep(iterator)
 end
 
---- Where the loader stands, as plain values that are the same on every rank.
+---@param set table<string, boolean>
+---@return table<string, boolean>
+local function copy_of(set)
+  local copy = {}
+  for key, value in pairs(set) do
+    copy[key] = value
+  end
+  return copy
+end
+
+--- Where the loader stands, as plain values. They are the same on every rank, but for `fractional`: which of a
+--- sample's numbers this rank has seen a fraction in, if any.
 ---@return table<string, any>
 function Loader:state_dict()
   return {
@@ -133,22 +144,30 @@ function Loader:state_dict()
     samples = sample_count(self),
     seed = self.seed,
     shuffle = self.shuffle,
+    fractional = next(self.fractional) and copy_of(self.fractional),
   }
 end
 
---- Takes the order and the position of a saved loader. The batch size and the number of ranks may differ from its.
----@param state table<string, any>
-function Loader:load_state_dict(state)
+--- Raises unless `state` is that of a loader of as many samples.
+---@param state any
+function Loader:check_state(state)
   local saved = checks("Loader:load_state_dict")
   saved:that("the state", state, type(state) == "table", "a table from state_dict")
   local count = sample_count(self)
   saved:that("the saved number of samples", state.samples, state.samples == count, count .. ", as in this data set")
   saved:that("position", state.position, saved:integer("position", state.position, 0) <= count, "at most " .. count)
-  self.epochs_done, self.seed, self.shuffle =
-    saved:integer("epochs_done", state.epochs_done, 0),
-    saved:integer("seed", state.seed, 0),
-    saved:boolean("shuffle", state.shuffle)
-  self.position, self.iterator = state.position, nil
+  saved:integer("epochs_done", state.epochs_done, 0)
+  saved:integer("seed", state.seed, 0)
+  saved:boolean("shuffle", state.shuffle)
+  saved:that("fractional", state.fractional, type(state.fractional or {}) == "table", "a table")
+end
+
+--- Takes the order and the position of a saved loader. The batch size and the number of ranks may differ from its.
+---@param state table<string, any>
+function Loader:load_state_dict(state)
+  self:check_state(state)
+  self.epochs_done, self.seed, self.shuffle = state.epochs_done, state.seed, state.shuffle
+  self.position, self.iterator, self.fractional = state.position, nil, copy_of(state.fractional or {})
 end
 
 --- Loader(dataset, { global_batch_size | batch_size = 1, shuffle = false, seed = 0, drop_last = false, device })

@@ -1,4 +1,5 @@
 --- Module classes and their instances. Like a module, a class is an empty table that sees every assignment.
+local baseline = require("ddp.nn.baseline")
 local calls = require("ddp.nn.calls")
 local errors = require("ddp.errors")
 local fields = require("ddp.nn.fields")
@@ -9,6 +10,9 @@ local registry = require("ddp.nn.registry")
 local class = {}
 
 local RECORD = registry.RECORD
+
+--- Every class, and in which place it was made.
+local classes, class_count = setmetatable({}, { __mode = "k" }), 0
 
 ---@param module ddp.nn.Module
 ---@param ... any
@@ -32,10 +36,10 @@ local function missing_field(record, key)
   return nil
 end
 
+--- A module whose `init` has not run.
 ---@param made ddp.nn.Module the class
----@param ... any
----@return ddp.nn.Module
-local function construct(made, ...)
+---@return ddp.nn.Record
+function class.blank(made)
   registry.made = registry.made + 1
   local module, values = {}, setmetatable({ training = true }, getmetatable(made).for_fields)
   local record = {
@@ -50,6 +54,7 @@ local function construct(made, ...)
     order = {},
     kinds = {},
     members = {},
+    carried = {},
     loose = {},
     loose_count = 0,
     last_position = 0,
@@ -61,11 +66,21 @@ local function construct(made, ...)
     hooks = { before = {}, after = {}, reset = {} },
   }
   values[RECORD] = handle.keep(record)
-  setmetatable(module, record):init(...)
+  setmetatable(module, record)
+  return record
+end
+
+---@param made ddp.nn.Module the class
+---@param ... any
+---@return ddp.nn.Module
+local function construct(made, ...)
+  local record = class.blank(made)
+  record.module:init(...)
   -- A table that cannot be registered is refused here, at the line that makes the module.
   registry.members(record)
+  baseline.take(record)
   record.is_fresh = true
-  return module
+  return record.module
 end
 
 --- Makes a class. `super` and `extend` belong to the class alone; everything assigned to it is shared with instances.
@@ -75,7 +90,7 @@ end
 function class.new(name, parent)
   local shared = setmetatable({ class_name = name }, parent and { __index = getmetatable(parent).shared })
   local own = { super = parent, extend = class.extend }
-  return setmetatable({}, {
+  local made = setmetatable({}, {
     shared = shared,
     for_fields = {
       __index = function(values, key)
@@ -99,6 +114,22 @@ function class.new(name, parent)
       return "class " .. name
     end,
   })
+  class_count = class_count + 1
+  classes[made] = class_count
+  return made
+end
+
+--- The newest class of that name that is still in use.
+---@param name string
+---@return ddp.nn.Module?
+function class.named(name)
+  local newest
+  for candidate, place in pairs(classes) do
+    if candidate.class_name == name and place > (classes[newest] or 0) then
+      newest = candidate
+    end
+  end
+  return newest
 end
 
 ---@param value any

@@ -60,6 +60,9 @@ local function assign_named(record, name, value)
     check_assignment(record, name, value, kind ~= nil and kind ~= "table")
   end
   record.fields[name] = type(value) == "function" and calls.intercept_field(name, value) or value
+  if type(value) == "cdata" or type(value) == "table" then
+    record.carried[name] = record.carried[name] ~= nil
+  end
   if not (kind or old_kind) then
     return
   end

@@ -31,6 +31,8 @@ local handle = require("ddp.handle")
 ---@field is_fresh boolean it is made, but has not been called
 ---@field running string|false the innermost tracked method that is running
 ---@field hooks table<string, function[]>
+---@field baseline ddp.nn.Baseline?
+---@field carried table<string, boolean> by field given a tensor or table since `init`: whether that happened again
 ---@field wrapper ddp.nn.Wrapper?
 ---@field device string? of the last `to`, for parameters that are made later
 ---@field dtype string?

@@ -10,6 +10,7 @@ local operators = require("ddp.operators")
 local options = require("ddp.optim.options")
 local registry = require("ddp.nn.registry")
 local state = require("ddp.optim.state")
+local walk = require("ddp.autograd.walk")
 
 ---@class ddp.optim.Algorithm
 ---@field name string
@@ -36,6 +37,7 @@ local state = require("ddp.optim.state")
 ---@field defaults table<string, any>
 ---@field skip_nonfinite boolean
 ---@field watch { plans: table, changes: integer, watches: ddp.nn.Watch[] }? for nn.DDP
+---@field stepped_after integer|false how many backwards had run at the last step
 ---@field algorithm ddp.optim.Algorithm
 ---@field package rows table<integer, ddp.optim.Row> by parameter id
 ---@field plans ddp.optim.Plan[]
@@ -181,6 +183,7 @@ function Optimizer:step(...)
   if Optimizer.before_step then
     is_finite, has_changed = Optimizer.before_step(self, is_finite)
   end
+  self.stepped_after = walk.backwards
   if not is_finite or (has_changed and self.skip_nonfinite and not gradients_are_finite(groups)) then
     return false
   end
@@ -289,6 +292,7 @@ local function construct(algorithm, given)
     scheduled_by = {},
     sources = setmetatable({}, { __mode = "k" }),
     changes_seen = false,
+    stepped_after = false,
   }, Optimizer)
   local are_groups = type(params) == "table" and not getmetatable(params) and arguments.is_keywords(params[1])
   for _, group in ipairs(are_groups and params or { { params = params or {} } }) do

@@ -99,7 +99,8 @@ end
 
 --- Raises unless `saved` is the state of such a scheduler.
 ---@param saved any
-function Scheduler:check_state(saved)
+---@param group_count integer? that the optimiser will have by then
+function Scheduler:check_state(saved, group_count)
   local check = checks("load_state_dict")
   check:that("state_dict", saved, type(saved) == "table", "what a scheduler's state_dict() returns")
   for _, name in ipairs(saved_names(self.schedule)) do
@@ -108,7 +109,7 @@ function Scheduler:check_state(saved)
     end
   end
   check:integer("last_epoch", saved.last_epoch, -1)
-  if #saved.base_lrs > #self.optimizer.param_groups then
+  if #saved.base_lrs > (group_count or #self.optimizer.param_groups) then
     local message = "load_state_dict: it is for %d parameter groups, but the optimiser has %d"
     errors.raise(message, #saved.base_lrs, #self.optimizer.param_groups)
   end

@@ -50,13 +50,14 @@ function Sequential:state_dict()
 end
 
 ---@param saved any
-function Sequential:check_state(saved)
-  Scheduler.check_state(self, saved)
+---@param group_count integer?
+function Sequential:check_state(saved, group_count)
+  Scheduler.check_state(self, saved, group_count)
   local parts, count = saved._schedulers, #self.schedulers
   local fits = type(parts) == "table" and #parts == count and #saved.milestones == count - 1
   checks("load_state_dict"):that("_schedulers", parts, fits, ("the states of %d schedulers"):format(count))
   for position, part in ipairs(self.schedulers) do
-    part:check_state(parts[position])
+    part:check_state(parts[position], group_count)
   end
 end
 

@@ -1,0 +1,210 @@
+--- Turns what one rank gives to `save` into named tensors. It changes nothing and sends nothing.
+local Module = require("ddp.nn.module")
+local Optimizer = require("ddp.optim.optimizer")
+local baseline = require("ddp.nn.baseline")
+local codec = require("ddp.checkpoint.codec")
+local gradients = require("ddp.checkpoint.gradients")
+local handle = require("ddp.handle")
+local home = require("ddp.checkpoint.home")
+local objects = require("ddp.checkpoint.objects")
+local random = require("ddp.checkpoint.random")
+local registry = require("ddp.nn.registry")
+
+local C = require("ddp.native").C
+
+---@class ddp.checkpoint.Capture
+---@field writer ddp.checkpoint.Writer
+---@field root table the description
+---@field modules table<ddp.nn.Record, table>
+---@field visits { record: ddp.nn.Record, path: string, is_late: boolean }[]
+---@field tensors ddp.Tensor[] the members, and those among the plain values
+---@field warnings string[]
+local Capture = {}
+Capture.__index = Capture
+
+--- A tensor is named after the first place in which it is found.
+---@param tensor ddp.Tensor
+---@param place string
+function Capture:name(tensor, place)
+  if not self.writer.places[tensor.id] then
+    self.writer.places[tensor.id], self.tensors[#self.tensors + 1] = place, tensor
+  end
+end
+
+--- The description of a module, so far without its plain fields.
+---@param record ddp.nn.Record
+---@param path string
+---@param is_late boolean whether a loading script may lack it
+---@return table
+function Capture:module(record, path, is_late)
+  if self.modules[record] then
+    return self.modules[record]
+  end
+  local saved = { class = record.class.class_name, members = {}, fields = {}, cleared = {}, carried = {} }
+  self.modules[record], self.visits[#self.visits + 1] = saved, { record = record, path = path, is_late = is_late }
+  self.writer.substitutes[record.module], saved.is_lazy = saved, record.is_lazy
+  for position, member in ipairs(registry.members(record)) do
+    local name, value, place = member.name, member.value, codec.name_within(path, member.name)
+    local entry = { name = name, is_late = not baseline.is_original(record, value) or nil }
+    entry.key = record.kinds[name] and name or name:find("^%d+$") and name + 1 or nil
+    if member.kind == "module" then
+      entry.module = self:module(value[registry.RECORD], place, is_late or entry.is_late == true)
+      self.writer.substitutes[value] = entry.module
+    else
+      local options = member.kind == "buffer" and registry.buffer_options(value) or { persistent = true }
+      local key = options.sync and home.buffer_key(record, name)
+      entry.tensor, entry.sync, entry.is_transient = value, options.sync, not options.persistent or nil
+      entry.is_settled = key and C.ddp_replica_is_settled(handle.pointer(key)) or nil
+      self:name(value, options.persistent and place or "fields/" .. place)
+    end
+    saved.members[position] = entry
+  end
+  return saved
+end
+
+--- Whether the entries of a table can be stored. An object is restored in place, so it must be one that `init` made.
+---@param record ddp.nn.Record
+---@param value any
+---@return boolean
+local function is_storable_table(record, value)
+  if not baseline.is_open(value) or (getmetatable(value) ~= nil and not baseline.is_original(record, value)) then
+    return false
+  end
+  for key in next, value do
+    if not codec.is_key(key) then
+      return false
+    end
+  end
+  return true
+end
+
+--- Prepares a field for the writer. Returns what it holds that cannot be stored, unless `init` left that there.
+---@param record ddp.nn.Record
+---@param key string|integer
+---@param value any
+---@return string? new
+---@return string? any
+function Capture:scan(record, key, value)
+  local substitutes, base = self.writer.substitutes, record.baseline or { fields = {}, tables = {} }
+  local waiting, seen, new, any = { { value = value, old = base.fields[key] } }, {}, nil, nil
+  for _, item in ipairs(waiting) do
+    local current = item.value
+    local is_tensor = handle.is_tensor(current) and current.impl ~= nil and not current.is_sparse
+    local is_table = not is_tensor and is_storable_table(record, current)
+    if (is_tensor or is_table) and baseline.is_original(record, current) then
+      table.insert(self.root.originals, current)
+    end
+    if is_table then
+      substitutes[current] = current
+      for _, inner in ipairs(codec.sorted_keys(current)) do
+        local entry = rawget(current, inner)
+        if not codec.is_key(entry) and not seen[entry] then
+          seen[entry], waiting[#waiting + 1] = true, { value = entry, old = (base.tables[current] or {})[inner] }
+        end
+      end
+    elseif not is_tensor and not codec.is_key(current) then
+      if not substitutes[current] then
+        substitutes[current] = { unstorable = type(current) == "function" and "a function" or "an object" }
+        table.insert(self.root.unstorable, substitutes[current])
+      end
+      local what = rawget(substitutes[current], "unstorable")
+      any, new = any or what, new or not rawequal(item.old, current) and what or nil
+    end
+  end
+  return new, any
+end
+
+---@param visit { record: ddp.nn.Record, path: string, is_late: boolean }
+function Capture:fields(visit)
+  local record, saved = visit.record, self.modules[visit.record]
+  local fields, initial, is_member = baseline.fields_of(record), {}, {}
+  for _, member in ipairs(saved.members) do
+    is_member[member.key or false] = true
+    saved.carried[member.name] = member.sync == "none" and record.carried[member.name] or nil
+  end
+  for _, key in ipairs(codec.sorted_keys(fields)) do
+    local value, place = fields[key], codec.name_within(visit.path, key)
+    local has_changed = not is_member[key] and baseline.has_changed(record, key, value)
+    if has_changed or (visit.is_late and not is_member[key]) then
+      local new, any = self:scan(record, key, value)
+      saved.obstacle = saved.obstacle or any and ("its field %s holds %s"):format(key, any)
+      if has_changed then
+        saved.fields[key], saved.carried[key] = value, record.carried[key] or nil
+      else
+        initial[key] = value
+      end
+      if new then
+        local message = "%s has been given %s, which cannot be stored; set it again before loading"
+        table.insert(self.warnings, message:format(place, new))
+      end
+    elseif not is_member[key] and baseline.has_state_dict(value) and not self.writer.substitutes[value] then
+      table.insert(self.warnings, place .. " has a state_dict, but is not stored; give it to save and load too")
+    end
+  end
+  for key in pairs(record.baseline and record.baseline.fields or {}) do
+    saved.cleared[key] = type(fields[key]) == "nil" or nil
+  end
+  local hooks = record.hooks
+  saved.obstacle = saved.obstacle or #hooks.before + #hooks.after + #hooks.reset > 0 and "it has hooks" or nil
+  saved.obstacle, saved.initial = visit.is_late and saved.obstacle or nil, visit.is_late and initial or nil
+  self.writer.places[saved.fields], self.writer.places[initial] = "fields/" .. visit.path, "fields/" .. visit.path
+end
+
+--- For each position in an optimiser's state dict, the parameter, if the checkpoint holds it.
+---@param optimizer ddp.optim.Optimizer
+---@return table<integer, ddp.Tensor>
+function Capture:parameters_of(optimizer)
+  local parameters, position = {}, 0
+  for _, group in ipairs(optimizer.param_groups) do
+    for _, parameter in ipairs(group.params) do
+      position = position + 1
+      parameters[position] = self.writer.places[parameter.id] and parameter or nil
+    end
+  end
+  return parameters
+end
+
+---@param found ddp.checkpoint.Found
+---@return table
+function Capture:object(found)
+  local value, saved, record = found.value, { path = found.path }, registry.record_of(found.value)
+  if record then
+    local device, dtype = home.of(record)
+    saved.module = self:module(record, found.path, false)
+    saved.module.on_gpu, saved.module.dtype = device and device ~= "cpu", dtype
+  end
+  if not record or value.state_dict ~= Module.state_dict then
+    saved.state = value:state_dict()
+    local identity = handle.is_tensor(saved.state) and saved.state.id or type(saved.state) == "table" and saved.state
+    self.writer.places[identity or saved] = record and "state/" .. found.path or found.path
+  end
+  self.writer.substitutes[value] = saved.module or saved
+  return saved
+end
+
+---@param given table
+---@return table<string, ddp.Tensor> tensors
+---@return string[] warnings
+return function(given)
+  local writer, found, tensors = codec.writer(), objects.find(given, true)
+  local root = { values = {}, objects = {}, originals = {}, unstorable = {} }
+  local self = setmetatable({ writer = writer, root = root, modules = {}, visits = {}, tensors = {} }, Capture)
+  self.warnings = {}
+  for position, entry in ipairs(found) do
+    root.objects[position] = self:object(entry)
+  end
+  for _, entry in ipairs(tensors) do
+    self:name(entry.value, entry.path)
+  end
+  for position, entry in ipairs(found) do
+    root.objects[position].parameters = getmetatable(entry.value) == Optimizer and self:parameters_of(entry.value)
+      or nil
+  end
+  for _, visit in ipairs(self.visits) do
+    self:fields(visit)
+  end
+  root.values, root.gradients = given, gradients.capture(writer, self.tensors)
+  writer:describe("checkpoint/description", root)
+  writer:describe("checkpoint/random", random.capture())
+  return writer.tensors, self.warnings
+end

@@ -1,0 +1,172 @@
+--- Brings each rank's named tensors into one file, and back. Only rank 0 touches the file.
+---
+--- Rank 0's tensors have their own names. One that another rank has with other contents is stored again, as
+--- "rank3/NAME". So what ranks share is stored once, whatever it is.
+local codec = require("ddp.checkpoint.codec")
+local ddp = require("ddp")
+local errors = require("ddp.errors")
+local ffi = require("ffi")
+local handle = require("ddp.handle")
+local native = require("ddp.native")
+local plain = require("ddp.dist.plain")
+local together = require("ddp.checkpoint.together")
+
+local C = native.C
+
+local file = {}
+
+local VERSION = 1
+local VERSION_KEY, RANKS_KEY = "ddp.checkpoint.version", "ddp.checkpoint.ranks"
+
+---@param tensor ddp.Tensor
+---@return string
+local function form_of(tensor)
+  return tensor.dtype .. ":" .. table.concat(tensor.shape, ",")
+end
+
+---@param tensor ddp.Tensor
+---@return string
+local function fingerprint(tensor)
+  local on_host, digest = tensor:to("cpu"):contiguous(), ffi.new("uint64_t[2]")
+  native.check(C.ddp_tensor_digest(handle.pointer(on_host), digest))
+  return form_of(on_host) .. ":" .. bit.tohex(digest[0]) .. bit.tohex(digest[1])
+end
+
+--- One line for each name: the name, a tab, and what `describe` says of its tensor.
+---@param tensors table<string, ddp.Tensor>
+---@param describe fun(tensor: ddp.Tensor): string
+---@return string
+local function listing(tensors, describe)
+  local lines = {}
+  for position, name in ipairs(codec.sorted_keys(tensors)) do
+    lines[position] = name .. "\t" .. describe(tensors[name]) .. "\n"
+  end
+  return table.concat(lines)
+end
+
+--- Broadcasts the tensors of a listing, one at a time.
+---@param lines string
+---@param root integer
+---@param tensors table<string, ddp.Tensor> the root's
+---@param receive fun(name: string, tensor: ddp.Tensor)
+local function send(lines, root, tensors, receive)
+  for name, dtype, sizes in lines:gmatch("([^\t\n]*)\t(%w+):([%d,]*)[^\n]*\n") do
+    local shape = {}
+    for size in sizes:gmatch("%d+") do
+      shape[#shape + 1] = tonumber(size)
+    end
+    -- A broadcast counts as a change, even on its root.
+    local tensor = ddp.empty(shape, { dtype = dtype, device = "cpu" })
+    if C.ddp_job_rank() == root then
+      tensor:copy_(tensors[name])
+    end
+    receive(name, ddp.dist.broadcast(tensor, root))
+  end
+end
+
+--- Adds to rank 0's tensors those in which other ranks differ from it.
+---@param call string
+---@param tensors table<string, ddp.Tensor>
+local function collect(call, tensors)
+  local own = together.run(call, function()
+    return listing(tensors, fingerprint)
+  end)
+  local first, differing = {}, {}
+  for line in plain.broadcast_text(call, own, 0):gmatch("[^\n]*\n") do
+    first[line] = true
+  end
+  for line in own:gmatch("[^\n]*\n") do
+    differing[#differing + 1] = not first[line] and line or nil
+  end
+  for position, lines in ipairs(together.gather(call, table.concat(differing))) do
+    send(lines, position - 1, tensors, function(name, tensor)
+      tensors[("rank%d/%s"):format(position - 1, name)] = C.ddp_job_rank() == 0 and tensor or nil
+    end)
+  end
+end
+
+---@param call string
+---@param path string
+---@param tensors table<string, ddp.Tensor> this rank's
+function file.write(call, path, tensors)
+  local ranks = C.ddp_job_size()
+  if ranks > 1 then
+    collect(call, tensors)
+  end
+  together.run(call, function()
+    if C.ddp_job_rank() == 0 then
+      local metadata = { [VERSION_KEY] = tostring(VERSION), [RANKS_KEY] = tostring(ranks) }
+      ddp.save(path, tensors, { metadata = metadata, checksum = true })
+    end
+  end)
+end
+
+---@param path string
+---@return table<string, ddp.Tensor>
+---@return integer ranks
+local function open(path)
+  local tensors, metadata = ddp.load(path)
+  local version = type(metadata) == "table" and metadata[VERSION_KEY]
+  if not version then
+    errors.raise(
+      "%s holds tensors, but is no checkpoint; for weights, call model:load_state_dict(ddp.load(path))",
+      path
+    )
+  elseif version:find("^%d+$") and tonumber(version) > VERSION then
+    local message = "%s has format version %s, but ddp-lua %s reads versions up to %d; "
+      .. "use a newer ddp-lua, or take the weights out with ddp.load"
+    errors.raise(message, path, version, ddp.version, VERSION)
+  elseif not version:find("^[1-9]%d*$") or not (metadata[RANKS_KEY] or ""):find("^[1-9]%d?%d?%d?%d?%d?%d?$") then
+    errors.raise("%s is damaged: its format version or its number of ranks is no number from 1", path)
+  end
+  for name in pairs(tensors) do
+    if name:find("%c") then
+      errors.raise("%s is damaged: the name of a tensor holds a control character", path)
+    end
+  end
+  return tensors, tonumber(metadata[RANKS_KEY]) --[[@as integer]]
+end
+
+--- What a file holds for this rank.
+---@class ddp.checkpoint.Share
+---@field tensors table<string, ddp.Tensor> on the CPU
+---@field ranks integer that saved it
+---@field varies table<string, boolean> the names under which those differed
+
+--- Rank r takes what rank r modulo the saved number of ranks gave.
+---@param call string
+---@param path string
+---@return ddp.checkpoint.Share
+function file.read(call, path)
+  local all, ranks = {}, 0
+  together.run(call, function()
+    if C.ddp_job_rank() == 0 then
+      all, ranks = open(path)
+    end
+  end)
+  local lines = plain.broadcast_text(call, listing(all, form_of), 0)
+  local share = { tensors = {}, ranks = plain.combine(call, "DDP_MAX", ranks), varies = {} }
+  local own = {}
+  local function receive(name, tensor)
+    local rank, rest = name:match("^rank(%d+)/(.*)$")
+    if rank then
+      share.varies[rest] = true
+      own[rest] = tonumber(rank) == C.ddp_job_rank() % share.ranks and tensor or own[rest]
+    else
+      share.tensors[name] = tensor
+    end
+    all[name] = nil
+  end
+  if C.ddp_job_size() > 1 then
+    send(lines, 0, all, receive)
+  end
+  for name, tensor in pairs(all) do
+    receive(name, tensor)
+  end
+  for name, tensor in pairs(own) do
+    share.tensors[name] = tensor
+  end
+  return share
+end
+
+return file

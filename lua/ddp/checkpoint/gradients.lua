@@ -1,0 +1,99 @@
+--- Gradients that no step has used yet, as in the middle of an accumulation.
+---
+--- Of one that a step has used, only its presence is stored. It comes back as zeros, which is all that `zero_grad`
+--- could leave of it.
+local Optimizer = require("ddp.optim.optimizer")
+local ddp = require("ddp")
+local errors = require("ddp.errors")
+local handle = require("ddp.handle")
+local walk = require("ddp.autograd.walk")
+
+local C = require("ddp.native").C
+
+local gradients = {}
+
+--- The ids of the parameters that have taken a step since the last backward.
+---@return table<integer, boolean>
+local function stepped()
+  local ids = {}
+  for optimizer in pairs(Optimizer.made) do
+    for _, plan in ipairs(optimizer.stepped_after == walk.backwards and optimizer.plans or {}) do
+      for _, parameter in ipairs(plan.parameters) do
+        ids[parameter.id] = true
+      end
+    end
+  end
+  return ids
+end
+
+---@param writer ddp.checkpoint.Writer
+---@param parameters ddp.Tensor[] each has a place
+---@return table[]
+function gradients.capture(writer, parameters)
+  local saved, is_used = {}, stepped()
+  for _, parameter in ipairs(parameters) do
+    local gradient = parameter.is_leaf and parameter.grad
+    if gradient and not (is_used[parameter.id] and gradient.is_sparse) then
+      local entry = { parameter = parameter, is_settled = C.ddp_replica_is_settled(handle.pointer(parameter)) or nil }
+      if gradient.is_sparse then
+        gradient = gradient:coalesce()
+        entry.rows, entry.values = gradient:indices():flatten(), gradient:values()
+      elseif not is_used[parameter.id] then
+        entry.values = gradient
+      end
+      saved[#saved + 1], writer.places[entry] = entry, "gradients/" .. writer.places[parameter.id]
+    end
+  end
+  return saved
+end
+
+--- The mean over other ranks would weigh the micro-batches wrongly.
+---@param loading ddp.checkpoint.Loading
+function gradients.check(loading)
+  for _, entry in ipairs(loading.is_resized and loading.saved.gradients or {}) do
+    if loading.live[entry.parameter] and entry.values and loading.share.varies[entry.values.name] then
+      errors.raise(
+        "it was saved while each of %d ranks held a gradient of its own for %s; resume on as many ranks, "
+          .. "and save after a step",
+        loading.share.ranks,
+        entry.parameter.name
+      )
+    end
+  end
+end
+
+---@param entry table
+---@param parameter ddp.Tensor
+---@return ddp.Tensor
+local function gradient_for(entry, parameter)
+  if not entry.rows then
+    local zeros = ddp.zeros_like(parameter)
+    return entry.values and zeros:copy_(entry.values.data) or zeros
+  end
+  -- Only a look-up makes a sparse gradient.
+  return ddp.enable_grad(function()
+    local leaf = parameter:detach():requires_grad_()
+    local rows = ddp.nn.functional.embedding(entry.rows.data:to(leaf.device), leaf, { sparse = true })
+    return ddp.dist.solo(ddp.autograd.grad, rows, leaf, { grad_outputs = entry.values.data:to(rows) })
+  end)
+end
+
+---@param loading ddp.checkpoint.Loading
+function gradients.restore(loading)
+  for _, copy in ipairs(loading.copies) do
+    if copy.target.is_leaf then
+      copy.target.grad = nil
+    end
+  end
+  for _, entry in ipairs(loading.saved.gradients) do
+    local parameter = loading.live[entry.parameter]
+    if parameter and parameter:is_floating_point() and not loading.skipped[entry.parameter] then
+      parameter.grad = gradient_for(entry, parameter)
+      if (entry.is_settled or not entry.values) and not C.ddp_job_is_solo() then
+        C.ddp_replica_settle(handle.pointer(parameter))
+      end
+    end
+  end
+end
+
+return gradients

@@ -1,0 +1,126 @@
+--- Saves a training run in one file, and resumes it exactly. All ranks call each function, and only rank 0 needs to
+--- see the file.
+local Replicated = require("ddp.nn.parallel.replicated")
+local at_site = require("ddp.nn.parallel.site")
+local baseline = require("ddp.nn.baseline")
+local capture = require("ddp.checkpoint.capture")
+local checks = require("ddp.checks")
+local codec = require("ddp.checkpoint.codec")
+local ddp = require("ddp")
+local errors = require("ddp.errors")
+local file = require("ddp.checkpoint.file")
+local objects = require("ddp.checkpoint.objects")
+local operators = require("ddp.operators")
+local plain = require("ddp.dist.plain")
+local registry = require("ddp.nn.registry")
+local restore = require("ddp.checkpoint.restore")
+local together = require("ddp.checkpoint.together")
+
+local C = require("ddp.native").C
+
+local checkpoint = {}
+
+local NO_SUCH_FILE, NO_SUCH_FOLDER = 2, 20
+
+---@param path any
+---@return boolean
+local function is_path(path)
+  return type(path) == "string" and path:find("^%Z+$") ~= nil
+end
+
+--- Checks the arguments, and that all ranks have the same.
+---@param call string
+---@param path any
+---@param given any
+local function begin(call, path, given)
+  together.run(call, function()
+    if not is_path(path) then
+      errors.raise("path must be the name of a file, not %s", errors.describe(path))
+    elseif type(given) ~= "table" or getmetatable(given) ~= nil or baseline.has_state_dict(given) then
+      errors.raise("it takes a path and a plain table of things by name, such as { model = model }")
+    end
+  end)
+  together.require_same(call, "path", path)
+  together.require_same(call, "objects", objects.paths((objects.find(given, false))))
+  registry.poll()
+  Replicated.send_overdue()
+end
+
+local function compare_replicas()
+  local first_problem
+  for _, id in ipairs(C.ddp_job_is_solo() and {} or codec.sorted_keys(Replicated.by_group)) do
+    -- The ranks of a later group wait for this one, whatever it found.
+    local succeeded, problem = pcall(at_site, operators.compare_replicas, id)
+    first_problem = first_problem or not succeeded and together.message(problem):gsub("^compare_replicas: ", "")
+  end
+  if first_problem then
+    errors.raise(first_problem)
+  end
+end
+
+--- Stores objects that have `state_dict`, plain values and tensors, and every rank's random state. The file is
+--- replaced whole or not at all; if that fails, all ranks raise.
+---@param path string
+---@param state table such as { model = model, optimizer = optimizer, loader = loader, step = 120 }
+function checkpoint.save(path, state)
+  local call, warnings = "checkpoint.save", {}
+  begin(call, path, state)
+  together.run(call, compare_replicas)
+  ddp.no_grad(function()
+    local tensors = together.run(call, function()
+      local captured
+      captured, warnings = capture(state)
+      return captured
+    end)
+    file.write(call, path, tensors)
+  end)
+  together.warn(call, warnings)
+end
+
+--- Restores the given objects and the random state. If the file does not fit them, all ranks raise and nothing changes.
+---@param path string
+---@param targets table? such as { model = model, optimizer = optimizer }; plain values in it are ignored
+---@return table values the plain values that were saved
+---@return { ranks: integer } about how many ranks saved it
+function checkpoint.load(path, targets)
+  local call = "checkpoint.load"
+  targets = type(targets) == "nil" and {} or targets
+  begin(call, path, targets)
+  return ddp.no_grad(function()
+    local share = file.read(call, path)
+    return restore(call, path, share, targets), { ranks = share.ranks }
+  end)
+end
+
+--- Whether rank 0 has a file at `path`. One that it may not read is an error, lest a run start over and replace it.
+---@param path string
+---@return boolean
+function checkpoint.exists(path)
+  local call = "checkpoint.exists"
+  checks(call):that("path", path, is_path(path), "the name of a file")
+  together.require_same(call, "path", path)
+  local exists = together.run(call, function()
+    if C.ddp_job_rank() > 0 then
+      return false
+    end
+    local opened, problem, code = io.open(path, "rb")
+    if not opened and code ~= NO_SUCH_FILE and code ~= NO_SUCH_FOLDER then
+      errors.raise("cannot open %s", problem)
+    end
+    return opened and opened:close()
+  end)
+  return plain.combine(call, "DDP_MAX", exists and 1 or 0) == 1
+end
+
+--- Whether SIGUSR1 has reached any rank. It turns true on all ranks in the same call, and stays so.
+---@return boolean
+function checkpoint.requested()
+  return plain.combine("checkpoint.requested", "DDP_MAX", C.ddp_request_is_pending() and 1 or 0) == 1
+end
+
+--- Forgets the request, for a script that saves and goes on.
+function checkpoint.clear_request()
+  C.ddp_request_clear()
+end
+
+return checkpoint

@@ -1,0 +1,292 @@
+--- Matches saved modules with the script's, and gives those what they made or lost after `init`.
+---
+--- A member is *late* if it was not there when its module's `init` ended. Only a late one is made anew; any other
+--- that does not fit means that the script has built another model.
+local Buffer = require("ddp.nn.buffer")
+local Parameter = require("ddp.nn.parameter")
+local baseline = require("ddp.nn.baseline")
+local class = require("ddp.nn.class")
+local codec = require("ddp.checkpoint.codec")
+local errors = require("ddp.errors")
+local fields = require("ddp.checkpoint.fields")
+local handle = require("ddp.handle")
+local home = require("ddp.checkpoint.home")
+local nn = require("ddp.nn")
+local registry = require("ddp.nn.registry")
+local tree = require("ddp.nn.tree")
+
+local C = require("ddp.native").C
+
+local modules = {}
+
+local DEEPEST = 1000
+
+--- A saved module, its live one, and what is to be done to that. The sets hold the keys of fields.
+---@class ddp.checkpoint.Match
+---@field saved table
+---@field record ddp.nn.Record
+---@field path string
+---@field move ddp.checkpoint.Move
+---@field is_blank boolean whether loading has made it
+---@field assigned { member: table, value: any }[]
+---@field member_keys table
+---@field taken table
+---@field reverted table
+---@field dropped table
+
+---@class ddp.checkpoint.ModulePlan
+---@field loading ddp.checkpoint.Loading
+---@field matches ddp.checkpoint.Match[] children first
+---@field seen table<ddp.nn.Record, table<table, boolean>>
+local Plan = {}
+Plan.__index = Plan
+
+---@param loading ddp.checkpoint.Loading
+---@return ddp.checkpoint.ModulePlan
+function modules.plan(loading)
+  return setmetatable({ loading = loading, matches = {}, seen = {} }, Plan)
+end
+
+---@param saved table a module
+---@param seen table
+---@return boolean
+local function has_tensors(saved, seen)
+  seen[saved] = true
+  for _, member in ipairs(saved.members) do
+    if member.tensor or (not seen[member.module] and has_tensors(member.module, seen)) then
+      return true
+    end
+  end
+  return false
+end
+
+--- A module of the saved class, whose `init` has not run and will not.
+---@param saved table
+---@param place string
+---@param holder ddp.nn.Record
+---@return ddp.nn.Record
+local function blank_for(saved, place, holder)
+  -- The library's classes are defined when they are first asked for.
+  local made = class.named(saved.class) or nn[saved.class]
+  local obstacle = saved.obstacle or not saved.initial and "it is shared with a part that the script lacks"
+  obstacle = obstacle or not class.is_class(made) and "the script has no such class"
+  if obstacle then
+    local message = "the %s %s was added after init, and cannot be made again because %s; add it before loading"
+    errors.raise(message, saved.class, place, obstacle)
+  end
+  local record = class.blank(made)
+  record.device, record.dtype, record.is_lazy = holder.device, holder.dtype, saved.is_lazy
+  return record
+end
+
+---@private
+---@param match ddp.checkpoint.Match
+---@param member table
+---@param present ddp.nn.Member?
+---@param depth integer
+function Plan:submodule(match, member, present, depth)
+  local place, saved, known = codec.name_within(match.path, member.name), member.module, self.loading.live[member.module]
+  local record = present and present.value[registry.RECORD]
+  local is_replaced = record
+    and member.is_late
+    and record.class.class_name ~= saved.class
+    and baseline.is_original(match.record, present.value)
+  if record and not is_replaced then
+    self:module(saved, record, place, match.move, depth + 1)
+  elseif member.is_late or match.is_blank then
+    for _, parameter in ipairs(record and tree.tensors(record, "parameter") or {}) do
+      self.loading.replaced[parameter.id] = true
+    end
+    record = known and known[registry.RECORD] or blank_for(saved, place, match.record)
+    table.insert(match.assigned, { member = member, value = record.module })
+    self:module(saved, record, place, match.move, depth + 1)
+  elseif has_tensors(saved, {}) then
+    errors.raise("it holds the %s %s, which the model lacks", saved.class, place)
+  end
+end
+
+---@private
+---@param match ddp.checkpoint.Match
+---@param member table
+---@param present ddp.nn.Member?
+function Plan:tensor(match, member, present)
+  local loading, stored, target = self.loading, member.tensor, present and present.value
+  local place, known = codec.name_within(match.path, member.name), loading.live[stored]
+  local is_original = target and baseline.is_original(match.record, target)
+  local fits = target and loading.fits(stored, target)
+  if member.sync == "none" and fields.follows_samples(loading, match.saved, member.name, stored) then
+    fields.warn_of_resize(loading, place)
+    match.dropped[member.key or false] = target and not is_original and not match.record.baseline.fields[member.key]
+  elseif (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
+    local tensor = known or loading.new_tensor(stored, match.move)
+    if not known then
+      tensor = member.sync and Buffer(tensor:clone(), member.sync, not member.is_transient)
+        or Parameter(tensor:clone(), stored.requires_grad == true)
+      loading.created[tensor.id] = true
+    end
+    loading.replaced[target and target.id or 0] = true
+    loading:plan_copy(stored, tensor)
+    table.insert(match.assigned, { member = member, value = tensor })
+  elseif member.is_late and known and known.id ~= target.id and is_original then
+    loading.replaced[target.id] = true
+    table.insert(match.assigned, { member = member, value = known })
+  elseif not fits and (member.is_transient or (target and member.sync == "none" and loading.is_resized)) then
+    loading.skipped[stored] = true
+  elseif target then
+    loading:plan_copy(stored, target)
+  else
+    errors.raise("it holds %s, which the model lacks", place)
+  end
+end
+
+--- A member that the checkpoint lacks goes, if that is what the saved module had done with it.
+---@private
+---@param match ddp.checkpoint.Match
+---@param present ddp.nn.Member
+---@param key string|integer
+function Plan:surplus(match, present, key)
+  local value, saved = present.value, match.saved
+  local parameters = present.kind == "module" and tree.tensors(value[registry.RECORD], "parameter")
+    or { present.kind == "parameter" and value or nil }
+  local is_late = not baseline.is_original(match.record, value)
+  if saved.cleared[key] or (saved.fields[key] ~= nil and not is_late) or (present.kind == "buffer" and is_late) then
+    match.dropped[key] = match.member_keys[key]
+    for _, parameter in ipairs(parameters) do
+      self.loading.replaced[parameter.id] = true
+    end
+  elseif #parameters > 0 or (present.kind == "buffer" and registry.buffer_options(value).persistent) then
+    errors.raise("it lacks %s, which the model has", codec.name_within(match.path, present.name))
+  end
+end
+
+--- The field that is a member or holds it, and whether it is the member itself.
+---@param record ddp.nn.Record
+---@param name string
+---@return string|integer
+---@return boolean
+local function field_of(record, name)
+  local first = name:match("^[^.]*")
+  return not record.kinds[first] and tonumber(first) and tonumber(first) + 1 or first, first == name
+end
+
+---@param saved table
+---@param record ddp.nn.Record
+---@param path string
+---@param move ddp.checkpoint.Move
+---@param depth integer
+function Plan:module(saved, record, path, move, depth)
+  self.seen[record] = self.seen[record] or {}
+  if self.seen[record][saved] then
+    return
+  elseif depth > DEEPEST then
+    errors.raise("its modules are nested more than %d deep", DEEPEST)
+  end
+  self.seen[record][saved], self.loading.live[saved] = true, self.loading.live[saved] or record.module
+  local match = { saved = saved, record = record, path = path, move = move, is_blank = not record.baseline }
+  match.assigned, match.member_keys, match.taken, match.reverted, match.dropped = {}, {}, {}, {}, {}
+  local members, unmatched = registry.members(record), {}
+  for _, present in ipairs(members) do
+    local key, is_direct = field_of(record, present.name)
+    unmatched[present.name], match.member_keys[key] = present, is_direct or nil
+  end
+  for _, member in ipairs(saved.members) do
+    local present, kind = unmatched[member.name], member.module and "module" or member.sync and "buffer" or "parameter"
+    if present and present.kind ~= kind then
+      errors.raise("%s was saved as a %s, but is a %s here", codec.name_within(path, member.name), kind, present.kind)
+    elseif member.module then
+      self:submodule(match, member, present, depth)
+    else
+      self:tensor(match, member, present)
+    end
+    unmatched[member.name], match.member_keys[member.key or false] = nil, true
+  end
+  for _, present in ipairs(members) do
+    if unmatched[present.name] then
+      self:surplus(match, present, (field_of(record, present.name)))
+    end
+  end
+  fields.plan(self.loading, match)
+  self.matches[#self.matches + 1] = match
+end
+
+--- Plans the load of a model.
+---@param saved table
+---@param record ddp.nn.Record
+---@param path string
+function Plan:model(saved, record, path)
+  local device, dtype = home.of(record)
+  self:module(saved, record, path, { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype }, 1)
+end
+
+--- Gives a module its new members and its fields. Members keep their saved order, also those in plain tables.
+---@param loading ddp.checkpoint.Loading
+---@param match ddp.checkpoint.Match
+local function rebuild(loading, match)
+  local record, saved = match.record, match.saved
+  local function assign_members(are_late)
+    for _, assigned in ipairs(match.assigned) do
+      local member = assigned.member
+      if (member.is_late == true) == are_late then
+        if member.key then
+          fields.assign(record, member.key, assigned.value)
+        elseif are_late then
+          local key = field_of(record, member.name)
+          fields.take(loading, match, saved.fields, { [key] = match.taken[key] })
+        end
+      end
+    end
+  end
+  if match.is_blank then
+    assign_members(false)
+    fields.take(loading, match, saved.initial, saved.initial)
+    registry.members(record)
+    baseline.take(record, true)
+  end
+  fields.clear(match)
+  assign_members(true)
+  fields.take(loading, match, saved.fields, match.taken)
+  for key in pairs(saved.carried) do
+    record.carried[key] = true
+  end
+  registry.refresh(record)
+end
+
+--- Changes the models. A wrapper hears of its new members once, at the end, which is a sync point.
+function Plan:apply()
+  local wrappers, detached = {}, {}
+  for _, match in ipairs(self.matches) do
+    local wrapper = match.record.wrapper
+    if wrapper then
+      wrappers[#wrappers + 1] = not detached[wrapper] and wrapper or nil
+      detached[wrapper], detached[match.record], match.record.wrapper = true, wrapper, nil
+    end
+  end
+  local succeeded, problem = pcall(function()
+    for _, match in ipairs(self.matches) do
+      rebuild(self.loading, match)
+    end
+  end)
+  for _, match in ipairs(self.matches) do
+    match.record.wrapper = detached[match.record]
+  end
+  if not succeeded then
+    error(problem, 0)
+  end
+  for _, wrapper in ipairs(wrappers) do
+    wrapper:members_changed(wrapper.root, false)
+  end
+end
+
+--- Tells the engine which buffers had nothing left to send, once they have their values.
+function Plan:settle()
+  for _, match in ipairs(C.ddp_job_is_solo() and {} or self.matches) do
+    for _, member in ipairs(match.saved.members) do
+      local key = member.is_settled and home.buffer_key(match.record, member.name)
+      if key then
+        C.ddp_replica_settle(handle.pointer(key))
+      end
+    end
+  end
+end
+
+return modules

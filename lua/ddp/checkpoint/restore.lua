@@ -1,0 +1,214 @@
+--- Gives the script's objects what one rank's share of a checkpoint holds: all of it on all ranks, or nothing.
+local Loading = require("ddp.checkpoint.loading")
+local Module = require("ddp.nn.module")
+local Optimizer = require("ddp.optim.optimizer")
+local Scheduler = require("ddp.optim.scheduler")
+local codec = require("ddp.checkpoint.codec")
+local errors = require("ddp.errors")
+local gradients = require("ddp.checkpoint.gradients")
+local handle = require("ddp.handle")
+local modules = require("ddp.checkpoint.modules")
+local objects = require("ddp.checkpoint.objects")
+local optimizers = require("ddp.checkpoint.optimizers")
+local random = require("ddp.checkpoint.random")
+local registry = require("ddp.nn.registry")
+local together = require("ddp.checkpoint.together")
+
+local C = require("ddp.native").C
+
+--- Calls `action`, and puts some words before the message of its error.
+---@param words string
+---@param action function
+---@param ... any
+---@return any
+local function explained(words, action, ...)
+  local succeeded, result = pcall(action, ...)
+  if not succeeded then
+    errors.raise("%s: %s", words, together.message(result))
+  end
+  return result
+end
+
+---@param value any
+---@param copies table
+---@return any
+local function deep_copy(value, copies)
+  if handle.is_tensor(value) then
+    return value:detach():clone()
+  elseif type(value) ~= "table" or getmetatable(value) ~= nil then
+    return value
+  elseif not copies[value] then
+    copies[value] = {}
+    for key, item in pairs(value) do
+      copies[value][key] = deep_copy(item, copies)
+    end
+  end
+  return copies[value]
+end
+
+---@class ddp.checkpoint.Plan
+---@field models ddp.checkpoint.ModulePlan
+---@field steps function[] that cannot fail, for after the models
+---@field group_counts table<any, integer> that optimisers will have, which their schedulers must know
+---@field trials { path: string, value: any, state: any }[] objects that can be checked only by loading them
+
+---@param loading ddp.checkpoint.Loading
+---@param found ddp.checkpoint.Found
+---@return table
+local function saved_object(loading, found)
+  local saved = objects.counterpart(loading.saved.values, found)
+  local form, is_module = loading.forms[saved], registry.record_of(found.value) ~= nil
+  if form == nil and type(saved) ~= "nil" then
+    errors.raise("it holds %s as a plain value, which load returns; leave that object out", found.path)
+  elseif form ~= "module" and form ~= "object" then
+    errors.raise("it holds no %s, but the objects %s", found.path, objects.paths(loading.saved.objects))
+  elseif is_module ~= (form == "module") then
+    errors.raise("%s is %s module here, but was saved from %s", found.path, is_module and "a" or "no", is_module and "another object" or "one")
+  end
+  for _, object in ipairs(is_module and loading.saved.objects or {}) do
+    if object.module == saved then
+      return object
+    end
+  end
+  return is_module and { module = saved } or saved
+end
+
+--- A tensor that the script gives is restored in place. Only one that is trained must fit.
+---@param loading ddp.checkpoint.Loading
+---@param found ddp.checkpoint.Found
+local function plan_tensor(loading, found)
+  local stored, tensor = objects.counterpart(loading.saved.values, found), found.value
+  local is_trained = tensor.is_parameter or (tensor.requires_grad and tensor.is_leaf)
+  if is_trained and not codec.is_stored(stored) then
+    errors.raise("it holds no tensor %s", found.path)
+  elseif is_trained then
+    loading:plan_copy(stored, tensor)
+  elseif codec.is_stored(stored) and not tensor.requires_grad and not loading.claimed[tensor.id] then
+    if Loading.fits(stored, tensor) and stored.data.dtype == tensor.dtype and tensor:is_contiguous() then
+      loading:plan_copy(stored, tensor)
+    end
+  end
+end
+
+---@param loading ddp.checkpoint.Loading
+---@param plan ddp.checkpoint.Plan
+---@param found ddp.checkpoint.Found
+---@param saved table
+local function plan_state(loading, plan, found, saved)
+  local value = found.value
+  if getmetatable(value) == Optimizer then
+    plan.steps[#plan.steps + 1], plan.group_counts[value] = optimizers.plan(loading, saved, value)
+  elseif type(value.load_state_dict) ~= "function" then
+    errors.raise("it has state_dict, but no load_state_dict")
+  elseif Scheduler.is_scheduler(value) or type((getmetatable(value) or {}).check_state) == "function" then
+    local state = loading:preview(saved.state)
+    value:check_state(state, plan.group_counts[value.optimizer or false])
+    table.insert(plan.steps, function()
+      value:load_state_dict(state)
+    end)
+  else
+    table.insert(plan.trials, { path = found.path, value = value, state = saved.state })
+  end
+end
+
+---@param loading ddp.checkpoint.Loading
+---@param given table
+---@return ddp.checkpoint.Plan
+local function make_plan(loading, given)
+  local plan, saved = { models = modules.plan(loading), steps = {}, group_counts = {}, trials = {} }, {}
+  local found, tensors = objects.find(given, false)
+  for position, entry in ipairs(found) do
+    saved[position] = saved_object(loading, entry)
+    if saved[position].module then
+      plan.models:model(saved[position].module, entry.value[registry.RECORD], entry.path)
+    end
+  end
+  for _, entry in ipairs(tensors) do
+    plan_tensor(loading, entry)
+  end
+  for _, are_optimizers in ipairs({ true, false }) do
+    for position, entry in ipairs(found) do
+      local object = saved[position]
+      local has_state = not object.module or (object.state ~= nil and entry.value.state_dict ~= Module.state_dict)
+      if has_state and (getmetatable(entry.value) == Optimizer) == are_optimizers then
+        loading.live[object] = entry.value
+        explained(entry.path, plan_state, loading, plan, entry, object)
+      end
+    end
+  end
+  gradients.check(loading)
+  return plan
+end
+
+--- Loads the users' own objects. If one refuses on any rank, all get back what they had.
+---@param call string
+---@param words string
+---@param loading ddp.checkpoint.Loading
+---@param trials { path: string, value: any, state: any }[]
+local function try_objects(call, words, loading, trials)
+  local backups = {}
+  local succeeded, problem = pcall(together.run, call, function()
+    for position, trial in ipairs(trials) do
+      backups[position] = { deep_copy(trial.value:state_dict(), {}) }
+      explained(words .. ": " .. trial.path, trial.value.load_state_dict, trial.value, loading:realize(trial.state))
+    end
+  end)
+  if not succeeded then
+    for position, backup in ipairs(backups) do
+      pcall(trials[position].value.load_state_dict, trials[position].value, backup[1])
+    end
+    error(problem, 0)
+  end
+end
+
+--- The values that are no objects.
+---@param loading ddp.checkpoint.Loading
+---@return table
+local function plain_values(loading)
+  for saved in pairs(loading.forms) do
+    loading.live[saved] = nil
+  end
+  return loading:realize(loading.saved.values)
+end
+
+---@param call string
+---@param path string
+---@param share ddp.checkpoint.Share
+---@param given table
+---@return table values
+return function(call, path, share, given)
+  local loading = together.run(call, function()
+    return explained(path .. " is damaged", Loading.new, share)
+  end)
+  local misfit = path .. " does not fit, so nothing was loaded"
+  local plan = together.run(call, function()
+    return explained(misfit, make_plan, loading, given)
+  end)
+  -- A module with a state_dict of its own may need its new members first.
+  local early, late = {}, {}
+  for _, trial in ipairs(plan.trials) do
+    table.insert(registry.record_of(trial.value) and late or early, trial)
+  end
+  try_objects(call, misfit, loading, early)
+  local values = together.run(call, function()
+    plan.models:apply()
+    for _, copy in ipairs(loading.copies) do
+      copy.target:copy_(copy.stored.data)
+      if copy.target.is_parameter and copy.target:is_floating_point() then
+        copy.target:requires_grad_(copy.stored.requires_grad == true)
+      end
+    end
+    for _, trial in ipairs(late) do
+      trial.value:load_state_dict(loading:realize(trial.state))
+    end
+    plan.models:settle()
+    gradients.restore(loading)
+    for _, step in ipairs(plan.steps) do
+      step()
+    end
+    random.restore(loading.random, C.ddp_job_rank() >= share.ranks)
+    return plain_values(loading)
+  end)
+  together.warn(call, loading.warnings)
+  return values
+end
