@@ -13,6 +13,7 @@ local options = ddp.options("Trains an LSTM to predict the next byte of a text."
   { "--length", "count", default = 32, help = "bytes of each stream in a step" },
   { "--width", "count", default = 96, help = "the size of the hidden state" },
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
+  { "--checkpoint", "path", help = "resumes from this file; on SIGUSR1, saves it and stops" },
 })
 local BYTES = 256
 
@@ -77,10 +78,23 @@ end)
 -- Each rank draws other numbers here, and then all take rank 0's.
 model.head:reset_parameters()
 
-for epoch = 1, options.epochs do
-  model.lstm:reset_hidden_state()
+-- A checkpoint holds each rank's hidden state with the model. The place in the text is ours to give.
+local start = { epoch = 1, first = 1 }
+if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
+  start = ddp.checkpoint.load(options.checkpoint, { model = model, optimizer = optimizer })
+  resets = start.resets
+end
+
+for epoch = start.epoch, options.epochs do
   local loss
-  for first = 1, streams:size(2) - 1, options.length do
+  for first = epoch == start.epoch and start.first or 1, streams:size(2) - 1, options.length do
+    if options.checkpoint and ddp.checkpoint.requested() then
+      local state = { model = model, optimizer = optimizer, epoch = epoch, first = first, resets = resets }
+      ddp.checkpoint.save(options.checkpoint, state)
+      return { model = model }
+    elseif first == 1 then
+      model.lstm:reset_hidden_state()
+    end
     local length = math.min(options.length, streams:size(2) - first)
     local targets = streams:narrow(2, first + 1, length):flatten()
     optimizer:zero_grad()

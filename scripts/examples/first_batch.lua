@@ -10,6 +10,7 @@ local options = ddp.options("Trains a model that takes its shapes and first valu
   { "--points", "count", default = 1000, help = "how many points there are" },
   { "--batch-size", "count", default = 50, help = "points in each step, over all ranks" },
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
+  { "--checkpoint", "path", help = "resumes from this file; on SIGUSR1, saves it and stops" },
 })
 
 --- Subtracts a learned centre, which starts as the mean of the first whole batch.
@@ -33,15 +34,24 @@ local network = nn.Sequential(Centre(), nn.LazyLinear(16), nn.ActNorm(16), nn.Ta
 local model = nn.DDP(network:to(dist.device(), options.dtype))
 local optimizer = optim.AdamW(model:parameters(), { lr = 1e-2 })
 
-for epoch = 1, options.epochs do
-  local loss
+-- Loading makes those parameters again, with their optimiser state.
+local state = { model = model, optimizer = optimizer, loader = loader }
+if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
+  state.loss = ddp.checkpoint.load(options.checkpoint, state).loss
+end
+
+for epoch = loader.epochs_done + 1, options.epochs do
   for x, labels in loader:batches() do
     optimizer:zero_grad()
-    loss = F.cross_entropy(model(x), labels, { reduction = "global_mean" })
-    loss:backward()
+    state.loss = F.cross_entropy(model(x), labels, { reduction = "global_mean" })
+    state.loss:backward()
     optimizer:step()
+    if options.checkpoint and ddp.checkpoint.requested() then
+      ddp.checkpoint.save(options.checkpoint, state)
+      return { model = model }
+    end
   end
-  dist.print(("epoch %d: loss %.4f"):format(epoch, loss:item()))
+  dist.print(("epoch %d: loss %.4f"):format(epoch, state.loss:item()))
 end
 
 return { model = model }

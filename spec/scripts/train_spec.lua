@@ -31,9 +31,35 @@ describe("scripts/train.lua", function()
     end)
   end
 
+  it("saves and stops on SIGUSR1, and then comes to the same bits", function()
+    process.with_folder(small_set(), function(folder)
+      local function train(name, flags)
+        local arguments = { "--data", folder, "--epochs", 2, "--batch-size", 10, "--checkpoint", folder .. name }
+        local options = { ranks = 2, arguments = arguments, flags = flags }
+        return process.assert_succeeded(process.run_script("scripts/train.lua", options))
+      end
+      local signal_in_seventh_step = [=[
+        local ffi, F, steps = require("ffi"), require("ddp").nn.functional, 0
+        ffi.cdef("int raise(int signal);")
+        local loss = F.cross_entropy
+        F.cross_entropy = function(...)
+          steps = steps + 1
+          if steps == 7 and require("ddp").dist.rank() == 1 then ffi.C.raise(10) end
+          return loss(...)
+        end]=]
+      local whole = train("/whole")
+      assert.matches("epoch 2/2  2/5 [^\n]*\nstopped on request", train("/cut", { "-e", signal_in_seventh_step }))
+      local resumed, results = train("/cut"), "loss [^\n]*\ntest accuracy [^\n]*\n$"
+      assert.matches("resumed after 1 epochs and 20 images", resumed)
+      assert.equal(assert(whole:match(results)), resumed:match(results))
+      local read = require("pl.utils").readfile
+      assert(read(folder .. "/whole", true) == read(folder .. "/cut", true), "the checkpoints differ")
+    end)
+  end)
+
   it("explains its options", function()
     local output = process.assert_succeeded(process.run_script("scripts/train.lua", { arguments = { "--help" } }))
-    for _, name in ipairs({ "--epochs", "--batch-size", "--lr", "--data", "--seed", "--help" }) do
+    for _, name in ipairs({ "--epochs", "--batch-size", "--lr", "--data", "--seed", "--checkpoint", "--help" }) do
       assert.matches("\n  " .. name .. " ", output, 1, true)
     end
   end)

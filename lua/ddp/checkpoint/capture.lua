@@ -40,7 +40,8 @@ function Capture:module(record, path, is_late)
   if self.modules[record] then
     return self.modules[record]
   end
-  local saved = { class = record.class.class_name, members = {}, fields = {}, cleared = {}, carried = {} }
+  local saved = { class = record.class.class_name, members = {}, fields = {} }
+  saved.cleared, saved.carried, saved.incomplete = {}, {}, {}
   self.modules[record], self.visits[#self.visits + 1] = saved, { record = record, path = path, is_late = is_late }
   self.writer.substitutes[record.module], saved.is_lazy = saved, record.is_lazy
   for position, member in ipairs(registry.members(record)) do
@@ -134,6 +135,7 @@ function Capture:fields(visit)
         initial[key] = value
       end
       if new then
+        saved.incomplete[key] = new
         local message = "%s has been given %s, which cannot be stored; set it again before loading"
         table.insert(self.warnings, message:format(place, new))
       end

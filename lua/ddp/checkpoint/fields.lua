@@ -16,9 +16,8 @@ local fields = {}
 function fields.follows_samples(loading, saved, key, value)
   local follows = false
   if loading.is_resized and saved.carried[key] then
-    loading:each_leaf(value, function(leaf)
-      follows = follows
-        or (codec.is_stored(leaf) and not leaf.is_parameter and (loading.share.ranks == 1 or loading.share.varies[leaf.name]))
+    loading:each_tensor(value, function(stored)
+      follows = follows or (not stored.is_parameter and (loading.share.ranks == 1 or loading.share.varies[stored.name]))
     end)
   end
   return follows == true
@@ -98,14 +97,10 @@ function fields.plan(loading, match)
       fields.warn_of_resize(loading, place)
     else
       match.taken[key] = true
-      loading:each_leaf(saved.fields[key], function(leaf)
-        local is_missing = not codec.is_stored(leaf)
-          and not (is_from_script(present[key], {}) and (has_changed or loading.originals[saved.fields[key]]))
-        if is_missing then
-          local message = "%s held %s, which could not be stored; set it again"
-          table.insert(loading.warnings, message:format(place, tostring(leaf.unstorable)))
-        end
-      end)
+      if saved.incomplete[key] and not (has_changed and is_from_script(present[key], {})) then
+        local message = "%s held %s, which could not be stored; set it again"
+        table.insert(loading.warnings, message:format(place, tostring(saved.incomplete[key])))
+      end
     end
   end
   for _, source in ipairs(record.baseline and { present, base } or {}) do
@@ -147,9 +142,14 @@ end
 ---@param keys table the set of those to take
 function fields.take(loading, match, values, keys)
   local record, present = match.record, baseline.fields_of(match.record)
-  for _, key in ipairs(codec.sorted_keys(keys)) do
-    local field = { record = record, move = match.move, present = present[key] }
-    fields.assign(record, key, loading:realize(values[key], field))
+  -- What `init` made comes first, so that other fields which lead to it find it in its place.
+  for _, are_original in ipairs({ true, false }) do
+    for _, key in ipairs(codec.sorted_keys(keys)) do
+      if baseline.is_original(record, present[key]) == are_original then
+        local field = { record = record, move = match.move, present = present[key] }
+        fields.assign(record, key, loading:realize(values[key], field))
+      end
+    end
   end
 end
 

@@ -105,7 +105,7 @@ end
 ---@return table<string, ddp.Tensor>
 ---@return integer ranks
 local function open(path)
-  local tensors, metadata = ddp.load(path)
+  local tensors, metadata = ddp.load(path, { device = "cpu" })
   local version = type(metadata) == "table" and metadata[VERSION_KEY]
   if not version then
     errors.raise(
@@ -116,6 +116,8 @@ local function open(path)
     local message = "%s has format version %s, but ddp-lua %s reads versions up to %d; "
       .. "use a newer ddp-lua, or take the weights out with ddp.load"
     errors.raise(message, path, version, ddp.version, VERSION)
+  elseif not metadata.ddp_checksum then
+    errors.raise("%s is damaged: it has lost its checksum", path)
   elseif not version:find("^[1-9]%d*$") or not (metadata[RANKS_KEY] or ""):find("^[1-9]%d?%d?%d?%d?%d?%d?$") then
     errors.raise("%s is damaged: its format version or its number of ranks is no number from 1", path)
   end

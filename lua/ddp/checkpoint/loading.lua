@@ -104,13 +104,13 @@ function Loading:plan_copy(stored, target)
   self.live[stored] = self.live[stored] or target
 end
 
---- Calls `visit` on each tensor and each unstorable thing within a saved value.
+--- Calls `visit` on each tensor within a saved value.
 ---@param value any
----@param visit fun(leaf: table)
-function Loading:each_leaf(value, visit)
+---@param visit fun(stored: ddp.checkpoint.Stored)
+function Loading:each_tensor(value, visit)
   local waiting, seen = { value }, {}
   for _, item in ipairs(waiting) do
-    if codec.is_stored(item) or self.forms[item] == "unstorable" then
+    if codec.is_stored(item) then
       visit(item)
     elseif type(item) == "table" and not self.forms[item] then
       for _, inner in next, item do

@@ -18,6 +18,7 @@ local FORMS = {
     fields = "table",
     cleared = "table",
     carried = "table",
+    incomplete = "table",
     initial = "table?",
     obstacle = "string?",
     is_lazy = "boolean?",

@@ -26,7 +26,8 @@ end
 ---@return string
 function together.message(problem)
   local message, site = tostring(problem), (errors.site() or "") .. ": "
-  return message:sub(1, #site) == site and message:sub(#site + 1) or message
+  message = message:sub(1, #site) == site and message:sub(#site + 1) or message
+  return message:match("^save: (.*)") or message:match("^load: (.*)") or message
 end
 
 --- Returns what `action` returns. If it raises on any rank, all raise with the lowest such rank's message.

@@ -1,0 +1,140 @@
+local process = require("spec.support.process")
+local ranks = require("spec.support.ranks")
+
+local function train_through(ddp, _, folder)
+  local run = require("spec.checkpoint.run")
+  local state = run.build({ seed = 1 })
+  ddp.checkpoint.save(folder .. "/0", state)
+  run.train(state, 12, function(moment)
+    ddp.checkpoint.save(folder .. "/" .. moment, state)
+  end)
+  ddp.save(folder .. "/outcome" .. ddp.dist.rank(), run.outcome(state))
+end
+
+-- An epoch has 3 steps, and steps 3, 7 and 11 leave gradients and statistics that ranks have not exchanged.
+local function resume_each(ddp, _, folder)
+  local run, outcome = require("spec.checkpoint.run"), folder .. "/outcome" .. ddp.dist.rank()
+  local state
+  for _, moment in ipairs({ 1, 3, "epoch1", 6, 7 }) do
+    state = run.build({ seed = 2 })
+    run.resume(folder .. "/" .. moment, state)
+    assert(state.model.left.weight.id == state.model.right.weight.id)
+    run.assert_outcome(run.train(state, 12), outcome)
+  end
+  -- Back in time, in a model that has gone on; and again from what that saves.
+  run.resume(folder .. "/2", state)
+  run.train(state, 12, function(moment)
+    if moment == "5" then
+      ddp.checkpoint.save(folder .. "/again", state)
+    end
+  end)
+  run.assert_outcome(state, outcome)
+  state = run.build({
+    seed = 3,
+    before_wrapping = function(unwrapped)
+      run.resume(folder .. "/again", unwrapped)
+    end,
+  })
+  run.assert_outcome(run.train(state, 12), outcome)
+  -- Before the first forward, which draws the lazy layers' weights.
+  state = run.build({ seed = 4 })
+  run.resume(folder .. "/0", state)
+  run.assert_outcome(run.train(state, 12), outcome)
+end
+
+local function resume_resized(ddp, support, folder, saved_ranks)
+  local run, dist = require("spec.checkpoint.run"), ddp.dist
+  local function flattened(seen, count)
+    local ids = {}
+    for _, batch in ipairs(seen) do
+      table.move(batch, 1, #batch, #ids + 1, ids)
+    end
+    assert(#ids >= count)
+    return table.concat(ids, " ", 1, count)
+  end
+  local expected = flattened(ddp.checkpoint.load(folder .. "/12").seen, 3 * run.SAMPLES)
+  for _, batch_size in ipairs({ false, 2 }) do
+    local state = run.build({ seed = 2, batch_size = batch_size or nil })
+    local _, about = run.resume(folder .. "/4", state)
+    local memory = state.model.memory
+    assert(about.ranks == saved_ranks and memory.hidden == nil and state.model.initialized)
+    assert(memory.calls == 4 * (1 + dist.rank() % saved_ranks))
+    for _, draw in ipairs({ ddp.rand(1):item(), math.random() }) do
+      local drawn = {}
+      for _, other in ipairs(dist.all_gather_object(draw)) do
+        assert(not drawn[other], "two ranks have one stream")
+        drawn[other] = true
+      end
+    end
+    assert(flattened(run.train(state, 13).seen, 3 * run.SAMPLES) == expected)
+  end
+  if saved_ranks > 1 then
+    support.assert_raises(function()
+      run.resume(folder .. "/3", run.build({ seed = 2 }))
+    end, "held a gradient of its own", "resume on as many ranks")
+  end
+end
+
+describe("a resumed run", function()
+  for _, count in ipairs({ 1, 2, 4 }) do
+    it(("has the same samples and bits on %d rank(s), and the remaining samples on 3"):format(count), function()
+      process.with_folder({}, function(folder)
+        local options = { values = { folder, count } }
+        ranks.run(count > 1 and count or nil, train_through, options)
+        ranks.run(count > 1 and count or nil, resume_each, options)
+        local result = ranks.start(3, resume_resized, options)
+        process.assert_succeeded(result)
+        assert.matches("model.memory.hidden followed each rank's samples", result.stderr, 1, true)
+      end)
+    end)
+  end
+
+  it("is exact in the examples with a hidden state, and with parameters from the first batch", function()
+    process.with_folder({ text = ("a rank reads its share of the text"):rep(2) }, function(folder)
+      ranks.run(2, function(ddp, _, place)
+        local ffi, F, SIGUSR1 = require("ffi"), ddp.nn.functional, 10
+        ffi.cdef("int raise(int signal);")
+        local cross_entropy, steps_left = F.cross_entropy, 0
+        function F.cross_entropy(...)
+          steps_left = steps_left - 1
+          assert(steps_left ~= 0 or ffi.C.raise(SIGUSR1) == 0)
+          return cross_entropy(...)
+        end
+        package.path = "scripts/examples/?.lua;" .. package.path
+        for _, example in ipairs({
+          { "char_lstm", "--streams 3 --length 4 --width 4 --text " .. place .. "/text" },
+          { "first_batch", "--points 10 --batch-size 3" },
+        }) do
+          local function train(steps)
+            steps_left = steps
+            _G.arg = require("pl.stringx").split(("%s --epochs 2 --checkpoint %s/%s"):format(example[2], place, example[1]))
+            _G.arg[0] = "scripts/examples/" .. example[1] .. ".lua"
+            local weights = dofile(_G.arg[0]).model:state_dict()
+            ddp.checkpoint.clear_request()
+            return weights, -steps_left
+          end
+          local whole, steps = train(0)
+          train(3)
+          local resumed, later_steps = train(0)
+          assert(later_steps == steps - 3)
+          for name, weight in pairs(whole) do
+            assert(weight:equal(resumed[name]), name)
+          end
+        end
+      end, { values = { folder } })
+    end)
+  end)
+
+  it("goes on from the version 1 fixture", function()
+    ranks.run(2, function(ddp)
+      local run, folder = require("spec.checkpoint.run"), "spec/checkpoint/fixtures/"
+      local state = run.build({ seed = 2, dtype = "float64" })
+      local notes = run.resume(folder .. "version_1.safetensors", state).notes
+      assert(notes[1] == notes[2] and notes.all == notes and notes[true] == false and notes.bytes == '\0\255"%')
+      assert(notes[1][1] == 0.1 and 1 / notes[1][2] < 0 and notes[1][3] == math.huge and notes[1][4] ~= notes[1][4])
+      assert(notes.half.dtype == "bfloat16" and notes.half:sum():item() == 6)
+      assert(state.model.memory.hidden[1].device == ddp.dist.device())
+      run.assert_outcome(run.train(state, 12), ("%sversion_1_outcome_%d.safetensors"):format(folder, ddp.dist.rank()), 1e-6)
+    end)
+  end)
+end)
