@@ -51,7 +51,9 @@ local function kill_while_saving(count, rank_count)
       assert(result.code ~= 0 and not result.timed_out and not result.stderr:find("traceback"), result.stderr)
       landed = landed + (exists(folder .. "/inside" .. seed % (rank_count or 1)) and 1 or 0)
       local values, stored = ddp.checkpoint.load(folder .. "/run"), ddp.load(folder .. "/run")
-      assert(exists(folder .. "/done" .. values.step - 1) or exists(folder .. "/done" .. values.step - 2) or values.step == 1)
+      assert(
+        exists(folder .. "/done" .. values.step - 1) or exists(folder .. "/done" .. values.step - 2) or values.step == 1
+      )
       assert(not exists(folder .. "/done" .. values.step + 1), "a finished save was lost")
       assert(values.shared:eq(values.step):all():item() and values.own:eq(values.step):all():item())
       for rank = 1, (rank_count or 1) - 1 do
@@ -169,13 +171,16 @@ describe("saving a checkpoint", function()
 
   it("keeps the old file on a full disk", function()
     process.with_folder({ ["disk/.keep"] = "" }, function(folder)
-      local mounted = { "unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=128k tmpfs "$0" && exec "$@"', folder .. "/disk" }
+      local mounted =
+        { "unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=128k tmpfs "$0" && exec "$@"', folder .. "/disk" }
       if process.run_command({ unpack(mounted) }).code ~= 0 then
         pending("mounting is not permitted")
         return
       end
       local code = "assert(loadstring(%q))(require('ddp'), require('spec.support.ranks'), %q, 'No space left')"
-      assert(require("pl.utils").writefile(folder .. "/job.lua", code:format(string.dump(overfill), folder .. "/disk"), true))
+      assert(
+        require("pl.utils").writefile(folder .. "/job.lua", code:format(string.dump(overfill), folder .. "/disk"), true)
+      )
       local words = { require("spec.support").executable, "--device", "cpu", "-n", 2, folder .. "/job.lua" }
       process.assert_succeeded(process.run_command(table.move(words, 1, #words, #mounted + 1, mounted)))
     end)
@@ -184,12 +189,15 @@ end)
 
 describe("SIGUSR1", function()
   it("waits for a script that has not asked yet", function()
-    local result = process.run_code([[
+    local result = process.run_code(
+      [[
       local ffi = require("ffi")
       ffi.cdef("int raise(int signal);")
       ffi.C.raise(10)
       print(require("ddp").checkpoint.requested())
-    ]], { device = "cpu" })
+    ]],
+      { device = "cpu" }
+    )
     assert.equal("true\n", process.assert_succeeded(result))
     assert.matches("got SIGUSR1", result.stderr)
   end)

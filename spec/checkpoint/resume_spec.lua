@@ -70,7 +70,7 @@ local function resume_resized(ddp, support, folder, saved_ranks)
   end
   if saved_ranks > 1 then
     support.assert_raises(function()
-      run.resume(folder .. "/3", run.build({ seed = 2 }))
+      ddp.checkpoint.load(folder .. "/3", run.build({ seed = 2 }))
     end, "held a gradient of its own", "resume on as many ranks")
   end
 end
@@ -107,7 +107,8 @@ describe("a resumed run", function()
         }) do
           local function train(steps)
             steps_left = steps
-            _G.arg = require("pl.stringx").split(("%s --epochs 2 --checkpoint %s/%s"):format(example[2], place, example[1]))
+            _G.arg =
+              require("pl.stringx").split(("%s --epochs 2 --checkpoint %s/%s"):format(example[2], place, example[1]))
             _G.arg[0] = "scripts/examples/" .. example[1] .. ".lua"
             local weights = dofile(_G.arg[0]).model:state_dict()
             ddp.checkpoint.clear_request()
@@ -134,7 +135,11 @@ describe("a resumed run", function()
       assert(notes[1][1] == 0.1 and 1 / notes[1][2] < 0 and notes[1][3] == math.huge and notes[1][4] ~= notes[1][4])
       assert(notes.half.dtype == "bfloat16" and notes.half:sum():item() == 6)
       assert(state.model.memory.hidden[1].device == ddp.dist.device())
-      run.assert_outcome(run.train(state, 12), ("%sversion_1_outcome_%d.safetensors"):format(folder, ddp.dist.rank()), 1e-6)
+      run.assert_outcome(
+        run.train(state, 12),
+        ("%sversion_1_outcome_%d.safetensors"):format(folder, ddp.dist.rank()),
+        1e-6
+      )
     end)
   end)
 end)

@@ -35,7 +35,8 @@ describe("a checkpoint", function()
   end)
 
   it("keeps every double, byte and kind of key", function()
-    local values = { numbers = { 5e-324, 2 ^ 53 + 2, -math.huge, 1 / 3 }, [0.5] = "", ["1"] = 2, [1] = false, [""] = {} }
+    local values =
+      { numbers = { 5e-324, 2 ^ 53 + 2, -math.huge, 1 / 3 }, [0.5] = "", ["1"] = 2, [1] = false, [""] = {} }
     math.randomseed(1)
     for position = 1, 256 do
       values.numbers[4 + position] = (math.random() - 0.5) * 2 ^ math.random(-1070, 1020)
@@ -89,10 +90,16 @@ describe("a checkpoint", function()
     old.sum:add_(2)
     checkpoint.save(path, { model = old:eval() })
     local counts, window = new.counts, new.sum[1]
-    assert.equal("", warnings_of(function()
-      checkpoint.load(path, { model = new })
-    end))
-    assert.same({ 0.2, 0.2, false, 4, "meter" }, { new.rate, new.drop.p, new.drop.training, new.meter.total, new.meter.kind })
+    assert.equal(
+      "",
+      warnings_of(function()
+        checkpoint.load(path, { model = new })
+      end)
+    )
+    assert.same(
+      { 0.2, 0.2, false, 4, "meter" },
+      { new.rate, new.drop.p, new.drop.training, new.meter.total, new.meter.kind }
+    )
     assert(new.gone == nil and new.first == counts and counts.calls == 3 and counts.act == math.abs)
     assert.equal(2, window:item())
   end)
@@ -102,7 +109,8 @@ describe("a checkpoint", function()
       self.calls, self.log, self.sum, self.gone = 0, { { 1 } }, ddp.ones(2), "here"
     end)()
     checkpoint.save(path, { model = model })
-    model.calls, model.log[1][2], model.gone, model.hidden, model.cache = 5, 2, nil, { ddp.ones(1) }, nn.Buffer(ddp.ones(1))
+    model.calls, model.log[1][2], model.gone, model.hidden, model.cache =
+      5, 2, nil, { ddp.ones(1) }, nn.Buffer(ddp.ones(1))
     model.sum:zero_()
     checkpoint.load(path, { model = model })
     assert.same({ 0, { { 1 } }, { 1, 1 }, "here" }, { model.calls, model.log, model.sum:tolist(), model.gone })
@@ -112,17 +120,26 @@ describe("a checkpoint", function()
   it("warns of a function in a changed field, unless the script has set it again", function()
     local old, new = nn.Identity(), nn.Identity()
     old.shape_of = function() end
-    assert.matches("net.shape_of has been given a function", warnings_of(function()
-      checkpoint.save(path, { net = old })
-    end))
+    assert.matches(
+      "net.shape_of has been given a function",
+      warnings_of(function()
+        checkpoint.save(path, { net = old })
+      end)
+    )
     new.shape_of = math.abs
-    assert.equal("", warnings_of(function()
-      checkpoint.load(path, { net = new })
-    end))
+    assert.equal(
+      "",
+      warnings_of(function()
+        checkpoint.load(path, { net = new })
+      end)
+    )
     assert.equal(math.abs, new.shape_of)
-    assert.matches("net.shape_of held a function", warnings_of(function()
-      checkpoint.load(path, { net = nn.Identity() })
-    end))
+    assert.matches(
+      "net.shape_of held a function",
+      warnings_of(function()
+        checkpoint.load(path, { net = nn.Identity() })
+      end)
+    )
   end)
 
   it("makes again the layers that were added, with a group of their own", function()
@@ -178,7 +195,10 @@ describe("a checkpoint", function()
     local old = nn.Sequential(nn.LazyLinear(1), nn.Linear(1, 1))
     old(ddp.ones(2))
     local optimizer = optim.Adam(old:parameters())
-    checkpoint.save(path, { model = old, optimizer = optimizer, loader = loader(3), a = counter(1), b = counter(2), n = 1 })
+    checkpoint.save(
+      path,
+      { model = old, optimizer = optimizer, loader = loader(3), a = counter(1), b = counter(2), n = 1 }
+    )
     local model, first = nn.Sequential(nn.LazyLinear(1), nn.Linear(1, 1)), counter(7)
     local weight = model[2].weight:item()
     refuses_load({ model = model, loader = loader(4) }, "nothing was loaded", "loader", "4, as in this data set")
@@ -242,7 +262,16 @@ describe("a checkpoint", function()
       local kept = { ["ddp.checkpoint.version"] = "1", ["ddp.checkpoint.ranks"] = metadata["ddp.checkpoint.ranks"] }
       ddp.save(path, stored, { metadata = kept, checksum = true })
     end
-    for _, text in ipairs({ "[", "{}", "[1]", "[{}]", '[{"a":1}]', '[{"true":"@2"}]', '[{"true":"$1"}]', '[{"#nan":"#1"}]' }) do
+    for _, text in ipairs({
+      "[",
+      "{}",
+      "[1]",
+      "[{}]",
+      '[{"a":1}]',
+      '[{"true":"@2"}]',
+      '[{"true":"$1"}]',
+      '[{"#nan":"#1"}]',
+    }) do
       write(text)
       refuses_load(build(), "is damaged")
     end

@@ -2,8 +2,18 @@
 local process = require("spec.support.process")
 local utils = require("pl.utils")
 
-local PAGES =
-  { "tensors", "autograd", "modules", "training", "images", "from-pytorch", "data-parallel", "csv", "files" }
+local PAGES = {
+  "tensors",
+  "autograd",
+  "modules",
+  "training",
+  "images",
+  "checkpoints",
+  "from-pytorch",
+  "data-parallel",
+  "csv",
+  "files",
+}
 
 -- The names that docs/tensors.md introduces, and a print that says which line called it. All on the first line, which
 -- holds a page's title, so that the script's line numbers are the page's.

@@ -43,7 +43,9 @@ local function reverted(record, old, present, context)
       local message = "%s has changed since init, but had not when it was saved; load into a new model"
       errors.raise(message, context.place)
     elseif not context.is_trial then
-      local restored = baseline.is_original(record, present) and present.id == mark.identity and present:copy_(mark.copy)
+      local restored = baseline.is_original(record, present)
+        and present.id == mark.identity
+        and present:copy_(mark.copy)
       return restored or mark.copy:clone()
     end
   elseif copy and not context.seen[old] then
@@ -113,7 +115,12 @@ function fields.plan(loading, match)
     end
   end
   for key in pairs(match.reverted) do
-    reverted(record, base[key], present[key], { place = codec.name_within(match.path, key), seen = {}, is_trial = true })
+    reverted(
+      record,
+      base[key],
+      present[key],
+      { place = codec.name_within(match.path, key), seen = {}, is_trial = true }
+    )
   end
 end
 

@@ -85,7 +85,8 @@ end
 ---@param present ddp.nn.Member?
 ---@param depth integer
 function Plan:submodule(match, member, present, depth)
-  local place, saved, known = codec.name_within(match.path, member.name), member.module, self.loading.live[member.module]
+  local place, saved, known =
+    codec.name_within(match.path, member.name), member.module, self.loading.live[member.module]
   local record = present and present.value[registry.RECORD]
   local is_replaced = record
     and member.is_late
@@ -215,7 +216,13 @@ end
 ---@param path string
 function Plan:model(saved, record, path)
   local device, dtype = home.of(record)
-  self:module(saved, record, path, { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype }, 1)
+  self:module(
+    saved,
+    record,
+    path,
+    { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype },
+    1
+  )
 end
 
 --- Gives a module its new members and its fields. Members keep their saved order, also those in plain tables.

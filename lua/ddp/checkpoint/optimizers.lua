@@ -67,7 +67,8 @@ function optimizers.plan(loading, saved, optimizer)
     end
     optimizer:load_state_dict(state_dict)
     optimizer.stepped_after = false
-  end, #groups
+  end,
+    #groups
 end
 
 return optimizers

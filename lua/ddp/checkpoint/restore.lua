@@ -63,7 +63,12 @@ local function saved_object(loading, found)
   elseif form ~= "module" and form ~= "object" then
     errors.raise("it holds no %s, but the objects %s", found.path, objects.paths(loading.saved.objects))
   elseif is_module ~= (form == "module") then
-    errors.raise("%s is %s module here, but was saved from %s", found.path, is_module and "a" or "no", is_module and "another object" or "one")
+    errors.raise(
+      "%s is %s module here, but was saved from %s",
+      found.path,
+      is_module and "a" or "no",
+      is_module and "another object" or "one"
+    )
   end
   for _, object in ipairs(is_module and loading.saved.objects or {}) do
     if object.module == saved then
