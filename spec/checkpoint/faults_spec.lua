@@ -118,6 +118,14 @@ local function disagree(library, support, folder)
   refuses(checkpoint.save, "run", { model = model }, "the replicas differ", "bias")
   model:sync_parameters()
 
+  -- Models that are each rank's own stay so, unless they are loaded into a wrapped one.
+  local own, again = nn.Linear(2, 2), nn.Linear(2, 2)
+  checkpoint.save("own", { model = own })
+  checkpoint.load("own", { model = again })
+  checkpoint.load("own", { model = model })
+  assert(again.weight:equal(own.weight) and model.weight:equal(own.weight) == (rank == 0))
+  support.assert_replicated(model.weight)
+
   -- What one rank saves alone is a checkpoint of one rank, and gives the others no copy of its stream.
   dist.solo(checkpoint.save, "alone", { model = model })
   dist.solo(checkpoint.load, folder .. "/0/run", { model = model })

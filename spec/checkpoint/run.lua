@@ -148,7 +148,7 @@ function run.assert_outcome(state, path, tolerance)
   local outcome, expected = run.outcome(state), ddp.load(path)
   for _, names in ipairs({ outcome, expected }) do
     for name in pairs(names) do
-      local actual, wanted = assert(outcome[name], name):cpu(), assert(expected[name], name)
+      local actual, wanted = assert(outcome[name], name):cpu(), assert(expected[name], name):cpu()
       assert(actual:equal(wanted) or tolerance and (actual - wanted):abs():max():item() < tolerance, name .. " differs")
     end
   end

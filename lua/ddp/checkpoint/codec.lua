@@ -200,14 +200,14 @@ end
 ---@param word string
 ---@return string|number|boolean
 local function scalar_of(word)
-  local sign, value = word:sub(1, 1), CONSTANTS[word]
+  local sign, value = word:sub(1, 1), CONSTANTS[word] ---@type string, any
   if value == nil then
     value = sign == "'" and word:sub(2):gsub("%%(%x%x)", unescape) or sign == "#" and tonumber(word:sub(2)) or nil
   end
   if value == nil then
     errors.raise("its description holds the unknown word %s", errors.describe(word))
   end
-  return value --[[@as string|number|boolean]]
+  return value
 end
 
 ---@param order any
@@ -256,8 +256,10 @@ function codec.read(name, tensors)
     end
   end
   for _, tensor in ipairs(stored) do
-    tensor.data = tensors[tensor.name or false] or errors.raise("it lacks the tensor %s", errors.describe(tensor.name))
-    if tensor.order ~= nil and not is_order(tensor.order, tensor.data:dim()) then
+    tensor.data = tensors[tensor.name or false]
+    if not tensor.data then
+      errors.raise("it lacks the tensor %s", errors.describe(tensor.name))
+    elseif tensor.order ~= nil and not is_order(tensor.order, tensor.data:dim()) then
       errors.raise("the order of the dimensions of %s is wrong", tensor.name)
     elseif tensor.requires_grad and not tensor.data:is_floating_point() then
       errors.raise("%s is to have a gradient, but is %s", tensor.name, tensor.data.dtype)

@@ -84,11 +84,11 @@ end
 ---@return { ranks: integer } about how many ranks saved it
 function checkpoint.load(path, targets)
   local call = "checkpoint.load"
-  targets = type(targets) == "nil" and {} or targets
-  begin(call, path, targets)
+  local given = targets or {}
+  begin(call, path, given)
   return ddp.no_grad(function()
     local share = file.read(call, path)
-    return restore(call, path, share, targets), { ranks = share.ranks }
+    return restore(call, path, share, given), { ranks = share.ranks }
   end)
 end
 

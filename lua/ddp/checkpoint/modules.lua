@@ -4,6 +4,7 @@
 --- that does not fit means that the script has built another model.
 local Buffer = require("ddp.nn.buffer")
 local Parameter = require("ddp.nn.parameter")
+local at_site = require("ddp.nn.parallel.site")
 local baseline = require("ddp.nn.baseline")
 local class = require("ddp.nn.class")
 local codec = require("ddp.checkpoint.codec")
@@ -12,6 +13,7 @@ local fields = require("ddp.checkpoint.fields")
 local handle = require("ddp.handle")
 local home = require("ddp.checkpoint.home")
 local nn = require("ddp.nn")
+local operators = require("ddp.operators")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
@@ -88,7 +90,8 @@ function Plan:submodule(match, member, present, depth)
   local place, saved, known =
     codec.name_within(match.path, member.name), member.module, self.loading.live[member.module]
   local record = present and present.value[registry.RECORD]
-  local is_replaced = record
+  local is_replaced = present
+    and record
     and member.is_late
     and record.class.class_name ~= saved.class
     and baseline.is_original(match.record, present.value)
@@ -284,9 +287,29 @@ function Plan:apply()
   end
 end
 
---- Tells the engine which buffers had nothing left to send, once they have their values.
+--- A model that was saved unwrapped may have differed between ranks. It takes rank 0's parameters, as wrapping does.
+---@param loading ddp.checkpoint.Loading
+---@param replicated ddp.nn.Replicated
+local function unify(loading, replicated)
+  local differing = {}
+  for _, entry in ipairs(replicated.options.check_replicas and replicated.shared or {}) do
+    local stored = entry.kind == "parameter" and loading.claimed[entry.tensor.id]
+    differing[#differing + 1] = stored and loading.share.varies[stored.name] and entry.key or nil
+  end
+  if #differing > 0 then
+    at_site(operators.sync_replicas, differing)
+  end
+end
+
+--- Once the tensors have their values: makes replicas equal, and says which buffers had nothing left to send.
 function Plan:settle()
+  local is_unified = {}
   for _, match in ipairs(C.ddp_job_is_solo() and {} or self.matches) do
+    local replicated = match.record.wrapper and match.record.wrapper.events.replicated
+    if replicated and not is_unified[replicated] then
+      is_unified[replicated] = true
+      unify(self.loading, replicated)
+    end
     for _, member in ipairs(match.saved.members) do
       local key = member.is_settled and home.buffer_key(match.record, member.name)
       if key then

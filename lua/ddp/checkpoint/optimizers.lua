@@ -43,10 +43,12 @@ end
 function optimizers.plan(loading, saved, optimizer)
   optimizer:state_dict() -- It catches up with its model.
   local state_dict, groups = loading:preview(saved.state), {}
+  ---@type any
   local saved_groups = type(state_dict) == "table" and state_dict.param_groups
   if type(saved_groups) ~= "table" then
     errors.raise("it was not saved from an optimiser")
   end
+  ---@cast saved_groups table
   for index = 1, math.max(#saved_groups, #optimizer.param_groups) do
     local given, group = saved_groups[index], optimizer.param_groups[index]
     local positions = type(given) == "table" and type(given.params) == "table" and given.params
