@@ -39,8 +39,8 @@ Loading.__index = Loading
 ---@param share ddp.checkpoint.Share
 ---@return ddp.checkpoint.Loading
 function Loading.new(share)
-  ---@type table<string, any>
-  local self = { share = share, is_resized = share.ranks ~= C.ddp_job_size() }
+  local self = {} ---@type any
+  self.share, self.is_resized = share, share.ranks ~= C.ddp_job_size()
   for name in ("live skipped originals claimed copies replaced created warnings"):gmatch("%S+") do
     self[name] = {}
   end
