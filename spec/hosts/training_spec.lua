@@ -18,9 +18,8 @@ local function work(ddp, _, layout)
   end
 
   ddp.manual_seed(3)
-  local model = nn.DDP(
-    nn.Sequential(nn.Linear(1024, 600), nn.SyncBatchNorm(600), nn.ReLU(), nn.Dropout(0.1), nn.Linear(600, 5))
-  )
+  local model =
+    nn.DDP(nn.Sequential(nn.Linear(1024, 600), nn.SyncBatchNorm(600), nn.ReLU(), nn.Dropout(0.1), nn.Linear(600, 5)))
   local optimizer = ddp.optim.SGD(model:parameters(), { lr = 0.05, momentum = 0.9 })
   local function train(steps)
     for _ = 1, steps do
