@@ -91,6 +91,9 @@ dist.print(("training on %d x %s"):format(dist.world_size(), dist.device()))
 if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
   ddp.checkpoint.load(options.checkpoint, state)
   dist.print(("resumed after %d epochs and %d images"):format(train_loader.epochs_done, train_loader.position))
+  if optimizer.param_groups[1].lr ~= options.lr then
+    dist.print(("keeping the saved learning rate, %g, not %g"):format(optimizer.param_groups[1].lr, options.lr))
+  end
   if train_loader.epochs_done >= options.epochs then
     ddp.no_grad(test)
   end

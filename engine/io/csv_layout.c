@@ -127,13 +127,20 @@ static int usual_extent(const Survey *survey) {
   return extent;
 }
 
+// Whether a row of text and numbers, such as "Sales, 2024", lies above a whole header, and that above numbers alone.
+static bool is_title_with_number(const Survey *survey, int i, int extent) {
+  const Summary *rows = &survey->rows[i];
+  return i + 2 < survey->count && rows[0].texts > 0 && rows[1].texts == extent && rows[1].numbers == 0 &&
+         rows[2].texts == 0;
+}
+
 // The row of the survey that holds only names and is as wide as the data below it, or -1.
 static int find_names(const Survey *survey, int extent) {
   int found = -1;
   for (int i = 0; i < survey->count; i++) {
     const Row *row = &survey->rows[i].row;
     if (has_values(&survey->rows[i])) {
-      if (found >= 0 || row->extent == extent) {
+      if (found >= 0 || (row->extent == extent && !is_title_with_number(survey, i, extent))) {
         break;
       }
     } else if (row->extent >= extent &&

@@ -75,7 +75,44 @@ local function resume_resized(ddp, support, folder, saved_ranks)
   end
 end
 
+local function keep_or_restart_fields(ddp, _, path)
+  local Net = ddp.nn.Module:extend("Net")
+  function Net:init()
+    self.cell = {}
+  end
+  function Net:forward(x)
+    self.statistics = self.statistics or { scale = ddp.full({ 4 }, 7) }
+    self.shift = self.shift or ddp.full({ 4 }, 5)
+    self.seen = (self.seen or 0) + ddp.dist.sum(x)
+    self.cell.hidden = x + (self.cell.hidden or 0)
+    self.trace = self.trace or ddp.zeros_like(x)
+    self.trace:add_(x)
+  end
+  local loader = ddp.data.Loader(ddp.data.TensorDataset(ddp.ones(12, 1)), { global_batch_size = 4 })
+  ddp.dist.solo(function(rank)
+    local old = Net()
+    for x in loader:batches() do
+      old(x)
+      if loader.position == 8 then -- Going back assigns every field again.
+        ddp.checkpoint.save(path .. rank, { model = old })
+        ddp.checkpoint.load(path .. rank, { model = old })
+      end
+    end
+    ddp.checkpoint.save(path .. rank, { model = old })
+  end, ddp.dist.rank())
+  local new = Net()
+  ddp.checkpoint.load(path .. 0, { model = new })
+  assert(new.cell.hidden == nil and new.trace == nil)
+  assert(new.statistics.scale:sum():item() == 28 and new.shift:sum():item() == 20 and new.seen:item() == 12)
+end
+
 describe("a resumed run", function()
+  it("restarts on more ranks what followed the samples, even in place, and keeps all else", function()
+    process.with_folder({}, function(folder)
+      ranks.run(2, keep_or_restart_fields, { values = { folder .. "/saved" } })
+    end)
+  end)
+
   for _, count in ipairs({ 1, 2, 4 }) do
     it(("has the same samples and bits on %d rank(s), and the remaining samples on 3"):format(count), function()
       process.with_folder({}, function(folder)

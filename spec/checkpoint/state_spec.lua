@@ -88,7 +88,8 @@ describe("a checkpoint", function()
     local old, new = Holder(0.1), Holder(0.2)
     old.gone, old.counts.calls, old.meter.total, old.first = nil, 3, 4, old.counts
     old.sum:add_(2)
-    checkpoint.save(path, { model = old:eval() })
+    old.drop:eval()
+    checkpoint.save(path, { model = old })
     local counts, window = new.counts, new.sum[1]
     assert.equal(
       "",
@@ -115,6 +116,64 @@ describe("a checkpoint", function()
     checkpoint.load(path, { model = model })
     assert.same({ 0, { { 1 } }, { 1, 1 }, "here" }, { model.calls, model.log, model.sum:tolist(), model.gone })
     assert(model.hidden == nil and model.cache == nil)
+  end)
+
+  it("undoes the parameters and layers that a model has gained since, but no others", function()
+    local model = class_with(function(self)
+      self.body, self.heads = nn.Sequential(nn.LazyLinear(2)), {}
+    end)()
+    local state, x = { model = model, optimizer = optim.Adam(model:parameters()) }, ddp.ones(1, 3)
+    local function grow()
+      model.body:append(nn.Linear(2, 2)):append(nn.Tanh())
+      model.heads.first, model.scale = nn.Linear(2, 1), nn.Parameter(ddp.rand(1))
+      for _ = 1, 2 do
+        state.optimizer:zero_grad();
+        (model.heads.first(model.body(x)) * model.scale):sum():backward()
+        state.optimizer:step()
+      end
+      return model.heads.first(model.body(x)):item()
+    end
+    checkpoint.save(path, state)
+    local result = grow()
+    checkpoint.load(path, state)
+    assert.same({ 0, 1, {} }, { #model:parameters(), #model.body, model.heads })
+    assert.equal(result, grow())
+
+    checkpoint.save(path, { model = nn.Sequential(nn.Linear(1, 1)) })
+    local longer = nn.Sequential(nn.Linear(1, 1)):append(nn.Linear(1, 1))
+    checkpoint.save(path .. "2", { model = longer })
+    os.remove(path .. "2")
+    refuses_load({ model = longer }, "lacks model.1")
+  end)
+
+  it("leaves a model in the mode that the script gave it", function()
+    for _, mode in ipairs({ true, false }) do
+      local old, new = nn.Sequential(nn.Dropout()), nn.Sequential(nn.Dropout())
+      checkpoint.save(path, { model = old:append(nn.Dropout()):train(not mode) })
+      checkpoint.load(path, { model = new:train(mode) })
+      assert.same({ mode, mode, mode }, { new.training, new[1].training, new[2].training })
+    end
+  end)
+
+  it("warns when it thaws what was frozen for fine-tuning", function()
+    local model = nn.Linear(1, 1)
+    local state = { model = model, optimizer = optim.SGD(model:parameters()) }
+    checkpoint.save(path, state)
+    local function load_frozen(targets)
+      model:requires_grad_(false)
+      return warnings_of(function()
+        checkpoint.load(path, targets)
+      end)
+    end
+    assert.equal("", load_frozen(state))
+    assert.matches("model.weight was frozen", load_frozen({ model = model }))
+  end)
+
+  it("takes a model's list of parameters", function()
+    local old, new = nn.Linear(2, 1), nn.Linear(2, 1)
+    checkpoint.save(path, { parameters = old:parameters() })
+    checkpoint.load(path, { parameters = new:parameters() })
+    assert_close(new.weight, old.weight, 0)
   end)
 
   it("warns of a function in a changed field, unless the script has set it again", function()
@@ -235,6 +294,14 @@ describe("a checkpoint", function()
     refuses_load({}, "is no checkpoint", "load_state_dict")
     ddp.save(path, { weight = ddp.ones(1) }, { metadata = { ["ddp.checkpoint.version"] = "2" } })
     refuses_load({}, "format version 2", "newer ddp-lua")
+  end)
+
+  it("is recognised when it is taken for a weights file", function()
+    local model = nn.Linear(1, 1)
+    checkpoint.save(path, { model = model })
+    assert_raises(function()
+      model:load_state_dict(ddp.load(path))
+    end, "This is a checkpoint", "ddp.checkpoint.load")
   end)
 
   it("notices a changed bit", function()

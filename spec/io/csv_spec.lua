@@ -69,6 +69,8 @@ describe("read_csv", function()
     ["a title"] = "Results of 2024\n" .. CLEAN,
     ["a padded title"] = "Results,\n,\n" .. CLEAN,
     ["a title with commas"] = "Results, final, checked\n" .. CLEAN,
+    ["a title with a number"] = "Sales, 2024\n" .. CLEAN,
+    ["a title with a number, and a gap"] = "Sales,2024\n\n" .. CLEAN,
     ["a title and a gap"] = '"Best" results, final\n\n' .. CLEAN,
     ["a title with a date"] = "Saved on May 3, 2024, at noon\n\n" .. CLEAN,
     ["comments"] = '# 1,2 "\n#\na,b\n1.5,-2\n# more\n1234,0.25\n',

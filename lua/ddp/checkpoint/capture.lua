@@ -1,10 +1,11 @@
---- Turns what one rank gives to `save` into named tensors. It changes nothing and sends nothing.
+--- Turns what one rank gives to `save` into named tensors. It changes no object and sends nothing.
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
 local baseline = require("ddp.nn.baseline")
 local codec = require("ddp.checkpoint.codec")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.handle")
+local history = require("ddp.checkpoint.history")
 local home = require("ddp.checkpoint.home")
 local objects = require("ddp.checkpoint.objects")
 local random = require("ddp.checkpoint.random")
@@ -41,6 +42,7 @@ function Capture:module(record, path, is_late)
     return self.modules[record]
   end
   local saved = { class = record.class.class_name, members = {}, fields = {} }
+  history.note_use(record)
   saved.cleared, saved.carried, saved.incomplete = {}, {}, {}
   self.modules[record], self.visits[#self.visits + 1] = saved, { record = record, path = path, is_late = is_late }
   self.writer.substitutes[record.module], saved.is_lazy = saved, record.is_lazy
@@ -130,7 +132,9 @@ function Capture:fields(visit)
       local new, any = self:scan(record, key, value)
       saved.obstacle = saved.obstacle or any and ("its field %s holds %s"):format(key, any)
       if has_changed then
-        saved.fields[key], saved.carried[key] = value, record.carried[key] or nil
+        local holds_members = record.kinds[key] == "table" and registry.holds_members(value)
+        local is_carried = record.carried[key] or history.holds_last_share(record, value)
+        saved.fields[key], saved.carried[key] = value, is_carried and not holds_members or nil
       else
         initial[key] = value
       end

@@ -38,6 +38,14 @@ function codec.is_key(key)
   return KEY_ORDER[type(key)] ~= nil
 end
 
+--- Whether a table is stored by its entries. The list that `model:parameters()` gives is, though it has a metatable.
+---@param value any
+---@return boolean
+function codec.is_plain_table(value)
+  local metatable = type(value) == "table" and getmetatable(value)
+  return metatable == nil or (type(metatable) == "table" and rawget(metatable, "listed") ~= nil)
+end
+
 ---@param first any
 ---@param second any
 ---@return boolean
@@ -161,7 +169,7 @@ function Writer:describe(name, root)
     local substitute = not codec.is_key(value) and self.substitutes[value]
     if codec.is_key(value) then
       return scalar_word(value)
-    elseif substitute or (type(value) == "table" and getmetatable(value) == nil) then
+    elseif substitute or codec.is_plain_table(value) then
       return "@" .. reference(substitute or value, substitute or value, parent, key)
     elseif not handle.is_tensor(value) then
       codec.refuse(codec.name_within(parent, key), value)

@@ -7,7 +7,7 @@ local registry = require("ddp.nn.registry")
 local fields = {}
 
 --- Whether a saved value belongs to the samples of one of the ranks that saved it, like a hidden state: it was
---- assigned again and again, and holds tensors that were not the same on all.
+--- changed again and again, and holds tensors that were not the same on all. A scalar has no row for a sample.
 ---@param loading ddp.checkpoint.Loading
 ---@param saved table a module
 ---@param key string|integer
@@ -17,7 +17,8 @@ function fields.follows_samples(loading, saved, key, value)
   local follows = false
   if loading.is_resized and saved.carried[key] then
     loading:each_tensor(value, function(stored)
-      follows = follows or (not stored.is_parameter and (loading.share.ranks == 1 or loading.share.varies[stored.name]))
+      local is_own = loading.share.ranks == 1 or loading.share.varies[stored.name]
+      follows = follows or (is_own and not stored.is_parameter and stored.data:dim() > 0)
     end)
   end
   return follows == true

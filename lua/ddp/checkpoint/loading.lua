@@ -18,6 +18,7 @@ local C = require("ddp.native").C
 ---@field saved_dtype string?
 ---@field device string?
 ---@field dtype string?
+---@field kept_mode boolean? the model's `training`, if it was saved in the other mode
 
 ---@class ddp.checkpoint.Loading
 ---@field share ddp.checkpoint.Share

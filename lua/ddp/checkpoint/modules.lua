@@ -11,6 +11,7 @@ local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.errors")
 local fields = require("ddp.checkpoint.fields")
 local handle = require("ddp.handle")
+local history = require("ddp.checkpoint.history")
 local home = require("ddp.checkpoint.home")
 local nn = require("ddp.nn")
 local operators = require("ddp.operators")
@@ -143,7 +144,7 @@ function Plan:tensor(match, member, present)
   end
 end
 
---- A member that the checkpoint lacks goes, if that is what the saved module had done with it.
+--- A member that the checkpoint lacks goes, if the saved module had dropped it or was yet to gain it.
 ---@private
 ---@param match ddp.checkpoint.Match
 ---@param present ddp.nn.Member
@@ -153,7 +154,8 @@ function Plan:surplus(match, present, key)
   local parameters = present.kind == "module" and tree.tensors(value[registry.RECORD], "parameter")
     or { present.kind == "parameter" and value or nil }
   local is_late = not baseline.is_original(match.record, value)
-  if saved.cleared[key] or (saved.fields[key] ~= nil and not is_late) or (present.kind == "buffer" and is_late) then
+  local is_gained = is_late and (present.kind == "buffer" or history.are_gained(match.record, parameters))
+  if saved.cleared[key] or (saved.fields[key] ~= nil and not is_late) or is_gained then
     match.dropped[key] = match.member_keys[key]
     for _, parameter in ipairs(parameters) do
       self.loading.replaced[parameter.id] = true
@@ -219,13 +221,16 @@ end
 ---@param path string
 function Plan:model(saved, record, path)
   local device, dtype = home.of(record)
-  self:module(
-    saved,
-    record,
-    path,
-    { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype },
-    1
-  )
+  local move = { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype }
+  -- The mode of a whole model tells only where in the script it was saved, such as just after a validation.
+  local saved_mode = saved.fields.training
+  if saved_mode == nil then
+    saved_mode = (record.baseline or record).fields.training
+  end
+  if saved_mode ~= record.fields.training then
+    move.kept_mode = record.fields.training
+  end
+  self:module(saved, record, path, move, 1)
 end
 
 --- Gives a module its new members and its fields. Members keep their saved order, also those in plain tables.
@@ -233,6 +238,7 @@ end
 ---@param match ddp.checkpoint.Match
 local function rebuild(loading, match)
   local record, saved = match.record, match.saved
+  local mode = record.fields.training
   local function assign_members(are_late)
     for _, assigned in ipairs(match.assigned) do
       local member = assigned.member
@@ -255,9 +261,21 @@ local function rebuild(loading, match)
   fields.clear(match)
   assign_members(true)
   fields.take(loading, match, saved.fields, match.taken)
+  if match.move.kept_mode ~= nil then
+    record.fields.training = mode and (not match.is_blank or match.move.kept_mode)
+  end
+  -- Loading's own assignments do not count.
+  for key in pairs(record.carried) do
+    if rawget(record.fields, key) == nil or match.reverted[key] then
+      record.carried[key] = nil
+    else
+      record.carried[key] = false
+    end
+  end
   for key in pairs(saved.carried) do
     record.carried[key] = true
   end
+  history.note_use(record)
   registry.refresh(record)
 end
 
@@ -282,6 +300,7 @@ function Plan:apply()
   if not succeeded then
     error(problem, 0)
   end
+  history.forget_last_share()
   for _, wrapper in ipairs(wrappers) do
     wrapper:members_changed(wrapper.root, false)
   end

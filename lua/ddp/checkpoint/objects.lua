@@ -25,7 +25,7 @@ function objects.find(given, is_strict)
         local entry = { path = codec.name_within(parent.path, key), value = value, key = key, parent = parent }
         local list = handle.is_tensor(value) and tensors
           or baseline.has_state_dict(value) and found
-          or type(value) == "table" and getmetatable(value) == nil and tables
+          or codec.is_plain_table(value) and tables
         if list then
           list[#list + 1], seen[value] = entry, list == tables
         elseif is_strict then

@@ -59,7 +59,9 @@ local function saved_object(loading, found)
   local saved = objects.counterpart(loading.saved.values, found)
   local form, is_module = loading.forms[saved], registry.record_of(found.value) ~= nil
   if form == nil and type(saved) ~= "nil" then
-    errors.raise("it holds %s as a plain value, which load returns; leave that object out", found.path)
+    local message = "it holds %s as a plain value, which load returns; leave that object out, and give the value to "
+      .. "its load_state_dict"
+    errors.raise(message, found.path)
   elseif form ~= "module" and form ~= "object" then
     errors.raise("it holds no %s, but the objects %s", found.path, objects.paths(loading.saved.objects))
   elseif is_module ~= (form == "module") then
@@ -116,6 +118,18 @@ local function plan_state(loading, plan, found, saved)
   end
 end
 
+--- A script that takes weights without their optimiser may have frozen some in order to fine-tune.
+---@param loading ddp.checkpoint.Loading
+local function warn_of_thawing(loading)
+  for _, copy in ipairs(loading.copies) do
+    if copy.target.is_parameter and copy.stored.requires_grad and not copy.target.requires_grad then
+      local message = "%s was frozen, but is trained again, as when it was saved; freeze parameters after loading"
+      table.insert(loading.warnings, message:format(copy.stored.name))
+      return
+    end
+  end
+end
+
 ---@param loading ddp.checkpoint.Loading
 ---@param given table
 ---@return ddp.checkpoint.Plan
@@ -142,6 +156,9 @@ local function make_plan(loading, given)
     end
   end
   gradients.check(loading)
+  if not next(plan.group_counts) then
+    warn_of_thawing(loading)
+  end
   return plan
 end
 

@@ -132,7 +132,11 @@ function state_dict.load(root, state, strict)
     problems = problems
       .. paragraph("missing: ", missing, ", ")
       .. paragraph("unexpected: ", unexpected, ", ")
-      .. "\nTo load only the names that both have, pass { strict = false }."
+      .. (
+        state["checkpoint/description"]
+          and "\nThis is a checkpoint: call ddp.checkpoint.load(path, { model = model })."
+        or "\nTo load only the names that both have, pass { strict = false }."
+      )
   end
   if problems ~= "" then
     errors.raise(
