@@ -93,6 +93,14 @@ local SECTIONS = {
     },
   },
   {
+    title = "Files",
+    in_lua = {
+      { "ddp.load(path, device?)", "Reads safetensors, npz, npy or IDX: see [files](files.md)." },
+      { "ddp.load_image(path, options?)", "Reads a JPEG or PNG image: see [images](images.md)." },
+      { "ddp.save(path, tensors, metadata?, checksum = false)", "Writes named tensors as safetensors." },
+    },
+  },
+  {
     title = "The process",
     names = "manual_seed set_default_device get_default_device",
     in_lua = {
