@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/cores.h"
+#include "cli/inheritance.h"
 #include "cli/interpreter.h"
 #include "cli/launcher.h"
 #include "cli/options.h"
@@ -21,6 +22,7 @@ static void buffer_whole_lines(void) {
 
 int main(int word_count, char **words) {
   ddp_request_listen();
+  take_or_disown_place_in_job();
   bool launched = unwrap_command_line(&word_count, &words);
   Options options = parse_options(word_count, words);
   const char *script = script_name(&options);

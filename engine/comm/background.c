@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "comm/collective.h"
+#include "comm/polling.h"
 #include "comm/progress.h"
 
 // Concluding a GPU's call holds up the kernels after it, so finished calls are left alone until this many are open.
@@ -121,7 +122,11 @@ int64_t ddp_job_last_ticket(void) { return last_ticket; }
 
 bool ddp_job_is_completed(int64_t ticket) {
   const Errand *errand = find_open(ticket);
-  return !errand || errand->call.outcome != OUTCOME_PENDING;
+  if (!errand || errand->call.outcome != OUTCOME_PENDING) {
+    return true;
+  }
+  polling_note(errand->group, &errand->call);
+  return false;
 }
 
 ddp_status ddp_job_wait(int64_t ticket) {

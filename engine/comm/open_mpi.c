@@ -97,7 +97,8 @@ bool open_mpi_launcher_is_gone(void) {
   return launcher && (is_parent ? getppid() != launcher : !process_of(launcher).is_alive);
 }
 
-static void unlink_mapped_files(const char *prefix) {
+void open_mpi_unlink_segments(void) {
+  static const char prefix[] = "/vader_segment.";
   FILE *maps = is_quiet ? fopen("/proc/self/maps", "re") : NULL;
   if (!maps) {
     return;
@@ -112,8 +113,6 @@ static void unlink_mapped_files(const char *prefix) {
   (void)fclose(maps);
 }
 
-void open_mpi_unlink_segments(void) { unlink_mapped_files("/vader_segment."); }
-
 // Other ranks remove the same files, so a failure means nothing.
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
   (void)status, (void)kind, (void)place;
@@ -121,7 +120,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
   return 0;
 }
 
-void open_mpi_remove_files(void) {
+static void remove_files(void) {
   enum { OPEN_FOLDERS = 8, ATTEMPTS = 5 };
   for (int attempt = 0; attempt < ATTEMPTS && access(session_folder, F_OK) == 0; attempt++) {
     nftw(session_folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
@@ -135,7 +134,15 @@ void open_mpi_remove_files(void) {
   }
   // These come last, since the main thread may still be making them.
   open_mpi_unlink_segments();
-  unlink_mapped_files("/osc_sm."); // A window has a name while it is being made.
+}
+
+void open_mpi_exit_as_orphan(void) {
+  remove_files();
+  // The launcher gave this rank a process group of its own, which holds the programs that its script has started.
+  if (getpgrp() == getpid()) {
+    kill(0, SIGKILL);
+  }
+  _exit(EXIT_FAILURE);
 }
 
 void open_mpi_hush(void) {
@@ -150,7 +157,7 @@ static void kill_launcher_and_children(void) {
   (void)snprintf(path, sizeof path, "/proc/%d/task/%d/children", launcher, launcher);
   FILE *file = fopen(path, "re");
   char *next = file ? fgets(list, sizeof list, file) : NULL;
-  open_mpi_remove_files();
+  remove_files();
   kill(launcher, SIGKILL);
   // A number with no space after it was cut short.
   for (long child = 0; next && (child = strtol(next, &next, 10)) > 0 && *next == ' ';) {

@@ -23,8 +23,8 @@ bool open_mpi_launcher_is_gone(void);
 // Removes the names of the shared memory that this rank has mapped. It then goes with its last user, however that ends.
 void open_mpi_unlink_segments(void);
 
-// What a launcher that was killed could not remove.
-void open_mpi_remove_files(void);
+// Does what a launcher that was killed could not: removes the job's files, and ends this rank and its children.
+_Noreturn void open_mpi_exit_as_orphan(void);
 
 // Keeps this process from printing Open MPI's advice from now on.
 void open_mpi_hush(void);

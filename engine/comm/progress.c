@@ -26,6 +26,9 @@ enum {
   NAPS_IN_A_WAIT = 100,
   NAP_ON_SPARE_CORE = 10000,
   NAP_ON_SHARED_CORE = 500000,
+  // Transfers that keep moving never nap, and the lock is not fair. A watch that is shut out for this long is let in,
+  // or its rank would pass for a stopped one.
+  LONGEST_SHUTOUT = 250000000,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,6 +42,7 @@ typedef enum Patience { NOT_WAITING, UNTIL_DEADLINE, FOREVER } Patience;
 static Wait current_wait;
 static _Atomic Patience patience;
 static _Atomic uint64_t stall;
+static atomic_int overdue_visitors;
 
 static struct {
   pthread_t id;
@@ -68,11 +72,17 @@ static void let_mpi_yield(bool may_yield) {
   }
 }
 
+// Only the lock's holder writes, so this needs no atomic addition.
+static void end_stall(void) { atomic_store_explicit(&stall, progress_stall() + 1, memory_order_release); }
+
 static Progress advance_all(void) {
   Progress furthest = PROGRESS_IDLE;
   for (Group *group = all_groups; group; group = group->next) {
     Progress progress = group_advance(group);
     furthest = progress > furthest ? progress : furthest;
+  }
+  if (furthest == PROGRESS_MOVED) {
+    end_stall();
   }
   return furthest;
 }
@@ -83,6 +93,10 @@ static Progress advance_until_stalled(void) {
   Progress progress = PROGRESS_MOVED;
   pthread_mutex_lock(&lock);
   for (int stalls = 0; progress != PROGRESS_IDLE && stalls < PATIENCE;) {
+    if (overdue_visitors > 0) {
+      progress = PROGRESS_STALLED;
+      break;
+    }
     progress = thread.must_give_way || thread.must_stop ? PROGRESS_IDLE : advance_all();
     stalls = progress == PROGRESS_STALLED ? stalls + 1 : 0;
   }
@@ -262,9 +276,6 @@ static void bide(int64_t stalled_for) {
   }
 }
 
-// Only the main thread writes, so this needs no atomic addition.
-static void end_stall(void) { atomic_store_explicit(&stall, progress_stall() + 1, memory_order_release); }
-
 static void set_wait(Wait wait, Patience new_patience) {
   current_wait = wait;
   end_stall();
@@ -282,9 +293,11 @@ static int wait_for_any(Group *const *groups, Request *const *calls, int count) 
         return i;
       }
     }
+    if (overdue_visitors > 0) {
+      nap_unlocked(0);
+    }
     if (advance_all() == PROGRESS_MOVED) {
       stalled_since = 0;
-      end_stall();
     } else if (stalled_since == 0) {
       stalled_since = now();
     } else {
@@ -303,8 +316,16 @@ int progress_wait_for_any(Group *const *groups, Request *const *calls, int count
 void progress_wait(Group *group, Request *call) { progress_wait_for_any(&group, &call, 1); }
 
 bool progress_try_lock(double seconds) {
+  static _Atomic int64_t last_visit;
   struct timespec end = time_from_now(CLOCK_REALTIME, seconds);
-  return pthread_mutex_timedlock(&lock, &end) == 0;
+  bool is_overdue = now() - last_visit > LONGEST_SHUTOUT;
+  overdue_visitors += is_overdue;
+  bool has_lock = pthread_mutex_timedlock(&lock, &end) == 0;
+  overdue_visitors -= is_overdue;
+  if (has_lock) {
+    last_visit = now();
+  }
+  return has_lock;
 }
 
 void progress_unlock(void) { pthread_mutex_unlock(&lock); }

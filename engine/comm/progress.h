@@ -48,7 +48,7 @@ void progress_open_series(Group *group, Series *series);
 bool progress_try_lock(double seconds);
 void progress_unlock(void);
 
-// A number that stays the same for as long as the main thread neither starts nor ends a wait, and nothing moves in it.
+// A number that stays the same for as long as the main thread neither starts nor ends a wait, and nothing moves.
 uint64_t progress_stall(void);
 bool progress_is_waiting(void);
 bool progress_wait_has_deadline(void);

@@ -7,8 +7,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "comm/combine.h"
+#include "comm/shared_memory.h"
 #include "core/object.h"
 
 enum { PIECE_BYTES = 256 << 10, DESK_ALIGNMENT = 128 };
@@ -22,9 +24,8 @@ typedef enum Stage { STAGE_START, STAGE_LAID_OUT, STAGE_COMBINED } Stage;
 
 typedef struct SharedTransport {
   Transport transport;
-  MPI_Win window;
   int rank, size;
-  Desk **desks;
+  Desk *desks;
   const void **sources;
   Stage stage;
   int tray;
@@ -32,17 +33,17 @@ typedef struct SharedTransport {
   int64_t finished_bytes; // Of the current transfer.
 } SharedTransport;
 
-static char *tray_of(const SharedTransport *self, int rank) { return self->desks[rank]->trays[self->tray]; }
+static char *tray_of(const SharedTransport *self, int rank) { return self->desks[rank].trays[self->tray]; }
 
 static Progress count_step(SharedTransport *self, Stage stage) {
   self->stage = stage;
-  atomic_store_explicit(&self->desks[self->rank]->steps, ++self->steps, memory_order_release);
+  atomic_store_explicit(&self->desks[self->rank].steps, ++self->steps, memory_order_release);
   return PROGRESS_MOVED;
 }
 
 static bool all_have_caught_up(const SharedTransport *self) {
   for (int rank = 0; rank < self->size; rank++) {
-    if (atomic_load_explicit(&self->desks[rank]->steps, memory_order_acquire) < self->steps) {
+    if (atomic_load_explicit(&self->desks[rank].steps, memory_order_acquire) < self->steps) {
       return false;
     }
   }
@@ -95,63 +96,23 @@ static Progress advance(Transport *transport, Transfer *transfer) {
 
 static void destroy(Transport *transport) {
   SharedTransport *self = (SharedTransport *)transport;
-  MPI_Win_free(&self->window);
-  free((void *)self->desks);
+  munmap(self->desks, (size_t)self->size * sizeof(Desk));
   free((void *)self->sources);
   free(self);
 }
 
-static bool is_true_on_all(MPI_Comm communicator, int condition) {
-  MPI_Allreduce(MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LAND, communicator);
-  return condition;
-}
-
-static bool may_share_memory(MPI_Comm communicator) {
-  MPI_Comm host = MPI_COMM_NULL;
-  int size = 0, host_size = 0;
-  MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-  MPI_Comm_size(host, &host_size);
-  MPI_Comm_free(&host);
-  MPI_Comm_size(communicator, &size);
-  const char *setting = getenv("DDP_SHARED_MEMORY");
-  return is_true_on_all(communicator, host_size == size && !(setting && strcmp(setting, "0") == 0));
-}
-
-// Mappings start on a page, so each rank rounds a desk's address up by the same amount.
-static Desk *desk_in(MPI_Win window, int rank) {
-  MPI_Aint bytes = 0;
-  int unit = 0;
-  char *start = NULL;
-  MPI_Win_shared_query(window, rank, &bytes, &unit, (void *)&start);
-  return (Desk *)(start + (-(uintptr_t)start & (DESK_ALIGNMENT - 1)));
-}
-
 Transport *transport_over_shared_memory(MPI_Comm communicator) {
-  if (!may_share_memory(communicator)) {
+  int size = 0;
+  MPI_Comm_size(communicator, &size);
+  Desk *desks = shared_memory_map(communicator, (size_t)size * sizeof(Desk));
+  if (!desks) {
     return NULL;
   }
-  // Some sites configure MPI without shared windows.
-  MPI_Win window = MPI_WIN_NULL;
-  void *start = NULL;
-  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
-  int status =
-      MPI_Win_allocate_shared(sizeof(Desk) + DESK_ALIGNMENT, 1, MPI_INFO_NULL, communicator, (void *)&start, &window);
-  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_ARE_FATAL);
-  if (!is_true_on_all(communicator, status == MPI_SUCCESS)) {
-    return NULL;
-  }
-
   SharedTransport *self = checked_calloc(1, sizeof *self);
   self->transport = (Transport){.advance = advance, .destroy = destroy};
-  self->window = window;
+  self->desks = desks;
+  self->size = size;
   MPI_Comm_rank(communicator, &self->rank);
-  MPI_Comm_size(communicator, &self->size);
-  self->desks = (Desk **)checked_calloc((size_t)self->size, sizeof(Desk *));
-  self->sources = (const void **)checked_calloc((size_t)self->size, sizeof(void *));
-  for (int rank = 0; rank < self->size; rank++) {
-    self->desks[rank] = desk_in(window, rank);
-  }
-  atomic_store(&self->desks[self->rank]->steps, 0);
-  MPI_Barrier(communicator);
+  self->sources = (const void **)checked_calloc((size_t)size, sizeof(void *));
   return &self->transport;
 }

@@ -10,15 +10,13 @@
 #include "comm/open_mpi.h"
 #include "comm/progress.h"
 #include "comm/roll_call.h"
-
-#define RAISE_TIMEOUT "if a rank needs that long, raise --timeout"
+#include "comm/watch.h"
 
 // In seconds.
 static const double FIRST_INQUIRY = 0.25, INQUIRY_INTERVAL = 1, TURN = 0.25, LONGEST_TURN = 0.75, EXIT_GRACE = 0.5,
                     SPEAKER_GRACE = 3;
 // Starting MPI, or answering on a busy host, can take seconds when all is well. A short timeout does not forbid that.
 static const double LEAST_PATIENCE = 10, LEAST_WARNING = 5, SLACK_AT_START = 2;
-static const double WARNING_SHARE = 0.1;
 
 // ---- Speaking once ----
 

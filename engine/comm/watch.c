@@ -3,7 +3,6 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "comm/ending.h"
 #include "comm/inquiry.h"
@@ -38,8 +37,7 @@ static ddp_status look(void) {
     end_job(watch.crash_code);
   }
   if (open_mpi_launcher_is_gone()) {
-    open_mpi_remove_files();
-    _exit(EXIT_FAILURE);
+    open_mpi_exit_as_orphan();
   }
   roll_call_answer();
   inquiry_serve(0);

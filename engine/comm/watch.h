@@ -15,6 +15,9 @@
 
 #include <stdbool.h>
 
+#define WARNING_SHARE 0.1 // Of the timeout.
+#define RAISE_TIMEOUT "if a rank needs that long, raise --timeout"
+
 void watch_start(double timeout_seconds);
 void watch_stop(void);
 

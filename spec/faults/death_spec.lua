@@ -53,6 +53,17 @@ describe("the job ends within 5 s and leaves nothing when", function()
     on_rank_1("the launcher gets SIGTERM", "signal_launcher('TERM')", fails),
     on_rank_1("the launcher gets SIGKILL", "signal_launcher('KILL')", fails),
     {
+      name = "the launcher gets SIGKILL while the ranks have children",
+      code = [[
+        local program = require("spec.support").executable
+        child = io.popen("echo $$; exec " .. program .. " -e 'require(\"system\").sleep(20)'")
+        print("process " .. child:read("*l"))
+        dist.barrier()
+        if rank == 1 then fault() signal_launcher("KILL") end
+        sleep(30)]],
+      check = fails,
+    },
+    {
       name = "the launcher gets SIGKILL while all ranks print",
       code = [[
         dist.barrier()
@@ -81,6 +92,35 @@ describe("a crash of one process", function()
     local result = process.run_code("local ffi = require('ffi') ffi.cdef('void abort(void);') ffi.C.abort()")
     process.assert_failed(result, "ddp-lua: crashed with SIGABRT")
     assert.equal(134, result.code)
+  end)
+end)
+
+describe("a ddp-lua that a rank starts", function()
+  it("is a job of its own, alone or with -n", function()
+    local result = process.run_code(
+      [[
+        local dist = require("ddp").dist
+        local child = " -e 'local d = require(\"ddp\").dist d.barrier() d.print(\"size\", d.world_size())'"
+        local program = require("spec.support").executable
+        if dist.rank() == 1 then os.execute(program .. child) os.execute(program .. " -n 3" .. child) end
+        dist.barrier()]],
+      { ranks = 2, device = "cpu" }
+    )
+    assert.same({ 0, "size\t1\nsize\t3\n", "" }, { result.code, result.stdout, result.stderr })
+  end)
+end)
+
+describe("a group's shared memory", function()
+  it("has no name that a kill could leave behind", function()
+    local result = process.run_code(
+      [[
+        require("ddp").dist.new_group({ 0, 1 })
+        io.write(io.open("/proc/self/maps"):read("*a"))]],
+      { ranks = 2, device = "cpu" }
+    )
+    local maps = process.assert_succeeded(result)
+    assert.equal(4, select(2, maps:gsub("/memfd:ddp%-lua", "")))
+    assert.is_nil(maps:find("/osc_sm.", 1, true))
   end)
 end)
 

@@ -147,6 +147,48 @@ describe("a wait", function()
       end,
     },
     {
+      name = "by asking is_completed is reported, and ends the job",
+      timeout = 2,
+      code = [[
+        dist.barrier() if rank == 1 then sleep(30) end
+        local handle = dist.all_reduce(ddp.ones({ 3 }), { async = true })
+        while not handle:is_completed() do sleep(0.01) end]],
+      check = function(result)
+        process.assert_failed(result, "job.lua:2: all_reduce(sum): is_completed is still waiting for rank")
+        cases.assert_once(result, "job.lua:2: all_reduce(sum): is_completed waited 2 s for rank 1;")
+      end,
+    },
+    {
+      name = "is not made of two questions with long work between them",
+      timeout = 20,
+      only = 2,
+      code = [[
+        dist.barrier() if rank == 1 then sleep(3) end
+        local handle = dist.all_reduce(ddp.ones({ 3 }), { async = true })
+        if rank == 0 then sleep(0.1) handle:is_completed() sleep(2.5) handle:is_completed() end
+        handle:wait()]],
+      check = function(result)
+        assert.same({ 0, "" }, { result.code, result.stderr })
+      end,
+    },
+    {
+      name = "does not count the time for which the whole job is suspended",
+      timeout = 25,
+      only = 2,
+      code = [[
+        dist.barrier()
+        if rank == 1 then
+          local ids = dist.broadcast_object(0, 0) .. " " .. own_id
+          os.execute(("sleep 0.2; kill -STOP %s; sleep 3; kill -CONT %s; sleep 0.2"):format(ids, ids))
+        else
+          dist.broadcast_object(own_id, 0)
+        end
+        dist.barrier()]],
+      check = function(result)
+        assert.same({ 0, "" }, { result.code, result.stderr })
+      end,
+    },
+    {
       name = "that ends in time leaves a warning, and the job goes on",
       timeout = 8,
       code = "dist.barrier() if rank == 1 then sleep(2.5) end\ndist.barrier()",
