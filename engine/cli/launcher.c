@@ -31,6 +31,8 @@ static void set_open_mpi_defaults(void) {
   setenv("OMPI_MCA_plm_rsh_agent", "/bin/false", 0);
   // SIGUSR1 is for the ranks, and would kill the programs that their scripts have started.
   setenv("OMPI_MCA_odls_base_signal_direct_children_only", "1", 0);
+  // With epoll, mpirun now and then warns of a bad file descriptor when several ranks fail at once.
+  setenv("EVENT_NOEPOLL", "1", 0);
   if (!can_read_process_memory()) {
     setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
   }

@@ -90,11 +90,13 @@ static int count_ranks(const Status *statuses, Activity activity) {
   return count;
 }
 
-// Ranks that still run get a moment to reach their own exit, or the call in which they would wait.
+// The others get a moment to reach their own exit, or the call in which they would wait. One that waits now may only be
+// leaving a call that this rank has finished.
 void verdict_exit(int exit_code) {
   double end = inquiry_clock() + EXIT_GRACE;
   const Status *statuses = inquiry_ask_all();
-  while (statuses && count_ranks(statuses, ACTIVITY_RUNNING) > 0 && inquiry_clock() < end) {
+  while (statuses && count_ranks(statuses, ACTIVITY_RUNNING) + count_ranks(statuses, ACTIVITY_WAITING) > 0 &&
+         inquiry_clock() < end) {
     statuses = inquiry_ask_all();
   }
   if (!statuses || count_ranks(statuses, ACTIVITY_EXITING) == job_launched_size()) {

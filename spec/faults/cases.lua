@@ -24,6 +24,7 @@ local function start(case, ranks)
   local words = { "--timeout", case.timeout or 600, "-e", "require('spec.faults.on_ranks')", folder .. "/job.lua" }
   local wait
   if case.launcher then
+    env.EVENT_NOEPOLL = "1" -- As with -n: it keeps a rare warning of mpirun's own out of the output.
     local command = require("pl.List")({ unpack(case.launcher) })
     command:extend({ "-np", ranks, require("spec.support").executable })
     wait = process.start_command(command:extend(words), { env = env })
