@@ -139,3 +139,5 @@ int default_thread_count(void) {
   int share = minimum(find_cores(&own).count, usable / local_rank_count());
   return share > 1 ? share : 1;
 }
+
+void warn_of_idle_cores(int chosen_threads) { (void)chosen_threads; }

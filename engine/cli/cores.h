@@ -13,4 +13,7 @@ void bind_to_share_of_cores(void);
 // OMP_NUM_THREADS, or else this rank's share of the cores, within the container's quota.
 int default_thread_count(void);
 
+// Says on rank 0 when mpirun has bound the ranks to few of the cores, unless the user chose a number of threads.
+void warn_of_idle_cores(int chosen_threads);
+
 #endif

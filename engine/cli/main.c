@@ -45,6 +45,7 @@ int main(int word_count, char **words) {
     fail_job(ddp_last_error());
   }
   buffer_whole_lines();
+  warn_of_idle_cores(options.threads);
   if (reads_standard_input && ddp_job_size() > 1) {
     fail_job(STANDARD_INPUT_ADVICE);
   }

@@ -9,12 +9,13 @@
 #include "ddp.h"
 
 enum { DEFAULT_TIMEOUT_SECONDS = 600, MAX_COUNT = 1024, EXIT_USAGE = 2 };
-enum { OPTION_THREADS = 256, OPTION_TIMEOUT, OPTION_DEVICE };
+enum { OPTION_THREADS = 256, OPTION_TIMEOUT, OPTION_DEVICE, OPTION_DOCTOR };
 
 static const struct option LONG_OPTIONS[] = {
     {"threads", required_argument, NULL, OPTION_THREADS},
     {"timeout", required_argument, NULL, OPTION_TIMEOUT},
     {"device", required_argument, NULL, OPTION_DEVICE},
+    {"doctor", no_argument, NULL, OPTION_DOCTOR},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'v'},
     {NULL, 0, NULL, 0},
@@ -32,6 +33,7 @@ void print_usage(FILE *stream) {
           "  --threads N        threads a rank (default: OMP_NUM_THREADS, or the rank's share of the cores)\n"
           "  --device cpu|cuda  what dist.device() gives (default: a GPU where there is one)\n"
           "  --timeout SECONDS  how long a rank waits for the others (default: %d)\n"
+          "  --doctor           report on this machine, or with -n or mpirun on a job, and on what looks wrong\n"
           "  -h, --help         print this text\n"
           "  -v, --version      print the version\n",
           DEFAULT_TIMEOUT_SECONDS);
@@ -99,6 +101,9 @@ Options parse_options(int word_count, char **words) {
       break;
     case OPTION_DEVICE:
       options.device = parse_device(optarg);
+      break;
+    case OPTION_DOCTOR:
+      options.chunks[options.chunk_count++] = "require('ddp.doctor').run()";
       break;
     case 'h':
       print_usage(stdout);
