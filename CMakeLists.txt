@@ -14,6 +14,9 @@ set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
+# One set of objects serves the executable and the shared libraries. In the executable, the linker turns their
+# thread-local and indirect accesses back into direct ones.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(PkgConfig REQUIRED)
@@ -26,6 +29,7 @@ add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wall> $<$<COMPILE_LANGUAGE:C>:-Wext
 if(DDP_WARNINGS_AS_ERRORS)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
 endif()
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(. engine engine/include ${CMAKE_BINARY_DIR})
 if(DDP_SANITIZE)

@@ -1,7 +1,8 @@
-// The Lua library, compiled into the executable.
+// The Lua library, compiled into the executable and into the module for other LuaJITs.
 #ifndef DDP_CLI_EMBEDDED_H
 #define DDP_CLI_EMBEDDED_H
 
+#include <lua.h>
 #include <stddef.h>
 
 typedef struct EmbeddedModule {
@@ -12,5 +13,8 @@ typedef struct EmbeddedModule {
 
 // Ends with a NULL name.
 extern const EmbeddedModule embedded_modules[];
+
+// Lets `require` find each module.
+void preload_library(lua_State *lua);
 
 #endif

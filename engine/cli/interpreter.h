@@ -10,7 +10,4 @@
 // Returns only if the code ran to its end and the rank has left the job.
 void run_user_code(const Options *options);
 
-// Prints the message under this rank's name and ends every rank.
-_Noreturn void fail_job(const char *message);
-
 #endif

@@ -7,18 +7,10 @@
 #include "cli/interpreter.h"
 #include "cli/launcher.h"
 #include "cli/options.h"
+#include "cli/rank.h"
 #include "ddp.h"
 
 #define STANDARD_INPUT_ADVICE "only rank 0 could read a script from standard input; name a file, or use -e"
-
-// Each line leaves in one write, so the lines of several ranks do not tear each other.
-static void buffer_whole_lines(void) {
-  static char buffers[2][1 << 16];
-  setvbuf(stdout, buffers[0], _IOLBF, sizeof buffers[0]);
-  if (ddp_job_size() > 1) {
-    setvbuf(stderr, buffers[1], _IOLBF, sizeof buffers[1]);
-  }
-}
 
 int main(int word_count, char **words) {
   ddp_request_listen();
@@ -40,12 +32,7 @@ int main(int word_count, char **words) {
     launch_ranks(&options);
   }
 
-  if (ddp_set_num_threads(options.threads ? options.threads : default_thread_count()) != DDP_OK ||
-      ddp_job_start(options.device, options.timeout_seconds) != DDP_OK) {
-    fail_job(ddp_last_error());
-  }
-  buffer_whole_lines();
-  warn_of_idle_cores(options.threads);
+  enter_job(options.threads, options.device, options.timeout_seconds);
   if (reads_standard_input && ddp_job_size() > 1) {
     fail_job(STANDARD_INPUT_ADVICE);
   }
