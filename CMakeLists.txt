@@ -1,5 +1,5 @@
-cmake_minimum_required(VERSION 3.18)
-project(ddp-lua VERSION 0.1.0 LANGUAGES C)
+cmake_minimum_required(VERSION 3.19)
+project(ddp-lua VERSION 0.1.0 DESCRIPTION "Lua engine for data-parallel training of neural networks" LANGUAGES C)
 
 set(DDP_ONEDNN ON CACHE STRING "Use oneDNN for matrix products and convolution: ON (if it is found), REQUIRED or OFF")
 set(DDP_CUDA ON CACHE STRING "Build the CUDA module: ON (if the toolkit is found), REQUIRED or OFF")
@@ -92,8 +92,17 @@ else()
   message(STATUS "Building without oneDNN: matrix products and convolution use the portable loops")
 endif()
 
-add_executable(ddp-lua ${CLI_SOURCES} ${GENERATED}/library.c)
-target_link_libraries(ddp-lua PRIVATE engine PkgConfig::LUAJIT)
+# What any LuaJIT needs to be a rank: the Lua library, and the way into a job and out of it.
+set(RANK_SOURCES ${CLI_SOURCES})
+set(RANK_FILES "/(cores|embedded|inheritance|rank)\\.c$")
+list(FILTER RANK_SOURCES INCLUDE REGEX ${RANK_FILES})
+list(FILTER CLI_SOURCES EXCLUDE REGEX ${RANK_FILES})
+add_library(rank OBJECT ${RANK_SOURCES} ${GENERATED}/library.c)
+target_include_directories(rank SYSTEM PUBLIC ${LUAJIT_INCLUDE_DIRS})
+target_link_libraries(rank PUBLIC OpenMP::OpenMP_C)
+
+add_executable(ddp-lua ${CLI_SOURCES})
+target_link_libraries(ddp-lua PRIVATE engine rank PkgConfig::LUAJIT)
 # The FFI finds the engine among the executable's own symbols.
 set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)
 
@@ -106,4 +115,11 @@ if(DDP_CUDA)
 endif()
 if(EXISTS ${CMAKE_SOURCE_DIR}/spec/emulator/CMakeLists.txt)
   add_subdirectory(spec/emulator)
+endif()
+
+# A program that was not built with a sanitizer could not load these.
+if(NOT DDP_SANITIZE)
+  include(scripts/build/libraries.cmake)
+  include(scripts/packaging/install.cmake)
+  include(scripts/packaging/debian.cmake)
 endif()

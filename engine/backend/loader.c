@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,12 @@
 #include "core/error.h"
 
 #define MODULE_FILE "libddp-cuda.so"
+
+// Where libraries are installed: absolute, or as seen from the executable's folder.
+#ifndef DDP_LIBRARY_FOLDER
+#define DDP_LIBRARY_FOLDER "../lib"
+#endif
+static const char LIBRARY_FOLDER[] = DDP_LIBRARY_FOLDER;
 
 PRINTF_LIKE(2) static const Module *refuse(const char **reason, const char *format, ...) {
   static char text[2 * PATH_MAX];
@@ -22,23 +29,33 @@ PRINTF_LIKE(2) static const Module *refuse(const char **reason, const char *form
   return NULL;
 }
 
-// It lies beside the executable in a build, and in ../lib once installed.
+// The folder of the file that holds the engine: the executable, or libddp.
+static bool find_own_folder(char folder[PATH_MAX]) {
+  Dl_info symbol;
+  struct link_map *file = NULL;
+  bool is_library = dladdr1(LIBRARY_FOLDER, &symbol, (void **)&file, RTLD_DL_LINKMAP) && *file->l_name;
+  char *slash = realpath(is_library ? file->l_name : "/proc/self/exe", folder) ? strrchr(folder, '/') : NULL;
+  if (slash) {
+    *slash = '\0';
+  }
+  return slash != NULL;
+}
+
+// It lies beside libddp, and in a build also beside the executable.
 static bool find_module(char *path, size_t size) {
-  char folder[PATH_MAX] = "";
-  char *slash = readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
-  if (!slash) {
+  char folder[PATH_MAX];
+  if (!find_own_folder(folder)) {
     return false;
   }
-  *slash = '\0';
   snprintf(path, size, "%s/" MODULE_FILE, folder);
   if (access(path, F_OK) != 0) {
-    snprintf(path, size, "%s/../lib/" MODULE_FILE, folder);
+    snprintf(path, size, "%s/%s/" MODULE_FILE, LIBRARY_FOLDER[0] == '/' ? "" : folder, LIBRARY_FOLDER);
   }
   return access(path, F_OK) == 0;
 }
 
 const Module *module_load(const ModuleHost *host, const char **reason) {
-  char found[PATH_MAX + sizeof "/../lib/" MODULE_FILE];
+  char found[PATH_MAX + sizeof LIBRARY_FOLDER + sizeof "//" MODULE_FILE];
   const char *path = getenv("DDP_CUDA_MODULE");
   if (!path || !*path) {
     // The module brings in hundreds of megabytes of libraries, which are of no use without a driver.
@@ -46,7 +63,7 @@ const Module *module_load(const ModuleHost *host, const char **reason) {
       return refuse(reason, "this machine has no NVIDIA driver (libcuda.so.1); install one");
     }
     if (!find_module(found, sizeof found)) {
-      return refuse(reason, "there is no " MODULE_FILE " beside the executable; build with the CUDA toolkit, cuDNN and "
+      return refuse(reason, "there is no " MODULE_FILE " with this ddp-lua; build with the CUDA toolkit, cuDNN and "
                             "NCCL (-DDDP_CUDA=REQUIRED), or name the file in DDP_CUDA_MODULE");
     }
     path = found;

@@ -6,9 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/rank.h"
 #include "ddp.h"
 
-enum { DEFAULT_TIMEOUT_SECONDS = 600, MAX_COUNT = 1024, EXIT_USAGE = 2 };
+enum { MAX_COUNT = 1024, EXIT_USAGE = 2 };
 enum { OPTION_THREADS = 256, OPTION_TIMEOUT, OPTION_DEVICE, OPTION_DOCTOR };
 
 static const struct option LONG_OPTIONS[] = {

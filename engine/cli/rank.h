@@ -4,6 +4,8 @@
 
 #include <lua.h>
 
+enum { DEFAULT_TIMEOUT_SECONDS = 600 };
+
 // With 0 threads, the rank takes its share of the cores. A failure ends the job.
 void enter_job(int threads, const char *device, double timeout_seconds);
 

@@ -52,6 +52,7 @@ target_link_libraries(ddp-cuda PRIVATE ${CUDA_MODULE_LIBRARIES} Threads::Threads
 foreach(library ${CUDA_MODULE_LIBRARIES})
   get_filename_component(folder ${library} DIRECTORY)
   set_property(TARGET ddp-cuda APPEND PROPERTY BUILD_RPATH ${folder})
+  set_property(TARGET ddp-cuda APPEND PROPERTY INSTALL_RPATH ${folder})
 endforeach()
 # RPATH, unlike RUNPATH, also serves the libraries that cuDNN loads later.
 target_link_options(ddp-cuda PRIVATE LINKER:--no-undefined LINKER:--disable-new-dtags)
