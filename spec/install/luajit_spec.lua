@@ -27,7 +27,7 @@ describe("stock luajit with an installation", function()
 
   it("computes alone, whichever module comes first, with ddp-lua's threads", function()
     local code = [[
-      local F = require("ddp.nn.functional")
+      local F = require("ddp.nn").functional
       local ddp = require("ddp")
       local x = ddp.tensor({ -1, 2 }):requires_grad_()
       F.relu(x * x * x):sum():backward()
