@@ -25,6 +25,10 @@ local C = native.C
 
 local handle = {}
 
+--- The readers of a tensor's fields, by name.
+---@type table<string, fun(tensor: ddp.Tensor): any>
+handle.fields = {}
+
 --- Metamethods by name. A metatype is fixed once it is made, so it goes through this table.
 ---@type table<string, function>
 local behaviour = {}

@@ -63,7 +63,14 @@ function ddp.load_image(...)
   return require("ddp.data.load_image")(...)
 end
 
+--- help(value?): prints the signature and text of a function, layer, model, tensor or table, or of the name in a string.
+---@param ... any
+function ddp.help(...)
+  print(require("ddp.repl.help").text(...))
+end
+
 return setmetatable(ddp, {
+  lazy = { MODULES, operators.functions, methods },
   __index = function(_, name)
     local value = MODULES[name] and require(MODULES[name]) or operators.functions[name] or methods[name]
     ddp[name] = value

@@ -211,10 +211,15 @@ local operators = {}
 ---@param exposure integer?
 ---@return table<string, any>
 local function lazily(cache, exposure)
+  local exposed = {}
+  for name, operator in pairs(declared) do
+    exposed[name] = (not exposure or bit.band(operator.exposure, exposure) ~= 0) and operator or nil
+  end
   return setmetatable(cache, {
+    lazy = { exposed },
     __index = function(_, name)
-      local operator = declared[name]
-      if operator and (not exposure or bit.band(operator.exposure, exposure) ~= 0) then
+      local operator = exposed[name]
+      if operator then
         cache[name] = exposure and operators[name] or generate(operator)
         return cache[name]
       end

@@ -1,6 +1,7 @@
 -- Writes the build's generated sources.
 -- usage: luajit generate.lua operators OUTPUT C_FILE...
 --        luajit generate.lua library OUTPUT HEADER LUA_FOLDER LUA_FILE...
+--        luajit generate.lua comments OUTPUT LUA_FOLDER LUA_FILE...
 
 ---@param path string
 ---@return string
@@ -41,6 +42,26 @@ function generators.operators(...)
     .. "\n"
 end
 
+--- The module that help reads, since bytecode has no comments: each file, emptied but for its `---` comments, the line
+--- below each, and the first lines of its functions.
+---@param folder string
+---@param ... string
+---@return string
+function generators.comments(folder, ...)
+  local rows = {}
+  for _, path in ipairs({ ... }) do
+    local follows_comment = false
+    local kept = read(path):gsub("([^\n]*)\n", function(line)
+      local is_comment = line:find("^%s*%-%-%-") ~= nil
+      local is_kept = is_comment or follows_comment or line:find("^function ")
+      follows_comment = is_comment
+      return is_kept and line .. "\n" or "\n"
+    end)
+    rows[#rows + 1] = ("[%q] = %q,\n"):format(path:sub(#folder + #"/ddp/" + 1), kept)
+  end
+  return "-- Generated from the library's comments.\nreturn {\n" .. table.concat(rows) .. "}\n"
+end
+
 --- The Lua library as C arrays of bytecode, with the module of FFI declarations made from the header.
 ---@param header string
 ---@param folder string
@@ -60,6 +81,7 @@ function generators.library(header, folder, ...)
   -- The FFI would box each enum that a function returns.
   declarations = declarations:gsub("typedef enum [%w_]+ (%b{}) ([%w_]+);", "enum %1; typedef int32_t %2;")
   add("ddp/declarations.lua", ("return %q"):format(declarations))
+  add("ddp/repl/help/library_comments.lua", generators.comments(folder, ...))
   for _, path in ipairs({ ... }) do
     add(path:sub(#folder + 2), read(path))
   end

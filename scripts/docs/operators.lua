@@ -106,6 +106,7 @@ local SECTIONS = {
     in_lua = {
       { "ddp.empty_cache()", "Returns unused memory to the system." },
       { "ddp.get_num_threads()", "How many threads the CPU's kernels use." },
+      { "ddp.help(value?)", "Prints the signature and text of a function, a layer or a name." },
       { 'ddp.memory_stats(device = "cpu")', "The bytes that tensors and the cache hold, and their peaks." },
       { "ddp.scope(fn, ...)", "Calls fn, and frees at once what it made and did not return or store in a module." },
       { 'ddp.set_memory_limit(bytes, device = "cpu")', "Sets how much memory tensors may take." },

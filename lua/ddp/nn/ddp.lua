@@ -165,6 +165,7 @@ end
 local function stand_in_for(record)
   local module = record.module
   return setmetatable({}, {
+    delegates = { { module = module }, methods, module },
     __index = function(_, key)
       if key == "module" then
         return module

@@ -66,6 +66,7 @@ function nn.DataParallel()
 end
 
 return setmetatable(nn, {
+  lazy = { FILES },
   __index = function(_, name)
     if FILES[name] then
       nn[name] = require("ddp.nn." .. FILES[name])

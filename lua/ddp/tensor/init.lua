@@ -138,8 +138,8 @@ function methods.allclose(...)
   return close:all():item()
 end
 
----@type table<string, fun(tensor: ddp.Tensor): any>
-local fields = { shape = methods.size, ndim = methods.dim, grad = operators.get_grad, data = operators.detach }
+local fields = handle.fields
+fields.shape, fields.ndim, fields.grad, fields.data = methods.size, methods.dim, operators.get_grad, operators.detach
 local READERS = {
   dtype = ffi.string,
   device = ffi.string,
