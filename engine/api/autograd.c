@@ -3,6 +3,7 @@
 
 #include "autograd/walk.h"
 #include "backend/devices.h"
+#include "core/profile.h"
 #include "ops/history.h"
 
 static void refresh_all(Tensor *const *tensors, int count) {
@@ -27,9 +28,16 @@ static void warn_once_of_whole_batch(const ddp_walk_request *request) {
   }
 }
 
+static void profile_walk(const char *part) {
+  if (profile_is_on()) {
+    profile_enter((ProfileLabel){DDP_PROFILE_BACKWARD, "backward", current_site(), .part = part}, false);
+  }
+}
+
 ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk) {
   GUARD_BEGIN;
   modes.subject = request->input_count ? "grad" : "backward";
+  profile_walk("plan");
   backend_poll_index_fault(); // A training that reads nothing must not go on with bad labels.
   refresh_all(request->outputs, request->output_count);
   refresh_all(request->inputs, request->input_count);
@@ -41,6 +49,7 @@ ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk) {
 ddp_status ddp_walk_run(ddp_walk *walk, ddp_pause *pause) {
   GUARD_BEGIN;
   modes.subject = "backward";
+  profile_walk(NULL);
   bool done = walk_run(walk, pause);
   guard_leave(&guard);
   return done ? DDP_OK : DDP_PAUSED;

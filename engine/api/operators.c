@@ -5,10 +5,12 @@
 
 #include "autograd/regions.h"
 #include "comm/collective.h"
+#include "core/profile.h"
 #include "ops/anomaly.h"
 #include "ops/dispatch.h"
 #include "ops/recompute.h"
 #include "ops/signature.h"
+#include "ops/timing.h"
 
 #define OPERATOR_ADDRESS(id) &op_##id,
 static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
@@ -64,15 +66,25 @@ static void hand_out(const Call *call, Value *results) {
   results[count] = NIL;
 }
 
+static void run_call(Call *call, const Operator *op, const Value *arguments, int count) {
+  if (region_open_run) {
+    recompute_dispatch(call, op, arguments, count);
+  } else {
+    dispatch(call, op, arguments, count, true);
+  }
+}
+
 static ddp_status attempt_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
   GUARD_BEGIN;
   const Operator *op = operator_at(index);
   Call call;
   int argument_with_nan = anomaly_is_on ? anomaly_find_in_arguments(arguments, count) : -1;
-  if (region_open_run) {
-    recompute_dispatch(&call, op, arguments, count);
+  if (profile_is_on()) {
+    timing_enter_call(op, arguments, count);
+    run_call(&call, op, arguments, count);
+    profile_await_devices();
   } else {
-    dispatch(&call, op, arguments, count, true);
+    run_call(&call, op, arguments, count);
   }
   if (anomaly_is_on) {
     anomaly_check_call(&call, argument_with_nan);

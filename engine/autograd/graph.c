@@ -5,6 +5,7 @@
 
 #include "autograd/callbacks.h"
 #include "autograd/regions.h"
+#include "core/profile.h"
 
 Form form_of(const Tensor *tensor) {
   Form form = {.ndim = tensor->ndim, .dtype = tensor->dtype, .device = tensor->device};
@@ -33,6 +34,7 @@ Node *node_new(const char *name, int edge_count, int saved_count, size_t payload
   node->name = name;
   node->subject = modes.subject;
   node->site = current_site();
+  node->origin = profile_origin;
   node->number = ++last_number;
   node->edge_count = edge_count;
   node->saved_count = saved_count;

@@ -62,6 +62,7 @@ struct Node {
   const char *name;
   const char *subject; // What the user called, or NULL.
   const char *site;    // The script line, where one was set.
+  int64_t origin;      // The script's call that made it, for the profiler.
   uint64_t number;
   void (*run)(const Step *step); // NULL if the caller computes the gradient, through `callback`.
   int64_t callback;

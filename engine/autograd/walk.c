@@ -4,6 +4,7 @@
 
 #include "autograd/plan.h"
 #include "autograd/regions.h"
+#include "core/profile.h"
 
 // Each stage changes the walk only after its last allocation, so it can be run again when memory ran out.
 typedef enum Stage {
@@ -319,13 +320,36 @@ static bool advance_or_pause(Walk *walk, ddp_pause *pause) {
   }
 }
 
+// A node's time, and that of adding up what it gave, go to the call that made the node.
+static bool advance_profiled(Walk *walk, ddp_pause *pause) {
+  ProfileLabel label = {.kind = DDP_PROFILE_BACKWARD, .site = current_site()};
+  if (walk->stage == STAGE_NODE || (walk->stage == STAGE_DELIVER && walk->at > 0)) {
+    const Node *node = current_node(walk);
+    label.name = node->name;
+    label.site = node->site;
+    profile_recall(node->origin, &label);
+    label.kind = DDP_PROFILE_BACKWARD;
+    label.part = walk->stage == STAGE_NODE ? node->name : "add up gradients";
+  } else if (walk->stage == STAGE_LEAF) {
+    label.name = "store gradients";
+  } else if (walk->stage == STAGE_START || walk->stage == STAGE_FINISH) {
+    label.name = "average gradients";
+  } else {
+    return advance_or_pause(walk, pause);
+  }
+  profile_enter(label, walk->stage != STAGE_NODE);
+  bool paused = advance_or_pause(walk, pause);
+  profile_await_devices();
+  return paused;
+}
+
 bool walk_run(Walk *walk, ddp_pause *pause) {
   bool grad_was_enabled = modes.grad_enabled;
   modes.grad_enabled = walk->create_graph;
   size_t mark = pool_mark();
   bool paused = false;
   while (!paused && walk->stage != STAGE_DONE) {
-    paused = advance_or_pause(walk, pause);
+    paused = profile_is_on() ? advance_profiled(walk, pause) : advance_or_pause(walk, pause);
     pool_drain(mark);
   }
   modes.grad_enabled = grad_was_enabled;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "comm/threads.h"
+#include "comm/timeline.h"
 
 // In nanoseconds. A waiting main thread spins, then offers its core to others, then naps.
 enum {
@@ -78,7 +79,7 @@ static void end_stall(void) { atomic_store_explicit(&stall, progress_stall() + 1
 static Progress advance_all(void) {
   Progress furthest = PROGRESS_IDLE;
   for (Group *group = all_groups; group; group = group->next) {
-    Progress progress = group_advance(group);
+    Progress progress = profile_is_on() ? timeline_advance(group) : group_advance(group);
     furthest = progress > furthest ? progress : furthest;
   }
   if (furthest == PROGRESS_MOVED) {
@@ -287,6 +288,9 @@ static int wait_for_any(Group *const *groups, Request *const *calls, int count) 
   set_wait((Wait){groups, calls, count}, calls[0]->waits_forever ? FOREVER : UNTIL_DEADLINE);
   int64_t stalled_since = 0;
   for (;;) {
+    if (profile_is_on()) {
+      timeline_note_wait(current_wait);
+    }
     for (int i = 0; i < count; i++) {
       if (calls[i]->outcome != OUTCOME_PENDING) {
         set_wait((Wait){0}, NOT_WAITING);

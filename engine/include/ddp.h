@@ -271,6 +271,54 @@ ddp_status ddp_tensor_digest(const ddp_tensor *tensor, uint64_t *digest);
 bool ddp_replica_is_settled(const ddp_tensor *key);
 void ddp_replica_settle(const ddp_tensor *key);
 
+// ---- Profiling ----
+
+typedef enum ddp_profile_kind {
+  DDP_PROFILE_OPERATOR,
+  DDP_PROFILE_BACKWARD,
+  DDP_PROFILE_RANGE,
+  DDP_PROFILE_COMMUNICATION, // The script stands still while data moves.
+  DDP_PROFILE_WAITING,       // The script stands still, and so does the data.
+  DDP_PROFILE_TRANSFER,      // A collective or a bucket, whatever the script does meanwhile.
+} ddp_profile_kind;
+
+typedef struct ddp_profile_label {
+  ddp_profile_kind kind;
+  const char *name, *site, *layer;
+  const char *detail; // An operator's inputs, or whom a wait is for.
+  const char *part;   // Which step of an operator's backward.
+} ddp_profile_label;
+
+typedef struct ddp_profile_row {
+  ddp_profile_label label;
+  int64_t calls, bytes;
+  double seconds, own_seconds;
+} ddp_profile_row;
+
+// Times are those of ddp_time. The track is the id of a transfer's group, and otherwise -1.
+typedef struct ddp_profile_event {
+  double start, finish;
+  int64_t bytes;
+  int32_t row, track;
+} ddp_profile_event;
+
+typedef struct ddp_profile_record {
+  double start, finish, cut_at;
+  int64_t row_count, event_count, lost_events;
+  const ddp_profile_event *events;
+} ddp_profile_record;
+
+// Rows and events can be read from the stop until they are cleared.
+ddp_status ddp_profile_start(int64_t most_events);
+void ddp_profile_stop(ddp_profile_record *result);
+const ddp_profile_row *ddp_profile_row_at(int64_t index);
+void ddp_profile_clear(void);
+
+// Names the layer of the operators that follow, or none with NULL.
+void ddp_profile_set_layer(const char *name);
+void ddp_profile_open_range(const char *name, const char *site);
+void ddp_profile_close_range(void);
+
 // ---- Ranks ----
 
 // Joins the job that the launcher started, if one did. `device` is what dist.device() gives: "cpu", "cuda", or

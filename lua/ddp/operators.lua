@@ -67,7 +67,7 @@ local function attempt(operator, given, count)
   if not sites.for_all then
     return C.ddp_call(operator.index, values.slots, count, values.results)
   end
-  C.ddp_set_site(errors.site())
+  C.ddp_set_site(sites.find())
   local status = C.ddp_call(operator.index, values.slots, count, values.results)
   C.ddp_set_site(nil)
   return status

@@ -1,0 +1,96 @@
+#include "comm/timeline.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { RANKS_BYTES = 64 };
+
+// A time from before this profile belongs to work whose end was not seen.
+static void note_start(double *since) {
+  if (*since < profile_started_at()) {
+    *since = ddp_time();
+  }
+}
+
+static void note_end(const Group *group, double *since, const char *name, const char *site, int64_t bytes) {
+  profile_add((ProfileLabel){.kind = DDP_PROFILE_TRANSFER, .name = name, .site = site}, (int)group->id, *since,
+              ddp_time(), bytes);
+  *since = 0;
+}
+
+static Progress advance_bucket(Group *group) {
+  const Series *series = group->series;
+  int position = series->done;
+  note_start(&group->bucket_since);
+  Progress progress = group_advance(group);
+  if (series->done > position) {
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "gradient bucket %d", position + 1);
+    note_end(group, &group->bucket_since, name, NULL, transfer_bytes(&series->transfers[position]));
+  }
+  return progress;
+}
+
+Progress timeline_advance(Group *group) {
+  if (group->series && group->series->done < group->series->agreed) {
+    return advance_bucket(group);
+  }
+  const Request *call = group->first_call;
+  if (!call) {
+    return group_advance(group);
+  }
+  // The main thread may free a call as soon as it has an outcome.
+  Signature signature = call->signature;
+  const char *site = call->site;
+  int64_t bytes = transfer_bytes(&call->transfer);
+  note_start(&group->call_since);
+  Progress progress = group_advance(group);
+  if (group->first_call != call) {
+    note_end(group, &group->call_since, signature.name, site, bytes);
+  }
+  return progress;
+}
+
+// Writes "rank 1" or "ranks 1, 3", with as many as fit, or nothing if no message is missing.
+static void name_absent(const Group *group, char text[RANKS_BYTES]) {
+  enum { MOST_NAMED = 4 };
+  char list[RANKS_BYTES - sizeof "ranks "];
+  int named = 0, length = 0;
+  for (int rank = 0; group->in_round && rank < group->size && named < MOST_NAMED; rank++) {
+    int has_arrived = 0;
+    MPI_Request_get_status(group->arrivals[rank], &has_arrived, MPI_STATUS_IGNORE);
+    if (!has_arrived) {
+      length +=
+          snprintf(list + length, sizeof list - (size_t)length, named++ ? ", %d" : "%d", group->world_ranks[rank]);
+    }
+  }
+  if (named > 0) {
+    snprintf(text, RANKS_BYTES, "%s %s", named == 1 ? "rank" : "ranks", list);
+  }
+}
+
+void timeline_note_wait(Wait wait) {
+  // A whole wait is put down to those who came last.
+  static char awaited[RANKS_BYTES];
+  static double since;
+  char absent[RANKS_BYTES] = "";
+  bool is_over = false;
+  for (int i = 0; i < wait.count; i++) {
+    is_over |= wait.calls[i]->outcome != OUTCOME_PENDING;
+    name_absent(wait.groups[i], absent);
+  }
+  double now = ddp_time();
+  if (since == 0) {
+    since = now;
+  } else if (is_over || !absent[0] != !awaited[0]) {
+    const Request *call = wait.calls[0];
+    ProfileLabel label = {.kind = awaited[0] ? DDP_PROFILE_WAITING : DDP_PROFILE_COMMUNICATION,
+                          .name = call->signature.name,
+                          .site = call->site,
+                          .detail = awaited};
+    profile_add(label, PROFILE_MAIN_TRACK, since, now, 0);
+    since = now;
+  }
+  memcpy(awaited, absent, sizeof awaited);
+  since = is_over ? 0 : since;
+}
