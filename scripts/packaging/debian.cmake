@@ -18,8 +18,7 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS luajit)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-file(CONFIGURE OUTPUT ${GENERATED}/triggers CONTENT "activate-noawait ldconfig\n")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${GENERATED}/triggers)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 
 # CPack runs the scripts below in a process of its own, which sees only variables with its prefix.
 set(CPACK_DDP_MANDIR ${CMAKE_INSTALL_MANDIR})
