@@ -11,13 +11,15 @@ function cuda.device_count()
   return operators.gpu_count()
 end
 
+--- Whether this process can use a GPU.
 ---@return boolean
 function cuda.is_available()
   return cuda.device_count() > 0
 end
 
---- Waits for pending collectives, and then for all work on a device: by default, on every GPU in use.
----@param ... any device, as a name or a GPU's number
+--- synchronize(device?): waits for pending collectives, and then for all work on a device, given by name or number: by
+--- default, on every GPU in use.
+---@param ... any
 function cuda.synchronize(...)
   local device = arguments.parse("synchronize", { "device" }, ...)
   native.check(native.C.ddp_job_wait(0))

@@ -51,10 +51,12 @@ local function count_names(what, map)
   return count
 end
 
---- Writes tensors to a safetensors file. The file is replaced whole or not at all, even if the process is killed.
+--- save(path, named_tensors, metadata?, checksum = false): writes tensors to a safetensors file. The file is replaced
+--- whole or not at all, even if the process is killed. `metadata` is a table of strings by name, and `checksum` adds
+--- one that `load` verifies.
 ---@param path string
 ---@param named_tensors table<string, ddp.Tensor> such as `model:state_dict()`
----@param ... any metadata, a table of strings by name; checksum, true to add one that `load` verifies
+---@param ... any
 function files.save(path, named_tensors, ...)
   local check = checks("save")
   check_path(check, path)
@@ -113,9 +115,9 @@ local function take_entries(contents)
   return tensors, metadata, repeated
 end
 
---- Reads a file of tensors, whose format is told by its content. Safetensors and npz give a table of tensors by name
---- and a table of metadata; npy and IDX give one tensor. Loading never runs code from the file.
----@param ... any path; device, by default that of new tensors
+--- load(path, device?): reads a file of tensors, whose format is told by its content. Safetensors and npz give a table
+--- of tensors by name and a table of metadata; npy and IDX give one tensor. Loading never runs code from the file.
+---@param ... any
 ---@return any tensors
 ---@return table<string, string>? metadata
 function files.load(...)

@@ -6,14 +6,22 @@ local native = require("ddp.native")
 
 local C = native.C
 
---- Operators are methods, so any name may be one.
+--- An array of numbers on a device. It takes `+ - * / ^`, and indices that count from 1: `x[i]`, `x[mask]` and
+--- `x[{ i, { first, last }, {} }]`. Comparisons are methods, as in `x:lt(y)`.
 ---@class ddp.Tensor
----@field impl ffi.cdata* the engine's tensor
----@field dtype string
----@field device string
----@field shape integer[]
----@field grad ddp.Tensor?
----@field requires_grad boolean
+---@field impl ffi.cdata*
+---@field dtype string such as "float32", "bfloat16", "int64" or "bool"
+---@field device string "cpu" or "cuda:N"
+---@field shape integer[] the size of each dimension
+---@field ndim integer the number of dimensions
+---@field grad ddp.Tensor? what backward has added up; it can be assigned
+---@field requires_grad boolean whether it gets a gradient; it can be assigned
+---@field data ddp.Tensor the same memory, outside the graph; it can be assigned
+---@field is_leaf boolean whether no recorded operator made it
+---@field is_parameter boolean whether nn.Parameter made it
+---@field is_sparse boolean whether it holds only some of its rows
+---@field id integer tells tensors apart
+---@field version integer grows with each change in place
 ---@field [string] any
 ---@field [integer|table|ddp.Tensor] any
 ---@operator add(ddp.Tensor|number): ddp.Tensor
@@ -103,6 +111,7 @@ function handle.wrap_optional(pointer)
   return pointer ~= nil and handle.wrap(pointer) or nil
 end
 
+--- Whether any value is a tensor.
 ---@param value any
 ---@return boolean
 function handle.is_tensor(value)

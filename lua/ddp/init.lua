@@ -1,4 +1,4 @@
---- The library's entry: tensor functions, and the other modules, which load on first use.
+--- Tensor functions, and the library's other modules, which load on first use.
 local checks = require("ddp.checks")
 local ffi = require("ffi")
 local files = require("ddp.files")
@@ -33,11 +33,13 @@ function ddp.time()
   return C.ddp_time()
 end
 
+--- Sets how many threads the CPU's kernels use.
 ---@param count integer
 function ddp.set_num_threads(count)
   native.check(C.ddp_set_num_threads(math.min(checks("set_num_threads"):integer("count", count, 1), 2 ^ 30)))
 end
 
+--- How many threads the CPU's kernels use.
 ---@return integer
 function ddp.get_num_threads()
   return C.ddp_get_num_threads()
@@ -56,8 +58,9 @@ function ddp.scope(fn, ...)
   return require("ddp.scope")(fn, ...)
 end
 
---- Reads a JPEG or PNG file as float32 (C, H, W), from 0 to 1.
----@param ... any path, and the options resize, center_crop, grayscale, normalize and apply_exif_orientation
+--- load_image(path, resize?, center_crop?, grayscale = false, normalize?, apply_exif_orientation = false): reads a JPEG
+--- or PNG file as float32 (C, H, W), from 0 to 1.
+---@param ... any
 ---@return ddp.Tensor
 function ddp.load_image(...)
   return require("ddp.data.load_image")(...)

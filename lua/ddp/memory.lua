@@ -41,8 +41,9 @@ end
 
 local COUNTERS = "allocated_bytes peak_allocated_bytes reserved_bytes peak_reserved_bytes allocations cache_hits"
 
---- The bytes that tensors hold (allocated) and that the cache holds with them (reserved), and their peaks.
----@param ... any device, "cpu" by default
+--- memory_stats(device = "cpu"): the bytes that tensors hold (allocated) and that the cache holds with them (reserved),
+--- and their peaks.
+---@param ... any
 ---@return table<string, number>
 function memory.stats(...)
   ---@type any
@@ -56,8 +57,9 @@ function memory.stats(...)
   return stats
 end
 
---- Sets how many bytes of a device tensors may take. The default is all that it has.
----@param ... any bytes, device
+--- set_memory_limit(bytes, device = "cpu"): sets how many bytes of a device tensors may take. The default is all that
+--- it has.
+---@param ... any
 function memory.set_limit(...)
   local bytes, device = arguments.parse("set_memory_limit", { "bytes", "device" }, ...)
   checks("set_memory_limit"):integer("bytes", bytes, 1)

@@ -36,6 +36,7 @@ function Context:save_for_backward(...)
   end
 end
 
+--- What `save_for_backward` was given.
 ---@return ddp.Tensor ...
 function Context:saved_tensors()
   if not self.running then

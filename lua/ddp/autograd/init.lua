@@ -53,9 +53,10 @@ end
 local BACKWARD_ARGUMENTS = { "gradient", "retain_graph", "create_graph" }
 local check_backward = checks("backward")
 
---- Adds the gradient of one tensor, or of a list, to the `grad` of every leaf that it came from.
+--- backward(tensors, gradient?, retain_graph?, create_graph = false): adds the gradient of one tensor, or of a list, to
+--- the `grad` of every leaf that it came from.
 ---@param tensors ddp.Tensor|ddp.Tensor[]
----@param ... any gradient, retain_graph, create_graph
+---@param ... any
 function autograd.backward(tensors, ...)
   local gradient, retain_graph, create_graph
   if select("#", ...) > 0 then
@@ -68,8 +69,9 @@ end
 
 local GRAD_ARGUMENTS = { "outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "allow_unused" }
 
---- Returns the gradient of the outputs for each input, and changes no `grad`.
----@param ... any outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused
+--- grad(outputs, inputs, grad_outputs?, retain_graph?, create_graph = false, allow_unused = false): returns the
+--- gradient of the outputs for each input, and changes no `grad`.
+---@param ... any
 ---@return ddp.Tensor ...
 function autograd.grad(...)
   local outputs, inputs, gradients, retain_graph, create_graph, allow_unused =

@@ -33,6 +33,7 @@ function mode.enable_grad(fn, ...)
   return mode.with(true, checks("enable_grad"):callable("fn", fn), ...)
 end
 
+--- Whether operators record the graph.
 ---@return boolean
 function mode.is_grad_enabled()
   return C.ddp_grad_enabled()

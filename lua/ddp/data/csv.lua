@@ -48,9 +48,10 @@ local function is_separator(separator)
   return type(separator) == "string" and separator:find('^[^%z\r\n"0-9A-Za-z.+%-\128-\255]$') ~= nil
 end
 
---- Reads a table of numbers from a CSV file, plain or gzip. The separator, decimal mark, title and header are found
---- from the file; where it leaves one open, the error names the option to give.
----@param ... any the path, and a table of ddp.data.CSVOptions
+--- read_csv(path, columns?, dtype = "float32", header?, missing?, separator?, decimal?, skip_rows?, skip_footer?,
+--- encoding?): reads a table of numbers from a CSV file, plain or gzip. The separator, decimal mark, title and header
+--- are found from the file; where it leaves one open, the error names the option to give.
+---@param ... any
 ---@return ddp.Tensor values on the CPU, shape (rows, columns)
 ---@return string[]? names nil if the file has no header
 ---@overload fun(path: string, options: ddp.data.CSVOptions?): ddp.Tensor, string[]?

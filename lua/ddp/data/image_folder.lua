@@ -32,6 +32,7 @@ local check = checks("ImageFolder")
 local ImageFolder = {}
 ImageFolder.__index = ImageFolder
 
+--- The number of samples.
 ---@return integer
 function ImageFolder:size()
   return #self.samples
@@ -119,8 +120,10 @@ function ImageFolder:get_batch(indices, loader_pass)
   return image_batch.finish(batch, "ImageFolder"), label_batch
 end
 
---- ImageFolder(root, { resize, center_crop | random_crop, padding | random_resized_crop, scale, ratio,
---- random_horizontal_flip, normalize, grayscale, apply_exif_orientation, workers, allow_empty, skip_unsupported })
+--- ImageFolder(root, workers?, allow_empty = false, skip_unsupported = false, resize?, center_crop?, grayscale = false,
+--- normalize?, apply_exif_orientation = false, random_crop?, padding = 0, random_resized_crop?, scale = { 0.08, 1 },
+--- ratio = { 3 / 4, 4 / 3 }, random_horizontal_flip = false): the JPEG and PNG files in a folder for each class. Give
+--- the options by name, and at most one crop.
 ---@param ... any
 ---@return ddp.data.ImageFolder
 return function(...)

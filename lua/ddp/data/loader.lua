@@ -171,7 +171,9 @@ function Loader:load_state_dict(state)
   self.position, self.iterator, self.fractional = state.position, nil, copy_of(state.fractional or {})
 end
 
---- Loader(dataset, { global_batch_size | batch_size = 1, shuffle = false, seed = 0, drop_last = false, device })
+--- Loader(dataset, batch_size = 1, shuffle = false, global_batch_size?, seed = 0, drop_last = false, device?): cuts a
+--- data set into batches, and gives each rank its share of each. Give `batch_size`, which is per rank, or
+--- `global_batch_size`. A data set is any table with `size()` and `get(i)`.
 ---@param dataset ddp.data.Dataset|table
 ---@param ... any
 ---@return ddp.data.Loader

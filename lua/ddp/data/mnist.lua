@@ -20,11 +20,13 @@ local function to_unit_range(pixels)
   return pixels:float():div_(255)
 end
 
+--- The number of samples.
 ---@return integer
 function Images:size()
   return self.labels:size(1)
 end
 
+--- One sample.
 ---@param index integer
 ---@return ddp.Tensor image float32, shape (1, 28, 28), from 0 to 1
 ---@return ddp.Tensor label an int64 scalar
@@ -32,6 +34,7 @@ function Images:get(index)
   return to_unit_range(self.images:select(1, index)), self.labels:select(1, index)
 end
 
+--- The samples at `indices`, stacked.
 ---@param indices ddp.Tensor
 ---@return ddp.Tensor images
 ---@return ddp.Tensor labels
@@ -108,6 +111,8 @@ end
 ---@return fun(split: "train"|"test"|nil, options: { root: string? }?): ddp.data.MNIST
 local function reader(kind)
   local check = checks(kind.name)
+  ---@param ... any
+  ---@return ddp.data.MNIST
   return function(...)
     local split, root = arguments.parse(kind.name, { "split", "root" }, ...)
     local stem = check:choice("split", split, { "train", "test" }, "train") == "train" and "train" or "t10k"
@@ -128,6 +133,8 @@ local function reader(kind)
 end
 
 return {
+  --- data.FashionMNIST(split = "train", root?): the "train" or "test" images of clothes, from the IDX files in `root`:
+  --- by default, those of the package dataset-fashion-mnist.
   FashionMNIST = reader({
     name = "FashionMNIST",
     root = "/usr/share/datasets/fashion-mnist",
@@ -145,6 +152,8 @@ return {
       "Ankle boot",
     },
   }),
+  --- data.MNIST(split = "train", root?): the "train" or "test" images of digits, from the IDX files in `root`, which
+  --- must be given.
   MNIST = reader({
     name = "MNIST",
     advice = "give the folder that holds the IDX files",

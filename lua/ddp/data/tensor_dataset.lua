@@ -9,11 +9,13 @@ TensorDataset.__index = TensorDataset
 
 local check = checks("TensorDataset")
 
+--- The number of samples.
 ---@return integer
 function TensorDataset:size()
   return self.tensors[1]:size(1)
 end
 
+--- One sample.
 ---@param index integer
 ---@return ddp.Tensor ... a row of each tensor
 function TensorDataset:get(index)
@@ -24,6 +26,7 @@ function TensorDataset:get(index)
   return unpack(rows)
 end
 
+--- The samples at `indices`, stacked.
 ---@param indices ddp.Tensor
 ---@return ddp.Tensor ...
 function TensorDataset:get_batch(indices)
@@ -34,6 +37,7 @@ function TensorDataset:get_batch(indices)
   return unpack(batches)
 end
 
+--- A data set whose samples are the rows of some tensors.
 ---@param ... ddp.Tensor with one row for each sample
 ---@return ddp.data.TensorDataset
 return function(...)

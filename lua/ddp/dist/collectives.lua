@@ -13,8 +13,8 @@ local at_site = plain.at_site
 
 local collectives = {}
 
---- all_reduce(input, op = "sum"): combines a tensor over the ranks in place, by "sum", "mean", "max" or "min".
---- Of a sparse tensor, only the rows that it holds travel.
+--- all_reduce(input, op = "sum", group?, async = false): combines a tensor over the ranks in place, by "sum", "mean",
+--- "max" or "min". Of a sparse tensor, only the rows that it holds travel.
 ---@param ... any
 ---@return any input
 function collectives.all_reduce(...)
@@ -24,7 +24,8 @@ function collectives.all_reduce(...)
   end)
 end
 
---- broadcast(input, root = 0): gives every rank the root's values, in place. In a group the default is its lowest rank.
+--- broadcast(input, root = 0, group?, async = false): gives every rank the root's values, in place. In a group the
+--- default is its lowest rank.
 ---@param ... any
 ---@return any input
 function collectives.broadcast(...)
@@ -35,7 +36,7 @@ function collectives.broadcast(...)
   end)
 end
 
---- all_gather(input): a list of each rank's tensor, rank 0's first. First dimensions may differ.
+--- all_gather(input, group?, async = false): a list of each rank's tensor, rank 0's first. First dimensions may differ.
 ---@param ... any
 ---@return any list
 function collectives.all_gather(...)
@@ -53,8 +54,8 @@ function collectives.all_gather(...)
   end)
 end
 
---- reduce_scatter(input, op = "sum"): combines a tensor over the ranks, and returns this rank's share of its rows.
---- Shares differ by at most one, the larger first.
+--- reduce_scatter(input, op = "sum", group?, async = false): combines a tensor over the ranks, and returns this rank's
+--- share of its rows. Shares differ by at most one, the larger first.
 ---@param ... any
 ---@return any share
 function collectives.reduce_scatter(...)
@@ -70,7 +71,7 @@ function collectives.reduce_scatter(...)
   end)
 end
 
---- Returns when all ranks have called it.
+--- barrier(group?, async = false): returns when all ranks have called it.
 ---@param ... any
 ---@return any
 function collectives.barrier(...)
@@ -80,7 +81,8 @@ function collectives.barrier(...)
   end)
 end
 
---- broadcast_object(value, root = 0): returns the root's plain Lua value. Options come after the value.
+--- broadcast_object(value, root = 0, group?, async = false): returns the root's plain Lua value. Options come after the
+--- value.
 ---@param value any
 ---@param ... any
 ---@return any
@@ -94,7 +96,8 @@ function collectives.broadcast_object(value, ...)
   end)
 end
 
---- all_gather_object(value): a list of each rank's plain Lua value, rank 0's first. Options come after the value.
+--- all_gather_object(value, group?, async = false): a list of each rank's plain Lua value, rank 0's first. Options come
+--- after the value.
 ---@param value any
 ---@param ... any
 ---@return any list
@@ -111,7 +114,7 @@ function collectives.all_gather_object(value, ...)
   end)
 end
 
---- cat(input): all ranks' tensors, joined along dimension 1. Scalars are stacked.
+--- cat(input, group?, async = false): all ranks' tensors, joined along dimension 1. Scalars are stacked.
 ---@param ... any
 ---@return any
 function collectives.cat(...)
@@ -140,15 +143,16 @@ local function reduction(name)
   end
 end
 
---- sum(input, dim, keepdim): the sum of cat(input), or of all ranks' numbers.
+--- dist.sum(input, dim?, keepdim = false, group?, async = false): the sum of cat(input), or of all ranks' numbers.
 collectives.sum = reduction("sum")
 
---- mean(input, dim, keepdim): the mean of cat(input), so weighted by count, or of all ranks' numbers.
+--- dist.mean(input, dim?, keepdim = false, group?, async = false): the mean of cat(input), so weighted by count, or of
+--- all ranks' numbers.
 collectives.mean = reduction("mean")
 
 local VAR_NAMES = { "input", "dim", "unbiased", "keepdim", "correction", "group", "async" }
 
---- var(input, dim, unbiased, keepdim, correction): the variance of cat(input).
+--- var(input, dim?, unbiased?, keepdim = false, correction, group?, async = false): the variance of cat(input).
 ---@param ... any
 ---@return any
 function collectives.var(...)
@@ -172,10 +176,10 @@ local function vote(subject, how)
   end
 end
 
---- any(value): whether any rank's boolean is true.
+--- dist.any(value, group?, async = false): whether any rank's boolean is true.
 collectives.any = vote("dist.any", "DDP_MAX")
 
---- all(value): whether every rank's boolean is true.
+--- dist.all(value, group?, async = false): whether every rank's boolean is true.
 collectives.all = vote("dist.all", "DDP_MIN")
 
 return collectives

@@ -20,6 +20,7 @@ function Group:rank()
   return C.ddp_job_is_solo() and 0 or self.places[C.ddp_job_rank()] or -1
 end
 
+--- How many ranks it has.
 ---@return integer
 function Group:size()
   return C.ddp_job_is_solo() and 1 or #self.ranks
@@ -32,8 +33,8 @@ end
 
 local groups = {}
 
---- new_group(ranks): all ranks call it with the same list, members or not.
----@param ranks any a list, or nil for all
+--- A group of ranks for collectives. All ranks call it with the same list, members or not.
+---@param ranks any? a list, or nil for all
 ---@return ddp.dist.Group
 function groups.new(ranks)
   local check, size = checks("dist.new_group"), C.ddp_job_size()

@@ -34,6 +34,7 @@ function dist.rank(group)
   return groups.rank(group ~= nil and groups.checked("dist.rank", group) or nil)
 end
 
+--- How many ranks the job has, or a group.
 ---@param group ddp.dist.Group?
 ---@return integer
 function dist.world_size(group)

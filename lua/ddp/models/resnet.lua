@@ -56,6 +56,7 @@ function ResNet:init(classes)
   self.fc = nn.Linear(fan_in, classes)
 end
 
+--- The score of each class for each image.
 ---@param images ddp.Tensor shape (N, 3, H, W)
 ---@return ddp.Tensor # shape (N, classes)
 function ResNet:forward(images)
@@ -64,7 +65,8 @@ function ResNet:forward(images)
   return self.fc(F.adaptive_avg_pool2d(x, 1):flatten(2))
 end
 
----@param ... any num_classes (1000)
+--- resnet18(num_classes = 1000): ResNet-18, with torchvision's weight names.
+---@param ... any
 ---@return ddp.models.ResNet
 return function(...)
   local classes = arguments.parse("resnet18", { "num_classes" }, ...)

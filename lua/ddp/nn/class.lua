@@ -139,6 +139,7 @@ function class.is_class(value)
   return type(metatable) == "table" and metatable.__call == construct
 end
 
+--- Makes a class that inherits from this one.
 ---@param parent ddp.nn.Module
 ---@param name string
 ---@return any

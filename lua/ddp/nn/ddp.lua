@@ -189,9 +189,10 @@ local function stand_in_for(record)
   })
 end
 
---- DDP(module, bucket_cap_mb = 25, group = nil, gradient_dtype = nil, check_replicas = true): all ranks of the group
---- call it, with the same model. Small gradients travel together, in buckets of up to `bucket_cap_mb`, and as
---- "bfloat16" or "float16" if that is the `gradient_dtype`.
+--- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true): makes backward average a model's
+--- gradients over the ranks. All ranks of the group call it, with the same model, and take rank 0's weights. Small
+--- gradients travel together, in buckets of up to `bucket_cap_mb`, and as "bfloat16" or "float16" if that is the
+--- `gradient_dtype`.
 ---@param module ddp.nn.Module
 ---@param ... any
 ---@return ddp.nn.DDP

@@ -52,12 +52,14 @@ local nn = { functional = require("ddp.operators").functional }
 
 nn.functional.interpolate = require("ddp.nn.interpolate")
 
+--- Whether any value is a module, wrapped or not.
 ---@param value any
 ---@return boolean
 function nn.is_module(value)
   return registry.record_of(value) ~= nil
 end
 
+--- Raises: use nn.DDP, with one process for each device.
 function nn.DataParallel()
   errors.raise(
     "nn.DataParallel does not exist: wrap the model in nn.DDP, and start one process for each device "

@@ -1,4 +1,4 @@
---- nn.init: each function fills a tensor in place, outside the graph, and returns it.
+--- First values for parameters. Each function fills a tensor in place, outside the graph, and returns it.
 local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
@@ -23,7 +23,8 @@ local function gain_of(check, nonlinearity, slope)
   return GAINS[check:that("nonlinearity", nonlinearity, GAINS[nonlinearity], expected)]
 end
 
---- calculate_gain(nonlinearity, param)
+--- calculate_gain(nonlinearity, param?): the factor by which to widen the first weights before this activation. `param`
+--- is the slope of "leaky_relu".
 ---@param ... any
 ---@return number
 function init.calculate_gain(...)
@@ -50,6 +51,8 @@ end
 ---@param fill fun(check: ddp.Checks, tensor: ddp.Tensor, ...: any)
 local function initializer(name, names, fill)
   local check, all_names = checks(name), { "tensor", unpack(names) }
+  ---@param ... any
+  ---@return ddp.Tensor
   init[name] = function(...)
     local values = { arguments.parse(name, all_names, ...) }
     check:tensor("tensor", values[1])
@@ -60,28 +63,34 @@ local function initializer(name, names, fill)
   end
 end
 
+--- nn.init.zeros_(tensor): fills with 0.
 initializer("zeros_", {}, function(_, tensor)
   tensor:zero_()
 end)
 
+--- nn.init.ones_(tensor): fills with 1.
 initializer("ones_", {}, function(_, tensor)
   tensor:fill_(1)
 end)
 
+--- nn.init.constant_(tensor, val): fills with `val`.
 initializer("constant_", { "val" }, function(check, tensor, val)
   tensor:fill_(check:that("val", val, type(val) == "number", "a number"))
 end)
 
+--- nn.init.eye_(tensor): makes a matrix the identity.
 initializer("eye_", {}, function(check, tensor)
   check:that("the tensor's number of dimensions", tensor:dim(), tensor:dim() == 2, "2")
   tensor:copy_(ddp.eye(tensor:size(1), tensor:size(2)))
 end)
 
+--- nn.init.uniform_(tensor, a = 0, b = 1): draws uniformly between `a` and `b`.
 initializer("uniform_", { "a", "b" }, function(check, tensor, a, b)
   a = check:number("a", a, -HUGE, HUGE, 0)
   tensor:uniform_(a, check:number("b", b, a, HUGE, 1))
 end)
 
+--- nn.init.normal_(tensor, mean = 0, std = 1): draws from a normal distribution.
 initializer("normal_", { "mean", "std" }, function(check, tensor, mean, std)
   tensor:normal_(check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1))
 end)
@@ -100,7 +109,8 @@ local function inverse_erf(y)
   return x
 end
 
--- A normal distribution within [a, b]. The bounds are values, not multiples of std.
+--- nn.init.trunc_normal_(tensor, mean = 0, std = 1, a = -2, b = 2): a normal distribution within [a, b]. The bounds are
+--- values, not multiples of std.
 initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor, mean, std, a, b)
   check:that("the tensor's dtype", tensor.dtype, tensor:is_floating_point(), "floating-point")
   mean, std = check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1)
@@ -113,7 +123,8 @@ initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor
   tensor:copy_((inverse_erf(draws:clamp(-inside, inside)) * scale + mean):clamp(a, b))
 end)
 
--- Orthonormal rows, or columns if there are fewer of those, by Gram-Schmidt on normal draws.
+--- nn.init.orthogonal_(tensor, gain = 1): orthonormal rows, or columns if there are fewer of those, by Gram-Schmidt on
+--- normal draws.
 initializer("orthogonal_", { "gain" }, function(check, tensor, gain)
   check:that("the tensor's dtype", tensor.dtype, tensor:is_floating_point(), "floating-point")
   check:that("the tensor's number of dimensions", tensor:dim(), tensor:dim() >= 2, "at least 2")
@@ -149,11 +160,19 @@ local function scaled_initializers(family, names, deviation)
   end)
 end
 
+--- nn.init.xavier_uniform_(tensor, gain = 1): draws uniformly, with a deviation of gain * sqrt(2 / (fan_in + fan_out)).
+
+--- nn.init.xavier_normal_(tensor, gain = 1): draws normally, with a deviation of gain * sqrt(2 / (fan_in + fan_out)).
 scaled_initializers("xavier", { "gain" }, function(check, tensor, gain)
   local fan_in, fan_out = fans(check, tensor)
   return check:number("gain", gain, 0, HUGE, 1) * math.sqrt(2 / (fan_in + fan_out))
 end)
 
+--- nn.init.kaiming_uniform_(tensor, a = 0, mode = "fan_in", nonlinearity = "leaky_relu"): draws uniformly, with a
+--- deviation of the nonlinearity's gain over sqrt(fan). `a` is the slope of "leaky_relu".
+
+--- nn.init.kaiming_normal_(tensor, a = 0, mode = "fan_in", nonlinearity = "leaky_relu"): draws normally, with a
+--- deviation of the nonlinearity's gain over sqrt(fan). `a` is the slope of "leaky_relu".
 scaled_initializers("kaiming", { "a", "mode", "nonlinearity" }, function(check, tensor, a, mode, nonlinearity)
   local fan_in, fan_out = fans(check, tensor)
   local fan = check:choice("mode", mode, { "fan_in", "fan_out" }, "fan_in") == "fan_in" and fan_in or fan_out

@@ -1,4 +1,4 @@
---- F.interpolate(input, size, scale_factor, mode = "nearest", align_corners, recompute_scale_factor)
+--- Resizing images and sequences.
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
 local keywords = require("ddp.keywords")
@@ -59,6 +59,8 @@ local function area_averages(input, sizes)
   return operators.adaptive_avg_pool2d(input, sizes)
 end
 
+--- interpolate(input, size?, scale_factor?, mode = "nearest", align_corners?, recompute_scale_factor?): resizes (N, C,
+--- ...). `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
 ---@param ... any
 ---@return ddp.Tensor
 return function(...)

@@ -10,6 +10,8 @@ local operators = require("ddp.operators")
 local state_dict = require("ddp.nn.state_dict")
 local tree = require("ddp.nn.tree")
 
+--- Module(): the base class of layers and models. `nn.Module:extend("Net")` makes a class, and calling that runs its
+--- `init`. Assigning a module, an nn.Parameter or an nn.Buffer to a field registers it.
 ---@class ddp.nn.Module
 ---@field class_name string
 ---@field training boolean
@@ -106,21 +108,21 @@ function Module:parameters(...)
   return setmetatable(list, { source = source, listed = listed })
 end
 
---- named_parameters(prefix = "", recurse = true)
+--- named_parameters(prefix = "", recurse = true): iterates over name, parameter.
 ---@param ... any
 ---@return fun(): string, ddp.Tensor
 function Module:named_parameters(...)
   return named_tensors_of(self, "named_parameters", "parameter", ...)
 end
 
---- buffers(recurse = true)
+--- buffers(recurse = true): a list of each buffer once.
 ---@param ... any
 ---@return ddp.Tensor[]
 function Module:buffers(...)
   return (tensors_of(self, "buffers", "buffer", ...))
 end
 
---- named_buffers(prefix = "", recurse = true)
+--- named_buffers(prefix = "", recurse = true): iterates over name, buffer.
 ---@param ... any
 ---@return fun(): string, ddp.Tensor
 function Module:named_buffers(...)
@@ -133,6 +135,7 @@ function Module:modules()
   return (tree.modules(tree.record(self, "modules")))
 end
 
+--- Iterates over name, module, for this module and all below it.
 ---@return fun(): string, ddp.nn.Module
 function Module:named_modules()
   return by_name(tree.modules(tree.record(self, "named_modules")))
@@ -144,6 +147,7 @@ function Module:children()
   return (tree.own(tree.record(self, "children"), "module"))
 end
 
+--- Iterates over name, module, for the modules directly below this one.
 ---@return fun(): string, ddp.nn.Module
 function Module:named_children()
   return by_name(tree.own(tree.record(self, "named_children"), "module"))
@@ -170,13 +174,14 @@ function Module:train(...)
   return self
 end
 
+--- The same as train(false).
 ---@return self
 function Module:eval()
   tree.record(self, "eval").module:train(false)
   return self
 end
 
---- zero_grad(set_to_none = true)
+--- zero_grad(set_to_none = true): drops the parameters' gradients, or fills them with zeros.
 ---@param ... any
 function Module:zero_grad(...)
   local parameters = tree.tensors(tree.record(self, "zero_grad"), "parameter")
@@ -197,8 +202,8 @@ function Module:requires_grad_(...)
   return self
 end
 
---- to(device, dtype), to(dtype) or to(tensor): converts parameters and buffers in place, so that ties and optimisers
---- keep hold of them. The dtype applies to those that are floating point.
+--- to(device?, dtype?): converts parameters and buffers in place, so that ties and optimisers keep hold of them. The
+--- dtype applies to those that are floating point. It also takes a dtype alone, or a tensor to match.
 ---@param ... any
 ---@return self
 function Module:to(...)
@@ -207,21 +212,25 @@ function Module:to(...)
   return self
 end
 
+--- The same as to("float32").
 ---@return self
 function Module:float()
   return self:to("float32")
 end
 
+--- The same as to("float64").
 ---@return self
 function Module:double()
   return self:to("float64")
 end
 
+--- The same as to("cpu").
 ---@return self
 function Module:cpu()
   return self:to("cpu")
 end
 
+--- Moves it to a GPU, given by name or number.
 ---@param device string|integer|nil
 ---@return self
 function Module:cuda(device)

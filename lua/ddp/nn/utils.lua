@@ -1,4 +1,4 @@
---- nn.utils: gradient clipping, for dense and sparse gradients alike.
+--- Gradient clipping, for dense and sparse gradients alike.
 local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
@@ -43,8 +43,9 @@ end
 
 local NORM_ARGUMENTS = { "parameters", "max_norm", "norm_type", "error_if_nonfinite", "foreach" }
 
---- clip_grad_norm_(parameters, max_norm, norm_type = 2, error_if_nonfinite = false): scales all gradients by one
---- factor, so that their joint norm is at most `max_norm`. Only `error_if_nonfinite` waits for a GPU.
+--- clip_grad_norm_(parameters, max_norm, norm_type = 2, error_if_nonfinite = false, foreach?): scales all gradients by
+--- one factor, so that their joint norm is at most `max_norm`. Only `error_if_nonfinite` waits for a GPU. `foreach`
+--- changes nothing.
 ---@param ... any
 ---@return ddp.Tensor # the norm before clipping
 function utils.clip_grad_norm_(...)
@@ -65,7 +66,8 @@ function utils.clip_grad_norm_(...)
   return norm
 end
 
---- clip_grad_value_(parameters, clip_value): clamps each element of the gradients to within `clip_value` of 0.
+--- clip_grad_value_(parameters, clip_value, foreach?): clamps each element of the gradients to within `clip_value` of
+--- 0. `foreach` changes nothing.
 ---@param ... any
 function utils.clip_grad_value_(...)
   local check = checks("clip_grad_value_")

@@ -1,5 +1,4 @@
---- Adam(params, lr = 1e-3, betas = { 0.9, 0.999 }, eps = 1e-8, weight_decay = 0, amsgrad = false), and AdamW, whose
---- weight decay (0.01) shrinks the parameters directly.
+--- Adam, and AdamW, which differs in its defaults.
 local Optimizer = require("ddp.optim.optimizer")
 local operators = require("ddp.operators")
 
@@ -47,4 +46,13 @@ local function define(name, weight_decay, decouples)
   })
 end
 
-return { Adam = define("Adam", 0, false), AdamW = define("AdamW", 1e-2, true) }
+return {
+  --- optim.Adam(params, lr = 1e-3, betas = { 0.9, 0.999 }, eps = 1e-8, weight_decay = 0, amsgrad = false,
+  --- decoupled_weight_decay = false, maximize = false, skip_nonfinite = false, foreach?, fused?): steps along a running
+  --- mean of the gradients, scaled by that of their squares.
+  Adam = define("Adam", 0, false),
+  --- optim.AdamW(params, lr = 1e-3, betas = { 0.9, 0.999 }, eps = 1e-8, weight_decay = 1e-2, amsgrad = false,
+  --- decoupled_weight_decay = true, maximize = false, skip_nonfinite = false, foreach?, fused?): Adam, with a weight
+  --- decay that shrinks the parameters directly.
+  AdamW = define("AdamW", 1e-2, true),
+}

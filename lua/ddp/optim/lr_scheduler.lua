@@ -1,4 +1,4 @@
---- optim.lr_scheduler: the schedules. Each is made from (optimizer, its arguments, last_epoch = -1).
+--- Schedules for the learning rate.
 local Scheduler = require("ddp.optim.scheduler")
 
 local HUGE = math.huge
@@ -10,7 +10,8 @@ local function define(schedule)
   schedulers[schedule.name] = Scheduler.define(schedule)
 end
 
--- Multiplies the rate by gamma every step_size epochs.
+--- optim.lr_scheduler.StepLR(optimizer, step_size, gamma = 0.1, last_epoch = -1): multiplies the rate by gamma every
+--- step_size epochs.
 define({
   name = "StepLR",
   arguments = { "step_size", "gamma" },
@@ -23,7 +24,8 @@ define({
   end,
 })
 
--- Multiplies the rate by gamma at each milestone.
+--- optim.lr_scheduler.MultiStepLR(optimizer, milestones, gamma = 0.1, last_epoch = -1): multiplies the rate by gamma at
+--- each milestone.
 define({
   name = "MultiStepLR",
   arguments = { "milestones", "gamma" },
@@ -40,7 +42,7 @@ define({
   end,
 })
 
--- Multiplies the rate by gamma every epoch.
+--- optim.lr_scheduler.ExponentialLR(optimizer, gamma, last_epoch = -1): multiplies the rate by gamma every epoch.
 define({
   name = "ExponentialLR",
   arguments = { "gamma" },
@@ -52,7 +54,8 @@ define({
   end,
 })
 
--- Scales the rate by a factor that goes from start_factor to end_factor in total_iters epochs.
+--- optim.lr_scheduler.LinearLR(optimizer, start_factor = 1 / 3, end_factor = 1, total_iters = 5, last_epoch = -1):
+--- scales the rate by a factor that goes from start_factor to end_factor in total_iters epochs.
 define({
   name = "LinearLR",
   arguments = { "start_factor", "end_factor", "total_iters" },
@@ -74,7 +77,8 @@ define({
   end,
 })
 
--- Follows half a cosine from the initial rate down to eta_min in T_max epochs, and then back up.
+--- optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max, eta_min = 0, last_epoch = -1): follows half a cosine from the
+--- initial rate down to eta_min in T_max epochs, and then back up.
 define({
   name = "CosineAnnealingLR",
   arguments = { "T_max", "eta_min" },
@@ -98,7 +102,8 @@ define({
   end,
 })
 
--- The initial rate times lr_lambda(epoch), where the first epoch is 0. A list gives each group its own function.
+--- optim.lr_scheduler.LambdaLR(optimizer, lr_lambda, last_epoch = -1): the initial rate times lr_lambda(epoch), where
+--- the first epoch is 0. A list gives each group its own function.
 define({
   name = "LambdaLR",
   arguments = { "lr_lambda" },

@@ -32,12 +32,16 @@ local walk = require("ddp.autograd.walk")
 
 ---@alias ddp.optim.Constructor fun(params: table, ...: any): ddp.optim.Optimizer
 
+--- Trains a list of parameters, or a list of groups such as { params = ..., lr = ... }. One that was made from
+--- `model:parameters()` also trains those that the model gains later. `foreach` and `fused` change nothing.
 ---@class ddp.optim.Optimizer
----@field param_groups ddp.optim.Group[]
----@field defaults table<string, any>
----@field skip_nonfinite boolean
----@field watch { plans: table, changes: integer, watches: ddp.nn.Watch[] }? for nn.DDP
----@field stepped_after integer|false how many backwards had run at the last step
+---@field param_groups ddp.optim.Group[] the parameters and their options, which may be changed
+---@field defaults table<string, any> the options for new groups
+---@field skip_nonfinite boolean whether a step with a NaN or infinite gradient is skipped, on all ranks
+--- For nn.DDP.
+---@field watch { plans: table, changes: integer, watches: ddp.nn.Watch[] }?
+--- How many backwards had run at the last step.
+---@field stepped_after integer|false
 ---@field algorithm ddp.optim.Algorithm
 ---@field package rows table<integer, ddp.optim.Row> by parameter id
 ---@field plans ddp.optim.Plan[]
@@ -195,7 +199,7 @@ function Optimizer:step(...)
   return result or true
 end
 
---- zero_grad(set_to_none = true)
+--- zero_grad(set_to_none = true): drops the parameters' gradients, or fills them with zeros.
 ---@param ... any
 function Optimizer:zero_grad(...)
   local groups, set_to_none = current_groups(self, "zero_grad"), true
@@ -221,7 +225,7 @@ function Optimizer:schedulers()
   return self.scheduled_by
 end
 
---- Its tensors share memory with the optimiser, so later steps change them.
+--- Its state and options, for a checkpoint. Its tensors share memory with the optimiser, so later steps change them.
 ---@return ddp.optim.StateDict
 function Optimizer:state_dict()
   local groups = current_groups(self, "state_dict")
@@ -318,6 +322,8 @@ function Optimizer.define(algorithm)
   end
   names[#names + 1] = "skip_nonfinite"
   table.move(SWITCHES, 1, #SWITCHES, #names + 1, names)
+  ---@param ... any
+  ---@return ddp.optim.Optimizer
   return function(...)
     return (construct(algorithm, keywords(algorithm.name, names, ...)))
   end

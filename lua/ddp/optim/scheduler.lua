@@ -15,10 +15,11 @@ local options = require("ddp.optim.options")
 ---@field saved string[]? the settings that a state dict holds, if not all the arguments
 ---@field rate? fun(self: ddp.optim.Scheduler, rate: number, group: integer): number from the rate of the epoch before
 
+--- Sets an optimiser's learning rates, at each `step`.
 ---@class ddp.optim.Scheduler
 ---@field optimizer ddp.optim.Optimizer
----@field last_epoch integer
----@field base_lrs number[]
+---@field last_epoch integer how many steps were taken
+---@field base_lrs number[] each group's initial rate
 ---@field [string] any
 local Scheduler = {}
 Scheduler.__index = Scheduler
@@ -63,7 +64,7 @@ function Scheduler:restart()
   self:advance()
 end
 
---- Call it after the optimiser's step.
+--- step(): moves to the next epoch's rates. Call it after the optimiser's step.
 ---@param extra any
 function Scheduler:step(extra)
   require_colon(self, "step")
@@ -139,6 +140,8 @@ end
 function Scheduler.define(schedule, class)
   local check, names = checks(schedule.name), { "optimizer", unpack(schedule.arguments) }
   names[#names + 1] = "last_epoch"
+  ---@param ... any
+  ---@return ddp.optim.Scheduler
   return function(...)
     local given = keywords(schedule.name, names, ...)
     local optimizer = given.optimizer

@@ -1,4 +1,4 @@
---- SequentialLR(optimizer, schedulers, milestones): each scheduler takes over at its milestone, from the initial rates.
+--- A scheduler that runs others, one after another.
 local Scheduler = require("ddp.optim.scheduler")
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
@@ -69,6 +69,8 @@ function Sequential:load_state_dict(saved)
   end
 end
 
+--- optim.lr_scheduler.SequentialLR(optimizer, schedulers, milestones, last_epoch = -1): each scheduler takes over at
+--- its milestone, from the initial rates.
 return Scheduler.define({
   name = "SequentialLR",
   arguments = { "schedulers", "milestones" },

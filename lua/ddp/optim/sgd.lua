@@ -1,7 +1,8 @@
---- SGD(params, lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false)
 local Optimizer = require("ddp.optim.optimizer")
 local operators = require("ddp.operators")
 
+--- optim.SGD(params, lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false, maximize = false,
+--- skip_nonfinite = false, foreach?, fused?): gradient descent, with momentum if asked.
 return Optimizer.define({
   name = "SGD",
   options = {

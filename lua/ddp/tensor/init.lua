@@ -69,18 +69,21 @@ function methods.stride(tensor, dim)
   return per_dimension("stride", info.stride, info.ndim, dim)
 end
 
+--- The number of dimensions.
 ---@param tensor ddp.Tensor
 ---@return integer
 function methods.dim(tensor)
   return describe("dim", tensor).ndim
 end
 
+--- The number of elements.
 ---@param tensor ddp.Tensor
----@return number?
+---@return integer
 function methods.numel(tensor)
-  return tonumber(describe("numel", tensor).numel)
+  return tonumber(describe("numel", tensor).numel) --[[@as integer]]
 end
 
+--- Whether it is row-major in memory.
 ---@param tensor ddp.Tensor
 ---@return boolean
 function methods.is_contiguous(tensor)
@@ -89,30 +92,31 @@ end
 
 local REAL = { float32 = true, float64 = true, bfloat16 = true, float16 = true }
 
+--- Whether its dtype is one of the four floats.
 ---@param tensor ddp.Tensor
 ---@return boolean
 function methods.is_floating_point(tensor)
   return REAL[ffi.string(describe("is_floating_point", tensor).dtype)] or false
 end
 
---- The same as to("bool"). The engine cannot name an operator so.
+--- The same as to("bool").
 ---@param tensor ddp.Tensor
 ---@return ddp.Tensor
 function methods.bool(tensor)
   return operators.to(tensor, "bool")
 end
 
---- As in PyTorch, the method's receiver is ddp.where's second argument.
+--- where(input, condition, other): ddp.where(condition, input, other), as in PyTorch.
 ---@param tensor ddp.Tensor
----@param ... any condition, other
+---@param ... any
 ---@return ddp.Tensor
 function methods.where(tensor, ...)
   local condition, other = arguments.parse("where", { "condition", "other" }, ...)
   return operators.where(condition, tensor, other)
 end
 
---- Whether two tensors have the same shape and elements.
----@param ... any input, other
+--- equal(input, other): whether both have the same shape and elements.
+---@param ... any
 ---@return boolean
 function methods.equal(...)
   local tensor, other = arguments.parse("equal", { "input", "other" }, ...)
@@ -121,8 +125,9 @@ function methods.equal(...)
   return table.concat(shape, ",") == table.concat(other_shape, ",") and tensor:eq(other):all():item()
 end
 
---- Whether |input - other| <= atol + rtol * |other| everywhere.
----@param ... any input, other, rtol (1e-5), atol (1e-8), equal_nan
+--- allclose(input, other, rtol = 1e-5, atol = 1e-8, equal_nan = false): whether |input - other| <= atol + rtol *
+--- |other| everywhere.
+---@param ... any
 ---@return boolean
 function methods.allclose(...)
   local a, b, rtol, atol, equal_nan =

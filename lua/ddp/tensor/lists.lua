@@ -141,9 +141,10 @@ end
 
 local TENSOR_ARGUMENTS = { "data", "dtype", "device", "requires_grad" }
 
---- A tensor from a number, a boolean, nested lists of them, or another tensor.
+--- tensor(data, dtype?, device?, requires_grad = false): a tensor from a number, a boolean, nested lists of them, or
+--- another tensor.
 ---@param data any
----@param ... any dtype, device, requires_grad
+---@param ... any
 ---@return ddp.Tensor
 function lists.tensor(data, ...)
   local _, dtype, device, requires_grad

@@ -303,8 +303,9 @@ local function compare(module, arguments)
   return nil
 end
 
---- All ranks call it, with the same whole batch or each with its share. Tensors as long as the first are split along
---- dimension 1. Parameters, buffers and gradients are left as they were. Put random layers in eval mode first.
+--- Compares a module on a batch that is split over the ranks with the same module on the whole batch. All ranks call
+--- it, with the same whole batch or each with its share. Tensors as long as the first are split along dimension 1.
+--- Parameters, buffers and gradients are left as they were. Put random layers in eval mode first.
 ---@param module ddp.nn.Module
 ---@param ... any its arguments
 ---@return boolean agrees

@@ -106,9 +106,10 @@ end
 
 local ARGUMENTS = { "fn", "inputs", "eps", "atol", "rtol", "second_order" }
 
---- Checks the gradients of `fn(unpack(inputs))` for the inputs that require one, which must be float64 leaves.
---- Returns true, or raises and names the first element that is wrong.
----@param ... any fn, inputs, eps (1e-6), atol (1e-5), rtol (1e-3), second_order (false)
+--- gradcheck(fn, inputs, eps = 1e-6, atol = 1e-5, rtol = 1e-3, second_order = false): checks the gradients of
+--- `fn(unpack(inputs))` for the inputs that require one, which must be float64 leaves. Returns true, or raises and
+--- names the first element that is wrong.
+---@param ... any
 ---@return boolean
 return function(...)
   local fn, inputs, eps, atol, rtol, second_order = arguments.parse("gradcheck", ARGUMENTS, ...)

@@ -7,7 +7,7 @@ local groups = require("ddp.dist.groups")
 local handle = require("ddp.handle")
 local keywords = require("ddp.keywords")
 
---- ActNorm(num_features, eps = 1e-6, group, device, dtype): (x + shift) * scale for each channel. The first training
+--- ActNorm(num_features?, eps = 1e-6, group, device, dtype): (x + shift) * scale for each channel. The first training
 --- batch sets the two so that each channel has mean 0 and variance 1 over all ranks' samples; then they are trained.
 --- Without num_features, they are made at the first call.
 ---@class ddp.nn.ActNorm: ddp.nn.Module

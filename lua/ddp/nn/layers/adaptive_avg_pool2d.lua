@@ -4,7 +4,7 @@ local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- AdaptiveAvgPool2d(output_size)
+--- AdaptiveAvgPool2d(output_size): averages windows that are chosen so that each map gets this size.
 ---@class ddp.nn.AdaptiveAvgPool2d: ddp.nn.Module
 local AdaptiveAvgPool2d = Module:extend("AdaptiveAvgPool2d")
 

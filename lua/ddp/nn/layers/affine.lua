@@ -23,6 +23,7 @@ function affine.add_parameters(layer, shape, has_bias, given)
   layer.bias = has_bias and Parameter(ddp.empty(shape, options)) or nil
 end
 
+--- Sets the weight to ones and the bias to zeros.
 ---@param layer ddp.nn.Module
 function affine.reset_parameters(layer)
   if layer.weight then

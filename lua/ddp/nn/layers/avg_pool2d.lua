@@ -5,7 +5,7 @@ local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
 --- AvgPool2d(kernel_size, stride = kernel_size, padding = 0, ceil_mode = false, count_include_pad = true,
---- divisor_override)
+--- divisor_override): the mean of each window of each map.
 ---@class ddp.nn.AvgPool2d: ddp.nn.Module
 local AvgPool2d = Module:extend("AvgPool2d")
 

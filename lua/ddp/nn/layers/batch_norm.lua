@@ -9,9 +9,9 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- The base of the batch norms: (num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true,
---- device, dtype). Lua cannot tell nil from a missing argument, so `momentum = false` stands for PyTorch's None: the
---- running statistics are then the plain mean over all batches.
+--- BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true, device, dtype): in
+--- training it uses the statistics of this rank's samples, and in eval mode the running ones. `momentum = false` stands
+--- for PyTorch's None: the running statistics are then the plain mean over all batches.
 ---@class ddp.nn.BatchNorm: ddp.nn.Module
 ---@field input_shapes { [integer]: true, text: string } the numbers of dimensions that it takes
 local BatchNorm = Module:extend("BatchNorm")
@@ -55,6 +55,7 @@ function BatchNorm:init(...)
   self:reset_parameters()
 end
 
+--- Forgets the running statistics.
 function BatchNorm:reset_running_stats()
   if self.running_mean then
     self.running_mean:zero_()
@@ -63,6 +64,7 @@ function BatchNorm:reset_running_stats()
   end
 end
 
+--- Forgets the running statistics, and sets the weight to ones and the bias to zeros.
 function BatchNorm:reset_parameters()
   self:reset_running_stats()
   if self.affine then

@@ -1,6 +1,6 @@
 local BatchNorm = require("ddp.nn.layers.batch_norm")
 
---- Takes BatchNorm's arguments.
+--- Normalises each channel of (N, C) or (N, C, L) over the batch.
 ---@class ddp.nn.BatchNorm1d: ddp.nn.BatchNorm
 local BatchNorm1d = BatchNorm:extend("BatchNorm1d")
 

@@ -1,6 +1,6 @@
 local BatchNorm = require("ddp.nn.layers.batch_norm")
 
---- Takes BatchNorm's arguments.
+--- Normalises each channel of (N, C, H, W) over the batch.
 ---@class ddp.nn.BatchNorm2d: ddp.nn.BatchNorm
 local BatchNorm2d = BatchNorm:extend("BatchNorm2d")
 

@@ -4,7 +4,7 @@ local operators = require("ddp.operators")
 local padded_input = require("ddp.nn.layers.padded_input")
 
 --- Conv1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true,
---- padding_mode = "zeros", device, dtype)
+--- padding_mode = "zeros", device, dtype): slides learned filters along sequences.
 ---@class ddp.nn.Conv1d: ddp.nn.Convolution
 local Conv1d = Convolution:extend("Conv1d")
 

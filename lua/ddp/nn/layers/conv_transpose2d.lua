@@ -6,7 +6,8 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 
 --- ConvTranspose2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1,
---- bias = true, dilation = 1, padding_mode = "zeros", device, dtype)
+--- bias = true, dilation = 1, padding_mode = "zeros", device, dtype): the transpose of a convolution, which enlarges
+--- images by the stride.
 ---@class ddp.nn.ConvTranspose2d: ddp.nn.Convolution
 local ConvTranspose2d = Convolution:extend("ConvTranspose2d")
 

@@ -4,7 +4,8 @@ local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- Dropout(p = 0.5, inplace = false). `inplace` is accepted for ported models; the input is never changed.
+--- Dropout(p = 0.5, inplace = false): in training, zeroes each element with probability `p` and scales the others by 1
+--- / (1 - p). `inplace` is accepted for ported models; the input is never changed.
 ---@class ddp.nn.Dropout: ddp.nn.Module
 local Dropout = Module:extend("Dropout")
 

@@ -6,8 +6,9 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- Embedding(num_embeddings, embedding_dim, padding_idx, max_norm, norm_type = 2, scale_grad_by_freq = false,
---- sparse = false, _weight, _freeze = false, device, dtype). Ids, and `padding_idx`, count from 1.
+--- Embedding(num_embeddings, embedding_dim, padding_idx?, max_norm?, norm_type = 2, scale_grad_by_freq = false,
+--- sparse = false, _weight, _freeze = false, device, dtype): a learned vector for each id. Ids, and `padding_idx`,
+--- count from 1.
 ---@class ddp.nn.Embedding: ddp.nn.Module
 local Embedding = Module:extend("Embedding")
 
@@ -45,6 +46,7 @@ function Embedding:init(...)
   end
 end
 
+--- Draws each vector from the standard normal distribution. That of `padding_idx` is zero.
 function Embedding:reset_parameters()
   local weight = self.weight:detach():normal_()
   if self.padding_idx then

@@ -4,7 +4,7 @@ local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- Flatten(start_dim = 2, end_dim = -1): by default, all but the batch dimension.
+--- Flatten(start_dim = 2, end_dim = -1): joins dimensions into one: by default, all but the batch dimension.
 ---@class ddp.nn.Flatten: ddp.nn.Module
 local Flatten = Module:extend("Flatten")
 

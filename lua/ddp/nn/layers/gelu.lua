@@ -4,7 +4,7 @@ local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- GELU(approximate = "none"), or "tanh" for the form that GPT-2 uses.
+--- GELU(approximate = "none"): the Gaussian error linear unit. "tanh" gives the form that GPT-2 uses.
 ---@class ddp.nn.GELU: ddp.nn.Module
 local GELU = Module:extend("GELU")
 

@@ -5,7 +5,8 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, device, dtype, bias = true)
+--- GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, device, dtype, bias = true): normalises each group of
+--- channels of each sample.
 ---@class ddp.nn.GroupNorm: ddp.nn.Module
 local GroupNorm = Module:extend("GroupNorm")
 

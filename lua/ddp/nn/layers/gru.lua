@@ -2,7 +2,7 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local recurrent = require("ddp.nn.layers.recurrent")
 
---- Gated recurrent units. See ddp.nn.Recurrent for the arguments.
+--- Gated recurrent units. A call returns `output, h`.
 ---@class ddp.nn.GRU: ddp.nn.Recurrent
 local GRU = recurrent.Base:extend("GRU")
 GRU.mode, GRU.gate_count = "GRU", 3
@@ -11,7 +11,7 @@ local check = checks("GRU")
 
 local FORWARD_NAMES = { "input", "hx" }
 
---- (input, hx). The input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
+--- (input, hx?): the input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
 --- `hx` is (num_layers * directions, batch, hidden_size); zeros by default.
 ---@param ... any
 ---@return ddp.Tensor output as the input, with directions * hidden_size features

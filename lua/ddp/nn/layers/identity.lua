@@ -1,6 +1,7 @@
 local Module = require("ddp.nn.module")
 
---- Returns its input. It takes any arguments and ignores them, so that it can stand in for another layer.
+--- Identity(...): returns its input. It takes any arguments and ignores them, so that it can stand in for another
+--- layer.
 ---@class ddp.nn.Identity: ddp.nn.Module
 local Identity = Module:extend("Identity")
 

@@ -5,7 +5,8 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- LayerNorm(normalized_shape, eps = 1e-5, elementwise_affine = true, bias = true, device, dtype)
+--- LayerNorm(normalized_shape, eps = 1e-5, elementwise_affine = true, bias = true, device, dtype): normalises each
+--- sample over the last dimensions, then scales and shifts it.
 ---@class ddp.nn.LayerNorm: ddp.nn.Module
 local LayerNorm = Module:extend("LayerNorm")
 

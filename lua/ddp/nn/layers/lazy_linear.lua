@@ -41,7 +41,8 @@ function LazyLinear:parameters_for(like)
   return made
 end
 
---- They are filled first, because under nn.DDP each takes rank 0's values as it is assigned.
+--- Takes what `parameters_for` made. They are filled first, because under nn.DDP each takes rank 0's values as it is
+--- assigned.
 ---@param made { weight: ddp.Tensor, bias: ddp.Tensor? }
 function LazyLinear:take_parameters(made)
   self.weight = made.weight

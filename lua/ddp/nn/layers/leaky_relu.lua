@@ -4,7 +4,8 @@ local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- LeakyReLU(negative_slope = 0.01, inplace = false). `inplace` is accepted; the input is never changed.
+--- LeakyReLU(negative_slope = 0.01, inplace = false): multiplies negative elements by the slope. `inplace` is accepted;
+--- the input is never changed.
 ---@class ddp.nn.LeakyReLU: ddp.nn.Module
 local LeakyReLU = Module:extend("LeakyReLU")
 

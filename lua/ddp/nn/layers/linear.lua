@@ -5,7 +5,8 @@ local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 local weighted = require("ddp.nn.layers.weighted")
 
---- Linear(in_features, out_features, bias = true, device, dtype)
+--- Linear(in_features, out_features, bias = true, device, dtype): multiplies the last dimension by a learned matrix,
+--- and adds a learned bias.
 ---@class ddp.nn.Linear: ddp.nn.Module
 local Linear = Module:extend("Linear")
 

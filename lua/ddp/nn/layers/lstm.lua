@@ -2,7 +2,7 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local recurrent = require("ddp.nn.layers.recurrent")
 
---- Long short-term memory. See ddp.nn.Recurrent for the arguments.
+--- Long short-term memory. A call returns `output, { h, c }`.
 ---@class ddp.nn.LSTM: ddp.nn.Recurrent
 local LSTM = recurrent.Base:extend("LSTM")
 LSTM.mode, LSTM.gate_count = "LSTM", 4
@@ -11,7 +11,7 @@ local check = checks("LSTM")
 
 local FORWARD_NAMES = { "input", "hx" }
 
---- (input, hx). The input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
+--- (input, hx?): the input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
 --- `hx` is { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default.
 ---@param ... any
 ---@return ddp.Tensor output as the input, with directions * hidden_size features

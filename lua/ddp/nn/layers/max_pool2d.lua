@@ -4,7 +4,8 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- MaxPool2d(kernel_size, stride = kernel_size, padding = 0, dilation = 1, return_indices = false, ceil_mode = false)
+--- MaxPool2d(kernel_size, stride = kernel_size, padding = 0, dilation = 1, return_indices = false, ceil_mode = false):
+--- the largest element of each window of each map.
 ---@class ddp.nn.MaxPool2d: ddp.nn.Module
 local MaxPool2d = Module:extend("MaxPool2d")
 

@@ -4,8 +4,8 @@ local class = require("ddp.nn.class")
 local errors = require("ddp.errors")
 local registry = require("ddp.nn.registry")
 
---- ModuleList(modules), or with the modules spelled out. It is a Lua list: `list[1]`, `list[-1]`, `#list` and ipairs
---- work. In state-dict names its children count from 0.
+--- ModuleList(modules...): holds modules as a Lua list does: `list[1]`, `list[-1]`, `#list` and ipairs work.
+--- In state-dict names its children count from 0.
 ---@class ddp.nn.ModuleList: ddp.nn.Module
 local ModuleList = Module:extend("ModuleList")
 
@@ -70,6 +70,7 @@ function ModuleList:init(...)
   end
 end
 
+--- Adds a module at the end.
 ---@param module ddp.nn.Module
 ---@return self
 function ModuleList:append(module)

@@ -12,7 +12,8 @@ local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
 --- MultiheadAttention(embed_dim, num_heads, dropout = 0, bias = true, add_bias_kv = false, add_zero_attn = false, kdim,
---- vdim, batch_first = false, device, dtype)
+--- vdim, batch_first = false, device, dtype): scaled dot-product attention in several heads, with learned projections
+--- before and after.
 ---@class ddp.nn.MultiheadAttention: ddp.nn.Module
 local MultiheadAttention = Module:extend("MultiheadAttention")
 
@@ -64,6 +65,7 @@ function MultiheadAttention:init(...)
   self:reset_parameters()
 end
 
+--- Draws the projections anew.
 function MultiheadAttention:reset_parameters()
   local packed = self.in_proj_weight
   for _, weight in ipairs(packed and { packed } or { self.q_proj_weight, self.k_proj_weight, self.v_proj_weight }) do
@@ -139,7 +141,7 @@ local function extended(self, heads, learnt)
   return self.add_zero_attn and operators.pad(heads, { 0, 0, 0, 1 }) or heads
 end
 
---- (query, key, value, key_padding_mask, need_weights = true, attn_mask, average_attn_weights = true,
+--- (query, key, value, key_padding_mask?, need_weights = true, attn_mask, average_attn_weights = true,
 --- is_causal = false). In a bool mask, true hides a key. `is_causal` promises that `attn_mask` is causal, and stands
 --- for such a mask if there is none.
 ---@param ... any

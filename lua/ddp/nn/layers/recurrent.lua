@@ -7,8 +7,8 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- The base of LSTM and GRU: (input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0,
---- bidirectional = false, proj_size = 0, device, dtype). Parameters have PyTorch's names, which count layers from 0.
+--- Recurrent(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0,
+--- bidirectional = false, proj_size = 0, device, dtype): parameters have PyTorch's names, which count layers from 0.
 ---@class ddp.nn.Recurrent: ddp.nn.Module
 ---@field mode "LSTM"|"GRU"
 ---@field gate_count integer
@@ -54,6 +54,7 @@ function Recurrent:init(...)
   self:reset_parameters()
 end
 
+--- Draws all parameters uniformly within 1 / sqrt(hidden_size).
 function Recurrent:reset_parameters()
   local bound = 1 / math.sqrt(self.hidden_size)
   for _, name in ipairs(self.weight_names) do

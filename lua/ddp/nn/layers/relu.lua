@@ -3,7 +3,8 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 
---- ReLU(inplace = false). `inplace` is accepted for ported models; the input is never changed.
+--- ReLU(inplace = false): replaces negative elements by 0. `inplace` is accepted for ported models; the input is never
+--- changed.
 ---@class ddp.nn.ReLU: ddp.nn.Module
 local ReLU = Module:extend("ReLU")
 

@@ -5,7 +5,8 @@ local keywords = require("ddp.keywords")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- RMSNorm(normalized_shape, eps, elementwise_affine = true, device, dtype)
+--- RMSNorm(normalized_shape, eps?, elementwise_affine = true, device, dtype): divides each sample by the root of its
+--- mean square over the last dimensions, then scales it.
 ---@class ddp.nn.RMSNorm: ddp.nn.Module
 local RMSNorm = Module:extend("RMSNorm")
 

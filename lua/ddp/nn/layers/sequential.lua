@@ -3,7 +3,7 @@ local class = require("ddp.nn.class")
 local errors = require("ddp.errors")
 local registry = require("ddp.nn.registry")
 
---- Sequential(module, ...): a ModuleList that passes each child's first result to the next. Children that are
+--- Sequential(modules...): a ModuleList that passes each child's first result to the next. Children that are
 --- assigned by name run after the numbered ones, in the order of assignment.
 ---@class ddp.nn.Sequential: ddp.nn.ModuleList
 local Sequential = class.new("Sequential", ModuleList)

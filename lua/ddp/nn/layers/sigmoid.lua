@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
 local operators = require("ddp.operators")
 
---- Sigmoid()
+--- Sigmoid(): 1 / (1 + exp(-x)) of each element.
 ---@class ddp.nn.Sigmoid: ddp.nn.Module
 local Sigmoid = Module:extend("Sigmoid")
 

@@ -3,7 +3,8 @@ local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 
---- SiLU(inplace = false). `inplace` is accepted for ported models; the input is never changed.
+--- SiLU(inplace = false): each element times its sigmoid. `inplace` is accepted for ported models; the input is never
+--- changed.
 ---@class ddp.nn.SiLU: ddp.nn.Module
 local SiLU = Module:extend("SiLU")
 

@@ -4,7 +4,7 @@ local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
 
---- Softplus(beta = 1, threshold = 20)
+--- Softplus(beta = 1, threshold = 20): log(1 + exp(beta * x)) / beta, or x where beta * x is above the threshold.
 ---@class ddp.nn.Softplus: ddp.nn.Module
 local Softplus = Module:extend("Softplus")
 

@@ -6,8 +6,9 @@ local plain = require("ddp.dist.plain")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
---- In training, normalises by the statistics of all ranks' samples, so every rank must call it. It takes BatchNorm's
---- arguments, with `process_group` before `device`.
+--- SyncBatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true, process_group,
+--- device, dtype): a batch norm that, in training, uses the statistics of all ranks' samples, so every rank must call
+--- it.
 ---@class ddp.nn.SyncBatchNorm: ddp.nn.BatchNorm
 local SyncBatchNorm = BatchNorm:extend("SyncBatchNorm")
 

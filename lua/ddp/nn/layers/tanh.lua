@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
 local operators = require("ddp.operators")
 
---- Tanh()
+--- Tanh(): the hyperbolic tangent of each element.
 ---@class ddp.nn.Tanh: ddp.nn.Module
 local Tanh = Module:extend("Tanh")
 

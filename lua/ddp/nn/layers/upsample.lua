@@ -4,7 +4,8 @@ local errors = require("ddp.errors")
 local interpolate = require("ddp.nn.interpolate")
 local printing = require("ddp.nn.printing")
 
---- Upsample(size, scale_factor, mode = "nearest", align_corners, recompute_scale_factor): see F.interpolate.
+--- Upsample(size?, scale_factor?, mode = "nearest", align_corners, recompute_scale_factor): resizes its input, as
+--- F.interpolate does.
 ---@class ddp.nn.Upsample: ddp.nn.Module
 local Upsample = Module:extend("Upsample")
 

@@ -15,7 +15,8 @@ function weighted.add_parameters(layer, shape, bias_size, options)
   layer.bias = bias_size and Parameter(ddp.empty({ bias_size }, options)) or nil
 end
 
---- Draws both uniformly within 1 / sqrt(fan_in), which is what PyTorch's kaiming_uniform_ with a = sqrt(5) comes to.
+--- Draws the weight and the bias uniformly within 1 / sqrt(fan_in), as PyTorch's kaiming_uniform_ with a = sqrt(5)
+--- does.
 ---@param layer ddp.nn.Module
 function weighted.reset_parameters(layer)
   local fan_in = layer.weight:numel() / layer.weight:size(1)

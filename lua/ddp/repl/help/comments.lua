@@ -22,6 +22,7 @@ local comments = {}
 ---@field returns ddp.help.Item[]
 ---@field fields ddp.help.Item[]
 ---@field is_private boolean?
+---@field options string? the class that describes its keywords
 ---@field class string?
 ---@field parent string?
 ---@field methods table<string, ddp.help.Comment>? of a class
@@ -66,6 +67,8 @@ local function add_annotation(comment, tag, rest)
     table.insert(comment.fields, named_item(rest))
   elseif tag == "class" then
     comment.class, comment.parent = rest:match("^[%w_.]+"), rest:match(":%s*([%w_.]+)")
+  elseif tag == "overload" then
+    comment.options = rest:match("options: ([%w_.]+)")
   elseif tag == "private" or tag == "package" then
     comment.is_private = true
   end

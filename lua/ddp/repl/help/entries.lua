@@ -73,7 +73,13 @@ local function written_parameters(written)
     local name, mark, default = part:gsub(";", ","):match("^%s*([^%s?=]*)(%??)%s*=?%s*(.-)%s*$")
     is_optional = is_optional or mark == "?" or default ~= ""
     default = default ~= "" and default ~= "nil" and default or nil
-    table.insert(parameters, { name = name, default = default, is_optional = is_optional and name ~= "..." })
+    local list = name:match("^(.+)%.%.%.$")
+    table.insert(parameters, {
+      name = list or name,
+      default = default,
+      is_optional = is_optional and name ~= "...",
+      is_spread = list ~= nil,
+    })
   end
   return parameters
 end
@@ -83,6 +89,19 @@ end
 ---@return string
 local function capitalised(text)
   return text:find("^%l+[%s,-]") and text:sub(1, 1):upper() .. text:sub(2) or text
+end
+
+--- A keyword's field in the class of options that a function's overload takes.
+---@param options string?
+---@param name string
+---@return ddp.help.Item?
+local function option_in(options, name)
+  for _, field in ipairs(comments.classes[options] and comments.classes[options].fields or {}) do
+    if field.name == name then
+      return field
+    end
+  end
+  return nil
 end
 
 ---@param comment ddp.help.Comment
@@ -104,7 +123,7 @@ function entries.of_comment(comment, names)
     entry.takes_keywords = is_open and #entry.parameters > 0 and not written:find("%.%.%.$")
   end
   for _, parameter in ipairs(entry.parameters) do
-    local noted = comment.parameters[parameter.name] or {}
+    local noted = comment.parameters[parameter.name] or option_in(comment.options, parameter.name) or {}
     parameter.type, parameter.text = noted.type, noted.text
     parameter.is_optional = parameter.is_optional or (noted.is_optional and parameter.name ~= "...")
   end
@@ -210,7 +229,7 @@ function entries.of_class(made)
   if comments.signature(comment.text) ~= made.class_name then
     local has_init = type(init) == "function"
     entry = has_init and entries.of_function(init) or entries.of_class(made.super)
-    local own_text = has_init and made.super and entry.text or ""
+    local own_text = made.super and (has_init or made.super.super) and entry.text or ""
     entry.text = comment.text ~= "" and own_text ~= "" and comment.text .. "\n\n" .. own_text
       or comment.text .. own_text
   end

@@ -103,7 +103,8 @@ local function function_page(names, entry)
   end
   local is_module = made.parent == "ddp.nn.Module"
   local methods = entries.methods_of(is_module and { methods = made.methods } --[[@as any]] or made)
-  return page(entry_page(names, entry), fields_section(made.fields), methods_section(methods))
+  local shared = entry.text ~= made.text and made.class:find("^ddp%.optim") and layout.prose(made.text, "  ")
+  return page(entry_page(names, entry), shared, fields_section(made.fields), methods_section(methods))
 end
 
 ---@param made ddp.nn.Module
