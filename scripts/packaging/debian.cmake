@@ -14,11 +14,14 @@ set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXE
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
+# The prompt loads libedit only when it opens, so no tool can see that.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libedit2")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS luajit)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+# CPack would write this file too, but with a warning for each module, as those have no soname.
+file(GENERATE OUTPUT ${GENERATED}/shlibs CONTENT "libddp $<TARGET_PROPERTY:ddp,SOVERSION> ${PROJECT_NAME}\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${GENERATED}/shlibs)
 
 # CPack runs the scripts below in a process of its own, which sees only variables with its prefix.
 set(CPACK_DDP_MANDIR ${CMAKE_INSTALL_MANDIR})

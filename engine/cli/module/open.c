@@ -129,6 +129,6 @@ static int open_module(lua_State *lua) {
   return 1;
 }
 
-#define ENTRY(name)                                                                                                    \
+#define ENTRY(name) \
   __attribute__((visibility("default"))) int luaopen_##name(lua_State *lua) { return open_module(lua); }
 MODULE_LIST(ENTRY)
