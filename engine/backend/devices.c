@@ -56,12 +56,15 @@ const Backend *backend_for(Device device) {
   return module->backend;
 }
 
-void backend_synchronize_gpus(void) {
+bool backend_synchronize_gpus(void) {
+  bool has_any = false;
   for (Device device = 0; device < gpus.count; device++) {
     if (gpus.is_in_use[device]) {
       backend_for(device)->synchronize();
+      has_any = true;
     }
   }
+  return has_any;
 }
 
 void backend_poll_index_fault(void) {

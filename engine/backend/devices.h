@@ -15,7 +15,7 @@ int backend_gpu_count(void);
 const struct Module *backend_module(void);
 
 // Waits for every GPU that backend_for has been asked for.
-void backend_synchronize_gpus(void);
+bool backend_synchronize_gpus(void); // Returns whether any is in use.
 
 // Fails if a GPU has met a bad index by now. Otherwise it waits for nothing.
 void backend_poll_index_fault(void);

@@ -42,7 +42,8 @@ static Span spans[MOST_DEPTH];
 static int depth;
 static int64_t first_origin = 1;
 static const char *layer;
-static void (*synchronize_devices)(void);
+static bool (*synchronize_devices)(void);
+static bool uses_gpu;
 
 static Row *new_row(const ProfileLabel *label, const char *const *texts, size_t bytes) {
   if (record.row_count == record.row_room) {
@@ -125,7 +126,7 @@ static void count(ddp_profile_event event, double inner_seconds, bool is_minor) 
   }
   if (record.event_count < record.most_events) {
     record.events[record.event_count++] = event;
-  } else if (record.lost_events++ == 0) {
+  } else if (record.most_events > 0 && record.lost_events++ == 0) {
     record.cut_at = event.finish;
   }
 }
@@ -180,11 +181,10 @@ void profile_add(ProfileLabel label, int track, double start, double end, int64_
 void profile_await_devices(void) {
   bool has_communicated = depth > 0 && innermost()->has_communicated;
   double start = has_communicated ? ddp_time() : 0;
-  synchronize_devices();
-  double end = has_communicated ? ddp_time() : 0;
-  if (end - start >= SHORTEST_MINOR_SECONDS) {
+  uses_gpu = synchronize_devices();
+  if (uses_gpu && has_communicated) {
     ProfileLabel label = {.kind = DDP_PROFILE_COMMUNICATION, .name = "device transfer", .site = current_site()};
-    profile_add(label, PROFILE_MAIN_TRACK, start, end, 0);
+    profile_add(label, PROFILE_MAIN_TRACK, start, ddp_time(), 0);
   }
 }
 
@@ -198,8 +198,8 @@ void profile_recall(int64_t origin, ProfileLabel *label) {
   pthread_mutex_unlock(&lock);
 }
 
-void profile_start(int64_t most_events, void (*synchronize)(void)) {
-  synchronize();
+void profile_start(int64_t most_events, bool (*synchronize)(void)) {
+  uses_gpu = synchronize();
   ddp_profile_clear();
   ddp_profile_event *events = checked_calloc((size_t)most_events + 1, sizeof *events);
   synchronize_devices = synchronize;
@@ -236,7 +236,7 @@ void ddp_profile_stop(ddp_profile_record *result) {
   pthread_mutex_lock(&lock);
   profile_switch = false;
   *result = (ddp_profile_record){record.started_at,  ddp_time(),         record.cut_at, record.row_count,
-                                 record.event_count, record.lost_events, record.events};
+                                 record.event_count, record.lost_events, record.events, uses_gpu};
   pthread_mutex_unlock(&lock);
 }
 

@@ -22,8 +22,8 @@ static inline bool profile_is_on(void) {
   return __builtin_expect(atomic_load_explicit(&profile_switch, memory_order_acquire), false);
 }
 
-// `synchronize` waits for the devices, and may fail.
-void profile_start(int64_t most_events, void (*synchronize)(void));
+// `synchronize` waits for the GPUs, tells whether any is in use, and may fail.
+void profile_start(int64_t most_events, bool (*synchronize)(void));
 double profile_started_at(void);
 
 // Opens a span of the main thread, which ends when the pool is drained. Texts are copied, and NULL is an empty one.

@@ -306,6 +306,7 @@ typedef struct ddp_profile_record {
   double start, finish, cut_at;
   int64_t row_count, event_count, lost_events;
   const ddp_profile_event *events;
+  bool uses_gpu;
 } ddp_profile_record;
 
 // Rows and events can be read from the stop until they are cleared.

@@ -72,6 +72,30 @@ function ddp.help(...)
   print(require("ddp.repl.help").text(...))
 end
 
+--- Calls `fn` on every rank, prints where the time went, and writes a trace of all ranks for Perfetto.
+---@param path string|ddp.ProfileOptions|nil where the trace goes, nil for none; or { path, rows, max_events } by name
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function ddp.profile(path, fn, ...)
+  return require("ddp.profile").run(path, fn, ...)
+end
+
+--- Calls `fn`. Inside ddp.profile, the call shows under this name in the table and the trace.
+---@param name string
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function ddp.profile_range(name, fn, ...)
+  return require("ddp.profile").range(name, fn, ...)
+end
+
+--- The figures of the last ddp.profile that ended well, the same on every rank.
+---@return ddp.Profile?
+function ddp.last_profile()
+  return require("ddp.profile").last
+end
+
 return setmetatable(ddp, {
   lazy = { MODULES, operators.functions, methods },
   __index = function(_, name)

@@ -10,6 +10,10 @@ local unwind = require("ddp.unwind")
 
 local calls = {}
 
+--- While the profiler is on: `run(record, fn, ...)` makes each call into a module that is not its `current` one.
+---@type { run: function, current: ddp.nn.Record? }|false
+calls.observer = false
+
 local RECORD = registry.RECORD
 local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)nn/calls%.lua$")
 
@@ -220,6 +224,10 @@ local function intercept(name, method)
     local self = ...
     local record = type(self) == "table" and self[RECORD]
     if record then
+      local observer = calls.observer
+      if observer and observer.current ~= record and not is_always_tracked and not built_in[name] then
+        return observer.run(record, interceptor, ...)
+      end
       if record.is_fresh and not is_always_tracked and not built_in[name] then
         notice_first_call(record)
       end

@@ -1,0 +1,138 @@
+--- Adds up the ranks' records into the figures that the table shows and ddp.last_profile returns.
+
+--- Calls, seconds and bytes are means over the ranks. `share` is of the time that passed, from 0 to 1.
+---@class ddp.ProfileEntry
+---@field name string
+---@field site string? the script line
+---@field layer string?
+---@field inputs string?
+---@field awaited string? of a wait: whom or what it was for
+---@field rank integer? of a wait, whose figures are that rank's alone
+---@field calls number
+---@field seconds number
+---@field forward number? seconds
+---@field backward number? seconds
+---@field bytes number
+---@field share number
+
+--- Seconds. The first five add up to `total`.
+---@class ddp.ProfileRank
+---@field compute number
+---@field communication number
+---@field waiting number
+---@field other number Lua, and whatever else it calls
+---@field profiler number finding script lines
+---@field total number
+---@field awaited number how long the others waited for this rank, on average
+---@field lost_events integer left out of the trace
+
+--- All lists but `ranks`, which starts with rank 0, have the costliest first.
+---@class ddp.Profile
+---@field ranks ddp.ProfileRank[]
+---@field operators ddp.ProfileEntry[] by name
+---@field lines ddp.ProfileEntry[] by name, line, layer and inputs
+---@field transfers ddp.ProfileEntry[]
+---@field waits ddp.ProfileEntry[]
+---@field ranges ddp.ProfileEntry[]
+---@field uses_gpu boolean
+
+local TOTAL_OF = { operator = "compute", backward = "compute", communication = "communication", waiting = "waiting" }
+
+--- Adds a row to the entry of `list` that has these fields, which is made if it is new.
+---@param list table entries by key
+---@param fields table
+---@param row ddp.ProfileRow
+---@param weight number
+local function add(list, fields, row, weight)
+  local key = table.concat(
+    { fields.name, fields.site or "", fields.layer or "", fields.inputs or fields.awaited or "", fields.rank },
+    "\0"
+  )
+  local entry = list[key]
+  if not entry then
+    entry, list[key] = fields, fields
+    entry.calls, entry.seconds, entry.bytes = 0, 0, 0
+  end
+  local seconds = (row.kind == "range" and row.seconds or row.own_seconds) * weight
+  entry.seconds, entry.bytes = entry.seconds + seconds, entry.bytes + row.bytes * weight
+  entry.calls = entry.calls + (row.kind == "backward" and 0 or row.calls * weight)
+  if TOTAL_OF[row.kind] == "compute" then
+    entry.forward = (entry.forward or 0) + (row.kind == "operator" and seconds or 0)
+    entry.backward = (entry.backward or 0) + (row.kind == "backward" and seconds or 0)
+  end
+end
+
+---@param list table entries by key
+---@param total number seconds
+---@return ddp.ProfileEntry[]
+local function costliest_first(list, total)
+  local entries = {}
+  for _, entry in pairs(list) do
+    entry.share = entry.seconds / total
+    entries[#entries + 1] = entry
+  end
+  table.sort(entries, function(first, second)
+    return first.seconds > second.seconds
+  end)
+  return entries
+end
+
+--- A wait for several ranks is shared among them.
+---@param ranks ddp.ProfileRank[]
+---@param row ddp.ProfileRow
+local function blame(ranks, row)
+  local _, count = row.detail:gsub("%d+", "")
+  for number in row.detail:gmatch("%d+") do
+    local late = ranks[tonumber(number) + 1]
+    if late and #ranks > 1 then
+      late.awaited = late.awaited + row.seconds / count / (#ranks - 1)
+    end
+  end
+end
+
+---@param record ddp.ProfileRecord
+---@return ddp.ProfileRank
+local function totals_of(record)
+  local totals = { compute = 0, communication = 0, waiting = 0, awaited = 0, lost_events = record.lost_events }
+  totals.total, totals.profiler = record.finish - record.start, record.lookup_seconds
+  for _, row in ipairs(record.rows) do
+    local part = TOTAL_OF[row.kind]
+    if part then
+      totals[part] = totals[part] + row.own_seconds
+    end
+  end
+  totals.other = totals.total - totals.compute - totals.communication - totals.waiting - totals.profiler
+  return totals
+end
+
+---@param records ddp.ProfileRecord[]
+---@return ddp.Profile
+return function(records)
+  local ranks, weight, mean_total, uses_gpu = {}, 1 / #records, 0, false
+  for position, record in ipairs(records) do
+    ranks[position] = totals_of(record)
+    mean_total, uses_gpu = mean_total + ranks[position].total * weight, uses_gpu or record.uses_gpu
+  end
+  local lists = { operators = {}, lines = {}, transfers = {}, waits = {}, ranges = {} }
+  for position, record in ipairs(records) do
+    for _, row in ipairs(record.rows) do
+      local fields = { name = row.name, site = row.site }
+      if TOTAL_OF[row.kind] == "compute" then
+        fields.layer, fields.inputs = row.layer, row.detail
+        add(lists.lines, fields, row, weight)
+        add(lists.operators, { name = row.name }, row, weight)
+      elseif row.kind == "waiting" then
+        fields.rank, fields.awaited = position - 1, row.detail
+        add(lists.waits, fields, row, 1)
+        blame(ranks, row)
+      elseif row.kind ~= "communication" then
+        add(row.kind == "range" and lists.ranges or lists.transfers, fields, row, weight)
+      end
+    end
+  end
+  local figures = { ranks = ranks, uses_gpu = uses_gpu }
+  for name, list in pairs(lists) do
+    figures[name] = costliest_first(list, mean_total)
+  end
+  return figures
+end
