@@ -21,6 +21,9 @@ static void note_end(const Group *group, double *since, const char *name, const 
 static Progress advance_bucket(Group *group) {
   const Series *series = group->series;
   int position = series->done;
+  if (series->transfers[position].count == 0) {
+    return group_advance(group);
+  }
   note_start(&group->bucket_since);
   Progress progress = group_advance(group);
   if (series->done > position) {

@@ -13,6 +13,7 @@ local PAGES = {
   "data-parallel",
   "csv",
   "files",
+  "profiling",
 }
 
 -- The names that docs/tensors.md introduces, and a print that says which line called it. All on the first line, which
