@@ -14,6 +14,7 @@ local options = ddp.options("Trains a convolutional network on Fashion-MNIST, an
   { "--data", "path", help = "the folder of IDX files (default: that of Debian's dataset-fashion-mnist)" },
   { "--seed", "integer", default = 0, help = "decides the first weights and the order of the images" },
   { "--checkpoint", "path", help = "resumes from this file, and saves it after each epoch and on SIGUSR1" },
+  { "--logdir", "path", help = "writes the loss and the test accuracy to this folder, for TensorBoard" },
 })
 
 -- The data: batches of images {N, 1, 28, 28} and of labels from 1 to 10.
@@ -54,11 +55,20 @@ local optimizer = optim.AdamW(model:parameters(), { lr = options.lr })
 -- What a checkpoint holds. The loader knows the epoch, and the place in it.
 local state = { model = model, optimizer = optimizer, loader = train_loader }
 
+local writer ---@type ddp.SummaryWriter?
+
+-- The steps taken so far, those before a resume included.
+---@return integer
+local function steps_done()
+  return train_loader.epochs_done * train_loader:size() + math.ceil(train_loader.position / options.batch_size)
+end
+
 ---@param epoch integer
 ---@return boolean is_finished false if SIGUSR1 has asked the job to stop
 local function train(epoch)
   model:train()
   local steps = math.ceil((train_loader.dataset:size() - train_loader.position) / options.batch_size)
+  local step = steps_done()
   local progress = ddp.progress(steps, ("epoch %d/%d"):format(epoch, options.epochs))
   for images, labels in train_loader:batches() do
     optimizer:zero_grad()
@@ -67,6 +77,10 @@ local function train(epoch)
     loss:backward()
     optimizer:step()
     progress:step({ loss = loss })
+    step = step + 1
+    if writer then
+      writer:add_scalar("train/loss", loss, step)
+    end
     if options.checkpoint and ddp.checkpoint.requested() then
       progress:finish({ loss = loss })
       return false
@@ -85,6 +99,9 @@ local function test()
   end
   correct, seen = dist.sum(correct), dist.sum(seen)
   dist.print(("test accuracy %.4f (%d images)"):format(correct / seen, seen))
+  if writer then
+    writer:add_scalar("test/accuracy", correct / seen, steps_done())
+  end
 end
 
 dist.print(("training on %d x %s"):format(dist.world_size(), dist.device()))
@@ -100,6 +117,9 @@ if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
 elseif options.checkpoint then
   ddp.checkpoint.save(options.checkpoint, state) -- A path that cannot be written shows now, not after an epoch.
 end
+
+-- Only rank 0 writes. purge_step hides what an earlier run logged after its last checkpoint.
+writer = options.logdir and ddp.SummaryWriter(options.logdir, { purge_step = steps_done() + 1 })
 
 for epoch = train_loader.epochs_done + 1, options.epochs do
   local is_finished = train(epoch)

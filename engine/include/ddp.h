@@ -242,6 +242,21 @@ ddp_status ddp_images_start(const ddp_image_recipe *recipe, const ddp_image_requ
 ddp_status ddp_images_finish(ddp_image_batch *batch, const char *name, ddp_tensor **images);
 void ddp_images_release(ddp_image_batch *batch);
 
+// ---- TensorBoard's event files ----
+
+typedef struct ddp_event_file ddp_event_file;
+
+// Seconds since 1970.
+double ddp_wall_time(void);
+
+// Makes the folder if need be, and in it a file with a new name that ends in `suffix`.
+ddp_status ddp_event_file_create(const char *folder, const char *suffix, ddp_event_file **file);
+
+// Adds a record, whole or not at all. Readers on this host see it at once, and syncing puts it on the disk.
+ddp_status ddp_event_file_append(ddp_event_file *file, const char *event, size_t bytes);
+ddp_status ddp_event_file_sync(ddp_event_file *file);
+void ddp_event_file_release(ddp_event_file *file);
+
 // ---- Checkpoints ----
 
 // From the first call on, SIGUSR1 no longer ends this process, but leaves a request.

@@ -98,6 +98,9 @@ local SECTIONS = {
       { "ddp.load(path, device?)", "Reads safetensors, npz, npy or IDX: see [files](files.md)." },
       { "ddp.load_image(path, options?)", "Reads a JPEG or PNG image: see [images](images.md)." },
       { "ddp.save(path, tensors, metadata?, checksum = false)", "Writes named tensors as safetensors." },
+      { "ddp.make_grid(tensor, options?)", "Lays images out as one picture: see [logging](logging.md)." },
+      { "ddp.save_image(tensor, path, options?)", "Writes an image, or a grid of them, as PNG." },
+      { "ddp.SummaryWriter(log_dir?, options?)", "Writes scalars, images, texts and histograms for TensorBoard." },
     },
   },
   {

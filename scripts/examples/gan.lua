@@ -6,13 +6,14 @@ local ddp = require("ddp")
 local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 
 local options = ddp.options("Trains a small GAN on Fashion-MNIST.", {
-  { "--steps", "count", default = 300, help = "updates of each network" },
+  { "--steps", "count", default = 2000, help = "updates of each network" },
   { "--batch-size", "count", default = 64, help = "images in each step, over all ranks" },
   { "--width", "count", default = 16, help = "channels of the narrowest layers" },
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
+  { "--picture", "path", default = "gan.png", help = "shows 64 generated images, and is renewed as training goes on" },
   { "--data", "path", help = "the folder of IDX files (default: that of Debian's dataset-fashion-mnist)" },
 })
-local NOISE, width = 32, options.width
+local NOISE, PICTURE_STEPS, width = 32, 250, options.width
 local placement = { device = dist.device(), dtype = options.dtype }
 
 --- Appends a channel that tells how much the samples of the whole batch differ, so that the critic can spot a
@@ -32,7 +33,8 @@ local generator = nn.DDP(nn.Sequential(
   nn.ConvTranspose2d(NOISE, 2 * width, 7, { bias = false }), -- 7 x 7
   nn.SyncBatchNorm(2 * width),
   nn.ReLU(),
-  nn.ConvTranspose2d(2 * width, width, 4, 2, 1), -- 14 x 14
+  nn.ConvTranspose2d(2 * width, width, 4, 2, 1, { bias = false }), -- 14 x 14
+  nn.SyncBatchNorm(width),
   nn.ReLU(),
   nn.ConvTranspose2d(width, 1, 4, 2, 1), -- 28 x 28
   nn.Sigmoid()
@@ -46,8 +48,10 @@ local critic = nn.DDP(nn.Sequential(
   nn.Flatten(),
   nn.Linear(2 * width * 7 * 7, 1, { bias = false })
 ):to(placement))
-local generator_optimizer = optim.Adam(generator:parameters(), { lr = 1e-3, betas = { 0.5, 0.9 } })
-local critic_optimizer = optim.Adam(critic:parameters(), { lr = 1e-3, betas = { 0.5, 0.9 } })
+local generator_optimizer = optim.Adam(generator:parameters(), { lr = 3e-3, betas = { 0.5, 0.9 } })
+local critic_optimizer = optim.Adam(critic:parameters(), { lr = 3e-3, betas = { 0.5, 0.9 } })
+-- At a fixed rate the generator would keep circling around the critic.
+local schedule = optim.lr_scheduler.CosineAnnealingLR(generator_optimizer, options.steps)
 
 -- All ranks draw the whole batch's random numbers and keep their share, so the run does not depend on their number.
 ---@return ddp.Tensor
@@ -83,7 +87,17 @@ local function train_generator()
   generator_optimizer:zero_grad()
   loss:backward()
   generator_optimizer:step()
+  schedule:step()
   critic:requires_grad_(true)
+end
+
+local picture_noise = ddp.randn(64, NOISE, 1, 1, placement)
+
+-- In eval mode the generator sends nothing, so one rank can run it alone.
+local function save_picture()
+  generator:eval()
+  ddp.save_image(generator(picture_noise), options.picture)
+  generator:train()
 end
 
 local loader = data.Loader(data.FashionMNIST("train", { root = options.data }), {
@@ -100,10 +114,14 @@ while step < options.steps do
     train_generator()
     progress:step({ distance = distance })
     step = step + 1
+    if dist.rank() == 0 and (step % PICTURE_STEPS == 1 or step == options.steps) then
+      ddp.no_grad(save_picture)
+    end
     if step == options.steps then
       break
     end
   end
 end
+dist.print("saved " .. options.picture)
 
 return { generator = generator, critic = critic }

@@ -8,6 +8,7 @@ local PAGES = {
   "modules",
   "training",
   "images",
+  "logging",
   "checkpoints",
   "from-pytorch",
   "data-parallel",

@@ -5,7 +5,7 @@ local support = require("spec.support")
 
 -- Batches of 3 give 2 ranks unequal shares and 4 ranks an empty one; so do the short last batches.
 local EXAMPLES = {
-  { "gan", "--steps 3 --batch-size 3 --width 2 --data FOLDER", prints = "distance" },
+  { "gan", "--steps 3 --batch-size 3 --width 2 --data FOLDER --picture FOLDER/gan.png", prints = "distance" },
   { "first_batch", "--epochs 2 --points 10 --batch-size 3", prints = "epoch 2: loss" },
   { "two_heads", "--epochs 1 --points 10 --batch-size 3", prints = "hooks saw 4 and 8 calls" },
   { "accumulate", "--steps 4 --batch-size 3 --micro-batch-size 1 --vocabulary 50", prints = "step 4: loss" },
@@ -58,6 +58,7 @@ describe("the examples", function()
       for _, example in ipairs(EXAMPLES) do
         assert.truthy(output:find(example.prints, 1, true), example[1] .. " printed no " .. example.prints)
       end
+      assert.same({ 3, 8 * 30 + 2, 8 * 30 + 2 }, require("ddp").load_image(folder .. "/gan.png").shape)
     end)
   end
 

@@ -1,3 +1,4 @@
+local event_files = require("spec.support.event_files")
 local idx = require("spec.support.idx")
 local process = require("spec.support.process")
 
@@ -35,6 +36,7 @@ describe("scripts/train.lua", function()
     process.with_folder(small_set(), function(folder)
       local function train(name, flags)
         local arguments = { "--data", folder, "--epochs", 2, "--batch-size", 10, "--checkpoint", folder .. name }
+        table.move({ "--logdir", folder .. name .. "-log" }, 1, 2, #arguments + 1, arguments)
         local options = { ranks = 2, arguments = arguments, flags = flags }
         return process.assert_succeeded(process.run_script("scripts/train.lua", options))
       end
@@ -54,6 +56,12 @@ describe("scripts/train.lua", function()
       assert.equal(assert(whole:match(results)), resumed:match(results))
       local read = require("pl.utils").readfile
       assert(read(folder .. "/whole", true) == read(folder .. "/cut", true), "the checkpoints differ")
+      local losses = event_files.curve(folder .. "/whole-log", "train/loss")
+      assert.same({ 10, 1, 10 }, { #losses, losses[1][1], losses[10][1] })
+      assert.same(losses, event_files.curve(folder .. "/cut-log", "train/loss"))
+      local accuracies = event_files.curve(folder .. "/cut-log", "test/accuracy")
+      assert.same({ 2, 5, 10 }, { #accuracies, accuracies[1][1], accuracies[2][1] })
+      assert.near(tonumber(resumed:match("accuracy (%S+)")), accuracies[2][2], 1e-4)
     end)
   end)
 

@@ -37,6 +37,15 @@ function lists.item(tensor)
   return one_number[0]
 end
 
+--- The elements as a C array of doubles, in row-major order.
+---@param tensor ddp.Tensor
+---@return any
+function lists.numbers(tensor)
+  local numbers = ffi.new("double[?]", tensor:numel() + 1)
+  memory.call_retrying(read_numbers, tensor, numbers)
+  return numbers
+end
+
 --- Lua's tables hold no more than this.
 local MOST_LISTED = 2 ^ 27
 
@@ -52,10 +61,7 @@ function lists.tolist(tensor)
       errors.raise("tolist: shape {%s} is too large for Lua lists", table.concat(shape, ", "))
     end
   end
-  ---@type any
-  local numbers = ffi.new("double[?]", tensor:numel() + 1)
-  memory.call_retrying(read_numbers, tensor, numbers)
-  local position = -1
+  local numbers, position = lists.numbers(tensor), -1
   local function nested(dim)
     if dim > #shape then
       position = position + 1
