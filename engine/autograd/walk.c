@@ -298,6 +298,7 @@ static void finish(Walk *walk) {
 static bool advance_or_pause(Walk *walk, ddp_pause *pause) {
   switch (walk->stage) {
   case STAGE_NODE_HOOKS:
+    REQUIRE(!ddp_interrupt_is_pending(), "interrupted");
     return pauses_at_hook(walk, STAGE_REPLAY, pause);
   case STAGE_REPLAY:
     return pauses_for_replay(walk, pause);

@@ -6,6 +6,7 @@
 
 #include "cli/embedded.h"
 #include "cli/rank.h"
+#include "cli/terminal.h"
 #include "ddp.h"
 
 static void push_list(lua_State *lua, const char *const *texts, int count, int first_index) {
@@ -20,6 +21,9 @@ static int run_protected(lua_State *lua) {
   const Options *options = lua_touserdata(lua, 1);
   luaL_openlibs(lua);
   preload_library(lua);
+  lua_getfield(lua, LUA_REGISTRYINDEX, "_PRELOAD");
+  lua_pushcfunction(lua, open_terminal_module);
+  lua_setfield(lua, -2, "ddp.repl.terminal");
   replace_os_exit(lua);
   push_list(lua, (const char *const *)options->words, options->word_count, -options->script);
   lua_setglobal(lua, "arg");
@@ -30,7 +34,8 @@ static int run_protected(lua_State *lua) {
   lua_getfield(lua, -1, "run");
   push_list(lua, options->chunks, options->chunk_count, 1);
   lua_pushstring(lua, script_name(options));
-  lua_call(lua, 2, 0);
+  lua_pushboolean(lua, options->opens_prompt);
+  lua_call(lua, 3, 0);
   return 0;
 }
 

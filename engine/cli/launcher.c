@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "cli/attendant.h"
 #include "cli/cores.h"
 
 #define RANK_MARKER "--launched-as-rank"
@@ -70,6 +71,9 @@ void launch_ranks(const Options *options) {
   }
   set_open_mpi_defaults();
   undo_openmp_binding();
+  if (options->opens_prompt) {
+    fork_attended_child(options->ranks);
+  }
   execvp(command[0], command);
   refuse("-n needs Open MPI's mpirun on the PATH (Debian's package is openmpi-bin): %s", strerror(errno));
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/attendant.h"
 #include "cli/cores.h"
 #include "cli/inheritance.h"
 #include "cli/interpreter.h"
@@ -17,12 +18,12 @@ int main(int word_count, char **words) {
   take_or_disown_place_in_job();
   bool launched = unwrap_command_line(&word_count, &words);
   Options options = parse_options(word_count, words);
+  if (launched) {
+    borrow_streams();
+  }
+  options.opens_prompt |= !options.script && script_name(&options) && (isatty(STDIN_FILENO) || has_attendant());
   const char *script = script_name(&options);
   bool reads_standard_input = script && strcmp(script, "-") == 0;
-  if (reads_standard_input && !options.script && isatty(STDIN_FILENO)) {
-    print_usage(stderr);
-    refuse("name a script, or use -e");
-  }
   if (reads_standard_input && options.ranks > 1) {
     refuse(STANDARD_INPUT_ADVICE);
   }

@@ -27,10 +27,12 @@ void print_usage(FILE *stream) {
           "usage: ddp-lua [OPTION...] [SCRIPT [ARG...]]\n"
           "       mpirun -np RANKS ddp-lua [OPTION...] SCRIPT [ARG...]\n"
           "\n"
-          "Runs a Lua script with the ddp library. Without SCRIPT or -e, or with -, the script is standard input.\n"
+          "Runs a Lua script with the ddp library. Without SCRIPT or -e, it opens a prompt on a terminal,\n"
+          "and otherwise runs standard input, as it does for the name -.\n"
           "\n"
           "  -n RANKS           run on this many ranks of this machine, each on its share of the cores\n"
           "  -e CODE            run CODE before the script\n"
+          "  -i                 open a prompt after the script; each line runs on every rank\n"
           "  --threads N        threads a rank (default: OMP_NUM_THREADS, or the rank's share of the cores)\n"
           "  --device cpu|cuda  what dist.device() gives (default: a GPU where there is one)\n"
           "  --timeout SECONDS  how long a rank waits for the others (default: %d)\n"
@@ -84,7 +86,7 @@ Options parse_options(int word_count, char **words) {
   for (;;) {
     const char *word = words[optind];
     // "+" stops at the script's name, and ":" tells a missing value from an unknown option.
-    switch (getopt_long(word_count, words, "+:n:e:hv", LONG_OPTIONS, NULL)) {
+    switch (getopt_long(word_count, words, "+:n:e:ihv", LONG_OPTIONS, NULL)) {
     case -1:
       options.script = optind < word_count ? optind : 0;
       return options;
@@ -93,6 +95,9 @@ Options parse_options(int word_count, char **words) {
       break;
     case 'e':
       options.chunks[options.chunk_count++] = optarg;
+      break;
+    case 'i':
+      options.opens_prompt = true;
       break;
     case OPTION_THREADS:
       options.threads = parse_count("--threads", optarg);
@@ -124,5 +129,5 @@ const char *script_name(const Options *options) {
   if (options->script) {
     return options->words[options->script];
   }
-  return options->chunk_count ? NULL : "-";
+  return options->chunk_count || options->opens_prompt ? NULL : "-";
 }

@@ -2,11 +2,13 @@
 #ifndef DDP_CLI_OPTIONS_H
 #define DDP_CLI_OPTIONS_H
 
+#include <stdbool.h>
 #include <stdio.h>
 
 typedef struct Options {
   int ranks;   // 0 without -n.
   int threads; // 0 without --threads.
+  bool opens_prompt;
   double timeout_seconds;
   const char *device;
   const char **chunks; // The code of each -e, in order.
@@ -19,7 +21,7 @@ typedef struct Options {
 // Answers --help and --version, and refuses a wrong command line, by ending the process.
 Options parse_options(int word_count, char **words);
 
-// The script to run, "-" for standard input, or NULL where -e is all there is.
+// The script to run, "-" for standard input, or NULL where -e or the prompt is all there is.
 const char *script_name(const Options *options);
 
 void print_usage(FILE *stream);

@@ -53,6 +53,7 @@ void group_free(Group *group) {
   free((void *)group->world_ranks);
   free(group->is_active);
   free(group->messages);
+  free(group->refusal.messages);
   free((void *)group->arrivals);
   free((void *)group->payloads);
   free(group);
@@ -195,11 +196,12 @@ static void end_join(Group *group, bool has_failed) {
 // After a round in which no rank was silent.
 static void compare_calls(Group *group) {
   const Signature *common = NULL;
-  bool all_agree = true, some_listen = false, has_failed = false;
+  bool all_agree = true, some_listen = false, has_failed = false, has_left_line = false;
   for (int rank = 0; rank < group->size; rank++) {
     const Message *message = &group->messages[rank];
     some_listen |= is_listening(message);
     has_failed |= message->role == ROLE_FAILED;
+    has_left_line |= message->signature.ends_line;
     if (!is_listening(message)) {
       common = common ? common : &message->signature;
       all_agree &= memcmp(&message->signature, common, sizeof(Signature)) == 0;
@@ -224,7 +226,7 @@ static void compare_calls(Group *group) {
   group->traffic.calls++;
   if (is_sound) {
     accept_call(group);
-  } else if (listens) {
+  } else if (listens && !has_left_line) {
     end_series(group);
   } else {
     settle_with_report(group);

@@ -166,10 +166,12 @@ static const char *failure_text(const Group *group, const Message *messages) {
     return "a rank raised an error inside it";
   }
   bool *has_failed = pool_allocate((size_t)group->size, sizeof(bool));
+  bool has_left_line = false;
   for (int rank = 0; rank < group->size; rank++) {
-    has_failed[rank] = messages[rank].role == ROLE_FAILED;
+    has_left_line |= messages[rank].signature.ends_line;
+    has_failed[rank] = messages[rank].role == ROLE_FAILED || messages[rank].signature.ends_line;
   }
-  return pool_format("%s raised an error inside it", members_text(has_failed, group->world_ranks, group->size));
+  return pool_format("%s %s", members_text(has_failed, group->world_ranks, group->size), has_left_line ? "came to the end of the line without joining" : "raised an error inside it");
 }
 
 static int answer_until_all_have_joined(Group *joined) {

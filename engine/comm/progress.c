@@ -337,4 +337,4 @@ uint64_t progress_stall(void) { return stall; }
 bool progress_is_waiting(void) { return patience != NOT_WAITING; }
 bool progress_wait_has_deadline(void) { return patience == UNTIL_DEADLINE; }
 Wait progress_current_wait(void) { return current_wait; }
-const Group *progress_groups(void) { return all_groups; }
+Group *progress_groups(void) { return all_groups; }

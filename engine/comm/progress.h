@@ -62,6 +62,6 @@ typedef struct Wait {
 
 // The caller of these two holds the lock.
 Wait progress_current_wait(void);
-const Group *progress_groups(void);
+Group *progress_groups(void);
 
 #endif

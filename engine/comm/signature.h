@@ -24,7 +24,8 @@ typedef struct Signature {
       combination;        // With `bytes` and `root`, all that a joined rank needs to answer.
   uint8_t needs_everyone; // A joined rank cannot answer it.
   uint8_t opens_gpu;      // The group's GPU transport is made next.
-  uint8_t unused[3];
+  uint8_t ends_line;      // The rank is back at the prompt (lines.h), and will never join.
+  uint8_t unused[2];
 } Signature;
 
 typedef enum Role {

@@ -7,6 +7,7 @@
 #include "comm/ending.h"
 #include "comm/inquiry.h"
 #include "comm/job.h"
+#include "comm/lines.h"
 #include "comm/open_mpi.h"
 #include "comm/progress.h"
 #include "comm/roll_call.h"
@@ -170,7 +171,7 @@ static void judge_wait(double timeout) {
   if (progress_stall() != stall.id) {
     return;
   }
-  if (statuses && status_is_deadlocked(statuses, job_launched_size(), launched_rank())) {
+  if (statuses && status_is_deadlocked(statuses, job_launched_size(), launched_rank()) && !lines_break_cycle(stall.id)) {
     const char *table = with_table("ranks wait for each other in different groups:", statuses, false);
     end_once(statuses, statuses[launched_rank()].call.site,
              pool_format("%s\nCall the collectives of all groups in one order on every rank.", table), EXIT_FAILURE);

@@ -4,7 +4,8 @@
 // answers the other ranks' questions (inquiry.h) whatever the script is doing. When the main thread stands still in a
 // wait, it asks them in turn, and then:
 //
-//   - ends the job at once if ranks wait for each other in a cycle, or for this one after it has finished;
+//   - ends the job at once if ranks wait for each other in a cycle, or for this one after it has finished (at a
+//     prompt it breaks a cycle instead: see lines.h);
 //   - says whom this rank waits for after a tenth of the timeout, and ends the job after all of it;
 //   - in a wait without a deadline, does the same only for a rank that has stopped answering.
 //

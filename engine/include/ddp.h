@@ -404,6 +404,16 @@ ddp_status ddp_job_join(int64_t group, int *last_active);
 // Joins after an error, without waiting. The others' next collective fails, and so does their join.
 ddp_status ddp_job_give_up_join(int64_t group);
 
+// ---- A prompt ----
+
+// These bracket each line. The second waits for all ranks, and makes the collectives fail that they still call.
+void ddp_job_begin_line(void);
+ddp_status ddp_job_end_line(void);
+
+// While an interrupt is pending, backward fails at its next node. Safe in a signal handler.
+void ddp_interrupt_set(bool is_pending);
+bool ddp_interrupt_is_pending(void);
+
 #pragma GCC visibility pop
 
 #endif
