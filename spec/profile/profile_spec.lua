@@ -26,10 +26,12 @@ describe("ddp.profile", function()
 
   it("passes arguments and results, and computes the same gradients", function()
     local x = ddp.tensor({ 1, 2 }, { requires_grad = true })
-    local results = { ddp.profile(QUIET, function(scale)
-      (x * x * scale):sum():backward()
-      return nil, "second"
-    end, 3) }
+    local results = {
+      ddp.profile(QUIET, function(scale)
+        (x * x * scale):sum():backward()
+        return nil, "second"
+      end, 3),
+    }
     assert.same({ [2] = "second" }, results)
     tensors.assert_close(x.grad, { 6, 12 })
     assert.equal(support.device ~= "cpu", ddp.last_profile().uses_gpu)
@@ -62,7 +64,10 @@ describe("ddp.profile", function()
     assert.equal(2, #matching(compute, { name = "linear", parent = range }))
     assert.equal(1, #matching(compute, { cat = "optimizer", parent = range }))
     local gradient = matching(compute, { name = "tanh backward" })[1]
-    assert.same({ "backward", { line = line, layer = "1.0 Tanh", inputs = "{3, 4}" } }, { gradient.parent.name, gradient.args })
+    assert.same(
+      { "backward", { line = line, layer = "1.0 Tanh", inputs = "{3, 4}" } },
+      { gradient.parent.name, gradient.args }
+    )
     for _, slice in ipairs(compute) do
       outermost = outermost + (slice ~= range and (not slice.parent or slice.parent == range) and slice.dur or 0)
     end

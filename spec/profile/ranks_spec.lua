@@ -75,7 +75,8 @@ describe("ddp.profile on several ranks", function()
       local line = "mpirun --allow-run-as-root --oversubscribe --bind-to none -x LSAN_OPTIONS=detect_leaks=0"
         .. ' -np 1 "$@" : -x LSAN_OPTIONS=detect_leaks=0 -np 1 unshare --time --fork --kill-child --monotonic 1000 "$@"'
       local path = folder .. "/trace.json"
-      local words = { "sh", "-c", "exec " .. line, "sh", support.executable, "--device", "cpu", folder .. "/job.lua", path }
+      local words =
+        { "sh", "-c", "exec " .. line, "sh", support.executable, "--device", "cpu", folder .. "/job.lua", path }
       process.assert_succeeded(process.run_command(words))
       assert_barriers_overlap(trace_file.read(path), 1e5)
     end)

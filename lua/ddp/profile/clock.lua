@@ -13,7 +13,7 @@ local EXCHANGES = 16
 ---@field seconds number what to add to it, for rank 0's
 
 --- A collective. Rank 0 reads its clock between two exchanges, which is after this rank entered the first and before
---- it left the second. That bounds the offset on both sides; where the bounds allow a shared clock, it is taken for one.
+--- it left the second. That bounds the offset on both sides; where the bounds allow a shared clock, it is taken as one.
 ---@param name string
 ---@return ddp.ProfileOffset
 function clock.measure(name)

@@ -58,17 +58,18 @@ end
 ---@return ddp.ProfileRow
 local function row_at(index)
   local sums = C.ddp_profile_row_at(index)
-  local row = {
+  return {
     kind = KINDS[tonumber(sums.label.kind)],
-    calls = tonumber(sums.calls),
-    bytes = tonumber(sums.bytes),
+    name = ffi.string(sums.label.name),
+    site = ffi.string(sums.label.site),
+    layer = ffi.string(sums.label.layer),
+    detail = ffi.string(sums.label.detail),
+    part = ffi.string(sums.label.part),
+    calls = tonumber(sums.calls) --[[@as integer]],
+    bytes = tonumber(sums.bytes) --[[@as integer]],
     seconds = sums.seconds,
     own_seconds = sums.own_seconds,
   }
-  for field in ("name site layer detail part"):gmatch("%S+") do
-    row[field] = ffi.string(sums.label[field])
-  end
-  return row
 end
 
 ---@return table record a ddp.ProfileRecord, without its clock's offsets

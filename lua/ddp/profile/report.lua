@@ -61,7 +61,15 @@ local SECTIONS = {
   { list = "operators", part = 0.5, OPERATOR, CALLS, TIME, SHARE, FORWARD, BACKWARD },
   { list = "lines", part = 1, OPERATOR, CALLS, TIME, SHARE, FORWARD, BACKWARD, LINE, LAYER, INPUTS },
   { list = "ranges", part = 1, { "name", "range", as_text, true }, CALLS, TIME, SHARE, LINE },
-  { list = "transfers", part = 0.5, { "name", "transfer", as_text, true }, CALLS, TIME, { "bytes", "kB", kilobytes }, LINE },
+  {
+    list = "transfers",
+    part = 0.5,
+    { "name", "transfer", as_text, true },
+    CALLS,
+    TIME,
+    { "bytes", "kB", kilobytes },
+    LINE,
+  },
   { list = "waits", part = 0.25, RANK, AWAITED, { "name", "in", as_text, true }, TIME, SHARE, LINE },
 }
 
@@ -111,12 +119,12 @@ return function(figures, most_rows)
     end
   end
   if figures.uses_gpu then
-    parts[#parts + 1] = "The GPU was synchronised after each operator, so times include its kernels, and the run was slower."
+    parts[#parts + 1] =
+      "The GPU was synchronised after each operator, so times include its kernels, and the run was slower."
   end
   if lost_events > 0 then
-    parts[#parts + 1] = ("The trace was cut: it lacks the last %d events (see max_events). The tables count them all."):format(
-      lost_events
-    )
+    local note = "The trace was cut: it lacks the last %d events (see max_events). The tables count them all."
+    parts[#parts + 1] = note:format(lost_events)
   end
   return table.concat(parts, "\n\n")
 end

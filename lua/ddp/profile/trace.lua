@@ -88,7 +88,9 @@ function Writer:add_rank(rank, record, bytes)
   local function place(thread)
     if not seen[thread] then
       seen[thread] = ('"pid":%d,"tid":%d'):format(process, thread * 1e6 + process)
-      self:write(('{"ph":"M","name":"thread_name",%s,"args":{"name":"%s"}},\n'):format(seen[thread], thread_name(thread)))
+      self:write(
+        ('{"ph":"M","name":"thread_name",%s,"args":{"name":"%s"}},\n'):format(seen[thread], thread_name(thread))
+      )
     end
     return seen[thread]
   end
