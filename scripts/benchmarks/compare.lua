@@ -5,6 +5,7 @@ local workloads = require("workloads")
 local USAGE = [[
 usage: scripts/bench [--device cpu|cuda] [--ranks N] [--seconds S] [--rounds N] [WORKLOAD...]
        scripts/bench --checks [--ranks N] [--seconds S] [WORKLOAD...]
+       scripts/bench --startup [--rounds N]
 Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a rank.
 
   WORKLOAD     %s (default: all)
@@ -14,6 +15,7 @@ Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a ra
   --rounds N   runs of each side; the one with the best median counts (default: 3)
   --checks     instead, times the agreement and replica checks as a share of ddp-lua's step on the CPU
                (default: cnn for 20 seconds; needs no PyTorch)
+  --startup    instead, times how long each side takes to show its prompt (default: 9 rounds)
 
 PYTHON names a Python that has torch (default: python3).]]
 
@@ -45,17 +47,17 @@ local function run(command)
   return code == "0", output
 end
 
----@return { names: string[], device: string, ranks: number, seconds: number, rounds: number, checks: boolean? }
+---@return { names: string[], device: string, ranks: number, seconds: number, rounds: number, checks: any, startup: any }
 local function parse_arguments()
-  local options = { names = {}, device = "cpu", rounds = 3 }
+  local options = { names = {}, device = "cpu" }
   local words = { unpack(arg) }
   while #words > 0 do
     local word = table.remove(words, 1)
     if word == "-h" or word == "--help" then
       print(USAGE:format(table.concat(workloads.names, ", ")))
       os.exit(0)
-    elseif word == "--checks" then
-      options.checks = true
+    elseif word == "--checks" or word == "--startup" then
+      options[word:sub(3)] = true
     elseif word == "--device" then
       options.device = table.remove(words, 1)
       if options.device ~= "cpu" and options.device ~= "cuda" then
@@ -73,6 +75,10 @@ local function parse_arguments()
       quit(("%s is no workload (%s) and no option; see --help"):format(word, table.concat(workloads.names, ", ")))
     end
   end
+  if options.startup and (options.checks or options.seconds or options.ranks or #options.names > 0) then
+    quit("--startup takes only --rounds")
+  end
+  options.rounds = options.rounds or options.startup and 9 or 3
   options.names = #options.names > 0 and options.names or options.checks and { "cnn" } or workloads.names
   options.seconds = options.seconds or options.checks and 20 or 3
   options.ranks = options.ranks or (options.device == "cuda" and ddp.cuda.device_count() < 2 and 1 or 2)
@@ -126,6 +132,27 @@ local last_line = answer:match("([^\n]*)\n*$")
 if not has_torch then
   local advice = "Install it (pip install torch), or set PYTHON to a Python that has it."
   quit(("%s cannot import torch: %s\n%s"):format(PYTHON, last_line, advice))
+end
+
+if options.startup then
+  local sides = {
+    { label = "ddp-lua", words = { arg[first_word] } },
+    { label = "PyTorch " .. last_line, words = { PYTHON, "-i", "-c", "import torch" } },
+  }
+  for round = 1, options.rounds do
+    for _, side in ipairs(sides) do
+      local milliseconds, output = require("startup")(side.words)
+      side[round] = milliseconds or quit(("%s showed no prompt:\n%s"):format(side.words[1], output))
+    end
+  end
+  print(("from the start to the prompt, on a pseudo-terminal; median of %d runs in turns\n"):format(options.rounds))
+  for _, side in ipairs(sides) do
+    table.sort(side)
+    side.median = (side[math.floor((#side + 1) / 2)] + side[math.ceil((#side + 1) / 2)]) / 2
+    print(("%-24s %8.1f ms"):format(side.label, side.median))
+  end
+  print(("%-24s %8.1fx"):format("speed-up", sides[2].median / sides[1].median))
+  return
 end
 
 local OURS = LAUNCH .. " " .. quote(FOLDER .. "ddp_lua.lua")

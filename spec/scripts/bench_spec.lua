@@ -34,6 +34,16 @@ describe("the benchmark", function()
     assert.near(microseconds("agreements") + microseconds("replica check"), microseconds("together"), 0.11)
   end)
 
+  it("times a program until its prompt appears on a terminal", function()
+    local code = [[
+      package.path = "scripts/benchmarks/?.lua;" .. package.path
+      local time = require("startup")
+      assert(time({ "sh", "-c", "test -t 0 && echo banner && sleep 0.05 && printf '> \\033[0m' && read line" }) >= 50)
+      local milliseconds, output = time({ "sh", "-c", "echo no prompt" })
+      assert(milliseconds == nil and output:find("no prompt"))]]
+    process.assert_succeeded(process.run_code(code))
+  end)
+
   it("says what to do without torch, and lists the workloads for an unknown one", function()
     local COMPARE = "scripts/benchmarks/compare.lua"
     process.assert_failed(process.run_script(COMPARE, { env = { PYTHON = "false" } }), "cannot import torch", "PYTHON")

@@ -14,7 +14,8 @@ local C = native.C
 
 --- Carries state from forward to backward. Any other field is the user's.
 ---@class ddp.autograd.Context
----@field needs_input_grad boolean[]
+---@field needs_input_grad boolean[] for each argument
+---@field [string] any
 ---@field package saved { n: integer, [integer]: ddp.Tensor }
 ---@field package running ffi.cdata*? the paused walk, during backward
 local Context = {}

@@ -128,6 +128,8 @@ end
 ---@return fun(...: any): any
 local function reduction(name)
   local subject, how = "dist." .. name, "DDP_" .. name:upper()
+  ---@param ... any
+  ---@return any
   return function(...)
     local input, dim, keepdim, group, async =
       arguments.parse(subject, { "input", "dim", "keepdim", "group", "async" }, ...)
@@ -167,6 +169,8 @@ end
 ---@param how "DDP_MAX"|"DDP_MIN"
 ---@return fun(...: any): any
 local function vote(subject, how)
+  ---@param ... any
+  ---@return any
   return function(...)
     local value, group, async = arguments.parse(subject, { "value", "group", "async" }, ...)
     checks(subject):that("the value", value, type(value) == "boolean", "a boolean")

@@ -21,6 +21,7 @@ local comments = {}
 ---@field parameters table<string, ddp.help.Item>
 ---@field returns ddp.help.Item[]
 ---@field fields ddp.help.Item[]
+---@field operators string[]
 ---@field is_private boolean?
 ---@field options string? the class that describes its keywords
 ---@field class string?
@@ -67,6 +68,8 @@ local function add_annotation(comment, tag, rest)
     table.insert(comment.fields, named_item(rest))
   elseif tag == "class" then
     comment.class, comment.parent = rest:match("^[%w_.]+"), rest:match(":%s*([%w_.]+)")
+  elseif tag == "operator" then
+    table.insert(comment.operators, rest)
   elseif tag == "overload" then
     comment.options = rest:match("options: ([%w_.]+)")
   elseif tag == "private" or tag == "package" then
@@ -76,7 +79,7 @@ end
 
 ---@return ddp.help.Comment
 function comments.blank()
-  return { text = "", code = "", parameters = {}, returns = {}, fields = {} }
+  return { text = "", code = "", parameters = {}, returns = {}, fields = {}, operators = {} }
 end
 
 ---@class ddp.help.File
@@ -89,7 +92,7 @@ end
 local function parse(source)
   local file, classes = { at = {}, list = {}, head = "" }, {}
   local number, comment, first = 0, comments.blank(), nil
-  for line in (source .. "\n"):gmatch("(.-)\r?\n") do
+  for line in (source .. "\n"):gsub("\r", ""):gmatch("([^\n]*)\n") do
     number = number + 1
     local said = not line:find("^%s*%-%-%-%-") and line:match("^%s*%-%-%- ?(.*)$")
     local tag, rest = (said or ""):match("^@(%a+)%s*(.*)$")
@@ -146,16 +149,22 @@ for path, source in pairs(require("ddp.repl.help.library_comments")) do
   end
 end
 
+--- The last text of each file, and its comments.
+local sources, files = {}, {}
+
 --- Read anew each time, since it may have been edited and reloaded.
 ---@param path string
 ---@return ddp.help.File
 function comments.of_path(path)
   local file = not path:find("^/dev/") and io.open(path, "rb")
-  local source = file and file:read("*a")
+  local source = file and file:read("*a") or ""
   if file then
     file:close()
   end
-  return parse(source or "")
+  if sources[path] ~= source then
+    sources[path], files[path] = source, parse(source)
+  end
+  return files[path]
 end
 
 --- The comments of the file, or of the loaded text, that defines a function.

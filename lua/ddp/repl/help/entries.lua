@@ -198,6 +198,11 @@ function entries.of_method(made, name)
     return nil
   end
   local entry = entries.of_function(method)
+  -- One that several layers share takes the layer first, and one that needs nothing of it takes nothing.
+  local first = entry.parameters[1]
+  if not entry.is_method and not entry.place and (not first or first.name == "layer") then
+    entry.is_method, entry.parameters = true, { unpack(entry.parameters, 2) }
+  end
   local inherited = entry.text == "" and not entry.place and entries.of_method(owner.super, name)
   entry.text = inherited and inherited.text or entry.text
   return entry
