@@ -41,6 +41,8 @@ const Module *backend_module(void) {
 
 int backend_gpu_count(void) { return backend_module() ? gpus.count : 0; }
 
+const char *backend_why_no_gpu(void) { return backend_module() ? NULL : gpus.why_none; }
+
 const Backend *backend_for(Device device) {
   if (device == DEVICE_CPU) {
     return &cpu_backend;

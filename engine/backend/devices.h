@@ -11,6 +11,9 @@ const Backend *backend_for(Device device);
 // How many GPUs can be used. It never fails.
 int backend_gpu_count(void);
 
+// Why there are none and what to do, or NULL if there are some.
+const char *backend_why_no_gpu(void);
+
 // The CUDA module, which the first call loads, or NULL if no GPU can be used. It never fails.
 const struct Module *backend_module(void);
 

@@ -217,6 +217,7 @@ Transport *gpu_transport_new(Group *group, Device device) {
     connect_ranks(group, self);
     self->move = move_directly;
   }
+  self->base.name = self->move == move_directly ? "NCCL" : "copies through the host";
   *unfinished = NULL;
   return &self->base;
 }

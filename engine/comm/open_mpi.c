@@ -89,6 +89,7 @@ void open_mpi_find_launcher(void) {
 }
 
 void open_mpi_set_rank(int world_rank) { rank = world_rank; }
+int open_mpi_launcher(void) { return launcher; }
 int launched_rank(void) { return rank; }
 int launched_ranks_if_on_one_host(void) { return ranks == local_ranks ? ranks : 0; }
 const char *open_mpi_session_folder(void) { return *session_folder ? session_folder : NULL; }

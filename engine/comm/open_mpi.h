@@ -18,6 +18,9 @@ int launched_ranks_if_on_one_host(void);
 // The job's temporary folder on this host, or NULL.
 const char *open_mpi_session_folder(void);
 
+// Its process id, or 0.
+int open_mpi_launcher(void);
+
 bool open_mpi_launcher_is_gone(void);
 
 // Removes the names of the shared memory that this rank has mapped. It then goes with its last user, however that ends.

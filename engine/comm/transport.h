@@ -46,6 +46,8 @@ typedef struct Transfer {
 } Transfer;
 
 struct Transport {
+  const char *name; // For users.
+
   // Works on the transfer without blocking or failing, on any thread, and is called until it says FINISHED. On a
   // device with streams that means "launched".
   Progress (*advance)(Transport *self, Transfer *transfer);

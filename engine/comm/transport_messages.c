@@ -113,7 +113,7 @@ static void destroy(Transport *transport) {
 
 Transport *transport_over_messages(MPI_Comm communicator) {
   MessageTransport *self = checked_calloc(1, sizeof *self);
-  self->transport = (Transport){.advance = advance, .destroy = destroy};
+  self->transport = (Transport){.name = "MPI messages", .advance = advance, .destroy = destroy};
   self->communicator = communicator;
   self->relay = transport_over_relay(communicator);
   MPI_Comm_rank(communicator, &self->rank);

@@ -109,7 +109,7 @@ Transport *transport_over_shared_memory(MPI_Comm communicator) {
     return NULL;
   }
   SharedTransport *self = checked_calloc(1, sizeof *self);
-  self->transport = (Transport){.advance = advance, .destroy = destroy};
+  self->transport = (Transport){.name = "shared memory", .advance = advance, .destroy = destroy};
   self->desks = desks;
   self->size = size;
   MPI_Comm_rank(communicator, &self->rank);

@@ -335,6 +335,39 @@ void ddp_profile_set_layer(const char *name);
 void ddp_profile_open_range(const char *name, const char *site);
 void ddp_profile_close_range(void);
 
+// ---- The machine ----
+
+enum { DDP_MAX_CPUS = 1024 };
+
+// A core is a physical one: its hardware threads count once.
+typedef struct ddp_cores {
+  int32_t own;    // Those that this rank may run on.
+  int32_t usable; // Those of all ranks of this host, within its container's quota.
+  int32_t ranks_on_host, place_on_host;
+  int32_t chosen_threads;            // OMP_NUM_THREADS, or 0.
+  bool is_bound_by_mpirun;           // To cores that the user did not name.
+  int32_t core_of_cpu[DDP_MAX_CPUS]; // From 0 to own - 1, or -1 for a processor that is not this rank's.
+} ddp_cores;
+
+void ddp_cores_describe(ddp_cores *cores);
+
+// What to do if mpirun's binding leaves half of the cores or more idle, or NULL. It looks at `cores` alone, and the
+// text lasts until the next call.
+const char *ddp_cores_advice(const ddp_cores *cores);
+
+typedef struct ddp_machine {
+  const char *mpi_version;
+  const char *onednn_version;                 // NULL in a build without it.
+  const char *why_no_gpu;                     // NULL where there is one.
+  const char *host_transport, *gpu_transport; // The world's; each is NULL until it has one.
+  int64_t memory_bytes;
+} ddp_machine;
+
+void ddp_machine_describe(ddp_machine *machine);
+
+// The width of the terminal on which standard output ends up, also through mpirun, or 0 if it is not known to.
+int ddp_terminal_columns(void);
+
 // ---- Ranks ----
 
 // Joins the job that the launcher started, if one did. `device` is what dist.device() gives: "cpu", "cuda", or

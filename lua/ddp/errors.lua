@@ -11,6 +11,13 @@ function errors.library_chunk(name)
   return LIBRARY .. name .. ".lua"
 end
 
+--- Whether a chunk name is that of a file of the library.
+---@param source string
+---@return boolean
+function errors.is_library(source)
+  return source:sub(1, #LIBRARY) == LIBRARY
+end
+
 --- Returns the innermost script line that is running, such as "train.lua:31".
 ---@return string?
 function errors.site()

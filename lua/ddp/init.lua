@@ -116,6 +116,27 @@ function ddp.SummaryWriter(...)
   return require("ddp.logging.summary_writer")(...)
 end
 
+--- Runs a file again, so that the classes in it, and their live instances, get its new methods. Weights stay.
+---@param file string a path, or a module's name as given to require
+---@return any # what the file returns
+function ddp.reload(file)
+  return (require("ddp.reload").run(file))
+end
+
+--- Whether ddp.reload is running a file. A script can then return after its definitions.
+---@return boolean
+function ddp.is_reloading()
+  return require("ddp.reload").is_running()
+end
+
+--- Prints, from rank 0, a model's layers with their output shapes and parameter counts. The model is left as it was.
+---@param model ddp.nn.Module
+---@param ... any inputs to run through it; without any, there are no shapes
+---@return ddp.Summary
+function ddp.summary(model, ...)
+  return (require("ddp.summary")(model, ...))
+end
+
 return setmetatable(ddp, {
   lazy = { MODULES, operators.functions, methods },
   __index = function(_, name)

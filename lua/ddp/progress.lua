@@ -1,13 +1,12 @@
 --- A progress report from rank 0: the count, the rate, the time left and some metrics.
 ---
 --- On a terminal it is one line that is redrawn. Elsewhere it is a plain line now and then, which suits a log file.
---- mpirun makes any output look like a terminal, so there it is always plain lines.
 local arguments = require("ddp.arguments")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
-local ffi = require("ffi")
+local handle = require("ddp.handle")
 
-ffi.cdef("int isatty(int descriptor);")
+local C = require("ddp.native").C
 
 local REDRAW_SECONDS = 0.1
 local FIRST_LINE_SECONDS, LEAST_LINE_SECONDS, MOST_LINE_SECONDS = 1, 3, 60
@@ -20,17 +19,11 @@ local check = checks("progress")
 ---@field private label string
 ---@field private started number
 ---@field private due number the time of the next report
----@field private metrics string
+---@field private metrics table<string, any> the latest value of each
 ---@field private is_shown boolean false on other ranks, and once finished
----@field private redraws boolean
+---@field private columns integer? of the terminal, if the line is redrawn
 local Progress = {}
 Progress.__index = Progress
-
----@return boolean
-local function is_terminal()
-  local is_launched = os.getenv("OMPI_COMM_WORLD_SIZE") or os.getenv("PMIX_RANK") or os.getenv("PMI_RANK")
-  return not is_launched and os.getenv("TERM") ~= "dumb" and ffi.C.isatty(1) == 1
-end
 
 ---@param seconds number
 ---@return string
@@ -72,9 +65,11 @@ function Progress:report(is_last)
   end
   local remaining = total and not is_last and elapsed * (total - count) / count
   line = line .. (remaining and "  eta " .. duration_text(remaining) or "  took " .. duration_text(elapsed))
-  line = line .. self.metrics
+  line = line .. metrics_text(self.metrics)
 
-  if self.redraws then
+  if self.columns then
+    -- A line that wraps could not be drawn over.
+    line = is_last and line or line:sub(1, self.columns - 1):gsub("[\192-\255][\128-\191]*$", "")
     io.stdout:write("\r", line, "\27[K", is_last and "\n" or "")
     self.due = now + REDRAW_SECONDS
   else
@@ -84,16 +79,34 @@ function Progress:report(is_last)
   io.stdout:flush()
 end
 
+--- Checks metrics on every rank, so that a mistake does not wait for the step that shows them, and keeps them.
+---@param progress any
+---@param method string
+---@param metrics any
+local function take_metrics(progress, method, metrics)
+  if getmetatable(progress) ~= Progress then
+    check:that("self", progress, false, ("the report: call progress:%s(...) with a colon"):format(method))
+  end
+  check:that("metrics", metrics, metrics == nil or type(metrics) == "table", "a table, such as { loss = loss }")
+  for name, value in pairs(metrics or {}) do
+    if ddp.is_tensor(value) and value:numel() ~= 1 then
+      check:that("the shape of the metric " .. tostring(name), value.shape, false, "that of one element")
+    end
+    if progress.is_shown then
+      -- Detached, it keeps no graph alive.
+      progress.metrics[name] = ddp.is_tensor(value) and value:detach() or value
+    end
+  end
+end
+
 --- Counts one step, and finishes at the total. A metric that is a tensor is read only when it is shown, so the other
---- steps do not wait for a device.
+--- steps do not wait for a device. Each is shown until it is given again.
 ---@param metrics table<string, number|string|ddp.Tensor>?
 function Progress:step(metrics)
-  check:that("self", self, getmetatable(self) == Progress, "the report: call progress:step(...) with a colon")
-  check:that("metrics", metrics, metrics == nil or type(metrics) == "table", "a table, such as { loss = loss }")
+  take_metrics(self, "step", metrics)
   self.count = self.count + 1
   local is_last = self.count == self.total
   if self.is_shown and (is_last or ddp.time() >= self.due) then
-    self.metrics = metrics and metrics_text(metrics) or self.metrics
     self:report(is_last)
     self.is_shown = not is_last
   end
@@ -102,10 +115,22 @@ end
 --- Ends the report before the total is reached, or where there is none. After that it does nothing.
 ---@param metrics table<string, number|string|ddp.Tensor>? to show on the last line
 function Progress:finish(metrics)
+  take_metrics(self, "finish", metrics)
   if self.is_shown then
-    self.metrics, self.is_shown = metrics and metrics_text(metrics) or "", false
+    self.is_shown = false
     self:report(true)
   end
+end
+
+--- Prints a line from rank 0 without tearing the report's own.
+---@param ... any
+function Progress:print(...)
+  take_metrics(self, "print", nil)
+  if self.is_shown and self.columns then
+    io.stdout:write("\r\27[K")
+    self.due = 0
+  end
+  ddp.dist.print(...)
 end
 
 ---@param ... any total (nil if unknown), label
@@ -113,15 +138,16 @@ end
 return function(...)
   local total, label = arguments.parse("progress", { "total", "label" }, ...)
   check:that("label", label, label == nil or type(label) == "string", "a string")
-  local now, redraws = ddp.time(), is_terminal()
+  local now, columns = ddp.time(), C.ddp_terminal_columns()
+  local redraws = columns > 0 and os.getenv("TERM") ~= "dumb"
   return setmetatable({
     total = total ~= nil and check:integer("total", total, 0) or nil,
     count = 0,
     label = label and label .. "  " or "",
     started = now,
     due = now + (redraws and 0 or FIRST_LINE_SECONDS),
-    metrics = "",
+    metrics = handle.keep({}),
     is_shown = ddp.dist.rank() == 0,
-    redraws = redraws,
+    columns = redraws and columns or nil,
   }, Progress)
 end

@@ -13,6 +13,7 @@ local PAGES = {
   "from-pytorch",
   "data-parallel",
   "csv",
+  "inspecting",
   "files",
   "profiling",
 }

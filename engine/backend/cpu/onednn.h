@@ -8,6 +8,9 @@
 // Which entry of ConvolutionKernels.
 typedef enum ConvolutionPass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT } ConvolutionPass;
 
+// NULL without the library.
+const char *onednn_version(void);
+
 // As cpu_multiply.
 bool onednn_multiply(const Array *output, const Array *left, const Array *right, bool accumulate);
 

@@ -1,9 +1,11 @@
 --- Module classes and their instances. Like a module, a class is an empty table that sees every assignment.
+local Snapshot = require("ddp.snapshot")
 local baseline = require("ddp.nn.baseline")
 local calls = require("ddp.nn.calls")
 local errors = require("ddp.errors")
 local fields = require("ddp.nn.fields")
 local handle = require("ddp.handle")
+local origin = require("ddp.nn.origin")
 local printing = require("ddp.nn.printing")
 local registry = require("ddp.nn.registry")
 
@@ -88,10 +90,11 @@ end
 ---@param parent ddp.nn.Module?
 ---@return any
 function class.new(name, parent)
-  local shared = setmetatable({ class_name = name }, parent and { __index = getmetatable(parent).shared })
-  local own = { super = parent, extend = class.extend }
+  local shared = setmetatable({ class_name = name }, { __index = parent and getmetatable(parent).shared })
+  local own, assigned = { super = parent, extend = class.extend }, {}
   local made = setmetatable({}, {
     shared = shared,
+    assigned = assigned,
     for_fields = {
       __index = function(values, key)
         local value = shared[key]
@@ -107,6 +110,7 @@ function class.new(name, parent)
       if kind and (kind ~= "table" or registry.holds_members(value)) then
         errors.raise("%s.%s: a class cannot hold modules, parameters or buffers; assign to self in init", name, key)
       end
+      assigned[key] = value
       shared[key] = type(value) == "function" and calls.intercept_method(key, value) or value
     end,
     __call = construct,
@@ -139,7 +143,64 @@ function class.is_class(value)
   return type(metatable) == "table" and metatable.__call == construct
 end
 
---- Makes a class that inherits from this one.
+--- All classes that are still in use, the newest first.
+---@return ddp.nn.Module[]
+function class.all()
+  local list = {}
+  for made in pairs(classes) do
+    list[#list + 1] = made
+  end
+  table.sort(list, function(first, second)
+    return classes[first] > classes[second]
+  end)
+  return list
+end
+
+--- Whether a class is `ancestor`, or extends it at any remove.
+---@param made ddp.nn.Module?
+---@param ancestor ddp.nn.Module
+---@return boolean
+function class.descends_from(made, ancestor)
+  while made and made ~= ancestor do
+    made = made.super
+  end
+  return made ~= nil
+end
+
+--- Has a snapshot remember all that a definition can change in a class.
+---@param made ddp.nn.Module
+---@param snapshot ddp.Snapshot
+function class.remember(made, snapshot)
+  local state = getmetatable(made)
+  snapshot:add(state, state.shared, state.assigned, state.__index, getmetatable(state.shared))
+end
+
+--- Empties a class for a new definition. Instances and subclasses look methods up at each call, so they follow.
+---@param made ddp.nn.Module
+---@param parent ddp.nn.Module
+function class.reopen(made, parent)
+  local state = getmetatable(made)
+  Snapshot.overwrite(state.shared, { class_name = made.class_name })
+  Snapshot.overwrite(state.assigned, {})
+  state.__index.super, getmetatable(state.shared).__index = parent, getmetatable(parent).shared
+end
+
+--- The newest class that the same definition made before, unless it would become its own ancestor.
+---@param defined ddp.nn.Origin
+---@param parent ddp.nn.Module
+---@return ddp.nn.Module?
+local function earlier_class(defined, parent)
+  for _, made in ipairs(class.all()) do
+    local earlier = getmetatable(made).origin
+    if earlier and earlier.key == defined.key and not class.descends_from(parent, made) then
+      return made
+    end
+  end
+  return nil
+end
+
+--- Makes a class that inherits from this one. Under ddp.reload, or typed again at the prompt, it empties and returns
+--- the class that it made before.
 ---@param parent ddp.nn.Module
 ---@param name string
 ---@return any
@@ -147,7 +208,15 @@ function class.extend(parent, name)
   if not class.is_class(parent) or type(name) ~= "string" then
     errors.raise('extend takes the name of the new class, as in nn.Module:extend("Net")')
   end
-  return class.new(name, parent)
+  local defined, is_repeated = origin.of_new_class(name)
+  local made = defined and is_repeated and earlier_class(defined, parent)
+  if made then
+    class.reopen(made, parent)
+  else
+    made = class.new(name, parent)
+  end
+  getmetatable(made).origin = defined
+  return made
 end
 
 return class

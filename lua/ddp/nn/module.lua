@@ -45,11 +45,7 @@ end
 ---@param wanted ddp.nn.Module
 ---@return boolean
 function Module:is_a(wanted)
-  local candidate = tree.record(self, "is_a").class
-  while candidate and candidate ~= wanted do
-    candidate = candidate.super
-  end
-  return candidate ~= nil
+  return class.descends_from(tree.record(self, "is_a").class, wanted)
 end
 
 ---@generic T
