@@ -96,21 +96,25 @@ function ddp.last_profile()
   return require("ddp.profile").last
 end
 
+--- make_grid(tensor, nrow = 8, padding = 2, normalize = false, value_range?, scale_each = false, pad_value = 0)
 --- Lays images out as one picture (C, H, W): a tensor (N, C, H, W), a list of images, or one image.
----@param ... any tensor, nrow = 8, padding = 2, normalize = false, value_range, scale_each = false, pad_value = 0
+---@param ... any
 ---@return ddp.Tensor
 function ddp.make_grid(...)
   return require("ddp.logging.grid").make_grid(...)
 end
 
+--- save_image(tensor, path, options?)
 --- Writes an image, or a grid of them, as PNG: uint8, or values from 0 to 1. The file is replaced whole or not at all.
----@param ... any tensor, path, and the options of make_grid
+--- The options are those of make_grid.
+---@param ... any
 function ddp.save_image(...)
   require("ddp.logging.grid").save_image(...)
 end
 
+--- SummaryWriter(log_dir?, comment = "", purge_step?, max_queue = 10, flush_secs = 120, filename_suffix = "")
 --- Makes a writer of scalars, images, texts and histograms for TensorBoard. Only rank 0 writes.
----@param ... any log_dir (by default in runs/), comment, purge_step, max_queue, flush_secs, filename_suffix
+---@param ... any
 ---@return ddp.SummaryWriter
 function ddp.SummaryWriter(...)
   return require("ddp.logging.summary_writer")(...)

@@ -117,8 +117,9 @@ local function add(writer, given, content, folder)
   writer.logs[folder]:add(given.global_step, content, given.walltime)
 end
 
+--- add_scalar(tag, scalar_value, global_step = 0, walltime?, new_style = false, double_precision = false)
 --- Adds a point to the curve `tag`. The value is a number, or a tensor of one element.
----@param ... any tag, scalar_value, global_step = 0, walltime, new_style = false, double_precision = false
+---@param ... any
 function SummaryWriter:add_scalar(...)
   local check, given = parse(self, "add_scalar", ...)
   check_scalar(check, "scalar_value", given.scalar_value)
@@ -155,8 +156,9 @@ function SummaryWriter:add_scalars(main_tag, tag_scalar_dict, ...)
   end
 end
 
+--- add_text(tag, text_string, global_step = 0, walltime?)
 --- Adds a text, which TensorBoard shows as Markdown.
----@param ... any tag, text_string, global_step = 0, walltime
+---@param ... any
 function SummaryWriter:add_text(...)
   local check, given = parse(self, "add_text", ...)
   check:that("text_string", given.text_string, type(given.text_string) == "string", "a string")
@@ -209,20 +211,23 @@ local function add_picture(writer, method, default_order, ...)
   end
 end
 
+--- add_image(tag, img_tensor, global_step = 0, walltime?, dataformats = "CHW")
 --- Adds a grey or RGB image: uint8, or values from 0 to 1.
----@param ... any tag, img_tensor, global_step = 0, walltime, dataformats = "CHW"
+---@param ... any
 function SummaryWriter:add_image(...)
   add_picture(self, "add_image", "CHW", ...)
 end
 
+--- add_images(tag, img_tensor, global_step = 0, walltime?, dataformats = "NCHW")
 --- Adds a batch of images as one picture, with eight in a row.
----@param ... any tag, img_tensor, global_step = 0, walltime, dataformats = "NCHW"
+---@param ... any
 function SummaryWriter:add_images(...)
   add_picture(self, "add_images", "NCHW", ...)
 end
 
+--- add_histogram(tag, values, global_step = 0, bins = "tensorflow", walltime?, max_bins?)
 --- Adds a histogram of the finite values of a tensor or a list.
----@param ... any tag, values, global_step = 0, bins = "tensorflow", walltime, max_bins
+---@param ... any
 function SummaryWriter:add_histogram(...)
   local check, given = parse(self, "add_histogram", ...)
   local values = given.values
