@@ -1,5 +1,6 @@
 #include "core/error.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,11 +9,26 @@
 
 enum { MESSAGE_BYTES = 8192 };
 
-_Thread_local Modes modes = {.grad_enabled = true};
+THREAD_LOCAL Modes modes = {.grad_enabled = true};
 
-static _Thread_local Guard *innermost;
-static _Thread_local ddp_status failure;
-static _Thread_local char message[MESSAGE_BYTES];
+static THREAD_LOCAL Guard *innermost;
+static THREAD_LOCAL ddp_status failure;
+static THREAD_LOCAL char *message; // Too large to be thread-local itself, so made at the thread's first failure.
+static pthread_key_t message_owner;
+
+static void make_message_owner(void) { pthread_key_create(&message_owner, free); }
+
+static void set_message(const char *subject, const char *text) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  if (!message) {
+    pthread_once(&once, make_message_owner);
+    message = malloc(MESSAGE_BYTES);
+    pthread_setspecific(message_owner, message);
+  }
+  if (message) {
+    snprintf(message, MESSAGE_BYTES, "%.200s%s%s", subject ? subject : "", subject ? ": " : "", text);
+  }
+}
 
 void guard_enter(Guard *guard) {
   guard->outer = innermost;
@@ -35,10 +51,10 @@ ddp_status guard_leave_failed(Guard *guard) {
 
 // `text` is a copy, since a message may quote the previous one.
 _Noreturn static void unwind(ddp_status status, const char *subject, const char *text) {
-  snprintf(message, sizeof message, "%.200s%s%s", subject ? subject : "", subject ? ": " : "", text);
+  set_message(subject, text);
   failure = status;
   if (!innermost) {
-    fprintf(stderr, "ddp-lua: %s\n", message);
+    fprintf(stderr, "ddp-lua: %s\n", ddp_last_error());
     abort();
   }
   // Deferred actions may point into the frames that the jump abandons.
@@ -64,7 +80,12 @@ void fail_with(ddp_status status, const char *format, ...) {
   unwind(status, NULL, text);
 }
 
-const char *ddp_last_error(void) { return message; }
+const char *ddp_last_error(void) {
+  if (message) {
+    return message;
+  }
+  return failure == DDP_OK ? "" : "out of memory on cpu, even for the message of an error";
+}
 
 bool ddp_grad_enabled(void) { return modes.grad_enabled; }
 void ddp_set_grad_enabled(bool enabled) { modes.grad_enabled = enabled; }

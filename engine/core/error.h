@@ -12,13 +12,17 @@
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
+// Reached without a call, also in libddp. The loader keeps only a few hundred bytes for such variables of a library
+// that is loaded late, as by `require`, so all of the engine's must stay small.
+#define THREAD_LOCAL __attribute__((tls_model("initial-exec"))) _Thread_local
+
 // State that a function may change for a while and need not restore on failure.
 typedef struct Modes {
   bool grad_enabled;
   const char *subject; // What the user called; it starts each message.
 } Modes;
 
-extern _Thread_local Modes modes;
+extern THREAD_LOCAL Modes modes;
 
 typedef struct Guard {
   jmp_buf jump;

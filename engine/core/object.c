@@ -10,7 +10,7 @@ typedef struct Deferred {
   void *context;
 } Deferred;
 
-static _Thread_local struct {
+static THREAD_LOCAL struct {
   Deferred *entries;
   size_t count, capacity;
 } pool;
