@@ -49,6 +49,14 @@ install(FILES ${GENERATED}/ddp-lua.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 install(FILES scripts/train.lua DESTINATION ${DATA_FOLDER})
 install(DIRECTORY scripts/examples DESTINATION ${DATA_FOLDER} FILES_MATCHING PATTERN *.lua)
+# The program writes the definitions from what it knows of itself. Doing so here spares each build the time.
+install(CODE "
+  get_filename_component(folder \"${DATA_FOLDER}/definitions\" ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}/\")
+  message(STATUS \"Installing: \$ENV{DESTDIR}\${folder}/ddp.lua\")
+  file(MAKE_DIRECTORY \"\$ENV{DESTDIR}\${folder}\")
+  execute_process(COMMAND \"$<TARGET_FILE:ddp-lua>\" --device cpu \"${CMAKE_SOURCE_DIR}/scripts/docs/definitions.lua\"
+                          \"\$ENV{DESTDIR}\${folder}\" COMMAND_ERROR_IS_FATAL ANY)
+  list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${folder}/ddp.lua\")")
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 # The pages link to the examples as they lie in the sources.

@@ -101,6 +101,12 @@ describe("an installation that was moved", function()
     assert.is_true(count > 10)
   end)
 
+  it("has definitions for editors", function()
+    local definitions = assert(utils.readfile(prefix .. "/share/ddp-lua/definitions/ddp.lua"))
+    assert.matches("^%-%-%-@meta ddp\n.*cross_entropy", definitions)
+    assert(loadstring(definitions))
+  end)
+
   it("finds the CUDA module among its libraries, from ddp-lua and from luajit", function()
     local module = libraries .. "/libddp-cuda.so"
     assert.equal(path.isfile(install.build .. "/libddp-cuda.so"), path.isfile(module))
