@@ -25,7 +25,7 @@ local function reword(frames, message)
   end
   for position, frame in ipairs(frames) do
     local line = lines[tonumber(frame:match("^prompt:(%d+):"))]
-    frames[position] = frame:gsub("in function <[^>]*:1>$", position == #frames and "in main chunk" or "%0")
+    frames[position] = frame:gsub("in function 'chunk'$", position == #frames and "in main chunk" or "%0")
       .. (line and ":  " .. line:match("^%s*(.*)") or "")
   end
   return frames
