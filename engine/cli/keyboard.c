@@ -18,7 +18,7 @@
 enum { LOOK_EVERY_MILLISECONDS = 100, PASTE_GAP_MILLISECONDS = 2000, USUAL_COLUMNS = 80, SIGNAL_COUNT = 4 };
 
 static const int LEAVING_SIGNALS[SIGNAL_COUNT] = {SIGHUP, SIGQUIT, SIGTERM, SIGTSTP};
-static struct sigaction usual_actions[SIGNAL_COUNT];
+static struct sigaction usual_actions[SIGNAL_COUNT], usual_resumption;
 static struct termios usual_settings;
 static volatile sig_atomic_t has_resumed;
 static bool marks_pastes, was_pasted;
@@ -51,8 +51,12 @@ static void leave_terminal(int signal_number) {
   sigaction(signal_number, &own, NULL);
   tcsetattr(STDIN_FILENO, TCSANOW, &editing);
   mark_pastes(PASTE_MARKS_ON);
-  has_resumed = true;
   errno = saved_errno;
+}
+
+static void note_resumption(int signal_number) {
+  (void)signal_number;
+  has_resumed = true;
 }
 
 int keyboard_columns(void) {
@@ -71,10 +75,12 @@ void keyboard_begin(void) {
       sigaction(LEAVING_SIGNALS[i], &(struct sigaction){.sa_handler = leave_terminal, .sa_flags = SA_NODEFER}, NULL);
     }
   }
+  sigaction(SIGCONT, &(struct sigaction){.sa_handler = note_resumption, .sa_flags = SA_RESTART}, &usual_resumption);
   mark_pastes(PASTE_MARKS_ON);
 }
 
 void keyboard_end(void) {
+  sigaction(SIGCONT, &usual_resumption, NULL);
   restore_terminal();
   for (int i = 0; i < SIGNAL_COUNT; i++) {
     sigaction(LEAVING_SIGNALS[i], &usual_actions[i], NULL);

@@ -18,7 +18,7 @@ ffi.cdef([[
 ]])
 
 local C = ffi.C
-local PATIENCE_SECONDS, POLLIN, F_SETFD, FD_CLOEXEC, SIGKILL = 6, 1, 2, 1, 9
+local PATIENCE_SECONDS, POLLIN, F_SETFD, FD_CLOEXEC, SIGKILL = 30, 1, 2, 1, 9
 
 local Terminal = {}
 Terminal.__index = Terminal
