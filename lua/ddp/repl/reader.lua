@@ -54,9 +54,7 @@ local function read_lines(prompt)
   repeat
     interrupts.clear()
     outcome, text = terminal.read(prompt, complete)
-    for line in (text and text .. "\n" or ""):gmatch("(.-)\n") do
-      waiting[#waiting + 1] = line
-    end
+    waiting[#waiting + 1] = text
     prompt = ">> "
   until outcome ~= "pasted"
   return outcome
