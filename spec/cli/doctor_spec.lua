@@ -62,7 +62,8 @@ describe("the doctor's advice", function()
 
   local function advice_for(both, second, timing, job)
     local first = tablex.union(HEALTHY, both or {})
-    timing = tablex.union({ device = "cpu", latency = 5e-6, bytes = 1e7, seconds = 5e-3, is_right = true }, timing or {})
+    timing =
+      tablex.union({ device = "cpu", latency = 5e-6, bytes = 1e7, seconds = 5e-3, is_right = true }, timing or {})
     local ranks = { first, tablex.union(first, second or {}) }
     return advice.of(tablex.union({ ranks = ranks, timings = { timing }, transport = "shared memory" }, job or {}))
   end

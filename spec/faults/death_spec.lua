@@ -1,7 +1,8 @@
 local cases = require("spec.faults.cases")
 local process = require("spec.support.process")
 
-local MPIRUN = { "mpirun", "--bind-to", "none", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "1" }
+local MPIRUN =
+  { "mpirun", "--bind-to", "none", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "1" }
 
 -- Rank 1 does `code`. Rank 2, where there is one, sleeps, and the others wait.
 local function on_rank_1(name, code, check)
