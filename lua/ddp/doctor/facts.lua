@@ -80,7 +80,7 @@ function facts.gather()
   local cpuinfo, versions = read("/proc/cpuinfo"), gpu.versions(read("/proc/self/maps"))
   versions["ddp-lua"], versions.LuaJIT = ddp.version, jit.version:match("%S+$")
   versions.MPI = ffi.string(machine.mpi_version):match("^[^,\n]*")
-  versions.oneDNN = optional_text(machine.onednn_version)
+  versions.oneDNN = optional_text(machine.onednn_version) --[[@as string]]
   local has_device, device = pcall(ddp.dist.device)
   return {
     host = read("/proc/sys/kernel/hostname"):match("%S+") or "this host",

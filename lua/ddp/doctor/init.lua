@@ -95,7 +95,11 @@ function doctor.run()
   -- Ranks started from under a launcher would inherit its binding.
   if #job.ranks == 1 and not os.getenv("PMIX_RANK") and not os.getenv("PMI_RANK") then
     local timings, detail = timing.in_new_job()
-    job.timings, job[timings and "transport" or "launch_failure"] = timings or {}, detail
+    if timings then
+      job.timings, job.transport = timings, detail
+    else
+      job.launch_failure = detail
+    end
   end
   dist.print(doctor.report(job))
 end
