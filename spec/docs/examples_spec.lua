@@ -1,27 +1,23 @@
 -- The Lua blocks of a page run in order, as one script. A line that ends in `--> text` must print that text.
+local dir = require("pl.dir")
 local process = require("spec.support.process")
 local utils = require("pl.utils")
 
-local PAGES = {
-  "tensors",
-  "autograd",
-  "modules",
-  "training",
-  "images",
-  "logging",
-  "checkpoints",
-  "from-pytorch",
-  "data-parallel",
-  "csv",
-  "inspecting",
-  "files",
-  "profiling",
-}
+-- The tutorial has a spec of its own.
+local PAGES = { "README.md" }
+for _, page in ipairs(dir.getfiles("docs", "*.md")) do
+  if page ~= "docs/tutorial.md" and utils.readfile(page):find("\n```lua\n", 1, true) then
+    table.insert(PAGES, page)
+  end
+end
+table.sort(PAGES)
+local RANKS = { ["docs/collectives.md"] = 3 }
 
 -- The names that docs/tensors.md introduces, and a print that says which line called it. All on the first line, which
 -- holds a page's title, so that the script's line numbers are the page's.
 local PRELUDE = table.concat({
-  "local ddp = require('ddp') local nn, optim, data = ddp.nn, ddp.optim, ddp.data local F = nn.functional",
+  "local ddp = require('ddp') local nn, optim, data, dist = ddp.nn, ddp.optim, ddp.data, ddp.dist",
+  "local F = nn.functional",
   "local plain_print = print",
   "local function print(...) plain_print('line ' .. debug.getinfo(2, 'l').currentline, ...) end",
   "ddp.manual_seed(1)",
@@ -39,13 +35,12 @@ local function script_of(page)
 end
 
 describe("the manual's examples", function()
-  for _, name in ipairs(PAGES) do
-    local page = ("docs/%s.md"):format(name)
+  for _, page in ipairs(PAGES) do
     it("run, and print what " .. page .. " says", function()
       local script, expected = script_of(page)
-      assert.is_not_nil(next(expected), "the page has no example with a result")
+      assert(next(expected) or page == "README.md", "the page has no example with a result")
       local printed = {}
-      local output = process.assert_succeeded(process.run_code(script, { device = "cpu" }))
+      local output = process.assert_succeeded(process.run_code(script, { device = "cpu", ranks = RANKS[page] }))
       for number, text in output:gmatch("line (%d+)\t([^\n]*)") do
         printed[tonumber(number)] = text:gsub("\t", " ")
       end
