@@ -138,6 +138,7 @@ local function parse(declared, words)
   return values, nil
 end
 
+--- Reads a script's command line, and makes its --help.
 --- Returns the options' values, with "--batch-size" as `batch_size`. After --help or a mistake, the script ends.
 ---@param summary string
 ---@param declared ddp.Option[]

@@ -133,7 +133,9 @@ function Progress:print(...)
   ddp.dist.print(...)
 end
 
----@param ... any total (nil if unknown), label
+--- progress(total?, label?): a report from rank 0 of the count, the rate, the time left and some metrics. Leave out
+--- `total` if it is unknown.
+---@param ... any
 ---@return ddp.Progress
 return function(...)
   local total, label = arguments.parse("progress", { "total", "label" }, ...)

@@ -1,10 +1,8 @@
---- Prints docs/operators.md, from the engine's operator table. Run it in the repository's root:
+--- Prints docs/operators.md, from the operator table and the Lua comments. Run it in the repository's root:
 ---
 ---   build/ddp-lua scripts/docs/operators.lua > docs/operators.md
-local ddp = require("ddp")
-local declared = require("ddp.operators").declared
-local methods = require("ddp.tensor")
-local C = require("ddp.native").C
+local catalog = require("ddp.repl.help.catalog")
+local entries = require("ddp.repl.help.entries")
 
 local INTRODUCTION = [[
 # Operators
@@ -16,47 +14,18 @@ Every method `x:name(...)` but `where` is also `ddp.name(x, ...)`, and the help 
 then [given by name](tensors.md#keyword-arguments). To add an operator, see
 [adding-an-operator.md](adding-an-operator.md).]]
 
---- An operator goes to the section that names it, or else to that of its file in engine/ops, or else to the last.
---- `in_lua` holds the functions that are not in the table, as { call, help }.
+--- A function goes to the section that names it, or else to that of its file in engine/ops, or else to the last.
 local SECTIONS = {
-  {
-    title = "Creating",
-    files = "creation random",
-    names = "new_zeros new_ones new_full",
-    in_lua = {
-      { "ddp.tensor(data, dtype?, device?, requires_grad = false)", "From a number, a boolean or nested lists." },
-    },
-  },
+  { title = "Creating", files = "creation random", names = "tensor new_zeros new_ones new_full" },
   {
     title = "Inspecting",
-    in_lua = {
-      { "ddp.is_tensor(value)", "Whether any value is a tensor." },
-      {
-        "x:allclose(other, rtol = 1e-5, atol = 1e-8, equal_nan = false)",
-        "Whether |x - other| <= atol + rtol * |other|.",
-      },
-      { "x:dim()", "The number of dimensions." },
-      { "x:equal(other)", "Whether both have the same shape and elements." },
-      { "x:is_contiguous()", "Whether it is row-major in memory." },
-      { "x:is_floating_point()", "Whether its dtype is one of the four floats." },
-      { "x:item()", "The only element, as a Lua number or boolean." },
-      { "x:numel()", "The number of elements." },
-      { "x:size(dim?)", "The shape, or the size of one dimension." },
-      { "x:stride(dim?)", "How many elements apart neighbours lie in memory." },
-      { "x:tolist()", "The elements, as nested lists." },
-    },
+    names = "allclose dim equal is_contiguous is_floating_point is_tensor item numel size stride tolist",
   },
-  {
-    title = "Converting",
-    files = "conversion",
-    names = "type_as",
-    in_lua = { { "x:bool()", 'The same as to("bool").' } },
-  },
+  { title = "Converting", files = "conversion", names = "bool type_as" },
   {
     title = "Pointwise",
     files = "arithmetic elementary",
-    names = "square reciprocal log2 log10 isinf clamp_min clamp_max",
-    in_lua = { { "x:where(condition, other)", "ddp.where(condition, x, other)." } },
+    names = "square reciprocal log2 log10 isinf clamp_min clamp_max where",
   },
   { title = "In place", files = "in_place", names = "uniform_ normal_" },
   { title = "Reducing and sorting", files = "reductions statistics sorting" },
@@ -64,69 +33,25 @@ local SECTIONS = {
   { title = "Indexing", files = "indexing embedding" },
   { title = "Products", files = "products attention", names = "mm mv dot outer" },
   { title = "Activations", files = "activations softmax", names = "relu sigmoid tanh logsigmoid dropout" },
-  {
-    title = "Convolution and pooling",
-    files = "convolution pooling",
-    in_lua = {
-      {
-        'F.interpolate(input, size?, scale_factor?, mode = "nearest", align_corners?, recompute_scale_factor?)',
-        'Resizes (N, C, ...). `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" '
-          .. 'or "area".',
-      },
-    },
-  },
+  { title = "Convolution and pooling", files = "convolution pooling", names = "interpolate" },
   { title = "Normalisation", files = "batch_norm norms", names = "normalize" },
   { title = "Losses", files = "cross_entropy losses" },
   { title = "Sparse tensors", files = "sparse" },
+  { title = "Gradients", files = "leaves", names = "backward enable_grad is_grad_enabled no_grad register_hook" },
+  { title = "Files", names = "load load_image save" },
   {
-    title = "Gradients",
-    files = "leaves",
-    in_lua = {
-      { "ddp.enable_grad(fn, ...)", "Calls fn with gradients recorded, even inside no_grad." },
-      { "ddp.is_grad_enabled()", "Whether operators record the graph." },
-      { "ddp.no_grad(fn, ...)", "Calls fn without recording gradients." },
-      {
-        "x:backward(gradient?, retain_graph?, create_graph = false)",
-        "Adds to the grad of the leaves that x came from.",
-      },
-      { "x:register_hook(fn)", "Has backward call fn with the gradient of x." },
-    },
-  },
-  {
-    title = "Files",
-    in_lua = {
-      { "ddp.load(path, device?)", "Reads safetensors, npz, npy or IDX: see [files](files.md)." },
-      { "ddp.load_image(path, options?)", "Reads a JPEG or PNG image: see [images](images.md)." },
-      { "ddp.save(path, tensors, metadata?, checksum = false)", "Writes named tensors as safetensors." },
-      { "ddp.make_grid(tensor, options?)", "Lays images out as one picture: see [logging](logging.md)." },
-      { "ddp.save_image(tensor, path, options?)", "Writes an image, or a grid of them, as PNG." },
-      { "ddp.SummaryWriter(log_dir?, options?)", "Writes scalars, images, texts and histograms for TensorBoard." },
-    },
+    title = "Seeing what happens",
+    names = "help last_profile make_grid profile profile_range progress save_image summary SummaryWriter",
   },
   {
     title = "The process",
-    names = "manual_seed set_default_device get_default_device",
-    in_lua = {
-      { "ddp.empty_cache()", "Returns unused memory to the system." },
-      { "ddp.get_num_threads()", "How many threads the CPU's kernels use." },
-      { "ddp.help(value?)", "Prints the signature and text of a function, a layer or a name." },
-      { "ddp.last_profile()", "The figures of the last ddp.profile." },
-      { 'ddp.memory_stats(device = "cpu")', "The bytes that tensors and the cache hold, and their peaks." },
-      { "ddp.profile(path, fn, ...)", "Calls fn, prints where the time went, and writes a trace of all ranks." },
-      { "ddp.profile_range(name, fn, ...)", "Calls fn, which shows under this name in a profile." },
-      { "ddp.is_reloading()", "Whether ddp.reload is running a file." },
-      { "ddp.reload(file)", "Runs a file again, and updates its classes: see [modules](modules.md#reloading)." },
-      { "ddp.summary(model, ...)", "Prints layers, shapes and parameter counts: see [inspecting](inspecting.md)." },
-      { "ddp.scope(fn, ...)", "Calls fn, and frees at once what it made and did not return or store in a module." },
-      { 'ddp.set_memory_limit(bytes, device = "cpu")', "Sets how much memory tensors may take." },
-      { "ddp.set_num_threads(count)", "Sets how many threads the CPU's kernels use." },
-      { "ddp.time()", "Seconds on a clock that never goes back." },
-    },
+    names = "empty_cache get_default_device get_num_threads is_reloading manual_seed memory_stats options reload scope "
+      .. "set_default_device set_memory_limit set_num_threads time",
   },
   { title = "Others" },
 }
 
----@return table<string, table> # sections by operator name
+---@return table<string, table> # sections by name
 local function assign_sections()
   local sections = {}
   for _, section in ipairs(SECTIONS) do
@@ -144,59 +69,35 @@ local function assign_sections()
   return sections
 end
 
---- An operator's parameters as Lua reads them, and its help line with the values that its choices take.
----@param operator ddp.Operator
----@return string[] parameters
----@return string help
-local function describe(operator)
-  local parameters, help = {}, operator.help
-  for declaration in operator.signature:gmatch("[^,]+") do
-    local kind, name, default = declaration:match("^%s*(%S+)%s+([%w_]+)%s*=?%s*(.*)$")
-    local choices = kind:match("^{(.*)}")
-    if choices then
-      local quoted = choices:gsub("[^|]+", '"%0"'):gsub("|([^|]*)$", " or %1"):gsub("|", ", ")
-      help = ("%s `%s` is %s."):format(help, name, quoted)
-      default = default ~= "" and ("%q"):format(default) or default
-    end
-    parameters[#parameters + 1] = name .. kind:match("[?.]*$") .. (default ~= "" and " = " .. default or "")
+--- The row of a function, under the first of its names. `ddp.name` goes without saying beside `x:name`.
+---@param name string
+---@return string[]? # { calls, help }
+local function row_of(name)
+  local fn, calls = catalog.values[name], {}
+  if type(fn) ~= "function" or not (name:find("^x:") or name:find("^ddp%.[%w_]+$") or name:find("^F%.")) then
+    return nil
   end
-  return parameters, help
-end
-
----@param operator ddp.Operator
----@return string[]? # { calls, help }, or nil for an internal operator
-local function row_of(operator)
-  local parameters, help = describe(operator)
-  local calls = {}
-  local function add(exposure, prefix, first)
-    if bit.band(operator.exposure, exposure) ~= 0 then
-      calls[#calls + 1] = ("%s%s(%s)"):format(prefix, operator.name, table.concat(parameters, ", ", first))
+  local entry = entries.of_function(fn)
+  for _, prefix in ipairs({ "x:", "ddp.", "F." }) do
+    local other = prefix .. name:match("[^.:]*$")
+    local is_implied = prefix == "ddp." and #calls > 0
+    if catalog.values[other] == fn and not is_implied then
+      calls[#calls + 1] = entries.call(other, entry)
     end
   end
-  add(C.DDP_AS_METHOD, "x:", 2)
-  add(C.DDP_AS_FUNCTION, "ddp.", 1)
-  add(C.DDP_AS_FUNCTIONAL, "F.", 1)
-  return #calls > 0 and { table.concat(calls, "`, `"), help } or nil
-end
-
---- Raises if the library has a function, written in Lua, that the page would lack.
----@param page string
-local function check_complete(page)
-  for prefix, functions in pairs({ ["x:"] = methods, ["ddp."] = ddp, ["F."] = ddp.nn.functional }) do
-    for name, value in pairs(functions) do
-      if type(value) == "function" and not page:find(("`%s%s("):format(prefix, name), 1, true) then
-        error(("%s%s is written in Lua: add it to SECTIONS in scripts/docs/operators.lua"):format(prefix, name), 0)
-      end
-    end
+  if entry.text == "" then
+    error(("%s needs a --- comment"):format(name), 0)
   end
+  return calls[1]:sub(1, #name + 1) == name .. "(" and { table.concat(calls, "`, `"), (entry.text:gsub("%s+", " ")) }
+    or nil
 end
 
 local sections = assign_sections()
 local lines = { INTRODUCTION }
 for _, section in ipairs(SECTIONS) do
-  local rows = { unpack(section.in_lua or {}) }
-  for name, operator in pairs(declared) do
-    rows[#rows + 1] = (sections[name] or SECTIONS[#SECTIONS]) == section and row_of(operator) or nil
+  local rows = {}
+  for _, name in ipairs(catalog.names) do
+    rows[#rows + 1] = (sections[name:match("[^.:]*$")] or SECTIONS[#SECTIONS]) == section and row_of(name) or nil
   end
   table.sort(rows, function(a, b)
     return a[1]:match("[.:](.*)") < b[1]:match("[.:](.*)")
@@ -206,6 +107,4 @@ for _, section in ipairs(SECTIONS) do
     lines[#lines + 1] = ("| `%s` | %s |"):format(row[1], (row[2]:gsub("|", "\\|")))
   end
 end
-local page = table.concat(lines, "\n")
-check_complete(page)
-print(page)
+print(table.concat(lines, "\n"))

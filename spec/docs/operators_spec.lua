@@ -10,8 +10,8 @@ describe(PAGE, function()
     assert(fresh == utils.readfile(PAGE), advice)
   end)
 
-  it("is refused while a function that is written in Lua has no line", function()
+  it("is refused while a function that is written in Lua has no comment", function()
     local flags = { "-e", "require('ddp').nn.functional.newcomer = print" }
-    process.assert_failed(process.run_script(GENERATOR, { device = "cpu", flags = flags }), "F.newcomer", "SECTIONS")
+    process.assert_failed(process.run_script(GENERATOR, { device = "cpu", flags = flags }), "F.newcomer", "comment")
   end)
 end)

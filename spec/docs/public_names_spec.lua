@@ -57,6 +57,7 @@ describe("the public names", function()
 
   it("have a text, and a signature that is more than `...`", function()
     local takes_anything = { ["nn.Identity"] = true, ["nn.Identity:forward"] = true, ["dist.print"] = true }
+    takes_anything["ddp.Progress:print"] = true
     local faults = {}
     each_callable(function(name, entry)
       local first = entry.parameters[1]

@@ -5,7 +5,7 @@ local CACHE = os.getenv("XDG_CACHE_HOME") or (os.getenv("HOME") or "") .. "/.cac
 
 --- The language server, on the PATH or where scripts/lint puts it.
 local function find_server()
-  local script = 'PATH=$PATH:$0/ddp-lua/linters/bin command -v lua-language-server'
+  local script = "PATH=$PATH:$0/ddp-lua/linters/bin command -v lua-language-server"
   return process.run_command({ "bash", "-c", script, CACHE }).stdout:match("[^\n]+")
 end
 

@@ -131,10 +131,11 @@ function SummaryWriter:add_scalar(...)
   end
 end
 
---- Adds a point to each of several curves of one chart, from values by name. Each curve is a run in a subfolder.
+--- add_scalars(global_step = 0, walltime): adds a point to each of several curves of one chart, from values by name.
+--- Each curve is a run in a subfolder.
 ---@param main_tag any
 ---@param tag_scalar_dict any numbers, or tensors of one element, by name
----@param ... any global_step = 0, walltime
+---@param ... any
 function SummaryWriter:add_scalars(main_tag, tag_scalar_dict, ...)
   -- A last {} keeps the values by name from being read as keywords.
   local is_last = type(tag_scalar_dict) == "table" and type((...)) == "nil" and select("#", ...) <= 1

@@ -3,15 +3,14 @@ local handle = require("ddp.handle")
 local members = require("ddp.repl.members")
 local operators = require("ddp.operators")
 local tensor_methods = require("ddp.tensor")
+local tokens_of = require("ddp.repl.tokens")
 
 local completion = {}
 
+local KEYWORD_LIST = "and break do else elseif end false for function goto if in local nil not or repeat return then "
+  .. "true until while"
 local KEYWORDS = {}
-for word in
-  ("and break do else elseif end false for function goto if in local nil not or repeat return then true until while"):gmatch(
-    "%a+"
-  )
-do
+for word in KEYWORD_LIST:gmatch("%a+") do
   KEYWORDS[word] = true
 end
 
@@ -21,61 +20,29 @@ local TENSOR_FIELDS = { grad = TENSOR, data = TENSOR, dtype = "", device = "" }
 
 local OPENERS = { [")"] = "(", ["]"] = "[", ["}"] = "{" }
 
----@class ddp.repl.Token
----@field kind string "name", "number" or "string"; of a keyword or a symbol, its text
+---@class ddp.repl.Term
+---@field kind string "name", "number" or "string"; of anything else, its text
 ---@field value any
----@field start integer
 
---- Where the quoted string that opens at `start` closes.
----@param line string
----@param start integer
----@return integer?
-local function closing_quote(line, start)
-  local position, quote = start + 1, line:sub(start, start)
-  while position <= #line and line:sub(position, position) ~= quote do
-    position = position + (line:sub(position, position) == "\\" and 2 or 1)
+--- The tokens that lead up to a word.
+---@param before string
+---@return ddp.repl.Term[]? # nil if the word would be part of a string, a comment or a number
+local function terms_of(before)
+  local tokens, terms = tokens_of(before .. "x"), {}
+  local word = table.remove(tokens)
+  if not word or word.text ~= "x" or word.last ~= #before + 1 then
+    return nil
   end
-  return position <= #line and position or nil
+  for position, token in ipairs(tokens) do
+    local number = token.kind == "literal" and tonumber(token.text)
+    local text = token.kind == "literal" and token.text:match("^[\"'%[](.*).$")
+    local kind = number and "number" or text and "string" or token.kind == "name" and "name" or token.text
+    terms[position] = { kind = kind, value = number or text or token.text }
+  end
+  return terms
 end
 
---- Reads the token at `start`. Its end is nil if the line stops inside a string or a comment.
----@param line string
----@param start integer
----@return integer? last
----@return string? kind nil for a comment
----@return any value
-local function read_token(line, start)
-  local dashes, level = line:match("^(%-?%-?)%[(=*)%[", start)
-  if level and dashes ~= "-" then
-    return select(2, line:find("]" .. level .. "]", start, true)), dashes == "" and "string" or nil, ""
-  elseif line:find("^%-%-", start) then
-    return (line:find("\n", start, true))
-  elseif line:find("^[\"']", start) then
-    local last = closing_quote(line, start)
-    return last, "string", last and line:sub(start + 1, last - 1)
-  end
-  local name, number = line:match("^[%a_\128-\255][%w_\128-\255]*", start), line:match("^%d[%w.]*", start)
-  local text = name or number or line:match("^%.+", start) or line:match("^:+", start) or line:sub(start, start)
-  local kind = number and "number" or name and not KEYWORDS[name] and "name" or text
-  return start + #text - 1, kind, number and tonumber(number) or text
-end
-
----@param line string
----@return ddp.repl.Token[]? # nil inside a string or a comment
-local function tokens_of(line)
-  local tokens, start = {}, line:find("%S")
-  while start do
-    local last, kind, value = read_token(line, start)
-    if not last then
-      return nil
-    end
-    tokens[#tokens + 1] = kind and { kind = kind, value = value, start = start } or nil
-    start = line:find("%S", last + 1)
-  end
-  return tokens
-end
-
----@param tokens ddp.repl.Token[]
+---@param tokens ddp.repl.Term[]
 ---@param position integer
 ---@return string?
 local function kind_at(tokens, position)
@@ -83,7 +50,7 @@ local function kind_at(tokens, position)
 end
 
 --- The position of the bracket that the one at `last` closes, or 0.
----@param tokens ddp.repl.Token[]
+---@param tokens ddp.repl.Term[]
 ---@param last integer
 ---@return integer
 local function opening(tokens, last)
@@ -122,7 +89,7 @@ local function makes_tensor(fn)
 end
 
 --- The value of the expression that ends at token `last`, if it can be told, and its first token.
----@param tokens ddp.repl.Token[]
+---@param tokens ddp.repl.Term[]
 ---@param last integer
 ---@param environment table
 ---@return any value
@@ -157,18 +124,12 @@ local function value_before(tokens, last, environment)
   return makes_tensor(owner) and TENSOR or nil, start
 end
 
----@param value any
----@return boolean
-local function is_method(value)
-  return type(value) == "function"
-end
-
 ---@param line string
 ---@param start integer of the word
 ---@param environment table
 ---@return string[]
 local function words_for(line, start, environment)
-  local tokens, prefix, words = tokens_of(line:sub(1, start - 1)), line:sub(start), {}
+  local tokens, prefix, words = terms_of(line:sub(1, start - 1)), line:sub(start), {}
   if not tokens or prefix:find("^%d") then
     return words
   end
@@ -181,8 +142,6 @@ local function words_for(line, start, environment)
   local separator, owner = kind_at(tokens, #tokens), environment
   if separator == "." or separator == ":" then
     owner = value_before(tokens, #tokens - 1, environment)
-  elseif separator == "number" and line:sub(start - 1, start - 1) == "." then
-    return words
   else
     for keyword in pairs(KEYWORDS) do
       offer(keyword)
@@ -193,7 +152,7 @@ local function words_for(line, start, environment)
   end
   for _, name in ipairs(members.names(owner)) do
     local may_fit = not KEYWORDS[name] and name:sub(1, #prefix) == prefix
-    if may_fit and (separator ~= ":" or is_method(members.get(owner, name))) then
+    if may_fit and (separator ~= ":" or type(members.get(owner, name)) == "function") then
       offer(name)
     end
   end

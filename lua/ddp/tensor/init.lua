@@ -106,7 +106,7 @@ function methods.bool(tensor)
   return operators.to(tensor, "bool")
 end
 
---- where(input, condition, other): ddp.where(condition, input, other), as in PyTorch.
+--- where(input, condition, other): the same as ddp.where(condition, input, other), as in PyTorch.
 ---@param tensor ddp.Tensor
 ---@param ... any
 ---@return ddp.Tensor

@@ -49,7 +49,7 @@ end
 local function named_item(text)
   local name, mark, rest = text:match("^([^%s?]*)(%??)%s*(.*)$")
   local kind, remark = split_type(rest)
-  local is_optional = mark == "?" or kind:find("%?$") ~= nil or kind:find("|nil$") ~= nil
+  local is_optional = mark == "?" or (kind:find("%?$") and not kind:find("^fun%(")) or kind:find("|nil$") ~= nil
   return { name = name, type = kind, text = remark ~= "" and remark or nil, is_optional = is_optional }
 end
 

@@ -312,10 +312,9 @@ local function method_pages(wanted)
   local pages, owner, key = {}, wanted:match("([%w_]-)[.:]?([%w_]+)$")
   local entry = owner ~= "" and entries.of(follow(wanted:match("^(.*)[.:]") or ""))
   local result = entry and entry.returns[1] and entry.returns[1].type
-  for _, name in ipairs(members.names(comments.classes)) do
+  for _, name in ipairs(members.names(entries.public_classes())) do
     local short, method = name:match("[^.]*$"), comments.classes[name].methods[key]
-    local is_public = result == name or owner == short or (owner == "" and entries.public_classes()[name])
-    if method and is_public then
+    if method and (result == name or owner == short or owner == "") then
       pages[#pages + 1] = entry_page({ short .. ":" .. key }, entries.of_comment(method))
     end
   end
