@@ -65,7 +65,23 @@ describe("help", function()
     local trap = setmetatable({}, { __index = refuse, __call = refuse, __tostring = refuse, __len = refuse })
     trap.itself = trap
     local hidden = setmetatable({}, { __metatable = false })
-    for _, value in ipairs({ trap, hidden, "", ".", "%", "a.", ":a", 1, 0 / 0, true, print, io.stdout, require("ffi").new("int"), _G, {} }) do
+    for _, value in ipairs({
+      trap,
+      hidden,
+      "",
+      ".",
+      "%",
+      "a.",
+      ":a",
+      1,
+      0 / 0,
+      true,
+      print,
+      io.stdout,
+      require("ffi").new("int"),
+      _G,
+      {},
+    }) do
       assert.matches("%S", help.text(value))
     end
     assert_says(nil, "nil")
