@@ -66,7 +66,8 @@ function ddp.load_image(...)
   return require("ddp.data.load_image")(...)
 end
 
---- help(value?): prints the signature and text of a function, layer, model, tensor or table, or of the name in a string.
+--- help(value?): prints the signature and text of a function, layer, model, tensor or table, or of the name in a
+--- string.
 ---@param ... any
 function ddp.help(...)
   print(require("ddp.repl.help").text(...))
@@ -104,7 +105,7 @@ function ddp.make_grid(...)
   return require("ddp.logging.grid").make_grid(...)
 end
 
---- save_image(tensor, path, options?)
+--- save_image(tensor, path, nrow = 8, padding = 2, normalize = false, value_range?, scale_each = false, pad_value = 0)
 --- Writes an image, or a grid of them, as PNG: uint8, or values from 0 to 1. The file is replaced whole or not at all.
 --- The options are those of make_grid.
 ---@param ... any

@@ -47,7 +47,7 @@ local function run(command)
   return code == "0", output
 end
 
----@return { names: string[], device: string, ranks: number, seconds: number, rounds: number, checks: any, startup: any }
+---@return { names: string[], device: string, ranks: number, seconds: number, rounds: number, [string]: boolean? }
 local function parse_arguments()
   local options = { names = {}, device = "cpu" }
   local words = { unpack(arg) }

@@ -3,7 +3,6 @@
 ---   build/ddp-lua scripts/docs/definitions.lua FOLDER
 local catalog = require("ddp.repl.help.catalog")
 local class = require("ddp.nn.class")
-local comments = require("ddp.repl.help.comments")
 local entries = require("ddp.repl.help.entries")
 local members = require("ddp.repl.members")
 local tensor_methods = require("ddp.tensor")

@@ -27,7 +27,7 @@ describe("completion", function()
   end
 
   it("says where the word begins", function()
-    for line, start in pairs({ [""] = 1, pri = 1, ["y = model.bo"] = 11, ["f(x, "] = 6, ["x:"] = 3, ["'é'..wo"] = 7 }) do
+    for line, start in pairs({ [""] = 1, p = 1, ["y = model.bo"] = 11, ["f(x, "] = 6, ["x:"] = 3, ["'é'..wo"] = 7 }) do
       assert.equal(start, (completion.candidates(line, environment)), line)
     end
   end)

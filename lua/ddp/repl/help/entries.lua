@@ -148,7 +148,7 @@ end
 local function parameter_names(fn)
   local info, names = debug.getinfo(fn, "u"), {}
   for position = 1, info.nparams do
-    names[position] = debug.getlocal(fn, position) or "argument" .. position
+    names[position] = debug.getlocal(fn, position) or ("argument" .. position)
   end
   names[#names + 1] = info.isvararg and "..." or nil
   return names
