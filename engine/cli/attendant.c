@@ -40,8 +40,10 @@ typedef struct Parcel {
 
 static void prepare_parcel(Parcel *parcel) {
   *parcel = (Parcel){.part = {&parcel->byte, 1}};
-  parcel->message = (struct msghdr){
-      .msg_iov = &parcel->part, .msg_iovlen = 1, .msg_control = parcel->control, .msg_controllen = sizeof parcel->control};
+  parcel->message = (struct msghdr){.msg_iov = &parcel->part,
+                                    .msg_iovlen = 1,
+                                    .msg_control = parcel->control,
+                                    .msg_controllen = sizeof parcel->control};
 }
 
 static void send_streams(int connection) {

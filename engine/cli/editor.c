@@ -38,8 +38,8 @@ static Reading read_plainly(const char *prompt, const char **line) {
 enum { HISTORY_ENTRIES = 2000 };
 
 #define LIBEDIT_FUNCTIONS(X) \
-  X(el_init) X(el_gets) X(el_set) X(el_wset) X(el_source) X(el_resize) X(el_line) X(el_insertstr) X(history_init) \
-  X(history)
+  X(el_init) \
+  X(el_gets) X(el_set) X(el_wset) X(el_source) X(el_resize) X(el_line) X(el_insertstr) X(history_init) X(history)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *name;
@@ -113,9 +113,9 @@ static unsigned char on_tab(EditLine *line, wint_t key) {
 
 static void bind_keys(EditLine *line) {
   static const char *const bindings[][2] = {
-      {"^I", "lua-complete"},       {PASTE_START, "lua-paste"},   {"^R", "em-inc-search-prev"},
+      {"^I", "lua-complete"},        {PASTE_START, "lua-paste"},         {"^R", "em-inc-search-prev"},
       {"^W", "ed-delete-prev-word"}, {"\033[3~", "ed-delete-next-char"}, {"\033[1~", "ed-move-to-beg"},
-      {"\033[4~", "ed-move-to-end"}, {"\033[1;5C", "em-next-word"}, {"\033[1;5D", "ed-prev-word"}};
+      {"\033[4~", "ed-move-to-end"}, {"\033[1;5C", "em-next-word"},      {"\033[1;5D", "ed-prev-word"}};
   libedit.el_wset(line, EL_ADDFN, L"lua-complete", L"Complete a name", on_tab);
   libedit.el_wset(line, EL_ADDFN, L"lua-paste", L"Take pasted text", on_paste);
   libedit.el_set(line, EL_EDITOR, "emacs");

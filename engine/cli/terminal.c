@@ -94,8 +94,10 @@ static const char *complete(void *context, const char *line_before_cursor, int c
 
 // read(prompt, complete) returns what was read, by name, and the line if there is one.
 static int read_line(lua_State *lua) {
-  static const char *const names[] = {
-      [READING_LINE] = "line", [READING_PASTED_LINE] = "pasted", [READING_INTERRUPTED] = "interrupted", [READING_END] = "end"};
+  static const char *const names[] = {[READING_LINE] = "line",
+                                      [READING_PASTED_LINE] = "pasted",
+                                      [READING_INTERRUPTED] = "interrupted",
+                                      [READING_END] = "end"};
   const char *line = NULL;
   lua_pushstring(lua, names[editor_read(luaL_checkstring(lua, 1), (Completer){complete, lua}, &line)]);
   lua_pushstring(lua, line);

@@ -101,7 +101,7 @@ typedef struct Group {
   Message *messages;       // Of the latest round, by rank.
   MPI_Request *arrivals;   // For each rank, its message's receipt; then, for each rank, our send.
   const void **payloads;
-  Request refusal; // Breaks a cycle of waits at a prompt (lines.h).
+  Request refusal;                 // Breaks a cycle of waits at a prompt (lines.h).
   double call_since, bucket_since; // For timeline.h.
   struct Group *next;
 } Group;

@@ -171,7 +171,8 @@ static const char *failure_text(const Group *group, const Message *messages) {
     has_left_line |= messages[rank].signature.ends_line;
     has_failed[rank] = messages[rank].role == ROLE_FAILED || messages[rank].signature.ends_line;
   }
-  return pool_format("%s %s", members_text(has_failed, group->world_ranks, group->size), has_left_line ? "came to the end of the line without joining" : "raised an error inside it");
+  return pool_format("%s %s", members_text(has_failed, group->world_ranks, group->size),
+                     has_left_line ? "came to the end of the line without joining" : "raised an error inside it");
 }
 
 static int answer_until_all_have_joined(Group *joined) {

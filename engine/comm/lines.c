@@ -9,9 +9,7 @@
 static const double LOCK_SECONDS = 0.25;
 
 static atomic_bool has_prompt;
-static struct {
-  int64_t calls, transfers, bytes;
-} after_last_line;
+static struct { int64_t calls, transfers, bytes; } after_last_line;
 
 static Request empty_call(const Group *group, const char *name) {
   Request call = collective_on_host(group, name, NULL, 0, DTYPE_UINT8, COMBINE_BITS);

@@ -171,7 +171,8 @@ static void judge_wait(double timeout) {
   if (progress_stall() != stall.id) {
     return;
   }
-  if (statuses && status_is_deadlocked(statuses, job_launched_size(), launched_rank()) && !lines_break_cycle(stall.id)) {
+  if (statuses && status_is_deadlocked(statuses, job_launched_size(), launched_rank()) &&
+      !lines_break_cycle(stall.id)) {
     const char *table = with_table("ranks wait for each other in different groups:", statuses, false);
     end_once(statuses, statuses[launched_rank()].call.site,
              pool_format("%s\nCall the collectives of all groups in one order on every rank.", table), EXIT_FAILURE);

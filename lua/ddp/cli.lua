@@ -31,7 +31,8 @@ function cli.run(chunks, script, opens_prompt)
   end
   local arguments = arg[0] == script and arg or {}
   if opens_prompt then
-    return require("ddp.repl").run(chunks, script, arguments)
+    require("ddp.repl").run(chunks, script, arguments)
+    return
   end
   for _, code in ipairs(chunks) do
     run_chunk({}, loadstring(code, "=(command line)"))

@@ -59,8 +59,10 @@ describe("the prompt on three ranks", function()
     ["the others finish"] = "fail_on(1)",
     ["the others wait in a collective"] = "fail_on(1) dist.barrier()",
     ["the others wait in backward"] = "fail_on(1) step()",
-    ["buckets are on their way"] = "local h = net[1](x); h:register_hook(function() fail_on(1) end); net[3](net[2](h)):sum():backward()",
-    ["work is in the background"] = "local work = dist.all_reduce(ddp.ones(1e5), { async = true }); fail_on(1) dist.barrier()",
+    ["buckets are on their way"] = "local h = net[1](x); h:register_hook(function() fail_on(1) end)"
+      .. " net[3](net[2](h)):sum():backward()",
+    ["work is in the background"] = "local work = dist.all_reduce(ddp.ones(1e5), { async = true })"
+      .. " fail_on(1) dist.barrier()",
     ["the others wait in subgroups"] = "fail_on(1) dist.barrier({ group = rank == 0 and first or last })",
     ["the others have joined"] = "fail_on(1) model:join(function() for _ = 1, rank do step() end end)",
     ["all are in join"] = "model:join(function() step() fail_on(1) step() end)",
@@ -120,7 +122,8 @@ describe("the prompt under mpirun", function()
     local command = { "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", "3" }
     command[#command + 1], command[#command + 2] = support.executable, "-i"
     local lines = "local r = dist.rank()\nprint(r)\nassert(r < 2, 'high') and nil\ndist.sum(ddp.ones(1)):item()\n"
-    local env = { OMPI_MCA_mpi_yield_when_idle = "1", OMPI_MCA_plm_rsh_agent = "/bin/false", LSAN_OPTIONS = "detect_leaks=0" }
+    local env =
+      { OMPI_MCA_mpi_yield_when_idle = "1", OMPI_MCA_plm_rsh_agent = "/bin/false", LSAN_OPTIONS = "detect_leaks=0" }
     local output = process.assert_succeeded(process.run_command(command, { stdin = lines, env = env }))
     assert.equal("> > 0\n1\n2\n> ranks 0-1: nil\nrank 2: prompt:3: high\n> 3\n> \n", output)
   end)

@@ -5,8 +5,10 @@ local process = require("spec.support.process")
 local UP, LEFT = "\27[A", "\27[D"
 
 local FILES = {
-  ["spin.lua"] = "return function() local n = 0; for i = 1, 1e15 do n = n + i; if i == 1e4 then print('running') end end end",
-  ["train.lua"] = "#!/usr/bin/env ddp-lua\nlocal model, name = require('ddp').nn.Linear(2, 3), ...\nerror('late')\nlocal never = 1",
+  ["spin.lua"] = "return function() local n = 0; for i = 1, 1e15 do n = n + i"
+    .. " if i == 1e4 then print('running') end end end",
+  ["train.lua"] = "#!/usr/bin/env ddp-lua\nlocal model, name = require('ddp').nn.Linear(2, 3), ...\n"
+    .. "error('late')\nlocal never = 1",
 }
 
 describe("the prompt on a terminal", function()

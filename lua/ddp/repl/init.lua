@@ -76,6 +76,7 @@ end
 ---@return function?
 ---@return string? problem
 local function compile_script(script)
+  ---@type file*?, string?
   local file, problem = io.stdin, nil
   if script ~= "-" then
     file, problem = io.open(script, "rb")
@@ -90,7 +91,10 @@ local function compile_script(script)
   if not source then
     return nil, ("cannot read %s: %s"):format(script, reason)
   end
-  return locals.compile(source:gsub("^\239\187\191", ""):gsub("^#[^\n]*", ""), script == "-" and "=stdin" or "@" .. script)
+  return locals.compile(
+    source:gsub("^\239\187\191", ""):gsub("^#[^\n]*", ""),
+    script == "-" and "=stdin" or "@" .. script
+  )
 end
 
 --- A script's own globals of these names stay.

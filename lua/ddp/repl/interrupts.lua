@@ -1,7 +1,7 @@
 --- Lets Ctrl-C stop the user's code.
 ---
 --- It arrives through a hook, which compiled loops ignore. So every chunk that is not the library's stays in LuaJIT's
---- interpreter. The library is compiled as ever: its own loops end, and its traces stop where they meet the user's code.
+--- interpreter. The library is compiled as ever: its own loops end, and its traces stop at the user's code.
 local terminal = require("ddp.repl.terminal")
 
 local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)repl/interrupts%.lua$")
@@ -10,6 +10,7 @@ local interrupts = { clear = terminal.clear_interrupt }
 
 ---@param chunk any what a loader returned
 ---@param ... any
+---@return any chunk
 ---@return any ...
 local function interpreted(chunk, ...)
   local origin = type(chunk) == "function" and debug.getinfo(chunk, "S")

@@ -18,13 +18,13 @@ local function keep(name, cell)
   cells[name] = name ~= "_" and cell or nil
 end
 
----@param token ddp.repl.Token
+---@param token ddp.repl.Lexeme
 ---@return boolean
 local function ends_operand(token)
   return token.kind == "name" or token.kind == "literal" or token.text == "end" or token.text:find("^[%])}]$") ~= nil
 end
 
----@param token ddp.repl.Token
+---@param token ddp.repl.Lexeme
 ---@return boolean
 local function can_follow_operand(token)
   if token.kind == "name" or token.kind == "keyword" then
@@ -33,7 +33,7 @@ local function can_follow_operand(token)
   return token.text ~= ";" and token.text ~= "::"
 end
 
----@param tokens ddp.repl.Token[]
+---@param tokens ddp.repl.Lexeme[]
 ---@param start integer the position of a top-level `local`
 ---@return string[] names
 ---@return integer last the position of the statement's last token
@@ -61,7 +61,7 @@ end
 
 --- Adds no line, so messages keep their numbers.
 ---@param source string
----@param tokens ddp.repl.Token[]
+---@param tokens ddp.repl.Lexeme[]
 ---@return string
 local function with_handovers(source, tokens)
   local parts, copied = {}, 0
@@ -77,7 +77,7 @@ local function with_handovers(source, tokens)
   return table.concat(parts) .. source:sub(copied + 1)
 end
 
----@param tokens ddp.repl.Token[]
+---@param tokens ddp.repl.Lexeme[]
 ---@return string
 local function earlier_names(tokens)
   local names, is_listed = "", {}

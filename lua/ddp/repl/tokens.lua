@@ -1,6 +1,6 @@
 --- Cuts Lua source into tokens, far enough to see its top-level statements. Broken source gives no error.
 
----@class ddp.repl.Token
+---@class ddp.repl.Lexeme
 ---@field text string
 ---@field kind "name"|"keyword"|"literal"|"symbol"
 ---@field last integer the position of its last byte
@@ -61,7 +61,7 @@ local function scan(source, first)
 end
 
 ---@param source string
----@return ddp.repl.Token[]
+---@return ddp.repl.Lexeme[]
 return function(source)
   local tokens, depth, first = {}, 0, source:find("%S")
   while first do
