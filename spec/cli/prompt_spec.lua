@@ -37,7 +37,7 @@ describe("the prompt on a terminal", function()
     assert.equal("nil", terminal:enter("undefined"))
     assert.equal("", terminal:enter("ddp.ones(2);"))
     assert.equal('{ 1, "a", ["end"] = true, t = <cycle> }', terminal:enter("t = {1, 'a', ['end'] = true}; t.t = t; t"))
-    assert.matches("50, ... %(99950 more%)\n}$", terminal:enter("t = {}; for i = 1, 1e5 do t[i] = i end; t"))
+    assert.matches("50,%s+... %(99950 more%)\n}$", terminal:enter("t = {}; for i = 1, 1e5 do t[i] = i end; t"))
     assert.matches("relu", terminal:enter("help(F.relu)"))
   end)
 
