@@ -15,9 +15,10 @@
 static lua_State *interruptible;
 static pthread_t main_thread;
 static char library_prefix[256];
+static bool may_raise;
 
 static void raise_outside_library(lua_State *lua, lua_Debug *frame) {
-  if (lua_getinfo(lua, "Sl", frame) && frame->currentline > 0 &&
+  if (may_raise && lua_getinfo(lua, "Sl", frame) && frame->currentline > 0 &&
       strncmp(frame->source, library_prefix, strlen(library_prefix)) != 0) {
     lua_pushfstring(lua, "%s:%d: interrupted", frame->short_src, frame->currentline);
     lua_error(lua);
@@ -61,6 +62,11 @@ static int catch_interrupts(lua_State *lua) {
   luaL_ref(lua, LUA_REGISTRYINDEX);
   // Without SA_RESTART, so that it also ends io.read.
   sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+  return 0;
+}
+
+static int allow_interrupts(lua_State *lua) {
+  may_raise = lua_toboolean(lua, 1);
   return 0;
 }
 
@@ -116,6 +122,7 @@ static int remember(lua_State *lua) {
 
 int open_terminal_module(lua_State *lua) {
   static const luaL_Reg functions[] = {{"catch_interrupts", catch_interrupts},
+                                       {"allow_interrupts", allow_interrupts},
                                        {"clear_interrupt", clear_interrupt},
                                        {"open_editor", open_editor},
                                        {"read", read_line},

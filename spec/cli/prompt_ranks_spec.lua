@@ -100,6 +100,15 @@ describe("the prompt on three ranks", function()
     assert_in_step()
   end)
 
+  it("survives a Ctrl-C that reaches a rank before it has compiled the line", function()
+    local signal_while_compiling = "local usual = loadstring; loadstring = function(...) loadstring = usual; "
+      .. "ffi.C.raise(2); return usual(...) end"
+    terminal:enter("local ffi = require('ffi'); ffi.cdef('int raise(int)')")
+    terminal:enter("if rank == 1 then " .. signal_while_compiling .. " end")
+    assert.matches("interrupted", terminal:enter("dist.barrier()"))
+    assert_in_step()
+  end)
+
   it("leaves at Ctrl-D", function()
     terminal:type("\4")
     assert.equal(0, terminal:wait())

@@ -53,7 +53,7 @@ local function run(use_results, arguments, chunk, problem)
   if not chunk then
     return ranks.end_line("failed", tostring(problem))
   end
-  local succeeded, text = xpcall(function()
+  local succeeded, text = interrupts.xpcall(function()
     return (use_results(chunk(unpack(arguments))))
   end, with_traceback)
   native.C.ddp_set_site(nil)

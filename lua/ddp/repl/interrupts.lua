@@ -28,6 +28,18 @@ local function interpreting(loader)
   end
 end
 
+--- As xpcall. Ctrl-C raises only in here: the prompt also runs bits of the user's chunks, where nothing would catch it.
+---@param fn function
+---@param handler function
+---@return boolean succeeded
+---@return any result
+function interrupts.xpcall(fn, handler)
+  terminal.allow_interrupts(true)
+  local succeeded, result = xpcall(fn, handler)
+  terminal.allow_interrupts(false)
+  return succeeded, result
+end
+
 --- Call it before any of the user's code is loaded.
 function interrupts.catch()
   for _, name in ipairs({ "load", "loadstring", "loadfile" }) do
