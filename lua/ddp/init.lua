@@ -70,7 +70,7 @@ end
 --- string.
 ---@param ... any
 function ddp.help(...)
-  print(require("ddp.repl.help").text(...))
+  ddp.dist.print(require("ddp.repl.help").text(...))
 end
 
 --- Calls `fn` on every rank, prints where the time went, and writes a trace of all ranks for Perfetto.
@@ -125,7 +125,10 @@ end
 ---@param file string a path, or a module's name as given to require
 ---@return any # what the file returns
 function ddp.reload(file)
-  return (require("ddp.reload").run(file))
+  local result = require("ddp.reload").run(file)
+  if result ~= nil then -- The prompt would show a nil.
+    return result
+  end
 end
 
 --- Whether ddp.reload is running a file. A script can then return after its definitions.

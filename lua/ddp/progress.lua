@@ -79,6 +79,11 @@ function Progress:report(is_last)
   io.stdout:flush()
 end
 
+---@return string
+function Progress:__tostring()
+  return ("progress: %s%d%s"):format(self.label, self.count, self.total and "/" .. self.total or "")
+end
+
 --- Checks metrics on every rank, so that a mistake does not wait for the step that shows them, and keeps them.
 ---@param progress any
 ---@param method string

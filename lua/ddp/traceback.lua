@@ -16,6 +16,23 @@ local function error_text(value)
   return tostring(value)
 end
 
+--- Lua names a function after the variable that its caller read, and the library's variables mean nothing to the user.
+---@param whole string
+---@param runner string
+---@return string[]
+local function frames_of(whole, runner)
+  local frames = {}
+  for frame in whole:gmatch("\n\t([^\n]+)") do
+    local callee = frames[#frames]
+    local is_library_call = callee and frame:sub(1, #LIBRARY) == LIBRARY and frame:sub(1, #runner) ~= runner
+    if is_library_call and callee:sub(1, #LIBRARY) ~= LIBRARY then
+      frames[#frames] = callee:gsub("in function '.*'$", "in a function that ddp called")
+    end
+    frames[#frames + 1] = frame
+  end
+  return frames
+end
+
 --- Makes a message handler that adds the user's frames. The library's are noise, unless the message points into it.
 ---@param runner string the file that calls the user's code, at which the frames end
 ---@param reword? fun(frames: string[], message: string): string[]
@@ -25,7 +42,7 @@ function traceback.handler(runner, reword)
     local whole = unwind.traceback()
     local message, frames = error_text(value), {}
     local show_library = message:sub(1, #LIBRARY) == LIBRARY
-    for frame in whole:gmatch("\n\t([^\n]+)") do
+    for _, frame in ipairs(frames_of(whole, runner)) do
       if frame:sub(1, #runner) == runner then
         break
       elseif #frames == MAX_FRAMES then

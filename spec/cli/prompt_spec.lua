@@ -41,6 +41,47 @@ describe("the prompt on a terminal", function()
     assert.matches("relu", terminal:enter("help(F.relu)"))
   end)
 
+  it("shows a summary once, and the library's objects briefly", function()
+    local summary = terminal:enter("ddp.summary(nn.Linear(2, 3))")
+    assert.matches("^Layer.*\nParameters: 9 [^\n]*$", summary)
+    assert.equal(summary, terminal:enter("_"))
+    assert.equal("TensorDataset(5 samples)", terminal:enter("data.TensorDataset(ddp.ones(5, 2))"))
+    assert.equal(
+      "Loader(5 samples, batch_size = 2, shuffle = false, epochs_done = 0)",
+      terminal:enter("data.Loader(_, 2)")
+    )
+    assert.equal("progress: 0/3", terminal:enter("ddp.progress(3)"))
+    terminal:enter("sgd = optim.SGD(nn.Linear(1, 1):parameters(), { lr = 0.5 })")
+    assert.equal("StepLR(last_epoch = 0, lr = 0.5)", terminal:enter("optim.lr_scheduler.StepLR(sgd, 2)"))
+  end)
+
+  it("meets the habits of Python and of Lua's prompt", function()
+    assert.equal("2", terminal:enter("= 1 + 1"))
+    for line, hint in pairs({
+      ["nn.Linear(2, 3, bias=false)"] = "keywords",
+      ["import torch"] = "require",
+      ["x != 1"] = "~=",
+      ["x += 1"] = "x:add_",
+      ["x @ y"] = "matmul",
+      ["x[:, 1]"] = "slice",
+      ["x[1, 2]"] = "indices",
+      ["ddp.tensor([1, 2])"] = "a list",
+    }) do
+      assert.matches("^prompt:%d+: [^\n]*\nIn Lua, .*" .. hint, terminal:enter(line))
+    end
+    assert.not_matches("In Lua", terminal:enter("f('a != b', { c = 1 }))"))
+    assert.equal(terminal:enter("help()"), terminal:enter("help"))
+    terminal:enter("local quit = 4")
+    assert.equal("4", terminal:enter("quit"))
+    terminal:type("exit()\r")
+    assert.equal(0, terminal:wait())
+  end)
+
+  it("does not name a layer's method after the library's variables", function()
+    terminal:enter("local Bad = nn.Module:extend('Bad'); function Bad:forward() error('bad') end")
+    assert.matches("prompt:1: in a function that ddp called", terminal:enter("nn.Sequential(Bad())(ddp.ones(1))"))
+  end)
+
   it("spans lines, and quotes them in a traceback", function()
     for _, line in ipairs({ "local function grow(x)", "  return x.missing +" }) do
       terminal:type(line .. "\r")

@@ -38,6 +38,11 @@ function ImageFolder:size()
   return #self.samples
 end
 
+---@return string
+function ImageFolder:__tostring()
+  return ("ImageFolder(%d images, %d classes)"):format(self:size(), #self.classes)
+end
+
 --- The labels and the paths below the root, which may be another on each host.
 ---@private
 ---@return ddp.dist.Listing

@@ -2,6 +2,7 @@
 ---
 --- The order depends on the seed and the epoch alone, and the position counts samples, so neither depends on the
 --- number of ranks. Nothing is sent between ranks, and no rank's random stream is touched.
+local alignment = require("ddp.data.alignment")
 local checks = require("ddp.checks")
 local collate = require("ddp.data.collate")
 local ddp = require("ddp")
@@ -83,6 +84,18 @@ end
 ---@return integer
 function Loader:size()
   return (self.drop_last and math.floor or math.ceil)(sample_count(self) / global_size(self))
+end
+
+---@return string
+function Loader:__tostring()
+  local size = self.batch_size and "batch_size = " .. self.batch_size
+    or "global_batch_size = " .. self.global_batch_size
+  return ("Loader(%d samples, %s, shuffle = %s, epochs_done = %d)"):format(
+    sample_count(self),
+    size,
+    self.shuffle,
+    self.epochs_done
+  )
 end
 
 --- Starts the next epoch, or finishes the interrupted one after `load_state_dict`: `for x, y in loader:batches() do`.
@@ -207,6 +220,6 @@ return function(dataset, ...)
   else
     loader.batch_size = check:integer("batch_size", given.batch_size, 1, 1)
   end
-  sample_count(loader)
+  alignment.add(loader, sample_count(loader))
   return handle.keep(loader)
 end

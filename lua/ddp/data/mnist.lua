@@ -26,6 +26,11 @@ function Images:size()
   return self.labels:size(1)
 end
 
+---@return string
+function Images:__tostring()
+  return ("%d images of %d x %d, in %d classes"):format(self:size(), SIDE, SIDE, #self.classes)
+end
+
 --- One sample.
 ---@param index integer
 ---@return ddp.Tensor image float32, shape (1, 28, 28), from 0 to 1

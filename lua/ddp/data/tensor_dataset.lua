@@ -15,6 +15,11 @@ function TensorDataset:size()
   return self.tensors[1]:size(1)
 end
 
+---@return string
+function TensorDataset:__tostring()
+  return ("TensorDataset(%d samples)"):format(self:size())
+end
+
 --- One sample.
 ---@param index integer
 ---@return ddp.Tensor ... a row of each tensor

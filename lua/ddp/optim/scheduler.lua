@@ -30,6 +30,15 @@ function Scheduler.is_scheduler(value)
   return type(value) == "table" and getmetatable(value) ~= nil and value.is_scheduler == Scheduler.is_scheduler
 end
 
+---@return string
+function Scheduler:__tostring()
+  local rates = {}
+  for index, group in ipairs(self.optimizer.param_groups) do
+    rates[index] = ("%g"):format(group.lr)
+  end
+  return ("%s(last_epoch = %d, lr = %s)"):format(self.schedule.name, self.last_epoch, table.concat(rates, ", "))
+end
+
 ---@param self any
 ---@param method string
 local function require_colon(self, method)

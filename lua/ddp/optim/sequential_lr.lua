@@ -6,6 +6,7 @@ local errors = require("ddp.errors")
 ---@class ddp.optim.SequentialLR: ddp.optim.Scheduler
 local Sequential = setmetatable({}, Scheduler)
 Sequential.__index = Sequential
+Sequential.__tostring = Scheduler.__tostring
 
 function Sequential:advance()
   local epoch, turn = self.last_epoch + 1, 1

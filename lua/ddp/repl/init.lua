@@ -1,7 +1,9 @@
 --- The prompt. Rank 0 reads an entry, every rank runs it, and rank 0 shows what came of it.
+local hint_for = require("ddp.repl.hints")
 local interrupts = require("ddp.repl.interrupts")
 local locals = require("ddp.repl.locals")
 local native = require("ddp.native")
+local printed = require("ddp.printed")
 local ranks = require("ddp.repl.ranks")
 local reader = require("ddp.repl.reader")
 local show = require("ddp.repl.show")
@@ -39,7 +41,7 @@ local function take_results(...)
   if type((...)) ~= "nil" then
     rawset(_G, "_", (...))
   end
-  return show(...)
+  return select("#", ...) == 1 and printed.is_marked(...) and "" or show(...)
 end
 
 --- Runs a chunk on this rank, and meets the others after it.
@@ -49,6 +51,7 @@ end
 ---@param problem string? why there is no chunk
 ---@return boolean # whether it finished on all ranks
 local function run(use_results, arguments, chunk, problem)
+  printed.forget()
   ranks.begin_line()
   if not chunk then
     return ranks.end_line("failed", tostring(problem))
@@ -69,7 +72,19 @@ local function run_entry(entry)
   for line in (entry .. "\n"):gmatch("(.-)\n") do
     lines[#lines + 1] = line
   end
-  return run(take_results, {}, locals.compile(source, "=prompt"))
+  local chunk, problem = locals.compile(source, "=prompt")
+  return run(take_results, {}, chunk, problem and problem .. hint_for(entry))
+end
+
+--- As in Python, `exit` and `quit` leave and `help` needs no brackets, unless the user has taken those names.
+---@return string?
+local function next_entry()
+  local entry = reader.next_entry()
+  local word = entry and (entry:match("^%s*(%a+)%s*$") or entry:match("^%s*(%a+)%(%)%s*$"))
+  if (word == "exit" or word == "quit") and type(rawget(locals.environment(), word)) == "nil" then
+    return nil
+  end
+  return word == "help" and rawequal(locals.environment().help, require("ddp").help) and "help()" or entry
 end
 
 ---@param script string a path, or "-" for standard input
@@ -101,11 +116,7 @@ end
 local function define_globals()
   local ddp = require("ddp")
   local globals = { ddp = ddp, nn = ddp.nn, F = ddp.nn.functional, optim = ddp.optim, dist = ddp.dist, data = ddp.data }
-  function globals.help(...)
-    if ranks.is_first then
-      ddp.help(...)
-    end
-  end
+  globals.help = ddp.help
   for name, value in pairs(globals) do
     if type(rawget(_G, name)) == "nil" then
       rawset(_G, name, value)
@@ -140,7 +151,7 @@ function repl.run(chunks, script, arguments)
     end
   end
   while true do
-    local entry = ranks.share(ranks.is_first and reader.next_entry() or nil)
+    local entry = ranks.share(ranks.is_first and next_entry() or nil)
     if not entry then
       return
     end

@@ -1,4 +1,5 @@
 --- Runs a prompt's lines in step on all ranks, and reports their outcomes from rank 0.
+local alignment = require("ddp.data.alignment")
 local ffi = require("ffi")
 local interrupts = require("ddp.repl.interrupts")
 local native = require("ddp.native")
@@ -53,6 +54,7 @@ function ranks.begin_line()
     end
     held_until = C.ddp_time() + HOLD_SECONDS
   end
+  alignment.begin_line()
   C.ddp_job_begin_line()
 end
 
@@ -74,11 +76,20 @@ end
 ---@field text string
 ---@field members integer[]
 
---- Whether a rank failed only because another had left the line.
+--- The report of a mismatch, without this rank's line and traceback.
+---@param outcome ddp.repl.Outcome
+---@return string?
+local function mismatch_of(outcome)
+  return outcome.ending == "failed" and outcome.text:gsub("\nstack traceback:.*", ""):match("ranks disagree.*\n.*")
+    or nil
+end
+
+--- Whether a rank failed only because another had left the line, `backward` or `join`.
 ---@param outcome ddp.repl.Outcome
 ---@return boolean
 local function is_consequence(outcome)
-  return outcome.ending == "failed" and outcome.text:find("ranks disagree.*  end of the line") ~= nil
+  local report = mismatch_of(outcome) or ""
+  return (report:find("  end of the line") or report:find("  an error in")) ~= nil
 end
 
 --- Ranks with the same outcome share one.
@@ -96,7 +107,7 @@ local function grouped(outcomes)
     elseif has_cause and is_consequence(outcome) then
       outcome.text = outcome.text:gsub("ranks disagree.*", "stopped in a collective, since another rank failed")
     end
-    local key = outcome.ending .. outcome.text
+    local key = mismatch_of(outcome) or outcome.ending .. outcome.text
     if not by_text[key] then
       groups[#groups + 1], by_text[key] = outcome, outcome
     end
@@ -109,7 +120,8 @@ end
 local function write(groups)
   for _, group in ipairs(groups) do
     local text = group.text
-    if #groups > 1 and text ~= "" then
+    -- A mismatch names the ranks itself.
+    if #groups > 1 and text ~= "" and not mismatch_of(group) then
       text = label_of(group.members) .. ":" .. (text:find("\n") and ("\n" .. text):gsub("\n", "\n  ") or " " .. text)
     end
     -- mpirun would not keep the order of two streams either.
@@ -143,6 +155,9 @@ function ranks.end_line(ending, text)
     outcomes[rank] = { ending = its_ending, text = rest:sub(length + 1), members = {} }
     has_finished = has_finished and its_ending == "finished"
     io.stdout:write(ranks.is_first and rest:sub(1, tonumber(length)) or "")
+  end
+  if not has_finished then
+    alignment.settle(plain.gather_texts("the prompt", alignment.positions()))
   end
   if ranks.is_first then
     io.stdout:flush()

@@ -20,6 +20,7 @@ end
 ---@return string source
 ---@return boolean is_unfinished whether more lines could make it valid
 function syntax.source_of(entry)
+  entry = entry:gsub("^%s*=([^=])", "%1") -- Lua's own prompt asks for a value with =.
   local statements, expressions = split(entry)
   local as_expression, expression_problem = loadstring(statements .. " return " .. expressions .. "\n")
   if as_expression and #tokenize(expressions) > 0 then

@@ -4,11 +4,11 @@ local checks = require("ddp.checks")
 local dist = require("ddp.dist")
 local mode = require("ddp.autograd.mode")
 local placement = require("ddp.nn.parallel.placement")
+local printed = require("ddp.printed")
 local registry = require("ddp.nn.registry")
 local text = require("ddp.summary.text")
 local tree = require("ddp.nn.tree")
 local trial = require("ddp.summary.trial")
-local units = require("ddp.units")
 
 ---@class ddp.SummaryLayer
 ---@field name string as in a state dict; "" for the model
@@ -31,10 +31,9 @@ local units = require("ddp.units")
 ---@field text string what was printed
 local Summary = {}
 
---- It is short, because the prompt shows it below the table.
 ---@return string
 function Summary:__tostring()
-  return ("summary of %s: %s parameters"):format(self.layers[1].class_name, units.count(self.parameters))
+  return self.text
 end
 
 ---@param tensor ddp.Tensor
@@ -150,5 +149,6 @@ return function(model, ...)
   checks("summary"):that("model", model, root, "a module")
   local summary = dist.solo(mode.no_grad, summarise, root, ...)
   dist.print(summary.text)
+  printed.mark(summary)
   return summary
 end
