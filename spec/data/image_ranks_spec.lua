@@ -35,7 +35,7 @@ local function on_ranks(ddp, check, folder)
 
   local before = model.weight:clone()
   local succeeded, message = pcall(train, loader_of(check.pick("whole", "copy", "renamed")))
-  assert(not succeeded and message:find("listed different files", 1, true), message)
+  assert(not succeeded and message:find("Give every host the same files", 1, true), message)
   assert(message:find("rank 2  11 images of 2 classes in " .. folder .. "/renamed", 1, true), message)
   check.assert_close(model.weight, before, 0)
 end

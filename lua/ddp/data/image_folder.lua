@@ -53,7 +53,11 @@ function ImageFolder:listing()
     digest = listings.digest(digest + sample[2], path, path:sub(1, #prefix) == prefix and #prefix or 1)
   end
   local summary = "%d images of %d classes in %s, whose names hash to %08x"
-  return { digest = digest, summary = summary:format(#self.samples, #self.classes, self.root, digest) }
+  return {
+    digest = digest,
+    summary = summary:format(#self.samples, #self.classes, self.root, digest),
+    advice = "Give every host the same files, under the same names.",
+  }
 end
 
 --- The seed and the epoch to augment by.
@@ -63,7 +67,7 @@ function ImageFolder:join_pass()
   local pass = passes.current()
   if pass and ddp.dist.world_size() > 1 then
     self.listed[pass] = self.listed[pass] or self:listing()
-    listings.note(self, self.listed[pass], pass.epoch)
+    listings.note(self, self.listed[pass], 0)
   end
   return pass or NO_PASS
 end

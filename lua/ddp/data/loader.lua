@@ -9,6 +9,7 @@ local ddp = require("ddp")
 local errors = require("ddp.errors")
 local handle = require("ddp.handle")
 local keywords = require("ddp.keywords")
+local listings = require("ddp.dist.listings")
 local operators = require("ddp.operators")
 local passes = require("ddp.data.passes")
 local share = require("ddp.data.share")
@@ -41,6 +42,19 @@ end
 ---@return integer
 local function global_size(loader)
   return loader.global_batch_size or loader.batch_size * ddp.dist.world_size()
+end
+
+--- The order of the epoch that begins, as ranks compare it.
+---@param loader ddp.data.Loader
+---@return ddp.dist.Listing
+local function listing_of(loader)
+  if not loader.shuffle then
+    return { digest = 0, summary = "no shuffling" }
+  end
+  local summary = ("shuffled for epoch %d with seed %d"):format(loader.epochs_done + 1, loader.seed)
+  local advice = "Use one seed on all ranks. Each call of batches() starts an epoch, so for work on one rank alone, "
+    .. "make another loader."
+  return { digest = listings.digest(0, summary, 1), summary = summary, advice = advice }
 end
 
 --- Moves the tensors in a table, in place. The host does not wait: it stages them in pinned memory, from which a GPU
@@ -109,7 +123,7 @@ function Loader:batches()
   local count, step, position = sample_count(self), global_size(self), self.position
   local order = self.shuffle and operators.seeded_permutation(count, self.seed, self.epochs_done + 1)
     or ddp.arange(count, { device = "cpu" })
-  local pass = { seed = self.seed, epoch = self.epochs_done + 1 }
+  local pass, listing = { seed = self.seed, epoch = self.epochs_done + 1 }, listing_of(self)
 
   function pass.coming(ahead)
     local start = position + (ahead - 1) * step
@@ -131,6 +145,9 @@ function Loader:batches()
       end
     end
     if not is_over then
+      if ddp.dist.world_size() > 1 then
+        listings.note(self, listing, position)
+      end
       return passes.during(pass, self.fetch, self, order:narrow(1, position - length + 1, length), pass)
     end
   end

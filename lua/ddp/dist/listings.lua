@@ -1,7 +1,7 @@
---- Lets ranks find out that they share a data set's batches but have listed different files for it.
+--- Lets ranks find out that they share a loader's batches, but have other files for it or another order.
 ---
---- A data set notes its listing whenever a loader fetches from it, and the notes ride in the next step's message, so a
---- loader sends nothing. They count only if all ranks fetched from as many data sets in the same epochs: a rank that
+--- Loaders and data sets note their listings at each fetch, and the notes ride in the next step's message, so a loader
+--- sends nothing. They count only if all ranks fetched from as many loaders, up to the same places: a rank that
 --- evaluated alone meanwhile puts the check off by one step.
 local errors = require("ddp.errors")
 local plain = require("ddp.dist.plain")
@@ -13,11 +13,12 @@ local MODULUS = 4294967291
 ---@class ddp.dist.Listing
 ---@field digest integer
 ---@field summary string for the message
+---@field advice string? what to do if ranks differ in it
 
 local listings = {}
 
---- By data set, since the last step.
----@type table<table, { listing: ddp.dist.Listing, epoch: integer }>
+--- By loader or data set, since the last step.
+---@type table<table, { listing: ddp.dist.Listing, place: integer }>
 local noted = setmetatable({}, { __mode = "k" })
 
 --- Extends a digest, which starts as 0.
@@ -32,11 +33,11 @@ function listings.digest(digest, text, first)
   return digest
 end
 
----@param dataset table
+---@param owner table a loader or a data set
 ---@param listing ddp.dist.Listing
----@param epoch integer
-function listings.note(dataset, listing, epoch)
-  noted[dataset] = { listing = listing, epoch = epoch }
+---@param place integer how far a loader has come in its epoch
+function listings.note(owner, listing, place)
+  noted[owner] = { listing = listing, place = place }
 end
 
 --- What ranks compare.
@@ -45,25 +46,29 @@ end
 function listings.ballot()
   local occasion, digest = 0, 0
   for _, note in pairs(noted) do
-    occasion, digest = occasion + note.epoch + 2 ^ 32, digest + note.listing.digest
+    occasion, digest = occasion + note.place + 2 ^ 32, digest + note.listing.digest
   end
   return occasion, digest
 end
 
 function listings.forget()
-  for dataset in pairs(noted) do
-    noted[dataset] = nil
+  for owner in pairs(noted) do
+    noted[owner] = nil
   end
 end
 
 --- All active ranks of the group call it when their digests differed.
 ---@param group integer
 function listings.raise(group)
-  local summaries = {}
+  local summaries, advice = {}, {}
   for _, note in pairs(noted) do
     summaries[#summaries + 1] = note.listing.summary
+    if note.listing.advice and not advice[note.listing.advice] then
+      advice[#advice + 1], advice[note.listing.advice] = note.listing.advice, true
+    end
   end
   table.sort(summaries)
+  table.sort(advice)
   listings.forget()
   local own = ("  rank %d  %s"):format(C.ddp_job_rank(), table.concat(summaries, "; "))
   local lines, is_shown = {}, {}
@@ -74,9 +79,9 @@ function listings.raise(group)
     end
   end
   errors.raise(
-    "step: the ranks share a loader's batches, but have listed different files, so nothing was changed:\n%s\n"
-      .. "Give every host the same files, under the same names.",
-    table.concat(lines, "\n")
+    "step: the ranks share a loader's batches, but list its samples differently, so nothing was changed:\n%s\n%s",
+    table.concat(lines, "\n"),
+    table.concat(advice, "\n")
   )
 end
 
