@@ -117,6 +117,10 @@ if(EXISTS ${CMAKE_SOURCE_DIR}/spec/emulator/CMakeLists.txt)
   add_subdirectory(spec/emulator)
 endif()
 
+# scripts/bench builds and runs it.
+add_executable(multiply-add-peak EXCLUDE_FROM_ALL scripts/benchmarks/peak.c)
+target_compile_options(multiply-add-peak PRIVATE -march=native -ffp-contract=fast)
+
 # A program that was not built with a sanitizer could not load these.
 if(NOT DDP_SANITIZE)
   include(scripts/build/libraries.cmake)

@@ -1,5 +1,6 @@
 -- Milliseconds per training step of ddp-lua, measured as pytorch_ddp.py measures PyTorch.
--- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS]
+-- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS [VARIATION]]
+-- A variation is `autocast=DTYPE`, `batch=FACTOR`, or `layers=COUNT` for that many small layers as the model.
 -- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory.
 local ddp = require("ddp")
 local workloads = require("workloads")
@@ -11,10 +12,20 @@ local WARM_UP_STEPS, MIN_STEPS = 5, 5
 local workload = workloads.by_name[arg[1]] or error("name a workload: " .. table.concat(workloads.names, ", "))
 local seconds = tonumber(arg[2] or 3) or error("SECONDS must be a number")
 
+local varied, value = (arg[3] or ""):match("^(%a+)=(.+)$")
+if varied == "layers" then
+  workload = workloads.small_layers(workload, assert(tonumber(value)))
+end
+local factor = varied == "batch" and tonumber(value) or 1
+
 ddp.manual_seed(0)
-local model = nn.DDP(workload.model():to(dist.device()))
+local model = nn.DDP(workload.model():to(dist.device()), { autocast = varied == "autocast" and value or nil })
 local optimizer = workload.optimizer(model:parameters())
-local x, y = workload.input():to(dist.device()), ddp.randint(1, 10, { workload.targets }):to(dist.device())
+local batches = {}
+for position = 1, factor do
+  batches[position] = workload.input()
+end
+local x, y = ddp.cat(batches):to(dist.device()), ddp.randint(1, 10, { workload.targets * factor }):to(dist.device())
 
 ---@return number seconds
 local function step()

@@ -90,4 +90,20 @@ for position, workload in ipairs(workloads) do
   names[position], by_name[workload.name] = workload.name, workload
 end
 
-return { names = names, by_name = by_name }
+--- A workload with the name and optimiser of another, and many small tensors.
+---@param workload ddp.Workload
+---@param count integer
+---@return ddp.Workload
+local function small_layers(workload, count)
+  local function model()
+    local layers = nn.Sequential()
+    for _ = 1, count do
+      layers:append(nn.Linear(16, 16))
+      layers:append(nn.LayerNorm(16)) -- Without it, gradients would shrink to denormal numbers, which are slow.
+    end
+    return layers
+  end
+  return { name = workload.name, model = model, input = noise(8, 16), targets = 8, optimizer = workload.optimizer }
+end
+
+return { names = names, by_name = by_name, small_layers = small_layers }

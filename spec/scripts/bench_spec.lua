@@ -13,6 +13,20 @@ describe("the benchmark", function()
     assert.same({ tiny = 1930, mlp = 535818, cnn = 421834, lstm = 958560, resnet18 = 11181642, gpt = 3241568 }, counts)
   end)
 
+  it("counts a step's arithmetic as on paper", function()
+    local count_operations = require("arithmetic")
+    local block = 1024 * 12 * 256 ^ 2 + 2 * 1024 * 256 * 64
+    local multiply_adds = {
+      mlp = 64 * (2 * 784 * 512 + 3 * 512 * 256 + 3 * 256 * 10),
+      cnn = 64 * (2 * 784 * 32 * 9 + 3 * 196 * 64 * 32 * 9 + 3 * 3136 * 128 + 3 * 128 * 10),
+      lstm = 3 * 1024 * (1024 * (128 + 3 * 256) + 256 * 96),
+      gpt = 3 * (4 * block + 1024 * 256 * 96),
+    }
+    for name, expected in pairs(multiply_adds) do
+      assert.equal(2 * expected, count_operations(workloads.by_name[name]), name)
+    end
+  end)
+
   it("times a step, and reports each rank's memory", function()
     local result = process.run_script("scripts/benchmarks/ddp_lua.lua", { ranks = 2, arguments = { "tiny", "0.01" } })
     local output = process.assert_succeeded(result)
@@ -21,7 +35,7 @@ describe("the benchmark", function()
   end)
 
   it("times the checks, and adds up their share of a step", function()
-    local result = process.run_script("scripts/benchmarks/compare.lua", {
+    local result = process.run_script("scripts/benchmarks/main.lua", {
       arguments = { "--checks", "--seconds", "0.01", "tiny" },
     })
     local output = process.assert_succeeded(result)
@@ -37,7 +51,7 @@ describe("the benchmark", function()
   it("times a program until its prompt appears on a terminal", function()
     local code = [[
       package.path = "scripts/benchmarks/?.lua;" .. package.path
-      local time = require("startup")
+      local time = require("time_to_prompt")
       assert(time({ "sh", "-c", "test -t 0 && echo banner && sleep 0.05 && printf '> \\033[0m' && read line" }) >= 50)
       local milliseconds, output = time({ "sh", "-c", "echo no prompt" })
       assert(milliseconds == nil and output:find("no prompt"))]]
@@ -45,8 +59,8 @@ describe("the benchmark", function()
   end)
 
   it("says what to do without torch, and lists the workloads for an unknown one", function()
-    local COMPARE = "scripts/benchmarks/compare.lua"
-    process.assert_failed(process.run_script(COMPARE, { env = { PYTHON = "false" } }), "cannot import torch", "PYTHON")
-    process.assert_failed(process.run_script(COMPARE, { arguments = { "vgg" } }), "vgg is no workload", "cnn")
+    local MAIN = "scripts/benchmarks/main.lua"
+    process.assert_failed(process.run_script(MAIN, { env = { PYTHON = "false" } }), "cannot import torch", "PYTHON")
+    process.assert_failed(process.run_script(MAIN, { arguments = { "vgg" } }), "vgg is no workload", "cnn")
   end)
 end)

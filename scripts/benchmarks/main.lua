@@ -1,0 +1,78 @@
+-- Reads the command line of scripts/bench, and runs the mode that it names.
+local ddp = require("ddp")
+local runs = require("runs")
+local workloads = require("workloads")
+
+local USAGE = [[
+usage: scripts/bench [MODE] [--device cpu|cuda] [--ranks N] [--seconds S] [--rounds N] [WORKLOAD...]
+Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a rank.
+
+  WORKLOAD     %s (default: all)
+  --device D   where both sides train (default: cpu)
+  --ranks N    how many ranks (default: 2, or 1 where there is only one GPU)
+  --seconds S  how long each run lasts (default: 3)
+  --rounds N   runs of each side; the one with the best median counts (default: 3)
+
+Modes that time something else; only the last needs PyTorch:
+  --scaling    more ranks, more threads, ten times the batch, and ten times the tensors
+  --autocast   bfloat16 autocast beside float32 (default: gpt)
+  --checks     the agreement and replica checks as a share of a step on the CPU (default: cnn for 20 seconds)
+  --startup    how long each side takes to show its prompt (default: 9 rounds)
+
+PYTHON names a Python that has torch (default: python3).]]
+
+--- Each mode is a file in modes/. These are its defaults.
+local MODES = {
+  peer = {},
+  scaling = {},
+  autocast = { names = { "gpt" } },
+  checks = { names = { "cnn" }, seconds = 20 },
+  startup = { rounds = 9 },
+}
+
+---@return table # only what was given
+local function read_words()
+  local given, words = {}, { unpack(arg) }
+  while #words > 0 do
+    local word = table.remove(words, 1)
+    local option = word:match("^%-%-(.*)")
+    if word == "-h" or word == "--help" then
+      print(USAGE:format(table.concat(workloads.names, ", ")))
+      os.exit(0)
+    elseif MODES[option] and not given.mode then
+      given.mode = option
+    elseif option == "device" then
+      given.device = table.remove(words, 1)
+      if given.device ~= "cpu" and given.device ~= "cuda" then
+        runs.quit("--device takes cpu or cuda")
+      end
+    elseif option == "seconds" or option == "rounds" or option == "ranks" then
+      local value = tonumber(table.remove(words, 1) or "") or 0
+      if not (value > 0 and value < math.huge) or (option ~= "seconds" and value % 1 ~= 0) then
+        runs.quit(word .. (option ~= "seconds" and " takes a positive whole number" or " takes a positive number"))
+      end
+      given[option] = value
+    elseif workloads.by_name[word] then
+      given.names = given.names or {}
+      table.insert(given.names, word)
+    else
+      local names = table.concat(workloads.names, ", ")
+      runs.quit(("%s is no workload (%s), no option and not the one mode; see --help"):format(word, names))
+    end
+  end
+  return given
+end
+
+local given = read_words()
+if given.mode == "startup" and (given.seconds or given.ranks or given.names) then
+  runs.quit("--startup takes only --rounds")
+end
+local mode = given.mode or "peer"
+local device = given.device or "cpu"
+require("modes." .. mode)({
+  device = device,
+  names = given.names or MODES[mode].names or workloads.names,
+  seconds = given.seconds or MODES[mode].seconds or 3,
+  rounds = given.rounds or MODES[mode].rounds or 3,
+  ranks = given.ranks or (device == "cuda" and ddp.cuda.device_count() < 2 and 1 or 2),
+})

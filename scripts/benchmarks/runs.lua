@@ -1,0 +1,112 @@
+--- Starts the benchmark's jobs, and reads what they print.
+local runs = {}
+
+--- What the command line asks for.
+---@class ddp.BenchOptions
+---@field names string[] workloads
+---@field device string
+---@field ranks integer
+---@field seconds number
+---@field rounds integer
+
+---@class ddp.Measurement
+---@field milliseconds number the best run's median step
+---@field megabytes number the highest peak of any rank in any run
+
+local first_word = 0
+while arg[first_word - 1] do
+  first_word = first_word - 1
+end
+
+runs.executable = arg[first_word]
+runs.folder = arg[0]:match("^(.*/)") or "./"
+runs.python = os.getenv("PYTHON") or "python3"
+
+---@param message string
+function runs.quit(message)
+  io.stderr:write("bench: ", message, "\n")
+  os.exit(1)
+end
+
+---@param word string
+---@return string
+function runs.quote(word)
+  return "'" .. word:gsub("'", [['\'']]) .. "'"
+end
+
+---@param command string
+---@return boolean succeeded
+---@return string output
+function runs.try(command)
+  local pipe = assert(io.popen(('{ %s; } </dev/null 2>&1; echo "$?"'):format(command)))
+  local output, code = pipe:read("*a"):match("^(.-)(%d+)\n$")
+  pipe:close()
+  return code == "0", output
+end
+
+---@param command string
+---@return string
+function runs.output_of(command)
+  local succeeded, output = runs.try(command)
+  if not succeeded then
+    runs.quit(("this failed:\n%s\n%s"):format(command, output))
+  end
+  return output
+end
+
+---@return string
+function runs.torch_version()
+  local has_torch, answer = runs.try(runs.quote(runs.python) .. " -c 'import torch; print(torch.__version__)'")
+  local last_line = answer:match("([^\n]*)\n*$")
+  if not has_torch then
+    local advice = "Install it (pip install torch), or set PYTHON to a Python that has it."
+    runs.quit(("%s cannot import torch: %s\n%s"):format(runs.python, last_line, advice))
+  end
+  return last_line
+end
+
+--- The command that runs one of this folder's scripts on ranks.
+---@param script string
+---@param options { ranks: integer, device: string, threads: integer? }
+---@return string
+function runs.launch(script, options)
+  local form = "%s -n %d --threads %d --device %s %s"
+  local path = runs.quote(runs.folder .. script)
+  return form:format(runs.quote(runs.executable), options.ranks, options.threads or 1, options.device, path)
+end
+
+--- The command that times our step of a workload.
+---@param name string
+---@param options { ranks: integer, device: string, seconds: number, threads: integer? }
+---@param variation string? see ddp_lua.lua
+---@return string
+function runs.step_of(name, options, variation)
+  return ("%s %s %s %s"):format(runs.launch("ddp_lua.lua", options), name, options.seconds, variation or "")
+end
+
+--- Runs commands that time a step in turns, so that a machine's slow spells meet them all.
+---@param name string the workload
+---@param rounds integer
+---@param ... string the commands
+---@return ddp.Measurement ...
+function runs.in_turns(name, rounds, ...)
+  local measurements = {}
+  for _ = 1, rounds do
+    for position, command in ipairs({ ... }) do
+      local best = measurements[position] or { milliseconds = math.huge, megabytes = 0 }
+      local output = runs.output_of(command)
+      local milliseconds = tonumber(("\n" .. output):match("\n" .. name .. " ([%d.]+)") or "")
+      if not milliseconds then
+        runs.quit(("this printed no time:\n%s\n%s"):format(command, output))
+      end
+      best.milliseconds = math.min(best.milliseconds, milliseconds or math.huge)
+      for kilobytes in output:gmatch("peak_kilobytes (%d+)") do
+        best.megabytes = math.max(best.megabytes, tonumber(kilobytes) / 1024)
+      end
+      measurements[position] = best
+    end
+  end
+  return unpack(measurements)
+end
+
+return runs
