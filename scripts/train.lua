@@ -11,6 +11,7 @@ local options = ddp.options("Trains a convolutional network on Fashion-MNIST, an
   { "--epochs", "count", default = 3, help = "passes over the training set" },
   { "--batch-size", "count", default = 128, help = "images in each step, over all ranks" },
   { "--lr", "positive", default = 1e-3, help = "AdamW's learning rate" },
+  { "--autocast", "flag", help = "computes in bfloat16, and keeps the weights in float32" },
   { "--data", "path", help = "the folder of IDX files (default: that of Debian's dataset-fashion-mnist)" },
   { "--seed", "integer", default = 0, help = "decides the first weights and the order of the images" },
   { "--checkpoint", "path", help = "resumes from this file, and saves it after each epoch and on SIGUSR1" },
@@ -49,7 +50,7 @@ local network = nn.Sequential(
   nn.ReLU(),
   nn.Linear(128, 10)
 )
-local model = nn.DDP(network:to(dist.device()))
+local model = nn.DDP(network:to(dist.device()), { autocast = options.autocast and "bfloat16" })
 local optimizer = optim.AdamW(model:parameters(), { lr = options.lr })
 
 -- What a checkpoint holds. The loader knows the epoch, and the place in it.

@@ -101,4 +101,4 @@ static Tensor *softplus_composite(Call *call) { return OP(soft_ramp, real_input(
 
 OPERATOR(softplus, DDP_AS_FUNCTIONAL, "Tensor input, Number beta = 1, Number threshold = 20",
          "log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold.",
-         .composite = softplus_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = softplus_composite);

@@ -70,8 +70,8 @@ static Tensor *pow_composite(Call *call) {
   return OP(power, input, exponent);
 }
 
-OPERATOR(pow, DDP_AS_METHOD, "Operand input, Operand exponent", "input ^ exponent.", .flags = OP_HOST_SCALARS,
-         .composite = pow_composite);
+OPERATOR(pow, DDP_AS_METHOD, "Operand input, Operand exponent", "input ^ exponent.",
+         .flags = OP_HOST_SCALARS | OP_AUTOCAST_FLOAT32, .composite = pow_composite);
 
 // A tie shares the gradient.
 static Tensor *winner_gradient(Terms t, Tensor *loses) {

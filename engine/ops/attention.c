@@ -42,7 +42,7 @@ static Tensor *attention_softmax_composite(Call *call) {
 }
 
 OPERATOR(attention_softmax, INTERNAL, "Tensor scores",
-         "softmax along the last dimension, with zeros where all scores are -infinity.",
+         "softmax along the last dimension, with zeros where all scores are -infinity.", .flags = OP_AUTOCAST_FLOAT32,
          .composite = attention_softmax_composite);
 
 static Tensor *attend_reference(Call *call) {
@@ -256,4 +256,4 @@ OPERATOR(scaled_dot_product_attention, DDP_AS_FUNCTIONAL,
          "Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Number dropout_p = 0, Bool is_causal = false, "
          "Number? scale, Bool enable_gqa = false",
          "softmax(query * key' * scale + attn_mask) * value. In a bool mask, true lets a query see a key.",
-         .composite = attention_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = attention_composite);

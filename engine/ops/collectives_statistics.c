@@ -62,7 +62,8 @@ static Tensor *sum_composite(Call *call) {
   return finished(&batch, whole_sum(&batch, batch.rows, call->args[KEEPDIM], &count));
 }
 
-OPERATOR(dist_sum, INTERNAL, REDUCTION, "The sum of all ranks' rows.", .composite = sum_composite);
+OPERATOR(dist_sum, INTERNAL, REDUCTION, "The sum of all ranks' rows.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = sum_composite);
 
 static Tensor *whole_mean(const Batch *batch, Value keepdim) {
   int64_t count = 0;

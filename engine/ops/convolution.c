@@ -204,11 +204,11 @@ static Tensor *conv2d_composite(Call *call) { return convolve(call, 2); }
 
 OPERATOR(conv1d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, K) over signals (N, C, L). Padding is a number, \"same\" or \"valid\".",
-         .composite = conv1d_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv1d_composite);
 
 OPERATOR(conv2d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, KH, KW) over images (N, C, H, W). Padding is numbers, \"same\" or \"valid\".",
-         .composite = conv2d_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv2d_composite);
 
 static Tensor *conv_transpose2d_composite(Call *call) {
   const Value *args = call->args;
@@ -242,4 +242,4 @@ OPERATOR(conv_transpose2d, DDP_AS_FUNCTIONAL,
          "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Ints padding = 0, Ints output_padding = 0, "
          "Int groups = 1, Ints dilation = 1",
          "The transpose of conv2d, which enlarges images. The weight is (C, O / groups, KH, KW).",
-         .composite = conv_transpose2d_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv_transpose2d_composite);

@@ -203,10 +203,10 @@ static Tensor *cross_entropy_composite(Call *call) {
 
 OPERATOR(cross_entropy, DDP_AS_FUNCTIONAL, LOSS_SIGNATURE ", Number label_smoothing = 0",
          "The cross entropy of logits (N, C, ...) against labels from 1 to C, or against probabilities.",
-         .composite = cross_entropy_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = cross_entropy_composite);
 
 static Tensor *nll_loss_composite(Call *call) { return label_loss(call->args, 0, false); }
 
 OPERATOR(nll_loss, DDP_AS_FUNCTIONAL, LOSS_SIGNATURE,
          "The negative log-likelihood of labels from 1 to C, given log-probabilities (N, C, ...).",
-         .composite = nll_loss_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = nll_loss_composite);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ops/autocast.h"
 #include "ops/history.h"
 #include "ops/record.h"
 #include "ops/sparse.h"
@@ -119,6 +120,9 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
   call->op = op;
   call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
   int sparse = inspect_tensors(call);
+  if (from_script && sparse < 0 && autocast_applies_to(op)) {
+    autocast_arguments(call);
+  }
   if (sparse >= 0 && !(op->flags & OP_SPARSE)) {
     call->results[0] = value_from_tensor(sparse_dispatch(call, sparse));
     call->result_count = 1;

@@ -16,12 +16,12 @@ UNARY_OPERATOR(ceil, DDP_AS_METHOD, "Rounds up.", NUMERIC_DTYPE, USES_NONE, FLAT
 UNARY_OPERATOR(round, DDP_AS_METHOD, "Rounds to the nearest whole number, and halves to the even one.", NUMERIC_DTYPE,
                USES_NONE, FLAT);
 
-UNARY_OPERATOR(exp, DDP_AS_METHOD, "e to the power of each element.", REAL_DTYPE, USES_Y, OP(mul, t.grad, t.y));
-UNARY_OPERATOR(log, DDP_AS_METHOD, "Natural logarithms.", REAL_DTYPE, USES_A, OP(div, t.grad, t.a));
-UNARY_OPERATOR(log1p, DDP_AS_METHOD, "log(1 + x), accurate for small x.", REAL_DTYPE, USES_A,
+UNARY_OPERATOR(exp, DDP_AS_METHOD, "e to the power of each element.", PRECISE_DTYPE, USES_Y, OP(mul, t.grad, t.y));
+UNARY_OPERATOR(log, DDP_AS_METHOD, "Natural logarithms.", PRECISE_DTYPE, USES_A, OP(div, t.grad, t.a));
+UNARY_OPERATOR(log1p, DDP_AS_METHOD, "log(1 + x), accurate for small x.", PRECISE_DTYPE, USES_A,
                OP(div, t.grad, OP(add, t.a, 1)));
 UNARY_OPERATOR(sqrt, DDP_AS_METHOD, "Square roots.", REAL_DTYPE, USES_Y, OP(div, t.grad, OP(mul, t.y, 2)));
-UNARY_OPERATOR(rsqrt, DDP_AS_METHOD, "1 / sqrt(x).", REAL_DTYPE, USES_Y,
+UNARY_OPERATOR(rsqrt, DDP_AS_METHOD, "1 / sqrt(x).", PRECISE_DTYPE, USES_Y,
                OP(mul, OP(mul, t.grad, -0.5), OP(pow, t.y, 3)));
 UNARY_OPERATOR(sin, DDP_AS_METHOD, "Sines.", REAL_DTYPE, USES_A, OP(mul, t.grad, OP(cos, t.a)));
 UNARY_OPERATOR(cos, DDP_AS_METHOD, "Cosines.", REAL_DTYPE, USES_A, OP(mul, t.grad, OP(neg, OP(sin, t.a))));

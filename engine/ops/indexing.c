@@ -105,9 +105,11 @@ static Tensor *scatter_composite(Call *call) { return scattered(call, false); }
 static Tensor *scatter_add_composite(Call *call) { return scattered(call, true); }
 
 OPERATOR(scatter, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
-         "A copy with result[i][index[i][j]] = src[i][j], for dim 2.", .composite = scatter_composite);
+         "A copy with result[i][index[i][j]] = src[i][j], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
+         .composite = scatter_composite);
 OPERATOR(scatter_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
-         "A copy with src[i][j] added to result[i][index[i][j]], for dim 2.", .composite = scatter_add_composite);
+         "A copy with src[i][j] added to result[i][index[i][j]], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
+         .composite = scatter_add_composite);
 
 // A list of positions along `dim`, repeated over the input's other dimensions.
 static Tensor *spread(Tensor *positions, const Tensor *input, int dim) {
@@ -147,11 +149,11 @@ static Tensor *index_copy_composite(Call *call) { return index_written(call, fal
 static Tensor *index_add_composite(Call *call) { return index_written(call, true); }
 
 OPERATOR(index_copy, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
-         "A copy with source at the listed positions of a dimension.", .flags = OP_ANY_DEVICES,
+         "A copy with source at the listed positions of a dimension.", .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST,
          .composite = index_copy_composite);
 OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
-         "A copy with source added at the listed positions of a dimension.", .flags = OP_ANY_DEVICES,
-         .composite = index_add_composite);
+         "A copy with source added at the listed positions of a dimension.",
+         .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite);
 
 // Each true element's running count is its place in the result; the others get 0, which scatter skips.
 static Tensor *true_positions_forward(Call *call) {

@@ -37,9 +37,9 @@ static Tensor *mse_loss_composite(Call *call) { return reduced(call, OP(square, 
 static Tensor *l1_loss_composite(Call *call) { return reduced(call, OP(abs, difference(call)), call->args[2]); }
 
 OPERATOR(mse_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION, "The squared error.",
-         .composite = mse_loss_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = mse_loss_composite);
 OPERATOR(l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION, "The absolute error.",
-         .composite = l1_loss_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = l1_loss_composite);
 
 static Tensor *smooth_l1_loss_composite(Call *call) {
   double beta = call->args[3].number;
@@ -53,7 +53,8 @@ static Tensor *smooth_l1_loss_composite(Call *call) {
 }
 
 OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION ", Number beta = 1",
-         "The absolute error, rounded to a parabola within beta of 0.", .composite = smooth_l1_loss_composite);
+         "The absolute error, rounded to a parabola within beta of 0.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = smooth_l1_loss_composite);
 
 // The stable formula has a kink in each of its terms at 0, so it needs a gradient of its own.
 static Tensor *logsigmoid_forward(Call *call) {
@@ -96,5 +97,5 @@ static Tensor *binary_cross_entropy_composite(Call *call) {
 
 OPERATOR(binary_cross_entropy_with_logits, DDP_AS_FUNCTIONAL,
          "Tensor input, Tensor target, Tensor? weight, " REDUCTION ", Tensor? pos_weight",
-         "The cross entropy of sigmoid(input) against probabilities, computed stably.",
+         "The cross entropy of sigmoid(input) against probabilities, computed stably.", .flags = OP_AUTOCAST_FLOAT32,
          .composite = binary_cross_entropy_composite);

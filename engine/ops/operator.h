@@ -65,6 +65,11 @@ enum {
   OP_ANY_DEVICES = 8,  // Its tensors may be on different devices.
   OP_COLLECTIVE = 16,  // See Node.is_collective.
   OP_SPARSE = 32,      // It looks after sparse arguments itself. For other operators, see sparse_dispatch.
+
+  // What its real arguments become when a script calls it under autocast (ops/autocast.h).
+  OP_AUTOCAST_BFLOAT16 = 1 << 16,
+  OP_AUTOCAST_FLOAT32 = 1 << 17,
+  OP_AUTOCAST_WIDEST = 1 << 18, // The widest of their dtypes.
 };
 
 struct Operator {

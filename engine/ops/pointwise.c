@@ -38,7 +38,7 @@ Tensor *pointwise_forward(Call *call) {
   DType dtype = promoted_dtype(inputs);
   REQUIRE(pointwise->rule != NUMERIC_DTYPE || dtype != DTYPE_BOOL,
           "bool tensors are not supported; convert them, or use logical_not and ne");
-  if (pointwise->rule == REAL_DTYPE && !dtype_is_real(dtype)) {
+  if ((pointwise->rule == REAL_DTYPE || pointwise->rule == PRECISE_DTYPE) && !dtype_is_real(dtype)) {
     dtype = DTYPE_FLOAT32;
   }
   // A comparison is between values of one dtype, but 16-bit reals are widened for it.

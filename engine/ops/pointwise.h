@@ -9,6 +9,7 @@ typedef enum ResultRule {
   SAME_DTYPE,
   NUMERIC_DTYPE, // The same, but bool is refused.
   REAL_DTYPE,    // Integers become float32.
+  PRECISE_DTYPE, // As REAL_DTYPE, and float32 under autocast.
   BOOL_DTYPE,
 } ResultRule;
 
@@ -37,8 +38,9 @@ Tensor *negated(Tensor *operand);
 
 #define POINTWISE_OPERATOR(id, formula, exposure, signature, help, rule, gradient, ...) \
   static const Pointwise id##_pointwise = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
-  OPERATOR(id, exposure, signature, help, .flags = OP_HOST_SCALARS, .forward = pointwise_forward, \
-           .backward = (gradient), .data = &id##_pointwise)
+  OPERATOR(id, exposure, signature, help, \
+           .flags = OP_HOST_SCALARS | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
+           .forward = pointwise_forward, .backward = (gradient), .data = &id##_pointwise)
 
 #define POINTWISE_BACKWARD(id, ...) \
   static const Pointwise id##_pointwise; \

@@ -140,7 +140,7 @@ static Tensor *matmul_composite(Call *call) {
 
 OPERATOR(matmul, DDP_AS_METHOD, "Tensor input, Tensor other",
          "The matrix product. A vector counts as a row or a column, and leading dimensions broadcast.",
-         .composite = matmul_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = matmul_composite);
 
 static Tensor *bmm_composite(Call *call) {
   const Tensor *left = call->args[LEFT].tensor, *right = call->args[RIGHT].tensor;
@@ -151,7 +151,7 @@ static Tensor *bmm_composite(Call *call) {
 }
 
 OPERATOR(bmm, DDP_AS_METHOD, "Tensor input, Tensor mat2", "Multiplies matrices (B, M, K) by matrices (B, K, N).",
-         .composite = bmm_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = bmm_composite);
 
 static Tensor *affine_forward(Call *call) {
   Tensor *input = call->args[LEFT].tensor, *weight = call->args[RIGHT].tensor;
@@ -199,4 +199,5 @@ static Tensor *linear_composite(Call *call) {
 }
 
 OPERATOR(linear, DDP_AS_FUNCTIONAL, "Tensor input, Tensor weight, Tensor? bias",
-         "Multiplies the last dimension by the transposed weight, and adds the bias.", .composite = linear_composite);
+         "Multiplies the last dimension by the transposed weight, and adds the bias.", .flags = OP_AUTOCAST_BFLOAT16,
+         .composite = linear_composite);

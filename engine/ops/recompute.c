@@ -4,6 +4,7 @@
 
 #include "autograd/regions.h"
 #include "core/random.h"
+#include "ops/autocast.h"
 #include "ops/support.h"
 
 // A storage that is older than a run, as the run found it.
@@ -141,6 +142,7 @@ static Pass *pass_new(Pass *first) {
 }
 
 static void open_run(Pass *pass, Region *region) {
+  autocast_forget_weights(); // Here and at the end, since a replay puts back values and versions.
   region_begin_run(region, pass->first != NULL);
   pass->outer = open_pass;
   open_pass = retain(pass);
@@ -234,6 +236,7 @@ static Tensor *end_composite(Call *call) {
   REQUIRE(open_pass, "no run is open");
   Pass *pass = pool_adopt(open_pass);
   open_pass = pass->outer;
+  autocast_forget_weights();
   tensor_change_watcher = open_pass ? note_change : NULL;
   pass->draw_after = random_state();
   pass->last_id_after = storage_last_id();

@@ -314,4 +314,5 @@ static Tensor *recurrent_composite(Call *call) {
 }
 
 OPERATOR(recurrent, INTERNAL, STACK_SIGNATURE ", Bool batch_first, Number dropout",
-         "The output and the last states of LSTM or GRU layers.", .composite = recurrent_composite);
+         "The output and the last states of LSTM or GRU layers.", .flags = OP_AUTOCAST_BFLOAT16,
+         .composite = recurrent_composite);

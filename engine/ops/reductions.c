@@ -40,7 +40,7 @@ static void sum_backward(const Backward *back) {
 }
 
 OPERATOR(sum, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The sum over some or all dimensions. Integers give int64.",
-         .forward = sum_forward, .backward = sum_backward);
+         .flags = OP_AUTOCAST_FLOAT32, .forward = sum_forward, .backward = sum_backward);
 
 static Tensor *mean_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -178,4 +178,4 @@ static void cumsum_backward(const Backward *back) {
 }
 
 OPERATOR(cumsum, DDP_AS_METHOD, "Tensor input, Dim dim, DType? dtype", "Running sums along a dimension.",
-         .forward = cumsum_forward, .backward = cumsum_backward);
+         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward);

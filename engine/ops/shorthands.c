@@ -5,17 +5,20 @@
 
 #define ARG(position) (call->args[position].tensor)
 
-#define SHORTHAND_OPERATOR(id, signature, help, expression) \
+#define AUTOCAST_SHORTHAND_OPERATOR(id, rule, signature, help, expression) \
   static Tensor *id##_shorthand(Call *call) { return expression; } \
-  OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_ANY_DEVICES, .composite = id##_shorthand)
+  OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_ANY_DEVICES | (rule), .composite = id##_shorthand)
+#define SHORTHAND_OPERATOR(id, ...) AUTOCAST_SHORTHAND_OPERATOR(id, 0, __VA_ARGS__)
 
 #define ONE "Tensor input"
 #define TWO "Tensor input, Tensor other"
 
-SHORTHAND_OPERATOR(square, ONE, "x * x.", OP(mul, ARG(0), ARG(0)));
-SHORTHAND_OPERATOR(reciprocal, ONE, "1 / x.", OP(div, 1, ARG(0)));
-SHORTHAND_OPERATOR(log2, ONE, "Logarithms to base 2.", OP(div, OP(log, ARG(0)), log(2.0)));
-SHORTHAND_OPERATOR(log10, ONE, "Logarithms to base 10.", OP(div, OP(log, ARG(0)), log(10.0)));
+AUTOCAST_SHORTHAND_OPERATOR(square, OP_AUTOCAST_FLOAT32, ONE, "x * x.", OP(mul, ARG(0), ARG(0)));
+AUTOCAST_SHORTHAND_OPERATOR(reciprocal, OP_AUTOCAST_FLOAT32, ONE, "1 / x.", OP(div, 1, ARG(0)));
+AUTOCAST_SHORTHAND_OPERATOR(log2, OP_AUTOCAST_FLOAT32, ONE, "Logarithms to base 2.",
+                            OP(div, OP(log, ARG(0)), log(2.0)));
+AUTOCAST_SHORTHAND_OPERATOR(log10, OP_AUTOCAST_FLOAT32, ONE, "Logarithms to base 10.",
+                            OP(div, OP(log, ARG(0)), log(10.0)));
 SHORTHAND_OPERATOR(isinf, ONE, "Whether each element is infinite.",
                    OP(logical_not, OP(logical_or, OP(isfinite, ARG(0)), OP(isnan, ARG(0)))));
 SHORTHAND_OPERATOR(clamp_min, ONE ", Operand min", "clamp, from below.", OP(clamp, ARG(0), ARG(1)));
@@ -51,9 +54,12 @@ static Tensor *outer_product(const Call *call) {
   return OP(mul, OP(unsqueeze, ARG(0), 1), ARG(1));
 }
 
-SHORTHAND_OPERATOR(mm, ONE ", Tensor mat2", "The product of two matrices.", product(call, 2, 2, "mat2"));
-SHORTHAND_OPERATOR(mv, ONE ", Tensor vec", "The product of a matrix and a vector.", product(call, 2, 1, "vec"));
-SHORTHAND_OPERATOR(dot, TWO, "The inner product of two vectors.", product(call, 1, 1, "other"));
+AUTOCAST_SHORTHAND_OPERATOR(mm, OP_AUTOCAST_BFLOAT16, ONE ", Tensor mat2", "The product of two matrices.",
+                            product(call, 2, 2, "mat2"));
+AUTOCAST_SHORTHAND_OPERATOR(mv, OP_AUTOCAST_BFLOAT16, ONE ", Tensor vec", "The product of a matrix and a vector.",
+                            product(call, 2, 1, "vec"));
+AUTOCAST_SHORTHAND_OPERATOR(dot, OP_AUTOCAST_WIDEST, TWO, "The inner product of two vectors.",
+                            product(call, 1, 1, "other"));
 SHORTHAND_OPERATOR(outer, ONE ", Tensor vec2", "The outer product of two vectors.", outer_product(call));
 
 static Tensor *unbind_composite(Call *call) {
@@ -111,4 +117,5 @@ static Tensor *normalize_composite(Call *call) {
 }
 
 OPERATOR(normalize, DDP_AS_FUNCTIONAL, ONE ", Number p = 2, Dims dim = 2, Number eps = 1e-12",
-         "Divides by the p-norm along a dimension, or by eps if that is larger.", .composite = normalize_composite);
+         "Divides by the p-norm along a dimension, or by eps if that is larger.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = normalize_composite);

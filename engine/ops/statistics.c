@@ -61,7 +61,8 @@ static Tensor *norm_composite(Call *call) {
 }
 
 OPERATOR(norm, DDP_AS_METHOD, "Tensor input, Number p = 2, Dims? dim, Bool keepdim = false",
-         "The p-norm over some or all dimensions. p may be math.huge.", .composite = norm_composite);
+         "The p-norm over some or all dimensions. p may be math.huge.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = norm_composite);
 
 // The largest value, which keeps exp in range and cancels out of the result; 0 where it is infinite.
 static Tensor *shift_for(Tensor *input, Value dims) {
@@ -82,4 +83,4 @@ static Tensor *logsumexp_composite(Call *call) {
 }
 
 OPERATOR(logsumexp, DDP_AS_METHOD, "Tensor input, Dims? dim, Bool keepdim = false",
-         "log(sum(exp(x))), without overflow.", .composite = logsumexp_composite);
+         "log(sum(exp(x))), without overflow.", .flags = OP_AUTOCAST_FLOAT32, .composite = logsumexp_composite);

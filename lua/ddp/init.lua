@@ -1,4 +1,5 @@
 --- Tensor functions, and the library's other modules, which load on first use.
+local autocast = require("ddp.autocast")
 local checks = require("ddp.checks")
 local ffi = require("ffi")
 local files = require("ddp.files")
@@ -20,6 +21,8 @@ local ddp = {
   no_grad = mode.no_grad,
   enable_grad = mode.enable_grad,
   is_grad_enabled = mode.is_grad_enabled,
+  autocast = autocast.run,
+  is_autocast_enabled = autocast.is_enabled,
   save = files.save,
   load = files.load,
   memory_stats = memory.stats,

@@ -38,6 +38,7 @@ local SECTIONS = {
   { title = "Losses", files = "cross_entropy losses" },
   { title = "Sparse tensors", files = "sparse" },
   { title = "Gradients", files = "leaves", names = "backward enable_grad is_grad_enabled no_grad register_hook" },
+  { title = "Mixed precision", names = "autocast is_autocast_enabled" },
   { title = "Files", names = "load load_image save" },
   {
     title = "Seeing what happens",

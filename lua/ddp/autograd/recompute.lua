@@ -1,4 +1,5 @@
 --- Activation checkpointing. engine/autograd/regions.h and engine/ops/recompute.h explain how it works.
+local autocast = require("ddp.autocast")
 local callbacks = require("ddp.autograd.callbacks")
 local checks = require("ddp.checks")
 local mode = require("ddp.autograd.mode")
@@ -31,11 +32,12 @@ return function(fn, ...)
     return fn(...)
   end
   local count, given, was_solo = select("#", ...), { ... }, C.ddp_job_is_solo()
+  local region = autocast.region()
   local function replay()
     operators.recompute_replay()
     local is_solo = C.ddp_job_is_solo()
     C.ddp_job_set_solo(was_solo)
-    local succeeded, problem = xpcall(mode.with, unwind.note, true, fn, unpack(given, 1, count))
+    local succeeded, problem = xpcall(autocast.inside, unwind.note, region, mode.with, true, fn, unpack(given, 1, count))
     C.ddp_job_set_solo(is_solo)
     close_run(succeeded, problem)
     return {}

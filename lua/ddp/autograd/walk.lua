@@ -1,4 +1,5 @@
 --- Drives the engine's backward walk, and answers it when it pauses for Lua.
+local autocast = require("ddp.autocast")
 local callbacks = require("ddp.autograd.callbacks")
 local errors = require("ddp.errors")
 local ffi = require("ffi")
@@ -71,7 +72,8 @@ local function answer(running, pause, create_graph)
   for position = 1, pause.gradient_count do
     gradients[position] = handle.wrap_optional(C.ddp_walk_paused_gradient(running, position - 1))
   end
-  local answers = mode.with(create_graph, callbacks.get(tonumber(pause.callback) or 0), running, gradients)
+  local callback = callbacks.get(tonumber(pause.callback) or 0)
+  local answers = autocast.inside(nil, mode.with, create_graph, callback, running, gradients)
   memory.call_retrying(send_answers, running, answers, pause.answer_count)
 end
 

@@ -6,6 +6,7 @@
 local Replicated = require("ddp.nn.parallel.replicated")
 local arguments = require("ddp.arguments")
 local at_site = require("ddp.nn.parallel.site")
+local autocast = require("ddp.autocast")
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
 local groups = require("ddp.dist.groups")
@@ -17,7 +18,7 @@ local wrapping = require("ddp.nn.wrapping")
 
 local C = require("ddp.native").C
 
-local OPTIONS = { "bucket_cap_mb", "group", "gradient_dtype", "check_replicas" }
+local OPTIONS = { "bucket_cap_mb", "group", "gradient_dtype", "check_replicas", "autocast" }
 local DEFAULT_BUCKET_MB = 25
 local LARGEST_BUCKET_MB = 2 ^ 20
 
@@ -110,8 +111,9 @@ end
 
 ---@param root ddp.nn.Record
 ---@param replicated ddp.nn.Replicated|false
+---@param autocasts boolean
 ---@return ddp.nn.WrapperEvents
-local function events_for(root, replicated)
+local function events_for(root, replicated, autocasts)
   local events = { replicated = replicated }
   local device = false ---@type string|false
   local conversions_seen, made_seen = -1, registry.made
@@ -132,6 +134,9 @@ local function events_for(root, replicated)
     end
     if conversions_seen ~= registry.conversions then
       device, conversions_seen = placement.device_of(root), registry.conversions
+    end
+    if autocasts then
+      return look_for_members(autocast.for_model(events, proceed, module, placement.move(device, ...)))
     end
     return look_for_members(proceed(module, placement.move(device, ...)))
   end
@@ -189,10 +194,10 @@ local function stand_in_for(record)
   })
 end
 
---- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true): makes backward average a model's
---- gradients over the ranks. All ranks of the group call it, with the same model, and take rank 0's weights. Small
---- gradients travel together, in buckets of up to `bucket_cap_mb`, and as "bfloat16" or "float16" if that is the
---- `gradient_dtype`.
+--- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true, autocast = false): makes backward
+--- average a model's gradients over the ranks. All ranks of the group call it, with the same model, and take rank 0's
+--- weights. Small gradients travel together, in buckets of up to `bucket_cap_mb`, and as "bfloat16" or "float16" if
+--- that is the `gradient_dtype`. With `autocast = "bfloat16"`, every method of the model runs under ddp.autocast.
 ---@param module ddp.nn.Module
 ---@param ... any
 ---@return ddp.nn.DDP
@@ -200,17 +205,19 @@ return function(module, ...)
   local check, record = checks("nn.DDP"), registry.record_of(module)
   check:that("module", module, record, "a module")
   ---@cast record ddp.nn.Record
-  local megabytes, group, dtype, checks_replicas = arguments.parse("nn.DDP", OPTIONS, ...)
+  local megabytes, group, dtype, checks_replicas, precision = arguments.parse("nn.DDP", OPTIONS, ...)
+  local autocasts = precision ~= nil and autocast.is_asked_by("nn.DDP", "autocast", precision)
   local options = {
     bucket_cap_mb = check:number("bucket_cap_mb", megabytes, 0, LARGEST_BUCKET_MB, DEFAULT_BUCKET_MB),
     gradient_dtype = dtype == nil and "float64" or check:choice("gradient_dtype", dtype, { "bfloat16", "float16" }),
     check_replicas = check:boolean("check_replicas", checks_replicas, true),
+    autocast = autocasts and "bfloat16",
   }
   groups.id("nn.DDP", group)
   local replicated = (group and group:size() or C.ddp_job_size()) > 1 and Replicated.new(record, group, options)
   if replicated then
     require("ddp.nn.parallel.updates")
   end
-  wrapping.attach(record.module, events_for(record, replicated))
+  wrapping.attach(record.module, events_for(record, replicated, autocasts))
   return stand_in_for(record)
 end

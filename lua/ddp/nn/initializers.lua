@@ -1,5 +1,6 @@
 --- First values for parameters. Each function fills a tensor in place, outside the graph, and returns it.
 local arguments = require("ddp.arguments")
+local autocast = require("ddp.autocast")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
 
@@ -123,6 +124,18 @@ initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor
   tensor:copy_((inverse_erf(draws:clamp(-inside, inside)) * scale + mean):clamp(a, b))
 end)
 
+---@param basis ddp.Tensor
+local function orthonormalize_rows(basis)
+  for position = 1, basis:size(1) do
+    local vector, earlier = basis[position], basis:narrow(1, 1, position - 1)
+    -- The second pass removes what rounding left in the first.
+    for _ = 1, 2 do
+      vector:sub_(earlier:matmul(vector):matmul(earlier))
+    end
+    vector:div_(vector:norm())
+  end
+end
+
 --- nn.init.orthogonal_(tensor, gain = 1): orthonormal rows, or columns if there are fewer of those, by Gram-Schmidt on
 --- normal draws.
 initializer("orthogonal_", { "gain" }, function(check, tensor, gain)
@@ -135,14 +148,7 @@ initializer("orthogonal_", { "gain" }, function(check, tensor, gain)
   local rows, columns = tensor:size(1), tensor:numel() / tensor:size(1)
   local options = { dtype = tensor.dtype == "float64" and "float64" or "float32", device = tensor.device }
   local basis = ddp.randn({ math.min(rows, columns), math.max(rows, columns) }, options)
-  for position = 1, basis:size(1) do
-    local vector, earlier = basis[position], basis:narrow(1, 1, position - 1)
-    -- The second pass removes what rounding left in the first.
-    for _ = 1, 2 do
-      vector:sub_(earlier:matmul(vector):matmul(earlier))
-    end
-    vector:div_(vector:norm())
-  end
+  autocast.run(false, orthonormalize_rows, basis)
   tensor:copy_((rows > columns and basis:t() or basis):reshape(tensor.shape) * gain)
 end)
 

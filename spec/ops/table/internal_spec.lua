@@ -46,6 +46,13 @@ end
 --- By the spec that checks their values: a text from it, and a call like those that it makes.
 local BY_SPECS = {
   {
+    "set_autocast autocast_copy",
+    { "spec/autograd/autocast_spec.lua", "ddp.autocast" },
+    function()
+      ddp.autocast("bfloat16", ddp.matmul, leaf(2), leaf(2))
+    end,
+  },
+  {
     "sgd_step adam_step rmsprop_step gradients_are_finite zero_grad make_parameter set_grad",
     { "spec/optim/optimizer_spec.lua", "skip_nonfinite" },
     function()

@@ -1,6 +1,7 @@
 local Buffer = require("ddp.nn.buffer")
 local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
+local autocast = require("ddp.autocast")
 local checks = require("ddp.checks")
 local ddp = require("ddp")
 local groups = require("ddp.dist.groups")
@@ -75,7 +76,7 @@ function ActNorm:forward(x)
   local channels = self.num_features or shape[2]
   check:that("the input's shape", shape, channels and shape[2] == channels, ("(N, %s, ...)"):format(channels or "C"))
   if not self.shift then
-    make_parameters(self, channels, { device = x.device, dtype = x.dtype })
+    make_parameters(self, channels, { device = x.device, dtype = autocast.parameter_dtype(x) })
   end
   if self.training and not is_set(self.initialized) then
     ddp.no_grad(function()

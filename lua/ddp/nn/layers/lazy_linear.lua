@@ -1,5 +1,6 @@
 local Linear = require("ddp.nn.layers.linear")
 local arguments = require("ddp.arguments")
+local autocast = require("ddp.autocast")
 local checks = require("ddp.checks")
 local operators = require("ddp.operators")
 local printing = require("ddp.nn.printing")
@@ -34,7 +35,7 @@ function LazyLinear:parameters_for(like)
     return nil
   end
   local made, record = {}, assert(registry.record_of(self))
-  local dtype = record.dtype or like:is_floating_point() and like.dtype or "float32"
+  local dtype = record.dtype or autocast.parameter_dtype(like)
   local options = { device = record.device or like.device, dtype = dtype }
   weighted.add_parameters(made, { self.out_features, like:size(-1) }, self.has_bias and self.out_features, options)
   weighted.reset_parameters(made)

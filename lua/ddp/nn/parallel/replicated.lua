@@ -22,6 +22,7 @@ local C = require("ddp.native").C
 ---@class ddp.nn.WrapperOptions
 ---@field bucket_cap_mb number
 ---@field gradient_dtype string
+---@field autocast string|false
 ---@field check_replicas boolean
 
 ---@class ddp.nn.Replicated
@@ -129,7 +130,7 @@ end
 function Replicated:send(entries, advice, root)
   local listed, options = {}, self.options
   table.move(entries, 1, #entries, 1, listed)
-  for _, name in ipairs({ "bucket_cap_mb", "gradient_dtype", "check_replicas" }) do
+  for _, name in ipairs({ "bucket_cap_mb", "gradient_dtype", "check_replicas", "autocast" }) do
     listed[#listed + 1] = { name = "." .. name, form = tostring(options[name]), is_option = true }
   end
   agreement.on_list(listed, self.group, advice)

@@ -1,0 +1,25 @@
+// Mixed precision: converts the arguments of a script's calls, by the OP_AUTOCAST flag of each operator.
+//
+// Only a script's own calls are converted. So a composite operator sees one set of dtypes, and backward, which is
+// written in C, sees those that its forward saw. float64, integers and plain numbers are never converted.
+//
+// A weight's bfloat16 copy is kept until the outermost region ends or the weight's version moves on. Only the values
+// are shared: each use has its own step in the graph, so the gradients of several uses add up in float32.
+#ifndef DDP_OPS_AUTOCAST_H
+#define DDP_OPS_AUTOCAST_H
+
+#include "ops/operator.h"
+
+extern bool autocast_is_on;
+
+static inline bool autocast_applies_to(const Operator *op) {
+  return autocast_is_on && (op->flags & (OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FLOAT32 | OP_AUTOCAST_WIDEST));
+}
+
+// Replaces the call's tensors, which must be dense and up to date, by copies that the pool owns.
+void autocast_arguments(Call *call);
+
+// For whoever changes memory without moving its version on.
+void autocast_forget_weights(void);
+
+#endif
