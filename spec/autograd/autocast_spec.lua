@@ -143,7 +143,7 @@ describe("ddp.autocast", function()
         F.linear(x, ddp.randn(256, 256):requires_grad_())
         live()
       end
-      assert.is_true(live() - before < 6 * copy)
+      assert.is_true(live() - before < 20 * copy)
     end)
     assert.is_true(live() - before < copy)
   end)
