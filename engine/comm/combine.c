@@ -2,18 +2,19 @@
 
 #include <string.h>
 
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/math/bits.h"
 
-enum { BLOCK = 1024, CACHE_LINE = 64 };
+enum { BLOCK = 1024 };
 
-Span piece_share(int64_t bytes, int rank, int ranks) {
-  if (!piece_is_shared_out(bytes, ranks)) {
-    return (Span){0, bytes};
-  }
-  int64_t each = ((bytes + CACHE_LINE - 1) / CACHE_LINE + ranks - 1) / ranks * CACHE_LINE;
+Span even_share(int64_t bytes, int rank, int ranks) {
+  int64_t each = ((bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES + ranks - 1) / ranks * CACHE_LINE_BYTES;
   int64_t start = each * rank < bytes ? each * rank : bytes;
   return (Span){start, each < bytes - start ? each : bytes - start};
+}
+
+Span piece_share(int64_t bytes, int rank, int ranks) {
+  return piece_is_shared_out(bytes, ranks) ? even_share(bytes, rank, ranks) : (Span){0, bytes};
 }
 
 #define EACH_ELEMENT(statement) \
@@ -84,5 +85,52 @@ void combine(const Transfer *transfer, void *result, const void *const *sources,
     combine_bits(transfer, result, sources, ranks, bytes);
   } else {
     combiners[transfer->dtype](transfer, result, sources, ranks, bytes / dtype_size(transfer->dtype));
+  }
+}
+
+// Gradients' case, a cache line of every rank at a time, so that the waits for all of them overlap.
+VECTORISED static void add_float32_lines(void *const *results, const void *const *sources, int ranks, int64_t bytes,
+                                            float divisor) {
+  typedef float HalfLine __attribute__((vector_size(CACHE_LINE_BYTES / 2), aligned(sizeof(float)), may_alias));
+  int64_t done = 0;
+  for (; done + CACHE_LINE_BYTES <= bytes; done += CACHE_LINE_BYTES) {
+    const HalfLine *line = (const HalfLine *)((const char *)sources[0] + done);
+    prefetch_to_write(line);
+    HalfLine low = line[0], high = line[1];
+    for (int rank = 1; rank < ranks; rank++) {
+      line = (const HalfLine *)((const char *)sources[rank] + done);
+      prefetch_to_write(line);
+      low += line[0];
+      high += line[1];
+    }
+    low /= divisor;
+    high /= divisor;
+    for (int rank = 0; rank < ranks; rank++) {
+      HalfLine *result = (HalfLine *)((char *)results[rank] + done);
+      result[0] = low;
+      result[1] = high;
+    }
+  }
+  for (int64_t i = done / (int64_t)sizeof(float); i < bytes / (int64_t)sizeof(float); i++) {
+    float total = ((const float *)sources[0])[i];
+    for (int rank = 1; rank < ranks; rank++) {
+      total += ((const float *)sources[rank])[i];
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+      ((float *)results[rank])[i] = total / divisor;
+    }
+  }
+}
+
+void combine_for_all(const Transfer *transfer, void *const *results, const void *const *sources, int ranks,
+                     int64_t bytes) {
+  Combination how = transfer->combination;
+  if (transfer->dtype == DTYPE_FLOAT32 && (how == COMBINE_SUM || how == COMBINE_MEAN)) {
+    add_float32_lines(results, sources, ranks, bytes, how == COMBINE_MEAN ? (float)transfer->contributors : 1);
+    return;
+  }
+  combine(transfer, results[0], sources, ranks, bytes);
+  for (int rank = 1; rank < ranks; rank++) {
+    memcpy(results[rank], results[0], (size_t)bytes);
   }
 }

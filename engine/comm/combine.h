@@ -15,10 +15,17 @@ typedef struct Span {
 
 static inline bool piece_is_shared_out(int64_t bytes, int ranks) { return ranks > 2 && bytes > SMALL_PIECE_BYTES; }
 
-// The part of a piece that `rank` combines. No share is larger than rank 0's.
+// One of `ranks` parts of a piece, in whole cache lines. No share is larger than rank 0's.
+Span even_share(int64_t bytes, int rank, int ranks);
+
+// The part of a piece that `rank` combines: its even share, or the whole of one that is not shared out.
 Span piece_share(int64_t bytes, int rank, int ranks);
 
 // Combines `bytes` from each rank's source, in rank order, as the transfer says. The result may be one of them.
 void combine(const Transfer *transfer, void *result, const void *const *sources, int ranks, int64_t bytes);
+
+// The same with a result for each rank, which is either that rank's source or apart from all.
+void combine_for_all(const Transfer *transfer, void *const *results, const void *const *sources, int ranks,
+                     int64_t bytes);
 
 #endif

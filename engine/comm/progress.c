@@ -116,16 +116,16 @@ static void *run_thread(void *unused) {
   return unused;
 }
 
-static bool has_spare_core(void) {
+bool progress_has_spare_core(void) {
   cpu_set_t allowed;
   int threads = ddp_get_num_threads();
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > threads &&
-         host_cores >= (long)host_ranks * (threads + 1);
+  return host_cores >= (long)host_ranks * (threads + 1) && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+         CPU_COUNT(&allowed) > threads;
 }
 
 // Without the thread, which the system may refuse, work still gets done when the main thread waits.
 static void start_thread(void) {
-  thread.nap = has_spare_core() ? NAP_ON_SPARE_CORE : NAP_ON_SHARED_CORE;
+  thread.nap = progress_has_spare_core() ? NAP_ON_SPARE_CORE : NAP_ON_SHARED_CORE;
   thread.is_started = thread_start(&thread.id, run_thread);
 }
 

@@ -37,6 +37,9 @@ void progress_wait(Group *group, Request *call);
 // The same for the first to end of several calls, each of its own group. Returns its position.
 int progress_wait_for_any(Group *const *groups, Request *const *calls, int count);
 
+// Whether the communication thread can run without taking a core from the threads that compute.
+bool progress_has_spare_core(void);
+
 // Lets the communication thread work on whatever is queued or ready.
 void progress_wake(void);
 

@@ -1,8 +1,12 @@
 // Transfers through memory that all ranks of one host share.
 //
-// Each rank writes only its own desk: it lays a piece on a tray and counts a step, and reads the others' trays once
+// Each rank has a desk: it lays a piece on a tray there and counts a step, and turns to the others' trays once
 // they have counted as far. Pieces take turns on two trays. A rank starts piece k + 2 only after all have laid out
 // piece k + 1, and so have finished reading piece k.
+//
+// What costs is each move of a cache line between cores. So of a large piece a rank lays out only the others' shares,
+// and each of them writes its result over what it has just read: a line goes there and back, and is then ready to be
+// written again.
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -12,6 +16,7 @@
 #include "comm/combine.h"
 #include "comm/shared_memory.h"
 #include "core/object.h"
+#include "kernels/cpu/prefetch.h"
 
 enum { PIECE_BYTES = 256 << 10, DESK_ALIGNMENT = 128 };
 
@@ -27,6 +32,7 @@ typedef struct SharedTransport {
   int rank, size;
   Desk *desks;
   const void **sources;
+  void **results;
   Stage stage;
   int tray;
   uint64_t steps;
@@ -50,6 +56,23 @@ static bool all_have_caught_up(const SharedTransport *self) {
   return true;
 }
 
+// Unlike memcpy, it takes the lines that it reads away from the other cores.
+VECTORISED static void move_lines(char *restrict to, const char *restrict from, int64_t bytes) {
+  int64_t done = 0;
+  for (; done + CACHE_LINE_BYTES <= bytes; done += CACHE_LINE_BYTES) {
+    prefetch_to_write(from + done);
+    prefetch_to_write(to + done);
+    memcpy(to + done, from + done, CACHE_LINE_BYTES);
+  }
+  memcpy(to + done, from + done, (size_t)(bytes - done));
+}
+
+static void move_all_but(Span kept, char *to, const char *from, int64_t bytes) {
+  int64_t end = kept.offset + kept.bytes;
+  move_lines(to, from, kept.offset);
+  move_lines(to + end, from + end, bytes - end);
+}
+
 static Progress advance_whole(Transport *transport, Transfer *transfer) {
   SharedTransport *self = (SharedTransport *)transport;
   int64_t left = transfer_bytes(transfer) - self->finished_bytes;
@@ -57,9 +80,13 @@ static Progress advance_whole(Transport *transport, Transfer *transfer) {
   const char *source = (const char *)transfer->source + self->finished_bytes;
   char *destination = (char *)transfer->destination + self->finished_bytes;
   bool is_broadcast = transfer->combination == COMBINE_ROOT;
+  bool is_shared_out = !is_broadcast && bytes > SMALL_PIECE_BYTES;
+  Span own = is_shared_out ? even_share(bytes, self->rank, self->size) : (Span){0, bytes};
 
   if (self->stage == STAGE_START) {
-    if (!is_broadcast || self->rank == transfer->root) {
+    if (is_shared_out) {
+      move_all_but(own, tray_of(self, self->rank), source, bytes);
+    } else if (!is_broadcast || self->rank == transfer->root) {
       memcpy(tray_of(self, self->rank), source, (size_t)bytes);
     }
     return count_step(self, STAGE_LAID_OUT);
@@ -68,21 +95,17 @@ static Progress advance_whole(Transport *transport, Transfer *transfer) {
     return PROGRESS_STALLED;
   }
   if (self->stage == STAGE_LAID_OUT) {
-    Span own = is_broadcast ? (Span){0, bytes} : piece_share(bytes, self->rank, self->size);
     for (int rank = 0; rank < self->size; rank++) {
       self->sources[rank] = (rank == self->rank ? source : tray_of(self, rank)) + own.offset;
+      self->results[rank] = (rank == self->rank ? destination : tray_of(self, rank)) + own.offset;
     }
-    combine(transfer, destination + own.offset, self->sources, self->size, own.bytes);
-    if (!is_broadcast && piece_is_shared_out(bytes, self->size)) {
-      memcpy(tray_of(self, self->rank) + own.offset, destination + own.offset, (size_t)own.bytes);
+    if (is_shared_out) {
+      combine_for_all(transfer, self->results, self->sources, self->size, own.bytes);
       return count_step(self, STAGE_COMBINED);
     }
+    combine(transfer, destination, self->sources, self->size, bytes);
   } else {
-    for (int distance = 1; distance < self->size; distance++) {
-      int peer = (self->rank + distance) % self->size;
-      Span theirs = piece_share(bytes, peer, self->size);
-      memcpy(destination + theirs.offset, tray_of(self, peer) + theirs.offset, (size_t)theirs.bytes);
-    }
+    move_all_but(own, destination, tray_of(self, self->rank), bytes);
   }
   self->stage = STAGE_START;
   self->tray = 1 - self->tray;
@@ -98,6 +121,7 @@ static void destroy(Transport *transport) {
   SharedTransport *self = (SharedTransport *)transport;
   munmap(self->desks, (size_t)self->size * sizeof(Desk));
   free((void *)self->sources);
+  free((void *)self->results);
   free(self);
 }
 
@@ -109,10 +133,11 @@ Transport *transport_over_shared_memory(MPI_Comm communicator) {
     return NULL;
   }
   SharedTransport *self = checked_calloc(1, sizeof *self);
-  self->transport = (Transport){.name = "shared memory", .advance = advance, .destroy = destroy};
+  self->transport = (Transport){.name = "shared memory", .keeps_a_core_busy = true, .advance = advance, .destroy = destroy};
   self->desks = desks;
   self->size = size;
   MPI_Comm_rank(communicator, &self->rank);
   self->sources = (const void **)checked_calloc((size_t)size, sizeof(void *));
+  self->results = (void **)checked_calloc((size_t)size, sizeof(void *));
   return &self->transport;
 }

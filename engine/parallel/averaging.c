@@ -29,7 +29,7 @@ struct Averaging {
   uint64_t number; // Of the census.
   Closing *closing;
   bool is_closed, has_ended;
-  int delivered;
+  int loaded, delivered;
   Request failure;
 };
 
@@ -59,8 +59,8 @@ Averaging *averaging_begin(Replicas *replicas, const char *call_name, int64_t lo
 }
 
 static void load_next_bucket(Averaging *averaging) {
-  buckets_load(&averaging->buckets, averaging->series.ready);
-  averaging->series.ready++;
+  buckets_load(&averaging->buckets, averaging->loaded);
+  averaging->loaded++;
 }
 
 void averaging_note_finished(Averaging *averaging, const Replica *replica) {
@@ -73,8 +73,9 @@ void averaging_note_finished(Averaging *averaging, const Replica *replica) {
   passenger->is_awaited = false;
 
   int ready_before = averaging->series.ready;
-  while (averaging->series.ready < buckets->count && buckets->at[averaging->series.ready].awaited == 0) {
+  while (averaging->loaded < buckets->first_late && buckets->at[averaging->loaded].awaited == 0) {
     load_next_bucket(averaging);
+    averaging->series.ready = averaging->loaded;
   }
   // After the last bucket the closing call is about to do the work, without a hand-over.
   if (averaging->series.ready > ready_before && averaging->series.ready < buckets->count) {
@@ -92,7 +93,7 @@ static Request closing_call(Averaging *averaging, const char *name, size_t bytes
 
 static void close_series(Averaging *averaging) {
   Buckets *buckets = &averaging->buckets;
-  while (averaging->series.ready < buckets->count) {
+  while (averaging->loaded < buckets->count) {
     load_next_bucket(averaging);
   }
   for (int i = 0; i < buckets->passenger_count; i++) {
@@ -102,6 +103,7 @@ static void close_series(Averaging *averaging) {
   }
   averaging->closing->drift = drift_report(averaging->replicas);
   Request call = closing_call(averaging, CALL_THAT_CLOSES, closing_bytes(buckets->passenger_count));
+  averaging->series.ready = buckets->count;
   collective_run(averaging->replicas->group, &call);
   averaging->is_closed = true;
   buckets_conclude(buckets);
@@ -131,7 +133,8 @@ static void deliver_gradient(const Averaging *averaging, Tensor *parameter, Tens
     modes.grad_enabled = true;
     ASSIGN(parameter->grad, OP(averaged_gradient, own, mean, averaging->number, averaging->replicas->group->id));
     modes.grad_enabled = was_enabled;
-  } else if (own && !mean->sparse && tensor_is_dense(own) && !tensor_is_exclusive(own)) {
+  } else if (own && !mean->sparse && own->storage != mean->storage && tensor_is_dense(own) &&
+             !tensor_is_exclusive(own)) {
     // Someone else can see this gradient, and in one process they would see it grow in place.
     tensor_begin_change(own);
     copies_add(copies, own, mean, 0);

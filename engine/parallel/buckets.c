@@ -80,6 +80,16 @@ static void reverse(Buckets *buckets) {
   }
 }
 
+static int first_late(const Buckets *buckets, const Replicas *replicas) {
+  int first = buckets->count;
+  while (first > 0 && buckets->transfers[first - 1].transport &&
+         buckets->transfers[first - 1].transport->keeps_a_core_busy &&
+         (replicas->lacks_spare_core || first == buckets->count)) {
+    first--;
+  }
+  return first;
+}
+
 void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
   // For each kind of content, one more than the number of the bucket that is being packed.
   int packing[2][2][DTYPE_COUNT] = {0};
@@ -106,6 +116,7 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
     board(buckets, *open - 1, replica);
   }
   reverse(buckets);
+  buckets->first_late = first_late(buckets, replicas);
 }
 
 static Tensor *window_of(const Buckets *buckets, const Passenger *passenger) {
@@ -129,10 +140,24 @@ static bool is_laid_out_like(const Tensor *tensor, const Tensor *window) {
   return tensor->dtype == window->dtype && tensor->device == window->device && tensor_same_layout(tensor, window);
 }
 
+// A lone gradient that nothing else can see becomes the bucket itself. Returns NULL for any other content.
+static Tensor *gradient_as_bucket(const Bucket *bucket, const Transfer *transfer) {
+  const Passenger *passenger = bucket->passengers;
+  const Array *form = &passenger->replica->form;
+  const Tensor *grad = passenger->next || passenger->replica->kind != REPLICA_PARAMETER ? NULL : luggage(passenger);
+  bool fits = grad && !grad->requires_grad && tensor_is_exclusive(grad) && grad->dtype == transfer->dtype &&
+              grad->device == bucket->device && ints_equal(shape_of(grad), (Ints){form->shape, form->ndim});
+  for (int d = 0; fits && d < form->ndim; d++) {
+    fits = form->shape[d] == 1 || grad->stride[d] == form->stride[d];
+  }
+  return fits ? tensor_window(grad, INTS(transfer->count), INTS(1), 0) : NULL;
+}
+
 void buckets_load(Buckets *buckets, int bucket) {
   Bucket *loading = &buckets->at[bucket];
   Transfer *transfer = &buckets->transfers[bucket];
-  ASSIGN(loading->flat, tensor_empty(INTS(transfer->count), transfer->dtype, loading->device));
+  Tensor *gradient = bucket >= buckets->first_late ? gradient_as_bucket(loading, transfer) : NULL;
+  ASSIGN(loading->flat, gradient ? gradient : tensor_empty(INTS(transfer->count), transfer->dtype, loading->device));
   transfer->source = transfer->destination = loading->flat->data;
   size_t mark = pool_mark();
   Copies copies;

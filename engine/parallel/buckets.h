@@ -4,6 +4,9 @@
 // every run. Buckets go in the reverse order of their first tensors, which is about the order in which backward
 // fills them. A tensor that is alone in its bucket is read where it lies, and a gradient comes back as a window on
 // its bucket, so a large one is never copied. A gradient that may be sparse is a passenger without a bucket.
+//
+// Where sending early would save no time, the last buckets are *late*: no rank offers them before it closes the
+// reduction. By then no backward can fail any more, so a lone gradient is overwritten with its mean.
 #ifndef DDP_PARALLEL_BUCKETS_H
 #define DDP_PARALLEL_BUCKETS_H
 
@@ -34,6 +37,7 @@ typedef struct Buckets {
   Bucket *at;
   Transfer *transfers; // One for each bucket.
   int count;
+  int first_late;
 } Buckets;
 
 // Makes room for every replica, so that the layout that follows a census needs no memory.

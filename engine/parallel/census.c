@@ -1,10 +1,11 @@
 #include "parallel/census.h"
 
 #include "comm/collective.h"
+#include "comm/progress.h"
 #include "ops/loss_counts.h"
 
 // A rank's word on one tensor: flags, and a short ballot on its form.
-enum { WANTS_TO_TRAVEL = 1, IS_ALIVE = 2, IS_GONE = 4, IS_CHANGED = 8, IS_SPARSE = 16 };
+enum { WANTS_TO_TRAVEL = 1, IS_ALIVE = 2, IS_GONE = 4, IS_CHANGED = 8, IS_SPARSE = 16, LACKS_SPARE_CORE = 32 };
 enum { FLAG_BITS = 8, FINGERPRINT_BITS = 28 };
 static const uint64_t FINGERPRINT_MASK = (UINT64_C(1) << FINGERPRINT_BITS) - 1;
 
@@ -51,14 +52,16 @@ static void take_verdict(Replica *replica, uint64_t word) {
 uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_count) {
   Group *group = replicas->group;
   uint64_t *words = pool_allocate((size_t)replicas->count + (size_t)group->size, sizeof *words);
+  uint64_t of_rank = progress_has_spare_core() ? 0 : LACKS_SPARE_CORE;
   for (int i = 0; i < replicas->count; i++) {
-    words[i] = own_word(replicas->at[i]);
+    words[i] = own_word(replicas->at[i]) | of_rank;
   }
   Request call = collective_on_host(group, call_name, words, replicas->count, DTYPE_INT64, COMBINE_BITS);
   call.share = loss_count;
   call.shares = (int64_t *)words + replicas->count;
   uint64_t number = collective_run(group, &call);
   ASSIGN(replicas->abandoned, NULL);
+  replicas->lacks_spare_core = replicas->count > 0 && (words[0] & LACKS_SPARE_CORE);
   warn_of_unequal_loss_counts(group, call.shares);
 
   const Replica *different = NULL;

@@ -63,6 +63,7 @@ struct Replicas {
   Replica **at;
   int count, capacity;
   bool is_reducing;
+  bool lacks_spare_core; // Some rank does, by the last census.
   Object *abandoned; // Owned. A reduction that failed here, and that the group may still be reading.
   Object *drift;     // Owned. The replica check's state (drift.h).
 

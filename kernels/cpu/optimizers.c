@@ -1,7 +1,7 @@
 // Threads divide the elements of all parameters as if they lay end to end, so one wake-up serves a whole model.
 #include "kernels/cpu/optimizers.h"
 
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tile.h"
 
 typedef struct Update {
@@ -19,8 +19,21 @@ typedef struct Update {
     T *momentum = has_momentum ? item->state[STATE_MOMENTUM] : parameter; \
     T *square = rule != RULE_SGD ? item->state[STATE_SQUARE] : parameter; \
     T *extra = has_extra ? item->state[STATE_EXTRA] : parameter; \
-    int64_t count = item->count; \
-    _Pragma("omp simd") for (int64_t i = 0; i < count; i++) { \
+    const int64_t line = CACHE_LINE_BYTES / sizeof(T); \
+    int64_t count = item->count, done = 0; \
+    for (; done + line <= count; done += line) { \
+      prefetch_to_read(gradient + done); \
+      prefetch_to_read(parameter + done); \
+      has_momentum ? prefetch_to_read(momentum + done) : (void)0; \
+      rule != RULE_SGD ? prefetch_to_read(square + done) : (void)0; \
+      has_extra ? prefetch_to_read(extra + done) : (void)0; \
+      _Pragma("omp simd") for (int64_t lane = 0; lane < line; lane++) { \
+        int64_t i = done + lane; \
+        parameter[i] = optimizer_update_##T(rule, has_momentum, has_extra, &factors, parameter[i], gradient[i], \
+                                            &momentum[i], &square[i], &extra[i]); \
+      } \
+    } \
+    _Pragma("omp simd") for (int64_t i = done; i < count; i++) { \
       parameter[i] = optimizer_update_##T(rule, has_momentum, has_extra, &factors, parameter[i], gradient[i], \
                                           &momentum[i], &square[i], &extra[i]); \
     } \

@@ -66,6 +66,7 @@ typedef struct GradientSpan {
   }
 
 // The momentum of a weight without gradient would decay into the subnormals and stay there, where arithmetic is slow.
+// So would its mean square, which may go only where epsilon hides it and nothing is subtracted from it.
 #define DEFINE_UPDATE(T, smallest_normal) \
   SCALAR T add_to_momentum_##T(const Factors_##T *factors, T *momentum, T value) { \
     T sum = factors->momentum_kept * *momentum + factors->momentum_added * value; \
@@ -77,7 +78,9 @@ typedef struct GradientSpan {
     T slope = factors->sign * gradient + factors->decay * (factors->decay != 0 ? parameter : 0); \
     T direction = slope; \
     if (rule != RULE_SGD) { \
-      *square = factors->square_kept * *square + factors->square_added * slope * slope; \
+      T sum = factors->square_kept * *square + factors->square_added * slope * slope; \
+      T negligible = factors->epsilon > 0 && !(rule == RULE_RMSPROP && has_extra) ? (smallest_normal) : 0; \
+      *square = sum < negligible ? 0 : sum; \
     } \
     if (rule == RULE_SGD && has_momentum) { \
       T velocity = add_to_momentum_##T(factors, momentum, slope); \

@@ -6,6 +6,13 @@ local function on_two_ranks(name, body)
   end)
 end
 
+-- Over shared memory, buckets may wait for the end of backward and need no room of their own.
+local function over_messages(name, body)
+  it(name, function()
+    ranks.run(2, body, { env = { DDP_SHARED_MEMORY = "0" } })
+  end)
+end
+
 describe("backward through a wrapped model", function()
   on_two_ranks("averages gradients whichever way the model was entered", function(ddp, on)
     local module = on.scalars({ w = 1 })
@@ -150,7 +157,7 @@ describe("backward through a wrapped model", function()
     on.assert_close(ddp.autograd.grad(live:sum(), model.bias), { on.pick(4, 9) })
   end)
 
-  on_two_ranks("reduces buckets while backward still runs", function(ddp, on)
+  over_messages("reduces buckets while backward still runs", function(ddp, on)
     local dist, nn = ddp.dist, ddp.nn
     local model =
       nn.DDP(nn.Sequential(nn.Linear(4, 200), nn.Linear(200, 200, false)):to(dist.device()), { bucket_cap_mb = 0.1 })
@@ -199,7 +206,7 @@ describe("backward through a wrapped model", function()
     end)
   end)
 
-  on_two_ranks("goes on when one rank must collect garbage to make room for a bucket", function(ddp, on)
+  over_messages("goes on when one rank must collect garbage to make room for a bucket", function(ddp, on)
     local native, device = require("ddp.native"), ddp.dist.device()
     local model = ddp.nn.DDP(ddp.nn.Linear(512, 512, false):to(device))
     local x = ddp.full({ 1, 512 }, on.pick(1, 3), { device = device })
