@@ -1,40 +1,301 @@
-// The output is cut into blocks, which threads share. A block copies a narrow panel of the right matrix to the stack,
-// and runs down the left matrix with a tile of sums that stays in registers.
+// A block of the right matrix is packed into panels that stay in the second-level cache, and the rows of the left one
+// pass over it, a band at a time. While tiles multiply one band, they fetch what comes next.
 #include "kernels/cpu/products.h"
 
-#include <string.h>
-
-#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/product_tiles.h"
 #include "kernels/cpu/tile.h"
 
-enum { TILE_ROWS = 6, PANEL_BYTES = 64, PANEL_DEPTH = 256, BLOCK_ROWS = 16 * TILE_ROWS };
+enum {
+  BLOCK_DEPTH_BYTES = 1280,
+  BLOCK_BYTES = 320 * 1024,
+  BAND_ROWS = 8 * TILE_ROWS,
+  MOST_CACHED_ROWS = 44 * TILE_ROWS,  // So many rows stay in the cache themselves, and panels pass over them.
+  MOST_UNPACKED_ROWS = 2 * TILE_ROWS, // For so few, a copy of the right matrix does not pay.
+  NEAR_BYTES = 32 * 1024,             // A matrix that spans no more is as good as packed.
+  MULTIPLY_ADDS_PER_ELEMENT = 8,      // What takes as long as an element of a light loop.
+};
 
+// One matrix of a batch, or a thread's part of it.
 typedef struct Product {
-  const Array *output, *left, *right;
-  bool accumulate;
-  int64_t row_blocks, panels;
+  const TileKernels *kernels;
+  Strided output, left, right, addend;
+  const PackedMatrix *packed; // If so, `right` holds its panels.
+  int64_t rows, depth, columns;
 } Product;
 
-#define LOOPS "kernels/cpu/products.inc"
-#include "kernels/cpu/for_reals.inc"
+typedef struct Span {
+  int64_t start, count;
+} Span;
 
-// Unsigned, so that overflow wraps.
-#define T uint64_t
-#define TYPED(name) name##_integer
-#include LOOPS
+// The sizes that a product is cut into, and room for the copies that it needs.
+typedef struct Plan {
+  int64_t depth, columns, rows;
+  char *panels, *tiles;
+} Plan;
+
+static int64_t rounded_up(int64_t count, int64_t unit) { return pieces_of(count, unit) * unit; }
+static Span span_at(int64_t start, int64_t most, int64_t total) { return (Span){start, smaller(most, total - start)}; }
+
+static Strided from(Strided matrix, int64_t row, int64_t column) {
+  matrix.data = matrix.data ? matrix.data + row * matrix.row_stride + column * matrix.column_stride : NULL;
+  return matrix;
+}
+
+// `column` is the first of a panel.
+static Strided right_from(const Product *product, int64_t row, int64_t column) {
+  return from(product->right, row, product->packed ? column * product->depth : column);
+}
+
+static Lookahead lookahead_over(Strided matrix, int64_t rows, int64_t columns, int64_t element_bytes) {
+  if (matrix.column_stride == element_bytes) {
+    return lookahead_of(matrix.data, rows, columns * element_bytes, matrix.row_stride);
+  }
+  return lookahead_of(matrix.data, matrix.row_stride == element_bytes ? columns : 0, rows * element_bytes,
+                      matrix.column_stride);
+}
+
+// Spreads the fetching over about half of `steps`, as the rest go to fetching the output.
+static Lookahead paced(Lookahead lookahead, int64_t steps) {
+  int64_t bytes = lookahead.runs * lookahead.run_bytes;
+  while (lookahead.pace > 1 && lookahead.pace * steps > 3 * bytes && bytes > 0) {
+    lookahead.pace /= 2;
+  }
+  return lookahead;
+}
+
+// ---- One thread's product ----
+
+static bool packs_left(const Product *product) {
+  return product->left.row_stride == product->kernels->element_bytes && product->rows > 1 &&
+         product->left.column_stride > CACHE_LINE_BYTES && product->left.column_stride * product->depth > NEAR_BYTES;
+}
+
+static bool packs_right(const Product *product) {
+  const TileKernels *kernels = product->kernels;
+  Strided right = product->right;
+  if (product->packed) {
+    return false;
+  }
+  if (right.column_stride != kernels->element_bytes || right.row_stride == 0 ||
+      product->columns % kernels->lanes != 0) {
+    return true;
+  }
+  bool is_aligned = ((uintptr_t)right.data | right.row_stride) % (kernels->lanes * kernels->element_bytes) == 0;
+  bool is_near = right.row_stride <= kernels->panel_width * kernels->element_bytes ||
+                 right.row_stride * product->depth <= NEAR_BYTES;
+  return product->rows > MOST_UNPACKED_ROWS && !(is_aligned && is_near);
+}
+
+// The depth of a block decides the order of the sums, so it depends on nothing that threads divide.
+static Plan plan_of(const Product *product) {
+  const TileKernels *kernels = product->kernels;
+  int64_t width = kernels->panel_width, most_depth = BLOCK_DEPTH_BYTES / kernels->element_bytes;
+  Plan plan = {product->depth, width, product->rows, NULL, NULL};
+  if (product->depth > most_depth) {
+    plan.depth = rounded_up(pieces_of(product->depth, pieces_of(product->depth, most_depth)), kernels->lanes);
+  }
+  if (product->rows > MOST_CACHED_ROWS) {
+    int64_t most_columns = BLOCK_BYTES / (rounded_up(plan.depth, kernels->lanes) * kernels->element_bytes);
+    plan.columns = rounded_up(pieces_of(product->columns, pieces_of(product->columns, most_columns)), width);
+    plan.rows = BAND_ROWS;
+  }
+  return plan;
+}
+
+static void multiply_band(const Product *product, const Plan *plan, Span rows, Span depth, Span columns,
+                          Lookahead lookahead) {
+  const TileKernels *kernels = product->kernels;
+  int64_t width = kernels->panel_width, size = kernels->element_bytes;
+  Strided addend = depth.start > 0 ? product->output : product->addend;
+  ProductTile tile;
+  tile.depth = depth.count;
+  tile.lookahead = paced(lookahead, pieces_of(rows.count, TILE_ROWS) * pieces_of(columns.count, width) * depth.count);
+  for (int64_t row = 0; row < rows.count; row += TILE_ROWS) {
+    tile.rows = smaller(rows.count - row, TILE_ROWS);
+    tile.left = plan->tiles ? (Strided){plan->tiles + row * depth.count * size, size, TILE_ROWS * size}
+                            : from(product->left, rows.start + row, depth.start);
+    for (int64_t column = 0; column < columns.count; column += width) {
+      tile.columns = smaller(columns.count - column, width);
+      tile.panel = plan->panels ? (Strided){plan->panels + column * depth.count * size, width * size, size}
+                                : right_from(product, depth.start, columns.start + column);
+      tile.output = from(product->output, rows.start + row, columns.start + column);
+      tile.addend = from(addend, rows.start + row, columns.start + column);
+      kernels->multiply(&tile);
+    }
+  }
+}
+
+// Blocks go through the columns, and then on in depth. Past the last one, the depth is not positive.
+typedef struct RightBlock {
+  Span depth, columns;
+  int64_t turn; // Among those of its depth.
+} RightBlock;
+
+static RightBlock block_at(const Product *product, const Plan *plan, int64_t depth, int64_t turn) {
+  bool runs_backwards = product->packed && product->packed->runs_backwards;
+  int64_t index = runs_backwards ? pieces_of(product->columns, plan->columns) - 1 - turn : turn;
+  return (RightBlock){span_at(depth, plan->depth, product->depth),
+                      span_at(index * plan->columns, plan->columns, product->columns), turn};
+}
+
+static RightBlock block_after(const Product *product, const Plan *plan, RightBlock block) {
+  return (block.turn + 1) * plan->columns < product->columns
+             ? block_at(product, plan, block.depth.start, block.turn + 1)
+             : block_at(product, plan, block.depth.start + plan->depth, 0);
+}
+
+// What follows a band: the next one, or else the next block.
+static Lookahead lookahead_after(const Product *product, const Plan *plan, Span rows, Span depth, RightBlock next) {
+  int64_t size = product->kernels->element_bytes;
+  Span band = span_at(rows.start + rows.count, plan->rows, product->rows);
+  if (band.count > 0) {
+    return lookahead_over(from(product->left, band.start, depth.start), band.count, depth.count, size);
+  }
+  if (next.depth.count <= 0) {
+    return (Lookahead){0};
+  }
+  return lookahead_over(right_from(product, next.depth.start, next.columns.start), next.depth.count,
+                        product->packed ? product->kernels->panel_width : next.columns.count, size);
+}
+
+static void multiply_block(const Product *product, const Plan *plan, RightBlock block, RightBlock next) {
+  const TileKernels *kernels = product->kernels;
+  Span depth = block.depth, columns = block.columns;
+  for (int64_t column = 0; plan->panels && column < columns.count; column += kernels->panel_width) {
+    kernels->pack_panel(plan->panels + column * depth.count * kernels->element_bytes,
+                        from(product->right, depth.start, columns.start + column), depth.count,
+                        smaller(columns.count - column, kernels->panel_width));
+  }
+  for (int64_t row = 0; row < product->rows; row += plan->rows) {
+    Span rows = span_at(row, plan->rows, product->rows);
+    if (plan->tiles && (block.turn == 0 || rows.count < product->rows)) {
+      kernels->pack_left(plan->tiles, from(product->left, row, depth.start), rows.count, depth.count);
+    }
+    multiply_band(product, plan, rows, depth, columns, lookahead_after(product, plan, rows, depth, next));
+  }
+}
+
+static void multiply_alone(const Product *product) {
+  Plan plan = plan_of(product);
+  int64_t depth_bytes = plan.depth * product->kernels->element_bytes;
+  int64_t panel_bytes = packs_right(product) ? plan.columns * depth_bytes : 0;
+  int64_t tile_bytes = packs_left(product) ? rounded_up(plan.rows, TILE_ROWS) * depth_bytes : 0;
+  _Alignas(CACHE_LINE_BYTES) char room[panel_bytes + tile_bytes + 1];
+  plan.panels = panel_bytes > 0 ? room : NULL;
+  plan.tiles = tile_bytes > 0 ? room + panel_bytes : NULL;
+  RightBlock block = block_at(product, &plan, 0, 0);
+  do {
+    RightBlock next = block_after(product, &plan, block);
+    multiply_block(product, &plan, block, next);
+    block = next;
+  } while (block.depth.count > 0);
+}
+
+// ---- Threads share the matrices of a batch, and the rows or the columns of each ----
+
+typedef struct Batch {
+  Product first;
+  int64_t output_stride, left_stride, right_stride, addend_stride;
+  bool splits_rows;
+  int64_t unit, units; // The rows or columns that are never parted, and how many such units a matrix has.
+} Batch;
+
+static void multiply_units(void *context, int64_t begin, int64_t end) {
+  const Batch *batch = context;
+  for (int64_t index = begin < batch->units ? 0 : begin / batch->units; index * batch->units < end; index++) {
+    int64_t before = index * batch->units, start = (begin > before ? begin - before : 0) * batch->unit;
+    Product part = batch->first;
+    int64_t *count = batch->splits_rows ? &part.rows : &part.columns;
+    *count = smaller(*count, (end - before) * batch->unit) - start;
+    int64_t row = batch->splits_rows ? start : 0, column = batch->splits_rows ? 0 : start;
+    part.output.data += index * batch->output_stride;
+    part.left.data += index * batch->left_stride;
+    part.right.data += index * batch->right_stride;
+    part.addend.data = part.addend.data ? part.addend.data + index * batch->addend_stride : NULL;
+    part.output = from(part.output, row, column);
+    part.addend = from(part.addend, row, column);
+    part.left = from(part.left, row, 0);
+    part.right = right_from(&part, 0, column);
+    multiply_alone(&part);
+  }
+}
+
+static Strided strided_of(const Array *matrices) {
+  int64_t size = dtype_size(matrices->dtype);
+  return (Strided){matrices->data, matrices->stride[1] * size, matrices->stride[2] * size};
+}
+
+// One of `right` and `packed` is given. `addend` is the output's data, a bias, or NULL.
+static void multiply_batch(const Array *output, const Array *left, const Array *right, const PackedMatrix *packed,
+                           const void *addend) {
+  const TileKernels *kernels = tile_kernels(output->dtype);
+  int64_t size = kernels->element_bytes, rows = output->shape[1], depth = left->shape[2], columns = output->shape[2];
+  if (rows == 0 || columns == 0) {
+    return;
+  }
+  bool accumulates = addend == output->data;
+  Strided results = {output->data, output->stride[1] * size, size};
+  Batch batch = {
+      .first = {.kernels = kernels,
+                .output = results,
+                .left = strided_of(left),
+                .right = packed ? (Strided){packed->panels, kernels->panel_width * size, size} : strided_of(right),
+                .addend = accumulates ? results : (Strided){(char *)addend, 0, size},
+                .packed = packed,
+                .rows = rows,
+                .depth = depth,
+                .columns = columns},
+      .output_stride = output->stride[0] * size,
+      .left_stride = left->stride[0] * size,
+      .right_stride = packed ? 0 : right->stride[0] * size,
+      .addend_stride = accumulates ? output->stride[0] * size : 0,
+      .splits_rows = rows > columns};
+  batch.unit = batch.splits_rows ? TILE_ROWS : kernels->panel_width;
+  batch.units = pieces_of(batch.splits_rows ? rows : columns, batch.unit);
+  int64_t unit_work = batch.unit * depth * (batch.splits_rows ? columns : rows);
+  parallel_for(output->shape[0] * batch.units, parallel_grain(unit_work / MULTIPLY_ADDS_PER_ELEMENT), multiply_units,
+               &batch);
+}
 
 void multiply_matrices(const Array *output, const Array *left, const Array *right, bool accumulate) {
-  int64_t width = PANEL_BYTES / dtype_size(output->dtype), rows = output->shape[1];
-  Product product = {.output = output,
-                     .left = left,
-                     .right = right,
-                     .accumulate = accumulate,
-                     .row_blocks = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS,
-                     .panels = (output->shape[2] + width - 1) / width};
-  RangeFunction blocks = output->dtype == DTYPE_FLOAT32   ? multiply_blocks_float
-                         : output->dtype == DTYPE_FLOAT64 ? multiply_blocks_double
-                                                          : multiply_blocks_integer;
-  parallel_for(output->shape[0] * product.row_blocks * product.panels,
-               parallel_grain(smaller(rows, BLOCK_ROWS) * left->shape[2]), blocks, &product);
+  multiply_batch(output, left, right, NULL, accumulate ? output->data : NULL);
+}
+
+void multiply_with_bias(const Array *output, const Array *left, const Array *right, const void *bias) {
+  multiply_batch(output, left, right, NULL, bias);
+}
+
+void multiply_packed(const Array *output, const Array *left, const PackedMatrix *right, bool accumulate) {
+  multiply_batch(output, left, NULL, right, accumulate ? output->data : NULL);
+}
+
+// ---- Packing for many products ----
+
+typedef struct Packing {
+  char *panels;
+  const Array *matrix;
+} Packing;
+
+static void pack_panels(void *context, int64_t begin, int64_t end) {
+  const Packing *packing = context;
+  const TileKernels *kernels = tile_kernels(packing->matrix->dtype);
+  int64_t depth = packing->matrix->shape[1], width = kernels->panel_width;
+  for (int64_t column = begin * width; column < end * width; column += width) {
+    kernels->pack_panel(packing->panels + column * depth * kernels->element_bytes,
+                        from(strided_of(packing->matrix), 0, column), depth,
+                        smaller(packing->matrix->shape[2] - column, width));
+  }
+}
+
+int64_t packed_matrix_bytes(const Array *matrix) {
+  const TileKernels *kernels = tile_kernels(matrix->dtype);
+  return rounded_up(matrix->shape[2], kernels->panel_width) * matrix->shape[1] * kernels->element_bytes;
+}
+
+PackedMatrix pack_matrix(void *memory, const Array *matrix) {
+  int64_t width = tile_kernels(matrix->dtype)->panel_width;
+  parallel_for(pieces_of(matrix->shape[2], width), parallel_grain(matrix->shape[1] * width), pack_panels,
+               &(Packing){memory, matrix});
+  return (PackedMatrix){memory, matrix->dtype, matrix->shape[1], matrix->shape[2], false};
 }

@@ -1,4 +1,4 @@
-// Chooses between oneDNN and the portable loops for a matrix product.
+// Chooses between oneDNN and our own kernel for a matrix product.
 #include "backend/cpu/products.h"
 
 #include <string.h>
@@ -6,14 +6,21 @@
 #include "backend/cpu/layers.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/staging.h"
+#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/products.h"
 
-// In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than the portable loops take.
-enum { SMALLEST_LIBRARY_PRODUCT = 16384 };
+// In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than our kernel takes.
+enum { SMALLEST_LIBRARY_PRODUCT = 16384, MOST_THREADS_IN_A_LINE = 4 };
+
+// The library has loops of its own for vectors, and cuts one matrix into a grid for many threads, where we cut slices.
+static bool suits_library(const Array *output, const Array *left) {
+  int64_t rows = output->shape[1], columns = output->shape[2];
+  return rows * columns >= SMALLEST_LIBRARY_PRODUCT / left->shape[2] &&
+         (rows == 1 || columns == 1 || parallel_threads() > MOST_THREADS_IN_A_LINE * output->shape[0]);
+}
 
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
-  bool is_large = output->shape[1] * output->shape[2] >= SMALLEST_LIBRARY_PRODUCT / left->shape[2];
-  if (!is_large || !onednn_multiply(output, left, right, accumulate)) {
+  if (!suits_library(output, left) || !onednn_multiply(output, left, right, accumulate)) {
     multiply_matrices(output, left, right, accumulate);
   }
 }
@@ -27,10 +34,14 @@ void cpu_repeat_row(void *rows, int64_t count, const Array *row) {
 
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
   const Array *result = staged_output(output);
-  if (bias) {
-    cpu_repeat_row(result->data, result->shape[0] * result->shape[1], staged_input(bias));
+  if (bias && !suits_library(result, left)) {
+    multiply_with_bias(result, staged_input(left), staged_input(right), staged_input(bias)->data);
+  } else {
+    if (bias) {
+      cpu_repeat_row(result->data, result->shape[0] * result->shape[1], staged_input(bias));
+    }
+    cpu_multiply(result, staged_input(left), staged_input(right), bias != NULL);
   }
-  cpu_multiply(result, staged_input(left), staged_input(right), bias != NULL);
   unstage(output, result);
 }
 

@@ -11,8 +11,8 @@
 #include "core/allocator.h"
 #include "core/object.h"
 #include "kernels/cpu/gates.h"
-#include "kernels/cpu/packed_products.h"
 #include "kernels/cpu/primitives.h"
+#include "kernels/cpu/products.h"
 
 // Packing takes as long as a few products of a single row.
 enum { FEWEST_STEPS_TO_PACK = 3, RESERVE_ALIGNMENT = 64 };
@@ -129,11 +129,13 @@ static StepWeights step_weights(const Stack *stack, Array weights) {
 }
 
 static void multiply_step(const Stack *stack, void *output, const void *left, StepWeights *weights, bool accumulate) {
+  Array results = matrix(stack, output, stack->batch, weights->matrix.shape[2]);
+  Array rows = matrix(stack, (void *)left, stack->batch, weights->matrix.shape[1]);
   if (stack->packed) {
-    multiply_packed(output, left, stack->batch, &weights->packed, accumulate);
+    multiply_packed(&results, &rows, &weights->packed, accumulate);
+    weights->packed.runs_backwards = !weights->packed.runs_backwards;
   } else {
-    multiply(matrix(stack, output, stack->batch, weights->matrix.shape[2]),
-             matrix(stack, (void *)left, stack->batch, weights->matrix.shape[1]), weights->matrix, accumulate);
+    multiply(results, rows, weights->matrix, accumulate);
   }
 }
 

@@ -1,0 +1,215 @@
+// The loops of product_tiles.c, for the element type T and tiles that are TILE_VECTORS vectors of VECTOR_BYTES wide.
+#define LANES ((int)(VECTOR_BYTES / sizeof(T)))
+#define WIDTH (TILE_VECTORS * LANES)
+#define Vector NAMED(Vector)
+
+typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
+
+// ---- Multiplying. `rows` and `vectors` are constants, so the sums stay in registers. ----
+
+TARGET ALWAYS_INLINE void NAMED(add_step)(Vector sums[TILE_ROWS][TILE_VECTORS], Cursor *at, int rows, int vectors) {
+  Vector factors[TILE_VECTORS];
+#pragma GCC unroll 4
+  for (int j = 0; j < vectors; j++) {
+    factors[j] = ((const Vector *)at->panel)[j];
+    if (j * VECTOR_BYTES % CACHE_LINE_BYTES == 0) {
+      __builtin_prefetch(at->panel + PANEL_LEAD_BYTES + j * VECTOR_BYTES);
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; i++) {
+    T factor = *(const T *)((i < 3 ? at->upper : at->lower) + i % 3 * at->row_stride);
+#pragma GCC unroll 4
+    for (int j = 0; j < vectors; j++) {
+      Vector sum = sums[i][j] + factor * factors[j];
+      PIN(sum);
+      sums[i][j] = sum;
+    }
+  }
+  advance(at);
+}
+
+TARGET __attribute__((noinline)) static void NAMED(store_narrow)(const ProductTile *tile, const T *sums) {
+  for (int64_t i = 0; i < tile->rows; i++, sums += WIDTH) {
+    T *output = (T *)(tile->output.data + i * tile->output.row_stride);
+    const T *addend = tile->addend.data ? (const T *)(tile->addend.data + i * tile->addend.row_stride) : NULL;
+#pragma omp simd
+    for (int64_t j = 0; j < tile->columns; j++) {
+      output[j] = addend ? sums[j] + addend[j] : sums[j];
+    }
+  }
+}
+
+TARGET ALWAYS_INLINE void NAMED(store_sums)(const ProductTile *tile, Vector sums[TILE_ROWS][TILE_VECTORS], int rows,
+                                            int vectors) {
+  Vector narrow[TILE_ROWS][TILE_VECTORS];
+  bool is_narrow = tile->columns < vectors * LANES;
+  Strided output = is_narrow ? (Strided){(char *)narrow, sizeof *narrow, 0} : tile->output, addend = tile->addend;
+  if (addend.data && !is_narrow) {
+#pragma GCC unroll 6
+    for (int i = 0; i < rows; i++, addend.data += addend.row_stride) {
+      HIDE(addend.data);
+#pragma GCC unroll 4
+      for (int j = 0; j < vectors; j++) {
+        sums[i][j] += ((const Vector *)addend.data)[j];
+      }
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; i++, output.data += output.row_stride) {
+    HIDE(output.data);
+#pragma GCC unroll 4
+    for (int j = 0; j < vectors; j++) {
+      ((Vector *)output.data)[j] = sums[i][j];
+    }
+  }
+  if (is_narrow) {
+    NAMED(store_narrow)(tile, (const T *)narrow);
+  }
+}
+
+TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(ProductTile *tile, int rows, int vectors) {
+  Vector sums[TILE_ROWS][TILE_VECTORS];
+#pragma GCC unroll 24
+  for (int i = 0; i < rows * vectors; i++) {
+    sums[i / vectors][i % vectors] = (Vector){0};
+  }
+  Cursor at = cursor_of(tile);
+  Lookahead output = lookahead_of(tile->output.data, rows, vectors * VECTOR_BYTES, tile->output.row_stride);
+  output.pace = OUTPUT_PACE;
+  Fetcher fetcher = {output.next, output.run_end, output.pace, &output};
+  // One loop, and not unrolled: between copies of it, GCC moves the sums from register to register.
+  for (const char *end = at.panel + tile->depth * at.panel_step; at.panel != end;) {
+    fetch_some(&fetcher, &tile->lookahead);
+    NAMED(add_step)(sums, &at, rows, vectors);
+  }
+  fetcher.source->next = fetcher.pace > 0 ? fetcher.next : fetcher.source->next;
+  NAMED(store_sums)(tile, sums, rows, vectors);
+}
+
+// A function for each shape, since the compiler assigns registers worse in one large one.
+#define SHAPE(rows, vectors) \
+  MULTIPLY_ADD TARGET static void NAMED(multiply_##rows##_by_##vectors)(ProductTile * tile) { \
+    NAMED(multiply_shaped)(tile, rows, vectors); \
+  }
+#define ENTRY(rows, vectors) [(vectors)-1][(rows)-1] = NAMED(multiply_##rows##_by_##vectors),
+#define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#if TILE_VECTORS == 4
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#else
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#endif
+
+EACH_SHAPE(SHAPE)
+
+static void NAMED(multiply)(ProductTile *tile) {
+  static void (*const shapes[TILE_VECTORS][TILE_ROWS])(ProductTile *) = {EACH_SHAPE(ENTRY)};
+  shapes[(tile->columns - 1) / LANES][tile->rows - 1](tile);
+}
+
+// ---- Packing ----
+
+// Interleaves the halves of two vectors that begin at lane `start`.
+TARGET ALWAYS_INLINE Vector NAMED(interleave)(Vector first, Vector second, int start) {
+#ifdef __clang__
+  Vector mixed = first;
+  for (int lane = 0; lane < LANES; lane++) {
+    mixed[lane] = (lane % 2 ? second : first)[start + lane / 2];
+  }
+  return mixed;
+#else
+  __typeof__(_Generic((T)0, float
+                      : (int32_t)0, default
+                      : (int64_t)0)) __attribute__((vector_size(VECTOR_BYTES))) order = {0};
+#pragma GCC unroll 16
+  for (int lane = 0; lane < LANES; lane++) {
+    order[lane] = lane % 2 * LANES + start + lane / 2;
+  }
+  return __builtin_shuffle(first, second, order);
+#endif
+}
+
+// Turns LANES elements of `columns` contiguous columns into rows of a panel. Spare lanes repeat the last column.
+TARGET ALWAYS_INLINE void NAMED(transpose_square)(T *panel, const char *source, int64_t stride, int64_t columns) {
+  Vector square[LANES], mixed[LANES];
+#pragma GCC unroll 16
+  for (int i = 0; i < LANES; i++) {
+    square[i] = *(const Vector *)source;
+    source += i + 1 < columns ? stride : 0;
+    HIDE(source);
+  }
+#pragma GCC unroll 4
+  for (int round = 0; round < __builtin_ctz(LANES); round++) {
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) {
+      mixed[i] = NAMED(interleave)(square[i / 2], square[(i + LANES) / 2], i % 2 * LANES / 2);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) {
+      square[i] = mixed[i];
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < LANES; i++) {
+    *(Vector *)(panel + i * WIDTH) = square[i];
+  }
+}
+
+// One vector's width of a panel.
+TARGET ALWAYS_INLINE void NAMED(pack_strip)(T *panel, Strided right, int64_t depth, int64_t columns) {
+  int64_t k = 0;
+  for (; right.row_stride == sizeof(T) && k + LANES <= depth; k += LANES) {
+    NAMED(transpose_square)(panel + k * WIDTH, right.data + k * sizeof(T), right.column_stride, columns);
+  }
+  for (; k < depth; k++) {
+    *(Vector *)(panel + k * WIDTH) = (Vector){0};
+    for (int64_t j = 0; j < columns; j++) {
+      panel[k * WIDTH + j] = *(const T *)(right.data + k * right.row_stride + j * right.column_stride);
+    }
+  }
+}
+
+TARGET static void NAMED(pack_panel)(void *memory, Strided right, int64_t depth, int64_t columns) {
+  T *panel = memory;
+  int64_t copied = right.column_stride == sizeof(T) ? columns / LANES : 0;
+  for (int64_t k = 0; copied > 0 && k < depth; k++) {
+#pragma GCC unroll 4
+    for (int j = 0; j < TILE_VECTORS; j++) {
+      if (j < copied) {
+        ((Vector *)(panel + k * WIDTH))[j] = ((const Vector *)(right.data + k * right.row_stride))[j];
+      }
+    }
+  }
+  for (int64_t column = copied * LANES; column < columns; column += LANES) {
+    Strided strip = {right.data + column * right.column_stride, right.row_stride, right.column_stride};
+    NAMED(pack_strip)(panel + column, strip, depth, smaller(columns - column, LANES));
+  }
+}
+
+TARGET static void NAMED(pack_left)(void *tiles, Strided left, int64_t rows, int64_t depth) {
+  for (int64_t k = 0; k < depth; k++) {
+    const T *column = (const T *)(left.data + k * left.column_stride);
+    T *place = (T *)tiles + k * TILE_ROWS;
+    int64_t row = 0;
+    for (; row + TILE_ROWS <= rows; row += TILE_ROWS, place += depth * TILE_ROWS) {
+      memcpy(place, column + row, TILE_ROWS * sizeof(T));
+    }
+#pragma GCC unroll 6
+    for (int i = 0; i < TILE_ROWS - 1; i++) {
+      if (row + i < rows) {
+        place[i] = column[row + i];
+      }
+    }
+  }
+}
+
+static const TileKernels NAMED(kernels) = {sizeof(T),         LANES,           WIDTH, NAMED(multiply),
+                                           NAMED(pack_panel), NAMED(pack_left)};
+
+#undef LANES
+#undef WIDTH
+#undef Vector
+#undef SHAPE
+#undef ENTRY
+#undef EACH_HEIGHT
+#undef EACH_SHAPE
