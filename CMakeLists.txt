@@ -37,7 +37,7 @@ if(DDP_SANITIZE)
   add_link_options(-fsanitize=${DDP_SANITIZE})
 endif()
 
-file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS kernels/cpu/*.c)
+file(GLOB_RECURSE KERNEL_SOURCES CONFIGURE_DEPENDS kernels/cpu/*.c)
 file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS engine/core/*.c engine/backend/*.c engine/backend/cpu/*.c
      engine/api/*.c engine/autograd/*.c engine/ops/*.c engine/comm/*.c engine/parallel/*.c engine/io/*.c)
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS engine/cli/*.c)

@@ -1,4 +1,4 @@
-// Convolution on the CPU: by a kernel of its own for very few channels, by oneDNN where it can, and otherwise as matrix
+// Convolution on the CPU: by a method of our own where one suits, by oneDNN where it can, and otherwise as matrix
 // products over patches of the input.
 #include <string.h>
 
@@ -7,8 +7,8 @@
 #include "backend/cpu/products.h"
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
+#include "kernels/cpu/convolution/methods.h"
 #include "kernels/cpu/patches.h"
-#include "kernels/cpu/thin_convolution.h"
 
 // Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
 enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };
@@ -64,22 +64,40 @@ static void convolve_pixels(ConvolutionPass pass, const Convolution *convolution
   }
 }
 
-static bool convolve_thin(ConvolutionPass pass, const Convolution *convolution) {
-  ThinConvolution thin = {.window = &convolution->window,
-                          .input = convolution->input,
-                          .weight = convolution->weight,
-                          .bias = convolution->bias,
-                          .output = convolution->output};
-  if (pass == PASS_INPUT_GRADIENT || !thin_convolution_suits(&thin)) {
+static void *host_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, bytes); }
+
+static Images images_of(const Array *array) {
+  return (Images){array->data, array->shape[2], array->shape[3], array->shape[1]};
+}
+
+static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution) {
+  if (convolution->input->dtype != DTYPE_FLOAT32 || convolution->groups != 1) {
     return false;
   }
-  thin.scratch = allocator_scratch(DEVICE_CPU, thin_convolution_scratch_bytes(&thin));
-  (pass == PASS_FORWARD ? thin_convolution_forward : thin_convolution_weight_gradient)(&thin);
+  FloatConvolution floats = {.window = convolution->window,
+                             .samples = convolution->input->shape[0],
+                             .input = images_of(convolution->input),
+                             .output = images_of(convolution->output),
+                             .weight = convolution->weight->data,
+                             .bias = convolution->bias ? convolution->bias->data : NULL,
+                             .loops = convolution_loops(),
+                             .scratch = host_scratch};
+  const ConvolutionMethod *method = convolution_method(&floats);
+  if (!method) {
+    return false;
+  }
+  if (pass == PASS_FORWARD) {
+    method->forward(&floats);
+  } else if (pass == PASS_INPUT_GRADIENT) {
+    method->input_gradient(&floats);
+  } else {
+    method->weight_gradient(&floats);
+  }
   return true;
 }
 
 static void convolve(ConvolutionPass pass, const Convolution *convolution) {
-  if (convolve_thin(pass, convolution) || onednn_convolve(pass, convolution)) {
+  if (convolve_by_method(pass, convolution) || onednn_convolve(pass, convolution)) {
     return;
   }
   const Array *input = convolution->input, *output = convolution->output;

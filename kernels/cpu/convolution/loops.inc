@@ -1,0 +1,18 @@
+// The loops of loops.h, for the Vector that the including file defines. A quad is four adjacent floats.
+#include <string.h>
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+#include "kernels/cpu/convolution/filters.inc"
+#include "kernels/cpu/convolution/product.inc"
+#include "kernels/cpu/convolution/transforms.inc"
+
+const ConvolutionLoops LOOPS_NAME = {.multiply = multiply,
+                                     .unpack_filters = unpack_filters,
+                                     .pack_filters = pack_filters,
+                                     .add_rows = add_rows,
+                                     .input_to_points = input_to_points,
+                                     .output_to_points = output_to_points,
+                                     .points_to_output = points_to_output,
+                                     .filter_to_points = filter_to_points,
+                                     .points_to_filter = points_to_filter};

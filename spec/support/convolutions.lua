@@ -1,0 +1,41 @@
+--- Convolutions that between them reach every branch of the CPU's float32 methods.
+local ddp = require("ddp")
+local layers = require("spec.support.layers")
+
+-- The name, the input's shape, the number of filters, the window, and the options.
+local CASES = {
+  { "thin: one channel", { 3, 1, 20, 17 }, 32, { 3, 3 }, { padding = 1 } },
+  { "thin: a wide window", { 2, 3, 15, 18 }, 112, { 7, 7 }, { stride = 2, padding = 3 } },
+  { "thin: gaps", { 2, 5, 9, 8 }, 16, { 2, 3 }, { stride = { 3, 1 }, dilation = { 1, 2 }, padding = { 2, 0 } } },
+  { "Winograd: ragged tiles in several blocks", { 9, 16, 11, 14 }, 48, { 3, 3 }, { padding = 1 } },
+  { "Winograd: ragged panels", { 7, 80, 7, 12 }, 112, { 3, 3 }, { padding = 1 } },
+  { "Winograd: one tile", { 1, 144, 4, 4 }, 64, { 3, 3 }, { padding = 1 } },
+  { "Winograd: no padding, or much", { 2, 32, 10, 12 }, 16, { 3, 3 }, { padding = { 0, 3 } } },
+  { "taps: mostly padding", { 5, 80, 2, 2 }, 112, { 3, 3 }, { padding = 1 } },
+  { "taps: some never inside", { 3, 16, 1, 1 }, 32, { 3, 3 }, { padding = 1 } },
+  { "taps: a stride, in several blocks", { 5, 32, 23, 21 }, 16, { 3, 3 }, { stride = 2, padding = 1 } },
+  { "taps: one", { 3, 80, 5, 7 }, 48, { 1, 1 }, { stride = 1 } },
+  { "taps: one, which skips pixels", { 2, 16, 6, 5 }, 80, { 1, 1 }, { stride = 2, padding = 2 } },
+  { "taps: three", { 1, 16, 1, 700 }, 16, { 1, 3 }, { dilation = 2, padding = { 0, 2 } } },
+  { "taps: an even window", { 2, 48, 8, 6 }, 32, { 4, 4 }, { stride = 2, padding = 1 } },
+  { "taps: a wide window", { 2, 32, 7, 9 }, 16, { 7, 6 }, { padding = { 0, 1 } } },
+}
+
+local convolutions = {}
+for position, case in ipairs(CASES) do
+  local name, shape, filters, window, options = unpack(case)
+  convolutions[position] = {
+    name = name,
+    convolve = function(x, weight, bias)
+      return ddp.nn.functional.conv2d(x, weight, bias, options)
+    end,
+    -- Every other case has a bias.
+    inputs = function()
+      ddp.manual_seed(position)
+      local bias = position % 2 == 1 and layers.random(filters) or nil
+      return { layers.random(unpack(shape)), layers.random(filters, shape[2], unpack(window)), bias }
+    end,
+  }
+end
+
+return convolutions
