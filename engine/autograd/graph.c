@@ -53,6 +53,7 @@ void node_connect(Node *node, int edge, Tensor *input) {
   if (input->node) {
     connected->node = retain(input->node);
     connected->output = input->output;
+    connected->form.dtype = input->node->takes_float32 ? DTYPE_FLOAT32 : input->dtype;
   } else if (input->requires_grad) {
     connected->leaf = retain(input);
   }

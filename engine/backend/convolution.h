@@ -28,6 +28,7 @@ typedef struct ConvolutionKernels {
   void (*input_gradient)(const Convolution *convolution);
 
   // Writes the gradients of the weight and the bias to `weight` and `bias`, from the output's in `output`.
+  // On the CPU, those two may be float32 though the others are bfloat16.
   void (*weight_gradient)(const Convolution *convolution);
 } ConvolutionKernels;
 

@@ -28,7 +28,7 @@ typedef struct ProductKernels {
   //
   // All have one dtype, which is not bool; sums are accumulated in its arithmetic type. `output` and `bias` are
   // contiguous, and `bias` may be NULL. `left` and `right` are each row-major or column-major, with any batch stride,
-  // 0 included.
+  // 0 included. On the CPU, `output` may be float32 though the factors are bfloat16.
   void (*multiply)(const Array *output, const Array *left, const Array *right, const Array *bias);
 } ProductKernels;
 

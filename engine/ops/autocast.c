@@ -105,17 +105,25 @@ static bool is_eligible(const Tensor *tensor) {
   return dtype_is_real(tensor->dtype) && tensor->dtype != DTYPE_FLOAT64 && !tensor->is_number;
 }
 
+static Tensor *recorded_copy(Tensor *tensor, DType dtype) {
+  Tensor *copy = OP(autocast_copy, tensor, dtype);
+  if (copy->node) {
+    copy->node->takes_float32 = tensor->dtype == DTYPE_FLOAT32;
+  }
+  return copy;
+}
+
 static Tensor *converted(Tensor *tensor, DType dtype) {
   if (!is_eligible(tensor) || tensor->dtype == dtype) {
     return tensor;
   }
   if (!profile_is_on()) {
-    return OP(autocast_copy, tensor, dtype);
+    return recorded_copy(tensor, dtype);
   }
   size_t mark = pool_mark();
   const char *detail = pool_format("%s to %s", ints_text(shape_of(tensor)), dtype_name(dtype));
   profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, "autocast", current_site(), profile_layer(), detail, NULL}, false);
-  Tensor *copy = OP(autocast_copy, tensor, dtype);
+  Tensor *copy = recorded_copy(tensor, dtype);
   profile_await_devices();
   retain(copy);
   pool_drain(mark);

@@ -19,6 +19,12 @@ static inline bool autocast_applies_to(const Operator *op) {
 // Replaces the call's tensors, which must be dense and up to date, by copies that the pool owns.
 void autocast_arguments(Call *call);
 
+// Whether backward should have a kernel write this argument's gradient as float32, though its inputs are narrower.
+// That saves a conversion. Only the CPU's kernels can, and the result cannot be differentiated again.
+static inline bool autocast_widens(const Backward *back, int arg) {
+  return item_form(back, arg, 0)->dtype == DTYPE_FLOAT32 && back->grad->device == DEVICE_CPU && !modes.grad_enabled;
+}
+
 // For whoever changes memory without moving its version on.
 void autocast_forget_weights(void);
 

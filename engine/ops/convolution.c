@@ -8,11 +8,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ops/autocast.h"
 #include "ops/windows.h"
 
 // ---- The primitives ----
 
-enum { FIRST, SECOND, STRIDES, PADDINGS, DILATIONS, GROUP_COUNT, SIZE, BIAS_TERM = SIZE, WITH_BIAS };
+enum { FIRST, SECOND, STRIDES, PADDINGS, DILATIONS, GROUP_COUNT, SIZE, BIAS_TERM = SIZE, WITH_BIAS, IS_WIDE };
 
 #define SETTINGS "Ints stride, Ints padding, Ints dilation, Int groups"
 #define SAME_SETTINGS(back) \
@@ -59,7 +60,7 @@ static void convolution_backward(const Backward *back) {
   if (needs(back, SECOND)) {
     Value results[DDP_MAX_RESULTS];
     OP_RESULTS(results, convolution_weight_gradient, saved(back, FIRST), grad, SAME_SETTINGS(back),
-               image_size(input_shape(back, SECOND)), needs(back, BIAS_TERM));
+               image_size(input_shape(back, SECOND)), needs(back, BIAS_TERM), autocast_widens(back, SECOND));
     GIVE(back, SECOND, results[0].tensor);
     GIVE(back, BIAS_TERM, results[1].tensor);
   } else {
@@ -100,8 +101,9 @@ static Tensor *weight_gradient_forward(Call *call) {
   Ints size = ints_of(call->args[SIZE]);
   int64_t filters = output->shape[1], channels = input->shape[1] / call->args[GROUP_COUNT].integer;
   Tensor *(*make)(Ints, DType, Device) = output->numel > 0 ? tensor_empty : new_zeros;
-  Tensor *weight = make(INTS(filters, channels, size.at[0], size.at[1]), input->dtype, call->device);
-  Tensor *bias = call->args[WITH_BIAS].integer ? make(INTS(filters), input->dtype, call->device) : NULL;
+  DType dtype = call->args[IS_WIDE].integer ? DTYPE_FLOAT32 : input->dtype;
+  Tensor *weight = make(INTS(filters, channels, size.at[0], size.at[1]), dtype, call->device);
+  Tensor *bias = call->args[WITH_BIAS].integer ? make(INTS(filters), dtype, call->device) : NULL;
   if (output->numel > 0) {
     Convolution convolution = convolution_of(call, input, weight, output, bias);
     backend_for(call->device)->convolution->weight_gradient(&convolution);
@@ -126,7 +128,7 @@ static void weight_gradient_backward(const Backward *back) {
 }
 
 OPERATOR(convolution_weight_gradient, INTERNAL,
-         "Tensor input, Tensor output, " SETTINGS ", Ints size, Bool with_bias = false",
+         "Tensor input, Tensor output, " SETTINGS ", Ints size, Bool with_bias = false, Bool is_wide = false",
          "The gradients of a convolution's weight and bias.", .forward = weight_gradient_forward,
          .backward = weight_gradient_backward);
 

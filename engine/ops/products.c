@@ -6,9 +6,10 @@
 
 #include <inttypes.h>
 
+#include "ops/autocast.h"
 #include "ops/support.h"
 
-enum { LEFT, RIGHT, TRANSPOSE_LEFT, TRANSPOSE_RIGHT, BIAS = TRANSPOSE_LEFT };
+enum { LEFT, RIGHT, TRANSPOSE_LEFT, TRANSPOSE_RIGHT, IS_WIDE, BIAS = TRANSPOSE_LEFT };
 
 // One matrix or a batch of them, as the back end takes it.
 static Array batch_of(const Tensor *tensor, bool transpose) {
@@ -45,7 +46,8 @@ static Tensor *product_forward(Call *call) {
   Array left = factor_of(first, call->args[TRANSPOSE_LEFT].integer);
   Array right = factor_of(call->args[RIGHT].tensor, call->args[TRANSPOSE_RIGHT].integer);
   int64_t shape[] = {left.shape[0], left.shape[1], right.shape[2]};
-  Tensor *output = tensor_empty((Ints){shape + 3 - first->ndim, first->ndim}, first->dtype, call->device);
+  DType dtype = call->args[IS_WIDE].integer ? DTYPE_FLOAT32 : first->dtype;
+  Tensor *output = tensor_empty((Ints){shape + 3 - first->ndim, first->ndim}, dtype, call->device);
   if (left.shape[2] == 0) {
     run_fill(output, 0);
   } else if (output->numel > 0) {
@@ -58,14 +60,15 @@ static Tensor *product_forward(Call *call) {
 static void product_backward(const Backward *back) {
   bool left = back->args[TRANSPOSE_LEFT].integer, right = back->args[TRANSPOSE_RIGHT].integer;
   GIVE(back, LEFT,
-       left ? OP(matrix_product, saved(back, RIGHT), back->grad, right, YES)
-            : OP(matrix_product, back->grad, saved(back, RIGHT), NO, (bool)!right));
+       left ? OP(matrix_product, saved(back, RIGHT), back->grad, right, YES, autocast_widens(back, LEFT))
+            : OP(matrix_product, back->grad, saved(back, RIGHT), NO, (bool)!right, autocast_widens(back, LEFT)));
   GIVE(back, RIGHT,
-       right ? OP(matrix_product, back->grad, saved(back, LEFT), YES, left)
-             : OP(matrix_product, saved(back, LEFT), back->grad, (bool)!left, NO));
+       right ? OP(matrix_product, back->grad, saved(back, LEFT), YES, left, autocast_widens(back, RIGHT))
+             : OP(matrix_product, saved(back, LEFT), back->grad, (bool)!left, NO, autocast_widens(back, RIGHT)));
 }
 
-OPERATOR(matrix_product, INTERNAL, "Tensor left, Tensor right, Bool transpose_left, Bool transpose_right",
+OPERATOR(matrix_product, INTERNAL,
+         "Tensor left, Tensor right, Bool transpose_left, Bool transpose_right, Bool is_wide = false",
          "Multiplies two matrices, or two batches of them.", .forward = product_forward, .backward = product_backward);
 
 // Turns a transposed factor back, and leaves the transposing to the product.
@@ -168,8 +171,10 @@ static Tensor *affine_forward(Call *call) {
 static void affine_backward(const Backward *back) {
   Tensor *grad = as_rows(back->grad);
   GIVE(back, BIAS, grad);
-  GIVE(back, RIGHT, OP(matrix_product, grad, as_rows(saved(back, LEFT)), YES, NO));
-  GIVE(back, LEFT, reshaped(OP(matrix_product, grad, saved(back, RIGHT), NO, NO), input_shape(back, LEFT)));
+  GIVE(back, RIGHT, OP(matrix_product, grad, as_rows(saved(back, LEFT)), YES, NO, autocast_widens(back, RIGHT)));
+  GIVE(back, LEFT,
+       reshaped(OP(matrix_product, grad, saved(back, RIGHT), NO, NO, autocast_widens(back, LEFT)),
+                input_shape(back, LEFT)));
 }
 
 OPERATOR(affine, INTERNAL, "Tensor input, Tensor weight, Tensor? bias", "The usual case of linear, as one step.",

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/layers.h"
 #include "backend/cpu/onednn.h"
+#include "backend/cpu/onednn_bfloat16.h"
 #include "backend/cpu/products.h"
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
@@ -123,6 +124,9 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
 }
 
 static void forward(const Convolution *given) {
+  if (onednn_convolve_bfloat16(PASS_FORWARD, given)) {
+    return;
+  }
   Convolution staged = *given;
   staged.input = staged_input(given->input);
   staged.weight = staged_input(given->weight);
@@ -133,6 +137,9 @@ static void forward(const Convolution *given) {
 }
 
 static void input_gradient(const Convolution *given) {
+  if (onednn_convolve_bfloat16(PASS_INPUT_GRADIENT, given)) {
+    return;
+  }
   Convolution staged = *given;
   staged.input = staged_output(given->input);
   staged.weight = staged_input(given->weight);
@@ -142,6 +149,9 @@ static void input_gradient(const Convolution *given) {
 }
 
 static void weight_gradient(const Convolution *given) {
+  if (onednn_convolve_bfloat16(PASS_WEIGHT_GRADIENT, given)) {
+    return;
+  }
   Convolution staged = *given;
   staged.input = staged_input(given->input);
   staged.weight = staged_output(given->weight);

@@ -1,4 +1,4 @@
-// One way to call oneDNN 2 and 3, which describe memory and convolutions differently.
+// One way to call oneDNN 2 and 3, which describe memory and primitives differently.
 #ifndef DDP_BACKEND_CPU_ONEDNN_API_H
 #define DDP_BACKEND_CPU_ONEDNN_API_H
 
@@ -25,19 +25,49 @@ static inline void layout_destroy(void *layout) { dnnl_memory_desc_destroy(layou
 typedef const dnnl_memory_desc_t *Layout;
 #endif
 
-// Describes float32 memory, until the pool is drained.
-static inline Layout layout_new(int ndim, const int64_t *sizes, dnnl_format_tag_t order) {
+static inline dnnl_data_type_t onednn_type(DType dtype) { return dtype == DTYPE_BFLOAT16 ? dnnl_bf16 : dnnl_f32; }
+
+// Both describe float32 or bfloat16 memory, until the pool is drained.
+static inline Layout layout_new(int ndim, const int64_t *sizes, DType dtype, dnnl_format_tag_t order) {
   dnnl_dims_t shape = {0};
   memcpy(shape, sizes, ndim * sizeof *sizes);
 #if DNNL_VERSION_MAJOR >= 3
   dnnl_memory_desc_t layout = NULL;
-  onednn_check(dnnl_memory_desc_create_with_tag(&layout, ndim, shape, dnnl_f32, order));
+  onednn_check(dnnl_memory_desc_create_with_tag(&layout, ndim, shape, onednn_type(dtype), order));
   pool_defer(layout_destroy, layout);
 #else
   dnnl_memory_desc_t *layout = pool_allocate(1, sizeof *layout);
-  onednn_check(dnnl_memory_desc_init_by_tag(layout, ndim, shape, dnnl_f32, order));
+  onednn_check(dnnl_memory_desc_init_by_tag(layout, ndim, shape, onednn_type(dtype), order));
 #endif
   return layout;
+}
+
+static inline Layout layout_strided(int ndim, const int64_t *sizes, DType dtype, const int64_t *steps) {
+  dnnl_dims_t shape = {0}, strides = {0};
+  memcpy(shape, sizes, ndim * sizeof *sizes);
+  memcpy(strides, steps, ndim * sizeof *steps);
+#if DNNL_VERSION_MAJOR >= 3
+  dnnl_memory_desc_t layout = NULL;
+  onednn_check(dnnl_memory_desc_create_with_strides(&layout, ndim, shape, onednn_type(dtype), strides));
+  pool_defer(layout_destroy, layout);
+#else
+  dnnl_memory_desc_t *layout = pool_allocate(1, sizeof *layout);
+  onednn_check(dnnl_memory_desc_init_by_strides(layout, ndim, shape, onednn_type(dtype), strides));
+#endif
+  return layout;
+}
+
+static inline dnnl_status_t describe_product(dnnl_primitive_desc_t *description, dnnl_engine_t engine, Layout left,
+                                             Layout right, Layout bias, Layout output,
+                                             const_dnnl_primitive_attr_t attributes) {
+#if DNNL_VERSION_MAJOR >= 3
+  return dnnl_matmul_primitive_desc_create(description, engine, left, right, bias, output, attributes);
+#else
+  dnnl_matmul_desc_t operation;
+  dnnl_status_t status = dnnl_matmul_desc_init(&operation, left, right, bias, output);
+  return status == dnnl_success ? dnnl_primitive_desc_create(description, &operation, attributes, engine, NULL)
+                                : status;
+#endif
 }
 
 typedef struct ConvolutionLayouts {

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/layers.h"
 #include "backend/cpu/onednn.h"
+#include "backend/cpu/onednn_bfloat16.h"
 #include "backend/cpu/staging.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/products.h"
@@ -33,6 +34,9 @@ void cpu_repeat_row(void *rows, int64_t count, const Array *row) {
 }
 
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  if (onednn_multiply_bfloat16(output, left, right, bias)) {
+    return;
+  }
   const Array *result = staged_output(output);
   if (bias && !suits_library(result, left)) {
     multiply_with_bias(result, staged_input(left), staged_input(right), staged_input(bias)->data);

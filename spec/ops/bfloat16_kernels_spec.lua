@@ -1,0 +1,99 @@
+-- oneDNN emulates bfloat16 instructions on any AVX-512 processor, so both ways to compute are run there.
+local process = require("spec.support.process")
+local ranks = require("spec.support.ranks")
+
+local function compare_with_float64(ddp)
+  local F = ddp.nn.functional
+  ddp.manual_seed(1)
+  local function check(name, fn, ...)
+    local shapes, runs, weights = { ... }, {}, nil
+    for position, shape in ipairs(shapes) do
+      shapes[position] = ddp.randn(shape):bfloat16()
+    end
+    -- float32 leaves get their gradients unrounded, and bfloat16 ones rounded.
+    for _, dtype in ipairs({ "float64", "float32", "bfloat16" }) do
+      local leaves, results = {}, {}
+      for position, values in ipairs(shapes) do
+        leaves[position] = values:to(dtype):clone():requires_grad_()
+      end
+      results[1] = ddp.autocast("bfloat16", fn, unpack(leaves))
+      weights = weights or ddp.randn(results[1].shape):bfloat16()
+      results[1]:backward(weights:to(results[1].dtype))
+      for position, leaf in ipairs(leaves) do
+        results[position + 1] = leaf.grad
+      end
+      runs[dtype] = results
+      for position, expected in ipairs(runs.float64) do
+        local error = ((results[position]:double() - expected):abs():max() / expected:abs():max()):item()
+        assert(error < 2 ^ -6, ("%s on %s: result %d is off by %g"):format(name, dtype, position, error))
+      end
+    end
+    return ((runs.float32[3]:double() - runs.float64[3]):abs():max() / runs.float64[3]:abs():max()):item()
+  end
+
+  assert(check("linear", F.linear, { 3, 23, 51 }, { 37, 51 }, { 37 }) < 1e-5, "the weight's gradient was rounded")
+  check("one row", F.linear, { 1, 301 }, { 259, 301 }, { 259 })
+  check("a small product", ddp.matmul, { 5, 3 }, { 3, 7 })
+  check("one column", ddp.matmul, { 300, 301 }, { 301 })
+  for _, flips in ipairs({ { false, false }, { false, true }, { true, false }, { true, true } }) do
+    local function product(left, right)
+      return (flips[1] and left:transpose(-2, -1) or left):matmul(flips[2] and right:transpose(-2, -1) or right)
+    end
+    for _, batches in ipairs({ { 1, 1 }, { 3, 3 }, { 1, 3 }, { 3, 1 } }) do
+      local left = flips[1] and { batches[1], 45, 70 } or { batches[1], 70, 45 }
+      check("matmul", product, left, flips[2] and { batches[2], 33, 45 } or { batches[2], 45, 33 })
+    end
+  end
+  check("gaps between rows", function(left, right)
+    return left:narrow(3, 2, 41):matmul(right:narrow(3, 4, 39))
+  end, { 2, 50, 47 }, { 2, 41, 50 })
+  check("interleaved matrices", function(left, right)
+    return left:transpose(1, 2):matmul(right:narrow(2, 1, 41))
+  end, { 50, 2, 41 }, { 2, 44, 50 })
+  check("repeated matrices", function(left, right)
+    return left:expand(2, -1, -1):matmul(right:expand(2, -1, -1))
+  end, { 1, 50, 41 }, { 1, 41, 50 })
+
+  local cases = {
+    { 17, 19, 3, { padding = 1 } },
+    { 32, 16, 1, { stride = 1 } },
+    { 20, 33, 3, { stride = 2 } },
+    { 16, 16, 2, { dilation = 2, padding = 1 } },
+    { 32, 64, 3, { groups = 2 } },
+    { 16, 16, 1, { padding = 2 } },
+    { 3, 16, 3, { stride = 1 } },
+  }
+  for position, case in ipairs(cases) do
+    local channels, filters, size, options = unpack(case)
+    local error = check("convolution " .. position, function(x, weight, bias)
+      return F.conv2d(x, weight, bias, options)
+    end, { 3, channels, 7, 9 }, { filters, channels / (options.groups or 1), size, size }, { filters })
+    assert(error < 1e-5, "the weight's gradient was rounded")
+  end
+  check("transposed convolution", F.conv_transpose2d, { 2, 18, 5, 4 }, { 18, 17, 3, 3 })
+  check("attention", function(query, key, value)
+    return F.scaled_dot_product_attention(query:transpose(2, 3), key, value, { is_causal = true })
+  end, { 2, 37, 3, 19 }, { 2, 3, 37, 19 }, { 2, 3, 37, 11 })
+end
+
+describe("bfloat16 products and convolutions on the CPU", function()
+  local function run(setting)
+    local env = { DDP_BFLOAT16_KERNELS = setting, DNNL_VERBOSE = "1" }
+    return process.run_code(ranks.script(compare_with_float64), { env = env, device = "cpu" })
+  end
+
+  it("agree with float64 by float32 arithmetic", function()
+    assert.is_nil(process.assert_succeeded(run("0")):find("bf16:"))
+  end)
+
+  it("agree with float64 by oneDNN's kernels, and use none of its reference ones", function()
+    local log, used = process.assert_succeeded(run("1")), {}
+    for kind, kernel in log:gmatch("exec,cpu,(%a+),([^,]+),[^,]*,[^,]*bf16:") do
+      used[kind] = true
+      assert.is_nil(kind ~= "reorder" and kernel:find("ref") or nil, kernel)
+    end
+    if log:find("isa:Intel AVX-512", 1, true) then
+      assert.is_true(used.matmul and used.convolution)
+    end
+  end)
+end)
