@@ -16,7 +16,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # The prompt loads libedit only when it opens, so no tool can see that.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libedit2")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, curl, libpcre2-8-0")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS luajit)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # CPack would write this file too, but with a warning for each module, as those have no soname.

@@ -1,2 +1,7 @@
---- Well-known networks, with the weight names of their usual PyTorch versions.
-return { resnet18 = require("ddp.models.resnet") }
+--- Well-known networks, with the weight names of their usual PyTorch versions, and the files that they come in.
+return {
+  resnet18 = require("ddp.models.resnet"),
+  gpt2 = require("ddp.models.gpt2"),
+  gpt2_tokenizer = require("ddp.models.tokenizer"),
+  hub_file = require("ddp.models.hub").file,
+}

@@ -1,0 +1,134 @@
+--- Continues sequences a token at a time. With the cache, a step computes only its new token.
+local checks = require("ddp.checks")
+local config = require("ddp.models.gpt2.config")
+local ddp = require("ddp")
+local errors = require("ddp.errors")
+local unwind = require("ddp.unwind")
+
+local check = checks("generate")
+
+---@param given table<string, any>
+---@param defaults table<string, any> the model's config
+---@return table<string, any>
+local function settings_of(given, defaults)
+  local settings = {
+    max_new_tokens = check:integer("max_new_tokens", given.max_new_tokens, 0, 20),
+    temperature = check:number("temperature", given.temperature, 0, math.huge, 1),
+    top_k = check:integer("top_k", given.top_k, 0, 50),
+    top_p = check:number("top_p", given.top_p, 0, 1, 1),
+    use_cache = check:boolean("use_cache", given.use_cache, true),
+  }
+  local asks_to_sample = (given.temperature or given.top_k or given.top_p) ~= nil
+  settings.do_sample = check:boolean("do_sample", given.do_sample, asks_to_sample) and settings.temperature > 0
+  for _, key in ipairs({ "eos_token_id", "pad_token_id" }) do
+    settings[key] = given[key] == nil and defaults[key] or config.token(check, key, given[key], defaults.vocab_size)
+  end
+  return settings
+end
+
+---@param logits ddp.Tensor shape (N, vocabulary)
+---@param settings table<string, any>
+---@return ddp.Tensor # shape (N, 1)
+local function choose(logits, settings)
+  if not settings.do_sample then
+    return logits:argmax(2, true)
+  end
+  local vocabulary = logits:size(2)
+  local scores, tokens = logits:topk(settings.top_k > 0 and math.min(settings.top_k, vocabulary) or vocabulary)
+  -- With the best at 0, no temperature is so low that it overflows.
+  local chances = ((scores - scores:narrow(2, 1, 1)):double() / settings.temperature):softmax(2)
+  if settings.top_p < 1 then
+    chances = chances:masked_fill((chances:cumsum(2) - chances):gt(settings.top_p), 0)
+  end
+  return tokens:gather(2, chances:multinomial(1))
+end
+
+---@param tensor ddp.Tensor
+---@param count integer
+---@return ddp.Tensor
+local function last(tensor, count)
+  return tensor:narrow(2, tensor:size(2) - count + 1, count)
+end
+
+--- The logits of the next token. Past n_positions the model sees the latest tokens, whose positions then change with
+--- every step, so that the cache is of no use.
+---@param model ddp.models.GPT2
+---@param ids ddp.Tensor
+---@param mask ddp.Tensor?
+---@param cache table?
+---@return ddp.Tensor
+local function next_logits(model, ids, mask, cache)
+  local window = math.min(ids:size(2), model.config.n_positions)
+  cache = ids:size(2) == window and cache or nil
+  local fresh = cache and cache[1] and 1 or window
+  mask = mask and last(mask, window)
+  local logits = model(last(ids, fresh), {
+    attention_mask = mask,
+    position_ids = mask and last(mask:cumsum(2):clamp(1), fresh),
+    past_key_values = cache,
+    logits_to_keep = 1,
+  })
+  return logits:select(2, 1)
+end
+
+---@param model ddp.models.GPT2
+---@param ids ddp.Tensor
+---@param mask ddp.Tensor?
+---@param settings table<string, any>
+---@return ddp.Tensor
+local function extend(model, ids, mask, settings)
+  local cache, stop = settings.use_cache and {} or nil, settings.eos_token_id
+  local has_ended = ids:new_zeros({ ids:size(1), 1 }, { dtype = "bool" })
+  for _ = 1, settings.max_new_tokens do
+    local tokens = choose(next_logits(model, ids, mask, cache), settings)
+    if stop then
+      tokens = tokens:masked_fill(has_ended, settings.pad_token_id or stop)
+      has_ended = has_ended:logical_or(tokens:eq(stop))
+    end
+    ids, mask = ddp.cat({ ids, tokens }, 2), mask and ddp.cat({ mask, ddp.ones_like(tokens) }, 2)
+    if stop and has_ended:all():item() then
+      break
+    end
+  end
+  return ids
+end
+
+---@param modes table<ddp.nn.Module, boolean>
+local function restore(modes)
+  for module, is_training in pairs(modes) do
+    module.training = is_training
+  end
+end
+
+---@param model ddp.models.GPT2
+---@param given table<string, any>
+---@return ddp.Tensor
+return function(model, given)
+  local settings, device = settings_of(given, model.config), model.lm_head.weight.device
+  local ids, mask = given.input_ids, given.attention_mask
+  ids = type(ids) == "table" and ddp.tensor(ids, "int64") or ids
+  local is_ids = ddp.is_tensor(ids) and (ids.dtype == "int64" or ids.dtype == "int32")
+  check:that("input_ids", ids, is_ids, "an int64 tensor or a list of at least one token id, such as eos_token_id")
+  local shape = ids.shape
+  check:that("the shape of input_ids", shape, #shape == 1 or #shape == 2, "{tokens} or {sequences, tokens}")
+  if shape[#shape] == 0 then
+    errors.raise("generate: input_ids has no token to go on from; start with one, such as eos_token_id")
+  end
+  if mask ~= nil then
+    local wanted = table.concat(shape, ", ")
+    local fits = table.concat(check:tensor("attention_mask", mask).shape, ", ") == wanted
+    check:that("the shape of attention_mask", mask.shape, fits, "{" .. wanted .. "}")
+    mask = mask:ne(0):to(device, "int64"):reshape(-1, shape[#shape])
+    if last(mask, 1):eq(0):any():item() then
+      errors.raise("generate: attention_mask ends in 0; pad prompts on the left, since they go on at the right")
+    end
+  end
+  local modes = {}
+  for _, module in ipairs(model:modules()) do
+    modes[module] = module.training
+  end
+  model:eval()
+  ids = ids:to(device, "int64"):reshape(-1, shape[#shape])
+  ids = unwind.finally(restore, modes, ddp.no_grad, extend, model, ids, mask, settings)
+  return #shape == 1 and ids[1] or ids
+end

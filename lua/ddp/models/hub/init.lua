@@ -1,0 +1,137 @@
+--- Where a model's files come from: a folder, a file of weights with the folder around it, or huggingface.co.
+local arguments = require("ddp.arguments")
+local cache = require("ddp.models.hub.cache")
+local checks = require("ddp.checks")
+local disk = require("ddp.models.disk")
+local errors = require("ddp.errors")
+local files = require("ddp.files")
+local json = require("ddp.models.json")
+
+local hub = {}
+
+--- It has a `folder`, or else a `model` and a `revision`.
+---@class ddp.models.Source
+---@field subject string what the user called, for messages
+---@field name string as the user gave it
+---@field folder string?
+---@field file string?
+---@field model string
+---@field revision string
+
+local FILE_ENDINGS = { safetensors = true, json = true, npz = true, bin = true, pt = true, pth = true }
+
+--- Whether a text is safe in a path and in an address.
+---@param text string
+---@return boolean
+local function is_plain(text)
+  return (text .. "/"):gsub("[%w_][%w_.-]*/", "") == ""
+end
+
+---@param subject string
+---@param name any a path that exists, or else OWNER/MODEL or OWNER/MODEL@REVISION
+---@return ddp.models.Source
+function hub.source(subject, name)
+  local is_text = type(name) == "string" and name:find("^%Z+$")
+  checks(subject):that("pretrained", name, is_text, "a model's name on huggingface.co, a folder or a file")
+  ---@type any
+  local source = { subject = subject, name = name }
+  if disk.is_folder(name) then
+    source.folder = name
+  elseif disk.is_file(name) then
+    source.folder, source.file = disk.parent(name), name
+  else
+    source.model, source.revision = (name:find("@") and name or name .. "@main"):match("^([^@]*)@([^/]*)$")
+    local is_model = source.model and is_plain(source.model) and is_plain(source.revision)
+    if not is_model or name:find("/.*/") or FILE_ENDINGS[name:match("%.(%w+)$")] then
+      errors.raise('%s: there is no file or folder "%s", and it is no name of the form OWNER/MODEL', subject, name)
+    end
+  end
+  return source
+end
+
+--- A file that is at hand without a download.
+---@param source ddp.models.Source
+---@param name string
+---@return string?
+function hub.find(source, name)
+  if not source.folder then
+    return cache.find(source, name)
+  end
+  local path = source.folder .. "/" .. name
+  return disk.is_file(path) and path or nil
+end
+
+---@param source ddp.models.Source
+---@param name string
+---@return string? path
+---@return string? problem
+function hub.try(source, name)
+  if not source.folder then
+    return cache.fetch(source, name)
+  end
+  return hub.find(source, name), ("the folder %s has no %s"):format(source.folder, name)
+end
+
+---@param source ddp.models.Source
+---@param name string
+---@return string path
+function hub.get(source, name)
+  local path, problem = hub.try(source, name)
+  if not path then
+    errors.raise("%s: %s", source.subject, problem)
+  end
+  return path --[[@as string]]
+end
+
+--- What config.json holds. A folder need not have one.
+---@param source ddp.models.Source
+---@return table<string, any>
+function hub.config(source)
+  local path = (source.folder and hub.find or hub.get)(source, "config.json")
+  return path and json.read(source.subject, path) or {}
+end
+
+--- The weights by name, on the CPU.
+---@param source ddp.models.Source
+---@return table<string, ddp.Tensor>
+function hub.weights(source)
+  local weights = files.load(source.file or hub.get(source, "model.safetensors"), "cpu")
+  if type(weights) ~= "table" then
+    errors.raise("%s: %s holds one array, not weights by name", source.subject, source.name)
+  end
+  local state = {}
+  for name, tensor in pairs(weights) do
+    state[name:gsub("^module%.", "")] = tensor
+  end
+  return state
+end
+
+--- The shape of a weight that every model of its kind has.
+---@param source ddp.models.Source
+---@param state table<string, ddp.Tensor>
+---@param name string
+---@param dimensions integer
+---@return integer[]
+function hub.shape_of(source, state, name, dimensions)
+  if not state[name] or state[name]:dim() ~= dimensions then
+    local message = "%s: %s holds another kind of model: it has no %s of %d dimensions"
+    errors.raise(message, source.subject, source.name, name, dimensions)
+  end
+  return state[name].shape
+end
+
+--- hub_file(pretrained, filename = "model.safetensors"): the path of one file of a model on huggingface.co, which is
+--- downloaded unless the cache has it; or of a file in a folder.
+---@param ... any
+---@return string
+function hub.file(...)
+  local pretrained, name = arguments.parse("hub_file", { "pretrained", "filename" }, ...)
+  local source = hub.source("hub_file", pretrained)
+  if name == nil then
+    return source.file or hub.get(source, "model.safetensors")
+  end
+  local is_valid = type(name) == "string" and is_plain(name)
+  return (hub.get(source, checks("hub_file"):that("filename", name, is_valid, 'a name such as "config.json"')))
+end
+
+return hub

@@ -1,0 +1,38 @@
+-- Downloads two real models, 400 MB, into Hugging Face's cache. PyTorch's results come from fixtures/make.py.
+local ddp = require("ddp")
+local json = require("ddp.models.json")
+local tensors = require("spec.support.tensors")
+
+local EXPECTED = json.read("spec", "spec/models/fixtures/published.json")
+
+local function skip_unless_fetched(model, ...)
+  for _, name in ipairs({ "config.json", "model.safetensors", ... }) do
+    local is_fetched, problem = pcall(ddp.models.hub_file, model, name)
+    if not is_fetched then
+      assert(problem:find("cannot download") or problem:find("HF_HUB_OFFLINE"), problem)
+      pending(problem)
+    end
+  end
+end
+
+local function assert_logits(expected, logits, step)
+  local picked = logits:index_select(1, ddp.arange(1, logits:numel(), step))
+  tensors.assert_close(picked - ddp.tensor(expected), ddp.zeros(#expected), 1e-3)
+end
+
+describe("the published weights", function()
+  it("of ResNet-18 give timm's logits", function()
+    skip_unless_fetched("timm/resnet18.a1_in1k")
+    local image = (ddp.arange(3 * 96 * 96):double() * 0.37):sin():float():view(1, 3, 96, 96)
+    assert_logits(EXPECTED.resnet, ddp.models.resnet18({ pretrained = true }):eval()(image)[1], 50)
+  end)
+
+  it("of DistilGPT2 give the ids, logits and continuation of transformers", function()
+    skip_unless_fetched("distilbert/distilgpt2", "tokenizer.json")
+    local ids = ddp.tensor(ddp.models.gpt2_tokenizer("distilbert/distilgpt2"):encode(EXPECTED.text), "int64")
+    assert.same(EXPECTED.ids, (ids - 1):tolist())
+    local model = ddp.models.gpt2({ pretrained = "distilbert/distilgpt2" })
+    assert_logits(EXPECTED.gpt, model(ids:view(1, -1))[1][-1], 2500)
+    assert.same(EXPECTED.greedy, (model:generate(ids, 5) - 1):tolist())
+  end)
+end)
