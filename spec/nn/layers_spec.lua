@@ -115,6 +115,24 @@ describe("layers", function()
     end, "child 2 must be a module, not the class Tanh")
   end)
 
+  it("a list that grows one child at a time names them in order, and an optimiser follows it", function()
+    local model = nn.Sequential(nn.Linear(1, 1, false))
+    local optimizer = ddp.optim.SGD(model:parameters())
+    model:append(nn.Linear(1, 1, false))
+    model[3] = nn.Linear(1, 1, false)
+    assert.equal(3, #optimizer:state_dict().param_groups[1].params)
+    table.insert(model, nn.Linear(1, 1, false))
+    model:append(nn.Linear(1, 1, false))
+    model.last = nn.Linear(1, 1, false)
+    model:append(nn.Linear(1, 1, false))
+    local names = {}
+    for name in model:named_parameters() do
+      names[#names + 1] = name:match("^%w+")
+    end
+    assert.same({ "0", "1", "2", "3", "4", "5", "last" }, names)
+    assert.equal(7, #optimizer:state_dict().param_groups[1].params)
+  end)
+
   it("Sequential and ModuleList are Lua lists", function()
     local first, second, third = nn.ReLU(), nn.Linear(1, 1), nn.Flatten()
     local list = nn.ModuleList({ third }):insert(1, first):extend({ second })

@@ -98,8 +98,7 @@ function fields.assign(module, key, value)
     assign_named(record, key, value)
   elseif type(key) == "number" and key >= 1 and key % 1 == 0 then
     rawset(module, key, value)
-    registry.watch(record)
-    registry.refresh(record)
+    registry.note_numbered(record, key)
   else
     errors.raise(
       "%s: a field needs a name, or a position that counts from 1, not %s",

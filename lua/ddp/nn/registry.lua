@@ -256,12 +256,26 @@ end
 ---@param record ddp.nn.Record
 ---@param member ddp.nn.Member
 function registry.append(record, member)
-  if watched[record] then
+  if watched[record] and record.wrapper then
     registry.refresh(record)
   else
     record.members[#record.members + 1] = member
     report_change(record, member.kind == "buffer", member.kind ~= "buffer")
   end
+end
+
+--- The same for a value that a module was given at `position`, which is quick if it is a child that follows the last.
+---@param record ddp.nn.Record
+---@param position integer
+function registry.note_numbered(record, position)
+  local child = rawget(record.module, position)
+  watched[record] = true
+  if record.wrapper or #record.order > 0 or position ~= record.last_position + 1 or kind_of(child) ~= "module" then
+    registry.refresh(record)
+    return
+  end
+  record.loose[child], record.loose_count, record.last_position = true, record.loose_count + 1, position
+  registry.append(record, { name = tostring(position - 1), kind = "module", value = child })
 end
 
 ---@param record ddp.nn.Record
@@ -300,6 +314,13 @@ local function is_stale(record)
   return members ~= record.loose_count
 end
 
+---@param first ddp.nn.Record
+---@param second ddp.nn.Record
+---@return boolean
+local function was_made_before(first, second)
+  return first[RECORD] < second[RECORD]
+end
+
 --- Looks for members that changed unseen.
 ---@return integer changes
 function registry.poll()
@@ -312,9 +333,7 @@ function registry.poll()
   end
   if stale then
     -- A wrapper may answer a change with a collective, so all ranks take them in one order.
-    table.sort(stale, function(first, second)
-      return first[RECORD] < second[RECORD]
-    end)
+    table.sort(stale, was_made_before)
     for _, record in ipairs(stale) do
       -- A table that is refused belongs to one model, which says so when it is next traversed.
       if record.wrapper then

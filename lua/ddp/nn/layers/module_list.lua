@@ -74,7 +74,10 @@ end
 ---@param module ddp.nn.Module
 ---@return self
 function ModuleList:append(module)
-  append_all(self, { module }, 1)
+  local children, record = unwrapped(self)
+  local position = #children + 1
+  rawset(children, position, checked_child(self, position, module))
+  registry.note_numbered(record, position)
   return self
 end
 

@@ -274,6 +274,13 @@ function Replicated.new(root, group, options)
   return handle.keep(self)
 end
 
+---@param first ddp.nn.Replicated
+---@param second ddp.nn.Replicated
+---@return boolean
+local function was_wrapped_before(first, second)
+  return first.id < second.id
+end
+
 --- Sends the members that models gained in solo work, or that ranks could not agree on.
 function Replicated.send_overdue()
   if next(Replicated.stale) == nil or C.ddp_job_is_solo() then
@@ -283,9 +290,7 @@ function Replicated.send_overdue()
   for model in pairs(Replicated.stale) do
     models[#models + 1] = model
   end
-  table.sort(models, function(first, second)
-    return first.id < second.id
-  end)
+  table.sort(models, was_wrapped_before)
   for _, model in ipairs(models) do
     model:update()
   end

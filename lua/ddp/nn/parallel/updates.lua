@@ -18,6 +18,13 @@ local C = require("ddp.native").C
 ---@field parameters ddp.Tensor[]
 ---@field groups { index: integer, names: string[], values: table?, hash: integer }[] the optimiser's, that hold them
 
+---@param first ddp.nn.Watch
+---@param second ddp.nn.Watch
+---@return boolean
+local function has_lower_id(first, second)
+  return first.id < second.id
+end
+
 ---@param optimizer ddp.optim.Optimizer
 ---@return ddp.nn.Watch[] # by ascending id, the order in which all ranks meet
 local function watches_of(optimizer)
@@ -43,9 +50,7 @@ local function watches_of(optimizer)
       end
     end
   end
-  table.sort(watches, function(first, second)
-    return first.id < second.id
-  end)
+  table.sort(watches, has_lower_id)
   optimizer.watch = { plans = optimizer.plans, changes = Replicated.changes, watches = watches }
   return watches
 end
