@@ -90,7 +90,7 @@ void combine(const Transfer *transfer, void *result, const void *const *sources,
 
 // Gradients' case, a cache line of every rank at a time, so that the waits for all of them overlap.
 VECTORISED static void add_float32_lines(void *const *results, const void *const *sources, int ranks, int64_t bytes,
-                                            float divisor) {
+                                         float divisor) {
   typedef float HalfLine __attribute__((vector_size(CACHE_LINE_BYTES / 2), aligned(sizeof(float)), may_alias));
   int64_t done = 0;
   for (; done + CACHE_LINE_BYTES <= bytes; done += CACHE_LINE_BYTES) {

@@ -46,7 +46,7 @@ typedef struct Transfer {
 } Transfer;
 
 struct Transport {
-  const char *name; // For users.
+  const char *name;       // For users.
   bool keeps_a_core_busy; // All its time is work, so beside other work on the same core it saves none.
 
   // Works on the transfer without blocking or failing, on any thread, and is called until it says FINISHED. On a

@@ -133,7 +133,8 @@ Transport *transport_over_shared_memory(MPI_Comm communicator) {
     return NULL;
   }
   SharedTransport *self = checked_calloc(1, sizeof *self);
-  self->transport = (Transport){.name = "shared memory", .keeps_a_core_busy = true, .advance = advance, .destroy = destroy};
+  self->transport =
+      (Transport){.name = "shared memory", .keeps_a_core_busy = true, .advance = advance, .destroy = destroy};
   self->desks = desks;
   self->size = size;
   MPI_Comm_rank(communicator, &self->rank);

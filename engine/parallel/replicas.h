@@ -64,8 +64,8 @@ struct Replicas {
   int count, capacity;
   bool is_reducing;
   bool lacks_spare_core; // Some rank does, by the last census.
-  Object *abandoned; // Owned. A reduction that failed here, and that the group may still be reading.
-  Object *drift;     // Owned. The replica check's state (drift.h).
+  Object *abandoned;     // Owned. A reduction that failed here, and that the group may still be reading.
+  Object *drift;         // Owned. The replica check's state (drift.h).
 
   // While this rank is out of data (absence.h).
   Object *stand_in; // Owned.
