@@ -32,6 +32,10 @@ local function compare_with_float64(ddp)
   end
 
   assert(check("linear", F.linear, { 3, 23, 51 }, { 37, 51 }, { 37 }) < 1e-5, "the weight's gradient was rounded")
+  for _, threads in ipairs({ 2, 1 }) do
+    ddp.set_num_threads(threads)
+    check("bands of rows", F.linear, { 401, 19 }, { 397, 19 }, { 397 })
+  end
   check("one row", F.linear, { 1, 301 }, { 259, 301 }, { 259 })
   check("a small product", ddp.matmul, { 5, 3 }, { 3, 7 })
   check("one column", ddp.matmul, { 300, 301 }, { 301 })

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backend/cpu/layers.h"
+#include "backend/cpu/narrow_products.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/onednn_bfloat16.h"
 #include "backend/cpu/staging.h"
@@ -34,7 +35,7 @@ void cpu_repeat_row(void *rows, int64_t count, const Array *row) {
 }
 
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
-  if (onednn_multiply_bfloat16(output, left, right, bias)) {
+  if (onednn_multiply_bfloat16(output, left, right, bias) || multiply_in_bands(output, left, right, bias)) {
     return;
   }
   const Array *result = staged_output(output);
