@@ -75,12 +75,21 @@ local function compare_with_float64(ddp)
     assert(error < 1e-5, "the weight's gradient was rounded")
   end
   check("transposed convolution", F.conv_transpose2d, { 2, 18, 5, 4 }, { 18, 17, 3, 3 })
+  check("layer norm in pieces", function(x, weight, bias)
+    return F.layer_norm(x, 101, weight, bias)
+  end, { 1000, 101 }, { 101 }, { 101 })
+  check("group norm in pieces", function(x, weight)
+    return F.group_norm(x, 3, weight)
+  end, { 5, 6, 4100 }, { 6 })
+  check("pooling in pieces", function(x, shift)
+    return F.max_pool2d(x, 2) + F.avg_pool2d(shift, 2)
+  end, { 5, 3, 90, 92 }, { 5, 3, 90, 92 })
   check("attention", function(query, key, value)
     return F.scaled_dot_product_attention(query:transpose(2, 3), key, value, { is_causal = true })
   end, { 2, 37, 3, 19 }, { 2, 3, 37, 19 }, { 2, 3, 37, 11 })
 end
 
-describe("bfloat16 products and convolutions on the CPU", function()
+describe("bfloat16 kernels on the CPU", function()
   local function run(setting)
     local env = { DDP_BFLOAT16_KERNELS = setting, DNNL_VERBOSE = "1" }
     return process.run_code(ranks.script(compare_with_float64), { env = env, device = "cpu" })

@@ -4,23 +4,55 @@
 #include "backend/cpu/layers.h"
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
+#include "core/object.h"
 #include "kernels/cpu/row_norm.h"
 
-static void forward(const Array *output, const RowNorm *norm) {
+static RowNorm staged_piece(const RowNorm *norm, const Piece *piece) {
   RowNorm staged = *norm;
-  staged.input = staged_input(norm->input);
-  const Array *result = staged_output(output);
-  row_norm_forward(result, &staged);
-  unstage(output, result);
+  staged.input = staged_input(piece_of(norm->input, piece));
+  staged.statistics = piece_of(norm->statistics, piece);
+  return staged;
+}
+
+static void forward(const Array *output, const RowNorm *norm) {
+  for (Piece piece = first_piece(output); piece.count > 0; next_piece(&piece)) {
+    RowNorm staged = staged_piece(norm, &piece);
+    const Array *part = piece_of(output, &piece), *result = staged_output(part);
+    row_norm_forward(result, &staged);
+    unstage(part, result);
+  }
+}
+
+// The first piece writes a parameter's gradient, and each later one a share that is then added.
+static const Array *share_of(const Array *sum, const Piece *piece) {
+  if (!sum || piece->first == 0) {
+    return sum;
+  }
+  Array *share = pool_allocate(1, sizeof *share);
+  *share = *sum;
+  share->data = allocator_scratch(DEVICE_CPU, array_numel(sum) * (int64_t)sizeof(float));
+  return share;
+}
+
+static void add_share(const Array *sum, const Array *share) {
+  int64_t count = share == sum ? 0 : array_numel(sum);
+  for (int64_t i = 0; i < count; i++) {
+    ((float *)sum->data)[i] += ((const float *)share->data)[i];
+  }
 }
 
 static void backward(const RowNormGradients *gradients, const Array *grad, const RowNorm *norm) {
-  RowNorm staged = *norm;
-  staged.input = staged_input(norm->input);
-  RowNormGradients results = {staged_output(gradients->input), gradients->weight, gradients->bias};
-  row_norm_backward(&results, staged_input(grad), &staged,
-                    allocator_scratch(DEVICE_CPU, row_norm_scratch_bytes(staged.input)));
-  unstage(gradients->input, results.input);
+  for (Piece piece = first_piece(grad); piece.count > 0; next_piece(&piece)) {
+    RowNorm staged = staged_piece(norm, &piece);
+    const Array *part = piece_of(gradients->input, &piece);
+    RowNormGradients results = {staged_output(part), share_of(gradients->weight, &piece),
+                                share_of(gradients->bias, &piece)};
+    row_norm_backward(&results, staged_input(piece_of(grad, &piece)), &staged,
+                      allocator_scratch(DEVICE_CPU, row_norm_scratch_bytes(staged.input)));
+    unstage(part, results.input);
+    add_share(gradients->weight, results.weight);
+    add_share(gradients->bias, results.bias);
+  }
 }
 
 const NormKernels cpu_norms = {.forward = forward, .backward = backward};

@@ -5,10 +5,16 @@
 
 static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pooling pooling) {
   bool writes_image = pass == POOL_UNPICK || pass == POOL_SPREAD;
-  pooling.pooled = writes_image ? staged_input(pooled) : staged_output(pooled);
-  pooling.image = writes_image ? staged_output(image) : staged_input(image);
-  pool_images(pass, &pooling);
-  unstage(writes_image ? image : pooled, writes_image ? pooling.image : pooling.pooled);
+  const Array *taps = pooling.taps;
+  for (Piece piece = first_piece(image); piece.count > 0; next_piece(&piece)) {
+    const Array *part = piece_of(writes_image ? image : pooled, &piece), *result = staged_output(part);
+    const Array *source = staged_input(piece_of(writes_image ? pooled : image, &piece));
+    pooling.pooled = writes_image ? source : result;
+    pooling.image = writes_image ? result : source;
+    pooling.taps = piece_of(taps, &piece);
+    pool_images(pass, &pooling);
+    unstage(part, result);
+  }
 }
 
 static void max(const Array *pooled, const Array *taps, const Array *image, const Window *window) {

@@ -3,6 +3,11 @@
 #include "backend/devices.h"
 #include "core/allocator.h"
 #include "core/object.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
+
+// For each thread. Three stand-ins of this size fit most second-level caches.
+enum { PIECE_ELEMENTS = 49152 };
 
 // Copying the whole range of memory that the array spans keeps its strides valid, even those of 0.
 static Array memory_span(const Array *array) {
@@ -46,4 +51,29 @@ void unstage(const Array *array, const Array *staged) {
   if (staged != array) {
     convert(array, staged);
   }
+}
+
+Piece first_piece(const Array *array) {
+  int64_t total = array->shape[0];
+  int64_t count = parallel_threads() * pieces_of(PIECE_ELEMENTS, array_numel(array) / total);
+  return (Piece){0, array->dtype == dtype_for_arithmetic(array->dtype) ? total : smaller(count, total), total,
+                 pool_mark()};
+}
+
+void next_piece(Piece *piece) {
+  pool_drain(piece->pool_mark);
+  piece->first += piece->count;
+  piece->count = smaller(piece->count, piece->total - piece->first);
+}
+
+const Array *piece_of(const Array *array, const Piece *piece) {
+  if (!array || piece->count == piece->total) {
+    return array;
+  }
+  int64_t for_each_sample = array->shape[0] / piece->total;
+  Array *part = pool_allocate(1, sizeof *part);
+  *part = *array;
+  part->data = element_at(array->data, array->dtype, piece->first * for_each_sample * array->stride[0]);
+  part->shape[0] = piece->count * for_each_sample;
+  return part;
 }

@@ -12,4 +12,19 @@ const Array *staged_output(const Array *array);
 // Moves what a kernel wrote to `staged` into `array`.
 void unstage(const Array *array, const Array *staged);
 
+// Work whose samples, along the first dimension, are independent is staged a piece at a time, so that the stand-ins
+// stay in the cache. If the array needs none, it is one piece.
+typedef struct Piece {
+  int64_t first, count, total;
+  size_t pool_mark;
+} Piece;
+
+Piece first_piece(const Array *array);
+
+// Frees all that was staged for the piece. After the last one, the count is 0.
+void next_piece(Piece *piece);
+
+// The piece's part of an array, or NULL, whose first size is a multiple of the number of samples.
+const Array *piece_of(const Array *array, const Piece *piece);
+
 #endif
