@@ -49,7 +49,7 @@ static Tensor *gelu_curvature(Tensor *x) {
 
 #define SLOPE "Tensor grad, Tensor input"
 
-POINTWISE_BACKWARD(swish, GIVE(back, 0, OP(silu_slope, t.grad, t.a)))
+POINTWISE_BACKWARD(swish, GIVE(back, 0, SPEND_GRADIENT(silu_slope, t.grad, t.a)))
 POINTWISE_OPERATOR(swish, silu, INTERNAL, "Tensor input", "silu, into new memory.", REAL_DTYPE, swish_backward, USES_A);
 BINARY_OPERATOR(silu_slope, INTERNAL, SLOPE, "The gradient of silu.", REAL_DTYPE, USES_B, OP(silu_slope, t.grad, t.b),
                 USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), silu_curvature(t.b)));
@@ -61,13 +61,13 @@ static Tensor *silu_composite(Call *call) {
 
 OPERATOR(silu, DDP_AS_FUNCTIONAL, "Tensor input, Bool inplace = false", "x * sigmoid(x).", .composite = silu_composite);
 
-POINTWISE_BACKWARD(gelu_exact, GIVE(back, 0, OP(gelu_slope, t.grad, t.a)))
+POINTWISE_BACKWARD(gelu_exact, GIVE(back, 0, SPEND_GRADIENT(gelu_slope, t.grad, t.a)))
 POINTWISE_OPERATOR(gelu_exact, gelu, INTERNAL, "Tensor input", "gelu, by the error function.", REAL_DTYPE,
                    gelu_exact_backward, USES_A);
 BINARY_OPERATOR(gelu_slope, INTERNAL, SLOPE, "The gradient of gelu_exact.", REAL_DTYPE, USES_B,
                 OP(gelu_slope, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), gelu_curvature(t.b)));
 
-UNARY_OPERATOR(gelu_tanh, INTERNAL, "gelu, by tanh.", REAL_DTYPE, USES_A, OP(gelu_tanh_slope, t.grad, t.a));
+UNARY_OPERATOR(gelu_tanh, INTERNAL, "gelu, by tanh.", REAL_DTYPE, USES_A, SPEND_GRADIENT(gelu_tanh_slope, t.grad, t.a));
 BINARY_OPERATOR(gelu_tanh_slope, INTERNAL, SLOPE, "The gradient of gelu_tanh.", REAL_DTYPE, USES_B,
                 OP(gelu_tanh_slope, t.grad, t.b), USES_A | USES_B,
                 OP(mul, OP(mul, t.grad, t.a), gelu_tanh_curvature(t.b)));

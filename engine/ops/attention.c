@@ -125,13 +125,44 @@ static Tensor *attend_forward(Call *call) {
   return output;
 }
 
+// Inputs that were cut from one projection get gradients that lie together in the same way, so that joining those takes
+// no copy. Returns false for any other inputs.
+static bool new_packed_gradients(Tensor **grads, Tensor *const *inputs) {
+  const Tensor *query = inputs[QUERY];
+  int64_t gap = 0;
+  for (int arg = KEY; arg <= VALUE; arg++) {
+    const Tensor *input = inputs[arg];
+    if (input->storage != query->storage || !ints_equal(shape_of(input), shape_of(query)) ||
+        !ints_equal(strides_of(input), strides_of(query))) {
+      return false;
+    }
+    int64_t offset = ((char *)input->data - (char *)query->data) / dtype_size(query->dtype);
+    gap = arg == KEY ? offset : gap;
+    if (gap <= 0 || offset != arg * gap) {
+      return false;
+    }
+  }
+  const int64_t *shape = query->shape, *stride = query->stride;
+  Tensor *all = tensor_window(query, INTS(VALUE + 1, shape[0], shape[1], shape[2], shape[3]),
+                              INTS(gap, stride[0], stride[1], stride[2], stride[3]), 0);
+  if (!has_adjacent_features(query) || !tensor_is_dense(all)) {
+    return false;
+  }
+  Tensor *packed = tensor_empty(INTS(all->numel), query->dtype, query->device);
+  for (int arg = QUERY; arg <= VALUE; arg++) {
+    grads[arg] = tensor_window(packed, shape_of(query), strides_of(query), arg * gap);
+  }
+  return true;
+}
+
 static void attend_backward(const Backward *back) {
   Tensor *inputs[DROPOUT + 1], *grads[VALUE + 1];
   for (int arg = QUERY; arg <= DROPOUT; arg++) {
     inputs[arg] = saved_arg(back, arg);
   }
+  bool are_packed = new_packed_gradients(grads, inputs);
   for (int arg = QUERY; arg <= VALUE; arg++) {
-    grads[arg] = new_heads_like(inputs[arg], inputs[arg]->shape[3]);
+    grads[arg] = are_packed ? grads[arg] : new_heads_like(inputs[arg], inputs[arg]->shape[3]);
     GIVE(back, arg, grads[arg]);
   }
   Attention attention = attention_of(inputs, back->args, saved(back, SAVED_OUTPUT), saved(back, SAVED_STATISTICS));

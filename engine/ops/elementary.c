@@ -32,12 +32,13 @@ UNARY_OPERATOR(relu, METHOD_AND_FUNCTIONAL, "max(x, 0).", NUMERIC_DTYPE, USES_Y,
 BINARY_OPERATOR(relu_slope, INTERNAL, "Tensor grad, Tensor result", "The gradient of relu.", REAL_DTYPE, USES_B,
                 OP(relu_slope, t.grad, t.b), USES_NONE, NULL);
 
-UNARY_OPERATOR(tanh, METHOD_AND_FUNCTIONAL, "Hyperbolic tangents.", REAL_DTYPE, USES_Y, OP(tanh_slope, t.grad, t.y));
+UNARY_OPERATOR(tanh, METHOD_AND_FUNCTIONAL, "Hyperbolic tangents.", REAL_DTYPE, USES_Y,
+               SPEND_GRADIENT(tanh_slope, t.grad, t.y));
 BINARY_OPERATOR(tanh_slope, INTERNAL, "Tensor grad, Tensor result", "The gradient of tanh.", REAL_DTYPE, USES_B,
                 OP(tanh_slope, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(mul, t.b, -2)));
 
 UNARY_OPERATOR(sigmoid, METHOD_AND_FUNCTIONAL, "1 / (1 + exp(-x)).", REAL_DTYPE, USES_Y,
-               OP(sigmoid_slope, t.grad, t.y));
+               SPEND_GRADIENT(sigmoid_slope, t.grad, t.y));
 BINARY_OPERATOR(sigmoid_slope, INTERNAL, "Tensor grad, Tensor result", "The gradient of sigmoid.", REAL_DTYPE, USES_B,
                 OP(sigmoid_slope, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(sub, 1, t.b, 2)));
 

@@ -1,5 +1,7 @@
 #include "ops/pointwise.h"
 
+#include "ops/anomaly.h"
+
 enum { RESULT_SLOT = MAP_MAX_INPUTS };
 
 Tensor *pointwise_result(Tensors inputs, DType dtype, Device device) {
@@ -63,6 +65,16 @@ Terms pointwise_terms(const Backward *back, const Pointwise *pointwise) {
     terms[slot] = uses & (1 << slot) ? saved(back, slot) : NULL;
   }
   return (Terms){back->grad, terms[0], terms[1], terms[2], terms[3], terms[RESULT_SLOT]};
+}
+
+bool overwrite_with_slope(Formula formula, Tensor *grad, Tensor *term) {
+  if (modes.grad_enabled || anomaly_is_on || grad->requires_grad || !tensor_is_exclusive(grad) ||
+      grad->dtype != term->dtype || grad->device != term->device) {
+    return false;
+  }
+  storage_wait(term->storage);
+  run_map(formula, dtype_for_arithmetic(grad->dtype), grad, TENSORS(grad, term));
+  return true;
 }
 
 Tensor *negated(Tensor *operand) {

@@ -147,6 +147,19 @@ static Tensor *pieces_forward(Call *call) {
   return NULL;
 }
 
+// The window that covers the parts, if they already lie one after another along `dim`; otherwise NULL.
+static Tensor *rejoined(Tensors parts, int dim, Ints shape) {
+  const Tensor *first = parts.at[0];
+  for (int64_t i = 0, start = 0; i < parts.count; start += parts.at[i++]->shape[dim]) {
+    const Tensor *part = parts.at[i];
+    if (part->storage != first->storage || !part->numel || !ints_equal(strides_of(part), strides_of(first)) ||
+        (char *)part->data - (char *)first->data != start * first->stride[dim] * dtype_size(first->dtype)) {
+      return NULL;
+    }
+  }
+  return tensor_window(first, shape, strides_of(first), 0);
+}
+
 static void pieces_backward(const Backward *back) {
   Ints lengths = ints_of(back->args[1]);
   const Form *form = item_form(back, 0, 0);
@@ -157,7 +170,9 @@ static void pieces_backward(const Backward *back) {
     Ints shape = resized_shape(form_shape(form), dim, lengths.at[i], sizes);
     grads[i] = back->grads[i] ? back->grads[i] : broadcast_window(new_zeros(NO_INTS, form->dtype, form->device), shape);
   }
-  GIVE(back, 0, OP(cat, ((Tensors){grads, lengths.count}), dim));
+  Tensors parts = {grads, lengths.count};
+  Tensor *whole = modes.grad_enabled ? NULL : rejoined(parts, dim, form_shape(form));
+  GIVE(back, 0, whole ? whole : OP(cat, parts, dim));
 }
 
 OPERATOR(pieces, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.", .flags = OP_VIEW,

@@ -1,73 +1,120 @@
-// The loops of attention.c, for the element type T.
-#include "kernels/cpu/exponentials.inc"
+// The loops of attention.c, for the element type T. They run on into the padding, so that they have whole vectors.
+// Each pass takes all rows before the next starts, which lets the processor overlap the rows.
+#include "kernels/cpu/lanes.inc"
 
-// Turns one query's products into scores. Hidden keys get -infinity, so that the loops after it have whole vectors.
-ALWAYS_INLINE void TYPED(score)(T *scores, const Attention *attention, const Block *block, int64_t query) {
+ALWAYS_INLINE int64_t TYPED(padded_keys)(const Block *block) { return pieces_of(block->keys, LANES) * LANES; }
+
+ALWAYS_INLINE T *TYPED(matrix_row)(const Tile *matrix, int64_t row) {
+  return (T *)matrix->data + row * matrix->row_stride;
+}
+
+// Scales a row, and gives `filler` to all that lies after the keys that its query may see.
+ALWAYS_INLINE void TYPED(scale_visible)(T *values, T scale, T filler, const Attention *attention, const Block *block,
+                                        int64_t query) {
+  int64_t visible = attention->is_causal ? smaller(query + 1, block->keys) : block->keys;
+  for (int64_t first = 0; first < TYPED(padded_keys)(block); first += LANES) {
+    int shown = (int)smaller(visible - first, LANES);
+#pragma omp simd
+    for (int i = 0; i < LANES; i++) {
+      values[first + i] = i < shown ? values[first + i] * scale : filler;
+    }
+  }
+}
+
+ALWAYS_INLINE void TYPED(apply_mask)(T *scores, const void *row, DType dtype, int64_t step, int64_t keys) {
+  if (dtype == DTYPE_BOOL) {
+    for (int64_t i = 0; i < keys; i++) {
+      scores[i] = ((const uint8_t *)row)[i * step] ? scores[i] : -INFINITY;
+    }
+  } else {
+    for (int64_t i = 0; i < keys; i++) {
+      scores[i] += ((const T *)row)[i * step];
+    }
+  }
+}
+
+// Turns products into scores. Hidden keys get -infinity.
+VECTORISED static void TYPED(score)(const Tile *products, const Attention *attention, const Block *block) {
   const Array *mask = attention->mask;
-  int64_t keys = block->keys;
-  T scale = (T)attention->scale;
-  for (int64_t i = 0; i < keys; i++) {
-    scores[i] *= scale;
-  }
-  if (mask && mask->dtype == DTYPE_BOOL) {
-    const uint8_t *shown = row_of(mask, block->batch, block->head, query);
-    for (int64_t i = 0, step = mask->stride[3]; i < keys; i++) {
-      scores[i] = shown[i * step] ? scores[i] : -INFINITY;
-    }
-  } else if (mask) {
-    const T *added = row_of(mask, block->batch, block->head, query);
-    for (int64_t i = 0, step = mask->stride[3]; i < keys; i++) {
-      scores[i] += added[i * step];
+  for (int64_t row = 0, query = block->first; row < block->queries; row++, query++) {
+    T *scores = TYPED(matrix_row)(products, row);
+    TYPED(scale_visible)(scores, (T)attention->scale, -INFINITY, attention, block, query);
+    if (mask) {
+      TYPED(apply_mask)
+      (scores, row_of(mask, block->batch, block->head, query), mask->dtype, mask->stride[3], block->keys);
     }
   }
-  for (int64_t i = query + 1; attention->is_causal && i < keys; i++) {
-    scores[i] = -INFINITY;
+}
+
+VECTORISED static void TYPED(drop_out)(const Tile *matrix, const Attention *attention, const Block *block) {
+  for (int64_t row = 0; attention->dropout && row < block->queries; row++) {
+    const T *factors = row_of(attention->dropout, block->batch, block->head, block->first + row);
+    T *values = TYPED(matrix_row)(matrix, row);
+#pragma omp simd
+    for (int64_t i = 0; i < block->keys; i++) {
+      values[i] *= factors[i];
+    }
   }
 }
 
 // Turns products into weights, and writes the statistics.
-VECTORISED static void TYPED(weigh)(const Array *weights, const Attention *attention, const Block *block) {
-  int64_t keys = block->keys;
-  for (int64_t row = 0, query = block->first; row < block->queries; row++, query++) {
-    T *scores = (T *)weights->data + row * weights->stride[1];
-    T *statistics = row_of(attention->statistics, block->batch, block->head, query);
-    const T *dropout = attention->dropout ? row_of(attention->dropout, block->batch, block->head, query) : NULL;
-    TYPED(score)(scores, attention, block, query);
-    T largest = TYPED(largest_of)(scores, keys);
-    statistics[0] = largest == -INFINITY ? 0 : largest;
-    double total = TYPED(exponentiate)(scores, scores, statistics[0], keys);
-    T share = statistics[1] = total == 0 ? 0 : (T)(1 / total);
+MULTIPLY_ADD VECTORISED static void TYPED(weigh)(const Tile *weights, const Attention *attention, const Block *block) {
+  int64_t keys = TYPED(padded_keys)(block);
+  T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
+  TYPED(score)(weights, attention, block);
+  for (int64_t row = 0; row < block->queries; row++) {
+    T largest = TYPED(largest_of)(TYPED(matrix_row)(weights, row), keys);
+    statistics[row][0] = largest == -INFINITY ? 0 : largest;
+  }
+  for (int64_t row = 0; row < block->queries; row++) {
+    T *scores = TYPED(matrix_row)(weights, row), largest = statistics[row][0], sums[LANES] = {0};
+    for (int64_t first = 0; first < keys; first += LANES) {
+#pragma omp simd
+      for (int i = 0; i < LANES; i++) {
+        scores[first + i] = math_flushed_exp(scores[first + i] - largest);
+        sums[i] += scores[first + i];
+      }
+    }
+    T total = TYPED(sum_of_lanes)(sums);
+    statistics[row][1] = total == 0 ? 0 : 1 / total;
+  }
+  for (int64_t row = 0; row < block->queries; row++) {
+    T *scores = TYPED(matrix_row)(weights, row), share = statistics[row][1];
 #pragma omp simd
     for (int64_t i = 0; i < keys; i++) {
-      scores[i] *= share * (dropout ? dropout[i] : 1);
+      scores[i] *= share;
     }
   }
+  TYPED(drop_out)(weights, attention, block);
 }
 
 // Turns products into weights again, and the weights' gradients in `slopes` into those of the products.
-VECTORISED static void TYPED(reweigh)(const Array *weights, const Array *slopes, const Attention *attention,
-                                      const Block *block) {
-  int64_t keys = block->keys;
-  for (int64_t row = 0, query = block->first; row < block->queries; row++, query++) {
-    T *scores = (T *)weights->data + row * weights->stride[1], *grads = (T *)slopes->data + row * slopes->stride[1];
-    const T *statistics = row_of(attention->statistics, block->batch, block->head, query);
-    const T *dropout = attention->dropout ? row_of(attention->dropout, block->batch, block->head, query) : NULL;
-    T largest = statistics[0], share = statistics[1], scale = (T)attention->scale, expected = 0;
-    TYPED(score)(scores, attention, block, query);
-    for (int64_t i = 0; dropout && i < keys; i++) {
-      grads[i] *= dropout[i];
+MULTIPLY_ADD VECTORISED static void TYPED(reweigh)(const Workspace *space, const Attention *attention,
+                                                   const Block *block) {
+  int64_t keys = TYPED(padded_keys)(block);
+  T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
+  T expected[LARGE_BLOCK];
+  TYPED(score)(&space->weights, attention, block);
+  TYPED(drop_out)(&space->slopes, attention, block);
+  for (int64_t row = 0; row < block->queries; row++) {
+    T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->slopes, row);
+    T largest = statistics[row][0], share = statistics[row][1], sums[LANES] = {0};
+    TYPED(scale_visible)(grads, (T)attention->scale, 0, attention, block, block->first + row);
+    for (int64_t first = 0; first < keys; first += LANES) {
+#pragma omp simd
+      for (int i = 0; i < LANES; i++) {
+        scores[first + i] = math_flushed_exp(scores[first + i] - largest) * share;
+        sums[i] += scores[first + i] * grads[first + i];
+      }
     }
-#pragma omp simd reduction(+ : expected)
-    for (int64_t i = 0; i < keys; i++) {
-      scores[i] = math_exp(scores[i] - largest) * share;
-      expected += scores[i] * grads[i];
-    }
+    expected[row] = TYPED(sum_of_lanes)(sums);
+  }
+  for (int64_t row = 0; row < block->queries; row++) {
+    T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->slopes, row);
 #pragma omp simd
     for (int64_t i = 0; i < keys; i++) {
-      grads[i] = scores[i] * (grads[i] - expected) * scale;
-    }
-    for (int64_t i = 0; dropout && i < keys; i++) {
-      scores[i] *= dropout[i];
+      grads[i] = scores[i] * (grads[i] - expected[row]);
     }
   }
+  TYPED(drop_out)(&space->weights, attention, block);
 }

@@ -1,5 +1,6 @@
 #include "kernels/cpu/formulas.h"
 
+#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/math/scalar.h"
 
@@ -9,7 +10,7 @@
 #define READ_4 READ_3 const T d = fourth[i];
 
 #define DEFINE_LOOP(name, Type, input_count, expression) \
-  VECTORISED static void name##_loop_##Type(void *output, const void *const *inputs, int64_t count) { \
+  ROUNDING VECTORISED static void name##_loop_##Type(void *output, const void *const *inputs, int64_t count) { \
     typedef Type T; \
     T *result = output; \
     __attribute__((unused)) const T *first = inputs[0], *second = inputs[1], *third = inputs[2], *fourth = inputs[3]; \
@@ -26,7 +27,12 @@
   DEFINE_REAL_LOOPS(name, input_count, expression) \
   DEFINE_LOOP(name, int64_t, input_count, expression)
 #define DEFINE_LOOPS(name, input_count, domain, expression) DEFINE_##domain##_LOOPS(name, input_count, expression)
-FORMULAS(DEFINE_LOOPS)
+
+#define ROUNDING
+EXACT_FORMULAS(DEFINE_LOOPS)
+#undef ROUNDING
+#define ROUNDING MULTIPLY_ADD
+ACTIVATION_FORMULAS(DEFINE_LOOPS)
 
 #define INTEGER_LOOP_REAL(name) NULL
 #define INTEGER_LOOP_ANY(name) name##_loop_int64_t

@@ -1,14 +1,23 @@
 // The loops of row_norm.c, for the element type T. A run is a stretch of a row with either one weight for each
 // element (a step of 1) or one for all (a step of 0).
+#include "kernels/cpu/lanes.inc"
 
 // Writes the sums of (values - centre) and of its squares.
 ALWAYS_INLINE void TYPED(deviations)(double *totals, const T *values, T centre, int64_t count) {
   totals[0] = totals[1] = 0;
   for (int64_t first = 0; first < count; first += CHUNK) {
     int64_t end = smaller(first + CHUNK, count);
-    T sum = 0, squares = 0;
-#pragma omp simd reduction(+ : sum, squares)
-    for (int64_t i = first; i < end; i++) {
+    int64_t done = first;
+    T sums[LANES] = {0}, square_sums[LANES] = {0};
+    for (; done + LANES <= end; done += LANES) {
+#pragma omp simd
+      for (int i = 0; i < LANES; i++) {
+        sums[i] += values[done + i] - centre;
+        square_sums[i] += (values[done + i] - centre) * (values[done + i] - centre);
+      }
+    }
+    T sum = TYPED(sum_of_lanes)(sums), squares = TYPED(sum_of_lanes)(square_sums);
+    for (int64_t i = done; i < end; i++) {
       sum += values[i] - centre;
       squares += (values[i] - centre) * (values[i] - centre);
     }
@@ -72,19 +81,28 @@ typedef struct TYPED(Row) {
   double total, moment; // The sums of grad * weight, and of grad * weight * normal.
 } TYPED(Row);
 
-ALWAYS_INLINE void TYPED(sum_elements)(TYPED(Row) * row, int64_t channels) {
-  const TYPED(Row) at = *row;
-  T total = 0, moment = 0;
-#pragma omp simd reduction(+ : total, moment)
-  for (int64_t c = 0; c < channels; c++) {
+// Adds up to a vector of channels, one to each lane.
+ALWAYS_INLINE void TYPED(sum_lanes)(T *totals, T *moments, TYPED(Row) at, int64_t first, int count) {
+#pragma omp simd
+  for (int i = 0; i < count; i++) {
+    int64_t c = first + i;
     T grad = at.grad[c], turned = grad * (at.input[c] - at.mean) * at.gain, weight = at.weight ? at.weight[c] : 1;
     at.weight_sums[c] += turned;
     at.bias_sums[c] += grad;
-    total += grad * weight;
-    moment += turned * weight;
+    totals[i] += grad * weight;
+    moments[i] += turned * weight;
   }
-  row->total = total;
-  row->moment = moment;
+}
+
+ALWAYS_INLINE void TYPED(sum_elements)(TYPED(Row) * row, int64_t channels) {
+  T totals[LANES] = {0}, moments[LANES] = {0};
+  int64_t done = 0;
+  for (; done + LANES <= channels; done += LANES) {
+    TYPED(sum_lanes)(totals, moments, *row, done, LANES);
+  }
+  TYPED(sum_lanes)(totals, moments, *row, done, (int)(channels - done));
+  row->total = TYPED(sum_of_lanes)(totals);
+  row->moment = TYPED(sum_of_lanes)(moments);
 }
 
 ALWAYS_INLINE void TYPED(sum_channel)(TYPED(Row) * row, int64_t c, int64_t places) {
@@ -155,7 +173,8 @@ VECTORISED static void TYPED(slab_gradients)(void *context, int64_t begin, int64
   }
 }
 
-static void TYPED(add_slabs)(const RowNormGradients *gradients, void *scratch, int64_t slabs, int64_t parameters) {
+VECTORISED static void TYPED(add_slabs)(const RowNormGradients *gradients, void *scratch, int64_t slabs,
+                                        int64_t parameters) {
   T *sums = scratch;
   for (int64_t slab = 1; slab < slabs; slab++) {
     for (int64_t i = 0; i < 2 * parameters; i++) {

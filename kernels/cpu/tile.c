@@ -105,8 +105,6 @@ VECTORISED static void transpose_words(const Tile *to, const Tile *from, int64_t
   }
 }
 
-static Tile flipped(const Tile *tile) { return (Tile){tile->data, tile->dtype, tile->row_stride, tile->stride}; }
-
 void tile_copy(const Tile *to, const Tile *from, int64_t rows, int64_t columns) {
   TileFunction function = tile_function(to->dtype, from->dtype);
   if (rows == 1) {
@@ -114,8 +112,8 @@ void tile_copy(const Tile *to, const Tile *from, int64_t rows, int64_t columns) 
   } else if (to->row_stride == to->stride * columns && from->row_stride == from->stride * columns) {
     function(to, from, 1, rows * columns);
   } else if (columns < SQUARE && rows > columns) {
-    Tile target = flipped(to);
-    Tile source = flipped(from);
+    Tile target = tile_flipped(*to);
+    Tile source = tile_flipped(*from);
     function(&target, &source, columns, rows);
   } else if (function == load_float32_float && rows >= SQUARE && columns >= SQUARE && to->stride == 1 &&
              from->stride > 1 && from->row_stride == 1) {

@@ -38,6 +38,8 @@ static inline Tile tile_of_run(const Array *array, int64_t offset, int64_t strid
   return (Tile){element_at(array->data, array->dtype, offset), array->dtype, stride, 0};
 }
 
+static inline Tile tile_flipped(Tile tile) { return (Tile){tile.data, tile.dtype, tile.row_stride, tile.stride}; }
+
 static inline int64_t smaller(int64_t first, int64_t second) { return first < second ? first : second; }
 static inline int64_t pieces_of(int64_t count, int64_t piece) {
   return count <= piece ? 1 : (count + piece - 1) / piece;

@@ -41,6 +41,18 @@ SCALAR float elementary_exp(float x) {
   return vanishes ? 0 : result;
 }
 
+// exp at half the cost, for where results beyond 1e-38 and 2e38 may as well be 0 and infinity. At the bounds the power
+// of two has those very bits. The coefficients are a minimax fit.
+SCALAR float elementary_flushed_exp(float x) {
+  x = x < -88 ? -88 : x;
+  x = x > 89 ? 89 : x;
+  float shifted = x * 1.44269504F + (FLOAT_ROUNDER + 127);
+  float n = shifted - (FLOAT_ROUNDER + 127);
+  float r = (x - n * LN2_HEAD) - n * LN2_TAIL;
+  float high = 0.166665206F + r * (0.0416683881F + r * (0.0083687169F + r * 0.00138145984F));
+  return (1 + r * (1 + r * (0.499999934F + r * high))) * float_of_bits(bits_of_float(shifted) << 23);
+}
+
 SCALAR float elementary_tanh(float x) {
   int32_t exponent;
   float p = split_exponential(2 * (fabsf(x) > 10 ? 10 : fabsf(x)), &exponent);

@@ -11,7 +11,7 @@
 #define GELU_LINEAR (4 * NORMAL_PEAK)
 #define GELU_CUBIC (0.044715 * GELU_LINEAR)
 #define NORMAL_CDF(x) ((T)0.5 + (T)0.5 * math_erf((x) * (T)0.7071067811865476))
-#define NORMAL_DENSITY(x) ((T)NORMAL_PEAK * math_exp((T)-0.5 * (x) * (x)))
+#define NORMAL_DENSITY(x) ((T)NORMAL_PEAK * math_flushed_exp((T)-0.5 * (x) * (x)))
 #define GELU_GATE(x) math_sigmoid((x) * ((T)GELU_LINEAR + (T)GELU_CUBIC * (x) * (x)))
 #define GELU_GATE_RATE(x) ((T)GELU_LINEAR + (T)(3 * GELU_CUBIC) * (x) * (x))
 
@@ -19,7 +19,10 @@
 #define GATED_SLOPE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * (x) * (rate))
 
 // clang-format off
-#define FORMULAS(X) \
+#define FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
+
+// These give the same bits on every x86-64 processor.
+#define EXACT_FORMULAS(X) \
   X(copy,          1, ANY,  a) \
   X(neg,           1, ANY,  math_neg(a)) \
   X(abs,           1, ANY,  math_abs(a)) \
@@ -32,15 +35,12 @@
   X(sin,           1, REAL, math_sin(a)) \
   X(cos,           1, REAL, math_cos(a)) \
   X(tanh,          1, REAL, math_tanh(a)) \
-  X(sigmoid,       1, REAL, math_sigmoid(a)) \
+  X(sigmoid,       1, REAL, 1 / (1 + math_exp(-a))) \
   X(erf,           1, REAL, math_erf(a)) \
   X(floor,         1, ANY,  math_floor(a)) \
   X(ceil,          1, ANY,  math_ceil(a)) \
   X(round,         1, ANY,  math_round(a)) \
   X(relu,          1, ANY,  a < 0 ? (T)0 : a) \
-  X(gelu,          1, REAL, a * NORMAL_CDF(a)) \
-  X(gelu_tanh,     1, REAL, a * GELU_GATE(a)) \
-  X(silu,          1, REAL, a * math_sigmoid(a)) \
   X(isnan,         1, ANY,  (T)math_isnan(a)) \
   X(isfinite,      1, ANY,  (T)math_isfinite(a)) \
   X(logical_not,   1, ANY,  (T)(a == 0)) \
@@ -62,9 +62,6 @@
   X(relu_slope,    2, REAL, b <= 0 ? (T)0 : a) \
   X(tanh_slope,    2, REAL, a * (1 - b * b)) \
   X(sigmoid_slope, 2, REAL, a * b * (1 - b)) \
-  X(gelu_slope,    2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
-  X(gelu_tanh_slope, 2, REAL, a * GATED_SLOPE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
-  X(silu_slope,    2, REAL, a * GATED_SLOPE(b, math_sigmoid(b), 1)) \
   X(leak,          3, REAL, b > 0 ? a : a * c) \
   X(softplus,      3, REAL, a * b > c ? a : math_log1p(math_exp(a * b)) / b) \
   X(softplus_slope, 4, REAL, b * c > d ? a : a * math_sigmoid(b * c)) \
@@ -72,6 +69,15 @@
   X(where,         3, ANY,  a != 0 ? b : c) \
   X(clamp,         3, ANY,  math_min(math_max(a, b), c)) \
   X(lerp,          3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
+
+// These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
+#define ACTIVATION_FORMULAS(X) \
+  X(gelu,          1, REAL, a * NORMAL_CDF(a)) \
+  X(gelu_tanh,     1, REAL, a * GELU_GATE(a)) \
+  X(silu,          1, REAL, a * math_sigmoid(a)) \
+  X(gelu_slope,    2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
+  X(gelu_tanh_slope, 2, REAL, a * GATED_SLOPE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
+  X(silu_slope,    2, REAL, a * GATED_SLOPE(b, math_sigmoid(b), 1))
 // clang-format on
 
 #define FORMULA_ENUMERATOR(name, inputs, domain, expression) FORMULA_##name,

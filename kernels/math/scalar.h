@@ -2,6 +2,7 @@
 // Valid as C and as CUDA C++.
 //
 // Integers wrap around. math_max and math_min return NaN if either side is NaN. math_round takes halves to even.
+// math_flushed_exp and math_sigmoid may give 0 for a float below 1e-38.
 #ifndef DDP_KERNELS_MATH_SCALAR_H
 #define DDP_KERNELS_MATH_SCALAR_H
 
@@ -10,14 +11,17 @@
 // A GPU has instructions for these; a CPU needs forms that vectorise.
 #ifdef __CUDA_ARCH__
 #define FLOAT_FUNCTION(name) name##f
+#define FLUSHED_EXP expf
 #else
 #define FLOAT_FUNCTION(name) elementary_##name
+#define FLUSHED_EXP elementary_flushed_exp
 #endif
 
 #define DEFINE_UNARY(name, of_float, of_double) \
   SCALAR float name##_float(float a) { return of_float(a); } \
   SCALAR double name##_double(double a) { return of_double(a); }
 DEFINE_UNARY(exp, FLOAT_FUNCTION(exp), exp)
+DEFINE_UNARY(flushed_exp, FLUSHED_EXP, exp)
 DEFINE_UNARY(log, FLOAT_FUNCTION(log), log)
 DEFINE_UNARY(log1p, FLOAT_FUNCTION(log1p), log1p)
 DEFINE_UNARY(sin, FLOAT_FUNCTION(sin), sin)
@@ -40,7 +44,7 @@ SCALAR double pow_double(double a, double b) { return pow(a, b); }
   SCALAR T add_##T(T a, T b) { return a + b; } \
   SCALAR T sub_##T(T a, T b) { return a - b; } \
   SCALAR T mul_##T(T a, T b) { return a * b; } \
-  SCALAR T sigmoid_##T(T a) { return 1 / (1 + exp_##T(-a)); } \
+  SCALAR T sigmoid_##T(T a) { return 1 / (1 + flushed_exp_##T(-a)); } \
   SCALAR T isnan_##T(T a) { return a != a ? 1 : 0; } \
   SCALAR T isfinite_##T(T a) { return abs_##T(a) < INFINITY ? 1 : 0; } \
   SCALAR T max_##T(T a, T b) { return (a > b ? a : b) - (a != a ? a : 0); } \
@@ -84,6 +88,7 @@ SCALAR int64_t pow_integer(int64_t base, int64_t power) {
 #define FOR_REAL(OVERLOAD, name) OVERLOAD(name, float, float) OVERLOAD(name, double, double)
 #define FOR_ANY(OVERLOAD, name) FOR_REAL(OVERLOAD, name) OVERLOAD(name, int64_t, integer)
 FOR_REAL(OVERLOAD_UNARY, exp)
+FOR_REAL(OVERLOAD_UNARY, flushed_exp)
 FOR_REAL(OVERLOAD_UNARY, log)
 FOR_REAL(OVERLOAD_UNARY, log1p)
 FOR_REAL(OVERLOAD_UNARY, sqrt)
@@ -109,6 +114,7 @@ FOR_ANY(OVERLOAD_BINARY, min)
 #define FOR_REAL(name, a) _Generic((a), float : name##_float, double : name##_double)
 #define FOR_ANY(name, a) _Generic((a), float : name##_float, double : name##_double, int64_t : name##_integer)
 #define math_exp(a) FOR_REAL(exp, a)(a)
+#define math_flushed_exp(a) FOR_REAL(flushed_exp, a)(a)
 #define math_log(a) FOR_REAL(log, a)(a)
 #define math_log1p(a) FOR_REAL(log1p, a)(a)
 #define math_sqrt(a) FOR_REAL(sqrt, a)(a)

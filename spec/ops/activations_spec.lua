@@ -51,6 +51,31 @@ local CASES = {
 
 describe("activations", function()
   for name, case in pairs(CASES) do
+    it(name .. " in float32 follows float64 far into both tails", function()
+      local inputs = { (ddp.arange(2001, { device = tensors.device }) - 1001):float():double() / 8 }
+      local function activate(x)
+        return case[1](x) * 1
+      end
+      layers.assert_follows_float64(activate, inputs, "float32", 1e-5)
+    end)
+
+    it(name .. " leaves alone a gradient that something else holds", function()
+      ddp.manual_seed(1)
+      local inputs = { layers.random(3, 4), layers.random(3, 4) }
+      local function sharing(activate)
+        return function(x, y)
+          return ((y * 2 + activate(x)) + activate(y)) * 3
+        end
+      end
+      tensors.assert_close(
+        layers.result_and_gradients(sharing(case[1]), inputs),
+        layers.result_and_gradients(sharing(case[2]), inputs),
+        1e-10
+      )
+    end)
+  end
+
+  for name, case in pairs(CASES) do
     it(name .. " follows its definition, with two derivatives", function()
       ddp.manual_seed(1)
       local function activate(x)

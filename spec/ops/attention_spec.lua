@@ -28,6 +28,8 @@ describe("scaled_dot_product_attention", function()
     ["causal, over several tiles"] = { { 1, 2, 70, 8 }, { 1, 2, 70, 8 }, 8, { is_causal = true, scale = 0.2 } },
     ["causal, with more keys"] = { { 2, 5, 64 }, { 2, 40, 64 }, 33, { is_causal = true } },
     ["causal, with more queries"] = { { 50, 100 }, { 35, 100 }, 128, { is_causal = true } },
+    ["many keys, in large blocks"] = { { 2, 70, 5 }, { 2, 530, 5 }, 35, { scale = 0.7 } },
+    ["one query"] = { { 3, 1, 17 }, { 3, 19, 17 }, 17, { is_causal = false } },
     ["wide heads"] = { { 3, 130 }, { 4, 130 }, 1, { is_causal = false } },
     ["a bool mask that hides whole rows"] = { { 35, 4 }, { 70, 4 }, 3, { attn_mask = hiding } },
     ["an added mask"] = { { 2, 3, 2, 3, 4 }, { 3, 1, 5, 4 }, 2, { attn_mask = random(2, 1, 1, 1, 5):float() } },
@@ -83,6 +85,27 @@ describe("scaled_dot_product_attention", function()
     end
     assert.is_true(block(random(2, 5, 24):float()):is_contiguous())
     layers.assert_follows_float64(block, { random(2, 5, 24) }, "float32", 1e-5)
+  end)
+
+  it("gives the gradient of one projection, however its parts are cut and used", function()
+    local options = { is_causal = true }
+    for _, order in ipairs({ { 1, 2, 3 }, { 3, 2, 1 }, { 1, 3, 2 }, { 1, 1, 1 }, { 1, 2, 2 } }) do
+      for _, count in ipairs({ 3, 4 }) do
+        local function block(form)
+          return function(packed)
+            local parts = (packed * 1):chunk(count, -1)
+            local function heads(position)
+              return parts[order[position]]:view(2, 9, 2, -1):transpose(2, 3)
+            end
+            local result = form(heads(1), heads(2), heads(3), options)
+            return order[3] == 2 and result * heads(1) or result
+          end
+        end
+        local inputs = { random(2, 9, 24) }
+        local expected = layers.result_and_gradients(block(plain), inputs)
+        tensors.assert_close(layers.result_and_gradients(block(attention), inputs, "float32"), expected, 1e-4)
+      end
+    end
   end)
 
   it("gives zeros without keys, and nothing for an empty batch", function()
