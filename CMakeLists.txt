@@ -89,7 +89,7 @@ if(DDP_ONEDNN AND ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
 elseif(DDP_ONEDNN STREQUAL "REQUIRED")
   message(FATAL_ERROR "oneDNN was not found: install it (Debian's package is libdnnl-dev), or set CMAKE_PREFIX_PATH")
 else()
-  message(STATUS "Building without oneDNN: matrix products and convolution use the portable loops")
+  message(STATUS "Building without oneDNN: some convolutions and matrix products will be slower")
 endif()
 
 # What any LuaJIT needs to be a rank: the Lua library, and the way into a job and out of it.

@@ -30,6 +30,9 @@ typedef struct ProductKernels {
   // contiguous, and `bias` may be NULL. `left` and `right` are each row-major or column-major, with any batch stride,
   // 0 included. On the CPU, `output` may be float32 though the factors are bfloat16.
   void (*multiply)(const Array *output, const Array *left, const Array *right, const Array *bias);
+
+  // Optional. One product in an arithmetic type, and in `sums` (M) the sum of each row of a column-major `left`.
+  void (*multiply_and_sum)(const Array *output, const Array *sums, const Array *left, const Array *right);
 } ProductKernels;
 
 #endif

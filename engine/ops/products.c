@@ -168,10 +168,29 @@ static Tensor *affine_forward(Call *call) {
   return output;
 }
 
+// Both from one pass over `grad`, if the back end has it and no graph is wanted.
+static bool give_weight_and_bias(const Backward *back, Tensor *grad) {
+  const ProductKernels *kernels = backend_for(grad->device)->products;
+  if (!kernels->multiply_and_sum || modes.grad_enabled || !needs(back, RIGHT) || !needs(back, BIAS) ||
+      grad->numel == 0 || grad->dtype != dtype_for_arithmetic(grad->dtype) || !matrix_is_row_major(&grad->array)) {
+    return false;
+  }
+  Tensor *weight_grad = tensor_empty(input_shape(back, RIGHT), grad->dtype, grad->device);
+  Tensor *bias_grad = tensor_empty(input_shape(back, BIAS), grad->dtype, grad->device);
+  Array output = batch_of(weight_grad, false), left = batch_of(grad, true);
+  Array right = factor_of(as_rows(saved(back, LEFT)), false);
+  kernels->multiply_and_sum(&output, &bias_grad->array, &left, &right);
+  GIVE(back, BIAS, bias_grad);
+  GIVE(back, RIGHT, weight_grad);
+  return true;
+}
+
 static void affine_backward(const Backward *back) {
   Tensor *grad = as_rows(back->grad);
-  GIVE(back, BIAS, grad);
-  GIVE(back, RIGHT, OP(matrix_product, grad, as_rows(saved(back, LEFT)), YES, NO, autocast_widens(back, RIGHT)));
+  if (!give_weight_and_bias(back, grad)) {
+    GIVE(back, BIAS, grad);
+    GIVE(back, RIGHT, OP(matrix_product, grad, as_rows(saved(back, LEFT)), YES, NO, autocast_widens(back, RIGHT)));
+  }
   GIVE(back, LEFT,
        reshaped(OP(matrix_product, grad, saved(back, RIGHT), NO, NO, autocast_widens(back, LEFT)),
                 input_shape(back, LEFT)));

@@ -1,5 +1,6 @@
 #include "kernels/cpu/gates.h"
 
+#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/math/scalar.h"
 

@@ -1,7 +1,7 @@
 // The loops of gates.c, for the element type T.
 #define ROW(field, width) ((T *)step->field + row * (width))
 
-VECTORISED static void TYPED(lstm_rows)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(lstm_rows)(void *context, int64_t begin, int64_t end) {
   const GateStep *step = context;
   const T *input_bias = step->input_bias, *hidden_bias = step->hidden_bias;
   for (int64_t row = begin, size = step->size; row < end; row++) {
@@ -30,7 +30,7 @@ VECTORISED static void TYPED(lstm_rows)(void *context, int64_t begin, int64_t en
   }
 }
 
-VECTORISED static void TYPED(lstm_gradient_rows)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(lstm_gradient_rows)(void *context, int64_t begin, int64_t end) {
   const GateStep *step = context;
   for (int64_t row = begin, size = step->size; row < end; row++) {
     T *gates = ROW(gates, 4 * size), *hidden_grad = ROW(hidden_grad, size), *cell_grad = ROW(cell_grad, size);
@@ -51,7 +51,7 @@ VECTORISED static void TYPED(lstm_gradient_rows)(void *context, int64_t begin, i
   }
 }
 
-VECTORISED static void TYPED(gru_rows)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(gru_rows)(void *context, int64_t begin, int64_t end) {
   const GateStep *step = context;
   const T *input_bias = step->input_bias, *hidden_bias = step->hidden_bias;
   for (int64_t row = begin, size = step->size; row < end; row++) {
@@ -74,7 +74,7 @@ VECTORISED static void TYPED(gru_rows)(void *context, int64_t begin, int64_t end
   }
 }
 
-VECTORISED static void TYPED(gru_gradient_rows)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(gru_gradient_rows)(void *context, int64_t begin, int64_t end) {
   const GateStep *step = context;
   for (int64_t row = begin, size = step->size; row < end; row++) {
     T *gates = ROW(gates, 3 * size), *hidden_gates = ROW(hidden_gates, 3 * size), *hidden_grad = ROW(hidden_grad, size);

@@ -45,6 +45,9 @@ typedef struct TileKernels {
 
   // Writes each tile of a matrix whose columns are contiguous, as `depth` columns of TILE_ROWS elements.
   void (*pack_left)(void *tiles, Strided left, int64_t rows, int64_t depth);
+
+  // Sums the rows of such a matrix.
+  void (*sum_left)(void *sums, Strided left, int64_t rows, int64_t depth, bool accumulate);
 } TileKernels;
 
 // For an arithmetic type, on this processor.

@@ -203,8 +203,23 @@ TARGET static void NAMED(pack_left)(void *tiles, Strided left, int64_t rows, int
   }
 }
 
-static const TileKernels NAMED(kernels) = {sizeof(T),         LANES,           WIDTH, NAMED(multiply),
-                                           NAMED(pack_panel), NAMED(pack_left)};
+TARGET static void NAMED(sum_left)(void *memory, Strided left, int64_t rows, int64_t depth, bool accumulate) {
+  T *sums = memory, part[rows];
+  memset(part, 0, sizeof part);
+  for (int64_t k = 0; k < depth; k++) {
+    const T *column = (const T *)(left.data + k * left.column_stride);
+#pragma omp simd
+    for (int64_t row = 0; row < rows; row++) {
+      part[row] += column[row];
+    }
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    sums[row] = accumulate ? sums[row] + part[row] : part[row];
+  }
+}
+
+static const TileKernels NAMED(kernels) = {sizeof(T),        LANES,          WIDTH, NAMED(multiply), NAMED(pack_panel),
+                                           NAMED(pack_left), NAMED(sum_left)};
 
 #undef LANES
 #undef WIDTH

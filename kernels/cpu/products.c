@@ -7,10 +7,14 @@
 #include "kernels/cpu/tile.h"
 
 enum {
-  BLOCK_DEPTH_BYTES = 1280,
+  DEEP_BYTES = 1280, // The depths of blocks.
+  SHALLOW_BYTES = 512,
+  STREAMED_BYTES = 128,
   BLOCK_BYTES = 320 * 1024,
-  BAND_ROWS = 8 * TILE_ROWS,
-  MOST_CACHED_ROWS = 44 * TILE_ROWS,  // So many rows stay in the cache themselves, and panels pass over them.
+  PASSING_BLOCK_BYTES = 128 * 1024, // Of a block that passes over rows that are so few that they stay in the cache.
+  MOST_CACHED_ROWS = 44 * TILE_ROWS,
+  DEEP_BAND_ROWS = 8 * TILE_ROWS,
+  SHALLOW_BAND_ROWS = 16 * TILE_ROWS,
   MOST_UNPACKED_ROWS = 2 * TILE_ROWS, // For so few, a copy of the right matrix does not pay.
   NEAR_BYTES = 32 * 1024,             // A matrix that spans no more is as good as packed.
   MULTIPLY_ADDS_PER_ELEMENT = 8,      // What takes as long as an element of a light loop.
@@ -22,6 +26,8 @@ typedef struct Product {
   Strided output, left, right, addend;
   const PackedMatrix *packed; // If so, `right` holds its panels.
   int64_t rows, depth, columns;
+  int64_t block_depth;
+  Strided left_sums; // A column that gets the sum of each left row, or no data.
 } Product;
 
 typedef struct Span {
@@ -33,6 +39,12 @@ typedef struct Plan {
   int64_t depth, columns, rows;
   char *panels, *tiles;
 } Plan;
+
+// Blocks go through the columns, and then on in depth. Past the last one, the depth is not positive.
+typedef struct RightBlock {
+  Span depth, columns;
+  int64_t layer, turn; // How many depths came before its own, and how many blocks of that depth.
+} RightBlock;
 
 static int64_t rounded_up(int64_t count, int64_t unit) { return pieces_of(count, unit) * unit; }
 static Span span_at(int64_t start, int64_t most, int64_t total) { return (Span){start, smaller(most, total - start)}; }
@@ -87,27 +99,41 @@ static bool packs_right(const Product *product) {
   return product->rows > MOST_UNPACKED_ROWS && !(is_aligned && is_near);
 }
 
-// The depth of a block decides the order of the sums, so it depends on nothing that threads divide.
-static Plan plan_of(const Product *product) {
+// It decides the order of the sums, so it is chosen before threads divide the product. Memory is fastest in long runs,
+// so where much of the time goes to reading a factor whose runs lie across the depth, blocks are shallow and wide.
+static int64_t block_depth_of(const Product *product) {
   const TileKernels *kernels = product->kernels;
-  int64_t width = kernels->panel_width, most_depth = BLOCK_DEPTH_BYTES / kernels->element_bytes;
-  Plan plan = {product->depth, width, product->rows, NULL, NULL};
-  if (product->depth > most_depth) {
-    plan.depth = rounded_up(pieces_of(product->depth, pieces_of(product->depth, most_depth)), kernels->lanes);
+  bool reads_rows = !product->packed && product->right.column_stride == kernels->element_bytes &&
+                    product->columns > kernels->panel_width && product->rows <= MOST_CACHED_ROWS;
+  int64_t bytes = reads_rows && product->rows <= MOST_UNPACKED_ROWS ? STREAMED_BYTES
+                  : reads_rows || packs_left(product)               ? SHALLOW_BYTES
+                                                                    : DEEP_BYTES;
+  if (product->depth * kernels->element_bytes <= bytes) {
+    return product->depth;
   }
-  if (product->rows > MOST_CACHED_ROWS) {
-    int64_t most_columns = BLOCK_BYTES / (rounded_up(plan.depth, kernels->lanes) * kernels->element_bytes);
-    plan.columns = rounded_up(pieces_of(product->columns, pieces_of(product->columns, most_columns)), width);
-    plan.rows = BAND_ROWS;
-  }
-  return plan;
+  int64_t layers = pieces_of(product->depth * kernels->element_bytes, bytes);
+  return rounded_up(pieces_of(product->depth, layers), kernels->lanes);
 }
 
-static void multiply_band(const Product *product, const Plan *plan, Span rows, Span depth, Span columns,
-                          Lookahead lookahead) {
+static Plan plan_of(const Product *product) {
+  const TileKernels *kernels = product->kernels;
+  bool has_bands = product->rows > MOST_CACHED_ROWS;
+  int64_t width = kernels->panel_width, column_bytes = product->block_depth * kernels->element_bytes;
+  int64_t panels = pieces_of(product->columns, width), room = has_bands ? BLOCK_BYTES : PASSING_BLOCK_BYTES;
+  if (product->packed && !has_bands) {
+    panels = 1;
+  } else if (panels * width * column_bytes > room) {
+    panels = pieces_of(panels, pieces_of(panels, room / (width * column_bytes)));
+  }
+  int64_t band_rows = column_bytes > SHALLOW_BYTES ? DEEP_BAND_ROWS : SHALLOW_BAND_ROWS;
+  return (Plan){product->block_depth, panels * width, has_bands ? band_rows : product->rows, NULL, NULL};
+}
+
+static void multiply_band(const Product *product, const Plan *plan, Span rows, RightBlock block, Lookahead lookahead) {
+  Span depth = block.depth, columns = block.columns;
   const TileKernels *kernels = product->kernels;
   int64_t width = kernels->panel_width, size = kernels->element_bytes;
-  Strided addend = depth.start > 0 ? product->output : product->addend;
+  Strided addend = block.layer > 0 ? product->output : product->addend;
   ProductTile tile;
   tile.depth = depth.count;
   tile.lookahead = paced(lookahead, pieces_of(rows.count, TILE_ROWS) * pieces_of(columns.count, width) * depth.count);
@@ -126,23 +152,17 @@ static void multiply_band(const Product *product, const Plan *plan, Span rows, S
   }
 }
 
-// Blocks go through the columns, and then on in depth. Past the last one, the depth is not positive.
-typedef struct RightBlock {
-  Span depth, columns;
-  int64_t turn; // Among those of its depth.
-} RightBlock;
-
-static RightBlock block_at(const Product *product, const Plan *plan, int64_t depth, int64_t turn) {
-  bool runs_backwards = product->packed && product->packed->runs_backwards;
-  int64_t index = runs_backwards ? pieces_of(product->columns, plan->columns) - 1 - turn : turn;
-  return (RightBlock){span_at(depth, plan->depth, product->depth),
-                      span_at(index * plan->columns, plan->columns, product->columns), turn};
+static RightBlock block_at(const Product *product, const Plan *plan, int64_t layer, int64_t turn) {
+  bool is_reversed = product->packed && product->packed->runs_backwards && layer * plan->depth < product->depth;
+  int64_t depth = is_reversed ? pieces_of(product->depth, plan->depth) - 1 - layer : layer;
+  int64_t column = is_reversed ? pieces_of(product->columns, plan->columns) - 1 - turn : turn;
+  return (RightBlock){span_at(depth * plan->depth, plan->depth, product->depth),
+                      span_at(column * plan->columns, plan->columns, product->columns), layer, turn};
 }
 
 static RightBlock block_after(const Product *product, const Plan *plan, RightBlock block) {
-  return (block.turn + 1) * plan->columns < product->columns
-             ? block_at(product, plan, block.depth.start, block.turn + 1)
-             : block_at(product, plan, block.depth.start + plan->depth, 0);
+  return (block.turn + 1) * plan->columns < product->columns ? block_at(product, plan, block.layer, block.turn + 1)
+                                                             : block_at(product, plan, block.layer + 1, 0);
 }
 
 // What follows a band: the next one, or else the next block.
@@ -169,10 +189,14 @@ static void multiply_block(const Product *product, const Plan *plan, RightBlock 
   }
   for (int64_t row = 0; row < product->rows; row += plan->rows) {
     Span rows = span_at(row, plan->rows, product->rows);
+    if (product->left_sums.data && block.turn == 0) {
+      kernels->sum_left(from(product->left_sums, row, 0).data, from(product->left, row, depth.start), rows.count,
+                        depth.count, block.layer > 0);
+    }
     if (plan->tiles && (block.turn == 0 || rows.count < product->rows)) {
       kernels->pack_left(plan->tiles, from(product->left, row, depth.start), rows.count, depth.count);
     }
-    multiply_band(product, plan, rows, depth, columns, lookahead_after(product, plan, rows, depth, next));
+    multiply_band(product, plan, rows, block, lookahead_after(product, plan, rows, depth, next));
   }
 }
 
@@ -216,6 +240,7 @@ static void multiply_units(void *context, int64_t begin, int64_t end) {
     part.output = from(part.output, row, column);
     part.addend = from(part.addend, row, column);
     part.left = from(part.left, row, 0);
+    part.left_sums = column == 0 ? from(part.left_sums, row, 0) : (Strided){0};
     part.right = right_from(&part, 0, column);
     multiply_alone(&part);
   }
@@ -226,31 +251,28 @@ static Strided strided_of(const Array *matrices) {
   return (Strided){matrices->data, matrices->stride[1] * size, matrices->stride[2] * size};
 }
 
-// One of `right` and `packed` is given. `addend` is the output's data, a bias, or NULL.
-static void multiply_batch(const Array *output, const Array *left, const Array *right, const PackedMatrix *packed,
-                           const void *addend) {
+// `product` comes with its right matrix, and what is to be added or summed.
+static void multiply_batch(Product product, const Array *output, const Array *left, int64_t right_stride,
+                           bool accumulate) {
   const TileKernels *kernels = tile_kernels(output->dtype);
   int64_t size = kernels->element_bytes, rows = output->shape[1], depth = left->shape[2], columns = output->shape[2];
   if (rows == 0 || columns == 0) {
     return;
   }
-  bool accumulates = addend == output->data;
-  Strided results = {output->data, output->stride[1] * size, size};
-  Batch batch = {
-      .first = {.kernels = kernels,
-                .output = results,
-                .left = strided_of(left),
-                .right = packed ? (Strided){packed->panels, kernels->panel_width * size, size} : strided_of(right),
-                .addend = accumulates ? results : (Strided){(char *)addend, 0, size},
-                .packed = packed,
-                .rows = rows,
-                .depth = depth,
-                .columns = columns},
-      .output_stride = output->stride[0] * size,
-      .left_stride = left->stride[0] * size,
-      .right_stride = packed ? 0 : right->stride[0] * size,
-      .addend_stride = accumulates ? output->stride[0] * size : 0,
-      .splits_rows = rows > columns};
+  product.kernels = kernels;
+  product.output = (Strided){output->data, output->stride[1] * size, size};
+  product.left = strided_of(left);
+  product.addend = accumulate ? product.output : product.addend;
+  product.rows = rows;
+  product.depth = depth;
+  product.columns = columns;
+  product.block_depth = block_depth_of(&product);
+  Batch batch = {.first = product,
+                 .output_stride = output->stride[0] * size,
+                 .left_stride = left->stride[0] * size,
+                 .right_stride = right_stride * size,
+                 .addend_stride = accumulate ? output->stride[0] * size : 0,
+                 .splits_rows = rows > columns};
   batch.unit = batch.splits_rows ? TILE_ROWS : kernels->panel_width;
   batch.units = pieces_of(batch.splits_rows ? rows : columns, batch.unit);
   int64_t unit_work = batch.unit * depth * (batch.splits_rows ? columns : rows);
@@ -259,15 +281,22 @@ static void multiply_batch(const Array *output, const Array *left, const Array *
 }
 
 void multiply_matrices(const Array *output, const Array *left, const Array *right, bool accumulate) {
-  multiply_batch(output, left, right, NULL, accumulate ? output->data : NULL);
+  multiply_batch((Product){.right = strided_of(right)}, output, left, right->stride[0], accumulate);
 }
 
 void multiply_with_bias(const Array *output, const Array *left, const Array *right, const void *bias) {
-  multiply_batch(output, left, right, NULL, bias);
+  Product product = {.right = strided_of(right), .addend = {(char *)bias, 0, dtype_size(output->dtype)}};
+  multiply_batch(product, output, left, right->stride[0], false);
+}
+
+void multiply_and_sum_left(const Array *output, const Array *left, const Array *right, void *sums) {
+  Product product = {.right = strided_of(right), .left_sums = {sums, dtype_size(output->dtype), 0}};
+  multiply_batch(product, output, left, 0, false);
 }
 
 void multiply_packed(const Array *output, const Array *left, const PackedMatrix *right, bool accumulate) {
-  multiply_batch(output, left, NULL, right, accumulate ? output->data : NULL);
+  int64_t size = dtype_size(right->dtype), width = tile_kernels(right->dtype)->panel_width;
+  multiply_batch((Product){.right = {right->panels, width * size, size}, .packed = right}, output, left, 0, accumulate);
 }
 
 // ---- Packing for many products ----

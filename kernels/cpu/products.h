@@ -12,12 +12,15 @@ void multiply_matrices(const Array *output, const Array *left, const Array *righ
 // output[b] = left[b] * right[b] + bias, where `bias` is one contiguous row.
 void multiply_with_bias(const Array *output, const Array *left, const Array *right, const void *bias);
 
+// One product, and the sum of each row of `left`, whose columns are contiguous: the gradients of a weight and its bias.
+void multiply_and_sum_left(const Array *output, const Array *left, const Array *right, void *sums);
+
 // A (depth, columns) matrix, rearranged once for many products, as in the steps of a recurrent layer.
 typedef struct PackedMatrix {
   void *panels;
   DType dtype;
   int64_t depth, columns;
-  bool runs_backwards; // Whether a product starts with the last columns, which the cache may hold from the one before.
+  bool runs_backwards; // Whether a product starts at its end, which the cache may hold from the one before.
 } PackedMatrix;
 
 // `matrix` is (1, depth, columns), with any strides. `memory` should be aligned to 64 bytes.

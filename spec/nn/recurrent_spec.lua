@@ -93,6 +93,7 @@ describe("recurrent layers", function()
       for _, sizes in ipairs({
         { steps = 4, batch = 12, features = 5, hidden = 19, directions = 2 },
         { steps = 1, batch = 2, features = 3, hidden = 4, directions = 1, bias = false },
+        { steps = 3, batch = 2, features = 2, hidden = 55, directions = 1 }, -- Its weights are several blocks.
       }) do
         local fused, inputs = stack_of(operators.recurrent, kind, sizes)
         local reference = stack_of(without_last_two(operators.recurrent_reference), kind, sizes)

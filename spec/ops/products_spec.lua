@@ -104,6 +104,81 @@ describe("matmul", function()
   end)
 end)
 
+-- Whole numbers make every sum exact, in any order and dtype, and sums of elementwise products share no code with it.
+describe("the blocks of a product", function()
+  local function whole_numbers(...)
+    return (random(...) * 3):round()
+  end
+
+  local function summed_product(left, right)
+    return (left:unsqueeze(3) * right:unsqueeze(1)):sum(2)
+  end
+
+  local function on_threads(count, fn)
+    local before = ddp.get_num_threads()
+    ddp.set_num_threads(count)
+    local result = fn()
+    ddp.set_num_threads(before)
+    return result
+  end
+
+  it("fill tiles of every height and width", function()
+    local a, b = whole_numbers(7, 19), whole_numbers(19, 80)
+    local expected = summed_product(a, b)
+    for _, dtype in ipairs({ "float32", "float64", "int64" }) do
+      for rows = 1, 7 do
+        for _, columns in ipairs({ 1, 4, 8, 15, 16, 24, 32, 33, 48, 63, 64, 80 }) do
+          local found = a:to(dtype):narrow(1, 1, rows):matmul(b:to(dtype):narrow(2, 1, columns))
+          assert_close(found:double(), expected:narrow(1, 1, rows):narrow(2, 1, columns), 0)
+        end
+      end
+    end
+  end)
+
+  local sizes = {
+    ["a few rows, which read the right factor in place"] = { 5, 70, 1056 },
+    ["rows that stay in the cache"] = { 40, 333, 131 },
+    ["bands of rows"] = { 271, 330, 19 },
+    ["bands and several blocks of columns"] = { 267, 120, 700 },
+    ["a vector"] = { 2, 150, 90 },
+  }
+  for name, size in pairs(sizes) do
+    it("cover " .. name .. ", in each layout and on threads", function()
+      local a, b = whole_numbers(size[1], size[2]):float(), whole_numbers(size[2], size[3]):float()
+      local bias = whole_numbers(size[3]):float()
+      local probe = whole_numbers(size[3], 2):float()
+      local expected = summed_product(a, summed_product(b, probe)) + summed_product(bias:unsqueeze(1), probe)
+      for _, dtype in ipairs({ "float32", "float64" }) do
+        for _, left in ipairs({ a, a:t():contiguous():t() }) do
+          for _, weight in ipairs({ b:t(), b:t():contiguous() }) do
+            for _, threads in ipairs({ 1, 2 }) do
+              local found = on_threads(threads, function()
+                return F.linear(left:to(dtype), weight:to(dtype), bias:to(dtype))
+              end)
+              assert_close(summed_product(found, probe:to(dtype)):float(), expected, 0)
+            end
+          end
+        end
+      end
+    end)
+  end
+
+  it("sum the gradient of a bias along with that of its weight", function()
+    for _, size in ipairs({ { 140, 9, 277 }, { 70, 150, 21 }, { 1, 5, 3 }, { 300, 60, 1 } }) do
+      local x, grad = whole_numbers(size[1], size[2]):float(), whole_numbers(size[1], size[3]):float()
+      for _, threads in ipairs({ 1, 2, 5 }) do
+        local weight = whole_numbers(size[3], size[2]):float():requires_grad_()
+        local bias = whole_numbers(size[3]):float():requires_grad_()
+        on_threads(threads, function()
+          (F.linear(x, weight, bias) * grad):sum():backward()
+        end)
+        assert_close(weight.grad, summed_product(grad:t(), x), 0)
+        assert_close(bias.grad, grad:sum(1), 0)
+      end
+    end
+  end)
+end)
+
 describe("linear", function()
   it("multiplies by the transposed weight and adds the bias", function()
     local x, weight, bias = random(5, 3), random(4, 3), random(4)

@@ -9,22 +9,35 @@
 #include "backend/cpu/onednn_bfloat16.h"
 #include "backend/cpu/staging.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitives.h"
 #include "kernels/cpu/products.h"
 
 // In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than our kernel takes.
-enum { SMALLEST_LIBRARY_PRODUCT = 16384, MOST_THREADS_IN_A_LINE = 4 };
+enum { SMALLEST_LIBRARY_PRODUCT = 16384, WIDEST_VECTOR = 2, MOST_THREADS_IN_A_LINE = 4 };
 
 // The library has loops of its own for vectors, and cuts one matrix into a grid for many threads, where we cut slices.
 static bool suits_library(const Array *output, const Array *left) {
   int64_t rows = output->shape[1], columns = output->shape[2];
   return rows * columns >= SMALLEST_LIBRARY_PRODUCT / left->shape[2] &&
-         (rows == 1 || columns == 1 || parallel_threads() > MOST_THREADS_IN_A_LINE * output->shape[0]);
+         (rows <= WIDEST_VECTOR || columns <= WIDEST_VECTOR ||
+          parallel_threads() > MOST_THREADS_IN_A_LINE * output->shape[0]);
 }
 
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
   if (!suits_library(output, left) || !onednn_multiply(output, left, right, accumulate)) {
     multiply_matrices(output, left, right, accumulate);
   }
+}
+
+void cpu_multiply_and_sum(const Array *output, const Array *sums, const Array *left, const Array *right) {
+  if (!suits_library(output, left)) {
+    multiply_and_sum_left(output, left, right, sums->data);
+    return;
+  }
+  cpu_multiply(output, left, right, false);
+  int64_t rows = left->shape[1];
+  Array terms = {left->data, left->dtype, 3, {1, left->shape[2], rows}, {0, left->stride[2], 1}};
+  cpu_reduce(REDUCE_SUM, &(Array){sums->data, sums->dtype, 3, {1, 1, rows}, {0, rows, 1}}, &terms, 1);
 }
 
 void cpu_repeat_row(void *rows, int64_t count, const Array *row) {
@@ -50,4 +63,4 @@ static void multiply(const Array *output, const Array *left, const Array *right,
   unstage(output, result);
 }
 
-const ProductKernels cpu_products = {.multiply = multiply};
+const ProductKernels cpu_products = {.multiply = multiply, .multiply_and_sum = cpu_multiply_and_sum};

@@ -8,6 +8,9 @@
 // arithmetic type, and that `output` need only be row-major.
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate);
 
+// As ProductKernels.multiply_and_sum.
+void cpu_multiply_and_sum(const Array *output, const Array *sums, const Array *left, const Array *right);
+
 // Writes `count` adjacent copies of a contiguous vector.
 void cpu_repeat_row(void *rows, int64_t count, const Array *row);
 

@@ -11,7 +11,6 @@
 #include "core/allocator.h"
 #include "core/object.h"
 #include "kernels/cpu/gates.h"
-#include "kernels/cpu/primitives.h"
 #include "kernels/cpu/products.h"
 
 // Packing takes as long as a few products of a single row.
@@ -231,25 +230,25 @@ static void sweep_backward(const Stack *stack, const Sweep *sweep, void *output_
   write_state(stack, sweep, gradients->first.cell, cell_grad);
 }
 
-static void sum_rows(const Stack *stack, const Array *sums, Array rows) {
-  Array output = matrix(stack, sums->data, 1, stack->gate_width);
-  cpu_reduce(REDUCE_SUM, &output, &rows, 1);
+// `bias_grad` may be NULL.
+static void weight_gradients(const Stack *stack, const Array *weight_grad, const Array *bias_grad, Array gates,
+                             Array input) {
+  Array output = matrix_of(stack, weight_grad), left = transposed(gates);
+  if (bias_grad) {
+    cpu_multiply_and_sum(&output, bias_grad, &left, &input);
+  } else {
+    multiply(output, left, input, false);
+  }
 }
 
 static void parameter_gradients(const Stack *stack, const Sweep *sweep, Array input, const Array *const *grads) {
   Array gates = over_steps(stack, sweep->gates, stack->gate_width);
   Array hidden_gates = over_steps(stack, sweep->hidden_gates, stack->gate_width);
   Array previous = over_steps(stack, sweep->hiddens + sweep->is_reverse * stack->state_bytes, stack->size);
-  multiply(matrix_of(stack, grads[INPUT_WEIGHT]), transposed(gates), input, false);
-  multiply(matrix_of(stack, grads[HIDDEN_WEIGHT]), transposed(hidden_gates), previous, false);
-  if (!grads[INPUT_BIAS]) {
-    return;
-  }
-  sum_rows(stack, grads[INPUT_BIAS], gates);
-  if (is_lstm(stack)) {
+  weight_gradients(stack, grads[INPUT_WEIGHT], grads[INPUT_BIAS], gates, input);
+  weight_gradients(stack, grads[HIDDEN_WEIGHT], is_lstm(stack) ? NULL : grads[HIDDEN_BIAS], hidden_gates, previous);
+  if (grads[INPUT_BIAS] && is_lstm(stack)) {
     cpu_repeat_row(grads[HIDDEN_BIAS]->data, 1, grads[INPUT_BIAS]);
-  } else {
-    sum_rows(stack, grads[HIDDEN_BIAS], hidden_gates);
   }
 }
 
