@@ -123,7 +123,8 @@ describe("gpt2", function()
   end)
 
   it("samples in proportion, by temperature, top_k and top_p", function()
-    local model, prompts = small():eval(), ddp.ones({ 1000, 1 }, { dtype = "int64" })
+    -- So many rows would be slow on the emulator.
+    local model, prompts = small():eval():cpu(), ddp.ones({ 1000, 1 }, { dtype = "int64", device = "cpu" })
     local logits = model(prompts:narrow(1, 1, 1)):flatten():detach()
     local function shares(options)
       options.max_new_tokens = 1
@@ -135,6 +136,13 @@ describe("gpt2", function()
     assert_close(shares({ top_k = 2 }), of_two, 0.05)
     assert_close(shares({ top_p = logits:softmax(1):max():item() + 1e-3 }), of_two, 0.05)
     assert_close(shares({ temperature = 1e-60 }), logits:eq(best[1]):float(), 1e-4)
+  end)
+
+  it("samples the likeliest token where only that is left", function()
+    local model = small()
+    for _, options in ipairs({ { top_k = 1 }, { top_p = 0 }, { temperature = 0 } }) do
+      assert.same(model:generate({ 3 }, 2):tolist(), model:generate({ 3 }, 2, options):tolist())
+    end
   end)
 
   it("pads sequences that have ended, and stops when all have", function()
