@@ -75,5 +75,5 @@ lines += [f'    {name} = "{found}",' for name, found in dtypes()]
 lines += ["  },", "  values = {"]
 for name, tensor in values().items():
     numbers = [f"{number:.7g}," for number in tensor.flatten().tolist()]
-    lines += [f"    {name} = {{", *("      " + " ".join(numbers[at : at + 8]) for at in range(0, len(numbers), 8)), "    },"]
+    lines += [f"    {name} = {{", *("      " + " ".join(numbers[at : at + 6]) for at in range(0, len(numbers), 6)), "    },"]
 pathlib.Path(__file__).with_name("autocast_fixture.lua").write_text("\n".join(lines + ["  },", "}", ""]))

@@ -59,7 +59,8 @@ static void multiply_bands(void *context, int64_t begin, int64_t end) {
 }
 
 bool multiply_in_bands(const Array *output, const Array *left, const Array *right, const Array *bias) {
-  int64_t count = pieces_of(output->shape[1], BAND_ROWS), band_elements = BAND_ROWS * (left->shape[2] + right->shape[2]);
+  int64_t count = pieces_of(output->shape[1], BAND_ROWS),
+          band_elements = BAND_ROWS * (left->shape[2] + right->shape[2]);
   if (dtype_size(left->dtype) != 2 || output->shape[0] > 1 || count < FEWEST_BANDS_FOR_THREAD * parallel_threads()) {
     return false;
   }

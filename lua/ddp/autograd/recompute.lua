@@ -37,7 +37,8 @@ return function(fn, ...)
     operators.recompute_replay()
     local is_solo = C.ddp_job_is_solo()
     C.ddp_job_set_solo(was_solo)
-    local succeeded, problem = xpcall(autocast.inside, unwind.note, region, mode.with, true, fn, unpack(given, 1, count))
+    local succeeded, problem =
+      xpcall(autocast.inside, unwind.note, region, mode.with, true, fn, unpack(given, 1, count))
     C.ddp_job_set_solo(is_solo)
     close_run(succeeded, problem)
     return {}
