@@ -105,7 +105,11 @@ describe("matmul", function()
 end)
 
 -- Whole numbers make every sum exact, in any order and dtype, and sums of elementwise products share no code with it.
-describe("the blocks of a product", function()
+describe("the CPU's blocks of a product", function()
+  if tensors.device ~= "cpu" then
+    return
+  end
+
   local function whole_numbers(...)
     return (random(...) * 3):round()
   end

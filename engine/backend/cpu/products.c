@@ -10,17 +10,24 @@
 #include "backend/cpu/staging.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/primitives.h"
+#include "kernels/cpu/product_tiles.h"
 #include "kernels/cpu/products.h"
 
 // In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than our kernel takes.
-enum { SMALLEST_LIBRARY_PRODUCT = 16384, WIDEST_VECTOR = 2, MOST_THREADS_IN_A_LINE = 4 };
+enum { SMALLEST_LIBRARY_PRODUCT = 16384 };
+enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, ROWS_THAT_REPAY_PACKING = 128, AVX512_LANES = 16 };
 
-// The library has loops of its own for vectors, and cuts one matrix into a grid for many threads, where we cut slices.
+// The library has loops of its own for vectors; it cuts one matrix into a grid for many threads, where we cut slices;
+// and with narrow registers its unrolled tiles are faster than ours.
 static bool suits_library(const Array *output, const Array *left) {
   int64_t rows = output->shape[1], columns = output->shape[2];
-  return rows * columns >= SMALLEST_LIBRARY_PRODUCT / left->shape[2] &&
-         (rows <= WIDEST_VECTOR || columns <= WIDEST_VECTOR ||
-          parallel_threads() > MOST_THREADS_IN_A_LINE * output->shape[0]);
+  if (dtype_for_arithmetic(output->dtype) != DTYPE_FLOAT32 ||
+      rows * columns < SMALLEST_LIBRARY_PRODUCT / left->shape[2]) {
+    return false;
+  }
+  return rows <= WIDEST_VECTOR || columns <= WIDEST_VECTOR ||
+         parallel_threads() > MOST_THREADS_FOR_SLICES * output->shape[0] ||
+         (rows >= ROWS_THAT_REPAY_PACKING && tile_kernels(DTYPE_FLOAT32)->lanes < AVX512_LANES);
 }
 
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
