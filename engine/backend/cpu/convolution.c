@@ -1,5 +1,5 @@
-// Convolution on the CPU: by a method of our own where one suits, by oneDNN where it can, and otherwise as matrix
-// products over patches of the input.
+// Convolution on the CPU: by a method of our own where one excels, else by oneDNN, else by a method that suits, and
+// otherwise as matrix products over patches of the input.
 #include <string.h>
 
 #include "backend/cpu/layers.h"
@@ -71,7 +71,7 @@ static Images images_of(const Array *array) {
   return (Images){array->data, array->shape[2], array->shape[3], array->shape[1]};
 }
 
-static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution) {
+static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_excel) {
   if (convolution->input->dtype != DTYPE_FLOAT32 || convolution->groups != 1) {
     return false;
   }
@@ -83,7 +83,7 @@ static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolut
                              .bias = convolution->bias ? convolution->bias->data : NULL,
                              .loops = convolution_loops(),
                              .scratch = host_scratch};
-  const ConvolutionMethod *method = convolution_method(&floats);
+  const ConvolutionMethod *method = convolution_method(&floats, must_excel);
   if (!method) {
     return false;
   }
@@ -98,7 +98,8 @@ static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolut
 }
 
 static void convolve(ConvolutionPass pass, const Convolution *convolution) {
-  if (convolve_by_method(pass, convolution) || onednn_convolve(pass, convolution)) {
+  if (convolve_by_method(pass, convolution, true) || onednn_convolve(pass, convolution) ||
+      convolve_by_method(pass, convolution, false)) {
     return;
   }
   const Array *input = convolution->input, *output = convolution->output;

@@ -1,5 +1,6 @@
 #include "kernels/cpu/convolution/blocks.h"
 
+#include <math.h>
 #include <string.h>
 
 // A loop of products does this many multiply-adds in the time that a light loop takes for an element.
@@ -84,10 +85,21 @@ typedef struct GradientSum {
   const FloatConvolution *of;
   int64_t rows, most_rows, parts, panels, length;
   float *later_parts; // The first part is summed in the result itself.
-  float *biases;      // One for each part and panel.
+  float *biases;      // One for each part.
   void (*add)(const void *context, const GradientShare *share);
   const void *context;
 } GradientSum;
+
+// Takes the same share of the output as the rows do, which the cache therefore holds.
+static void add_to_bias(const GradientSum *sum, Span rows, float *bias) {
+  const Images *output = &sum->of->output;
+  double pixels_per_row = (double)(sum->of->samples * pixels_of(output)) / (double)sum->rows;
+  int64_t end = llround((double)rows.end * pixels_per_row);
+  for (int64_t pixel = llround((double)rows.begin * pixels_per_row); pixel < end; pixel += BIAS_PIXELS) {
+    sum->of->loops->add_rows(bias, output->data + pixel * output->channels, smaller(BIAS_PIXELS, end - pixel),
+                             output->channels, output->channels);
+  }
+}
 
 static void sum_shares(void *context, int64_t begin, int64_t end) {
   const GradientSum *sum = context;
@@ -100,15 +112,9 @@ static void sum_shares(void *context, int64_t begin, int64_t end) {
       share.rows = share_of(rows, block, blocks);
       share.accumulate = block > 0;
       sum->add(sum->context, &share);
-    }
-  }
-  const Images *output = &sum->of->output;
-  for (int64_t item = begin; sum->biases && item < end; item++) {
-    float *bias = memset(sum->biases + item * output->channels, 0, output->channels * sizeof(float));
-    Span pixels = share_of((Span){0, sum->of->samples * pixels_of(output)}, item, sum->parts * sum->panels);
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += BIAS_PIXELS) {
-      sum->of->loops->add_rows(bias, output->data + pixel * output->channels, smaller(BIAS_PIXELS, pixels.end - pixel),
-                               output->channels, output->channels);
+      if (sum->biases && share.panels.begin == 0) {
+        add_to_bias(sum, share.rows, sum->biases + part * sum->of->output.channels);
+      }
     }
   }
 }
@@ -133,13 +139,14 @@ void sum_weight_gradient(const FloatConvolution *convolution, int64_t rows, int6
   sum.parts = smaller(count_blocks(rows, rows, sum.panels), pieces_of(rows, most_rows / 2));
   int64_t items = sum.parts * sum.panels;
   sum.later_parts = sum.parts > 1 ? convolution->scratch((sum.parts - 1) * sum.length * sizeof(float)) : NULL;
-  sum.biases = convolution->bias ? convolution->scratch(items * filters * sizeof(float)) : NULL;
+  int64_t bias_bytes = sum.parts * filters * sizeof(float);
+  sum.biases = convolution->bias ? memset(convolution->scratch(bias_bytes), 0, bias_bytes) : NULL;
   parallel_for(items, convolution_grain(convolution, items), sum_shares, &sum);
   if (sum.later_parts) {
     parallel_for(sum.length / CHANNEL_STEP, parallel_grain(CHANNEL_STEP * sum.parts), add_later_parts, &sum);
   }
   if (convolution->bias) {
     memset(convolution->bias, 0, filters * sizeof(float));
-    convolution->loops->add_rows(convolution->bias, sum.biases, items, filters, filters);
+    convolution->loops->add_rows(convolution->bias, sum.biases, sum.parts, filters, filters);
   }
 }

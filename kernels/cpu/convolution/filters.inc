@@ -88,11 +88,13 @@ TARGET static void unpack_filters(const FilterBlock *block) {
 
 TARGET static void add_rows(float *sums, const float *rows, int64_t count, int64_t length, int64_t stride) {
   for (int64_t i = 0; i < length; i += LANES) {
-    Vector sum = VECTOR(setzero)();
-    for (int64_t row = 0; row < count; row++) {
-      sum += VECTOR(loadu)(rows + row * stride + i);
+    // Two sums, so that an addition need not wait for the one before.
+    Vector odd = count % 2 ? VECTOR(loadu)(rows + i) : VECTOR(setzero)(), even = VECTOR(setzero)();
+    for (int64_t row = count % 2; row < count; row += 2) {
+      even += VECTOR(loadu)(rows + row * stride + i);
+      odd += VECTOR(loadu)(rows + (row + 1) * stride + i);
     }
-    VECTOR(storeu)(sums + i, sum + VECTOR(loadu)(sums + i));
+    VECTOR(storeu)(sums + i, even + odd + VECTOR(loadu)(sums + i));
   }
 }
 

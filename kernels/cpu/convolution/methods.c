@@ -15,10 +15,10 @@ const ConvolutionLoops *convolution_loops(void) {
   return NULL;
 }
 
-const ConvolutionMethod *convolution_method(const FloatConvolution *convolution) {
+const ConvolutionMethod *convolution_method(const FloatConvolution *convolution, bool must_excel) {
   static const ConvolutionMethod *const methods[] = {&thin_convolution, &winograd_convolution, &convolution_by_taps};
   for (size_t i = 0; convolution->loops && i < sizeof methods / sizeof *methods; i++) {
-    if (methods[i]->suits(convolution)) {
+    if (methods[i]->suits(convolution) && (!must_excel || methods[i]->excels(convolution))) {
       return methods[i];
     }
   }

@@ -25,6 +25,7 @@ typedef struct FloatConvolution {
 
 typedef struct ConvolutionMethod {
   bool (*suits)(const FloatConvolution *convolution);
+  bool (*excels)(const FloatConvolution *convolution); // Whether, where it suits, it beats a library's direct kernels.
   void (*forward)(const FloatConvolution *convolution);
   void (*input_gradient)(const FloatConvolution *convolution);
   void (*weight_gradient)(const FloatConvolution *convolution);
@@ -36,6 +37,6 @@ extern const ConvolutionMethod thin_convolution, winograd_convolution, convoluti
 const ConvolutionLoops *convolution_loops(void);
 
 // NULL if none suits.
-const ConvolutionMethod *convolution_method(const FloatConvolution *convolution);
+const ConvolutionMethod *convolution_method(const FloatConvolution *convolution, bool must_excel);
 
 #endif

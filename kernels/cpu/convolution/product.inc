@@ -17,12 +17,12 @@ INLINE Fetch take_upcoming(IndexedProduct *product) {
     return (Fetch){product->right, 0};
   }
   Fetch fetch = {upcoming->row + upcoming->fetched, LINE_FLOATS};
-  int32_t left = upcoming->length - upcoming->fetched;
+  int64_t left = upcoming->length - upcoming->fetched;
   if (left > product->depth * LINE_FLOATS) {
     upcoming->fetched += product->depth * LINE_FLOATS;
     return fetch;
   }
-  fetch.step = left / (int32_t)product->depth;
+  fetch.step = (int32_t)left / (int32_t)product->depth;
   upcoming->fetched = 0;
   upcoming->row += --upcoming->rows > 0 ? upcoming->stride : 0;
   return fetch;
@@ -68,22 +68,36 @@ INLINE void multiply_tile(IndexedProduct *product, int64_t row, int64_t column, 
   }
 }
 
+// It needs every integer register, so it must not share them with the loops around it.
+TARGET __attribute__((noinline)) static void multiply_tall_tile(IndexedProduct *product, int64_t row, int64_t column) {
+  multiply_tile(product, row, column, NARROW_TILE_ROWS, TILE_VECTORS / 2);
+}
+
 // The last rows are shared between tiles of four or more where they can be, because a lower tile waits for its sums.
 INLINE void multiply_strip(IndexedProduct *product, int64_t column, int vectors) {
-  int most = vectors == TILE_VECTORS ? TILE_ROWS : NARROW_TILE_ROWS;
+  int most = vectors == TILE_VECTORS / 2 ? NARROW_TILE_ROWS : TILE_ROWS;
   int64_t row = 0, rows = product->rows;
   for (; rows - row >= most + 4 || rows - row == most; row += most) {
-    multiply_tile(product, row, column, most, vectors);
+    if (most == NARROW_TILE_ROWS) {
+      multiply_tall_tile(product, row, column);
+    } else {
+      multiply_tile(product, row, column, TILE_ROWS, vectors);
+    }
   }
-  for (; rows - row >= 4; row += 4) {
-    multiply_tile(product, row, column, 4, vectors);
-  }
-  if (rows - row >= 2) {
-    multiply_tile(product, row, column, 2, vectors);
-    row += 2;
-  }
-  if (row < rows) {
-    multiply_tile(product, row, column, 1, vectors);
+  while (row < rows) {
+    int64_t left = rows - row, count = left <= 5 ? left : left >= 9 ? 5 : 4;
+    if (count == 5) {
+      multiply_tile(product, row, column, 5, vectors);
+    } else if (count == 4) {
+      multiply_tile(product, row, column, 4, vectors);
+    } else if (count == 3) {
+      multiply_tile(product, row, column, 3, vectors);
+    } else if (count == 2) {
+      multiply_tile(product, row, column, 2, vectors);
+    } else {
+      multiply_tile(product, row, column, 1, vectors);
+    }
+    row += count;
   }
 }
 

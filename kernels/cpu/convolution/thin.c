@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/convolution/blocks.h"
 
-enum { BLOCK_PIXELS = 96, MOST_DEPTH = 512, MOST_PARTS = 32 };
+enum { BLOCK_PIXELS = 96, MOST_DEPTH = 512, MOST_PARTS = 32, FEW_CHANNELS = 4 };
 
 typedef struct Plan {
   const FloatConvolution *of;
@@ -25,6 +25,8 @@ static bool suits(const FloatConvolution *convolution) {
          convolution->output.channels % CHANNEL_STEP == 0 && window->rows.padding <= input->height &&
          window->columns.padding <= input->width;
 }
+
+static bool excels(const FloatConvolution *convolution) { return convolution->input.channels <= FEW_CHANNELS; }
 
 static void plan_for(Plan *plan, const FloatConvolution *convolution) {
   const WindowAxis *rows = &convolution->window.rows, *columns = &convolution->window.columns;
@@ -231,4 +233,4 @@ static void weight_gradient(const FloatConvolution *convolution) {
   }
 }
 
-const ConvolutionMethod thin_convolution = {suits, forward, input_gradient, weight_gradient};
+const ConvolutionMethod thin_convolution = {suits, excels, forward, input_gradient, weight_gradient};

@@ -9,8 +9,9 @@
 
 enum { TILE = 4, SPAN = 6, POINTS = SPAN * SPAN, TAPS = 9, FILTER_ROWS = 4 };
 
-// The tiles of a block and the source channels of a product, for filters that are made for each block or kept.
-enum { MOST_TILES = 64, DEPTH = 32, KEPT_TILES = 12, KEPT_DEPTH = 64 };
+// The tiles of a block and the source channels of a product. Where the filters are kept, the tiles get the room that is
+// left: so many of them times the channels of both sides.
+enum { MOST_TILES = 64, DEPTH = 32, KEPT_TILE_CHANNELS = 1536, KEPT_DEPTH = 64 };
 
 typedef struct Plan {
   Direction direction;
@@ -33,6 +34,10 @@ static bool suits(const FloatConvolution *convolution) {
   int64_t products = pieces_of(output->height, TILE) * pieces_of(output->width, TILE) * POINTS;
   return products * 3 / 2 <
          taps_inside(rows, input->height, output->height) * taps_inside(columns, input->width, output->width);
+}
+
+static bool excels(const FloatConvolution *convolution) {
+  return smaller(convolution->input.channels, convolution->output.channels) > CHANNEL_STEP;
 }
 
 static Plan plan_for(const FloatConvolution *convolution, bool is_forward) {
@@ -133,9 +138,25 @@ static void move_filters(const ConvolutionLoops *loops, const FilterBlock *block
   }
 }
 
-static void multiply_points(const ConvolutionLoops *loops, IndexedProduct product, int64_t output_stride,
-                            int64_t left_stride, int64_t right_stride) {
+// Roughly, the lines of the images that hold these tiles. The tiles may go beyond the last.
+static Upcoming lines_of(const Plan *plan, const Images *images, Span tiles) {
+  int64_t lines = plan->direction.of->samples * images->height, length = images->width * images->channels;
+  Place first = place_of(plan, tiles.begin), last = place_of(plan, tiles.end - 1);
+  int64_t begin = smaller(lines, first.sample * images->height + first.down * TILE);
+  int64_t end = smaller(lines, last.sample * images->height + smaller(images->height, last.down * TILE + TILE + 1));
+  return (Upcoming){.row = images->data + begin * length, .rows = end > begin, .length = (end - begin) * length};
+}
+
+static Span next_tiles(Span tiles) { return (Span){tiles.end, tiles.end + length_of(tiles)}; }
+
+// `later` is fetched after what the product names.
+static void multiply_points(const ConvolutionLoops *loops, IndexedProduct product, Upcoming later,
+                            int64_t output_stride, int64_t left_stride, int64_t right_stride) {
   for (int point = 0; point < POINTS; point++) {
+    if (product.upcoming.rows == 0) {
+      product.upcoming = later;
+      later.rows = 0;
+    }
     loops->multiply(&product);
     product.output += output_stride;
     product.left += left_stride;
@@ -184,8 +205,13 @@ static void convolve_panel(const Plan *plan, Span tiles, int64_t panel, bool has
                               .columns = block.columns,
                               .accumulate = row > 0,
                               .upcoming = next_filter_block(direction, row, plan->depth, panel)};
-    multiply_points(direction->of->loops, product, point_stride(plan, block.columns), point_stride(plan, plan->depth),
-                    block.matrix_stride);
+    Upcoming later = {0};
+    if (plan->keeps_filters) {
+      product.upcoming = lines_of(plan, &direction->target, tiles);
+      later = lines_of(plan, &direction->source, next_tiles(tiles));
+    }
+    multiply_points(direction->of->loops, product, later, point_stride(plan, block.columns),
+                    point_stride(plan, plan->depth), block.matrix_stride);
   }
   write_tiles(plan, tiles, columns, workspace + plan->sums_at);
 }
@@ -208,7 +234,8 @@ static void convolve(const FloatConvolution *convolution, bool is_forward) {
   plan.panels = pieces_of(targets, PANEL);
   plan.keeps_filters = plan.panels == 1 && sources <= KEPT_DEPTH;
   plan.depth = plan.keeps_filters ? sources : DEPTH;
-  plan.blocks = count_blocks(plan.tiles, plan.keeps_filters ? KEPT_TILES : MOST_TILES, plan.panels);
+  plan.blocks =
+      count_blocks(plan.tiles, plan.keeps_filters ? KEPT_TILE_CHANNELS / (sources + targets) : MOST_TILES, plan.panels);
   plan.block_tiles = pieces_of(plan.tiles, plan.blocks);
   plan.sums_at = points_length(&plan, sources, plan.depth);
   plan.filters_at = plan.sums_at + points_length(&plan, PANEL, PANEL);
@@ -248,7 +275,11 @@ static void add_gradient(const void *context, const GradientShare *share) {
                                 .depth = length_of(share->rows),
                                 .columns = block.columns,
                                 .upcoming = memory_of(&block)};
-      multiply_points(convolution->loops, product, block.matrix_stride, point_stride(plan, CHANNEL_STEP),
+      // The first two products for a narrow input also fetch the next block's images.
+      const Images *images = filter == 0 ? &convolution->output : &convolution->input;
+      bool fetches = filter <= CHANNEL_STEP && convolution->input.channels <= PANEL;
+      Upcoming later = fetches ? lines_of(plan, images, next_tiles(share->rows)) : (Upcoming){0};
+      multiply_points(convolution->loops, product, later, block.matrix_stride, point_stride(plan, CHANNEL_STEP),
                       point_stride(plan, block.columns));
       move_filters(convolution->loops, &block, share->accumulate ? ADD_FROM_POINTS : FROM_POINTS);
     }
@@ -267,4 +298,4 @@ static void weight_gradient(const FloatConvolution *convolution) {
   sum_weight_gradient(convolution, plan.tiles, most, add_gradient, &plan);
 }
 
-const ConvolutionMethod winograd_convolution = {suits, forward, input_gradient, weight_gradient};
+const ConvolutionMethod winograd_convolution = {suits, excels, forward, input_gradient, weight_gradient};
