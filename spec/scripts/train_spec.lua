@@ -21,10 +21,11 @@ local function small_set()
 end
 
 describe("scripts/train.lua", function()
-  for _, ranks in ipairs({ 1, 2 }) do
-    it(("learns on %d rank(s), and counts each test image once"):format(ranks), function()
+  for _, way in ipairs({ { 1 }, { 2 }, { 2, "--autocast" } }) do
+    local ranks, flag = unpack(way)
+    it(("learns on %d rank(s) %s, and counts each test image once"):format(ranks, flag or "in float32"), function()
       process.with_folder(small_set(), function(folder)
-        local arguments = { "--data", folder, "--epochs", 8, "--batch-size", 10, "--lr", 3e-4, "--seed", 1 }
+        local arguments = { "--data", folder, "--epochs", 8, "--batch-size", 10, "--lr", 3e-4, "--seed", 1, flag }
         local result = process.run_script("scripts/train.lua", { ranks = ranks, arguments = arguments })
         local output = process.assert_succeeded(result)
         assert.matches("\nepoch 8/8  5/5 100%%[^\n]* loss [^\n]*\ntest accuracy 0%.8182 %(11 images%)\n$", output)
