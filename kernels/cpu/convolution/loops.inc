@@ -1,7 +1,14 @@
 // The loops of loops.h, for the Vector that the including file defines. A quad is four adjacent floats.
 #include <string.h>
 
+// Sanitizers would take a minute to compile all the copies of the loops.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE TARGET __attribute__((noinline)) static
+#define UNROLLED _Pragma("GCC unroll 1")
+#else
+#define INLINE TARGET static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 #include "kernels/cpu/convolution/filters.inc"
 #include "kernels/cpu/convolution/product.inc"
