@@ -55,8 +55,9 @@ Tile padded_matrix(void *memory, DType dtype, int64_t columns) {
   return (Tile){memory, dtype, 1, row_bytes(dtype, columns) / dtype_size(dtype)};
 }
 
+// A sanitized build has no clones, and so tries the narrow tiles.
 static bool has_wide_registers(void) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
   return __builtin_cpu_supports("avx512f");
 #else
   return false;
