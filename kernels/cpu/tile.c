@@ -115,8 +115,8 @@ void tile_copy(const Tile *to, const Tile *from, int64_t rows, int64_t columns) 
     Tile target = tile_flipped(*to);
     Tile source = tile_flipped(*from);
     function(&target, &source, columns, rows);
-  } else if (function == load_float32_float && rows >= SQUARE && columns >= SQUARE && to->stride == 1 &&
-             from->stride > 1 && from->row_stride == 1) {
+  } else if (to->dtype == from->dtype && dtype_size(to->dtype) == 4 && rows >= SQUARE && columns >= SQUARE &&
+             to->stride == 1 && from->stride > 1 && from->row_stride == 1) {
     transpose_words(to, from, rows, columns);
   } else {
     function(to, from, rows, columns);
