@@ -133,20 +133,24 @@ static void multiply_band(const Product *product, const Plan *plan, Span rows, R
   Span depth = block.depth, columns = block.columns;
   const TileKernels *kernels = product->kernels;
   int64_t width = kernels->panel_width, size = kernels->element_bytes;
-  Strided addend = block.layer > 0 ? product->output : product->addend;
-  ProductTile tile;
-  tile.depth = depth.count;
-  tile.lookahead = paced(lookahead, pieces_of(rows.count, TILE_ROWS) * pieces_of(columns.count, width) * depth.count);
+  Strided output = from(product->output, rows.start, columns.start);
+  Strided addend = block.layer > 0 ? output : from(product->addend, rows.start, columns.start);
+  Strided left =
+      plan->tiles ? (Strided){plan->tiles, size, TILE_ROWS * size} : from(product->left, rows.start, depth.start);
+  Strided panels =
+      plan->panels ? (Strided){plan->panels, width * size, size} : right_from(product, depth.start, columns.start);
+  int64_t left_row_bytes = plan->tiles ? depth.count * size : left.row_stride;
+  int64_t panel_column_bytes = size * (plan->panels ? depth.count : product->packed ? product->depth : 1);
+  int64_t steps = pieces_of(rows.count, TILE_ROWS) * pieces_of(columns.count, width) * depth.count;
+  ProductTile tile = {output, left, panels, addend, 0, depth.count, 0, paced(lookahead, steps)};
   for (int64_t row = 0; row < rows.count; row += TILE_ROWS) {
     tile.rows = smaller(rows.count - row, TILE_ROWS);
-    tile.left = plan->tiles ? (Strided){plan->tiles + row * depth.count * size, size, TILE_ROWS * size}
-                            : from(product->left, rows.start + row, depth.start);
+    tile.left.data = left.data + row * left_row_bytes;
     for (int64_t column = 0; column < columns.count; column += width) {
       tile.columns = smaller(columns.count - column, width);
-      tile.panel = plan->panels ? (Strided){plan->panels + column * depth.count * size, width * size, size}
-                                : right_from(product, depth.start, columns.start + column);
-      tile.output = from(product->output, rows.start + row, columns.start + column);
-      tile.addend = from(addend, rows.start + row, columns.start + column);
+      tile.panel.data = panels.data + column * panel_column_bytes;
+      tile.output.data = output.data + row * output.row_stride + column * size;
+      tile.addend.data = from(addend, row, column).data;
       kernels->multiply(&tile);
     }
   }
