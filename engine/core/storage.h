@@ -5,7 +5,7 @@
 #include "core/allocator.h"
 #include "core/object.h"
 
-// Work that uses a storage in the background, such as a collective.
+// Work that uses a storage in the background, such as a collective, or that is put off (core/deferral.h).
 typedef struct Pending {
   Object object;
   void (*wait)(struct Pending *self); // May fail, and may be called more than once.
@@ -16,12 +16,13 @@ typedef struct Storage {
   void *data;
   int64_t bytes;
   Device device;
-  uint64_t id;            // Grows with each storage that is made.
-  uint64_t version;       // Grows with each change in place.
-  const char *changed_by; // The operator that made the last change.
-  const char *read_only;  // Why it must not be changed, or NULL.
-  Pending *pending;       // Owned. Operators wait for it before they touch the data.
-  int saved_count;        // How many graph nodes hold it for backward.
+  uint64_t id;             // Grows with each storage that is made.
+  uint64_t version;        // Grows with each change in place.
+  const char *changed_by;  // The operator that made the last change.
+  const char *read_only;   // Why it must not be changed, or NULL.
+  Pending *pending;        // Owned. Operators wait for it before they touch the data.
+  struct Reading *readers; // The deferred storages that are to be worked out from this one.
+  int saved_count;         // How many graph nodes hold it for backward.
   Block *block;
   Object *owner; // Owned. Keeps borrowed memory alive.
 } Storage;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/deferral.h"
+
 static void tensor_destroy(void *self) {
   Tensor *tensor = self;
   release(tensor->storage);
@@ -217,6 +219,7 @@ void tensor_begin_change(Tensor *tensor) {
   REQUIRE(!tensor_repeats_elements(tensor),
           "cannot change an expanded tensor in place, since its elements share memory; clone it first");
   storage_wait(tensor->storage);
+  storage_fill_readers(tensor->storage);
   if (tensor_change_watcher) {
     tensor_change_watcher(tensor);
   }

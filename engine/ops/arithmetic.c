@@ -2,11 +2,13 @@
 #include <math.h>
 
 #include "ops/pointwise.h"
+#include "ops/recipes.h"
 
 #define PAIR "Operand input, Operand other"
 
 POINTWISE_BACKWARD(plus, GIVE(back, 0, t.grad); GIVE(back, 1, t.grad))
-POINTWISE_OPERATOR(plus, add, INTERNAL, PAIR, "input + other.", SAME_DTYPE, plus_backward, USES_NONE);
+FLAGGED_POINTWISE_OPERATOR(plus, add, OP_TAKES_DEFERRED, INTERNAL, PAIR, "input + other.", SAME_DTYPE, plus_backward,
+                           USES_NONE);
 
 POINTWISE_BACKWARD(minus, GIVE(back, 0, t.grad); GIVE(back, 1, OP(neg, t.grad)))
 POINTWISE_OPERATOR(minus, sub, INTERNAL, PAIR, "input - other.", NUMERIC_DTYPE, minus_backward, USES_NONE);
@@ -18,11 +20,11 @@ POINTWISE_OPERATOR(add_scaled, add_scaled, INTERNAL, PAIR ", Operand factor", "i
 
 static Tensor *add_composite(Call *call) {
   Value *args = call->args;
-  return is_given(args[2]) ? OP(add_scaled, args[0], args[1], args[2]) : OP(plus, args[0], args[1]);
+  return is_given(args[2]) ? OP(add_scaled, args[0], args[1], args[2]) : OP_DEFERRING(plus, args[0], args[1]);
 }
 
-OPERATOR(add, DDP_AS_METHOD, PAIR ", Operand? alpha", "input + alpha * other.", .flags = OP_HOST_SCALARS,
-         .composite = add_composite);
+OPERATOR(add, DDP_AS_METHOD, PAIR ", Operand? alpha", "input + alpha * other.",
+         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .composite = add_composite);
 
 static Tensor *sub_composite(Call *call) {
   Value *args = call->args;

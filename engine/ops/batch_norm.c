@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "ops/recipes.h"
 #include "ops/support.h"
 
 // ---- Layouts ----
@@ -94,17 +95,22 @@ static Normalization normalization_of(Tensor *input, Tensor *mean, Tensor *varia
 static Tensor *normalize_forward(Call *call) {
   const Value *args = call->args;
   Tensor *input = with_kernel_layout(args[INPUT].tensor), *output = tensor_empty_like(input, input->dtype);
+  Tensor *mean = as_contiguous(as_dtype(args[MEAN].tensor, dtype_for_arithmetic(input->dtype)));
   Normalization normalization =
-      normalization_of(input, args[MEAN].tensor, args[VARIANCE].tensor, args[WEIGHT].tensor, args[EPS].number);
+      normalization_of(input, mean, args[VARIANCE].tensor, args[WEIGHT].tensor, args[EPS].number);
   normalization.bias = vector_for(args[BIAS].tensor, input);
-  backend_for(call->device)->batch_norm->normalize(around_channels(output), &normalization);
+  if (!defer_normalization(output, input, mean, &normalization)) {
+    backend_for(call->device)->batch_norm->normalize(around_channels(output), &normalization);
+  }
   return output;
 }
 
 ChannelGradient channel_gradient(Tensor *grad, Tensor *input, Moments moments, Tensor *weight, double eps) {
   input = with_kernel_layout(input);
-  return (ChannelGradient){input, around_channels(with_layout_of(grad, input)),
-                           normalization_of(input, moments.mean, moments.variance, weight, eps)};
+  Normalization normalization = normalization_of(input, moments.mean, moments.variance, weight, eps);
+  const Recipe *recipe = recipe_for_normalization_gradient(grad, input);
+  normalization.grad_maker = recipe ? cpu_recipe_rows(recipe) : NULL;
+  return (ChannelGradient){input, around_channels(with_layout_of(grad, input)), normalization};
 }
 
 void channel_gradient_sums(const ChannelGradient *gradient, Tensor *weight_grad, Tensor *bias_grad) {
@@ -141,8 +147,9 @@ static void normalize_backward(const Backward *back) {
 // With `training`, the mean and the variance must be the input's own, and the gradient flows through them.
 OPERATOR(normalize_channels, INTERNAL,
          "Tensor input, Tensor mean, Tensor variance, Tensor? weight, Tensor? bias, Bool training, Number eps",
-         "Normalises each channel with given statistics.", .composite = normalize_reference,
-         .forward = normalize_forward, .backward = normalize_backward, .is_fused = normalize_is_fused);
+         "Normalises each channel with given statistics.", .flags = OP_TAKES_DEFERRED_GRAD,
+         .composite = normalize_reference, .forward = normalize_forward, .backward = normalize_backward,
+         .is_fused = normalize_is_fused);
 
 // ---- What users call ----
 
@@ -229,8 +236,8 @@ static Tensor *batch_norm_composite(Call *call) {
     moments.mean = moments.variance = new_vector(input);
     run_fill(moments.mean, 1);
   }
-  Tensor *output = OP(normalize_channels, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS], measures,
-                      args[USERS_EPS]);
+  Tensor *output = OP_DEFERRING(normalize_channels, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS],
+                                measures, args[USERS_EPS]);
   if (measures && is_given(args[MEAN]) && values_in_channel(input) > 1) {
     batch_norm_update_running(args, moments, values_in_channel(input));
   }

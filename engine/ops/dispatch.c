@@ -4,6 +4,7 @@
 
 #include "ops/autocast.h"
 #include "ops/history.h"
+#include "ops/recipes.h"
 #include "ops/record.h"
 #include "ops/sparse.h"
 
@@ -49,7 +50,9 @@ static int inspect_tensors(Call *call) {
     Tensors tensors = tensors_in(&call->args[arg]);
     for (int i = 0; i < tensors.count; i++) {
       Tensor *tensor = tensors.at[i];
-      storage_wait(tensor->storage);
+      if (tensor->storage->pending && !((op->flags & OP_TAKES_DEFERRED) && storage_deferral(tensor->storage))) {
+        storage_wait(tensor->storage);
+      }
       history_refresh(tensor);
       sparse = sparse < 0 && tensor->sparse ? arg : sparse;
       call->recording |= tensor->requires_grad && modes.grad_enabled;
@@ -70,6 +73,15 @@ static int inspect_tensors(Call *call) {
     call->device = deciding < 0 ? (Device)call->args[position].integer : call->device;
   }
   return sparse;
+}
+
+static void fill_all(const Value *values, int count) {
+  for (int position = 0; position < count; position++) {
+    Tensors tensors = tensors_in(&values[position]);
+    for (int i = 0; i < tensors.count; i++) {
+      storage_fill(tensors.at[i]->storage);
+    }
+  }
 }
 
 void dispatch_run(Call *call, Tensor *(*function)(Call *call)) {
@@ -124,6 +136,7 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
     autocast_arguments(call);
   }
   if (sparse >= 0 && !(op->flags & OP_SPARSE)) {
+    fill_all(call->args, call->arg_count);
     call->results[0] = value_from_tensor(sparse_dispatch(call, sparse));
     call->result_count = 1;
   } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
@@ -156,9 +169,18 @@ Tensor *operator_call(const Operator *op, const Value *args, int count, Value *r
   size_t mark = pool_mark();
   Call call;
   dispatch(&call, op, args, count, false);
+  fill_all(call.results, call.result_count);
   keep_only_results(&call, mark);
   for (int r = 0; results && r < DDP_MAX_RESULTS; r++) {
     results[r] = r < call.result_count ? call.results[r] : NIL;
   }
   return call.result_count && call.results[0].kind == DDP_TENSOR ? call.results[0].tensor : NULL;
+}
+
+Tensor *operator_call_deferring(const Operator *op, const Value *args, int count) {
+  size_t mark = pool_mark();
+  Call call;
+  dispatch(&call, op, args, count, false);
+  keep_only_results(&call, mark);
+  return call.results[0].tensor;
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/pointwise.h"
+#include "ops/recipes.h"
 
 #define METHOD_AND_FUNCTIONAL (DDP_AS_METHOD | DDP_AS_FUNCTIONAL)
 
@@ -28,9 +29,17 @@ UNARY_OPERATOR(cos, DDP_AS_METHOD, "Cosines.", REAL_DTYPE, USES_A, OP(mul, t.gra
 UNARY_OPERATOR(erf, DDP_AS_METHOD, "The error function.", REAL_DTYPE, USES_A,
                OP(mul, OP(mul, t.grad, M_2_SQRTPI), OP(exp, OP(neg, OP(mul, t.a, t.a)))));
 
-UNARY_OPERATOR(relu, METHOD_AND_FUNCTIONAL, "max(x, 0).", NUMERIC_DTYPE, USES_Y, OP(relu_slope, t.grad, t.y));
-BINARY_OPERATOR(relu_slope, INTERNAL, "Tensor grad, Tensor result", "The gradient of relu.", REAL_DTYPE, USES_B,
-                OP(relu_slope, t.grad, t.b), USES_NONE, NULL);
+static Tensor *relu_gradient(Terms t) {
+  return overwrite_with_slope(FORMULA_relu_slope, t.grad, t.y) ? t.grad : OP_DEFERRING(relu_slope, t.grad, t.y);
+}
+
+POINTWISE_BACKWARD(relu, GIVE(back, 0, relu_gradient(t)))
+FLAGGED_POINTWISE_OPERATOR(relu, relu, OP_TAKES_DEFERRED | OP_TAKES_DEFERRED_GRAD, METHOD_AND_FUNCTIONAL,
+                           "Tensor input", "max(x, 0).", NUMERIC_DTYPE, relu_backward, USES_Y);
+
+POINTWISE_BACKWARD(relu_slope, GIVE(back, 0, OP(relu_slope, t.grad, t.b)))
+FLAGGED_POINTWISE_OPERATOR(relu_slope, relu_slope, OP_TAKES_DEFERRED, INTERNAL, "Tensor grad, Tensor result",
+                           "The gradient of relu.", REAL_DTYPE, relu_slope_backward, USES_B, USES_NONE);
 
 UNARY_OPERATOR(tanh, METHOD_AND_FUNCTIONAL, "Hyperbolic tangents.", REAL_DTYPE, USES_Y,
                SPEND_GRADIENT(tanh_slope, t.grad, t.y));

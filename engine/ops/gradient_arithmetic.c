@@ -36,11 +36,11 @@ static Tensor *adopt(Tensor *grad, const Tensor *leaf) {
   if (modes.grad_enabled && grad->requires_grad) {
     return OP(clone, grad);
   }
+  storage_wait(grad->storage);
   if (tensor_is_exclusive(grad) && !grad->requires_grad && tensor_same_layout(grad, leaf)) {
     return grad;
   }
   Tensor *own = tensor_empty_like(leaf, leaf->dtype);
-  storage_wait(grad->storage);
   run_copy(own, grad);
   return own;
 }

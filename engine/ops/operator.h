@@ -66,6 +66,10 @@ enum {
   OP_COLLECTIVE = 16,  // See Node.is_collective.
   OP_SPARSE = 32,      // It looks after sparse arguments itself. For other operators, see sparse_dispatch.
 
+  // Its arguments may be deferred, and so may the gradient that its backward is given (ops/recipes.h).
+  OP_TAKES_DEFERRED = 1 << 8,
+  OP_TAKES_DEFERRED_GRAD = 1 << 9,
+
   // What its real arguments become when a script calls it under autocast (ops/autocast.h).
   OP_AUTOCAST_BFLOAT16 = 1 << 16,
   OP_AUTOCAST_FLOAT32 = 1 << 17,

@@ -1,6 +1,7 @@
 #include "ops/pointwise.h"
 
 #include "ops/anomaly.h"
+#include "ops/recipes.h"
 
 enum { RESULT_SLOT = MAP_MAX_INPUTS };
 
@@ -48,7 +49,9 @@ Tensor *pointwise_forward(Call *call) {
     tensors[i] = as_dtype(tensors[i], dtype);
   }
   Tensor *result = pointwise_result(inputs, pointwise->rule == BOOL_DTYPE ? DTYPE_BOOL : dtype, call->device);
-  run_map(pointwise->formula, dtype_for_arithmetic(dtype), result, inputs);
+  if (!defer_pointwise(pointwise->formula, result, inputs)) {
+    run_map(pointwise->formula, dtype_for_arithmetic(dtype), result, inputs);
+  }
   if (call->recording) {
     save_terms(call, pointwise, result);
   }

@@ -42,10 +42,12 @@ bool overwrite_with_slope(Formula formula, Tensor *grad, Tensor *term);
 // -operand. A plain number stays one.
 Tensor *negated(Tensor *operand);
 
-#define POINTWISE_OPERATOR(id, formula, exposure, signature, help, rule, gradient, ...) \
+#define POINTWISE_OPERATOR(id, formula, ...) FLAGGED_POINTWISE_OPERATOR(id, formula, 0, __VA_ARGS__)
+
+#define FLAGGED_POINTWISE_OPERATOR(id, formula, more_flags, exposure, signature, help, rule, gradient, ...) \
   static const Pointwise id##_pointwise = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
   OPERATOR(id, exposure, signature, help, \
-           .flags = OP_HOST_SCALARS | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
+           .flags = OP_HOST_SCALARS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
            .forward = pointwise_forward, .backward = (gradient), .data = &id##_pointwise)
 
 #define POINTWISE_BACKWARD(id, ...) \

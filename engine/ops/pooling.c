@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "ops/recipes.h"
 #include "ops/windows.h"
 
 enum { INPUT, KERNEL_SIZE, STRIDE, PADDING };
@@ -50,12 +51,15 @@ static Window max_window(const Value *args) {
 }
 
 static Tensor *maxima_forward(Call *call) {
+  const Recipe *recipe = recipe_for_maxima(call->args[INPUT].tensor);
   Tensor *image = as_channels_last(call->args[INPUT].tensor);
   Window window = max_window(call->args);
   Tensor *pooled = new_images(image, image->shape[1], ints_of(call->args[SIZE]));
   DType tap_dtype = window.rows.size * window.columns.size <= UINT8_MAX + 1 ? DTYPE_UINT8 : DTYPE_INT32;
   Tensor *taps = tensor_empty_channels_last(shape_of(pooled), tap_dtype, call->device);
-  if (pooled->numel > 0) {
+  if (recipe) {
+    cpu_recipe_max(&pooled->array, &taps->array, recipe, &window);
+  } else if (pooled->numel > 0) {
     backend_for(call->device)->pooling->max(&pooled->array, &taps->array, &image->array, &window);
   }
   add_result(call, VALUE(taps));
@@ -65,23 +69,23 @@ static Tensor *maxima_forward(Call *call) {
 
 static void give_through_taps(const Backward *back, bool unpicks) {
   GIVE(back, INPUT,
-       OP(follow_taps, back->grad, SAME_WINDOW(back->args), image_size(input_shape(back, INPUT)), saved(back, 0),
-          unpicks));
+       OP_DEFERRING(follow_taps, back->grad, SAME_WINDOW(back->args), image_size(input_shape(back, INPUT)),
+                    saved(back, 0), unpicks));
 }
 
 static void maxima_backward(const Backward *back) { give_through_taps(back, true); }
 
 OPERATOR(window_maxima, INTERNAL, MAX_SETTINGS, "The maximum of each window, and the tap that it came from.",
-         .forward = maxima_forward, .backward = maxima_backward);
+         .flags = OP_TAKES_DEFERRED, .forward = maxima_forward, .backward = maxima_backward);
 
 static Tensor *follow_taps_forward(Call *call) {
   Tensor *input = as_channels_last(call->args[INPUT].tensor), *taps = call->args[TAPS].tensor;
   Tensor *result = new_images(input, input->shape[1], ints_of(call->args[SIZE]));
-  if (result->numel > 0) {
+  Window window = max_window(call->args);
+  bool unpicks = call->args[UNPICKS].integer;
+  if (result->numel > 0 && !(unpicks && defer_unpicking(result, taps, input, &window))) {
     const PoolingKernels *kernels = backend_for(call->device)->pooling;
-    Window window = max_window(call->args);
-    (call->args[UNPICKS].integer ? kernels->unpick : kernels->pick)(&result->array, &taps->array, &input->array,
-                                                                    &window);
+    (unpicks ? kernels->unpick : kernels->pick)(&result->array, &taps->array, &input->array, &window);
   }
   save(call, 0, taps);
   return result;
@@ -120,7 +124,7 @@ OPERATOR(max_pool2d, DDP_AS_FUNCTIONAL,
          "Tensor input, Ints kernel_size, Ints? stride, Ints padding = 0, Ints dilation = 1, Bool ceil_mode = false, "
          "Bool return_indices = false",
          "The maximum of each window of images (N, C, H, W). Indices count an image's pixels row by row, from 1.",
-         .composite = max_pool2d_composite);
+         .flags = OP_TAKES_DEFERRED, .composite = max_pool2d_composite);
 
 // ---- Averages ----
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "autograd/walk.h"
+#include "core/deferral.h"
 #include "ops/dispatch.h"
 
 // A node's payload. Each tensor argument has an edge; a fused operator saves them all, before its own slots.
@@ -102,6 +103,11 @@ static void differentiate_reference(const Step *step, const Record *record) {
 
 static void run_backward(const Step *step) {
   const Record *record = step->node->payload;
+  for (int i = 0; i < step->node->output_count && !(record->op->flags & OP_TAKES_DEFERRED_GRAD); i++) {
+    if (step->output_grads[i]) {
+      storage_fill(step->output_grads[i]->storage);
+    }
+  }
   if (record->op->composite && modes.grad_enabled) {
     differentiate_reference(step, record);
   } else {

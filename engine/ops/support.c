@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "core/deferral.h"
+
 void require_real(const Tensor *tensor, const char *argument) {
   REQUIRE(dtype_is_real(tensor->dtype), "%s must be floating-point, not %s; convert it with :float()", argument,
           tensor_text(tensor));
@@ -120,6 +122,7 @@ static bool overlaps_partly(const Tensor *output, const Tensor *input) {
 
 void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
   tensor_refuse_sparse(output);
+  storage_fill_readers(output->storage);
   Map map;
   map.formula = formula;
   map.arithmetic = arithmetic;
@@ -127,6 +130,7 @@ void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) 
   map.input_count = inputs.count;
   for (int i = 0; i < inputs.count; i++) {
     Tensor *input = inputs.at[i];
+    storage_fill(input->storage);
     if (overlaps_partly(output, input)) {
       input = tensor_empty_like(input, input->dtype);
       run_copy(input, inputs.at[i]);
@@ -156,6 +160,8 @@ static DType arithmetic_for_copy(DType destination, DType source) {
 // Only dense memory of one dtype and layout crosses between devices; each side converts on its own.
 static void transfer(Tensor *destination, Tensor *source) {
   tensor_refuse_sparse(source);
+  storage_fill(source->storage);
+  storage_fill_readers(destination->storage);
   if (source->device != DEVICE_CPU && destination->device != DEVICE_CPU) {
     source = on_device(source, DEVICE_CPU);
   }
@@ -186,6 +192,7 @@ void run_copy(Tensor *destination, Tensor *source) {
 
 void run_fill(Tensor *destination, double value) {
   tensor_refuse_sparse(destination);
+  storage_fill_readers(destination->storage);
   Map map = {FORMULA_copy, dtype_for_arithmetic(destination->dtype), &destination->array, 1, {{.number = value}}};
   map.inputs[0].integer = value > -0x1p63 && value < 0x1p63 ? (int64_t)value : 0;
   if (destination->numel) {

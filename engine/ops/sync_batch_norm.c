@@ -6,6 +6,7 @@
 #include "comm/job.h"
 #include "ops/batch_norm.h"
 #include "ops/collectives.h"
+#include "ops/recipes.h"
 #include "ops/support.h"
 
 static const char *const NAME = "SyncBatchNorm";
@@ -22,7 +23,8 @@ static Tensor *normalize_forward(Call *call) {
   for (int arg = INPUT; call->recording && arg <= WEIGHT; arg++) {
     save(call, arg, args[arg].tensor);
   }
-  return OP(normalize_channels, args[INPUT], args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], NO, args[EPS]);
+  return OP_DEFERRING(normalize_channels, args[INPUT], args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], NO,
+                      args[EPS]);
 }
 
 static Tensor *summed_over_ranks(const Backward *back, Tensor *own) {
@@ -96,7 +98,7 @@ OPERATOR(normalize_across_ranks, INTERNAL,
          "Tensor input, Tensor mean, Tensor variance, Tensor? weight, Tensor? bias, Number eps, Int count, Int group, "
          "Int origin, Bool some_input_records",
          "Normalises each channel with the statistics of the group's `count` values, which collective `origin` found.",
-         .flags = OP_COLLECTIVE, .forward = normalize_forward, .backward = normalize_backward);
+         .flags = OP_COLLECTIVE | OP_TAKES_DEFERRED_GRAD, .forward = normalize_forward, .backward = normalize_backward);
 
 // ---- Measuring ----
 
@@ -142,8 +144,8 @@ static Tensor *sync_batch_norm_composite(Call *call) {
   REQUIRE(input->shape[1] > 0, "input %s has no channels", ints_text(shape_of(input)));
   if (group->size == 1 || !args[TRAINING].integer) {
     add_result(call, VALUE(values_in_channel(input)));
-    return OP(batch_norm, input, args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], args[TRAINING], args[MOMENTUM],
-              args[USERS_EPS]);
+    return OP_DEFERRING(batch_norm, input, args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], args[TRAINING],
+                        args[MOMENTUM], args[USERS_EPS]);
   }
   Table table = table_with_own_row(group, input);
   Request request = collective_on_tensor(group, NAME, table.all, COMBINE_SUM);
@@ -155,8 +157,9 @@ static Tensor *sync_batch_norm_composite(Call *call) {
 
   int64_t count = request.total_share;
   Moments moments = merged(&table, count);
-  Tensor *output = OP(normalize_across_ranks, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS],
-                      args[USERS_EPS], count, group->id, number, (bool)(request.records && modes.grad_enabled));
+  Tensor *output =
+      OP_DEFERRING(normalize_across_ranks, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS],
+                   args[USERS_EPS], count, group->id, number, (bool)(request.records && modes.grad_enabled));
   if (is_given(args[MEAN]) && count > 1) {
     batch_norm_update_running(args, moments, count);
   }

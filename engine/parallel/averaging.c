@@ -4,6 +4,7 @@
 
 #include "comm/collective.h"
 #include "comm/progress.h"
+#include "core/deferral.h"
 #include "ops/collectives.h"
 #include "ops/sparse.h"
 #include "ops/support.h"
@@ -153,6 +154,7 @@ static void deliver_buffer(Passenger *passenger, Tensor *value, Copies *copies) 
     tensor_rebind(buffer, tensor_empty_like(value, value->dtype));
     passenger->version = buffer->storage->version;
   }
+  storage_fill_readers(buffer->storage);
   copies_add(copies, buffer, value, 0);
   replica_mark_equal(passenger->replica);
 }

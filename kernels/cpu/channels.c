@@ -4,17 +4,22 @@
 // first value, so that cancellation costs no more than the block's length, however far `center` is from the mean.
 #include "kernels/cpu/channels.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
 
-enum { LANES = 16, BLOCK_ROWS = 32, BLOCK_RUN = 512, MOST_PARTS = 64 };
+enum { LANES = 16, FEW_LANES = 4, BLOCK_ROWS = 32, BLOCK_RUN = 512, MOST_PARTS = 64, BAND_VALUES = 4096 };
+
+// What a pass does with (input - center) * slope + offset.
+typedef enum Ending { STORE, ADD_ADDEND, ADD_GRAD } Ending;
 
 // The outer dimension is cut into parts, each with sums of its own.
 typedef struct Summation {
   ChannelSum *sums;
   const Array *input, *center, *grad;
+  const RowMaker *grad_maker;
   int64_t parts;
 } Summation;
 
@@ -22,6 +27,11 @@ typedef struct Summation {
 ALWAYS_INLINE void add_block(ChannelSum *sum, double plain, double product, double shift, double count) {
   sum->plain += plain + count * shift;
   sum->product += product + shift * (2 * plain + count * shift);
+}
+
+int64_t channel_band_rows(const Array *array) {
+  int64_t blocks = BAND_VALUES / (BLOCK_ROWS * array->shape[1]);
+  return BLOCK_ROWS * (blocks > 1 ? blocks : 1);
 }
 
 #define LOOPS "kernels/cpu/channels.inc"
@@ -36,8 +46,9 @@ static int64_t count_parts(const Array *input) {
 
 int64_t channel_sums_room(const Array *input) { return count_parts(input) * input->shape[1]; }
 
-void channel_sums(ChannelSum *sums, const Array *input, const Array *center, const Array *grad) {
-  Summation summation = {sums, input, center, grad, count_parts(input)};
+void channel_sums(ChannelSum *sums, const Array *input, const Array *center, const Array *grad,
+                  const RowMaker *grad_maker) {
+  Summation summation = {sums, input, center, grad, grad_maker, count_parts(input)};
   int64_t channels = input->shape[1];
   bool is_float = input->dtype == DTYPE_FLOAT32;
   memset(sums, 0, summation.parts * channels * sizeof *sums);

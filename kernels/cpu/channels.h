@@ -6,21 +6,42 @@
 
 #include "kernels/array.h"
 
+// These passes alternate between work in the cache and reading memory, and the processor's own prefetching rests
+// during the first. Asking for what lies a few bands further on keeps memory busy.
+static inline void prefetch_ahead(const void *values) {
+  enum { DISTANCE = 16384, INTO_SECOND_LEVEL = 2 };
+  __builtin_prefetch((const char *)values + DISTANCE, 0, INTO_SECOND_LEVEL);
+}
+
 typedef struct ChannelSum {
   double plain, product;
 } ChannelSum;
 
+// Makes a few rows of a gradient whose `inner` is 1, just before they are used, so that they never leave the cache.
+typedef struct RowMaker {
+  void (*make)(const void *context, void *rows, int64_t first, int64_t count);
+  const void *context;
+  void *room; // For a band of rows for each thread.
+} RowMaker;
+
+// How many rows a band has, for an array whose second size is C.
+int64_t channel_band_rows(const Array *array);
+
 // How many sums channel_sums needs room for. The first C are its results.
 int64_t channel_sums_room(const Array *input);
 
-// With d = input - center, sums grad and grad * d over each channel; without `grad`, d and d * d. The results do not
-// depend on the number of threads.
-void channel_sums(ChannelSum *sums, const Array *input, const Array *center, const Array *grad);
+// With d = input - center, sums grad and grad * d over each channel; without `grad`, d and d * d. A `grad_maker`
+// stands in for the memory of `grad`. The results do not depend on that, nor on the number of threads.
+void channel_sums(ChannelSum *sums, const Array *input, const Array *center, const Array *grad,
+                  const RowMaker *grad_maker);
 
-// output = (input - center) * slope + offset, plus grad * grad_slope if there is a `grad`.
+// output = (input - center) * slope + offset. If there is a `grad`, grad * grad_slope is added. Otherwise any `addend`
+// is, and then negative values become 0 if it `rectifies`.
 typedef struct ChannelAffine {
-  const Array *output, *input, *grad;
+  const Array *output, *input, *grad, *addend;
   const Array *center, *slope, *offset, *grad_slope;
+  const RowMaker *grad_maker;
+  bool rectifies;
 } ChannelAffine;
 
 void channel_affine(const ChannelAffine *affine);

@@ -1,12 +1,24 @@
 // The loops of channels.c, for the element type T.
 
-ALWAYS_INLINE void TYPED(sum_lanes)(const Summation *summation, ChannelSum *sums, int64_t first, int64_t rows,
-                                    int64_t channel, int lanes, bool has_grad) {
+// At most a band of a gradient's rows.
+ALWAYS_INLINE const T *TYPED(band_of)(const Array *grad, const RowMaker *maker, int64_t first, int64_t rows) {
+  if (!maker) {
+    return (const T *)grad->data + first * grad->shape[1];
+  }
+  T *band = (T *)maker->room + parallel_thread_index() * channel_band_rows(grad) * grad->shape[1];
+  maker->make(maker->context, band, first, rows);
+  return band;
+}
+
+// `grad_rows` begins at row `first`.
+ALWAYS_INLINE void TYPED(sum_lanes)(const Summation *summation, ChannelSum *sums, const T *grad_rows, int64_t first,
+                                    int64_t rows, int64_t channel, int lanes, bool has_grad) {
   int64_t channels = summation->input->shape[1], start = first * channels + channel;
   const T *input = (const T *)summation->input->data + start, *center = (const T *)summation->center->data + channel;
-  const T *grad = has_grad ? (const T *)summation->grad->data + start : input, *pivot = has_grad ? center : input;
+  const T *grad = has_grad ? grad_rows + channel : input, *pivot = has_grad ? center : input;
   T plain[LANES] = {0}, product[LANES] = {0};
   for (int64_t row = 0; row < rows; row++) {
+    prefetch_ahead(input + row * channels);
 #pragma omp simd
     for (int lane = 0; lane < lanes; lane++) {
       T distance = input[row * channels + lane] - pivot[lane];
@@ -26,13 +38,22 @@ ALWAYS_INLINE void TYPED(sum_part)(const Summation *summation, int64_t part, boo
   int64_t outer = summation->input->shape[0], channels = summation->input->shape[1];
   int64_t end = outer * (part + 1) / summation->parts;
   ChannelSum *sums = summation->sums + part * channels;
-  for (int64_t first = outer * part / summation->parts; first < end; first += BLOCK_ROWS) {
-    int64_t rows = smaller(end - first, BLOCK_ROWS), channel = 0;
-    for (; channel + LANES <= channels; channel += LANES) {
-      TYPED(sum_lanes)(summation, sums, first, rows, channel, LANES, has_grad);
-    }
-    if (channel < channels) {
-      TYPED(sum_lanes)(summation, sums, first, rows, channel, (int)(channels - channel), has_grad);
+  int64_t band = channel_band_rows(summation->input);
+  for (int64_t top = outer * part / summation->parts; top < end; top += band) {
+    int64_t bottom = smaller(top + band, end);
+    const T *grads = has_grad ? TYPED(band_of)(summation->grad, summation->grad_maker, top, bottom - top) : NULL;
+    for (int64_t first = top; first < bottom; first += BLOCK_ROWS) {
+      int64_t rows = smaller(bottom - first, BLOCK_ROWS), channel = 0;
+      const T *grad = has_grad ? grads + (first - top) * channels : NULL;
+      for (; channel + LANES <= channels; channel += LANES) {
+        TYPED(sum_lanes)(summation, sums, grad, first, rows, channel, LANES, has_grad);
+      }
+      for (; channel + FEW_LANES <= channels; channel += FEW_LANES) {
+        TYPED(sum_lanes)(summation, sums, grad, first, rows, channel, FEW_LANES, has_grad);
+      }
+      for (; channel < channels; channel++) {
+        TYPED(sum_lanes)(summation, sums, grad, first, rows, channel, 1, has_grad);
+      }
     }
   }
 }
@@ -78,38 +99,82 @@ VECTORISED static void TYPED(sum_runs)(void *context, int64_t begin, int64_t end
   }
 }
 
-// `count` adjacent values from `start`: of one channel if `step` is 0, and of successive channels if it is 1.
-ALWAYS_INLINE void TYPED(affine_values)(const ChannelAffine *affine, int64_t start, int64_t count, int64_t channel,
-                                        int step) {
-  T *restrict output = (T *)affine->output->data + start;
-  const T *input = (const T *)affine->input->data + start, *center = (const T *)affine->center->data + channel;
-  const T *slope = (const T *)affine->slope->data + channel, *offset = (const T *)affine->offset->data + channel;
-  if (!affine->grad) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-      output[i] = (input[i] - center[i * step]) * slope[i * step] + offset[i * step];
-    }
-    return;
-  }
-  const T *grad = (const T *)affine->grad->data + start, *grad_slope = (const T *)affine->grad_slope->data + channel;
+// What an affine pass reads for each channel, where the compiler can see that no store changes it.
+typedef struct TYPED(Terms) {
+  const T *center, *slope, *offset, *grad_slope;
+  T least;
+} TYPED(Terms);
+
+ALWAYS_INLINE TYPED(Terms) TYPED(terms_of)(const ChannelAffine *affine) {
+  return (TYPED(Terms)){affine->center->data, affine->slope->data, affine->offset->data,
+                        affine->grad ? affine->grad_slope->data : NULL, affine->rectifies ? 0 : -INFINITY};
+}
+
+// `count` adjacent values: of one channel if `step` is 0, and of successive channels if it is 1.
+ALWAYS_INLINE void TYPED(affine_values)(Ending ending, const TYPED(Terms) * terms, T *output, const T *input,
+                                        const T *other, int64_t count, int64_t channel, int step) {
 #pragma omp simd
   for (int64_t i = 0; i < count; i++) {
-    output[i] = (input[i] - center[i * step]) * slope[i * step] + offset[i * step] + grad[i] * grad_slope[i * step];
+    int64_t c = channel + i * step;
+    T value = (input[i] - terms->center[c]) * terms->slope[c] + terms->offset[c];
+    if (ending == ADD_GRAD) {
+      output[i] = value + other[i] * terms->grad_slope[c];
+    } else {
+      value = ending == ADD_ADDEND ? value + other[i] : value;
+      output[i] = value < terms->least ? terms->least : value;
+    }
+  }
+}
+
+// `output` and `other` begin at row `first`.
+ALWAYS_INLINE void TYPED(affine_band)(Ending ending, const ChannelAffine *affine, T *output, const T *other,
+                                      int64_t first, int64_t rows) {
+  TYPED(Terms) terms = TYPED(terms_of)(affine);
+  int64_t channels = affine->input->shape[1];
+  const T *input = (const T *)affine->input->data + first * channels;
+  for (int64_t row = 0; row < rows; row++, output += channels, input += channels, other += channels) {
+    int64_t c = 0;
+    for (; c + LANES <= channels; c += LANES) {
+      prefetch_ahead(input + c);
+      TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, LANES, c, 1);
+    }
+    if (c < channels) {
+      TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, channels - c, c, 1);
+    }
   }
 }
 
 VECTORISED static void TYPED(affine_rows)(void *context, int64_t begin, int64_t end) {
   const ChannelAffine *affine = context;
-  int64_t channels = affine->input->shape[1];
-  for (int64_t row = begin; row < end; row++) {
-    TYPED(affine_values)(affine, row * channels, channels, 0, 1);
+  int64_t channels = affine->input->shape[1], band = channel_band_rows(affine->input);
+  for (int64_t first = begin; first < end; first += band) {
+    int64_t rows = smaller(band, end - first);
+    T *output = (T *)affine->output->data + first * channels;
+    if (affine->grad) {
+      const T *grad = TYPED(band_of)(affine->grad, affine->grad_maker, first, rows);
+      TYPED(affine_band)(ADD_GRAD, affine, output, grad, first, rows);
+    } else if (affine->addend) {
+      TYPED(affine_band)(ADD_ADDEND, affine, output, (const T *)affine->addend->data + first * channels, first, rows);
+    } else {
+      TYPED(affine_band)(STORE, affine, output, output, first, rows);
+    }
   }
 }
 
 VECTORISED static void TYPED(affine_runs)(void *context, int64_t begin, int64_t end) {
   const ChannelAffine *affine = context;
+  TYPED(Terms) terms = TYPED(terms_of)(affine);
   int64_t channels = affine->input->shape[1], inner = affine->input->shape[2];
   for (int64_t run = begin; run < end; run++) {
-    TYPED(affine_values)(affine, run * inner, inner, run % channels, 0);
+    int64_t start = run * inner, c = run % channels;
+    T *output = (T *)affine->output->data + start;
+    const T *input = (const T *)affine->input->data + start;
+    if (affine->grad) {
+      TYPED(affine_values)(ADD_GRAD, &terms, output, input, (const T *)affine->grad->data + start, inner, c, 0);
+    } else if (affine->addend) {
+      TYPED(affine_values)(ADD_ADDEND, &terms, output, input, (const T *)affine->addend->data + start, inner, c, 0);
+    } else {
+      TYPED(affine_values)(STORE, &terms, output, input, NULL, inner, c, 0);
+    }
   }
 }

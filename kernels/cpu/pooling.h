@@ -2,6 +2,7 @@
 #ifndef DDP_KERNELS_CPU_POOLING_H
 #define DDP_KERNELS_CPU_POOLING_H
 
+#include "kernels/cpu/channels.h"
 #include "kernels/window.h"
 
 typedef enum PoolingPass {
@@ -18,8 +19,15 @@ typedef struct Pooling {
   const Array *image, *pooled, *taps;
   const Window *window;
   const Averaging *averaging;
+  // If set, its input lies in memory as the image does. POOL_MAX then compares what it gives in place of the image's
+  // values, and POOL_UNPICK puts nothing where it gives 0 or less. It has no addend or grad.
+  const ChannelAffine *affine;
 } Pooling;
 
 void pool_images(PoolingPass pass, const Pooling *pooling);
+
+// Writes `count` pixels of what POOL_UNPICK gives, from pixel `first` of the batch on, to `pixels` instead of the
+// image.
+void unpick_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count);
 
 #endif

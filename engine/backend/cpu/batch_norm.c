@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backend/cpu/layers.h"
+#include "backend/cpu/recipes.h"
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
 #include "kernels/cpu/channels.h"
@@ -33,9 +34,10 @@ static double gain(const Normalization *normalization, int64_t channel) {
   return inverse_deviation(normalization, channel) * (normalization->weight ? get(normalization->weight, channel) : 1);
 }
 
-static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad) {
+static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad,
+                                      const RowMaker *grad_maker) {
   ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_room(input) * (int64_t)sizeof *sums);
-  channel_sums(sums, input, center, grad);
+  channel_sums(sums, input, center, grad, grad_maker);
   return sums;
 }
 
@@ -46,7 +48,7 @@ static void moments(const Array *mean, const Array *variance, const Array *input
   for (int64_t c = 0; c < channels; c++) {
     set(mean, c, get(input, c * input->shape[2]));
   }
-  const ChannelSum *sums = sum_channels(input, mean, NULL);
+  const ChannelSum *sums = sum_channels(input, mean, NULL, NULL);
   double count = (double)(input->shape[0] * input->shape[2]);
   for (int64_t c = 0; c < channels; c++) {
     double shift = sums[c].plain / count, spread = sums[c].product / count - shift * shift;
@@ -55,13 +57,17 @@ static void moments(const Array *mean, const Array *variance, const Array *input
   }
 }
 
+void cpu_normalization_terms(const Array *slope, const Array *offset, const Normalization *normalization) {
+  for (int64_t c = 0; c < slope->shape[0]; c++) {
+    set(slope, c, gain(normalization, c));
+    set(offset, c, normalization->bias ? get(normalization->bias, c) : 0);
+  }
+}
+
 static void normalize(const Array *output, const Normalization *normalization) {
   const Array *mean = normalization->mean, *result = staged_output(output);
   Array slope = vector_like(mean), offset = vector_like(mean);
-  for (int64_t c = 0; c < mean->shape[0]; c++) {
-    set(&slope, c, gain(normalization, c));
-    set(&offset, c, normalization->bias ? get(normalization->bias, c) : 0);
-  }
+  cpu_normalization_terms(&slope, &offset, normalization);
   channel_affine(&(ChannelAffine){.output = result,
                                   .input = staged_input(normalization->input),
                                   .center = mean,
@@ -72,7 +78,8 @@ static void normalize(const Array *output, const Normalization *normalization) {
 
 static void parameter_gradients(const Array *weight_grad, const Array *bias_grad, const Array *grad,
                                 const Normalization *normalization) {
-  const ChannelSum *sums = sum_channels(staged_input(normalization->input), normalization->mean, staged_input(grad));
+  const ChannelSum *sums = sum_channels(staged_input(normalization->input), normalization->mean, staged_input(grad),
+                                        normalization->grad_maker);
   for (int64_t c = 0; c < grad->shape[1]; c++) {
     set(weight_grad, c, sums[c].product * inverse_deviation(normalization, c));
     set(bias_grad, c, sums[c].plain);
@@ -95,6 +102,7 @@ static void input_gradient(const Array *input_grad, const Array *grad, const Arr
                                   .slope = &slope,
                                   .offset = &offset,
                                   .grad = staged_input(grad),
+                                  .grad_maker = normalization->grad_maker,
                                   .grad_slope = &grad_slope});
   unstage(input_grad, result);
 }
