@@ -50,7 +50,9 @@ local function check_large_gradients(ddp, on)
     kept = model.first.grad
     collectgarbage()
     backward()
-    on.assert_close({ kept, model.first.grad, model.last.grad }, { mean * 2, mean * 2, mean * 2 }, 1e-5)
+    for _, grad in ipairs({ kept, model.first.grad, model.last.grad }) do
+      on.assert_close((grad - mean * 2):abs():max(), 0, 1e-5)
+    end
   end
 
   if os.getenv("DDP_SHARED_MEMORY") == "1" then
