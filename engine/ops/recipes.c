@@ -136,7 +136,7 @@ const Recipe *recipe_for_maxima(Tensor *images) {
 
 const Recipe *recipe_for_normalization_gradient(Tensor *grad, const Tensor *input) {
   const Deferred *deferred = deferred_of(grad);
-  if (deferred && deferred->recipe.taps.data && are_alike(grad, input)) {
+  if (deferred && deferred->recipe.taps.data && are_alike(grad, input) && cpu_recipe_is_quick(&deferred->recipe)) {
     return &deferred->recipe;
   }
   storage_fill(grad->storage);

@@ -138,8 +138,11 @@ ALWAYS_INLINE void TYPED(affine_band)(Ending ending, const ChannelAffine *affine
       prefetch_ahead(input + c);
       TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, LANES, c, 1);
     }
-    if (c < channels) {
-      TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, channels - c, c, 1);
+    for (; c + FEW_LANES <= channels; c += FEW_LANES) {
+      TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, FEW_LANES, c, 1);
+    }
+    for (; c < channels; c++) {
+      TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, 1, c, 1);
     }
   }
 }

@@ -48,7 +48,7 @@ describe("norm, relu and max pooling in a row", function()
     { { 2, 19, 7, 9 }, { 2, 2, 0, 1, false } },
     { { 2, 16, 7, 9 }, { 2, 2, 0, 1, true } },
     { { 2, 70, 9, 37 }, { 3, 2, 1, 1, false } },
-    { { 5, 3, 41, 23 }, { { 3, 2 }, { 1, 3 }, 1, { 2, 3 }, true } },
+    { { 3, 17, 41, 23 }, { { 3, 2 }, { 1, 3 }, 1, { 2, 3 }, true } },
     { { 2, 1, 20, 19 }, { 17, 2, 8, 1, false } },
   }) do
     local shape, window = case[1], case[2]
@@ -68,7 +68,7 @@ describe("norm, relu and max pooling in a row", function()
   it("give the same bits on any number of threads", function()
     layers.assert_any_thread_count(function(x, weight)
       return F.max_pool2d(F.relu(norm(x, weight)), 3, 2, 1) + F.max_pool2d(F.relu(norm(x) + x), 2)
-    end, { layers.channels_last(random(7, 24, 30, 26)), random(24) }, "float32", 0)
+    end, { layers.channels_last(random(7, 34, 30, 26)), random(34) }, "float32", 0)
   end)
 
   it("have second derivatives", function()
@@ -119,7 +119,7 @@ describe("a random program of norms, sums, relus and poolings", function()
   local function run(seed, settle)
     math.randomseed(seed)
     ddp.manual_seed(seed)
-    local dtype, channels = choose({ "float32", "float64" }), choose({ 1, 3, 6, 16, 21, 32 })
+    local dtype, channels = choose({ "float32", "float64" }), choose({ 1, 3, 6, 16, 18, 21, 32 })
     local seen, leaves, values = {}, {}, {}
 
     local function see(x)

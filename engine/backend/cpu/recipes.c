@@ -48,6 +48,13 @@ void cpu_recipe_max(const Array *pooled, const Array *taps, const Recipe *activa
       &(Pooling){.image = &activation->values, .pooled = pooled, .taps = taps, .window = window, .affine = &affine});
 }
 
+// Channels that fill no wide vector are bound by arithmetic, not by memory.
+bool cpu_recipe_is_quick(const Recipe *gradient) {
+  enum { WIDE_VECTOR = 16, SMALL_SHARE = 8 };
+  int64_t channels = gradient->values.shape[1];
+  return channels % WIDE_VECTOR <= channels / SMALL_SHARE;
+}
+
 const RowMaker *cpu_recipe_rows(const Recipe *gradient) {
   const Array *values = &gradient->values;
   int64_t band_bytes = channel_band_rows(values) * values->shape[1] * dtype_size(values->dtype);

@@ -29,6 +29,9 @@ void cpu_recipe_fill(const Recipe *recipe);
 // PoolingKernels.max of an activation without addend, whose values are channels-last images.
 void cpu_recipe_max(const Array *pooled, const Array *taps, const Recipe *activation, const Window *window);
 
+// Whether making a gradient twice costs less than storing it once.
+bool cpu_recipe_is_quick(const Recipe *gradient);
+
 // What Normalization.grad_maker takes. The pool owns it, and it borrows the recipe.
 const struct RowMaker *cpu_recipe_rows(const Recipe *gradient);
 
