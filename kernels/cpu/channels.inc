@@ -136,6 +136,7 @@ ALWAYS_INLINE void TYPED(affine_band)(Ending ending, const ChannelAffine *affine
     int64_t c = 0;
     for (; c + LANES <= channels; c += LANES) {
       prefetch_ahead(input + c);
+      prefetch_ahead(output + c);
       TYPED(affine_values)(ending, &terms, output + c, input + c, other + c, LANES, c, 1);
     }
     for (; c + FEW_LANES <= channels; c += FEW_LANES) {
