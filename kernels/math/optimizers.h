@@ -65,6 +65,9 @@ typedef struct GradientSpan {
     return factors; \
   }
 
+// Far above the root of any mean square that is built of subnormal terms, which is about 1e-17.
+#define EPSILON_THAT_HIDES 1e-10
+
 // The momentum of a weight without gradient would decay into the subnormals and stay there, where arithmetic is slow.
 // So would its mean square, which may go only where epsilon hides it and nothing is subtracted from it.
 #define DEFINE_UPDATE(T, smallest_normal) \
@@ -79,7 +82,8 @@ typedef struct GradientSpan {
     T direction = slope; \
     if (rule != RULE_SGD) { \
       T sum = factors->square_kept * *square + factors->square_added * slope * slope; \
-      T negligible = factors->epsilon > 0 && !(rule == RULE_RMSPROP && has_extra) ? (smallest_normal) : 0; \
+      T negligible = \
+          factors->epsilon >= (T)EPSILON_THAT_HIDES && !(rule == RULE_RMSPROP && has_extra) ? (smallest_normal) : 0; \
       *square = sum < negligible ? 0 : sum; \
     } \
     if (rule == RULE_SGD && has_momentum) { \
