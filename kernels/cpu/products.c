@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/product_tiles.h"
+#include "kernels/cpu/thread_room.h"
 #include "kernels/cpu/tile.h"
 
 enum {
@@ -209,7 +210,9 @@ static void multiply_alone(const Product *product) {
   int64_t depth_bytes = plan.depth * product->kernels->element_bytes;
   int64_t panel_bytes = packs_right(product) ? plan.columns * depth_bytes : 0;
   int64_t tile_bytes = packs_left(product) ? rounded_up(plan.rows, TILE_ROWS) * depth_bytes : 0;
-  _Alignas(CACHE_LINE_BYTES) char room[panel_bytes + tile_bytes + 1];
+  char *kept = thread_room(panel_bytes + tile_bytes);
+  _Alignas(CACHE_LINE_BYTES) char last_resort[kept ? 1 : panel_bytes + tile_bytes + 1];
+  char *room = kept ? kept : last_resort;
   plan.panels = panel_bytes > 0 ? room : NULL;
   plan.tiles = tile_bytes > 0 ? room + panel_bytes : NULL;
   RightBlock block = block_at(product, &plan, 0, 0);

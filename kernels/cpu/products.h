@@ -1,5 +1,5 @@
 // Matrix products. Each splits itself over threads, unless it is called from a parallel range, and gives the same bits
-// on any number of them. They take no memory but the stack's, and cannot fail.
+// on any number of them. They take no memory from the allocator, and cannot fail.
 #ifndef DDP_KERNELS_CPU_PRODUCTS_H
 #define DDP_KERNELS_CPU_PRODUCTS_H
 

@@ -1,5 +1,6 @@
 local ddp = require("ddp")
 local layers = require("spec.support.layers")
+local process = require("spec.support.process")
 local tensors = require("spec.support.tensors")
 
 local F = ddp.nn.functional
@@ -166,6 +167,18 @@ describe("the CPU's blocks of a product", function()
       end
     end)
   end
+
+  it("run on threads that have small stacks", function()
+    local code = [[
+      local ddp = require("ddp")
+      for _, dtype in ipairs({ "float32", "float64" }) do
+        local left, right = ddp.ones({ 320, 600 }, { dtype = dtype }), ddp.ones({ 500, 320 }, { dtype = dtype })
+        assert(left:t():matmul(right:t()):eq(320):all():item())
+      end
+    ]]
+    local options = { env = { OMP_STACKSIZE = "256K" }, flags = { "--threads", "2" }, device = "cpu" }
+    process.assert_succeeded(process.run_code(code, options))
+  end)
 
   it("sum the gradient of a bias along with that of its weight", function()
     for _, size in ipairs({ { 140, 9, 277 }, { 70, 150, 21 }, { 1, 5, 3 }, { 300, 60, 1 } }) do
