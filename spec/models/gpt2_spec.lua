@@ -100,6 +100,13 @@ describe("gpt2", function()
     end)
   end)
 
+  it("comes in one mode on the rank that reads the weights and on those that do not", function()
+    local sizes = { vocab_size = 8, n_positions = 4, n_embd = 4, n_layer = 1, n_head = 1 }
+    assert.is_true(gpt2(sizes).training)
+    sizes.pretrained = false
+    assert.same({ false, false }, { gpt2({ pretrained = TINY }).training, gpt2(sizes).training })
+  end)
+
   it("resumes from a checkpoint", function()
     process.with_folder({}, function(folder)
       local saved, loaded, ids = small():eval(), small():eval(), ddp.tensor({ { 1, 2 } }, "int64")

@@ -144,7 +144,7 @@ local OPTIONS = { "pretrained", unpack(config.KEYS) }
 --- initializer_range = 0.02, scale_attn_weights = true, scale_attn_by_inverse_layer_idx = false,
 --- tie_word_embeddings = true, bos_token_id?, eos_token_id?, pad_token_id?): GPT-2, with Hugging Face's weight names.
 --- `pretrained` is a name on huggingface.co, a folder, a file, or true for "openai-community/gpt2". Its config.json
---- then gives the defaults, and the model comes in eval mode.
+--- then gives the defaults, and the model comes in eval mode; also with false, for ranks that get rank 0's weights.
 ---@param ... any
 ---@return ddp.models.GPT2
 return function(...)
@@ -156,6 +156,8 @@ return function(...)
   else
     model = GPT2(config.complete(given))
     model:reset_parameters()
+    -- `pretrained = rank == 0 and name` must not leave dropout on for the other ranks alone.
+    model:train(given.pretrained == nil)
   end
   return model
 end
