@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/attendant.h"
+#include "cli/closing.h"
 #include "cli/editor.h"
 #include "ddp.h"
 
@@ -54,12 +55,7 @@ static int catch_interrupts(lua_State *lua) {
   (void)snprintf(library_prefix, sizeof library_prefix, "%s", luaL_checkstring(lua, 1));
   interruptible = lua;
   main_thread = pthread_self();
-  lua_newuserdata(lua, 1);
-  lua_newtable(lua);
-  lua_pushcfunction(lua, stop_catching);
-  lua_setfield(lua, -2, "__gc");
-  lua_setmetatable(lua, -2);
-  luaL_ref(lua, LUA_REGISTRYINDEX);
+  call_when_closing(lua, stop_catching);
   // Without SA_RESTART, so that it also ends io.read.
   sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
   return 0;

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/closing.h"
 #include "cli/embedded.h"
 #include "cli/inheritance.h"
 #include "cli/rank.h"
@@ -41,15 +42,6 @@ static int note_closing(lua_State *lua) {
   (void)lua;
   on_exit(end_rank, NULL);
   return 0;
-}
-
-static void watch_for_closing(lua_State *lua) {
-  lua_newuserdata(lua, 1);
-  lua_newtable(lua);
-  lua_pushcfunction(lua, note_closing);
-  lua_setfield(lua, -2, "__gc");
-  lua_setmetatable(lua, -2);
-  luaL_ref(lua, LUA_REGISTRYINDEX);
 }
 
 // LuaJIT loads modules privately, but the FFI looks for the engine among the global symbols, as Open MPI's plug-ins
@@ -104,7 +96,7 @@ static void become_rank(lua_State *lua) {
   publish_symbols(lua);
   preload_library(lua);
   replace_os_exit(lua);
-  watch_for_closing(lua);
+  call_when_closing(lua, note_closing);
 
   ddp_request_listen();
   take_or_disown_place_in_job();
