@@ -125,26 +125,29 @@ function Loader:batches()
     or ddp.arange(count, { device = "cpu" })
   local pass, listing = { seed = self.seed, epoch = self.epochs_done + 1 }, listing_of(self)
 
+  ---@param start integer how many samples come before the batch
+  ---@return integer? # nil if the epoch ends there
+  local function length_at(start)
+    local length = math.min(step, count - start)
+    return length > 0 and not (self.drop_last and length < step) and length or nil
+  end
+
   function pass.coming(ahead)
     local start = position + (ahead - 1) * step
-    local length = math.min(step, count - start)
-    if length <= 0 or (self.drop_last and length < step) then
-      return nil
-    end
-    return share.of(order:narrow(1, start + 1, length))
+    local length = length_at(start)
+    return length and share.of(order:narrow(1, start + 1, length))
   end
 
   local function iterator()
-    local length = math.min(step, count - position)
-    local is_over = length <= 0 or (self.drop_last and length < step)
-    position = is_over and count or position + length
+    local length = length_at(position)
+    position = length and position + length or count
     if self.iterator == iterator then
       self.position = position
-      if is_over then
+      if not length then
         self.epochs_done, self.position, self.iterator = self.epochs_done + 1, 0, nil
       end
     end
-    if not is_over then
+    if length then
       if ddp.dist.world_size() > 1 then
         listings.note(self, listing, position)
       end
