@@ -152,7 +152,7 @@ describe("the prompt on a terminal", function()
     terminal:enter("local x = ddp.ones(3):requires_grad_(); local y = x:sin():sum()")
     -- After its tail call the hook has no instruction left, so only the engine can notice.
     terminal:enter("local hook = y:register_hook(function() print('running') return io.read() end)")
-    assert.matches("backward: interrupted", terminal:interrupt("y:backward()"))
+    assert.matches("backward: interrupted", terminal:interrupt("y:backward()", true))
     assert.equal("nil", terminal:enter("x.grad"))
   end)
 

@@ -60,9 +60,15 @@ function Terminal:enter(line)
 end
 
 --- Enters a line, presses Ctrl-C once it has printed "running", and returns the answer.
-function Terminal:interrupt(line)
+--- With `once_asleep`, it also waits until the line has blocked, as in a read.
+function Terminal:interrupt(line, once_asleep)
   self:type(line .. "\r")
   self:expect("\nrunning\n")
+  local deadline = system.gettime() + 30
+  while once_asleep and not require("pl.utils").readfile(("/proc/%d/stat"):format(self.id)):find("%) S ") do
+    assert(system.gettime() < deadline, "the line never blocked")
+    system.sleep(0.001)
+  end
   self:type("\3")
   return self:answer()
 end
