@@ -1,13 +1,14 @@
 -- Milliseconds per training step of ddp-lua, measured as pytorch_ddp.py measures PyTorch.
 -- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS [VARIATION]]
 -- A variation is `autocast=DTYPE`, `batch=FACTOR`, or `layers=COUNT` for that many small layers as the model.
--- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory.
+-- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory; see turns.lua.
 local ddp = require("ddp")
+local median = require("median")
 local workloads = require("workloads")
 local nn, dist = ddp.nn, ddp.dist
 local F = nn.functional
 
-local WARM_UP_STEPS, MIN_STEPS = 5, 5
+local WARM_UP_STEPS, MIN_STEPS = 5, 3
 
 local workload = workloads.by_name[arg[1]] or error("name a workload: " .. table.concat(workloads.names, ", "))
 local seconds = tonumber(arg[2] or 3) or error("SECONDS must be a number")
@@ -39,20 +40,36 @@ local function step()
 end
 
 ---@param count integer
----@return number[] seconds
+---@return number # their median, in seconds
 local function time_steps(count)
   local times = {}
   for position = 1, count do
     times[position] = step()
   end
-  return times
+  return median(times)
 end
 
-local estimate = dist.mean(time_steps(WARM_UP_STEPS)[WARM_UP_STEPS])
-local times = time_steps(math.max(MIN_STEPS, math.floor(seconds / estimate)))
-table.sort(times)
-local middle = (#times + 1) / 2
-dist.print(("%s %.4f"):format(workload.name, (times[math.floor(middle)] + times[math.ceil(middle)]) / 2 * 1e3))
+local latest = time_steps(WARM_UP_STEPS)
+
+local function take_turn()
+  latest = time_steps(math.max(MIN_STEPS, math.floor(seconds / dist.mean(latest))))
+  dist.print(("%s %.4f"):format(workload.name, latest * 1e3))
+  io.flush()
+end
+
+local pipe = os.getenv("BENCH_TURNS")
+if pipe then
+  local signals = assert(io.open(pipe))
+  signals:setvbuf("no")
+  dist.barrier()
+  dist.print("ready " .. dist.world_size())
+  io.flush()
+  while signals:read(1) do
+    take_turn()
+  end
+else
+  take_turn()
+end
 
 local status = assert(io.open("/proc/self/status"))
 print("peak_kilobytes " .. status:read("*a"):match("VmHWM:%s*(%d+)"))

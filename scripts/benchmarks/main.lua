@@ -10,11 +10,12 @@ Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a ra
   WORKLOAD     %s (default: all)
   --device D   where both sides train (default: cpu)
   --ranks N    how many ranks (default: 2, or 1 where there is only one GPU)
-  --seconds S  how long each run lasts (default: 3)
-  --rounds N   runs of each side; the one with the best median counts (default: 3)
+  --seconds S  how long a turn lasts, with 3 steps at least (default: 0.5)
+  --rounds N   how many turns each side takes (default: 20)
 
 Modes that time something else; only the last needs PyTorch:
-  --scaling    more ranks, more threads, ten times the batch, and ten times the tensors
+  --scaling    more ranks, more threads, ten times the batch, and ten times the tensors (default: the four largest,
+               10 rounds)
   --autocast   bfloat16 autocast beside float32 (default: gpt)
   --checks     the agreement and replica checks as a share of a step on the CPU (default: cnn for 20 seconds)
   --startup    how long each side takes to show its prompt (default: 9 rounds)
@@ -24,7 +25,7 @@ PYTHON names a Python that has torch (default: python3).]]
 --- Each mode is a file in modes/. These are its defaults.
 local MODES = {
   peer = {},
-  scaling = {},
+  scaling = { names = { "cnn", "lstm", "resnet18", "gpt" }, rounds = 10 },
   autocast = { names = { "gpt" } },
   checks = { names = { "cnn" }, seconds = 20 },
   startup = { rounds = 9 },
@@ -72,7 +73,7 @@ local device = given.device or "cpu"
 require("modes." .. mode)({
   device = device,
   names = given.names or MODES[mode].names or workloads.names,
-  seconds = given.seconds or MODES[mode].seconds or 3,
-  rounds = given.rounds or MODES[mode].rounds or 3,
+  seconds = given.seconds or MODES[mode].seconds or 0.5,
+  rounds = given.rounds or MODES[mode].rounds or 20,
   ranks = given.ranks or (device == "cuda" and ddp.cuda.device_count() < 2 and 1 or 2),
 })

@@ -5,7 +5,7 @@ usage: torchrun --master-addr 127.0.0.1 --nproc-per-node 2 pytorch_ddp.py WORKLO
 PyTorch was fastest with --channels-last, without --compile, and with malloc keeping its pages:
     GLIBC_TUNABLES=glibc.malloc.mmap_max=0 MALLOC_TRIM_THRESHOLD_=4000000000 GLOO_SOCKET_IFNAME=lo
 Prints `WORKLOAD MEDIAN_MS GFLOP_PER_STEP` (per rank; matrix products and convolutions only),
-and from each rank `peak_kilobytes N`, its peak resident memory.
+and from each rank `peak_kilobytes N`, its peak resident memory; see turns.lua.
 """
 
 import argparse
@@ -134,11 +134,24 @@ def main() -> None:
         loss.item()
         return time.perf_counter() - start
 
-    steps = torch.tensor(options.seconds / [step() for _ in range(5)][-1], device=device)
-    dist.broadcast(steps, 0)
-    median = statistics.median(step() for _ in range(max(5, int(steps))))
-    if dist.get_rank() == 0:
-        print(f"{options.workload} {median * 1e3:.3f} {flops.get_total_flops() / 1e9:.3f}\n", end="")
+    def take_turn(latest: float) -> float:
+        steps = torch.tensor(options.seconds / latest, device=device)
+        dist.broadcast(steps, 0)
+        median = statistics.median(step() for _ in range(max(3, int(steps))))
+        if dist.get_rank() == 0:
+            print(f"{options.workload} {median * 1e3:.4f} {flops.get_total_flops() / 1e9:.3f}\n", end="", flush=True)
+        return median
+
+    latest = statistics.median(step() for _ in range(5))
+    if "BENCH_TURNS" in os.environ:
+        with open(os.environ["BENCH_TURNS"], "rb", buffering=0) as signals:
+            dist.barrier()
+            if dist.get_rank() == 0:
+                print(f"ready {dist.get_world_size()}\n", end="", flush=True)
+            while signals.read(1):
+                latest = take_turn(latest)
+    else:
+        take_turn(latest)
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
     print(f"peak_kilobytes {peak}\n", end="")
     dist.barrier()

@@ -9,10 +9,6 @@ local runs = {}
 ---@field seconds number
 ---@field rounds integer
 
----@class ddp.Measurement
----@field milliseconds number the best run's median step
----@field megabytes number the highest peak of any rank in any run
-
 local first_word = 0
 while arg[first_word - 1] do
   first_word = first_word - 1
@@ -82,31 +78,6 @@ end
 ---@return string
 function runs.step_of(name, options, variation)
   return ("%s %s %s %s"):format(runs.launch("ddp_lua.lua", options), name, options.seconds, variation or "")
-end
-
---- Runs commands that time a step in turns, so that a machine's slow spells meet them all.
----@param name string the workload
----@param rounds integer
----@param ... string the commands
----@return ddp.Measurement ...
-function runs.in_turns(name, rounds, ...)
-  local measurements = {}
-  for _ = 1, rounds do
-    for position, command in ipairs({ ... }) do
-      local best = measurements[position] or { milliseconds = math.huge, megabytes = 0 }
-      local output = runs.output_of(command)
-      local milliseconds = tonumber(("\n" .. output):match("\n" .. name .. " ([%d.]+)") or "")
-      if not milliseconds then
-        runs.quit(("this printed no time:\n%s\n%s"):format(command, output))
-      end
-      best.milliseconds = math.min(best.milliseconds, milliseconds or math.huge)
-      for kilobytes in output:gmatch("peak_kilobytes (%d+)") do
-        best.megabytes = math.max(best.megabytes, tonumber(kilobytes) / 1024)
-      end
-      measurements[position] = best
-    end
-  end
-  return unpack(measurements)
 end
 
 return runs

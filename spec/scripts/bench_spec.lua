@@ -34,6 +34,31 @@ describe("the benchmark", function()
     assert.equal(2, select(2, output:gsub("peak_kilobytes %d+\n", "")))
   end)
 
+  it("gives jobs their turns one after the other, and compares their best turns and their rounds", function()
+    local code = [[
+      package.path = "scripts/benchmarks/?.lua;" .. package.path
+      local turns, log = require("turns"), os.tmpname()
+      local function job(letter, times)
+        local script = 'exec 3<"$BENCH_TURNS"; echo ready 1; for time in %s; do head -c 1 <&3 >&2; printf %s >>%s; '
+          .. 'printf "\\ntiny $time\\n"; done; cat <&3; echo peak_kilobytes 2048'
+        return script:format(times, letter, log)
+      end
+      local slow, fast = turns.take("tiny", 3, job("a", "12 8 30"), job("b", "4 4 1"))
+      print(assert(io.open(log)):read("*a"), slow.megabytes, turns.ratios(slow, fast))
+      os.remove(log)
+      turns.take("tiny", 2, "echo ready 1; echo out of luck")]]
+    local result = process.run_code(code)
+    process.assert_failed(result, "this failed", "\nout of luck")
+    assert.matches("ababab\t2\t8\t3\n", result.stdout)
+  end)
+
+  it("lets ranks take turns", function()
+    local result = process.run_script("scripts/benchmarks/main.lua", {
+      arguments = { "--autocast", "--seconds", "0.01", "--rounds", "3", "tiny" },
+    })
+    assert.is_true(tonumber(process.assert_succeeded(result):match("\ntiny +(%S+)")) > 0)
+  end)
+
   it("times the checks, and adds up their share of a step", function()
     local result = process.run_script("scripts/benchmarks/main.lua", {
       arguments = { "--checks", "--seconds", "0.01", "tiny" },

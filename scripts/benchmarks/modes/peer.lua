@@ -1,6 +1,7 @@
 --- Each workload beside its twin in PyTorch DDP.
 local count_operations = require("arithmetic")
 local runs = require("runs")
+local turns = require("turns")
 local workloads = require("workloads")
 
 -- PyTorch is fastest when malloc keeps its pages.
@@ -16,7 +17,7 @@ end
 
 ---@param options ddp.BenchOptions
 return function(options)
-  local heading = "%d x %s, 1 thread a rank, float32, PyTorch %s; median step of the best of %d runs; peak resident MB"
+  local heading = "%d x %s, 1 thread a rank, float32, PyTorch %s; median step of the best of %d turns; peak resident MB"
   print(heading:format(options.ranks, options.device, runs.torch_version(), options.rounds))
   local peak = options.device == "cpu" and measure_peak()
   print(peak and ("a core's multiply-add peak is %.0f GFLOP/s\n"):format(peak / 1e9) or "")
@@ -28,13 +29,14 @@ return function(options)
     runs.quote(runs.folder .. "pytorch_ddp.py"),
     ("--channels-last --device %s --seconds %s "):format(options.device, options.seconds),
   }, " ")
-  print("workload  ddp-lua ms  PyTorch ms  speed-up  of peak  ddp-lua MB  PyTorch MB")
+  print("workload  ddp-lua ms  PyTorch ms  speed-up  typical  of peak  ddp-lua MB  PyTorch MB")
   for _, name in ipairs(options.names) do
-    local ours, theirs = runs.in_turns(name, options.rounds, runs.step_of(name, options), pytorch .. name)
+    local ours, theirs = turns.take(name, options.rounds, runs.step_of(name, options), pytorch .. name)
     local rate = count_operations(workloads.by_name[name]) / ours.milliseconds * 1e3
     local share = peak and ("%.0f%%"):format(rate / peak * 100) or "-"
-    local ratio = theirs.milliseconds / ours.milliseconds
-    local row = "%-8s  %10.3f  %10.3f  %7.2fx  %7s  %10.0f  %10.0f"
-    print(row:format(name, ours.milliseconds, theirs.milliseconds, ratio, share, ours.megabytes, theirs.megabytes))
+    local times = ("%10.3f  %10.3f"):format(ours.milliseconds, theirs.milliseconds)
+    local ratios = ("%7.2fx  %6.2fx"):format(turns.ratios(theirs, ours))
+    print(("%-8s  %s  %s  %7s  %10.0f  %10.0f"):format(name, times, ratios, share, ours.megabytes, theirs.megabytes))
+    io.flush()
   end
 end

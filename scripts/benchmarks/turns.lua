@@ -1,0 +1,101 @@
+--- Times several jobs against each other. All start once and then take short turns, so that a machine's slow spells
+--- meet them alike.
+---
+--- A job finds a named pipe in BENCH_TURNS, opens it, and prints `ready RANKS`. For each byte that a rank reads from it,
+--- the job times some steps and prints `WORKLOAD MEDIAN_MS`. At the pipe's end, each rank prints `peak_kilobytes N`.
+local median = require("median")
+local runs = require("runs")
+
+local turns = {}
+
+---@class ddp.Measurement
+---@field medians number[] each turn's median step, in milliseconds
+---@field milliseconds number the least of them
+---@field megabytes number the highest peak of any rank
+
+---@class ddp.TimedJob: ddp.Measurement
+---@field command string
+---@field signals file*
+---@field output file*
+---@field printed string[]
+---@field ranks integer
+
+---@param job ddp.TimedJob
+---@param pattern string
+---@return number # what the next line that matches holds
+local function await(job, pattern)
+  for line in job.output:lines() do
+    table.insert(job.printed, line)
+    local number = tonumber(line:match(pattern) or "")
+    if number then
+      return number
+    end
+  end
+  return runs.quit(("this failed:\n%s\n%s"):format(job.command, table.concat(job.printed, "\n")))
+end
+
+---@param command string
+---@return ddp.TimedJob
+local function start(command)
+  local folder = runs.output_of("mktemp -d"):match("[^\n]+")
+  local path = folder .. "/turns"
+  runs.output_of("mkfifo " .. runs.quote(path))
+  -- Opened for reading too, it needs no reader yet. With "e", no job inherits it and keeps it from ending.
+  local signals = assert(io.open(path, "r+e" --[[@as openmode]]))
+  local shell = ("export BENCH_TURNS=%s; { %s; } </dev/null 2>&1; rm -rf %s"):format(
+    runs.quote(path),
+    command,
+    runs.quote(folder)
+  )
+  local job = { command = command, signals = signals, output = assert(io.popen(shell)), printed = {}, medians = {} }
+  job.ranks = await(job, "^ready (%d+)$")
+  return job
+end
+
+---@param job ddp.TimedJob
+local function finish(job)
+  job.signals:close()
+  job.milliseconds, job.megabytes = math.min(unpack(job.medians)), 0
+  for _ = 1, job.ranks do
+    job.megabytes = math.max(job.megabytes, await(job, "peak_kilobytes (%d+)") / 1024)
+  end
+  job.output:read("*a")
+  job.output:close()
+end
+
+---@param name string the workload
+---@param rounds integer
+---@param ... string the commands
+---@return ddp.Measurement ...
+function turns.take(name, rounds, ...)
+  local jobs = {}
+  for position, command in ipairs({ ... }) do
+    jobs[position] = start(command)
+  end
+  for round = 1, rounds do
+    for _, job in ipairs(jobs) do
+      job.signals:write(("."):rep(job.ranks))
+      job.signals:flush()
+      job.medians[round] = await(job, "^" .. name .. " ([%d.]+)")
+    end
+  end
+  for _, job in ipairs(jobs) do
+    finish(job)
+  end
+  return unpack(jobs)
+end
+
+--- How many times as long `slow` takes as `fast`.
+---@param slow ddp.Measurement
+---@param fast ddp.Measurement
+---@return number best between their best turns
+---@return number typical the median over the rounds
+function turns.ratios(slow, fast)
+  local ratios = {}
+  for round, milliseconds in ipairs(slow.medians) do
+    ratios[round] = milliseconds / fast.medians[round]
+  end
+  return slow.milliseconds / fast.milliseconds, median(ratios)
+end
+
+return turns
