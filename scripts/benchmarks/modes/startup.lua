@@ -1,13 +1,7 @@
 --- How long ddp-lua, and Python with PyTorch, take to show a prompt.
+local median = require("median")
 local runs = require("runs")
 local time_to_prompt = require("time_to_prompt")
-
----@param times number[]
----@return number
-local function median(times)
-  table.sort(times)
-  return (times[math.floor((#times + 1) / 2)] + times[math.ceil((#times + 1) / 2)]) / 2
-end
 
 ---@param options ddp.BenchOptions
 return function(options)
