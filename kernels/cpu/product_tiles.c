@@ -44,7 +44,7 @@ ALWAYS_INLINE void advance(Cursor *at) {
   HIDE(at->lower);
 }
 
-enum { OUTPUT_PACE = CACHE_LINE_BYTES / 2, PANEL_LEAD_BYTES = 512 };
+enum { OUTPUT_PACE = CACHE_LINE_BYTES / 2, PANEL_LEAD_BYTES = 512, LEFT_LEAD = 3, MOVED_ROWS = 8 };
 
 // The part of a Lookahead that a tile keeps in registers. When there is nothing left to fetch, its pace is 0.
 typedef struct Fetcher {

@@ -36,6 +36,9 @@ typedef struct ProductTile {
   Lookahead lookahead;
 } ProductTile;
 
+// A packed tile of the left matrix ends in a spare column.
+static inline int64_t packed_tile_columns(int64_t depth) { return depth + 1; }
+
 typedef struct TileKernels {
   int64_t element_bytes, lanes, panel_width;
   void (*multiply)(ProductTile *tile);
@@ -43,11 +46,9 @@ typedef struct TileKernels {
   // Writes `depth` rows, panel_width apart, each up to a whole number of vectors.
   void (*pack_panel)(void *panel, Strided right, int64_t depth, int64_t columns);
 
-  // Writes each tile of a matrix whose columns are contiguous, as `depth` columns of TILE_ROWS elements.
-  void (*pack_left)(void *tiles, Strided left, int64_t rows, int64_t depth);
-
-  // Sums the rows of such a matrix.
-  void (*sum_left)(void *sums, Strided left, int64_t rows, int64_t depth, bool accumulate);
+  // One pass over a matrix whose columns are contiguous. It writes each of its tiles, as columns of TILE_ROWS elements,
+  // and the sum of each row. Either of the two may be NULL.
+  void (*read_left)(void *tiles, void *sums, Strided left, int64_t rows, int64_t depth, bool accumulate);
 } TileKernels;
 
 // For an arithmetic type, on this processor.

@@ -186,40 +186,52 @@ TARGET static void NAMED(pack_panel)(void *memory, Strided right, int64_t depth,
   }
 }
 
-TARGET static void NAMED(pack_left)(void *tiles, Strided left, int64_t rows, int64_t depth) {
-  for (int64_t k = 0; k < depth; k++) {
-    const T *column = (const T *)(left.data + k * left.column_stride);
-    T *place = (T *)tiles + k * TILE_ROWS;
-    int64_t row = 0;
-    for (; row + TILE_ROWS <= rows; row += TILE_ROWS, place += depth * TILE_ROWS) {
-      memcpy(place, column + row, TILE_ROWS * sizeof(T));
-    }
+// Whole vectors are quicker to move than TILE_ROWS elements. What is too much falls on the tile's next column.
+TARGET ALWAYS_INLINE void NAMED(pack_column)(T *place, const T *column, int64_t rows, int64_t tile_stride) {
+  int64_t row = 0;
+#pragma GCC unroll 4
+  for (; row + MOVED_ROWS <= rows; row += TILE_ROWS, place += tile_stride) {
+    memcpy(place, column + row, MOVED_ROWS * sizeof(T));
+  }
+  if (row + TILE_ROWS <= rows) {
+    memcpy(place, column + row, TILE_ROWS * sizeof(T));
+    row += TILE_ROWS;
+    place += tile_stride;
+  }
 #pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS - 1; i++) {
-      if (row + i < rows) {
-        place[i] = column[row + i];
-      }
+  for (int i = 0; i < TILE_ROWS - 1; i++) {
+    if (row + i < rows) {
+      place[i] = column[row + i];
     }
   }
 }
 
-TARGET static void NAMED(sum_left)(void *memory, Strided left, int64_t rows, int64_t depth, bool accumulate) {
-  T *sums = memory, part[rows];
+TARGET static void NAMED(read_left)(void *tiles, void *sums, Strided left, int64_t rows, int64_t depth,
+                                    bool accumulate) {
+  _Alignas(CACHE_LINE_BYTES) T part[rows];
   memset(part, 0, sizeof part);
   for (int64_t k = 0; k < depth; k++) {
     const T *column = (const T *)(left.data + k * left.column_stride);
-#pragma omp simd
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t row = 0; row < rows; row += CACHE_LINE_BYTES / sizeof(T)) {
+      __builtin_prefetch((const char *)(column + row) + LEFT_LEAD * left.column_stride);
+    }
+    if (tiles) {
+      NAMED(pack_column)((T *)tiles + k * TILE_ROWS, column, rows, packed_tile_columns(depth) * TILE_ROWS);
+    }
+    int64_t row = 0;
+    for (; sums && row + LANES <= rows; row += LANES) {
+      *(Vector *)(part + row) += *(const Vector *)(column + row);
+    }
+    for (; sums && row < rows; row++) {
       part[row] += column[row];
     }
   }
-  for (int64_t row = 0; row < rows; row++) {
-    sums[row] = accumulate ? sums[row] + part[row] : part[row];
+  for (int64_t row = 0; sums && row < rows; row++) {
+    ((T *)sums)[row] = accumulate ? ((T *)sums)[row] + part[row] : part[row];
   }
 }
 
-static const TileKernels NAMED(kernels) = {sizeof(T),        LANES,          WIDTH, NAMED(multiply), NAMED(pack_panel),
-                                           NAMED(pack_left), NAMED(sum_left)};
+static const TileKernels NAMED(kernels) = {sizeof(T), LANES, WIDTH, NAMED(multiply), NAMED(pack_panel), NAMED(read_left)};
 
 #undef LANES
 #undef WIDTH

@@ -140,7 +140,7 @@ static void multiply_band(const Product *product, const Plan *plan, Span rows, R
       plan->tiles ? (Strided){plan->tiles, size, TILE_ROWS * size} : from(product->left, rows.start, depth.start);
   Strided panels =
       plan->panels ? (Strided){plan->panels, width * size, size} : right_from(product, depth.start, columns.start);
-  int64_t left_row_bytes = plan->tiles ? depth.count * size : left.row_stride;
+  int64_t left_row_bytes = plan->tiles ? packed_tile_columns(depth.count) * size : left.row_stride;
   int64_t panel_column_bytes = size * (plan->panels ? depth.count : product->packed ? product->depth : 1);
   int64_t steps = pieces_of(rows.count, TILE_ROWS) * pieces_of(columns.count, width) * depth.count;
   ProductTile tile = {output, left, panels, addend, 0, depth.count, 0, paced(lookahead, steps)};
@@ -194,12 +194,10 @@ static void multiply_block(const Product *product, const Plan *plan, RightBlock 
   }
   for (int64_t row = 0; row < product->rows; row += plan->rows) {
     Span rows = span_at(row, plan->rows, product->rows);
-    if (product->left_sums.data && block.turn == 0) {
-      kernels->sum_left(from(product->left_sums, row, 0).data, from(product->left, row, depth.start), rows.count,
-                        depth.count, block.layer > 0);
-    }
-    if (plan->tiles && (block.turn == 0 || rows.count < product->rows)) {
-      kernels->pack_left(plan->tiles, from(product->left, row, depth.start), rows.count, depth.count);
+    char *sums = block.turn == 0 ? from(product->left_sums, row, 0).data : NULL;
+    char *tiles = block.turn == 0 || rows.count < product->rows ? plan->tiles : NULL;
+    if (tiles || sums) {
+      kernels->read_left(tiles, sums, from(product->left, row, depth.start), rows.count, depth.count, block.layer > 0);
     }
     multiply_band(product, plan, rows, block, lookahead_after(product, plan, rows, depth, next));
   }
@@ -207,9 +205,9 @@ static void multiply_block(const Product *product, const Plan *plan, RightBlock 
 
 static void multiply_alone(const Product *product) {
   Plan plan = plan_of(product);
-  int64_t depth_bytes = plan.depth * product->kernels->element_bytes;
-  int64_t panel_bytes = packs_right(product) ? plan.columns * depth_bytes : 0;
-  int64_t tile_bytes = packs_left(product) ? rounded_up(plan.rows, TILE_ROWS) * depth_bytes : 0;
+  int64_t size = product->kernels->element_bytes, tile_rows = rounded_up(plan.rows, TILE_ROWS);
+  int64_t panel_bytes = packs_right(product) ? plan.columns * plan.depth * size : 0;
+  int64_t tile_bytes = packs_left(product) ? tile_rows * packed_tile_columns(plan.depth) * size : 0;
   char *kept = thread_room(panel_bytes + tile_bytes);
   _Alignas(CACHE_LINE_BYTES) char last_resort[kept ? 1 : panel_bytes + tile_bytes + 1];
   char *room = kept ? kept : last_resort;

@@ -146,6 +146,7 @@ describe("the CPU's blocks of a product", function()
     ["bands of rows"] = { 271, 330, 19 },
     ["bands and several blocks of columns"] = { 267, 120, 700 },
     ["a vector"] = { 2, 150, 90 },
+    ["a small batch, which is turned instead of the weight"] = { 64, 333, 277 },
   }
   for name, size in pairs(sizes) do
     it("cover " .. name .. ", in each layout and on threads", function()

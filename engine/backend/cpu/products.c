@@ -8,14 +8,17 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/onednn_bfloat16.h"
 #include "backend/cpu/staging.h"
+#include "core/allocator.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/product_tiles.h"
 #include "kernels/cpu/products.h"
+#include "kernels/cpu/tile.h"
 
 // In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than our kernel takes.
 enum { SMALLEST_LIBRARY_PRODUCT = 16384 };
 enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, ROWS_THAT_REPAY_PACKING = 128, AVX512_LANES = 16 };
+enum { MOST_ROWS_TO_TURN = 192 };
 
 // The library has loops of its own for vectors; it cuts one matrix into a grid for many threads, where we cut slices;
 // and with narrow registers its unrolled tiles are faster than ours.
@@ -54,12 +57,41 @@ void cpu_repeat_row(void *rows, int64_t count, const Array *row) {
   }
 }
 
+static Array transposed(const Array *matrix) {
+  const int64_t *shape = matrix->shape, *stride = matrix->stride;
+  return (Array){matrix->data, matrix->dtype, 3, {1, shape[2], shape[1]}, {0, stride[2], stride[1]}};
+}
+
+// A small batch by a layer's weight. The kernel would spend much of its time on turning the weight, so it is cheaper to
+// turn the batch and the result.
+static bool is_quicker_transposed(const Array *output, const Array *left, const Array *right) {
+  int64_t rows = output->shape[1], depth = left->shape[2], columns = output->shape[2];
+  const TileKernels *kernels = tile_kernels(output->dtype);
+  return output->shape[0] == 1 && output->dtype == DTYPE_FLOAT32 && right->stride[1] == 1 &&
+         rows % kernels->panel_width == 0 && rows <= MOST_ROWS_TO_TURN && 2 * rows * (depth + columns) <= depth * columns;
+}
+
+static void multiply_transposed(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  int64_t rows = output->shape[1], columns = output->shape[2];
+  Tile sums = {allocator_scratch(DEVICE_CPU, rows * columns * dtype_size(output->dtype)), output->dtype, 1, rows};
+  if (bias) {
+    tile_copy(&sums, &(Tile){bias->data, bias->dtype, 0, 1}, columns, rows);
+  }
+  Array first = transposed(right), second = transposed(left);
+  multiply_matrices(&(Array){sums.data, sums.dtype, 3, {1, columns, rows}, {0, rows, 1}}, &first, &second, bias != NULL);
+  sums = tile_flipped(sums);
+  tile_copy(&(Tile){output->data, output->dtype, 1, columns}, &sums, rows, columns);
+}
+
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
   if (onednn_multiply_bfloat16(output, left, right, bias) || multiply_in_bands(output, left, right, bias)) {
     return;
   }
   const Array *result = staged_output(output);
-  if (bias && !suits_library(result, left)) {
+  bool is_ours = !suits_library(result, left);
+  if (is_ours && is_quicker_transposed(result, left, right)) {
+    multiply_transposed(result, staged_input(left), staged_input(right), staged_input(bias));
+  } else if (is_ours && bias) {
     multiply_with_bias(result, staged_input(left), staged_input(right), staged_input(bias)->data);
   } else {
     if (bias) {
