@@ -1,7 +1,7 @@
 --- Times several jobs against each other. All start once and then take short turns, so that a machine's slow spells
 --- meet them alike.
 ---
---- A job finds a named pipe in BENCH_TURNS, opens it, and prints `ready RANKS`. For each byte that a rank reads from it,
+--- A job finds a named pipe in BENCH_TURNS, opens it, and prints `ready RANKS`. For each byte that a rank reads,
 --- the job times some steps and prints `WORKLOAD MEDIAN_MS`. At the pipe's end, each rank prints `peak_kilobytes N`.
 local median = require("median")
 local runs = require("runs")
@@ -31,7 +31,8 @@ local function await(job, pattern)
       return number
     end
   end
-  return runs.quit(("this failed:\n%s\n%s"):format(job.command, table.concat(job.printed, "\n")))
+  runs.quit(("this failed:\n%s\n%s"):format(job.command, table.concat(job.printed, "\n")))
+  return 0
 end
 
 ---@param command string
@@ -41,7 +42,8 @@ local function start(command)
   local path = folder .. "/turns"
   runs.output_of("mkfifo " .. runs.quote(path))
   -- Opened for reading too, it needs no reader yet. With "e", no job inherits it and keeps it from ending.
-  local signals = assert(io.open(path, "r+e" --[[@as openmode]]))
+  ---@diagnostic disable-next-line: param-type-mismatch
+  local signals = assert(io.open(path, "r+e"))
   local shell = ("export BENCH_TURNS=%s; { %s; } </dev/null 2>&1; rm -rf %s"):format(
     runs.quote(path),
     command,
@@ -59,7 +61,7 @@ local function finish(job)
   for _ = 1, job.ranks do
     job.megabytes = math.max(job.megabytes, await(job, "peak_kilobytes (%d+)") / 1024)
   end
-  job.output:read("*a")
+  table.insert(job.printed, job.output:read("*a"))
   job.output:close()
 end
 
