@@ -8,6 +8,10 @@ typedef struct NormKernels {
   // The variance stays accurate when the mean is large.
   void (*forward)(const Array *output, const RowNorm *norm);
   void (*backward)(const RowNormGradients *gradients, const Array *grad, const RowNorm *norm);
+
+  // Whether, for a norm that centers, all arrays of the input's shape may instead have their places before their
+  // groups.
+  bool takes_channels_last;
 } NormKernels;
 
 #endif

@@ -34,12 +34,29 @@ static bool normalize_rows_is_fused(const Call *call) {
   return backend_for(call->device)->norms && call->args[INPUT].tensor->numel > 0;
 }
 
-static const Array *as_rows(Tensor *tensor, const Value *args) {
+// Group norm leaves images as convolution does, where the back end can.
+static bool keeps_channels_last(const Tensor *input, const Value *args) {
+  const int64_t *sizes = args[SIZES].integers;
+  return backend_for(input->device)->norms->takes_channels_last && sizes[3] > 1 && tensor_is_channels_last(input) &&
+         !tensor_is_contiguous(input);
+}
+
+static Tensor *new_like(const Tensor *input, const Value *args) {
+  return (keeps_channels_last(input, args) ? tensor_empty_channels_last : tensor_empty)(shape_of(input), input->dtype,
+                                                                                        input->device);
+}
+
+// `tensor` has the shape of the input.
+static const Array *as_rows(Tensor *tensor, const Tensor *input, const Value *args) {
   if (!tensor) {
     return NULL;
   }
-  const int64_t *sizes = args[SIZES].integers;
-  Ints strides = INTS(sizes[1] * sizes[2] * sizes[3], sizes[2] * sizes[3], sizes[3], 1);
+  const int64_t *sizes = args[SIZES].integers, channels = sizes[1] * sizes[2];
+  if (keeps_channels_last(input, args)) {
+    Ints strides = INTS(channels * sizes[3], sizes[2], 1, channels);
+    return &tensor_window(as_channels_last(tensor), ints_of(args[SIZES]), strides, 0)->array;
+  }
+  Ints strides = INTS(channels * sizes[3], sizes[2] * sizes[3], sizes[3], 1);
   return &tensor_window(as_contiguous(tensor), ints_of(args[SIZES]), strides, 0)->array;
 }
 
@@ -48,7 +65,7 @@ static const Array *as_parameter(Tensor *parameter, const Tensor *statistics) {
 }
 
 static RowNorm row_norm_of(const Value *args, Tensor *input, Tensor *weight, Tensor *statistics) {
-  return (RowNorm){.input = as_rows(input, args),
+  return (RowNorm){.input = as_rows(input, input, args),
                    .weight = as_parameter(weight, statistics),
                    .statistics = &statistics->array,
                    .centers = args[CENTERS].integer,
@@ -58,11 +75,11 @@ static RowNorm row_norm_of(const Value *args, Tensor *input, Tensor *weight, Ten
 static Tensor *normalize_rows_forward(Call *call) {
   const Value *args = call->args;
   const int64_t *sizes = args[SIZES].integers;
-  Tensor *input = args[INPUT].tensor, *output = tensor_empty(shape_of(input), input->dtype, input->device);
+  Tensor *input = args[INPUT].tensor, *output = new_like(input, args);
   Tensor *statistics = tensor_empty(INTS(sizes[0] * sizes[1], 2), dtype_for_arithmetic(input->dtype), input->device);
   RowNorm norm = row_norm_of(args, input, args[WEIGHT].tensor, statistics);
   norm.bias = as_parameter(args[BIAS].tensor, statistics);
-  backend_for(call->device)->norms->forward(as_rows(output, args), &norm);
+  backend_for(call->device)->norms->forward(as_rows(output, input, args), &norm);
   save(call, 0, statistics);
   return output;
 }
@@ -76,10 +93,12 @@ static Tensor *give_new_gradient(const Backward *back, int arg, DType dtype) {
 static void normalize_rows_backward(const Backward *back) {
   Tensor *input = saved_arg(back, INPUT), *statistics = saved(back, 0);
   RowNorm norm = row_norm_of(back->args, input, saved_arg(back, WEIGHT), statistics);
-  RowNormGradients gradients = {as_rows(give_new_gradient(back, INPUT, input->dtype), back->args),
+  Tensor *input_grad = needs(back, INPUT) ? new_like(input, back->args) : NULL;
+  GIVE(back, INPUT, input_grad);
+  RowNormGradients gradients = {as_rows(input_grad, input, back->args),
                                 array_or_null(give_new_gradient(back, WEIGHT, statistics->dtype)),
                                 array_or_null(give_new_gradient(back, BIAS, statistics->dtype))};
-  backend_for(input->device)->norms->backward(&gradients, as_rows(back->grad, back->args), &norm);
+  backend_for(input->device)->norms->backward(&gradients, as_rows(back->grad, input, back->args), &norm);
 }
 
 OPERATOR(normalize_rows, INTERNAL, "Tensor input, Ints sizes, Tensor? weight, Tensor? bias, Number eps, Bool centers",

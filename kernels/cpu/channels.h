@@ -13,6 +13,18 @@ static inline void prefetch_ahead(const void *values) {
   __builtin_prefetch((const char *)values + DISTANCE, 0, INTO_SECOND_LEVEL);
 }
 
+static inline double channel_value(const Array *vector, int64_t channel) {
+  return vector->dtype == DTYPE_FLOAT64 ? ((double *)vector->data)[channel] : ((float *)vector->data)[channel];
+}
+
+static inline void set_channel_value(const Array *vector, int64_t channel, double value) {
+  if (vector->dtype == DTYPE_FLOAT64) {
+    ((double *)vector->data)[channel] = value;
+  } else {
+    ((float *)vector->data)[channel] = (float)value;
+  }
+}
+
 typedef struct ChannelSum {
   double plain, product;
 } ChannelSum;

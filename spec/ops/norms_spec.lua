@@ -79,6 +79,31 @@ for name, norm in pairs(NORMS) do
   end)
 end
 
+describe("group_norm on images with their channels last", function()
+  local function on_pixels(x, weight, bias)
+    return F.group_norm(layers.channels_last(x), 2, weight, bias)
+  end
+
+  for _, shape in ipairs({ { 2, 4, 2, 1 }, { 3, 2, 5, 7 }, { 5, 42, 6, 6 }, { 1, 6, 130, 90 }, { 9, 32, 20, 20 } }) do
+    it("gives what it does on others, for {" .. table.concat(shape, ", ") .. "}", function()
+      local inputs = inputs_of(shape)
+      for dtype, tolerance in pairs({ float64 = 1e-9, float32 = 1e-4, bfloat16 = 1e-2 }) do
+        local expected = layers.result_and_gradients(NORMS.group_norm.fused, inputs, dtype)
+        for i, found in ipairs(layers.result_and_gradients(on_pixels, inputs, dtype)) do
+          tensors.assert_close((found - expected[i]):abs():amax() / expected[i]:abs():amax(), 0, tolerance)
+        end
+      end
+      layers.assert_any_thread_count(on_pixels, inputs, "float32", 0)
+    end)
+  end
+
+  it("needs no parameters, keeps the variance under a large mean, and has two derivatives", function()
+    local x = layers.channels_last(layers.tensor({ { { { 1e6 - 1, 1e6 - 1 } }, { { 1e6 + 1, 1e6 + 1 } } } }, "float32"))
+    tensors.assert_close(F.group_norm(x, 1), { { { { -1, -1 } }, { { 1, 1 } } } }, 1e-4)
+    layers.assert_differentiable(on_pixels, inputs_of({ 2, 4, 2, 2 }))
+  end)
+end)
+
 describe("the row norms", function()
   it("keep the variance under a large mean", function()
     local x = layers.tensor({ { 1e6 - 1, 1e6 + 1 }, { 3e7, 3e7 } }, "float32")

@@ -8,18 +8,6 @@
 #include "core/allocator.h"
 #include "kernels/cpu/channels.h"
 
-static double get(const Array *vector, int64_t channel) {
-  return vector->dtype == DTYPE_FLOAT64 ? ((double *)vector->data)[channel] : ((float *)vector->data)[channel];
-}
-
-static void set(const Array *vector, int64_t channel, double value) {
-  if (vector->dtype == DTYPE_FLOAT64) {
-    ((double *)vector->data)[channel] = value;
-  } else {
-    ((float *)vector->data)[channel] = (float)value;
-  }
-}
-
 static Array vector_like(const Array *model) {
   Array vector = *model;
   vector.data = allocator_scratch(DEVICE_CPU, model->shape[0] * dtype_size(model->dtype));
@@ -27,11 +15,12 @@ static Array vector_like(const Array *model) {
 }
 
 static double inverse_deviation(const Normalization *normalization, int64_t channel) {
-  return 1 / sqrt(get(normalization->variance, channel) + normalization->eps);
+  return 1 / sqrt(channel_value(normalization->variance, channel) + normalization->eps);
 }
 
 static double gain(const Normalization *normalization, int64_t channel) {
-  return inverse_deviation(normalization, channel) * (normalization->weight ? get(normalization->weight, channel) : 1);
+  return inverse_deviation(normalization, channel) *
+         (normalization->weight ? channel_value(normalization->weight, channel) : 1);
 }
 
 static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad,
@@ -46,21 +35,21 @@ static void moments(const Array *mean, const Array *variance, const Array *input
   int64_t channels = input->shape[1];
   // Any of a channel's own values is near enough to its mean for sums of squares not to cancel.
   for (int64_t c = 0; c < channels; c++) {
-    set(mean, c, get(input, c * input->shape[2]));
+    set_channel_value(mean, c, channel_value(input, c * input->shape[2]));
   }
   const ChannelSum *sums = sum_channels(input, mean, NULL, NULL);
   double count = (double)(input->shape[0] * input->shape[2]);
   for (int64_t c = 0; c < channels; c++) {
     double shift = sums[c].plain / count, spread = sums[c].product / count - shift * shift;
-    set(mean, c, get(mean, c) + shift);
-    set(variance, c, spread < 0 ? 0 : spread);
+    set_channel_value(mean, c, channel_value(mean, c) + shift);
+    set_channel_value(variance, c, spread < 0 ? 0 : spread);
   }
 }
 
 void cpu_normalization_terms(const Array *slope, const Array *offset, const Normalization *normalization) {
   for (int64_t c = 0; c < slope->shape[0]; c++) {
-    set(slope, c, gain(normalization, c));
-    set(offset, c, normalization->bias ? get(normalization->bias, c) : 0);
+    set_channel_value(slope, c, gain(normalization, c));
+    set_channel_value(offset, c, normalization->bias ? channel_value(normalization->bias, c) : 0);
   }
 }
 
@@ -81,8 +70,8 @@ static void parameter_gradients(const Array *weight_grad, const Array *bias_grad
   const ChannelSum *sums = sum_channels(staged_input(normalization->input), normalization->mean, staged_input(grad),
                                         normalization->grad_maker);
   for (int64_t c = 0; c < grad->shape[1]; c++) {
-    set(weight_grad, c, sums[c].product * inverse_deviation(normalization, c));
-    set(bias_grad, c, sums[c].plain);
+    set_channel_value(weight_grad, c, sums[c].product * inverse_deviation(normalization, c));
+    set_channel_value(bias_grad, c, sums[c].plain);
   }
 }
 
@@ -92,9 +81,9 @@ static void input_gradient(const Array *input_grad, const Array *grad, const Arr
   Array slope = vector_like(mean), offset = vector_like(mean), grad_slope = vector_like(mean);
   for (int64_t c = 0; c < mean->shape[0]; c++) {
     double factor = gain(normalization, c);
-    set(&grad_slope, c, factor);
-    set(&slope, c, -factor * share * get(weight_grad, c) * inverse_deviation(normalization, c));
-    set(&offset, c, -factor * share * get(bias_grad, c));
+    set_channel_value(&grad_slope, c, factor);
+    set_channel_value(&slope, c, -factor * share * channel_value(weight_grad, c) * inverse_deviation(normalization, c));
+    set_channel_value(&offset, c, -factor * share * channel_value(bias_grad, c));
   }
   channel_affine(&(ChannelAffine){.output = result,
                                   .input = staged_input(normalization->input),

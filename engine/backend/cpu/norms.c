@@ -5,7 +5,10 @@
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
 #include "core/object.h"
+#include "kernels/cpu/group_norm.h"
 #include "kernels/cpu/row_norm.h"
+
+static bool has_channels_last(const Array *input) { return input->stride[3] > 1; }
 
 static RowNorm staged_piece(const RowNorm *norm, const Piece *piece) {
   RowNorm staged = *norm;
@@ -18,7 +21,11 @@ static void forward(const Array *output, const RowNorm *norm) {
   for (Piece piece = first_piece(output); piece.count > 0; next_piece(&piece)) {
     RowNorm staged = staged_piece(norm, &piece);
     const Array *part = piece_of(output, &piece), *result = staged_output(part);
-    row_norm_forward(result, &staged);
+    if (has_channels_last(result)) {
+      group_norm_forward(result, &staged, allocator_scratch(DEVICE_CPU, group_norm_scratch_bytes(result)));
+    } else {
+      row_norm_forward(result, &staged);
+    }
     unstage(part, result);
   }
 }
@@ -47,12 +54,14 @@ static void backward(const RowNormGradients *gradients, const Array *grad, const
     const Array *part = piece_of(gradients->input, &piece);
     RowNormGradients results = {staged_output(part), share_of(gradients->weight, &piece),
                                 share_of(gradients->bias, &piece)};
-    row_norm_backward(&results, staged_input(piece_of(grad, &piece)), &staged,
-                      allocator_scratch(DEVICE_CPU, row_norm_scratch_bytes(staged.input)));
+    bool by_pixels = has_channels_last(grad);
+    int64_t bytes = (by_pixels ? group_norm_scratch_bytes : row_norm_scratch_bytes)(staged.input);
+    (by_pixels ? group_norm_backward : row_norm_backward)(&results, staged_input(piece_of(grad, &piece)), &staged,
+                                                          allocator_scratch(DEVICE_CPU, bytes));
     unstage(part, results.input);
     add_share(gradients->weight, results.weight);
     add_share(gradients->bias, results.bias);
   }
 }
 
-const NormKernels cpu_norms = {.forward = forward, .backward = backward};
+const NormKernels cpu_norms = {.forward = forward, .backward = backward, .takes_channels_last = true};
