@@ -3,11 +3,16 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
 #include "kernels/math/scalar.h"
 
 // Exponentials are summed in blocks, so that a large vocabulary loses no precision.
 enum { BLOCK_CLASSES = 1024 };
+
+// Short rows would fill few whole vectors, so their exponentials are taken for a band of rows at a time.
+enum { LONGEST_SHORT_ROW = 63, BAND_ROWS = 16 };
 
 typedef struct Rows {
   const LabelLoss *loss;

@@ -1,11 +1,13 @@
 // Vectors run along a line whose elements are adjacent, and otherwise across a band of neighbouring lines.
 #include "kernels/cpu/softmax.h"
 
+#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/math/scalar.h"
 
-enum { BAND = 64 };
+enum { BAND = 256 };
 
 // `values` is the input in forward, and the output in backward.
 typedef struct Lines {

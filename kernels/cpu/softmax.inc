@@ -14,7 +14,7 @@ ALWAYS_INLINE void TYPED(gradient_run)(T *result, const T *grad, const T *output
   if (is_log) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-      result[i] = grad[i] - math_exp(output[i]) * sum[i * step];
+      result[i] = grad[i] - math_flushed_exp(output[i]) * sum[i * step];
     }
     return;
   }
@@ -24,7 +24,28 @@ ALWAYS_INLINE void TYPED(gradient_run)(T *result, const T *grad, const T *output
   }
 }
 
-VECTORISED static void TYPED(softmax_along)(void *context, int64_t begin, int64_t end) {
+// It adds by chunks, as `exponentiate` does. `weights` may be NULL.
+ALWAYS_INLINE double TYPED(weighted_sum)(const T *values, const T *weights, int64_t count) {
+  double total = 0;
+  int64_t done = 0;
+  while (done + LANES <= count) {
+    T sums[LANES] = {0};
+    for (int64_t end = smaller(done + CHUNK, count); done + LANES <= end; done += LANES) {
+      prefetch_to_read(values + done);
+#pragma omp simd
+      for (int i = 0; i < LANES; i++) {
+        sums[i] += weights ? values[done + i] * weights[done + i] : values[done + i];
+      }
+    }
+    total += TYPED(sum_of_lanes)(sums);
+  }
+  for (; done < count; done++) {
+    total += weights ? values[done] * weights[done] : values[done];
+  }
+  return total;
+}
+
+MULTIPLY_ADD VECTORISED static void TYPED(softmax_along)(void *context, int64_t begin, int64_t end) {
   const Lines lines = *(const Lines *)context;
   int64_t length = lines.values->shape[1];
   for (int64_t line = begin; line < end; line++) {
@@ -37,23 +58,18 @@ VECTORISED static void TYPED(softmax_along)(void *context, int64_t begin, int64_
   }
 }
 
-VECTORISED static void TYPED(gradient_along)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(gradient_along)(void *context, int64_t begin, int64_t end) {
   const Lines lines = *(const Lines *)context;
   int64_t length = lines.values->shape[1];
   for (int64_t line = begin; line < end; line++) {
     const T *output = (const T *)lines.values->data + line * length,
             *grad = (const T *)lines.grad->data + line * length;
-    double total = 0;
-#pragma omp simd reduction(+ : total)
-    for (int64_t i = 0; i < length; i++) {
-      total += grad[i] * (lines.is_log ? 1 : output[i]);
-    }
-    T sum = (T)total;
+    T sum = (T)(lines.is_log ? TYPED(weighted_sum)(grad, NULL, length) : TYPED(weighted_sum)(grad, output, length));
     TYPED(gradient_run)((T *)lines.result->data + line * length, grad, output, &sum, 0, length, lines.is_log);
   }
 }
 
-VECTORISED static void TYPED(softmax_across)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(softmax_across)(void *context, int64_t begin, int64_t end) {
   const Lines lines = *(const Lines *)context;
   int64_t inner = lines.values->shape[2], span = lines.values->shape[1] * inner, bands = pieces_of(inner, BAND);
   for (int64_t band = begin; band < end; band++) {
@@ -70,7 +86,7 @@ VECTORISED static void TYPED(softmax_across)(void *context, int64_t begin, int64
     for (int64_t at = 0; at < span; at += inner) {
 #pragma omp simd
       for (int64_t i = 0; i < count; i++) {
-        result[at + i] = math_exp(input[at + i] - largest[i]);
+        result[at + i] = math_flushed_exp(input[at + i] - largest[i]);
         totals[i] += result[at + i];
       }
     }
@@ -83,7 +99,7 @@ VECTORISED static void TYPED(softmax_across)(void *context, int64_t begin, int64
   }
 }
 
-VECTORISED static void TYPED(gradient_across)(void *context, int64_t begin, int64_t end) {
+MULTIPLY_ADD VECTORISED static void TYPED(gradient_across)(void *context, int64_t begin, int64_t end) {
   const Lines lines = *(const Lines *)context;
   int64_t inner = lines.values->shape[2], span = lines.values->shape[1] * inner, bands = pieces_of(inner, BAND);
   for (int64_t band = begin; band < end; band++) {
@@ -91,8 +107,10 @@ VECTORISED static void TYPED(gradient_across)(void *context, int64_t begin, int6
     const T *output = (const T *)lines.values->data + start, *grad = (const T *)lines.grad->data + start;
     T sums[BAND] = {0};
     for (int64_t at = 0; at < span; at += inner) {
+#pragma omp simd
       for (int64_t i = 0; i < count; i++) {
-        sums[i] += grad[at + i] * (lines.is_log ? 1 : output[at + i]);
+        T weight = output[at + i];
+        sums[i] += grad[at + i] * (lines.is_log ? 1 : weight);
       }
     }
     for (int64_t at = 0; at < span; at += inner) {

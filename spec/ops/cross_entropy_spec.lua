@@ -36,6 +36,20 @@ describe("cross_entropy", function()
     assert_close(F.cross_entropy(layers.tensor({ { 0, -math.huge, 0 } }), labels({ 1 })), math.log(2), 1e-12)
   end)
 
+  it("gives each of many rows its own loss and gradient, with few classes or many", function()
+    for _, classes in ipairs({ 1, 2, 21, 63, 64, 70 }) do
+      local x, targets = random(37, classes) * 5, ddp.randint(1, classes, { 37 }):to(tensors.device)
+      local function losses(scores)
+        return F.cross_entropy(scores, targets, { reduction = "none" })
+      end
+      local function by_definition(scores)
+        return scores:exp():sum(2):log() - scores:gather(2, targets:unsqueeze(2)):squeeze(2)
+      end
+      assert_close(layers.result_and_gradients(losses, { x }), layers.result_and_gradients(by_definition, { x }), 1e-9)
+      layers.assert_follows_float64(losses, { x }, "float32", 1e-5)
+    end
+  end)
+
   for _, smoothing in ipairs({ 0, 0.2 }) do
     it("weights, ignores and reduces with a smoothing of " .. smoothing, function()
       local x, targets, weight = random(4, 3), { 3, -100, 1, 3 }, { 0.5, 2, 3 }
