@@ -118,12 +118,45 @@ static int64_t position_of_extreme(const ReducePlan *plan, int64_t offset, Total
   return 1;
 }
 
+#define DEFINE_MARKING(T, member) \
+  VECTORISED static void mark_##T(int64_t *positions, const void *row, const Total *extremes, int64_t count, \
+                                  int64_t position) { \
+    _Pragma("omp simd") for (int64_t i = 0; i < count; i++) { \
+      T value = ((const T *)row)[i]; \
+      positions[i] = ((value == extremes[i].member) | (value != value)) ? position : positions[i]; \
+    } \
+  }
+DEFINE_MARKING(float, real)
+DEFINE_MARKING(double, real)
+DEFINE_MARKING(int64_t, integer)
+
+// Replaces the extremes of columns by their positions. It goes from the last row up, so that the first one wins.
+static void find_in_columns(const Group *group, Total *totals) {
+  const ReducePlan *plan = group->plan;
+  int64_t positions[MAX_GROUP] = {0};
+  Chunk buffer;
+  for (int64_t row = plan->reduced_count - 1; row >= 0; row--) {
+    int64_t offset = group->input_offset + row * plan->reduced.dims[0].stride[INPUT];
+    Tile run = tile_of_run(plan->input, offset, plan->kept.dims[0].stride[INPUT]);
+    (plan->arithmetic == DTYPE_FLOAT32   ? mark_float
+     : plan->arithmetic == DTYPE_FLOAT64 ? mark_double
+                                         : mark_int64_t)(
+        positions, tile_read_run(&run, group->size, plan->arithmetic, &buffer), totals, group->size, row + 1);
+  }
+  for (int64_t i = 0; i < group->size; i++) {
+    totals[i].integer = positions[i];
+  }
+}
+
 static void write_group(const Group *group, Total *totals) {
   const ReducePlan *plan = group->plan;
   const int64_t *strides = plan->kept.dims[0].stride;
   Tile results = {totals, plan->wide, 1, 0};
   if (plan->reduction == REDUCE_ARGMAX || plan->reduction == REDUCE_ARGMIN) {
-    for (int64_t i = 0; i < group->size; i++) {
+    if (plan->by_columns) {
+      find_in_columns(group, totals);
+    }
+    for (int64_t i = 0; !plan->by_columns && i < group->size; i++) {
       totals[i].integer = position_of_extreme(plan, group->input_offset + i * strides[INPUT], totals[i]);
     }
     results.dtype = DTYPE_INT64;
