@@ -40,6 +40,9 @@ typedef struct Backend {
   // A stable sort along `dim`, with NaN as the largest value. `positions` is int64 and counts from 1.
   void (*sort)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
 
+  // Optional. The same, with results that are shorter along `dim`, and get the first of each line.
+  void (*sort_first)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
+
   // Reports the first of the int64 `indices` that is out of range through backend_fail_index: at once, or when the
   // host next waits for the device or polls it. Until then every kernel must skip such an index.
   void (*check_indices)(const Array *indices, const IndexCheck *check);
@@ -66,6 +69,7 @@ typedef struct Backend {
   const struct CrossEntropyKernels *cross_entropy;
   const struct SoftmaxKernels *softmax;
   const struct NormKernels *norms;
+  const struct BlendKernels *blends;
   const struct AttentionKernels *attention;
   const struct RecurrentKernels *recurrent;
 

@@ -79,6 +79,19 @@ static Tensor *gelu_composite(Call *call) {
 OPERATOR(gelu, DDP_AS_FUNCTIONAL, "Tensor input, {none|tanh} approximate = none",
          "x times the probability that a standard normal value is below x.", .composite = gelu_composite);
 
+// ---- logsigmoid ----
+
+UNARY_OPERATOR(log_sigmoid, INTERNAL, "logsigmoid, unchecked.", REAL_DTYPE, USES_A,
+               SPEND_GRADIENT(log_sigmoid_slope, t.grad, t.a));
+BINARY_OPERATOR(log_sigmoid_slope, INTERNAL, SLOPE, "The gradient of logsigmoid.", REAL_DTYPE, USES_B,
+                OP(log_sigmoid_slope, t.grad, t.b), USES_A | USES_B,
+                OP(sigmoid_slope, OP(neg, OP(mul, t.grad, t.a)), OP(sigmoid, t.b)));
+
+static Tensor *logsigmoid_composite(Call *call) { return OP(log_sigmoid, real_input(call)); }
+
+OPERATOR(logsigmoid, DDP_AS_FUNCTIONAL, "Tensor input", "log(sigmoid(x)), computed stably.",
+         .composite = logsigmoid_composite);
+
 // ---- softplus ----
 
 static Tensor *softplus_curvature(Tensor *x, Tensor *beta, Tensor *threshold) {

@@ -60,14 +60,38 @@ POINTWISE_BACKWARD(power, GIVE(back, 0, base_gradient(t)); GIVE(back, 1, exponen
 POINTWISE_OPERATOR(power, pow, INTERNAL, "Operand input, Operand exponent", "input ^ exponent.", SAME_DTYPE,
                    power_backward, USES_A | USES_B, USES_A | USES_B | USES_Y);
 
+// As a product of the input with itself, a square's gradient would take three passes.
+static Tensor *small_power_forward(Call *call) {
+  Tensor *input = call->args[0].tensor, *result = pointwise_result(TENSORS(input), input->dtype, call->device);
+  bool is_square = call->args[1].integer == 2;
+  run_map(is_square ? FORMULA_mul : FORMULA_triple_product, dtype_for_arithmetic(input->dtype), result,
+          is_square ? TENSORS(input, input) : TENSORS(input, input, input));
+  save(call, 0, input);
+  return result;
+}
+
+static void small_power_backward(const Backward *back) {
+  int64_t exponent = back->args[1].integer;
+  Tensor *lower = exponent == 2 ? saved(back, 0) : OP(small_power, saved(back, 0), 2);
+  GIVE(back, 0, OP(triple_product, back->grad, lower, exponent));
+}
+
+OPERATOR(small_power, INTERNAL, "Tensor input, Int exponent", "The square or the cube of real numbers.",
+         .forward = small_power_forward, .backward = small_power_backward);
+
+POINTWISE_BACKWARD(triple_product, GIVE(back, 0, OP(triple_product, t.grad, t.b, t.c));
+                   GIVE(back, 1, OP(triple_product, t.grad, t.a, t.c)))
+POINTWISE_OPERATOR(triple_product, triple_product, INTERNAL, "Tensor input, Tensor other, Operand factor",
+                   "input * other * factor, for a constant factor.", REAL_DTYPE, triple_product_backward,
+                   USES_B | USES_C, USES_A | USES_C);
+
 static Tensor *pow_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *exponent = call->args[1].tensor;
   double number = exponent->is_number ? read_number(exponent) : NAN;
   REQUIRE(!(number < 0) || dtype_is_real(promoted_dtype(TENSORS(input, exponent))),
           "%s cannot be raised to the negative power %g; convert it with :float()", tensor_text(input), number);
   if (dtype_is_real(input->dtype) && (number == 1 || number == 2 || number == 3)) {
-    Tensor *product = OP(mul, input, number == 1 ? exponent : input);
-    return number == 3 ? OP(mul, product, input) : product;
+    return number == 1 ? OP(mul, input, exponent) : OP(small_power, input, (int64_t)number);
   }
   return OP(power, input, exponent);
 }

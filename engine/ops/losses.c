@@ -56,22 +56,6 @@ OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDU
          "The absolute error, rounded to a parabola within beta of 0.", .flags = OP_AUTOCAST_FLOAT32,
          .composite = smooth_l1_loss_composite);
 
-// The stable formula has a kink in each of its terms at 0, so it needs a gradient of its own.
-static Tensor *logsigmoid_forward(Call *call) {
-  Tensor *input = call->args[0].tensor;
-  require_real(input, "input");
-  save(call, 0, input);
-  Tensor *wide = as_dtype(input, dtype_for_arithmetic(input->dtype));
-  return as_dtype(OP(sub, OP(minimum, wide, 0), OP(log1p, OP(exp, OP(neg, OP(abs, wide))))), input->dtype);
-}
-
-static void logsigmoid_backward(const Backward *back) {
-  GIVE(back, 0, OP(mul, back->grad, OP(sigmoid, OP(neg, saved(back, 0)))));
-}
-
-OPERATOR(logsigmoid, DDP_AS_FUNCTIONAL, "Tensor input", "log(sigmoid(x)), computed stably.",
-         .forward = logsigmoid_forward, .backward = logsigmoid_backward);
-
 static Tensor *weights_for(const Tensor *input, Tensor *weights, const char *argument) {
   int64_t room[MAX_DIMS];
   REQUIRE(ints_equal(broadcast_shape(TENSORS((Tensor *)input, weights), room), shape_of(input)),

@@ -13,7 +13,8 @@
 #define ONE "Tensor input"
 #define TWO "Tensor input, Tensor other"
 
-AUTOCAST_SHORTHAND_OPERATOR(square, OP_AUTOCAST_FLOAT32, ONE, "x * x.", OP(mul, ARG(0), ARG(0)));
+AUTOCAST_SHORTHAND_OPERATOR(square, OP_AUTOCAST_FLOAT32, ONE, "x * x.",
+                            dtype_is_real(ARG(0)->dtype) ? OP(small_power, ARG(0), 2) : OP(mul, ARG(0), ARG(0)));
 AUTOCAST_SHORTHAND_OPERATOR(reciprocal, OP_AUTOCAST_FLOAT32, ONE, "1 / x.", OP(div, 1, ARG(0)));
 AUTOCAST_SHORTHAND_OPERATOR(log2, OP_AUTOCAST_FLOAT32, ONE, "Logarithms to base 2.",
                             OP(div, OP(log, ARG(0)), log(2.0)));

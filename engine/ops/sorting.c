@@ -1,6 +1,7 @@
 // Sorting, and drawing positions by weight.
 #include <inttypes.h>
 
+#include "ops/dims.h"
 #include "ops/support.h"
 
 static Tensor *sorted_positions_forward(Call *call) {
@@ -40,6 +41,13 @@ static Tensor *top_positions(Tensor *input, int64_t count, int dim, bool largest
   // A NaN wins argmin too, though it sorts as the largest.
   if (count == 1 && largest && input->ndim && input->numel) {
     return OP(argmax, input, dim, YES);
+  }
+  const Backend *backend = backend_for(input->device);
+  if (backend->sort_first && count > 0 && input->ndim && input->numel) {
+    int64_t sizes[MAX_DIMS];
+    Tensor *first = tensor_empty(resized_shape(shape_of(input), dim, count, sizes), DTYPE_INT64, input->device);
+    backend->sort_first(&tensor_empty_like(first, input->dtype)->array, &first->array, &input->array, dim, largest);
+    return first;
   }
   Tensor *positions = OP(argsort, input, dim, largest);
   return input->ndim ? OP(contiguous, OP(narrow, positions, dim, 0, count)) : positions;

@@ -79,6 +79,7 @@ typedef struct SortItem {
 typedef struct Sort {
   Lines lines;
   bool descending;
+  int64_t wanted; // The first so many of each line.
   int64_t workers;
   SortItem *scratch; // Two lines for each worker.
 } Sort;
@@ -87,26 +88,20 @@ enum { INSERTION_RUN = 8, SORT_COST = 16 };
 
 #define KEY_SIGN ((uint64_t)1 << 63)
 
-static uint64_t key_of_real(double value) {
-  if (isnan(value)) {
-    return UINT64_MAX;
-  }
+ALWAYS_INLINE uint64_t key_of_real(double value) {
   uint64_t bits = value == 0 ? 0 : bits_of_double(value);
-  return bits & KEY_SIGN ? ~bits : bits | KEY_SIGN;
+  uint64_t key = bits & KEY_SIGN ? ~bits : bits | KEY_SIGN;
+  return value != value ? UINT64_MAX : key;
 }
 
-static void read_items(const Sort *sort, const int64_t *offsets, SortItem *items) {
-  const Lines *lines = &sort->lines;
-  Chunk chunk;
-  for (int64_t done = 0; done < lines->length; done += CHUNK) {
-    int64_t count = smaller(CHUNK, lines->length - done);
-    Tile input = line_from(lines, INPUT, offsets, done);
-    tile_copy(&(Tile){&chunk, lines->wide, 1, 0}, &input, 1, count);
-    for (int64_t i = 0; i < count; i++) {
-      uint64_t key =
-          lines->wide == DTYPE_INT64 ? (uint64_t)chunk.integers[i] ^ KEY_SIGN : key_of_real(chunk.doubles[i]);
-      items[done + i] = (SortItem){sort->descending ? ~key : key, done + i};
-    }
+// Replaces the values.
+VECTORISED static void make_keys(Chunk *chunk, DType dtype, int64_t count, bool descending) {
+  uint64_t flipped = descending ? UINT64_MAX : 0;
+  for (int64_t i = 0; dtype == DTYPE_INT64 && i < count; i++) {
+    chunk->integers[i] = (int64_t)((uint64_t)chunk->integers[i] ^ KEY_SIGN ^ flipped);
+  }
+  for (int64_t i = 0; dtype != DTYPE_INT64 && i < count; i++) {
+    chunk->integers[i] = (int64_t)(key_of_real(chunk->doubles[i]) ^ flipped);
   }
 }
 
@@ -150,12 +145,40 @@ static const SortItem *merge_sort(SortItem *items, SortItem *spare, int64_t coun
   return items;
 }
 
-static void write_items(const Lines *lines, const int64_t *offsets, const SortItem *items) {
+// Whenever twice the wanted items are held, the later half in order goes, and so does all that would come after it.
+static const SortItem *sorted_items(const Sort *sort, const int64_t *offsets, SortItem *items) {
+  const Lines *lines = &sort->lines;
+  SortItem *spare = items + lines->length;
+  int64_t held = 0, room = 2 * sort->wanted;
+  uint64_t last_key = UINT64_MAX;
+  Chunk chunk;
+  for (int64_t done = 0; done < lines->length; done += CHUNK) {
+    int64_t count = smaller(CHUNK, lines->length - done);
+    Tile input = line_from(lines, INPUT, offsets, done);
+    tile_copy(&(Tile){&chunk, lines->wide, 1, 0}, &input, 1, count);
+    make_keys(&chunk, lines->wide, count, sort->descending);
+    for (int64_t i = 0; i < count; i++) {
+      if ((uint64_t)chunk.integers[i] > last_key) {
+        continue;
+      }
+      items[held++] = (SortItem){chunk.integers[i], done + i};
+      if (held == room) {
+        held = sort->wanted;
+        memmove(items, merge_sort(items, spare, room), (size_t)held * sizeof(SortItem));
+        last_key = items[held - 1].key;
+      }
+    }
+  }
+  return merge_sort(items, spare, held);
+}
+
+static void write_items(const Sort *sort, const int64_t *offsets, const SortItem *items) {
+  const Lines *lines = &sort->lines;
   const char *input = line_from(lines, INPUT, offsets, 0).data;
   char *values = line_from(lines, OUTPUT, offsets, 0).data;
   int64_t *positions = line_from(lines, POSITIONS, offsets, 0).data;
   int64_t size = dtype_size(lines->arrays[INPUT]->dtype);
-  for (int64_t i = 0; i < lines->length; i++) {
+  for (int64_t i = 0; i < sort->wanted; i++) {
     positions[i * lines->strides[POSITIONS]] = items[i].position + 1;
     memcpy(values + i * lines->strides[OUTPUT] * size, input + items[i].position * lines->strides[INPUT] * size,
            (size_t)size);
@@ -171,8 +194,7 @@ static void sort_lines(void *context, int64_t first_worker, int64_t end_worker) 
   for (int64_t line = first_worker * share; line < smaller(end_worker * share, count); line++) {
     int64_t offsets[LOOP_MAX_OPERANDS];
     loop_offsets(&lines->starts, 0, line, offsets);
-    read_items(sort, offsets, items);
-    write_items(lines, offsets, merge_sort(items, items + lines->length, lines->length));
+    write_items(sort, offsets, sorted_items(sort, offsets, items));
   }
 }
 
@@ -189,6 +211,7 @@ void cpu_sort(const Array *values, const Array *positions, const Array *input, i
               void *scratch) {
   Sort sort = {.lines.arrays = {input, values, positions},
                .descending = descending,
+               .wanted = line_length(positions, dim),
                .workers = sort_workers(input, dim),
                .scratch = scratch};
   plan_lines(&sort.lines, LINE_OPERANDS, dim);

@@ -231,7 +231,8 @@ TARGET static void NAMED(read_left)(void *tiles, void *sums, Strided left, int64
   }
 }
 
-static const TileKernels NAMED(kernels) = {sizeof(T), LANES, WIDTH, NAMED(multiply), NAMED(pack_panel), NAMED(read_left)};
+static const TileKernels NAMED(kernels) = {sizeof(T),         LANES,           WIDTH, NAMED(multiply),
+                                           NAMED(pack_panel), NAMED(read_left)};
 
 #undef LANES
 #undef WIDTH

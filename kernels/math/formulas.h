@@ -13,7 +13,8 @@
 #define NORMAL_CDF(x) ((T)0.5 + (T)0.5 * math_erf((x) * (T)0.7071067811865476))
 #define NORMAL_DENSITY(x) ((T)NORMAL_PEAK * math_flushed_exp((T)-0.5 * (x) * (x)))
 #define GELU_GATE(x) math_sigmoid((x) * ((T)GELU_LINEAR + (T)GELU_CUBIC * (x) * (x)))
-#define GELU_GATE_RATE(x) ((T)GELU_LINEAR + (T)(3 * GELU_CUBIC) * (x) * (x))
+// Far out the gate is flat, and an infinite rate times that 0 would be NaN.
+#define GELU_GATE_RATE(x) ((T)GELU_LINEAR + (T)(3 * GELU_CUBIC) * ((x) * (x) < (T)1e8 ? (x) * (x) : (T)1e8))
 
 // The slope of x * gate, where the gate is the sigmoid of something that grows at `rate`.
 #define GATED_SLOPE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * (x) * (rate))
@@ -66,6 +67,7 @@
   X(softplus,      3, REAL, a * b > c ? a : math_log1p(math_exp(a * b)) / b) \
   X(softplus_slope, 4, REAL, b * c > d ? a : a * math_sigmoid(b * c)) \
   X(add_scaled,    3, ANY,  math_add(a, math_mul(b, c))) \
+  X(triple_product, 3, REAL, a * b * c) \
   X(where,         3, ANY,  a != 0 ? b : c) \
   X(clamp,         3, ANY,  math_min(math_max(a, b), c)) \
   X(lerp,          3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
@@ -75,9 +77,11 @@
   X(gelu,          1, REAL, a * NORMAL_CDF(a)) \
   X(gelu_tanh,     1, REAL, a * GELU_GATE(a)) \
   X(silu,          1, REAL, a * math_sigmoid(a)) \
+  X(log_sigmoid,   1, REAL, (a < 0 ? a : 0) - math_log1p(math_exp(-math_abs(a)))) \
   X(gelu_slope,    2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
   X(gelu_tanh_slope, 2, REAL, a * GATED_SLOPE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
-  X(silu_slope,    2, REAL, a * GATED_SLOPE(b, math_sigmoid(b), 1))
+  X(silu_slope,    2, REAL, a * GATED_SLOPE(b, math_sigmoid(b), 1)) \
+  X(log_sigmoid_slope, 2, REAL, a * math_sigmoid(-b))
 // clang-format on
 
 #define FORMULA_ENUMERATOR(name, inputs, domain, expression) FORMULA_##name,

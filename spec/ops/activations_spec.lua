@@ -35,6 +35,12 @@ local CASES = {
       return ddp.where(x:gt(1.5), x, (1 + (2 * x):exp()):log() / 2)
     end,
   },
+  logsigmoid = {
+    F.logsigmoid,
+    function(x)
+      return -(1 + (-x):exp()):log()
+    end,
+  },
   Tanh = {
     nn.Tanh(),
     function(x)
@@ -57,6 +63,14 @@ describe("activations", function()
         return case[1](x) * 1
       end
       layers.assert_follows_float64(activate, inputs, "float32", 1e-5)
+    end)
+
+    it(name .. " has the same slope at the largest numbers as at large ones", function()
+      local function slopes(size)
+        local x = layers.tensor({ -size, size }, "float32"):requires_grad_()
+        return ddp.autograd.grad(case[1](x):sum(), x)
+      end
+      tensors.assert_close(slopes(3e38), slopes(1e3))
     end)
 
     it(name .. " leaves alone a gradient that something else holds", function()

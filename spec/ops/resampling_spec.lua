@@ -25,6 +25,29 @@ describe("interpolate", function()
     end
   end)
 
+  it("treats each channel of a wide image as it would alone, in any layout and on threads", function()
+    local image = layers.random(2, 150, 5, 9)
+    for _, mode in ipairs({ "nearest", "bilinear", "bicubic" }) do
+      local function resized(x)
+        return F.interpolate(x, { 11, 8 }, { mode = mode })
+      end
+      local function in_two_parts(x)
+        return ddp.cat({ resized(x:narrow(2, 1, 1)), resized(x:narrow(2, 2, 149)) }, 2)
+      end
+      local inputs = { layers.channels_last(image) }
+      assert_close(layers.result_and_gradients(resized, inputs), layers.result_and_gradients(in_two_parts, { image }))
+      layers.assert_follows_float64(resized, inputs, "bfloat16", 1e-2)
+      layers.assert_any_thread_count(resized, inputs, "float32", 0)
+    end
+  end)
+
+  it("repeats the nearest value exactly, whatever it is", function()
+    local x = layers.tensor({ { { math.huge, 0 / 0, 0.1 } } }, "float32")
+    local positions = layers.tensor({ 1, 1, 1, 2, 2, 2, 3, 3, 3 }, "int64")
+    assert_close(F.interpolate(x, 9), x:index_select(3, positions), 0)
+    assert_close(F.interpolate(layers.tensor({ { { 7, 9 } } }, "uint8"), 4), { { { 7, 7, 9, 9 } } }, 0)
+  end)
+
   it("says what is wrong", function()
     for text, options in pairs({
       ["either size or scale_factor"] = { size = 2, scale_factor = 2 },

@@ -13,6 +13,22 @@ describe("sorting", function()
     assert_close({ x:topk(2, { largest = false }) }, { { 1, 2 }, { 3, 1 } })
   end)
 
+  it("gives as topk the start of the whole order, whatever the ties, the trend and the dtype", function()
+    ddp.manual_seed(1)
+    local ties = (layers.random(2, 1100) * 4):round()
+    local rising = ddp.arange(1100, { device = tensors.device }):double():expand(2, 1100)
+    for _, x in ipairs({ ties, ties:long(), ties:masked_fill(ties:eq(0), 0 / 0):float(), rising }) do
+      for _, largest in ipairs({ true, false }) do
+        local order = x:argsort(2, largest)
+        for _, count in ipairs({ 1, 2, 7, 550, 551 }) do
+          local positions = count == 7 and select(2, x:t():topk(count, 1, largest)):t()
+            or select(2, x:topk(count, 2, largest))
+          assert.is_true(ddp.equal(positions, order:narrow(2, 1, count)))
+        end
+      end
+    end
+  end)
+
   it("is differentiable twice, in any layout", function()
     local function top(x)
       return x:topk(2, 1) ^ 2 * x:sort(1):sum()

@@ -68,7 +68,8 @@ static bool is_quicker_transposed(const Array *output, const Array *left, const 
   int64_t rows = output->shape[1], depth = left->shape[2], columns = output->shape[2];
   const TileKernels *kernels = tile_kernels(output->dtype);
   return output->shape[0] == 1 && output->dtype == DTYPE_FLOAT32 && right->stride[1] == 1 &&
-         rows % kernels->panel_width == 0 && rows <= MOST_ROWS_TO_TURN && 2 * rows * (depth + columns) <= depth * columns;
+         rows % kernels->panel_width == 0 && rows <= MOST_ROWS_TO_TURN &&
+         2 * rows * (depth + columns) <= depth * columns;
 }
 
 static void multiply_transposed(const Array *output, const Array *left, const Array *right, const Array *bias) {
@@ -78,7 +79,8 @@ static void multiply_transposed(const Array *output, const Array *left, const Ar
     tile_copy(&sums, &(Tile){bias->data, bias->dtype, 0, 1}, columns, rows);
   }
   Array first = transposed(right), second = transposed(left);
-  multiply_matrices(&(Array){sums.data, sums.dtype, 3, {1, columns, rows}, {0, rows, 1}}, &first, &second, bias != NULL);
+  multiply_matrices(&(Array){sums.data, sums.dtype, 3, {1, columns, rows}, {0, rows, 1}}, &first, &second,
+                    bias != NULL);
   sums = tile_flipped(sums);
   tile_copy(&(Tile){output->data, output->dtype, 1, columns}, &sums, rows, columns);
 }

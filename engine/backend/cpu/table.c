@@ -2,10 +2,12 @@
 
 #include <string.h>
 
+#include "backend/blends.h"
 #include "backend/cpu/layers.h"
 #include "backend/devices.h"
 #include "backend/optimizers.h"
 #include "core/allocator.h"
+#include "kernels/cpu/blends.h"
 #include "kernels/cpu/optimizers.h"
 #include "kernels/cpu/primitives.h"
 
@@ -26,6 +28,7 @@ static void check_indices(const Array *indices, const IndexCheck *check) {
   }
 }
 
+static const BlendKernels blends = {.blend = blend_lines, .spread = spread_lines};
 static const OptimizerKernels optimizers = {.step = cpu_optimizer_step};
 
 const Backend cpu_backend = {
@@ -36,6 +39,7 @@ const Backend cpu_backend = {
     .reduce = cpu_reduce,
     .cumsum = cpu_cumsum,
     .sort = sort,
+    .sort_first = sort,
     .check_indices = check_indices,
     .gather = cpu_gather,
     .scatter = cpu_scatter,
@@ -48,6 +52,7 @@ const Backend cpu_backend = {
     .cross_entropy = &cpu_cross_entropy,
     .softmax = &cpu_softmax,
     .norms = &cpu_norms,
+    .blends = &blends,
     .attention = &cpu_attention,
     .recurrent = &cpu_recurrent,
     .optimizers = &optimizers,

@@ -11,13 +11,14 @@ local nn, optim = ddp.nn, ddp.optim
 local BY_CASES = {
   add = "plus add_scaled convert widen row_major_copy strided_reshape gpu_statistics times_called",
   sub = "minus",
-  pow = "power",
+  pow = "power small_power triple_product",
   clamp = "clamp_between",
   relu_ = "relu_slope changed_through_view read_window write_window view_of_base",
   tanh = "tanh_slope",
   sigmoid = "sigmoid_slope",
   silu = "swish silu_slope",
   gelu = "gelu_exact gelu_slope gelu_tanh gelu_tanh_slope",
+  logsigmoid = "log_sigmoid log_sigmoid_slope",
   leaky_relu = "leak",
   softplus = "soft_ramp softplus_slope",
   softmax = "softmax_lines",
@@ -50,6 +51,13 @@ local BY_SPECS = {
     { "spec/autograd/autocast_spec.lua", "ddp.autocast" },
     function()
       ddp.autocast("bfloat16", ddp.matmul, leaf(2), leaf(2))
+    end,
+  },
+  {
+    "blend_lines",
+    { "spec/ops/resampling_spec.lua", "F.interpolate" },
+    function()
+      nn.functional.interpolate(ddp.ones({ 1, 1, 2 }, { device = "cpu" }), 3)
     end,
   },
   {
