@@ -24,7 +24,7 @@ static void node_destroy(void *self) {
   if (node->callback) {
     callback_retire(node->callback);
   }
-  free(node);
+  object_free(node);
 }
 
 Node *node_new(const char *name, int edge_count, int saved_count, size_t payload_bytes) {

@@ -19,6 +19,7 @@ enum {
   CLASS_COUNT = 64 * CLASSES_PER_DOUBLING,
   HOST_GARBAGE_BYTES = 32 * MEGABYTE,
   GARBAGE_PER_HEAP_BYTE = 8, // Keeps the time spent collecting a small share, however large Lua's heap.
+  RECORD_BYTES = 1024,       // About what the records of a tensor and of its step take, which dwarfs a small one.
   HOST_SPARE_BYTES = 32 * MEGABYTE,
   COLLECTIONS_UNTIL_STALE = 32,
 };
@@ -27,7 +28,7 @@ typedef struct Cache {
   Device device;
   MemorySource source;
   int64_t limit;
-  int64_t collect_at;
+  int64_t collect_at, blocks_in_use;
   ddp_memory_stats stats;
   Block *free_blocks[CLASS_COUNT]; // Each list runs from the newest to the oldest.
 } Cache;
@@ -36,13 +37,17 @@ static Cache *caches[1 + MAX_GPUS];
 static uint64_t frees;
 static bool collection_due;
 
+static int64_t burden_of(const Cache *cache) {
+  return cache->stats.allocated_bytes + cache->blocks_in_use * RECORD_BYTES;
+}
+
 static void plan_collection(Cache *cache, int64_t heap_bytes) {
   int64_t live = cache->stats.allocated_bytes;
   // A GPU fills memory far faster than the host can collect, and has no cache to keep warm.
   int64_t garbage = cache->device == DEVICE_CPU ? HOST_GARBAGE_BYTES : cache->limit / 16;
   garbage += live / 8 + GARBAGE_PER_HEAP_BYTE * heap_bytes;
   int64_t room = (cache->limit - live) / 2;
-  cache->collect_at = live + (garbage < room || room < MEGABYTE ? garbage : room);
+  cache->collect_at = burden_of(cache) + (garbage < room || room < MEGABYTE ? garbage : room);
 }
 
 void allocator_add_device(Device device, const MemorySource *source, int64_t capacity_bytes) {
@@ -160,7 +165,8 @@ Block *allocator_take(Device device, int64_t bytes) {
   if (stats->allocated_bytes > stats->peak_allocated_bytes) {
     stats->peak_allocated_bytes = stats->allocated_bytes;
   }
-  collection_due |= stats->allocated_bytes > cache->collect_at;
+  cache->blocks_in_use++;
+  collection_due |= burden_of(cache) > cache->collect_at;
   return block;
 }
 
@@ -170,6 +176,7 @@ void allocator_give_back(Block *block) {
     ASAN_POISON_MEMORY_REGION(block->data, block->bytes);
   }
   cache->stats.allocated_bytes -= block->bytes;
+  cache->blocks_in_use--;
   block->freed_at = frees++;
   block->next = cache->free_blocks[block->size_class];
   cache->free_blocks[block->size_class] = block;

@@ -1,5 +1,6 @@
 #include "core/object.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,9 +36,44 @@ void *checked_realloc(void *memory, size_t count, size_t size) {
   return resized;
 }
 
+// Objects die by the thousand when Lua collects. malloc would merge their memory, and then cut it up again.
+enum { SIZE_STEP = 32, SIZE_CLASSES = 64, MOST_SPARE_BYTES = 64 << 20 };
+static Object *spares[SIZE_CLASSES];
+static size_t spare_bytes;
+
+void object_free(void *object) {
+#ifndef __SANITIZE_ADDRESS__
+  size_t steps = malloc_usable_size(object) / SIZE_STEP;
+  if (steps < SIZE_CLASSES && spare_bytes < MOST_SPARE_BYTES) {
+    ((Object *)object)->next_dead = spares[steps];
+    spares[steps] = object;
+    spare_bytes += steps * SIZE_STEP;
+    return;
+  }
+#endif
+  free(object);
+}
+
+static Object *take_memory(size_t size) {
+  size_t steps = size / SIZE_STEP + (size % SIZE_STEP > 0);
+  if (steps >= SIZE_CLASSES) {
+    return malloc(size);
+  }
+  Object *object = spares[steps];
+  if (!object) {
+    return malloc(steps * SIZE_STEP);
+  }
+  spares[steps] = object->next_dead;
+  spare_bytes -= steps * SIZE_STEP;
+  // The next one may have left the cache long ago.
+  for (size_t offset = 0; spares[steps] && offset < size; offset += 2 * SIZE_STEP) {
+    __builtin_prefetch((char *)spares[steps] + offset, 1);
+  }
+  return object;
+}
+
 void *object_new(size_t size, void (*destroy)(void *self)) {
-  // calloc would bypass malloc's per-thread cache.
-  Object *object = malloc(size);
+  Object *object = take_memory(size);
   if (!object) {
     fail_for_memory(1, size);
   }

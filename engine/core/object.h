@@ -24,6 +24,9 @@ typedef struct Object {
 // Returns `size` zeroed bytes that start with an Object, owned by the pool. `destroy` frees them last of all.
 void *object_new(size_t size, void (*destroy)(void *self));
 
+// As free, but it keeps the memory for the next object of that size.
+void object_free(void *object);
+
 // Both accept NULL.
 static inline void *retain(void *object) {
   if (object) {

@@ -13,7 +13,7 @@ static void storage_destroy(void *self) {
   }
   release(storage->pending);
   release(storage->owner);
-  free(storage);
+  object_free(storage);
 }
 
 Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner) {

@@ -13,7 +13,7 @@ static void tensor_destroy(void *self) {
   release(tensor->base);
   release(tensor->hooks);
   release(tensor->replica);
-  free(tensor);
+  object_free(tensor);
 }
 
 // It has no memory and no strides yet.
