@@ -1,6 +1,6 @@
 -- Milliseconds per training step of ddp-lua, measured as pytorch_ddp.py measures PyTorch.
 -- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS [VARIATION]]
--- A variation is `autocast=DTYPE`, `batch=FACTOR`, or `layers=COUNT` for that many small layers as the model.
+-- A variation is `autocast=DTYPE`, `tf32=on`, `batch=FACTOR`, or `layers=COUNT` for that many small layers as the model.
 -- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory; see turns.lua.
 local ddp = require("ddp")
 local median = require("median")
@@ -19,6 +19,9 @@ if varied == "layers" then
 end
 local factor = varied == "batch" and tonumber(value) or 1
 
+if varied == "tf32" then
+  ddp.cuda.allow_tf32(value == "on")
+end
 ddp.manual_seed(0)
 local model = nn.DDP(workload.model():to(dist.device()), { autocast = varied == "autocast" and value or nil })
 local optimizer = workload.optimizer(model:parameters())

@@ -8,7 +8,7 @@ usage: scripts/bench [MODE] [--device cpu|cuda] [--ranks N] [--seconds S] [--rou
 Times a training step of ddp-lua and of PyTorch DDP in turns, with 1 thread a rank.
 
   WORKLOAD     %s (default: all)
-  --device D   where both sides train (default: cpu)
+  --device D   where both sides train (default: cpu); on cuda in float32, TF32 and bfloat16
   --ranks N    how many ranks (default: 2, or 1 where there is only one GPU)
   --seconds S  how long a turn lasts, with 3 steps at least (default: 0.5)
   --rounds N   how many turns each side takes (default: 20)
@@ -70,7 +70,7 @@ if given.mode == "startup" and (given.seconds or given.ranks or given.names) the
 end
 local mode = given.mode or "peer"
 local device = given.device or "cpu"
-require("modes." .. mode)({
+require("modes." .. (mode == "peer" and device == "cuda" and "gpu" or mode))({
   device = device,
   names = given.names or MODES[mode].names or workloads.names,
   seconds = given.seconds or MODES[mode].seconds or 0.5,

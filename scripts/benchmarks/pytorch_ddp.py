@@ -1,7 +1,7 @@
 """Milliseconds per training step of PyTorch DDP on the reference workloads.
 
 usage: torchrun --master-addr 127.0.0.1 --nproc-per-node 2 pytorch_ddp.py WORKLOAD
-           [--seconds S] [--channels-last] [--compile] [--bf16] [--device cuda]
+           [--seconds S] [--channels-last] [--compile] [--bf16] [--device cuda] [--tf32]
 PyTorch was fastest with --channels-last, without --compile, and with malloc keeping its pages:
     GLIBC_TUNABLES=glibc.malloc.mmap_max=0 MALLOC_TRIM_THRESHOLD_=4000000000 GLOO_SOCKET_IFNAME=lo
 Prints `WORKLOAD MEDIAN_MS GFLOP_PER_STEP` (per rank; matrix products and convolutions only),
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--device", default="cpu")
-    for flag in ("--channels-last", "--compile", "--bf16"):
+    for flag in ("--channels-last", "--compile", "--bf16", "--tf32"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
     device = options.device
@@ -109,6 +109,9 @@ def main() -> None:
     torch.set_flush_denormal(True)
     if device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        # Left alone, PyTorch uses TF32 in cuDNN but not in products. Under autocast it keeps that default.
+        torch.backends.cudnn.allow_tf32 = options.tf32 or options.bf16
+        torch.backends.cuda.matmul.allow_tf32 = options.tf32
     dist.init_process_group("nccl" if device == "cuda" else "gloo")
     torch.manual_seed(dist.get_rank())
     make_model, make_input, count, kind = WORKLOADS[options.workload]

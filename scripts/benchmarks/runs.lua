@@ -80,4 +80,25 @@ function runs.step_of(name, options, variation)
   return ("%s %s %s %s"):format(runs.launch("ddp_lua.lua", options), name, options.seconds, variation or "")
 end
 
+-- PyTorch is fastest when malloc keeps its pages.
+local PYTORCH_ENVIRONMENT =
+  "GLIBC_TUNABLES=glibc.malloc.mmap_max=0 MALLOC_TRIM_THRESHOLD_=4000000000 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1"
+
+--- The command that times PyTorch's step of a workload.
+---@param name string
+---@param options ddp.BenchOptions
+---@param flags string see pytorch_ddp.py
+---@param port integer? jobs that run together need one each
+---@return string
+function runs.pytorch_step_of(name, options, flags, port)
+  return table.concat({
+    PYTORCH_ENVIRONMENT,
+    runs.quote(runs.python),
+    "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node " .. options.ranks,
+    port and "--master-port " .. port or "",
+    runs.quote(runs.folder .. "pytorch_ddp.py"),
+    ("%s --device %s --seconds %s %s"):format(flags, options.device, options.seconds, name),
+  }, " ")
+end
+
 return runs

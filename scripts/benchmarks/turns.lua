@@ -44,14 +44,13 @@ local function start(command)
   -- Opened for reading too, it needs no reader yet. With "e", no job inherits it and keeps it from ending.
   ---@diagnostic disable-next-line: param-type-mismatch
   local signals = assert(io.open(path, "r+e"))
-  local shell = ("export BENCH_TURNS=%s; { %s; } </dev/null 2>&1; rm -rf %s"):format(
+  local shell = ("export BENCH_TURNS=%s TMPDIR=%s; { %s; } </dev/null 2>&1; rm -rf %s"):format(
     runs.quote(path),
+    runs.quote(folder), -- Launchers that start together would race to make their folder in a shared one.
     command,
     runs.quote(folder)
   )
-  local job = { command = command, signals = signals, output = assert(io.popen(shell)), printed = {}, medians = {} }
-  job.ranks = await(job, "^ready (%d+)$")
-  return job
+  return { command = command, signals = signals, output = assert(io.popen(shell)), printed = {}, medians = {} }
 end
 
 ---@param job ddp.TimedJob
@@ -73,6 +72,9 @@ function turns.take(name, rounds, ...)
   local jobs = {}
   for position, command in ipairs({ ... }) do
     jobs[position] = start(command)
+  end
+  for _, job in ipairs(jobs) do
+    job.ranks = await(job, "^ready (%d+)$")
   end
   for round = 1, rounds do
     for _, job in ipairs(jobs) do

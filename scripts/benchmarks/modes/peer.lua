@@ -4,10 +4,6 @@ local runs = require("runs")
 local turns = require("turns")
 local workloads = require("workloads")
 
--- PyTorch is fastest when malloc keeps its pages.
-local PYTORCH_ENVIRONMENT =
-  "GLIBC_TUNABLES=glibc.malloc.mmap_max=0 MALLOC_TRIM_THRESHOLD_=4000000000 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1"
-
 ---@return number # the float32 operations a second of one core
 local function measure_peak()
   local build = runs.quote(runs.executable:match("^(.*)/") or ".")
@@ -19,21 +15,15 @@ end
 return function(options)
   local heading = "%d x %s, 1 thread a rank, float32, PyTorch %s; median step of the best of %d turns; peak resident MB"
   print(heading:format(options.ranks, options.device, runs.torch_version(), options.rounds))
-  local peak = options.device == "cpu" and measure_peak()
-  print(peak and ("a core's multiply-add peak is %.0f GFLOP/s\n"):format(peak / 1e9) or "")
+  local peak = measure_peak()
+  print(("a core's multiply-add peak is %.0f GFLOP/s\n"):format(peak / 1e9))
 
-  local pytorch = table.concat({
-    PYTORCH_ENVIRONMENT,
-    runs.quote(runs.python),
-    "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node " .. options.ranks,
-    runs.quote(runs.folder .. "pytorch_ddp.py"),
-    ("--channels-last --device %s --seconds %s "):format(options.device, options.seconds),
-  }, " ")
   print("workload  ddp-lua ms  PyTorch ms  speed-up  typical  of peak  ddp-lua MB  PyTorch MB")
   for _, name in ipairs(options.names) do
-    local ours, theirs = turns.take(name, options.rounds, runs.step_of(name, options), pytorch .. name)
+    local pytorch = runs.pytorch_step_of(name, options, "--channels-last")
+    local ours, theirs = turns.take(name, options.rounds, runs.step_of(name, options), pytorch)
     local rate = count_operations(workloads.by_name[name]) / ours.milliseconds * 1e3
-    local share = peak and ("%.0f%%"):format(rate / peak * 100) or "-"
+    local share = ("%.0f%%"):format(rate / peak * 100)
     local times = ("%10.3f  %10.3f"):format(ours.milliseconds, theirs.milliseconds)
     local ratios = ("%7.2fx  %6.2fx"):format(turns.ratios(theirs, ours))
     print(("%-8s  %s  %s  %7s  %10.0f  %10.0f"):format(name, times, ratios, share, ours.megabytes, theirs.megabytes))
