@@ -18,8 +18,9 @@ enum {
   CLASSES_PER_DOUBLING = 8,
   CLASS_COUNT = 64 * CLASSES_PER_DOUBLING,
   HOST_GARBAGE_BYTES = 32 * MEGABYTE,
-  GARBAGE_PER_HEAP_BYTE = 8, // Keeps the time spent collecting a small share, however large Lua's heap.
-  RECORD_BYTES = 1024,       // About what the records of a tensor and of its step take, which dwarfs a small one.
+  MOST_GPU_GARBAGE_BYTES = 1024 * MEGABYTE, // Until the cache holds it all, each step waits for new blocks.
+  GARBAGE_PER_HEAP_BYTE = 8,                // Keeps the time spent collecting a small share, however large Lua's heap.
+  RECORD_BYTES = 1024, // About what the records of a tensor and of its step take, which dwarfs a small one.
   HOST_SPARE_BYTES = 32 * MEGABYTE,
   COLLECTIONS_UNTIL_STALE = 32,
 };
@@ -45,6 +46,7 @@ static void plan_collection(Cache *cache, int64_t heap_bytes) {
   int64_t live = cache->stats.allocated_bytes;
   // A GPU fills memory far faster than the host can collect, and has no cache to keep warm.
   int64_t garbage = cache->device == DEVICE_CPU ? HOST_GARBAGE_BYTES : cache->limit / 16;
+  garbage = garbage < MOST_GPU_GARBAGE_BYTES ? garbage : MOST_GPU_GARBAGE_BYTES;
   garbage += live / 8 + GARBAGE_PER_HEAP_BYTE * heap_bytes;
   int64_t room = (cache->limit - live) / 2;
   cache->collect_at = burden_of(cache) + (garbage < room || room < MEGABYTE ? garbage : room);

@@ -5,15 +5,17 @@ local tensors = require("spec.support.tensors")
 local MEGABYTE = 2 ^ 20
 
 describe("the allocator", function()
-  it("stays flat over 10,000 temporaries of 80 KB", function()
+  it("stays flat over 10,000 temporaries", function()
+    -- A real GPU may gather 1 GB of garbage, so its temporaries are ten times as large.
+    local scale = tensors.device ~= "cpu" and not os.getenv("DDP_CUDA_MODULE") and 10 or 1
     ddp.empty_cache()
-    local x, before, most = ddp.ones(20000), ddp.memory_stats(tensors.device), 0
+    local x, before, most = ddp.ones(20000 * scale), ddp.memory_stats(tensors.device), 0
     for _ = 1, 10000 do
       -- Filling 800 MB would keep the emulator busy for half a minute.
       local _ = tensors.device == "cpu" and x + 1 or ddp.empty(x.shape)
       most = math.max(most, ddp.memory_stats(tensors.device).reserved_bytes)
     end
-    assert.is_true(most - before.reserved_bytes < 150 * MEGABYTE)
+    assert.is_true(most - before.reserved_bytes < 150 * MEGABYTE * scale)
     assert.is_true(ddp.memory_stats(tensors.device).cache_hits - before.cache_hits > 8000)
   end)
 
