@@ -13,7 +13,7 @@ export DDP_NO_INSTALL=1
 # Open MPI and PMIx have the folders that they were built for compiled in.
 export OPAL_PREFIX=$runtime OPAL_BINDIR=$runtime/bin OPAL_LIBDIR=$runtime/lib OPAL_PKGLIBDIR=$runtime/lib/openmpi
 export OPAL_PKGDATADIR=$runtime/share/openmpi OPAL_SYSCONFDIR=$runtime/etc
-export PMIX_INSTALL_PREFIX=$runtime PMIX_MCA_mca_base_component_path=$runtime/lib/pmix
+export PMIX_PREFIX=$runtime PMIX_PKGLIBDIR=$runtime/lib/pmix PMIX_PKGDATADIR=$runtime/share/pmix
 
 [ ! -d /usr/local/cuda/bin ] || PATH=$PATH:/usr/local/cuda/bin
 

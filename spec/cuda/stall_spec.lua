@@ -1,6 +1,9 @@
--- A real GPU finishes what a stopped process has queued; the emulated one stops with it.
-if require("spec.support").device == "cpu" or not os.getenv("DDP_CUDA_MODULE") then
+if require("spec.support").device == "cpu" then
   return
+elseif not os.getenv("DDP_CUDA_MODULE") then
+  return it("names a stopped rank that NCCL waits for", function()
+    pending("a real GPU finishes what a stopped process has queued; only the emulated one stops with it")
+  end)
 end
 
 local cases = require("spec.faults.cases")

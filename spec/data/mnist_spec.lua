@@ -47,6 +47,9 @@ describe("MNIST", function()
   end)
 
   it("reads Debian's Fashion-MNIST, whose test set has 1000 images of each class", function()
+    if os.getenv("DDP_NO_INSTALL") and not require("pl.path").isdir("/usr/share/datasets/fashion-mnist") then
+      return pending("the package dataset-fashion-mnist is missing, and DDP_NO_INSTALL is set")
+    end
     local set = data.FashionMNIST("test")
     assert.same({ 10000, 1, 28, 28 }, set.images.shape)
     for label = 1, 10 do

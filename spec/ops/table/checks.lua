@@ -129,6 +129,11 @@ local function assert_same_outcome(actual, expected, tolerance, what)
   end
 end
 
+--- Whole numbers give float32 results, even where all real inputs are float64.
+local function tolerance_for(found)
+  return ddp.is_tensor(found.results[1]) and found.results[1].dtype == "float32" and 1e-5 or 1e-9
+end
+
 local function assert_like_pytorch(name, case, key, size)
   local expected = pytorch_digest(key)
   if expected[1] == "raises" then
@@ -139,8 +144,7 @@ local function assert_like_pytorch(name, case, key, size)
   local single = outcome(name, case, { size = size, dtype = "float32", first_order = true })
   tensors.assert_close(digest(single.results), expected, 5e-5)
   local double = outcome(name, case, { size = size })
-  local is_coarse = ddp.is_tensor(double.results[1]) and double.results[1].dtype == "float32"
-  tensors.assert_close(without_dtypes(digest(double.results)), without_dtypes(expected), is_coarse and 1e-5 or 1e-9)
+  tensors.assert_close(without_dtypes(digest(double.results)), without_dtypes(expected), tolerance_for(double))
   assert_same_outcome(single, double, 5e-4, "in float32")
   return double
 end
@@ -169,7 +173,8 @@ function checks.case(name, number)
   end
   -- A GPU is held to the CPU, and the CPU to finite differences.
   if tensors.device ~= "cpu" then
-    return assert_same_outcome(expected, outcome(name, case, { device = "cpu" }), 1e-9, "against the CPU")
+    local on_cpu = outcome(name, case, { device = "cpu" })
+    return assert_same_outcome(expected, on_cpu, tolerance_for(expected), "against the CPU")
   end
   local run, leaves = prepare(name, case, {})
   if leaves[1] and not case.flat then
