@@ -1,6 +1,6 @@
 -- Milliseconds per training step of ddp-lua, measured as pytorch_ddp.py measures PyTorch.
 -- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS [VARIATION]]
--- A variation is `autocast=DTYPE`, `tf32=on`, `batch=FACTOR`, or `layers=COUNT` for that many small layers as the model.
+-- A variation is `autocast=DTYPE`, `tf32=on`, `batch=FACTOR`, or `layers=COUNT` for a model of that many small layers.
 -- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory; see turns.lua.
 local ddp = require("ddp")
 local median = require("median")
