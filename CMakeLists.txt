@@ -71,6 +71,12 @@ add_library(engine OBJECT ${ENGINE_SOURCES} ${KERNEL_SOURCES} ${GENERATED}/opera
 add_dependencies(engine generated_sources)
 target_link_libraries(engine PUBLIC MPI::MPI_C OpenMP::OpenMP_C Threads::Threads PkgConfig::FILE_LIBRARIES
                       ${CMAKE_DL_LIBS} m)
+# On Skylake and its heirs, a loop whose jump happens to touch a 32-byte boundary can run a third slower.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries ASSEMBLER_PLACES_JUMPS)
+if(ASSEMBLER_PLACES_JUMPS)
+  target_compile_options(engine PRIVATE -Wa,-mbranches-within-32B-boundaries)
+endif()
 set_source_files_properties(engine/core/version.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
 # Without errno and traps the compiler can vectorise square roots and conditionals. NaN and infinity stay exact.
 if(NOT DDP_SANITIZE)
