@@ -1,10 +1,11 @@
 // Products of small matrices that a kernel has copied into its own scratch memory.
 //
-// Such a matrix has room for whole tiles, so a product has no edges and packs nothing: it reads and writes the padding,
-// which never reaches an element inside. The tiles are narrower than those of products.h, to follow a causal triangle.
+// Such a matrix has room for whole vectors, so a product packs nothing and has no ragged edge: it reads and writes the
+// padding, which never reaches an element inside.
 #ifndef DDP_KERNELS_CPU_PADDED_PRODUCTS_H
 #define DDP_KERNELS_CPU_PADDED_PRODUCTS_H
 
+#include "kernels/cpu/product_tiles.h"
 #include "kernels/cpu/tile.h"
 
 // The bytes that a matrix needs, a whole number of cache lines.
@@ -14,10 +15,7 @@ Tile padded_matrix(void *memory, DType dtype, int64_t columns);
 // Rows that the kernel will soon copy in or out. A product leaves the memory bus idle, so it prefetches some of them.
 enum { MOST_UPCOMING = 8 };
 typedef struct Upcoming {
-  struct UpcomingRows {
-    const char *next;
-    int64_t count, bytes, stride_bytes;
-  } matrices[MOST_UPCOMING];
+  Lookahead matrices[MOST_UPCOMING];
   int count;
 } Upcoming;
 

@@ -53,6 +53,11 @@ typedef struct Fetcher {
   Lookahead *source;
 } Fetcher;
 
+ALWAYS_INLINE Fetcher fetcher_of(Lookahead *source) {
+  return source->runs > 0 ? (Fetcher){source->next, source->run_end, source->pace, source}
+                          : (Fetcher){(uintptr_t)source, UINTPTR_MAX, 0, source};
+}
+
 // Goes on with `later` when its source is used up.
 ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Lookahead *later) {
   __builtin_prefetch((const void *)fetcher->next, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere.
@@ -61,9 +66,7 @@ ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Lookahead *later) {
     Lookahead *source = fetcher->source;
     source->run_end += source->stride;
     source->next = source->run_end - source->run_bytes;
-    source = --source->runs > 0 ? source : later;
-    *fetcher = source->runs > 0 ? (Fetcher){source->next, source->run_end, source->pace, source}
-                                : (Fetcher){(uintptr_t)later, UINTPTR_MAX, 0, source};
+    *fetcher = fetcher_of(--source->runs > 0 ? source : later);
   }
 }
 

@@ -34,6 +34,7 @@ typedef struct ProductTile {
   Strided addend; // The output itself, a bias with a row stride of 0, or no data.
   int64_t rows, depth, columns;
   Lookahead lookahead;
+  bool has_output_near; // Otherwise the tile fetches that first.
 } ProductTile;
 
 // A packed tile of the left matrix ends in a spare column.

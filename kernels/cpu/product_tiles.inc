@@ -77,7 +77,7 @@ TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(ProductTile *tile, int rows, in
   Cursor at = cursor_of(tile);
   Lookahead output = lookahead_of(tile->output.data, rows, vectors * VECTOR_BYTES, tile->output.row_stride);
   output.pace = OUTPUT_PACE;
-  Fetcher fetcher = {output.next, output.run_end, output.pace, &output};
+  Fetcher fetcher = fetcher_of(tile->has_output_near ? &tile->lookahead : &output);
   // One loop, and not unrolled: between copies of it, GCC moves the sums from register to register.
   for (const char *end = at.panel + tile->depth * at.panel_step; at.panel != end;) {
     fetch_some(&fetcher, &tile->lookahead);

@@ -143,7 +143,7 @@ static void multiply_band(const Product *product, const Plan *plan, Span rows, R
   int64_t left_row_bytes = plan->tiles ? packed_tile_columns(depth.count) * size : left.row_stride;
   int64_t panel_column_bytes = size * (plan->panels ? depth.count : product->packed ? product->depth : 1);
   int64_t steps = pieces_of(rows.count, TILE_ROWS) * pieces_of(columns.count, width) * depth.count;
-  ProductTile tile = {output, left, panels, addend, 0, depth.count, 0, paced(lookahead, steps)};
+  ProductTile tile = {output, left, panels, addend, 0, depth.count, 0, paced(lookahead, steps), false};
   for (int64_t row = 0; row < rows.count; row += TILE_ROWS) {
     tile.rows = smaller(rows.count - row, TILE_ROWS);
     tile.left.data = left.data + row * left_row_bytes;
