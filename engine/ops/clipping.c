@@ -58,6 +58,23 @@ static void measure(Tensor *share, Tensor *values, double p) {
   backend_for(share->device)->reduce(isinf(p) ? REDUCE_MAX : REDUCE_SUM, &output, &powers->array, 1);
 }
 
+// On the CPU, the powers of one piece stay in the cache until they are summed.
+static void measure_in_pieces(Tensor *share, Tensor *values, double p) {
+  enum { PIECE = 1 << 16 };
+  if (values->device != DEVICE_CPU || values->numel <= PIECE || !tensor_is_dense(values)) {
+    measure(share, values, p);
+    return;
+  }
+  Tensor *parts = tensor_empty(INTS((values->numel + PIECE - 1) / PIECE), DTYPE_FLOAT64, DEVICE_CPU);
+  for (int64_t i = 0, left = values->numel; left > 0; i++, left -= PIECE) {
+    size_t mark = pool_mark();
+    Tensor *piece = tensor_window(values, INTS(left < PIECE ? left : PIECE), INTS(1), i * PIECE);
+    measure(tensor_window(parts, NO_INTS, NO_INTS, i), piece, p);
+    pool_drain(mark);
+  }
+  run_copy(share, isinf(p) ? OP(amax, parts) : OP(sum, parts));
+}
+
 static Tensor *gradient_norm_forward(Call *call) {
   Tensors grads = gradients_of(call->args[0]);
   double p = call->args[1].number;
@@ -81,7 +98,7 @@ static Tensor *gradient_norm_forward(Call *call) {
     Tensor *values = stored_values(grads.at[i]);
     dtype = dtype_promote(dtype, values->dtype);
     if (values->numel) {
-      measure(tensor_window(shares, NO_INTS, NO_INTS, i), values, p);
+      measure_in_pieces(tensor_window(shares, NO_INTS, NO_INTS, i), values, p);
     }
     pool_drain(mark);
   }

@@ -50,6 +50,15 @@ describe("gradient clipping", function()
     end
   end)
 
+  it("measures all of a very large gradient, in any norm", function()
+    local grad = layers.random(333, 401):t()
+    grad[{ 401, 333 }] = -9
+    for _, p in ipairs({ 1, 2, 3, math.huge }) do
+      local expected = p == math.huge and 9 or (grad:abs() ^ p):sum() ^ (1 / p)
+      assert_close(nn.utils.clip_grad_norm_({ parameter_with(grad) }, math.huge, p), expected, 1e-9)
+    end
+  end)
+
   it("sums the repeated rows of a sparse gradient first", function()
     local parameters = sparse_and_dense()
     assert_close(nn.utils.clip_grad_norm_(parameters, math.huge), 5)
