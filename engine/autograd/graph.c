@@ -44,6 +44,11 @@ Node *node_new(const char *name, int edge_count, int saved_count, size_t payload
   return node;
 }
 
+const char *node_label(const Node *node) {
+  bool is_from_script = node->subject && strcmp(node->subject, "backward") != 0 && strcmp(node->subject, "grad") != 0;
+  return is_from_script && !node->callback ? node->subject : node->name;
+}
+
 void node_connect(Node *node, int edge, Tensor *input) {
   if (!input) {
     return;
@@ -128,13 +133,13 @@ Tensor *node_saved(Node *node, int slot) {
   REQUIRE(saved->tensor,
           "an earlier backward has already freed what %s saved. If a tensor such as a hidden state is kept between "
           "steps, detach or reset it; to go through one graph twice, pass { retain_graph = true }",
-          node->name);
+          node_label(node));
   const Storage *storage = saved->tensor->storage;
-  REQUIRE(storage == saved->storage, "%s needs a %s tensor that has since been converted or moved", node->name,
+  REQUIRE(storage == saved->storage, "%s needs a %s tensor that has since been converted or moved", node_label(node),
           tensor_text(saved->tensor));
   REQUIRE(storage->version == saved->version,
           "%s needs its %s (%s), which %s has since changed in place; change a clone, or change it after backward",
-          node->name, saved->output < 0 ? "input" : "result", tensor_text(saved->tensor),
+          node_label(node), saved->output < 0 ? "input" : "result", tensor_text(saved->tensor),
           storage->changed_by ? storage->changed_by : "the engine");
   bool needs_history = saved->output >= 0 && modes.grad_enabled;
   return needs_history ? alias_with_history(saved->tensor, node, saved->output) : saved->tensor;

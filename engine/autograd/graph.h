@@ -85,6 +85,9 @@ static inline bool edge_is_connected(const Edge *edge) { return edge->node || ed
 Form form_of(const Tensor *tensor);
 Node *node_new(const char *name, int edge_count, int saved_count, size_t payload_bytes);
 
+// Its name for messages: what the user called, rather than the internal operator that did the work.
+const char *node_label(const Node *node);
+
 // `input` may be NULL. Its node must be older than this one.
 void node_connect(Node *node, int edge, Tensor *input);
 

@@ -212,7 +212,7 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
   REQUIRE(!node->has_freed_hooks,
           "an earlier backward has already freed the hooks on the result of %s; to go through one graph twice, pass "
           "{ retain_graph = true }",
-          node->name);
+          node_label(node));
   if (node->run) {
     Tensor *few[8] = {NULL};
     Tensor **input_grads = node->edge_count <= 8 ? few : pool_allocate((size_t)node->edge_count, sizeof(Tensor *));

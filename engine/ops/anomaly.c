@@ -1,7 +1,5 @@
 #include "ops/anomaly.h"
 
-#include <string.h>
-
 #include "autograd/walk.h"
 #include "ops/sparse.h"
 #include "ops/support.h"
@@ -71,9 +69,7 @@ static void check_step(const Node *node, Tensor *const *output_grads, Tensor *co
       continue;
     }
     modes.subject = "detect_anomaly";
-    const char *name = node->subject && strcmp(node->subject, "backward") != 0 && strcmp(node->subject, "grad") != 0
-                           ? node->subject
-                           : node->name;
+    const char *name = node_label(node);
     const char *place = node->site ? pool_format("called at %s", node->site) : "called outside detect_anomaly";
     REQUIRE(first_with_nan((Tensors){output_grads, node->output_count}) < 0,
             "the gradient of %s, %s, was given a NaN: by a hook, as backward's argument, or as a sum of infinities",

@@ -112,6 +112,28 @@ describe("a change in place", function()
     end, "exp needs its result", "mul_")
   end)
 
+  it("names what the user called, as does a second backward", function()
+    local F = ddp.nn.functional
+    for name, call in pairs({
+      pow = { ddp.pow, 3 },
+      square = { ddp.square },
+      logsigmoid = { F.logsigmoid },
+      gelu = { F.gelu },
+      layer_norm = { F.layer_norm, 2 },
+    }) do
+      local x = leaf({ 1, 2 }) + 1
+      local changed, used = call[1](x, call[2]):sum(), call[1](x, call[2]):sum()
+      used:backward()
+      assert_raises(function()
+        used:backward()
+      end, "freed what " .. name .. " saved")
+      x:add_(1)
+      assert_raises(function()
+        changed:backward()
+      end, ": " .. name .. " needs its input")
+    end
+  end)
+
   local programs = {
     ["on a computed tensor"] = function(x)
       local y = x + 1
