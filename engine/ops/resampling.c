@@ -124,9 +124,9 @@ static Tensor *blended(const Call *call, int dim) {
                        : OP(sub, coordinates(call, 0.5, call->args[SPACING].number, dtype), 0.5);
   places = OP(unsqueeze, is_linear ? OP(clamp, places, 0) : places, 1);
   Tensor *offsets = OP(arange, is_linear ? 0 : -1, is_linear ? 1 : 2, 1, DTYPE_INT64, input->device);
-  Tensor *whole = OP(add, OP(long, OP(floor, places)), offsets);
-  Tensor *distances = OP(abs, OP(sub, places, whole));
-  return blend(input, dim, positions_at(whole, input->shape[dim]),
+  // The offsets meet only fractions, because float32 cannot tell neighbours apart beyond 2^24.
+  Tensor *floors = OP(floor, places), *distances = OP(abs, OP(sub, OP(sub, places, floors), offsets));
+  return blend(input, dim, positions_at(OP(add, OP(long, floors), offsets), input->shape[dim]),
                is_linear ? OP(sub, 1, distances) : cubic_weights(distances));
 }
 
@@ -137,7 +137,10 @@ static Tensor *resample_composite(Call *call) {
   REQUIRE(input->ndim > 0 && input->ndim < MAX_DIMS && input->shape[dim] > 0 && call->args[SIZE].integer > 0,
           "cannot resize dimension %d of shape %s to %lld", dim + 1, ints_text(shape_of(input)),
           (long long)call->args[SIZE].integer);
-  return OP(to, call->args[MODE].integer <= NEAREST_EXACT ? nearest(call, dim) : blended(call, dim), input->dtype);
+  int64_t mode = call->args[MODE].integer;
+  // A weight of 0 would still spread a NaN or an infinity along a dimension that stays as it is.
+  bool stays = mode == LINEAR && call->args[SIZE].integer == input->shape[dim] && dtype_is_real(input->dtype);
+  return OP(to, mode <= NEAREST_EXACT || stays ? nearest(call, dim) : blended(call, dim), input->dtype);
 }
 
 OPERATOR(resample, INTERNAL,

@@ -48,6 +48,17 @@ describe("interpolate", function()
     assert_close(F.interpolate(layers.tensor({ { { 7, 9 } } }, "uint8"), 4), { { { 7, 7, 9, 9 } } }, 0)
   end)
 
+  it("spreads nothing along a dimension that keeps its size", function()
+    local x = layers.tensor({ { { { 1, math.huge, 2, 0 / 0 }, { 3, math.huge, 6, 0 / 0 } } } })
+    assert_close(F.interpolate(x, { 1, 4 }, { mode = "bilinear" }), { { { { 2, math.huge, 4, 0 / 0 } } } }, 0)
+  end)
+
+  it("keeps a signal's level past the whole numbers that float32 holds", function()
+    local signal = layers.tensor({ { { 3 } } }, "float32"):expand(1, 1, 2 ^ 24 + 2 ^ 22)
+    local resized = F.interpolate(signal, 41, { mode = "linear" })
+    assert_close(resized, signal:narrow(3, 1, 41), 1e-6)
+  end)
+
   it("says what is wrong", function()
     for text, options in pairs({
       ["either size or scale_factor"] = { size = 2, scale_factor = 2 },
