@@ -36,14 +36,17 @@ static Tensor *gated_curvature(Tensor *x, Tensor *u, Tensor *rate, Tensor *bend)
 
 static Tensor *silu_curvature(Tensor *x) { return gated_curvature(x, x, tensor_number(1), tensor_number(0)); }
 
-static Tensor *gelu_tanh_curvature(Tensor *x) {
-  Tensor *square = OP(mul, x, x);
+// Further out GELU is straight, and powers of x would overflow float16 into a NaN.
+static Tensor *within_gelu_bend(Tensor *x) { return OP(clamp, x, -15, 15); }
+
+static Tensor *gelu_tanh_curvature(Tensor *input) {
+  Tensor *x = within_gelu_bend(input), *square = OP(mul, x, x);
   return gated_curvature(x, OP(mul, x, OP(add, GELU_LINEAR, square, GELU_CUBIC)),
                          OP(add, GELU_LINEAR, square, 3 * GELU_CUBIC), OP(mul, x, 6 * GELU_CUBIC));
 }
 
-static Tensor *gelu_curvature(Tensor *x) {
-  Tensor *square = OP(mul, x, x);
+static Tensor *gelu_curvature(Tensor *input) {
+  Tensor *x = within_gelu_bend(input), *square = OP(mul, x, x);
   return OP(mul, OP(exp, OP(mul, square, -0.5)), OP(sub, 2 * NORMAL_PEAK, square, NORMAL_PEAK));
 }
 

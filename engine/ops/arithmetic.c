@@ -62,9 +62,10 @@ POINTWISE_OPERATOR(power, pow, INTERNAL, "Operand input, Operand exponent", "inp
 
 // As a product of the input with itself, a square's gradient would take three passes.
 static Tensor *small_power_forward(Call *call) {
-  Tensor *input = call->args[0].tensor, *result = pointwise_result(TENSORS(input), input->dtype, call->device);
+  Tensor *input = call->args[0].tensor;
+  Tensor *result = pointwise_result(TENSORS(input), promoted_dtype(TENSORS(input)), call->device);
   bool is_square = call->args[1].integer == 2;
-  run_map(is_square ? FORMULA_mul : FORMULA_triple_product, dtype_for_arithmetic(input->dtype), result,
+  run_map(is_square ? FORMULA_mul : FORMULA_triple_product, dtype_for_arithmetic(result->dtype), result,
           is_square ? TENSORS(input, input) : TENSORS(input, input, input));
   save(call, 0, input);
   return result;

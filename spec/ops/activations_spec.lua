@@ -73,6 +73,12 @@ describe("activations", function()
       tensors.assert_close(slopes(3e38), slopes(1e3))
     end)
 
+    it(name .. " has no curvature far out, even in float16", function()
+      local x = layers.tensor({ -6e4, -300, -20, 20, 300, 6e4 }, "float16"):requires_grad_()
+      local slopes = ddp.autograd.grad((case[1](x) * 1):sum(), x, { create_graph = true })
+      tensors.assert_close(ddp.autograd.grad((slopes + x):sum(), x), ddp.ones_like(x), 1e-3)
+    end)
+
     it(name .. " leaves alone a gradient that something else holds", function()
       ddp.manual_seed(1)
       local inputs = { layers.random(3, 4), layers.random(3, 4) }

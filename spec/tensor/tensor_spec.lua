@@ -41,6 +41,7 @@ describe("a tensor", function()
       { labels + 1, "int64" },
       { labels + 0.5, "float32" },
       { labels / 2, "float32" },
+      { ddp.pow(1.5, 2), "float32" },
       { bytes + 1, "uint8" },
       { bytes + labels, "int64" },
       { bytes + labels:sum(), "uint8" },
