@@ -91,8 +91,10 @@ static Tensor *reshape_composite(Call *call) {
 OPERATOR(reshape, DDP_AS_METHOD, "Tensor input, Shape... shape", "A view with this shape if possible, or else a copy.",
          .composite = reshape_composite);
 
+// With more than four dimensions, the channels may have been split into groups.
 static bool has_channels_innermost(const Tensor *tensor) {
-  return tensor->ndim >= 3 && tensor->ndim <= 4 && tensor->stride[1] == 1 && !tensor_is_contiguous(tensor);
+  bool is_grouped = tensor->ndim > 4 && tensor->stride[2] == 1;
+  return tensor->ndim >= 3 && (tensor->stride[1] == 1 || is_grouped) && !tensor_is_contiguous(tensor);
 }
 
 // The engine, not the user, chose to put channels last, so that must not make a view fail.

@@ -65,4 +65,12 @@ describe("view", function()
       flat:zero_()
     end, "view had to copy it")
   end)
+
+  it("works on what is computed from them after their channels or places were split", function()
+    local x = ddp.arange(64, { dtype = "float32" }):view(1, 4, 4, 4)
+    local y = ddp.nn.functional.conv2d(x, ddp.eye(4):view(4, 4, 1, 1))
+    for _, shape in ipairs({ { 1, 2, 2, 4, 4 }, { 1, 4, 2, 2, 2, 2 } }) do
+      assert_close((y:view(shape) * 2):view(1, -1), x:view(1, -1) * 2)
+    end
+  end)
 end)
