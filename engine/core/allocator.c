@@ -217,6 +217,7 @@ void ddp_memory_collected(int64_t heap_bytes) {
 }
 
 void ddp_memory_empty_cache(void) {
+  object_drop_spares();
   for (int index = 0; index <= MAX_GPUS; index++) {
     if (caches[index]) {
       drop_blocks_freed_before(caches[index], frees);

@@ -54,6 +54,17 @@ void object_free(void *object) {
   free(object);
 }
 
+void object_drop_spares(void) {
+  for (int steps = 0; steps < SIZE_CLASSES; steps++) {
+    while (spares[steps]) {
+      Object *object = spares[steps];
+      spares[steps] = object->next_dead;
+      free(object);
+    }
+  }
+  spare_bytes = 0;
+}
+
 static Object *take_memory(size_t size) {
   size_t steps = size / SIZE_STEP + (size % SIZE_STEP > 0);
   if (steps >= SIZE_CLASSES) {

@@ -26,6 +26,7 @@ void *object_new(size_t size, void (*destroy)(void *self));
 
 // As free, but it keeps the memory for the next object of that size.
 void object_free(void *object);
+void object_drop_spares(void);
 
 // Both accept NULL.
 static inline void *retain(void *object) {

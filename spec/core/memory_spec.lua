@@ -33,6 +33,24 @@ describe("the allocator", function()
     ))
   end)
 
+  it("gives back the records of a long graph when the cache is emptied", function()
+    local ffi = require("ffi")
+    ffi.cdef("struct heap_usage { size_t before[7], used_bytes, after[2]; } mallinfo2(void);")
+    local function used_bytes()
+      ddp.empty_cache()
+      return tonumber(ffi.C.mallinfo2().used_bytes)
+    end
+    local function build_graph()
+      local x = ddp.ones(1, { device = "cpu", requires_grad = true })
+      for _ = 1, 20000 do
+        x = -x
+      end
+    end
+    local before = used_bytes()
+    build_graph()
+    assert.is_true(used_bytes() - before < 3 * MEGABYTE)
+  end)
+
   it("lets backward free activations without the collector", function()
     local x = ddp.ones(MEGABYTE / 4, { requires_grad = true })
     local loss = x:exp():exp():exp():sum()
