@@ -11,14 +11,14 @@ ALWAYS_INLINE double TYPED(exponentiate)(T *results, const T *values, T shift, i
     for (; done + LANES <= end; done += LANES) {
 #pragma omp simd
       for (int i = 0; i < LANES; i++) {
-        results[done + i] = math_flushed_exp(values[done + i] - shift);
+        results[done + i] = math_exp(values[done + i] - shift);
         sums[i] += results[done + i];
       }
     }
     T sum = TYPED(sum_of_lanes)(sums);
 #pragma omp simd reduction(+ : sum)
     for (int64_t i = done; i < end; i++) {
-      results[i] = math_flushed_exp(values[i] - shift);
+      results[i] = math_exp(values[i] - shift);
       sum += results[i];
     }
     total += sum;

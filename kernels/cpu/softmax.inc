@@ -14,7 +14,7 @@ ALWAYS_INLINE void TYPED(gradient_run)(T *result, const T *grad, const T *output
   if (is_log) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-      result[i] = grad[i] - math_flushed_exp(output[i]) * sum[i * step];
+      result[i] = grad[i] - math_exp(output[i]) * sum[i * step];
     }
     return;
   }
@@ -86,7 +86,7 @@ MULTIPLY_ADD VECTORISED static void TYPED(softmax_across)(void *context, int64_t
     for (int64_t at = 0; at < span; at += inner) {
 #pragma omp simd
       for (int64_t i = 0; i < count; i++) {
-        result[at + i] = math_flushed_exp(input[at + i] - largest[i]);
+        result[at + i] = math_exp(input[at + i] - largest[i]);
         totals[i] += result[at + i];
       }
     }

@@ -16,7 +16,7 @@ for _, name in ipairs({ "softmax", "log_softmax" }) do
       ddp.manual_seed(1)
     end)
 
-    for _, shape in ipairs({ { 5, 3 }, { 9, 33 }, { 2, 1100 }, { 2, 7, 3 }, { 2, 6, 70 } }) do
+    for _, shape in ipairs({ { 5, 3 }, { 9, 33 }, { 2, 1100 }, { 2, 7, 3 }, { 2, 3, 270 } }) do
       it("follows its definition on {" .. table.concat(shape, ", ") .. "}", function()
         local inputs = { layers.random(unpack(shape)) * 3 }
         tensors.assert_close(
@@ -40,6 +40,11 @@ for _, name in ipairs({ "softmax", "log_softmax" }) do
         layers.assert_any_thread_count(along_second, { layers.random(30, 40, 100) }, "float32", 0)
       end)
     end
+
+    it("keeps a float32 share that is below the normal numbers", function()
+      local found = along_second(layers.tensor({ { 0, -90 } }, "float32"))
+      tensors.assert_close(name == "softmax" and found:log() or found, { { 0, -90 } }, 1e-4)
+    end)
 
     it("takes huge, infinite and no values", function()
       local x = layers.tensor({ { 1e30, -math.huge, 1e30 }, { 0, 0 / 0, 1 } }, "float32")
