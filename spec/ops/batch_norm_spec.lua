@@ -48,6 +48,23 @@ describe("batch_norm", function()
     end)
   end
 
+  it("takes a large bfloat16 batch as it would the same values in float32, in either layout", function()
+    local x = (random(9, 16, 30, 30) + ddp.arange(9, { device = tensors.device }):view(9, 1, 1, 1)):to("bfloat16")
+    local grad, weight, bias = random(9, 16, 30, 30):to("bfloat16"), random(16):float(), random(16):float()
+    local function results(input)
+      local leaves =
+        { input:detach():requires_grad_(), weight:detach():requires_grad_(), bias:detach():requires_grad_() }
+      local output = training(unpack(leaves))
+      return { output, ddp.autograd.grad((output * grad:to(output.dtype)):sum(), leaves) }
+    end
+    local expected = results(x:float())
+    for _, input in ipairs({ x, layers.channels_last(x) }) do
+      for i, found in ipairs(results(input)) do
+        assert_close((found - expected[i]):abs():amax() / expected[i]:abs():amax(), 0, i <= 2 and 1e-2 or 1e-4)
+      end
+    end
+  end)
+
   it("has first and second derivatives, in training and in evaluation", function()
     local inputs, mean, variance = { random(3, 2, 2), random(2), random(2) }, random(2), random(2):exp()
     layers.assert_differentiable(training, inputs)

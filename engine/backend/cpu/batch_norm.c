@@ -6,7 +6,9 @@
 #include "backend/cpu/recipes.h"
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
+#include "core/object.h"
 #include "kernels/cpu/channels.h"
+#include "kernels/cpu/tile.h"
 
 static Array vector_like(const Array *model) {
   Array vector = *model;
@@ -25,18 +27,37 @@ static double gain(const Normalization *normalization, int64_t channel) {
 
 static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad,
                                       const RowMaker *grad_maker) {
-  ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_room(input) * (int64_t)sizeof *sums);
-  channel_sums(sums, input, center, grad, grad_maker);
-  return sums;
+  ChannelSum *totals = pool_allocate((size_t)input->shape[1], sizeof *totals);
+  for (Piece piece = first_piece(input); piece.count > 0; next_piece(&piece)) {
+    const Array *part = staged_input(piece_of(input, &piece));
+    ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_room(part) * (int64_t)sizeof *sums);
+    channel_sums(sums, part, center, staged_input(piece_of(grad, &piece)), grad_maker);
+    for (int64_t c = 0; c < input->shape[1]; c++) {
+      totals[c].plain += sums[c].plain;
+      totals[c].product += sums[c].product;
+    }
+  }
+  return totals;
+}
+
+// Its output, input and gradient may be of any real dtype.
+static void apply(ChannelAffine whole) {
+  for (Piece piece = first_piece(whole.input); piece.count > 0; next_piece(&piece)) {
+    const Array *part = piece_of(whole.output, &piece);
+    ChannelAffine staged = whole;
+    staged.output = staged_output(part);
+    staged.input = staged_input(piece_of(whole.input, &piece));
+    staged.grad = staged_input(piece_of(whole.grad, &piece));
+    channel_affine(&staged);
+    unstage(part, staged.output);
+  }
 }
 
 static void moments(const Array *mean, const Array *variance, const Array *input) {
-  input = staged_input(input);
   int64_t channels = input->shape[1];
   // Any of a channel's own values is near enough to its mean for sums of squares not to cancel.
-  for (int64_t c = 0; c < channels; c++) {
-    set_channel_value(mean, c, channel_value(input, c * input->shape[2]));
-  }
+  tile_copy(&(Tile){mean->data, mean->dtype, 1, 0}, &(Tile){input->data, input->dtype, input->shape[2], 0}, 1,
+            channels);
   const ChannelSum *sums = sum_channels(input, mean, NULL, NULL);
   double count = (double)(input->shape[0] * input->shape[2]);
   for (int64_t c = 0; c < channels; c++) {
@@ -54,21 +75,16 @@ void cpu_normalization_terms(const Array *slope, const Array *offset, const Norm
 }
 
 static void normalize(const Array *output, const Normalization *normalization) {
-  const Array *mean = normalization->mean, *result = staged_output(output);
+  const Array *mean = normalization->mean;
   Array slope = vector_like(mean), offset = vector_like(mean);
   cpu_normalization_terms(&slope, &offset, normalization);
-  channel_affine(&(ChannelAffine){.output = result,
-                                  .input = staged_input(normalization->input),
-                                  .center = mean,
-                                  .slope = &slope,
-                                  .offset = &offset});
-  unstage(output, result);
+  apply((ChannelAffine){
+      .output = output, .input = normalization->input, .center = mean, .slope = &slope, .offset = &offset});
 }
 
 static void parameter_gradients(const Array *weight_grad, const Array *bias_grad, const Array *grad,
                                 const Normalization *normalization) {
-  const ChannelSum *sums = sum_channels(staged_input(normalization->input), normalization->mean, staged_input(grad),
-                                        normalization->grad_maker);
+  const ChannelSum *sums = sum_channels(normalization->input, normalization->mean, grad, normalization->grad_maker);
   for (int64_t c = 0; c < grad->shape[1]; c++) {
     set_channel_value(weight_grad, c, sums[c].product * inverse_deviation(normalization, c));
     set_channel_value(bias_grad, c, sums[c].plain);
@@ -77,7 +93,7 @@ static void parameter_gradients(const Array *weight_grad, const Array *bias_grad
 
 static void input_gradient(const Array *input_grad, const Array *grad, const Array *weight_grad, const Array *bias_grad,
                            double share, const Normalization *normalization) {
-  const Array *mean = normalization->mean, *result = staged_output(input_grad);
+  const Array *mean = normalization->mean;
   Array slope = vector_like(mean), offset = vector_like(mean), grad_slope = vector_like(mean);
   for (int64_t c = 0; c < mean->shape[0]; c++) {
     double factor = gain(normalization, c);
@@ -85,15 +101,14 @@ static void input_gradient(const Array *input_grad, const Array *grad, const Arr
     set_channel_value(&slope, c, -factor * share * channel_value(weight_grad, c) * inverse_deviation(normalization, c));
     set_channel_value(&offset, c, -factor * share * channel_value(bias_grad, c));
   }
-  channel_affine(&(ChannelAffine){.output = result,
-                                  .input = staged_input(normalization->input),
-                                  .center = mean,
-                                  .slope = &slope,
-                                  .offset = &offset,
-                                  .grad = staged_input(grad),
-                                  .grad_maker = normalization->grad_maker,
-                                  .grad_slope = &grad_slope});
-  unstage(input_grad, result);
+  apply((ChannelAffine){.output = input_grad,
+                        .input = normalization->input,
+                        .center = mean,
+                        .slope = &slope,
+                        .offset = &offset,
+                        .grad = grad,
+                        .grad_maker = normalization->grad_maker,
+                        .grad_slope = &grad_slope});
 }
 
 const BatchNormKernels cpu_batch_norm = {.moments = moments,
