@@ -17,11 +17,9 @@
 
 // In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than our kernel takes.
 enum { SMALLEST_LIBRARY_PRODUCT = 16384 };
-enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, ROWS_THAT_REPAY_PACKING = 128, AVX512_LANES = 16 };
-enum { MOST_ROWS_TO_TURN = 192 };
+enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, MOST_ROWS_TO_TURN = 192 };
 
-// The library has loops of its own for vectors; it cuts one matrix into a grid for many threads, where we cut slices;
-// and with narrow registers its unrolled tiles are faster than ours.
+// The library has loops of its own for vectors, and it cuts one matrix into a grid for many threads, where we cut slices.
 static bool suits_library(const Array *output, const Array *left) {
   int64_t rows = output->shape[1], columns = output->shape[2];
   if (dtype_for_arithmetic(output->dtype) != DTYPE_FLOAT32 ||
@@ -29,8 +27,7 @@ static bool suits_library(const Array *output, const Array *left) {
     return false;
   }
   return rows <= WIDEST_VECTOR || columns <= WIDEST_VECTOR ||
-         parallel_threads() > MOST_THREADS_FOR_SLICES * output->shape[0] ||
-         (rows >= ROWS_THAT_REPAY_PACKING && tile_kernels(DTYPE_FLOAT32)->lanes < AVX512_LANES);
+         parallel_threads() > MOST_THREADS_FOR_SLICES * output->shape[0];
 }
 
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
