@@ -45,13 +45,27 @@ ALWAYS_INLINE const T *TYPED(parameter_at)(const Array *parameter, int64_t index
   return parameter ? (const T *)parameter->data + index : NULL;
 }
 
-ALWAYS_INLINE void TYPED(normalize_run)(T *result, const T *input, const T *statistics, const RowNorm *norm,
-                                        int64_t parameter, int step, int64_t count) {
-  const T *weight = TYPED(parameter_at)(norm->weight, parameter), *bias = TYPED(parameter_at)(norm->bias, parameter);
+ALWAYS_INLINE void TYPED(normalize_values)(T *result, const T *input, const T *statistics, const T *weight,
+                                           const T *bias, int step, int64_t count) {
   T mean = statistics[0], gain = statistics[1];
 #pragma omp simd
   for (int64_t i = 0; i < count; i++) {
     result[i] = (input[i] - mean) * gain * (weight ? weight[i * step] : 1) + (bias ? bias[i * step] : 0);
+  }
+}
+
+// A loop for each case. In a shared one a missing parameter is a masked load from NULL, which is ten times as slow.
+ALWAYS_INLINE void TYPED(normalize_run)(T *result, const T *input, const T *statistics, const RowNorm *norm,
+                                        int64_t parameter, int step, int64_t count) {
+  const T *weight = TYPED(parameter_at)(norm->weight, parameter), *bias = TYPED(parameter_at)(norm->bias, parameter);
+  if (weight && bias) {
+    TYPED(normalize_values)(result, input, statistics, weight, bias, step, count);
+  } else if (weight) {
+    TYPED(normalize_values)(result, input, statistics, weight, NULL, step, count);
+  } else if (bias) {
+    TYPED(normalize_values)(result, input, statistics, NULL, bias, step, count);
+  } else {
+    TYPED(normalize_values)(result, input, statistics, NULL, NULL, step, count);
   }
 }
 
