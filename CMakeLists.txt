@@ -77,6 +77,11 @@ check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries ASSEMBLER_PLACES_JUMP
 if(ASSEMBLER_PLACES_JUMPS)
   target_compile_options(engine PRIVATE -Wa,-mbranches-within-32B-boundaries)
 endif()
+# For AVX2, GCC copies arrays in halves of a vector, and a load of a whole one then waits for both to reach the cache.
+check_c_compiler_flag("-mmove-max=512 -mstore-max=512" COPIES_WHOLE_VECTORS)
+if(COPIES_WHOLE_VECTORS)
+  target_compile_options(engine PRIVATE -mmove-max=512 -mstore-max=512)
+endif()
 set_source_files_properties(engine/core/version.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
 # Without errno and traps the compiler can vectorise square roots and conditionals. NaN and infinity stay exact.
 if(NOT DDP_SANITIZE)
