@@ -17,7 +17,19 @@
 
 // In multiply-adds for each matrix. Below it, oneDNN spends longer preparing than our kernel takes.
 enum { SMALLEST_LIBRARY_PRODUCT = 16384 };
-enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, MOST_ROWS_TO_TURN = 192 };
+enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, ROWS_THAT_REPAY_PACKING = 128, AVX512_LANES = 16 };
+enum { MOST_ROWS_TO_TURN = 192 };
+
+// With narrow registers, the library's unrolled tiles are a tenth faster than ours on Intel's cores. On AMD's they are
+// no faster, and its gradients of wide weights run at half our speed.
+static bool library_has_faster_tiles(void) {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amd")) {
+    return false;
+  }
+#endif
+  return tile_kernels(DTYPE_FLOAT32)->lanes < AVX512_LANES;
+}
 
 // The library has loops of its own for vectors, and it cuts one matrix into a grid for many threads, where we cut slices.
 static bool suits_library(const Array *output, const Array *left) {
@@ -27,7 +39,8 @@ static bool suits_library(const Array *output, const Array *left) {
     return false;
   }
   return rows <= WIDEST_VECTOR || columns <= WIDEST_VECTOR ||
-         parallel_threads() > MOST_THREADS_FOR_SLICES * output->shape[0];
+         parallel_threads() > MOST_THREADS_FOR_SLICES * output->shape[0] ||
+         (rows >= ROWS_THAT_REPAY_PACKING && library_has_faster_tiles());
 }
 
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
