@@ -110,6 +110,14 @@ describe("the row norms", function()
     tensors.assert_close(F.layer_norm(x, 2), { { -1, 1 }, { 0, 0 } }, 1e-4)
   end)
 
+  it("take a weight, a bias, both or neither", function()
+    local x, weight, bias = unpack(inputs_of({ 5, 37 }))
+    for _, given in ipairs({ {}, { weight = weight }, { bias = bias }, { weight = weight, bias = bias } }) do
+      local expected = standardized(x) * (given.weight or 1) + (given.bias or 0)
+      tensors.assert_close(F.layer_norm(x, 37, given.weight, given.bias), expected, 1e-9)
+    end
+  end)
+
   it("name what does not fit", function()
     tensors.assert_raises(function()
       F.layer_norm(random(2, 3), 4)
