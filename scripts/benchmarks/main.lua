@@ -20,7 +20,7 @@ Modes that time something else; only the last needs PyTorch:
   --checks     the agreement and replica checks as a share of a step on the CPU (default: cnn for 20 seconds)
   --startup    how long each side takes to show its prompt (default: 9 rounds)
 
-PYTHON names a Python that has torch (default: python3).]]
+PYTHON names a Python that has torch, and torchvision for resnet18 (default: python3).]]
 
 --- Each mode is a file in modes/. These are its defaults.
 local MODES = {
