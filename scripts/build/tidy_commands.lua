@@ -9,7 +9,7 @@ for _, entry in ipairs(json.decode(input:read("*a"))) do
   if not entry.command:find("/ddp-cuda.dir/", 1, true) then
     entry.command =
       entry.command:gsub(" %-%-param=%S+", ""):gsub(" %-fsanitize%S+", ""):gsub(" %-fno%-threadsafe%S+", "")
-    entry.command = entry.command:gsub(" %-fexpensive%S+", "")
+    entry.command = entry.command:gsub(" %-fexpensive%S+", ""):gsub(" %-m%a+%-max=%d+", "")
     kept[#kept + 1] = entry
   end
 end

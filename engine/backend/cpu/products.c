@@ -31,7 +31,7 @@ static bool library_has_faster_tiles(void) {
   return tile_kernels(DTYPE_FLOAT32)->lanes < AVX512_LANES;
 }
 
-// The library has loops of its own for vectors, and it cuts one matrix into a grid for many threads, where we cut slices.
+// The library has loops of its own for vectors, and for many threads it cuts a matrix into a grid, where we cut slices.
 static bool suits_library(const Array *output, const Array *left) {
   int64_t rows = output->shape[1], columns = output->shape[2];
   if (dtype_for_arithmetic(output->dtype) != DTYPE_FLOAT32 ||
