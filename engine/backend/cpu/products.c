@@ -20,8 +20,8 @@ enum { SMALLEST_LIBRARY_PRODUCT = 16384 };
 enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, ROWS_THAT_REPAY_PACKING = 128, AVX512_LANES = 16 };
 enum { MOST_ROWS_TO_TURN = 192 };
 
-// With narrow registers, the library's unrolled tiles are a tenth faster than ours on Intel's cores. On AMD's they are
-// no faster, and its gradients of wide weights run at half our speed.
+// With narrow registers, the library's unrolled tiles are a tenth faster than ours on Intel's cores. On Zen 3 they are
+// about as fast, but its gradients of wide weights run at half our speed.
 static bool library_has_faster_tiles(void) {
 #ifdef __x86_64__
   if (__builtin_cpu_is("amd")) {
