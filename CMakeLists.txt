@@ -38,9 +38,10 @@ if(DDP_SANITIZE)
 endif()
 
 file(GLOB_RECURSE KERNEL_SOURCES CONFIGURE_DEPENDS kernels/cpu/*.c)
-file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS engine/core/*.c engine/backend/*.c engine/backend/cpu/*.c
-     engine/api/*.c engine/autograd/*.c engine/ops/*.c engine/comm/*.c engine/parallel/*.c engine/io/*.c)
-file(GLOB CLI_SOURCES CONFIGURE_DEPENDS engine/cli/*.c)
+file(GLOB_RECURSE ENGINE_SOURCES CONFIGURE_DEPENDS engine/*.c)
+list(FILTER ENGINE_SOURCES EXCLUDE REGEX "/engine/(cli|backend/cuda)/")
+file(GLOB_RECURSE CLI_SOURCES CONFIGURE_DEPENDS engine/cli/*.c)
+list(FILTER CLI_SOURCES EXCLUDE REGEX "/engine/cli/module/")
 file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/ddp/*.lua)
 
 set(GENERATOR ${CMAKE_SOURCE_DIR}/scripts/build/generate.lua)
@@ -105,7 +106,7 @@ endif()
 
 # What any LuaJIT needs to be a rank: the Lua library, and the way into a job and out of it.
 set(RANK_SOURCES ${CLI_SOURCES})
-set(RANK_FILES "/(cores|embedded|inheritance|rank)\\.c$")
+set(RANK_FILES "/(core_binding|embedded|launcher_environment|rank)\\.c$")
 list(FILTER RANK_SOURCES INCLUDE REGEX ${RANK_FILES})
 list(FILTER CLI_SOURCES EXCLUDE REGEX ${RANK_FILES})
 add_library(rank OBJECT ${RANK_SOURCES} ${GENERATED}/library.c)
@@ -118,7 +119,7 @@ target_link_libraries(ddp-lua PRIVATE engine rank PkgConfig::LUAJIT)
 set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)
 
 # The CUDA module. Its host code is C, which compiles much faster; only files with kernels need nvcc.
-file(GLOB CUDA_MODULE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu engine/backend/cuda/*.c engine/backend/cuda/*.cu)
+file(GLOB_RECURSE CUDA_MODULE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu engine/backend/cuda/*.c engine/backend/cuda/*.cu)
 # nvcc fuses a product and a sum into one rounding, but these kernels must give the CPU's bits.
 set(UNFUSED_KERNELS ${CMAKE_SOURCE_DIR}/kernels/cuda/generate.cu)
 if(DDP_CUDA)

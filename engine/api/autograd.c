@@ -1,10 +1,10 @@
 // Backward walks, custom steps and hooks, as ddp.h shows them.
 #include <stdio.h>
 
-#include "autograd/walk.h"
+#include "autograd/backward_pass.h"
 #include "backend/devices.h"
 #include "core/profile.h"
-#include "ops/history.h"
+#include "dispatch/view_tracking.h"
 
 static void refresh_all(Tensor *const *tensors, int count) {
   for (int i = 0; i < count; i++) {

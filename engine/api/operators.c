@@ -3,14 +3,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "autograd/regions.h"
+#include "autograd/recompute_regions.h"
 #include "comm/collective.h"
 #include "core/profile.h"
-#include "ops/anomaly.h"
-#include "ops/dispatch.h"
-#include "ops/recompute.h"
-#include "ops/signature.h"
-#include "ops/timing.h"
+#include "dispatch/anomaly.h"
+#include "dispatch/dispatch.h"
+#include "dispatch/profiling.h"
+#include "dispatch/recompute.h"
+#include "dispatch/signature.h"
 
 #define OPERATOR_ADDRESS(id) &op_##id,
 static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};

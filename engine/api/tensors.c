@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/history.h"
-#include "ops/support.h"
+#include "dispatch/kernel_calls.h"
+#include "dispatch/view_tracking.h"
 
 void ddp_tensor_release(ddp_tensor *tensor) { release(tensor); }
 

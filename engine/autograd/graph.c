@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "autograd/callbacks.h"
-#include "autograd/regions.h"
+#include "autograd/recompute_regions.h"
 #include "core/profile.h"
 
 Form form_of(const Tensor *tensor) {

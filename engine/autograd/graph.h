@@ -33,7 +33,7 @@ typedef struct Saved {
   int output; // Which of the node's own outputs it is, or -1. Those are kept without history, to avoid a cycle.
   bool is_set;
 
-  // In place of the tensor, where it is recomputed (autograd/regions.h). Both pointers are owned.
+  // In place of the tensor, where it is recomputed (autograd/recompute_regions.h). Both pointers are owned.
   struct Region *region;
   int position;
   Node *history;

@@ -6,7 +6,7 @@
 
 #include "cli/embedded.h"
 #include "cli/rank.h"
-#include "cli/terminal.h"
+#include "cli/terminal/lua_module.h"
 #include "ddp.h"
 
 static void push_list(lua_State *lua, const char *const *texts, int count, int first_index) {

@@ -2,13 +2,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/attendant.h"
-#include "cli/cores.h"
-#include "cli/inheritance.h"
 #include "cli/interpreter.h"
-#include "cli/launcher.h"
+#include "cli/launch/core_binding.h"
+#include "cli/launch/launcher.h"
+#include "cli/launch/launcher_environment.h"
 #include "cli/options.h"
 #include "cli/rank.h"
+#include "cli/terminal/terminal_proxy.h"
 #include "ddp.h"
 
 #define STANDARD_INPUT_ADVICE "only rank 0 could read a script from standard input; name a file, or use -e"

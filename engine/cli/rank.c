@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/cores.h"
+#include "cli/launch/core_binding.h"
 #include "ddp.h"
 
 // Each line leaves in one write, so the lines of several ranks do not tear each other.

@@ -34,7 +34,7 @@ typedef struct SparseRows {
   Object object;
   Tensor *rows;   // Contiguous int64 {n}, from 1; never written to. Rows may repeat, and 0 marks a blank entry.
   Tensor *values; // Contiguous {n, ...}, with no history. A blank entry's mean nothing.
-  bool is_merged; // See sparse_merge (ops/sparse.h).
+  bool is_merged; // See sparse_merge (ops/sparse/sparse.h).
 } SparseRows;
 
 struct ddp_tensor {

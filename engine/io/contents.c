@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops/support.h"
+#include "dispatch/kernel_calls.h"
 
 static void destroy_contents(void *self) {
   Contents *contents = self;

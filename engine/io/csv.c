@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "dispatch/operator.h"
 #include "io/csv_cells.h"
-#include "ops/operator.h"
 
 enum { PATH, DTYPE, SEPARATOR, DECIMAL, HEADER, SKIP_ROWS, SKIP_FOOTER, COLUMNS, NAMES, FILLING, DROPS, ENCODING };
 

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "ops/operator.h"
+#include "dispatch/operator.h"
 
 typedef struct Listing {
   DIR *folder;

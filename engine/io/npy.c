@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "dispatch/kernel_calls.h"
 #include "io/contents.h"
 #include "io/elements.h"
-#include "ops/support.h"
 
 static const char MAGIC[] = "\x93NUMPY";
 

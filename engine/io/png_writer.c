@@ -1,9 +1,9 @@
 // Writes 8-bit grey or RGB pictures as PNG.
 #include <png.h>
 
+#include "dispatch/kernel_calls.h"
 #include "io/image.h"
 #include "io/output.h"
-#include "ops/support.h"
 
 // Returns uint8 {bytes} on the host.
 static Tensor *encode_png(Call *call) {

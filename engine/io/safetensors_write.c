@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dispatch/kernel_calls.h"
 #include "io/output.h"
 #include "io/safetensors.h"
-#include "ops/support.h"
 
 // A tensor that is on a GPU, or not row-major, is copied this much at a time.
 enum { PIECE_BYTES = 1 << 23, HEADER_ALIGNMENT = 8 };

@@ -1,4 +1,4 @@
-// The CPU's kernels for engine/backend/blends.h, which says what each does.
+// The CPU's kernels for engine/backend/interpolation.h, which says what each does.
 #ifndef DDP_KERNELS_CPU_BLENDS_H
 #define DDP_KERNELS_CPU_BLENDS_H
 

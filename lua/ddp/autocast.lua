@@ -1,4 +1,4 @@
---- Mixed precision: the regions in which operators choose their dtype. engine/ops/autocast.h has the rules.
+--- Mixed precision: the regions in which operators choose their dtype. engine/dispatch/autocast.h has the rules.
 local checks = require("ddp.checks")
 local errors = require("ddp.errors")
 local operators = require("ddp.operators")

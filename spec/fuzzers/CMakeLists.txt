@@ -14,7 +14,7 @@ add_compile_options(-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitiz
 # A reader may share its file with a writer that needs the rest of the engine. A target that reaches that code crashes.
 add_link_options(-fsanitize=fuzzer,address,undefined -no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
 
-file(GLOB READER_SOURCES CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/engine/core/*.c ${CMAKE_SOURCE_DIR}/engine/io/*.c)
+file(GLOB_RECURSE READER_SOURCES CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/engine/core/*.c ${CMAKE_SOURCE_DIR}/engine/io/*.c)
 list(FILTER READER_SOURCES EXCLUDE REGEX "/core/(allocator|host_memory|version)\\.c$")
 add_library(readers STATIC ${READER_SOURCES} ${CMAKE_SOURCE_DIR}/kernels/cpu/resize.c ${SUPPORT_SOURCES})
 add_dependencies(readers generated_sources)

@@ -2,8 +2,8 @@
 // worked out here, in double precision.
 #include <math.h>
 
+#include "backend/cpu/fusion.h"
 #include "backend/cpu/layers.h"
-#include "backend/cpu/recipes.h"
 #include "backend/cpu/staging.h"
 #include "core/allocator.h"
 #include "core/object.h"

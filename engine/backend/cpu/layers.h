@@ -5,8 +5,8 @@
 #include "backend/batch_norm.h"
 #include "backend/convolution.h"
 #include "backend/cross_entropy.h"
+#include "backend/matmul.h"
 #include "backend/pooling.h"
-#include "backend/products.h"
 
 extern const ProductKernels cpu_products;
 extern const ConvolutionKernels cpu_convolution;

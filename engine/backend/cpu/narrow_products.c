@@ -2,7 +2,7 @@
 
 #include "backend/cpu/products.h"
 #include "backend/cpu/staging.h"
-#include "backend/products.h"
+#include "backend/matmul.h"
 #include "core/allocator.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/products.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "backend/cpu/onednn_plans.h"
-#include "backend/products.h"
+#include "backend/matmul.h"
 #include "kernels/cpu/parallel.h"
 
 // Below a vector of channels or columns, the library's kernels run mostly on padding. And below so many multiply-adds,

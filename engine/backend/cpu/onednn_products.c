@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "backend/cpu/onednn_api.h"
-#include "backend/products.h"
+#include "backend/matmul.h"
 #include "kernels/cpu/parallel.h"
 
 typedef struct Batch {

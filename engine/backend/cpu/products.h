@@ -4,7 +4,7 @@
 
 #include "kernels/array.h"
 
-// output[b] = left[b] * right[b], or += with `accumulate`. As backend/products.h, except that the dtype is an
+// output[b] = left[b] * right[b], or += with `accumulate`. As backend/matmul.h, except that the dtype is an
 // arithmetic type, and that `output` need only be row-major.
 void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate);
 

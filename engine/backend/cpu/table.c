@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "backend/blends.h"
 #include "backend/cpu/layers.h"
 #include "backend/devices.h"
+#include "backend/interpolation.h"
 #include "backend/optimizers.h"
 #include "core/allocator.h"
 #include "kernels/cpu/blends.h"

@@ -2,7 +2,7 @@
 //
 // It is column-major, and reads our row-major output as its transpose. So it is asked for right' * left', and its
 // bias, one value for each of its rows, is ours.
-#include "backend/products.h"
+#include "backend/matmul.h"
 
 #include <cublasLt.h>
 #include <limits.h>

@@ -12,7 +12,7 @@
 
 #include "cli/closing.h"
 #include "cli/embedded.h"
-#include "cli/inheritance.h"
+#include "cli/launch/launcher_environment.h"
 #include "cli/rank.h"
 #include "ddp.h"
 #include "generated/module_list.h"

@@ -1,4 +1,4 @@
---- The search for the first NaN; see engine/ops/anomaly.h.
+--- The search for the first NaN; see engine/dispatch/anomaly.h.
 local checks = require("ddp.checks")
 local native = require("ddp.native")
 local operators = require("ddp.operators")

@@ -1,4 +1,4 @@
---- Activation checkpointing. engine/autograd/regions.h and engine/ops/recompute.h explain how it works.
+--- Activation checkpointing. engine/autograd/recompute_regions.h and engine/dispatch/recompute.h explain how it works.
 local autocast = require("ddp.autocast")
 local callbacks = require("ddp.autograd.callbacks")
 local checks = require("ddp.checks")

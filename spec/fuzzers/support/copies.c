@@ -1,7 +1,7 @@
 // Copies without a back end. Each element is touched through its strides, so AddressSanitizer checks a reader's window.
 #include <string.h>
 
-#include "ops/support.h"
+#include "dispatch/kernel_calls.h"
 #include "spec/fuzzers/support/harness.h"
 
 Tensor *on_device(Tensor *tensor, Device device) {

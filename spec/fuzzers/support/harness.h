@@ -5,7 +5,7 @@
 #ifndef DDP_SPEC_FUZZERS_HARNESS_H
 #define DDP_SPEC_FUZZERS_HARNESS_H
 
-#include "ops/operator.h"
+#include "dispatch/operator.h"
 
 typedef struct Sample {
   const char *path; // Of a file that holds the bytes.

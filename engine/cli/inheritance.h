@@ -1,9 +1,0 @@
-// A launcher tells a process its place in a job through the environment, which that process's children inherit. The
-// first ddp-lua to find a place takes it. One that its script starts is a job of its own.
-#ifndef DDP_CLI_INHERITANCE_H
-#define DDP_CLI_INHERITANCE_H
-
-// Marks the place as taken, or if it was, removes the launcher's variables. Call it before any thread starts.
-void take_or_disown_place_in_job(void);
-
-#endif

@@ -1,0 +1,171 @@
+#include "dispatch/autocast.h"
+
+#include <stdlib.h>
+
+#include "core/profile.h"
+#include "dispatch/kernel_calls.h"
+
+bool autocast_is_on;
+
+// ---- The copies of weights ----
+
+enum { BUCKETS = 512 };
+
+typedef struct Kept {
+  struct Kept *next;
+  Tensor *source; // Owned. An alias, since the weight itself may be given other memory.
+  Tensor *copy;   // Owned.
+  uint64_t version;
+} Kept;
+
+static Kept *buckets[BUCKETS];
+static int64_t kept_elements, kept_after_sweep;
+
+static bool is_stale(const Kept *kept) { return kept->version != kept->source->storage->version; }
+static bool is_useless(const Kept *kept) { return is_stale(kept) || kept->source->storage->object.references == 1; }
+
+static void drop(Kept **link) {
+  Kept *kept = *link;
+  *link = kept->next;
+  kept_elements -= kept->copy->numel;
+  release(kept->source);
+  release(kept->copy);
+  free(kept);
+}
+
+static void sweep(bool drops_all) {
+  for (int bucket = 0; bucket < BUCKETS && kept_elements > 0; bucket++) {
+    for (Kept **link = &buckets[bucket]; *link;) {
+      if (drops_all || is_useless(*link)) {
+        drop(link);
+      } else {
+        link = &(*link)->next;
+      }
+    }
+  }
+  kept_after_sweep = kept_elements;
+}
+
+void autocast_forget_weights(void) { sweep(true); }
+
+static bool is_same_window(const Tensor *first, const Tensor *second) {
+  return first->storage == second->storage && first->data == second->data && first->dtype == second->dtype &&
+         ints_equal(shape_of(first), shape_of(second)) && ints_equal(strides_of(first), strides_of(second));
+}
+
+static Tensor *new_copy(Tensor *source, DType dtype) {
+  Tensor *copy = tensor_empty_like(source, dtype);
+  run_copy(copy, source);
+  return copy;
+}
+
+static Tensor *kept_copy(Tensor *weight) {
+  Kept **bucket = &buckets[weight->storage->id % BUCKETS];
+  for (Kept **link = bucket; *link;) {
+    if (is_stale(*link)) {
+      drop(link);
+    } else if (is_same_window((*link)->source, weight)) {
+      return (*link)->copy;
+    } else {
+      link = &(*link)->next;
+    }
+  }
+  // A region may last for a whole training, in which leaves come and go.
+  if (kept_elements > 2 * kept_after_sweep) {
+    sweep(false);
+  }
+  Tensor *copy = new_copy(weight, DTYPE_BFLOAT16), *source = tensor_alias(weight);
+  Kept *kept = checked_calloc(1, sizeof *kept);
+  *kept = (Kept){*bucket, retain(source), retain(copy), weight->storage->version};
+  *bucket = kept;
+  kept_elements += copy->numel;
+  return copy;
+}
+
+// A view counts too, such as the transpose of a tied weight.
+static bool is_weight(const Tensor *tensor) {
+  const Tensor *base = tensor->base ? tensor->base : tensor;
+  return tensor->numel > 0 && (base->is_parameter || (base->requires_grad && !base->node));
+}
+
+// ---- Converting ----
+
+static Tensor *copy_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  DType dtype = (DType)call->args[1].integer;
+  return dtype == DTYPE_BFLOAT16 && is_weight(input) ? tensor_alias(kept_copy(input)) : new_copy(input, dtype);
+}
+
+static void copy_backward(const Backward *back) { GIVE(back, 0, back->grad); }
+
+OPERATOR(autocast_copy, INTERNAL, "Tensor input, DType dtype", "A copy with this dtype, which nothing may change.",
+         .forward = copy_forward, .backward = copy_backward);
+
+static bool is_eligible(const Tensor *tensor) {
+  return dtype_is_real(tensor->dtype) && tensor->dtype != DTYPE_FLOAT64 && !tensor->is_number;
+}
+
+static Tensor *recorded_copy(Tensor *tensor, DType dtype) {
+  Tensor *copy = OP(autocast_copy, tensor, dtype);
+  if (copy->node) {
+    copy->node->takes_float32 = tensor->dtype == DTYPE_FLOAT32;
+  }
+  return copy;
+}
+
+static Tensor *converted(Tensor *tensor, DType dtype) {
+  if (!is_eligible(tensor) || tensor->dtype == dtype) {
+    return tensor;
+  }
+  if (!profile_is_on()) {
+    return recorded_copy(tensor, dtype);
+  }
+  size_t mark = pool_mark();
+  const char *detail = pool_format("%s to %s", ints_text(shape_of(tensor)), dtype_name(dtype));
+  profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, "autocast", current_site(), profile_layer(), detail, NULL}, false);
+  Tensor *copy = recorded_copy(tensor, dtype);
+  profile_await_devices();
+  retain(copy);
+  pool_drain(mark);
+  return pool_adopt(copy);
+}
+
+static DType widest_dtype(const Call *call) {
+  DType widest = DTYPE_BOOL;
+  for (int arg = 0; arg < call->arg_count; arg++) {
+    Tensors tensors = tensors_in(&call->args[arg]);
+    for (int i = 0; i < tensors.count; i++) {
+      widest = is_eligible(tensors.at[i]) ? dtype_promote(widest, tensors.at[i]->dtype) : widest;
+    }
+  }
+  return widest;
+}
+
+void autocast_arguments(Call *call) {
+  int flags = call->op->flags;
+  DType dtype = flags & OP_AUTOCAST_BFLOAT16  ? DTYPE_BFLOAT16
+                : flags & OP_AUTOCAST_FLOAT32 ? DTYPE_FLOAT32
+                                              : widest_dtype(call);
+  for (Value *arg = call->args; arg < call->args + call->arg_count; arg++) {
+    if (arg->kind == DDP_TENSOR) {
+      arg->tensor = converted(arg->tensor, dtype);
+    } else if (arg->kind == DDP_TENSORS) {
+      Tensor **copies = pool_allocate((size_t)arg->count, sizeof(Tensor *));
+      for (int i = 0; i < arg->count; i++) {
+        copies[i] = converted(arg->tensors[i], dtype);
+      }
+      arg->tensors = copies;
+    }
+  }
+}
+
+static Tensor *set_autocast_composite(Call *call) {
+  autocast_is_on = call->args[0].integer;
+  if (!call->args[1].integer) {
+    autocast_forget_weights();
+  }
+  return NULL;
+}
+
+OPERATOR(set_autocast, INTERNAL, "Bool enabled, Bool keeps_weights", "Switches mixed precision on or off.",
+         .composite = set_autocast_composite);

@@ -1,0 +1,13 @@
+// The way of every operator call: fit the arguments, check devices, run, and record.
+#ifndef DDP_DISPATCH_DISPATCH_H
+#define DDP_DISPATCH_DISPATCH_H
+
+#include "dispatch/signature.h"
+
+// Fills `call`, whose results then belong to the pool.
+void dispatch(Call *call, const Operator *op, const Value *args, int count, bool from_script);
+
+// Runs the composite or forward function of a call whose arguments are fitted, and lists its results.
+void dispatch_run(Call *call, Tensor *(*function)(Call *call));
+
+#endif

@@ -1,0 +1,253 @@
+#include "dispatch/kernel_calls.h"
+
+#include <math.h>
+
+#include "core/deferral.h"
+
+void require_real(const Tensor *tensor, const char *argument) {
+  REQUIRE(dtype_is_real(tensor->dtype), "%s must be floating-point, not %s; convert it with :float()", argument,
+          tensor_text(tensor));
+}
+
+void require_dtype(const Tensor *tensor, DType dtype, const char *argument) {
+  REQUIRE(tensor->dtype == dtype, "%s must be %s, not %s; convert it with :to(\"%s\")", argument, dtype_name(dtype),
+          tensor_text(tensor), dtype_name(dtype));
+}
+
+void require_ndim(const Tensor *tensor, int ndim, const char *argument) {
+  REQUIRE(tensor->ndim == ndim, "%s must have %d dimension%s, but has shape %s", argument, ndim, ndim == 1 ? "" : "s",
+          ints_text(shape_of(tensor)));
+}
+
+void require_shape(const Tensor *tensor, Ints shape, const char *argument) {
+  REQUIRE(ints_equal(shape_of(tensor), shape), "%s must have shape %s, not %s", argument, ints_text(shape),
+          ints_text(shape_of(tensor)));
+}
+
+void require_representable(Tensor *value, DType dtype, const char *argument) {
+  if (value->is_number && dtype != DTYPE_BOOL && !dtype_is_real(dtype)) {
+    double number = read_number(value), bound = ldexp(1, 8 * (int)dtype_size(dtype) - (dtype != DTYPE_UINT8));
+    bool fits = number < bound && number >= (dtype == DTYPE_UINT8 ? 0 : -bound);
+    REQUIRE(fits || value->dtype == dtype, "%s is %g, which %s cannot hold", argument, number, dtype_name(dtype));
+  }
+}
+
+Tensor *checked_indices(Tensor *indices, IndexRange range, const char *argument, const char *things) {
+  REQUIRE(indices->dtype == DTYPE_INT64 || indices->dtype == DTYPE_INT32,
+          "%s must be int64, not %s; convert it with :long()", argument, tensor_text(indices));
+  Tensor *wide = as_dtype(indices, DTYPE_INT64);
+  if (wide->numel) {
+    backend_for(wide->device)->check_indices(&wide->array, &(IndexCheck){range, modes.subject, argument, things, NULL});
+  }
+  return wide;
+}
+
+static int category(DType dtype) { return dtype_is_real(dtype) ? 2 : dtype != DTYPE_BOOL; }
+
+DType promoted_dtype(Tensors tensors) {
+  // Tensors with dimensions, then scalars, then plain numbers.
+  int found[3] = {-1, -1, -1};
+  for (int i = 0; i < tensors.count; i++) {
+    const Tensor *tensor = tensors.at[i];
+    int *group = &found[tensor->is_number ? 2 : tensor->ndim == 0];
+    DType dtype = tensor->is_number && dtype_is_real(tensor->dtype) ? DTYPE_FLOAT32 : tensor->dtype;
+    *group = (int)(*group < 0 ? dtype : dtype_promote((DType)*group, dtype));
+  }
+  int result = -1;
+  for (int group = 0; group < 3; group++) {
+    if (found[group] >= 0 && (result < 0 || category((DType)found[group]) > category((DType)result))) {
+      result = found[group];
+    }
+  }
+  return (DType)result;
+}
+
+Ints broadcast_shape(Tensors tensors, int64_t *shape) {
+  int ndim = 0;
+  for (int i = 0; i < tensors.count; i++) {
+    ndim = tensors.at[i]->ndim > ndim ? tensors.at[i]->ndim : ndim;
+  }
+  for (int d = 0; d < ndim; d++) {
+    const Tensor *deciding = NULL;
+    shape[d] = 1;
+    for (int i = 0; i < tensors.count; i++) {
+      const Tensor *tensor = tensors.at[i];
+      int own = d - (ndim - tensor->ndim);
+      if (own >= 0 && tensor->shape[own] != 1) {
+        REQUIRE(!deciding || tensor->shape[own] == shape[d], "shapes %s and %s cannot be broadcast together",
+                ints_text(shape_of(deciding)), ints_text(shape_of(tensor)));
+        shape[d] = tensor->shape[own];
+        deciding = tensor;
+      }
+    }
+  }
+  return (Ints){shape, ndim};
+}
+
+static void broadcast_array(Array *array, const Tensor *tensor, Ints shape) {
+  tensor_refuse_sparse(tensor);
+  int added = shape.count - tensor->ndim;
+  bool fits = added >= 0;
+  *array = (Array){.data = tensor->data, .dtype = tensor->dtype, .ndim = shape.count};
+  for (int d = 0; d < shape.count && fits; d++) {
+    int64_t size = d < added ? 1 : tensor->shape[d - added];
+    fits = size == shape.at[d] || size == 1;
+    array->shape[d] = shape.at[d];
+    array->stride[d] = size == 1 ? 0 : tensor->stride[d - added];
+  }
+  REQUIRE(fits, "shape %s cannot be broadcast to %s", ints_text(shape_of(tensor)), ints_text(shape));
+}
+
+Tensor *broadcast_window(const Tensor *tensor, Ints shape) {
+  shape_numel(shape);
+  Array array;
+  broadcast_array(&array, tensor, shape);
+  return tensor_window(tensor, shape, (Ints){array.stride, shape.count}, 0);
+}
+
+static void read_constant(MapInput *input, Tensor *scalar) {
+  input->array.data = NULL;
+  if (scalar->dtype == DTYPE_INT64) {
+    input->integer = *(const int64_t *)scalar->data;
+    input->number = (double)input->integer;
+  } else {
+    input->number = read_number(scalar);
+    input->integer = input->number > -0x1p63 && input->number < 0x1p63 ? (int64_t)input->number : 0;
+  }
+}
+
+static bool overlaps_partly(const Tensor *output, const Tensor *input) {
+  return output->storage == input->storage && !(output->data == input->data && tensor_same_layout(output, input));
+}
+
+void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
+  tensor_refuse_sparse(output);
+  storage_fill_readers(output->storage);
+  Map map;
+  map.formula = formula;
+  map.arithmetic = arithmetic;
+  map.output = &output->array;
+  map.input_count = inputs.count;
+  for (int i = 0; i < inputs.count; i++) {
+    Tensor *input = inputs.at[i];
+    storage_fill(input->storage);
+    if (overlaps_partly(output, input)) {
+      input = tensor_empty_like(input, input->dtype);
+      run_copy(input, inputs.at[i]);
+    }
+    broadcast_array(&map.inputs[i].array, input, shape_of(output));
+    if (input->is_number || (input->device != output->device && input->ndim == 0)) {
+      read_constant(&map.inputs[i], input);
+    } else {
+      REQUIRE(input->device == output->device,
+              "expected every tensor on %s, but one is on %s; move it with :to(device)", device_name(output->device),
+              device_name(input->device));
+    }
+  }
+  if (output->numel) {
+    backend_for(output->device)->map(&map);
+  }
+}
+
+// The narrowest arithmetic type that holds every value of `source` on its way to `destination`.
+static DType arithmetic_for_copy(DType destination, DType source) {
+  if (!dtype_is_real(source) && dtype_is_real(destination)) {
+    return source <= DTYPE_UINT8 ? dtype_for_arithmetic(destination) : DTYPE_FLOAT64;
+  }
+  return dtype_for_arithmetic(source);
+}
+
+// Only dense memory of one dtype and layout crosses between devices; each side converts on its own.
+static void transfer(Tensor *destination, Tensor *source) {
+  tensor_refuse_sparse(source);
+  storage_fill(source->storage);
+  storage_fill_readers(destination->storage);
+  if (source->device != DEVICE_CPU && destination->device != DEVICE_CPU) {
+    source = on_device(source, DEVICE_CPU);
+  }
+  if (!tensor_is_dense(source)) {
+    source = as_contiguous(source);
+  }
+  bool is_direct = destination->dtype == source->dtype && tensor_same_layout(destination, source);
+  Tensor *landing =
+      is_direct ? destination : tensor_empty_ordered(shape_of(source), source->dtype, destination->device, source);
+  int64_t bytes = source->numel * dtype_size(source->dtype);
+  if (bytes && source->device == DEVICE_CPU) {
+    backend_for(landing->device)->upload(landing->data, source->data, bytes);
+  } else if (bytes) {
+    backend_for(source->device)->download(landing->data, source->data, bytes);
+  }
+  if (!is_direct) {
+    run_copy(destination, landing);
+  }
+}
+
+void run_copy(Tensor *destination, Tensor *source) {
+  if (source->device == destination->device || (source->device == DEVICE_CPU && source->ndim == 0)) {
+    run_map(FORMULA_copy, arithmetic_for_copy(destination->dtype, source->dtype), destination, TENSORS(source));
+  } else {
+    transfer(destination, source);
+  }
+}
+
+void run_fill(Tensor *destination, double value) {
+  tensor_refuse_sparse(destination);
+  storage_fill_readers(destination->storage);
+  Map map = {FORMULA_copy, dtype_for_arithmetic(destination->dtype), &destination->array, 1, {{.number = value}}};
+  map.inputs[0].integer = value > -0x1p63 && value < 0x1p63 ? (int64_t)value : 0;
+  if (destination->numel) {
+    backend_for(destination->device)->map(&map);
+  }
+}
+
+Tensor *new_zeros(Ints shape, DType dtype, Device device) {
+  Tensor *zeros = tensor_empty(shape, dtype, device);
+  run_fill(zeros, 0);
+  return zeros;
+}
+
+static Tensor *copied_into(Tensor *destination, Tensor *source) {
+  run_copy(destination, source);
+  return destination;
+}
+
+Tensor *as_contiguous(Tensor *tensor) {
+  if (!tensor || tensor_is_contiguous(tensor)) {
+    return tensor;
+  }
+  return copied_into(tensor_empty(shape_of(tensor), tensor->dtype, tensor->device), tensor);
+}
+
+Tensor *as_channels_last(Tensor *tensor) {
+  if (!tensor || tensor_is_channels_last(tensor)) {
+    return tensor;
+  }
+  return copied_into(tensor_empty_channels_last(shape_of(tensor), tensor->dtype, tensor->device), tensor);
+}
+
+Tensor *as_dtype(Tensor *tensor, DType dtype) {
+  return !tensor || tensor->dtype == dtype ? tensor : copied_into(tensor_empty_like(tensor, dtype), tensor);
+}
+
+Tensor *on_device(Tensor *tensor, Device device) {
+  if (!tensor || tensor->device == device) {
+    return tensor;
+  }
+  backend_for(device);
+  return copied_into(tensor_empty_ordered(shape_of(tensor), tensor->dtype, device, tensor), tensor);
+}
+
+double read_number(Tensor *tensor) {
+  storage_wait(tensor->storage);
+  Tensor *host = on_device(tensor, DEVICE_CPU);
+  switch (host->dtype) {
+  case DTYPE_BOOL:
+    return *(const uint8_t *)host->data;
+  case DTYPE_INT64:
+    return (double)*(const int64_t *)host->data;
+  case DTYPE_FLOAT32:
+    return *(const float *)host->data;
+  default:
+    return *(const double *)as_dtype(host, DTYPE_FLOAT64)->data;
+  }
+}

@@ -1,0 +1,9 @@
+// Turns an operator call into a graph node that runs its backward function.
+#ifndef DDP_DISPATCH_RECORD_H
+#define DDP_DISPATCH_RECORD_H
+
+#include "dispatch/operator.h"
+
+void record_call(Call *call);
+
+#endif

@@ -1,0 +1,133 @@
+#include "dispatch/view_tracking.h"
+
+#include "dispatch/kernel_calls.h"
+
+// The window operators treat a tensor as if it were laid out like the base, whose strides they are given.
+#define WINDOW_PARAMETERS "Ints base_shape, Ints base_strides, Ints shape, Ints strides, Int offset"
+#define WINDOW_OF(args, first) \
+  (args)[first], (args)[(first) + 1], (args)[(first) + 2], (args)[(first) + 3], (args)[(first) + 4]
+
+static Tensor *zeros_like_base(const Value *window, const Tensor *model) {
+  Ints shape = ints_of(window[0]), strides = ints_of(window[1]);
+  int64_t span = 1;
+  for (int d = 0; d < shape.count; d++) {
+    span += shape.at[d] ? (shape.at[d] - 1) * strides.at[d] : 0;
+  }
+  return tensor_window(new_zeros(INTS(span), model->dtype, model->device), shape, strides, 0);
+}
+
+static Tensor *copy_like_base(const Value *window, Tensor *source) {
+  Tensor *copy = zeros_like_base(window, source);
+  run_copy(copy, source);
+  return copy;
+}
+
+static Tensor *window_on(const Value *window, const Tensor *base) {
+  return tensor_window(base, ints_of(window[2]), ints_of(window[3]), window[4].integer);
+}
+
+static Tensor *read_window_forward(Call *call) {
+  return window_on(call->args + 1, copy_like_base(call->args + 1, call->args[0].tensor));
+}
+
+static void read_window_backward(const Backward *back) {
+  GIVE(back, 0, OP(write_window, NIL, back->grad, WINDOW_OF(back->args, 1)));
+}
+
+OPERATOR(read_window, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "A strided window, copied.",
+         .forward = read_window_forward, .backward = read_window_backward);
+
+static Tensor *write_window_forward(Call *call) {
+  Tensor *base = call->args[0].tensor, *values = call->args[1].tensor;
+  const Value *window = call->args + 2;
+  Tensor *result = base ? copy_like_base(window, base) : zeros_like_base(window, values);
+  run_copy(window_on(window, result), values);
+  return result;
+}
+
+static void write_window_backward(const Backward *back) {
+  GIVE(back, 0, OP(write_window, back->grad, 0.0, WINDOW_OF(back->args, 2)));
+  GIVE(back, 1, OP(read_window, back->grad, WINDOW_OF(back->args, 2)));
+}
+
+OPERATOR(write_window, INTERNAL, "Tensor? base, Operand values, " WINDOW_PARAMETERS,
+         "A copy of the base, or zeros, with a strided window replaced.", .forward = write_window_forward,
+         .backward = write_window_backward);
+
+// These two only record: the memory already is as they describe.
+static Tensor *same_window_forward(Call *call) { return window_on(call->args + 1, call->args[0].tensor); }
+
+OPERATOR(view_of_base, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "The history of a view.",
+         .forward = same_window_forward, .backward = read_window_backward);
+
+static Tensor *same_base_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
+
+OPERATOR(changed_through_view, INTERNAL, "Tensor base, Tensor view, " WINDOW_PARAMETERS,
+         "The history of a base whose view was changed.", .forward = same_base_forward,
+         .backward = write_window_backward);
+
+static int64_t offset_in_base(const Tensor *view) {
+  return ((char *)view->data - (char *)view->base->data) / dtype_size(view->dtype);
+}
+
+static void take_history(Tensor *tensor, const Tensor *model) {
+  ASSIGN(tensor->node, model->node);
+  tensor->output = model->output;
+  tensor->requires_grad = model->requires_grad;
+}
+
+void history_share(Tensor *view, Tensor *source) {
+  view->is_unrecorded_view = source->is_unrecorded_view || (!modes.grad_enabled && source->requires_grad);
+  if (!modes.grad_enabled) {
+    return;
+  }
+  ASSIGN(view->base, source->base ? source->base : source);
+  view->rewrites = view->base->rewrites;
+}
+
+void history_refresh(Tensor *tensor) {
+  if (!history_is_stale(tensor)) {
+    return;
+  }
+  Tensor *base = tensor->base;
+  if (base->storage != tensor->storage) {
+    ASSIGN(tensor->base, NULL); // The base was given other memory.
+    return;
+  }
+  int64_t distinct[MAX_DIMS];
+  for (int d = 0; d < tensor->ndim; d++) {
+    distinct[d] = tensor->stride[d] == 0 && tensor->shape[d] > 1 ? 1 : tensor->shape[d];
+  }
+  bool grad_enabled = modes.grad_enabled;
+  modes.grad_enabled = true;
+  Tensor *window = OP(view_of_base, base, shape_of(base), strides_of(base), ((Ints){distinct, tensor->ndim}),
+                      strides_of(tensor), offset_in_base(tensor));
+  take_history(tensor, OP(expand, window, shape_of(tensor)));
+  modes.grad_enabled = grad_enabled;
+  tensor->rewrites = base->rewrites;
+}
+
+void history_check_change(const Tensor *tensor) {
+  REQUIRE(!modes.grad_enabled || !tensor->is_unrecorded_view,
+          "cannot change a view that was made under no_grad, of a tensor that requires a gradient; "
+          "make the view and the change both inside ddp.no_grad, or both outside");
+  const Tensor *base = tensor->base && tensor->base->storage == tensor->storage ? tensor->base : tensor;
+  REQUIRE(!modes.grad_enabled || !base->requires_grad || base->node,
+          "cannot change %s leaf that requires a gradient in place; do it inside ddp.no_grad",
+          base == tensor ? "a" : "a view of a");
+  REQUIRE(!modes.grad_enabled || !tensor_repeats_elements(base),
+          "cannot change a view of an expanded tensor in place, since its elements share memory; clone it first");
+}
+
+void history_rewritten(Tensor *tensor) {
+  Tensor *base = tensor->base;
+  if (!base || base->storage != tensor->storage) {
+    ASSIGN(tensor->base, NULL);
+    tensor->rewrites++;
+    return;
+  }
+  take_history(base, OP(changed_through_view, base, tensor, shape_of(base), strides_of(base), shape_of(tensor),
+                        strides_of(tensor), offset_in_base(tensor)));
+  // The view is left stale too: its later uses must reach the base's new history, not go round it.
+  base->rewrites++;
+}

@@ -1,0 +1,204 @@
+#include "distributed/buckets.h"
+
+#include <stdlib.h>
+
+#include "dispatch/kernel_calls.h"
+#include "distributed/bucket_copies.h"
+
+enum {
+  // On the host, copying more than this costs more than a transfer of its own.
+  LARGEST_PACKED_ON_HOST = 64 << 10,
+  // The bucket that goes last cannot overlap with backward, so it is kept small.
+  LAST_BUCKET_BYTES = 1 << 20,
+  // Gradients stay in their buckets, and a GPU's kernels read aligned memory faster.
+  GPU_ALIGNMENT = 8,
+};
+
+void buckets_reserve(Buckets *buckets, const Replicas *replicas) {
+  size_t most = (size_t)replicas->count;
+  buckets->passengers = checked_calloc(most, sizeof(Passenger));
+  buckets->at = checked_calloc(most, sizeof(Bucket));
+  buckets->transfers = checked_calloc(most, sizeof(Transfer));
+}
+
+static bool is_averaged(const Replica *replica) {
+  return replica->kind != REPLICA_BROADCAST_BUFFER && dtype_is_real(replica->form.dtype);
+}
+
+static DType wire_dtype(const Replica *replica) {
+  DType own = replica->form.dtype, widest = replica->options.gradient_dtype;
+  return replica->kind == REPLICA_PARAMETER && dtype_is_real(own) && dtype_size(widest) < dtype_size(own) ? widest
+                                                                                                          : own;
+}
+
+static int open_bucket(Buckets *buckets, Group *group, const Replica *replica) {
+  buckets->at[buckets->count].device = replica->device;
+  buckets->at[buckets->count].dtype = replica->form.dtype;
+  Transport *transport = group_transport(group, replica->device, signature_of("backward", NULL));
+  buckets->transfers[buckets->count] = (Transfer){.transport = transport,
+                                                  .dtype = wire_dtype(replica),
+                                                  .combination = is_averaged(replica) ? COMBINE_MEAN : COMBINE_ROOT,
+                                                  .root = group->first_active};
+  return buckets->count++;
+}
+
+static bool has_room(const Buckets *buckets, int bucket, const Replica *replica, int64_t bytes) {
+  int64_t limit = replica->options.bucket_bytes;
+  limit = bucket == 0 && limit > LAST_BUCKET_BYTES ? LAST_BUCKET_BYTES : limit;
+  return buckets->transfers[bucket].dtype == wire_dtype(replica) &&
+         transfer_bytes(&buckets->transfers[bucket]) + bytes <= limit;
+}
+
+static void board(Buckets *buckets, int bucket, Replica *replica) {
+  replica->passenger = buckets->passenger_count++;
+  Passenger *passenger = &buckets->passengers[replica->passenger];
+  *passenger = (Passenger){.replica = replica, .tensor = retain(replica_tensor(replica)), .bucket = bucket};
+  if (bucket < 0) {
+    return;
+  }
+  int64_t alignment = replica->device == DEVICE_CPU ? 1 : GPU_ALIGNMENT;
+  passenger->offset = (buckets->transfers[bucket].count + alignment - 1) / alignment * alignment;
+  passenger->is_awaited = replica->is_reached;
+  passenger->next = buckets->at[bucket].passengers;
+  buckets->at[bucket].passengers = passenger;
+  buckets->at[bucket].awaited += passenger->is_awaited;
+  buckets->transfers[bucket].count = passenger->offset + array_numel(&replica->form);
+}
+
+static void reverse(Buckets *buckets) {
+  for (int low = 0, high = buckets->count - 1; low < high; low++, high--) {
+    Bucket bucket = buckets->at[low];
+    buckets->at[low] = buckets->at[high];
+    buckets->at[high] = bucket;
+    Transfer transfer = buckets->transfers[low];
+    buckets->transfers[low] = buckets->transfers[high];
+    buckets->transfers[high] = transfer;
+  }
+  for (int i = 0; i < buckets->passenger_count; i++) {
+    int bucket = buckets->passengers[i].bucket;
+    buckets->passengers[i].bucket = bucket < 0 ? bucket : buckets->count - 1 - bucket;
+  }
+}
+
+static int first_late(const Buckets *buckets, const Replicas *replicas) {
+  int first = buckets->count;
+  while (first > 0 && buckets->transfers[first - 1].transport &&
+         buckets->transfers[first - 1].transport->keeps_a_core_busy &&
+         (replicas->lacks_spare_core || first == buckets->count)) {
+    first--;
+  }
+  return first;
+}
+
+void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
+  // For each kind of content, one more than the number of the bucket that is being packed.
+  int packing[2][2][DTYPE_COUNT] = {0};
+  for (int i = 0; i < replicas->count; i++) {
+    Replica *replica = replicas->at[i];
+    replica->passenger = -1;
+    if (!replica->must_travel) {
+      continue;
+    }
+    if (replica->may_be_sparse) {
+      board(buckets, -1, replica);
+      continue;
+    }
+    bool on_host = replica->device == DEVICE_CPU;
+    int64_t bytes = array_numel(&replica->form) * dtype_size(wire_dtype(replica));
+    if (on_host && bytes > LARGEST_PACKED_ON_HOST) {
+      board(buckets, open_bucket(buckets, replicas->group, replica), replica);
+      continue;
+    }
+    int *open = &packing[is_averaged(replica)][on_host][replica->form.dtype];
+    if (*open == 0 || !has_room(buckets, *open - 1, replica, bytes)) {
+      *open = open_bucket(buckets, replicas->group, replica) + 1;
+    }
+    board(buckets, *open - 1, replica);
+  }
+  reverse(buckets);
+  buckets->first_late = first_late(buckets, replicas);
+}
+
+static Tensor *window_of(const Buckets *buckets, const Passenger *passenger) {
+  const Array *form = &passenger->replica->form;
+  return tensor_window(buckets->at[passenger->bucket].flat, (Ints){form->shape, form->ndim},
+                       (Ints){form->stride, form->ndim}, passenger->offset);
+}
+
+Tensor *buckets_result(Buckets *buckets, const Passenger *passenger) {
+  Bucket *bucket = &buckets->at[passenger->bucket];
+  ASSIGN(bucket->flat, as_dtype(bucket->flat, bucket->dtype));
+  return window_of(buckets, passenger);
+}
+
+static Tensor *luggage(const Passenger *passenger) {
+  bool is_gradient = passenger->tensor && passenger->replica->kind == REPLICA_PARAMETER;
+  return is_gradient ? passenger->tensor->grad : passenger->tensor;
+}
+
+static bool is_laid_out_like(const Tensor *tensor, const Tensor *window) {
+  return tensor->dtype == window->dtype && tensor->device == window->device && tensor_same_layout(tensor, window);
+}
+
+// A lone gradient that nothing else can see becomes the bucket itself. Returns NULL for any other content.
+static Tensor *gradient_as_bucket(const Bucket *bucket, const Transfer *transfer) {
+  const Passenger *passenger = bucket->passengers;
+  const Array *form = &passenger->replica->form;
+  const Tensor *grad = passenger->next || passenger->replica->kind != REPLICA_PARAMETER ? NULL : luggage(passenger);
+  bool fits = grad && !grad->requires_grad && tensor_is_exclusive(grad) && grad->dtype == transfer->dtype &&
+              grad->device == bucket->device && ints_equal(shape_of(grad), (Ints){form->shape, form->ndim});
+  for (int d = 0; fits && d < form->ndim; d++) {
+    fits = form->shape[d] == 1 || grad->stride[d] == form->stride[d];
+  }
+  return fits ? tensor_window(grad, INTS(transfer->count), INTS(1), 0) : NULL;
+}
+
+void buckets_load(Buckets *buckets, int bucket) {
+  Bucket *loading = &buckets->at[bucket];
+  Transfer *transfer = &buckets->transfers[bucket];
+  Tensor *gradient = bucket >= buckets->first_late ? gradient_as_bucket(loading, transfer) : NULL;
+  ASSIGN(loading->flat, gradient ? gradient : tensor_empty(INTS(transfer->count), transfer->dtype, loading->device));
+  transfer->source = transfer->destination = loading->flat->data;
+  size_t mark = pool_mark();
+  Copies copies;
+  copies.count = 0;
+  int64_t end = transfer->count; // The list starts with the last passenger.
+  for (Passenger *passenger = loading->passengers; passenger; passenger = passenger->next) {
+    Tensor *window = window_of(buckets, passenger);
+    Tensor *held = luggage(passenger);
+    if (held) {
+      storage_wait(held->storage);
+      passenger->version = held->storage->version;
+    }
+    if (held && !loading->passengers->next && is_laid_out_like(held, window)) {
+      ASSIGN(loading->source, held->storage);
+      transfer->source = held->data;
+    } else {
+      copies_add(&copies, window, held, end - passenger->offset - window->numel);
+    }
+    end = passenger->offset;
+  }
+  copies_flush(&copies);
+  pool_drain(mark);
+  transfer_prepare(transfer);
+}
+
+void buckets_conclude(Buckets *buckets) {
+  for (int i = 0; i < buckets->count; i++) {
+    transfer_conclude(&buckets->transfers[i]);
+    ASSIGN(buckets->at[i].source, NULL);
+  }
+}
+
+void buckets_free(Buckets *buckets) {
+  buckets_conclude(buckets);
+  for (int i = 0; i < buckets->count; i++) {
+    release(buckets->at[i].flat);
+  }
+  for (int i = 0; i < buckets->passenger_count; i++) {
+    release(buckets->passengers[i].tensor);
+  }
+  free(buckets->passengers);
+  free(buckets->at);
+  free(buckets->transfers);
+}

@@ -1,0 +1,230 @@
+#include "distributed/join.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/collective.h"
+#include "comm/progress.h"
+#include "dispatch/kernel_calls.h"
+#include "distributed/collectives/collectives.h"
+#include "distributed/replica_check.h"
+
+#define CALL_THAT_ANNOUNCES "buckets of backward"
+#define CALL_THAT_CATCHES_UP "end of join"
+
+Tensor *no_rows_like(const Replica *replica) {
+  Array form = replica->form;
+  form.shape[0] = 0;
+  return tensor_sparse((Ints){replica->form.shape, form.ndim}, tensor_empty(INTS(0), DTYPE_INT64, replica->device),
+                       tensor_empty((Ints){form.shape, form.ndim}, form.dtype, replica->device));
+}
+
+static void broadcast_bytes(Group *group, const char *name, void *data, size_t bytes, int root) {
+  Request call = collective_on_host(group, name, data, (int64_t)bytes, DTYPE_UINT8, COMBINE_ROOT);
+  collective_set_root(group, &call, root);
+  collective_run(group, &call);
+}
+
+// ---- Reductions ----
+
+typedef struct Outline {
+  int64_t count;
+  int32_t dtype, combination, root, on_host;
+} Outline;
+
+void absence_announce_buckets(Group *group, const Buckets *buckets) {
+  if (group->active_count == group->size) {
+    return;
+  }
+  Outline *outlines = pool_allocate((size_t)buckets->count + 1, sizeof(Outline));
+  for (int i = 0; i < buckets->count; i++) {
+    const Transfer *transfer = &buckets->transfers[i];
+    outlines[i] = (Outline){transfer->count, transfer->dtype, transfer->combination, transfer->root,
+                            buckets->at[i].device == DEVICE_CPU};
+  }
+  broadcast_bytes(group, CALL_THAT_ANNOUNCES, outlines, (size_t)buckets->count * sizeof(Outline), ROOT_FIRST_ACTIVE);
+}
+
+// A joined rank's series: buckets without passengers.
+typedef struct StandIn {
+  Object object;
+  Buckets buckets;
+  Series series;
+} StandIn;
+
+static void destroy_stand_in(void *self) {
+  buckets_free(&((StandIn *)self)->buckets);
+  free(self);
+}
+
+static void open_series_of_zeros(Replicas *replicas, const Signature *asked) {
+  Group *group = replicas->group;
+  size_t count = (size_t)asked->bytes / sizeof(Outline);
+  Outline *outlines = pool_allocate(count + 1, sizeof(Outline));
+  broadcast_bytes(group, CALL_THAT_ANNOUNCES, outlines, (size_t)asked->bytes, ROOT_FIRST_ACTIVE);
+
+  StandIn *stand_in = object_new(sizeof *stand_in, destroy_stand_in);
+  Buckets *buckets = &stand_in->buckets;
+  buckets->at = checked_calloc(count + 1, sizeof(Bucket));
+  buckets->transfers = checked_calloc(count + 1, sizeof(Transfer));
+  for (const Outline *outline = outlines; outline < outlines + count; outline++) {
+    Device device = outline->on_host ? DEVICE_CPU : group->gpu;
+    Tensor *zeros = new_zeros(INTS(outline->count), (DType)outline->dtype, device);
+    Transfer *transfer = &buckets->transfers[buckets->count];
+    buckets->at[buckets->count++].flat = retain(zeros);
+    *transfer = (Transfer){.transport = group_transport(group, device, *asked),
+                           .source = zeros->data,
+                           .destination = zeros->data,
+                           .count = outline->count,
+                           .dtype = zeros->dtype,
+                           .combination = (Combination)outline->combination,
+                           .root = outline->root};
+    transfer_prepare(transfer);
+  }
+  stand_in->series.transfers = buckets->transfers;
+  progress_open_series(group, &stand_in->series);
+  stand_in->series.ready = buckets->count;
+  ASSIGN(replicas->stand_in, stand_in);
+  replicas->has_missed_reduction = true;
+}
+
+static void close_series_of_zeros(Replicas *replicas, const Signature *asked) {
+  void *zeros = pool_allocate((size_t)asked->bytes + 1, 1);
+  Request call = collective_on_host(replicas->group, asked->name, zeros, asked->bytes, DTYPE_UINT8, COMBINE_BITS);
+  call.closes = &((StandIn *)replicas->stand_in)->series;
+  collective_run(replicas->group, &call);
+  ASSIGN(replicas->stand_in, NULL);
+}
+
+bool absence_answer(Group *group, const Signature *asked) {
+  Replicas *replicas = replicas_of(group);
+  const StandIn *stand_in = (const StandIn *)replicas->stand_in;
+  replicas->missed_calls++;
+  if (strcmp(asked->name, CALL_THAT_ANNOUNCES) == 0) {
+    open_series_of_zeros(replicas, asked);
+    return true;
+  }
+  bool closes = strcmp(asked->name, CALL_THAT_CLOSES) == 0 || strcmp(asked->name, CALL_THAT_GIVES_UP) == 0;
+  if (closes && stand_in && !stand_in->series.is_over) {
+    close_series_of_zeros(replicas, asked);
+    return true;
+  }
+  return false;
+}
+
+// ---- Catching up ----
+
+// What the ranks or together about each of the root's replicas.
+enum { IS_UNKNOWN = 1, IS_UNREDUCED = 2, ROOT_HAS_IT = 4, ROOT_HAS_GRADIENT = 8, ROOT_GRADIENT_IS_SPARSE = 16 };
+
+static void warn_once_of_lost_gradient(const Replica *replica) {
+  static bool has_warned;
+  const Group *group = replica->list->group;
+  if (!has_warned) {
+    (void)fprintf(stderr,
+                  "ddp-lua: warning: %s%srank %d ran out of data with an unreduced gradient of %s, and the others went "
+                  "on without it; inside join, end each rank's accumulation with a step\n",
+                  current_site() ? current_site() : "", current_site() ? ": " : "", group->world_ranks[group->rank],
+                  replica->name);
+  }
+  has_warned = true;
+}
+
+static uint8_t own_flags(Replica *replica, bool is_root) {
+  Tensor *tensor = replica_tensor(replica);
+  if (!tensor) {
+    return 0;
+  }
+  replica_note_form(replica);
+  // The others have moved on from whatever gradients this rank still holds.
+  if (replica->list->has_missed_reduction && replica->kind == REPLICA_PARAMETER) {
+    if (replica_holds_unreduced(replica)) {
+      warn_once_of_lost_gradient(replica);
+    }
+    ASSIGN(tensor->grad, NULL);
+  }
+  int of_root = ROOT_HAS_IT;
+  if (tensor->grad) {
+    of_root |= ROOT_HAS_GRADIENT | (tensor->grad->sparse ? ROOT_GRADIENT_IS_SPARSE : 0);
+  }
+  return (uint8_t)((replica_holds_unreduced(replica) ? IS_UNREDUCED : 0) | (is_root ? of_root : 0));
+}
+
+// Keeps the replicas that every rank lists, and returns their flags.
+static const uint8_t *unite_lists(Replicas *replicas, int root) {
+  Group *group = replicas->group;
+  int64_t count = replicas->count;
+  broadcast_bytes(group, CALL_THAT_CATCHES_UP, &count, sizeof count, root);
+  uint64_t *serials = pool_allocate((size_t)count + 1, sizeof *serials);
+  for (int i = 0; group->rank == root && i < count; i++) {
+    serials[i] = replicas->at[i]->serial;
+  }
+  broadcast_bytes(group, CALL_THAT_CATCHES_UP, serials, (size_t)count * sizeof *serials, root);
+
+  uint8_t *flags = pool_allocate((size_t)count + 1, 1);
+  for (int i = 0, own = 0; i < count; i++) {
+    while (own < replicas->count && replicas->at[own]->serial < serials[i]) {
+      own++;
+    }
+    bool is_known = own < replicas->count && replicas->at[own]->serial == serials[i];
+    flags[i] = is_known ? own_flags(replicas->at[own], group->rank == root) : IS_UNKNOWN;
+  }
+  unite_bits(group, CALL_THAT_CATCHES_UP, flags, (size_t)count);
+
+  int kept = 0;
+  for (int i = 0, own = 0; own < replicas->count; own++) {
+    Replica *replica = replicas->at[own];
+    while (i < count && serials[i] < replica->serial) {
+      i++;
+    }
+    if (i < count && serials[i] == replica->serial && !(flags[i] & IS_UNKNOWN)) {
+      flags[kept] = flags[i];
+      replicas->at[kept++] = replica;
+    } else {
+      replica_drop(replica);
+    }
+  }
+  replicas->count = kept;
+  return flags;
+}
+
+static Tensor *gradient_of_root(const Replica *replica, uint8_t flags, int root) {
+  Group *group = replica->list->group;
+  Tensor *given = group->rank == root ? replica->tensor->grad : NULL;
+  if (flags & ROOT_GRADIENT_IS_SPARSE) {
+    return sparse_over_ranks(group, CALL_THAT_CATCHES_UP, given ? given : no_rows_like(replica), COMBINE_SUM);
+  }
+  Tensor *grad = new_zeros((Ints){replica->form.shape, replica->form.ndim}, replica->form.dtype, replica->device);
+  if (given) {
+    storage_wait(given->storage);
+    run_copy(grad, given);
+  }
+  take_value_of_root(group, CALL_THAT_CATCHES_UP, grad, root);
+  return grad;
+}
+
+void absence_catch_up(Replicas *replicas, int root) {
+  const uint8_t *flags = unite_lists(replicas, root);
+  replicas->has_missed_reduction = false;
+  replicas->missed_calls = 0;
+  drift_forget(replicas);
+  for (int i = 0; i < replicas->count; i++) {
+    Replica *replica = replicas->at[i];
+    if (flags[i] & ROOT_HAS_IT) {
+      replica_take_value(replica, CALL_THAT_CATCHES_UP, root);
+    }
+    // Gradients that are still being accumulated stay each rank's own, for the next reduction.
+    if (replica->kind != REPLICA_PARAMETER || !(flags[i] & ROOT_HAS_IT) || (flags[i] & IS_UNREDUCED)) {
+      continue;
+    }
+    size_t mark = pool_mark();
+    Tensor *grad = flags[i] & ROOT_HAS_GRADIENT ? gradient_of_root(replica, flags[i], root) : NULL;
+    if (replica_tensor(replica) && replicas->group->rank != root) {
+      ASSIGN(replica->tensor->grad, grad);
+      replica->reduced_id = grad ? grad->id : 0;
+      replica->is_unreduced = false;
+    }
+    pool_drain(mark);
+  }
+}

@@ -1,0 +1,26 @@
+// The wrapper's part of join: reductions while some ranks are out of data, and catching up afterwards.
+//
+// A joined rank's list of replicas goes stale, since the others may add, drop or convert some. So it does not lay out
+// buckets: the active ranks describe theirs, and it sends zeros of those sizes.
+#ifndef DDP_DISTRIBUTED_JOIN_H
+#define DDP_DISTRIBUTED_JOIN_H
+
+#include "distributed/buckets.h"
+
+// The calls that end a series, which a joined rank must know.
+#define CALL_THAT_CLOSES "end of backward"
+#define CALL_THAT_GIVES_UP "an error in backward"
+
+// Active ranks call it just before they open a series. It sends nothing unless a rank has joined.
+void absence_announce_buckets(Group *group, const Buckets *buckets);
+
+// For join_set_answerer.
+bool absence_answer(Group *group, const Signature *asked);
+
+// After a join, all ranks take the list, the values and the reduced gradients of `root`.
+void absence_catch_up(Replicas *replicas, int root);
+
+// A sparse gradient of zeros.
+Tensor *no_rows_like(const Replica *replica);
+
+#endif

@@ -1,0 +1,90 @@
+#include "distributed/negotiation.h"
+
+#include "comm/collective.h"
+#include "comm/progress.h"
+#include "ops/loss/loss_counts.h"
+
+// A rank's word on one tensor: flags, and a short ballot on its form.
+enum { WANTS_TO_TRAVEL = 1, IS_ALIVE = 2, IS_GONE = 4, IS_CHANGED = 8, IS_SPARSE = 16, LACKS_SPARE_CORE = 32 };
+enum { FLAG_BITS = 8, FINGERPRINT_BITS = 28 };
+static const uint64_t FINGERPRINT_MASK = (UINT64_C(1) << FINGERPRINT_BITS) - 1;
+
+void unite_bits(Group *group, const char *call_name, void *data, size_t bytes) {
+  Request call = collective_on_host(group, call_name, data, (int64_t)bytes, DTYPE_UINT8, COMBINE_BITS);
+  collective_run(group, &call);
+}
+
+static uint64_t fingerprint(const Replica *replica) {
+  const Array *form = &replica->form;
+  uint64_t hash = hash_mix(hash_mix(0, form->dtype), replica->device == DEVICE_CPU);
+  for (int d = 0; d < form->ndim; d++) {
+    hash = hash_mix(hash_mix(hash, (uint64_t)form->shape[d]), form->shape[d] > 1 ? (uint64_t)form->stride[d] : 0);
+  }
+  return hash & FINGERPRINT_MASK;
+}
+
+static uint64_t own_word(Replica *replica) {
+  const Tensor *tensor = replica_tensor(replica);
+  uint64_t flags = IS_GONE;
+  if (tensor) {
+    replica_note_form(replica);
+    replica_note_change(replica);
+    bool is_parameter = replica->kind == REPLICA_PARAMETER;
+    bool has_news = is_parameter ? replica->is_reached || replica_holds_unreduced(replica) : replica->is_changed;
+    bool is_sparse = is_parameter && (replica->gets_sparse || (tensor->grad && tensor->grad->sparse));
+    flags = IS_ALIVE | (has_news && !replica_is_paused(replica) ? WANTS_TO_TRAVEL : 0) |
+            (replica->is_changed ? IS_CHANGED : 0) | (is_sparse ? IS_SPARSE : 0);
+  }
+  uint64_t print = fingerprint(replica);
+  return flags | print << FLAG_BITS | (print ^ FINGERPRINT_MASK) << (FLAG_BITS + FINGERPRINT_BITS);
+}
+
+static bool forms_differ(uint64_t word) { return (word >> FLAG_BITS) & (word >> (FLAG_BITS + FINGERPRINT_BITS)); }
+
+static void take_verdict(Replica *replica, uint64_t word) {
+  replica->is_everywhere = !(word & IS_GONE);
+  // A missing gradient counts as zero, but nothing can stand in for a missing buffer.
+  replica->must_travel = (word & WANTS_TO_TRAVEL) && (replica->kind == REPLICA_PARAMETER || replica->is_everywhere);
+  replica->may_be_sparse = word & IS_SPARSE;
+  replica->must_be_checked = word & IS_CHANGED;
+}
+
+uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_count) {
+  Group *group = replicas->group;
+  uint64_t *words = pool_allocate((size_t)replicas->count + (size_t)group->size, sizeof *words);
+  uint64_t of_rank = progress_has_spare_core() ? 0 : LACKS_SPARE_CORE;
+  for (int i = 0; i < replicas->count; i++) {
+    words[i] = own_word(replicas->at[i]) | of_rank;
+  }
+  Request call = collective_on_host(group, call_name, words, replicas->count, DTYPE_INT64, COMBINE_BITS);
+  call.share = loss_count;
+  call.shares = (int64_t *)words + replicas->count;
+  uint64_t number = collective_run(group, &call);
+  ASSIGN(replicas->abandoned, NULL);
+  replicas->lacks_spare_core = replicas->count > 0 && (words[0] & LACKS_SPARE_CORE);
+  warn_of_unequal_loss_counts(group, call.shares);
+
+  const Replica *different = NULL;
+  int kept = 0;
+  for (int i = 0; i < replicas->count; i++) {
+    Replica *replica = replicas->at[i];
+    if (!(words[i] & IS_ALIVE)) {
+      replica_drop(replica);
+      continue;
+    }
+    take_verdict(replica, words[i]);
+    if (!different && replica->must_travel && forms_differ(words[i])) {
+      different = replica;
+    }
+    replicas->at[kept++] = replica;
+  }
+  replicas->count = kept;
+  if (different) {
+    fail_with(DDP_ERROR,
+              "%s: ranks differ in the dtype, shape, device or memory layout of %s, which on rank %d is %s %s on "
+              "%s; convert a wrapped model in the same way on every rank",
+              call_name, different->name, group->world_ranks[group->rank], dtype_name(different->form.dtype),
+              ints_text((Ints){different->form.shape, different->form.ndim}), device_name(different->device));
+  }
+  return number;
+}

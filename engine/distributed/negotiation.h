@@ -1,0 +1,29 @@
+// The collective that opens a reduction: ranks unite what they have to send, and what they have changed.
+#ifndef DDP_DISTRIBUTED_NEGOTIATION_H
+#define DDP_DISTRIBUTED_NEGOTIATION_H
+
+#include "distributed/replicas.h"
+
+// Sets what all ranks know of each replica, and drops those that are gone everywhere. It fails on all ranks if a
+// tensor that travels has another form on one of them. `loss_count` is as in ops/loss/loss_counts.h. Returns the call's
+// number.
+uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_count);
+
+static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
+  uint64_t mixed = (hash + value + 1) * UINT64_C(0x9E3779B97F4A7C15);
+  return mixed ^ (mixed >> 32);
+}
+
+// Ranks compare a value by or-ing it and its complement: the results overlap only if they differ. A joined rank's
+// zeros change nothing.
+typedef struct Ballot {
+  uint64_t value, complement;
+} Ballot;
+
+static inline Ballot ballot_for(uint64_t value) { return (Ballot){value, ~value}; }
+static inline bool ballot_is_split(Ballot ballot) { return (ballot.value & ballot.complement) != 0; }
+
+// Ors host memory over the group's ranks, in place.
+void unite_bits(Group *group, const char *call_name, void *data, size_t bytes);
+
+#endif

@@ -1,0 +1,9 @@
+// When gradients are averaged: in every backward that reaches a wrapped parameter outside no_sync and solo work, and
+// before a step or clipping if any rank has left some unreduced.
+#ifndef DDP_DISTRIBUTED_REDUCER_H
+#define DDP_DISTRIBUTED_REDUCER_H
+
+// Makes the reducer follow backward walks, and answer for a joined rank.
+void reducer_start(void);
+
+#endif

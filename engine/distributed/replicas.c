@@ -1,0 +1,178 @@
+#include "distributed/replicas.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/collective.h"
+#include "dispatch/kernel_calls.h"
+
+void replica_drop(Replica *replica) {
+  replica->list = NULL;
+  release(replica);
+}
+
+static void destroy_replicas(void *self) {
+  Replicas *replicas = self;
+  for (int i = 0; i < replicas->count; i++) {
+    replica_drop(replicas->at[i]);
+  }
+  release(replicas->abandoned);
+  release(replicas->drift);
+  release(replicas->stand_in);
+  free((void *)replicas->at);
+  free(replicas);
+}
+
+Replicas *replicas_of(Group *group) {
+  if (!group->reducer) {
+    Replicas *replicas = object_new(sizeof *replicas, destroy_replicas);
+    replicas->group = group;
+    group->reducer = retain(replicas);
+  }
+  return (Replicas *)group->reducer;
+}
+
+void replica_note_form(Replica *replica) {
+  const Tensor *tensor = replica->tensor;
+  replica->form = tensor->array;
+  replica->form.data = NULL;
+  replica->device = tensor->device;
+  if (!tensor_is_dense(tensor)) {
+    int64_t stride = 1;
+    for (int d = tensor->ndim - 1; d >= 0; d--) {
+      replica->form.stride[d] = stride;
+      stride *= tensor->shape[d];
+    }
+  }
+}
+
+void replica_note_change(Replica *replica) {
+  const Tensor *tensor = replica->tensor;
+  Stamp after_step = {replica->seen.data, replica->seen.version + 1};
+  bool has_stepped = replica->expects_step && stamp_is_current(after_step, tensor) && tensor->storage->changed_by &&
+                     strcmp(tensor->storage->changed_by, "step") == 0;
+  replica->is_changed |= !has_stepped && !stamp_is_current(replica->seen, tensor);
+  replica->seen = stamp_of(tensor);
+  replica->expects_step = false;
+}
+
+void replica_mark_equal(Replica *replica) {
+  replica->seen = replica->before_reset = stamp_of(replica->tensor);
+  replica->is_changed = replica->expects_step = false;
+}
+
+bool replica_holds_unreduced(const Replica *replica) {
+  const Tensor *tensor = replica->kind == REPLICA_PARAMETER ? replica_tensor(replica) : NULL;
+  return tensor && tensor->grad && (replica->is_unreduced || tensor->grad->id != replica->reduced_id);
+}
+
+void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int root) {
+  storage_wait(tensor->storage);
+  Tensor *flat = as_contiguous(tensor);
+  Request call = collective_on_tensor(group, call_name, flat, COMBINE_ROOT);
+  collective_set_root(group, &call, root);
+  tensor_begin_change(tensor);
+  collective_run(group, &call);
+  if (flat != tensor) {
+    run_copy(tensor, flat);
+  }
+}
+
+// An expanded tensor cannot be written, and a live graph keeps the values that it saved.
+static void make_writable(Tensor *tensor) {
+  if (tensor->storage->saved_count > 0 || tensor->storage->read_only || !tensor_is_dense(tensor)) {
+    Tensor *copy = tensor_empty_like(tensor, tensor->dtype);
+    storage_wait(tensor->storage);
+    run_copy(copy, tensor);
+    tensor_rebind(tensor, copy);
+  }
+}
+
+void replica_take_value(Replica *replica, const char *call_name, int root) {
+  size_t mark = pool_mark();
+  Tensor *tensor = replica_tensor(replica);
+  if (tensor) {
+    if (replica->kind != REPLICA_PARAMETER) {
+      make_writable(tensor);
+    }
+    take_value_of_root(replica->list->group, call_name, tensor, root);
+    replica_mark_equal(replica);
+  } else {
+    Ints shape = {replica->form.shape, replica->form.ndim};
+    take_value_of_root(replica->list->group, call_name, new_zeros(shape, replica->form.dtype, replica->device), root);
+  }
+  pool_drain(mark);
+}
+
+static void destroy_replica(void *self) {
+  Replica *replica = self;
+  if (replica->kind != REPLICA_PARAMETER) {
+    release(replica->tensor);
+  }
+  free(replica->holders);
+  free(replica);
+}
+
+void replica_remove_holder(Replica *replica, int64_t model) {
+  int kept = 0;
+  for (int i = 0; i < replica->holder_count; i++) {
+    if (replica->holders[i] != model) {
+      replica->holders[kept++] = replica->holders[i];
+    }
+  }
+  replica->holder_count = kept;
+}
+
+void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *name, ReplicaKind kind,
+                  WrapperOptions options, int root) {
+  if (replicas->count == replicas->capacity) {
+    int capacity = 2 * replicas->capacity + 16;
+    replicas->at = (Replica **)checked_realloc((void *)replicas->at, (size_t)capacity, sizeof(Replica *));
+    replicas->capacity = capacity;
+  }
+  Replica *replica = object_new(sizeof *replica, destroy_replica);
+  replica->kind = kind;
+  replica->tensor = kind == REPLICA_PARAMETER ? tensor : retain(tensor);
+  replica->name = intern(name);
+  replica->options = options;
+  replica->passenger = -1;
+  const Replica *earlier = replica_of(key);
+  replica->holders = checked_calloc((size_t)(earlier ? earlier->holder_count : 0) + 1, sizeof(int64_t));
+  if (earlier && earlier->list == replicas) {
+    replica->holder_count = earlier->holder_count;
+    memcpy(replica->holders, earlier->holders, (size_t)earlier->holder_count * sizeof(int64_t));
+    replica_remove_holder(replica, options.model);
+    replica->is_unreduced = earlier->is_unreduced;
+    replica->reduced_id = earlier->reduced_id;
+  }
+  replica->holders[replica->holder_count++] = options.model;
+  make_writable(tensor);
+  take_value_of_root(replicas->group, "nn.DDP", tensor, root);
+  replica->serial = replicas->group->call_count;
+  replica->list = replicas;
+  replica_note_form(replica);
+  replica_mark_equal(replica);
+  ASSIGN(key->replica, replica);
+  replicas->at[replicas->count++] = retain(replica);
+}
+
+static int64_t *paused_models;
+static int paused_count;
+
+void set_paused_models(Ints models) {
+  paused_models = checked_realloc(paused_models, (size_t)models.count + 1, sizeof *paused_models);
+  for (paused_count = 0; paused_count < models.count; paused_count++) {
+    paused_models[paused_count] = models.at[paused_count];
+  }
+}
+
+bool replica_is_paused(const Replica *replica) {
+  for (int i = 0; i < paused_count; i++) {
+    for (int holder = 0; holder < replica->holder_count; holder++) {
+      if (paused_models[i] == replica->holders[holder]) {
+        return true;
+      }
+    }
+  }
+  return false;
+}

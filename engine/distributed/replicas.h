@@ -1,0 +1,122 @@
+// The tensors that a group keeps equal on its ranks: the parameters and buffers of all its wrapped models.
+//
+// Ranks wrap the same tensors in the same order, so a position in the list means the same on all. Lua collects a
+// model at another time on each rank, so a place outlives its tensor until a census finds it gone everywhere.
+//
+// A replica lives as long as its *key* points to it. A parameter is its own key. A buffer may be replaced in every
+// forward, so its key is a tensor that stands for its name.
+#ifndef DDP_DISTRIBUTED_REPLICAS_H
+#define DDP_DISTRIBUTED_REPLICAS_H
+
+#include "comm/group.h"
+
+typedef enum ReplicaKind { REPLICA_PARAMETER, REPLICA_MEAN_BUFFER, REPLICA_BROADCAST_BUFFER } ReplicaKind;
+
+// Those of the wrapper that gave the tensor last.
+typedef struct WrapperOptions {
+  int64_t model; // Tells this process's wrappers apart.
+  int64_t bucket_bytes;
+  DType gradient_dtype; // The widest that a gradient travels in.
+  bool checks_replicas;
+} WrapperOptions;
+
+// Tells whether a tensor has changed since.
+typedef struct Stamp {
+  const void *data;
+  uint64_t version;
+} Stamp;
+
+typedef struct Replicas Replicas;
+
+typedef struct Replica {
+  Object object;  // The list holds one reference, and the key the other.
+  Tensor *tensor; // Owned if it is a buffer. Use replica_tensor.
+  Replicas *list; // NULL once it has been taken off.
+  const char *name;
+  ReplicaKind kind;
+  WrapperOptions options;
+  uint64_t serial;  // The same on all ranks; it grows along the list.
+  int64_t *holders; // The wrapped models that have it.
+  int holder_count;
+
+  // How the tensor travels, as of the last census: its shape and dtype, dense in its own order of dimensions.
+  Array form;
+  Device device;
+
+  // What this rank knows.
+  bool is_reached;     // By the backward that is running.
+  bool gets_sparse;    // That backward gives it a sparse gradient.
+  bool is_unreduced;   // A backward has added to its gradient since the last reduction.
+  uint64_t reduced_id; // Of the gradient that the last reduction left.
+  bool is_changed;     // Other than by a step of all ranks, since it was last found or made equal.
+  bool expects_step;   // All ranks have agreed on a step since `seen`.
+  Stamp seen, before_reset;
+
+  // What all ranks know, by the last census.
+  bool must_travel, may_be_sparse, must_be_checked, is_everywhere;
+  int passenger; // Its place in the latest reduction, or -1.
+} Replica;
+
+struct Replicas {
+  Object object;
+  Group *group;
+  Replica **at;
+  int count, capacity;
+  bool is_reducing;
+  bool lacks_spare_core; // Some rank does, by the last census.
+  Object *abandoned;     // Owned. A reduction that failed here, and that the group may still be reading.
+  Object *drift;         // Owned. The replica check's state (drift.h).
+
+  // While this rank is out of data (absence.h).
+  Object *stand_in; // Owned.
+  int64_t missed_calls;
+  bool has_missed_reduction;
+};
+
+Replicas *replicas_of(Group *group);
+
+// Gives `tensor` the root's value, and the last place in the list. All active ranks call it.
+void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *name, ReplicaKind kind,
+                  WrapperOptions options, int root);
+
+// Forgets that a model has it.
+void replica_remove_holder(Replica *replica, int64_t model);
+
+// Takes a replica off its list, whose entry the caller overwrites.
+void replica_drop(Replica *replica);
+
+// NULL once this rank has freed the key, or has wrapped it anew.
+static inline Tensor *replica_tensor(const Replica *replica) {
+  return replica->object.references > 1 ? replica->tensor : NULL;
+}
+
+// NULL unless `key` is on a list.
+static inline Replica *replica_of(const Tensor *key) {
+  Replica *replica = (Replica *)key->replica;
+  return replica && replica->list ? replica : NULL;
+}
+
+static inline Stamp stamp_of(const Tensor *tensor) { return (Stamp){tensor->data, tensor->storage->version}; }
+static inline bool stamp_is_current(Stamp stamp, const Tensor *tensor) {
+  return stamp.data == tensor->data && stamp.version == tensor->storage->version;
+}
+
+// These need the tensor to be alive. The first two bring `form` and `is_changed` up to date.
+void replica_note_form(Replica *replica);
+void replica_note_change(Replica *replica);
+void replica_mark_equal(Replica *replica);
+
+// Whether it holds a gradient that may be this rank's alone: one that backward added to, or that the user assigned.
+bool replica_holds_unreduced(const Replica *replica);
+
+// A broadcast into any dense tensor. `root` is a rank within the group, or ROOT_FIRST_ACTIVE.
+void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int root);
+
+// The same for a replica, which may be gone on ranks other than the root.
+void replica_take_value(Replica *replica, const char *call_name, int root);
+
+// The models that are inside no_sync. One of them is enough to pause a replica that models share.
+void set_paused_models(Ints models);
+bool replica_is_paused(const Replica *replica);
+
+#endif

@@ -1,0 +1,120 @@
+// Looking up rows of a table by id, and one-hot codes. Ids count from 1.
+#include <inttypes.h>
+
+#include "dispatch/kernel_calls.h"
+#include "ops/sparse/sparse.h"
+
+static Tensor *along_rows(Tensor *ids, int64_t width) {
+  return tensor_window(ids, INTS(ids->numel, width), INTS(ids->stride[0], 0), 0);
+}
+
+static Tensor *rows_at(Tensor *table, Tensor *ids) { return OP(take, table, 0, along_rows(ids, table->shape[1])); }
+
+// ---- The lookup. Its ids are checked, contiguous and int64; `padding` is an id, or 0 for none. ----
+
+enum { LOOKUP_WEIGHT, LOOKUP_IDS, LOOKUP_PADDING, LOOKUP_BY_FREQUENCY, LOOKUP_SPARSE };
+
+static Tensor *flat(Tensor *ids) { return tensor_window(ids, INTS(ids->numel), INTS(1), 0); }
+
+static Tensor *look_up_forward(Call *call) {
+  Tensor *weight = call->args[LOOKUP_WEIGHT].tensor, *ids = call->args[LOOKUP_IDS].tensor;
+  Form form = form_of(ids);
+  form.shape[form.ndim++] = weight->shape[1];
+  save(call, 0, ids);
+  return tensor_over(rows_at(weight, flat(ids))->storage, 0, form_shape(&form), weight->dtype);
+}
+
+static Tensor *frequencies(Tensor *ids, int64_t row_count) {
+  Tensor *counts = new_zeros(INTS(row_count), DTYPE_INT64, ids->device);
+  write_rows(counts, ids, OP(ones_like, ids), true);
+  return OP(unsqueeze, read_rows(counts, ids), 1);
+}
+
+static void look_up_backward(const Backward *back) {
+  Ints shape = input_shape(back, LOOKUP_WEIGHT);
+  Tensor *ids = flat(saved(back, 0));
+  Tensor *grad = OP(reshape, back->grad, INTS(ids->numel, shape.at[1]));
+  if (back->args[LOOKUP_BY_FREQUENCY].integer) {
+    grad = OP(div, grad, frequencies(ids, shape.at[0]));
+  }
+  Tensor *is_padding = back->args[LOOKUP_PADDING].integer ? OP(eq, ids, back->args[LOOKUP_PADDING]) : NULL;
+  if (modes.grad_enabled) {
+    grad = is_padding ? OP(masked_fill, grad, OP(unsqueeze, is_padding, 1), 0) : grad;
+    Tensor *zeros = broadcast_window(new_zeros(NO_INTS, grad->dtype, grad->device), shape);
+    GIVE(back, LOOKUP_WEIGHT, OP(put, zeros, 0, along_rows(ids, shape.at[1]), grad, YES));
+    return;
+  }
+  Tensor *rows = is_padding ? OP(masked_fill, ids, is_padding, 0) : ids;
+  if (back->args[LOOKUP_SPARSE].integer) {
+    GIVE(back, LOOKUP_WEIGHT, tensor_sparse(shape, is_padding ? rows : OP(clone, ids), OP(row_major_copy, grad)));
+  } else {
+    GIVE(back, LOOKUP_WEIGHT, sparse_to_dense(tensor_sparse(shape, rows, as_contiguous(grad))));
+  }
+}
+
+OPERATOR(look_up, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
+         "The rows of a table, unchecked.", .forward = look_up_forward, .backward = look_up_backward);
+
+OPERATOR(sparse_look_up, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
+         "The same, under a name that tells the reducer of a sparse gradient before it is made.",
+         .forward = look_up_forward, .backward = look_up_backward);
+
+// ---- What users call ----
+
+enum { INPUT, WEIGHT, PADDING_IDX, MAX_NORM, NORM_TYPE, SCALE_GRAD_BY_FREQ, SPARSE };
+
+// Shortens the rows in use, in the table itself. An id that repeats writes the same row each time.
+static void limit_norms(Tensor *weight, Tensor *ids, double max_norm, double norm_type) {
+  Tensor *rows = rows_at(tensor_alias(weight), ids);
+  Tensor *norms = OP(norm, rows, norm_type, 1, YES);
+  Tensor *limited = OP(where, OP(gt, norms, max_norm), OP(mul, rows, OP(div, max_norm, OP(add, norms, 1e-7))), rows);
+  tensor_begin_change(weight);
+  write_rows(weight, ids, limited, false);
+}
+
+static Tensor *embedding_composite(Call *call) {
+  const Value *args = call->args;
+  Tensor *weight = args[WEIGHT].tensor;
+  require_ndim(weight, 2, "weight");
+  REQUIRE(args[INPUT].tensor->ndim < MAX_DIMS, "input has %d dimensions, so the result would have too many", MAX_DIMS);
+  REQUIRE(!args[SPARSE].integer || !args[SCALE_GRAD_BY_FREQ].integer, "scale_grad_by_freq needs sparse = false");
+  int64_t count = weight->shape[0], padding = 0;
+  if (is_given(args[PADDING_IDX])) {
+    int64_t given = args[PADDING_IDX].integer;
+    REQUIRE(given >= -count && given < count, "padding_idx is %" PRId64 ", but weight has %" PRId64 " rows",
+            given < 0 ? given : given + 1, count);
+    padding = (given < 0 ? given + count : given) + 1;
+  }
+  Tensor *ids = as_contiguous(checked_indices(args[INPUT].tensor, (IndexRange){.limit = count}, "input", "ids"));
+  if (is_given(args[MAX_NORM]) && ids->numel && weight->numel) {
+    require_real(weight, "weight");
+    REQUIRE(args[MAX_NORM].number >= 0, "max_norm must be at least 0, not %g", args[MAX_NORM].number);
+    limit_norms(weight, flat(ids), args[MAX_NORM].number, args[NORM_TYPE].number);
+  }
+  return args[SPARSE].integer ? OP(sparse_look_up, weight, ids, padding, NO, YES)
+                              : OP(look_up, weight, ids, padding, args[SCALE_GRAD_BY_FREQ], NO);
+}
+
+OPERATOR(embedding, DDP_AS_FUNCTIONAL,
+         "Tensor input, Tensor weight, Dim? padding_idx, Number? max_norm, Number norm_type = 2, "
+         "Bool scale_grad_by_freq = false, Bool sparse = false",
+         "The rows of weight that the ids in input name, from 1. With sparse, the gradient holds only those rows.",
+         .composite = embedding_composite);
+
+static Tensor *one_hot_composite(Call *call) {
+  Tensor *labels = call->args[0].tensor;
+  int64_t classes = call->args[1].integer;
+  require_dtype(labels, DTYPE_INT64, "input");
+  REQUIRE(classes == -1 || classes > 0, "num_classes must be at least 1, or -1 for the largest label, not %" PRId64,
+          classes);
+  if (classes == -1) {
+    REQUIRE(labels->numel, "input is empty, so num_classes must be given");
+    classes = *(const int64_t *)on_device(OP(clamp, OP(amax, labels), 1), DEVICE_CPU)->data;
+  }
+  labels = checked_indices(labels, (IndexRange){.limit = classes}, "input", "classes");
+  Tensor *all = OP(arange, 1, classes, 1, DTYPE_INT64, labels->device);
+  return OP(long, OP(eq, OP(unsqueeze, labels, -1), all));
+}
+
+OPERATOR(one_hot, DDP_AS_FUNCTIONAL, "Tensor input, Int num_classes = -1",
+         "Adds a last dimension that is 1 at each label, from 1, and 0 elsewhere.", .composite = one_hot_composite);

@@ -1,0 +1,199 @@
+// Operators that read and write at positions held in a tensor.
+#include "dispatch/dims.h"
+#include "dispatch/kernel_calls.h"
+
+// take and put trust their positions, which are int64 and match the other tensors in every other dimension.
+
+static Tensor *take_forward(Call *call) {
+  Tensor *input = call->args[0].tensor, *positions = call->args[2].tensor;
+  Tensor *result = tensor_empty(shape_of(positions), input->dtype, input->device);
+  if (result->numel && input->numel) {
+    backend_for(input->device)->gather(&result->array, &input->array, &positions->array, (int)call->args[1].integer);
+  }
+  save(call, 0, positions);
+  return result;
+}
+
+static void take_backward(const Backward *back) {
+  Tensor *zeros = broadcast_window(new_zeros(NO_INTS, back->grad->dtype, back->grad->device), input_shape(back, 0));
+  GIVE(back, 0, OP(put, zeros, back->args[1], saved(back, 0), back->grad, YES));
+}
+
+OPERATOR(take, INTERNAL, "Tensor input, Dim dim, Tensor positions", "gather, unchecked.", .forward = take_forward,
+         .backward = take_backward);
+
+static Tensor *put_forward(Call *call) {
+  Tensor *positions = call->args[2].tensor, *source = call->args[3].tensor;
+  Tensor *result = OP(row_major_copy, call->args[0]);
+  if (result->numel && source->numel) {
+    backend_for(result->device)
+        ->scatter(&result->array, &source->array, &positions->array, (int)call->args[1].integer, call->args[4].integer);
+  }
+  save(call, 0, positions);
+  return result;
+}
+
+static void put_backward(const Backward *back) {
+  Tensor *grad = back->grad, *positions = saved(back, 0);
+  if (back->args[4].integer) {
+    GIVE(back, 0, grad);
+  } else if (needs(back, 0)) {
+    Tensor *zeros = broadcast_window(new_zeros(NO_INTS, grad->dtype, grad->device), shape_of(positions));
+    GIVE(back, 0, OP(put, grad, back->args[1], positions, zeros, NO));
+  }
+  GIVE(back, 3, OP(take, grad, back->args[1], positions));
+}
+
+OPERATOR(put, INTERNAL, "Tensor input, Dim dim, Tensor positions, Tensor source, Bool accumulate",
+         "A copy of input with source assigned or added at the positions, unchecked.", .forward = put_forward,
+         .backward = put_backward);
+
+static Tensor *at_least_1d(Tensor *tensor) { return tensor->ndim ? tensor : OP(unsqueeze, tensor, 0); }
+
+static Tensor *checked_positions(Tensor *index, const Tensor *input, int dim) {
+  REQUIRE(input->shape[dim] || !index->numel, "dimension %d of shape %s has nothing to index", dim + 1,
+          ints_text(shape_of(input)));
+  return checked_indices(index, (IndexRange){.limit = input->shape[dim]}, "index", "positions");
+}
+
+// Cuts every dimension but `skipped` down to the index's size.
+static Tensor *cut_to(Tensor *tensor, const Tensor *index, int skipped, const char *argument) {
+  bool fits = tensor->ndim == index->ndim;
+  for (int d = 0; d < index->ndim && fits; d++) {
+    fits = d == skipped || index->shape[d] <= tensor->shape[d];
+  }
+  REQUIRE(fits, "index has shape %s, which does not fit within %s of shape %s", ints_text(shape_of(index)), argument,
+          ints_text(shape_of(tensor)));
+  for (int d = 0; d < index->ndim; d++) {
+    tensor = d == skipped || tensor->shape[d] == index->shape[d] ? tensor : OP(narrow, tensor, d, 0, index->shape[d]);
+  }
+  return tensor;
+}
+
+static Tensor *gather_composite(Call *call) {
+  Tensor *input = at_least_1d(call->args[0].tensor), *index = at_least_1d(call->args[2].tensor);
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  if (!index->numel) {
+    return OP(copied_reshape, OP(narrow, input, dim, 0, 0), shape_of(index));
+  }
+  Tensor *result = OP(take, cut_to(input, index, dim, "input"), dim, checked_positions(index, input, dim));
+  return call->args[2].tensor->ndim ? result : OP(squeeze, result);
+}
+
+OPERATOR(gather, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index",
+         "result[i][j] = input[i][index[i][j]], for dim 2.", .composite = gather_composite);
+
+static Tensor *scattered(Call *call, bool accumulate) {
+  Tensor *input = at_least_1d(call->args[0].tensor), *index = at_least_1d(call->args[2].tensor);
+  Tensor *source = call->args[3].tensor;
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  if (source->is_number) {
+    source = OP(expand, OP(convert, source, input->dtype, input->device), shape_of(index));
+  }
+  require_dtype(source, input->dtype, "src");
+  source = cut_to(at_least_1d(source), index, -1, "src");
+  Tensor *part = cut_to(input, index, dim, "input");
+  Tensor *result = OP(put, part, dim, checked_positions(index, input, dim), source, accumulate);
+  if (part != input) {
+    Tensor *whole = OP(row_major_copy, input);
+    result = OP(write_window, whole, result, shape_of(whole), strides_of(whole), shape_of(part), strides_of(whole), 0);
+  }
+  return call->args[0].tensor->ndim ? result : OP(squeeze, result);
+}
+
+static Tensor *scatter_composite(Call *call) { return scattered(call, false); }
+static Tensor *scatter_add_composite(Call *call) { return scattered(call, true); }
+
+OPERATOR(scatter, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
+         "A copy with result[i][index[i][j]] = src[i][j], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
+         .composite = scatter_composite);
+OPERATOR(scatter_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
+         "A copy with src[i][j] added to result[i][index[i][j]], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
+         .composite = scatter_add_composite);
+
+// A list of positions along `dim`, repeated over the input's other dimensions.
+static Tensor *spread(Tensor *positions, const Tensor *input, int dim) {
+  int64_t sizes[MAX_DIMS], strides[MAX_DIMS] = {0};
+  strides[dim] = positions->ndim ? positions->stride[0] : 0;
+  return tensor_window(positions, resized_shape(shape_of(input), dim, positions->numel, sizes),
+                       (Ints){strides, input->ndim}, 0);
+}
+
+static Tensor *checked_list(Tensor *index, const Tensor *input, int dim) {
+  REQUIRE(index->ndim <= 1, "index must be a list, but has shape %s", ints_text(shape_of(index)));
+  REQUIRE(index->device == input->device || index->device == DEVICE_CPU,
+          "input is on %s, but index is on %s; move one of them with :to(device)", device_name(input->device),
+          device_name(index->device));
+  return spread(on_device(checked_positions(index, input, dim), input->device), input, dim);
+}
+
+static Tensor *index_select_composite(Call *call) {
+  Tensor *input = at_least_1d(call->args[0].tensor);
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  Tensor *result = OP(take, input, dim, checked_list(call->args[2].tensor, input, dim));
+  return call->args[0].tensor->ndim ? result : OP(reshape, result, NO_INTS);
+}
+
+OPERATOR(index_select, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index", "The listed positions of a dimension.",
+         .flags = OP_ANY_DEVICES, .composite = index_select_composite);
+
+static Tensor *index_written(Call *call, bool accumulate) {
+  Tensor *input = call->args[0].tensor, *source = call->args[3].tensor;
+  REQUIRE(input->ndim > 0, "input is a scalar, and has no dimension to index");
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  Tensor *positions = checked_list(call->args[2].tensor, input, dim);
+  return OP(put, input, dim, positions, OP(expand, OP(to, source, input), shape_of(positions)), accumulate);
+}
+
+static Tensor *index_copy_composite(Call *call) { return index_written(call, false); }
+static Tensor *index_add_composite(Call *call) { return index_written(call, true); }
+
+OPERATOR(index_copy, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
+         "A copy with source at the listed positions of a dimension.", .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST,
+         .composite = index_copy_composite);
+OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
+         "A copy with source added at the listed positions of a dimension.",
+         .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite);
+
+// Each true element's running count is its place in the result; the others get 0, which scatter skips.
+static Tensor *true_positions_forward(Call *call) {
+  require_dtype(call->args[0].tensor, DTYPE_BOOL, "mask");
+  Tensor *mask = OP(flatten, call->args[0]);
+  Tensor *places = OP(mul, OP(cumsum, mask, 0), mask);
+  Tensor *result = tensor_empty(INTS((int64_t)read_number(OP(sum, mask))), DTYPE_INT64, mask->device);
+  return OP(put, result, 0, places, OP(arange, 1, mask->numel, 1, DTYPE_INT64, mask->device), NO);
+}
+
+OPERATOR(true_positions, INTERNAL, "Tensor mask", "The row-major positions of the true elements.",
+         .forward = true_positions_forward);
+
+static Tensor *flip_composite(Call *call) {
+  Tensor *input = call->args[0].tensor, *result = input;
+  DimSet set = dim_set(ints_of(call->args[1]), input->ndim);
+  for (int d = 0; d < input->ndim; d++) {
+    if (has_dim(set, d)) {
+      result = OP(take, result, d, spread(OP(arange, input->shape[d], 1, -1, DTYPE_INT64, input->device), input, d));
+    }
+  }
+  return result == input ? OP(clone, input) : result;
+}
+
+OPERATOR(flip, DDP_AS_METHOD, "Tensor input, Dims... dims", "A copy with these dimensions reversed.",
+         .composite = flip_composite);
+
+static Tensor *triangle(Call *call, const Operator *comparison) {
+  Tensor *input = call->args[0].tensor;
+  REQUIRE(input->ndim >= 2, "input must have at least 2 dimensions, but has shape %s", ints_text(shape_of(input)));
+  Tensor *rows = OP(arange, 1, input->shape[input->ndim - 2], 1, DTYPE_INT64, input->device);
+  Tensor *columns = OP(arange, 1, input->shape[input->ndim - 1], 1, DTYPE_INT64, input->device);
+  Tensor *diagonals = OP(sub, columns, OP(unsqueeze, rows, 1));
+  return OP(where, operator_call(comparison, VALUES(diagonals, call->args[1]), NULL), input, NO);
+}
+
+static Tensor *tril_composite(Call *call) { return triangle(call, &op_le); }
+static Tensor *triu_composite(Call *call) { return triangle(call, &op_ge); }
+
+OPERATOR(tril, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies above a diagonal.",
+         .composite = tril_composite);
+OPERATOR(triu, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies below a diagonal.",
+         .composite = triu_composite);

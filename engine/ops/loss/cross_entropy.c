@@ -1,0 +1,212 @@
+// Cross entropy and negative log-likelihood.
+//
+// Scores are arranged as rows of classes, a fused operator gives each row's loss, and ordinary operators reduce them.
+// Nothing is read back from the device.
+#include "backend/cross_entropy.h"
+
+#include <inttypes.h>
+
+#include "dispatch/kernel_calls.h"
+#include "ops/loss/loss_counts.h"
+
+enum { SCORES, TARGET, WEIGHT };
+
+static Tensor *widened(Tensor *tensor) { return OP(to, tensor, dtype_for_arithmetic(tensor->dtype)); }
+
+// ---- The loss of each row: see kernels/label_loss.h ----
+
+enum { IGNORED = WEIGHT + 1, SMOOTHING, ARE_LOGITS };
+
+// Ignored rows get a label that can be looked up.
+static Tensor *usable_labels(Tensor *labels, Tensor *is_ignored) { return OP(masked_fill, labels, is_ignored, 1); }
+
+static Tensor *row_losses_reference(Call *call) {
+  const Value *args = call->args;
+  Tensor *is_ignored = OP(eq, args[TARGET], args[IGNORED]);
+  // An ignored row's scores may be anything, even NaN.
+  Tensor *terms = OP(masked_fill, widened(args[SCORES].tensor), OP(unsqueeze, is_ignored, 1), 0);
+  if (args[ARE_LOGITS].integer) {
+    terms = OP(log_softmax, terms, 1);
+  }
+  if (args[WEIGHT].tensor) {
+    terms = OP(mul, terms, args[WEIGHT]);
+  }
+  Tensor *labels = OP(unsqueeze, usable_labels(args[TARGET].tensor, is_ignored), 1);
+  double smoothing = args[SMOOTHING].number;
+  Tensor *losses = OP(mul, OP(squeeze, OP(gather, terms, 1, labels), 1), smoothing - 1);
+  if (smoothing > 0) {
+    losses = OP(sub, losses, OP(mul, OP(sum, terms, 1), smoothing / (double)terms->shape[1]));
+  }
+  return OP(masked_fill, losses, is_ignored, 0);
+}
+
+static bool row_losses_is_fused(const Call *call) {
+  const Tensor *weight = call->args[WEIGHT].tensor;
+  return backend_for(call->device)->cross_entropy && call->args[SCORES].tensor->numel > 0 &&
+         !(weight && weight->requires_grad);
+}
+
+static LabelLoss label_loss_of(const Value *args, Tensor *scores, Tensor *labels, Tensor *weight, Tensor *normalizers) {
+  return (LabelLoss){.scores = &as_contiguous(scores)->array,
+                     .labels = &as_contiguous(labels)->array,
+                     .weight = array_or_null(as_contiguous(weight)),
+                     .normalizers = array_or_null(normalizers),
+                     .ignored = args[IGNORED].integer,
+                     .smoothing = args[SMOOTHING].number};
+}
+
+static Tensor *row_losses_forward(Call *call) {
+  const Value *args = call->args;
+  Tensor *scores = args[SCORES].tensor;
+  DType dtype = dtype_for_arithmetic(scores->dtype);
+  Tensor *losses = tensor_empty(INTS(scores->shape[0]), dtype, call->device);
+  Tensor *normalizers = args[ARE_LOGITS].integer ? tensor_empty(INTS(scores->shape[0], 2), dtype, call->device) : NULL;
+  LabelLoss loss = label_loss_of(args, scores, args[TARGET].tensor, args[WEIGHT].tensor, normalizers);
+  backend_for(call->device)->cross_entropy->forward(&losses->array, &loss);
+  save(call, 0, normalizers);
+  return losses;
+}
+
+static void row_losses_backward(const Backward *back) {
+  Tensor *scores = saved_arg(back, SCORES), *weight = is_given(back->args[WEIGHT]) ? saved_arg(back, WEIGHT) : NULL;
+  LabelLoss loss = label_loss_of(back->args, scores, saved_arg(back, TARGET), weight, saved(back, 0));
+  Tensor *scores_grad = tensor_empty(shape_of(scores), scores->dtype, scores->device);
+  backend_for(scores->device)->cross_entropy->backward(&scores_grad->array, &as_contiguous(back->grad)->array, &loss);
+  GIVE(back, SCORES, scores_grad);
+}
+
+OPERATOR(row_losses, INTERNAL,
+         "Tensor scores, Tensor labels, Tensor? weight, Int ignored, Number smoothing, Bool are_logits",
+         "The loss of each row of class scores.", .composite = row_losses_reference, .forward = row_losses_forward,
+         .backward = row_losses_backward, .is_fused = row_losses_is_fused);
+
+// ---- What users call ----
+
+enum { IGNORE_INDEX = WEIGHT + 1, REDUCTION, LABEL_SMOOTHING };
+enum { MEAN, SUM, NONE, GLOBAL_MEAN };
+
+#define LOSS_SIGNATURE \
+  "Tensor input, Tensor target, Tensor? weight, Int ignore_index = -100, {mean|sum|none|global_mean} reduction = mean"
+
+typedef struct Problem {
+  Tensor *rows;   // (N, C)
+  Tensor *weight; // Of the arithmetic type.
+  Form losses;    // The input's shape without the classes, and its dtype.
+} Problem;
+
+static Tensor *classes_last(Tensor *tensor, Ints shape) {
+  if (tensor->ndim > 2) {
+    int64_t order[MAX_DIMS] = {0, 2, 3, 4, 5, 6, 7};
+    order[tensor->ndim - 1] = 1;
+    tensor = OP(permute, tensor, ((Ints){order, tensor->ndim}));
+  }
+  return tensor->ndim == 2 ? tensor : OP(reshape, tensor, shape);
+}
+
+static Problem read_problem(const Value *args) {
+  Tensor *input = args[SCORES].tensor, *weight = args[WEIGHT].tensor;
+  require_real(input, "input");
+  int class_dim = input->ndim > 1 ? 1 : 0;
+  REQUIRE(input->ndim > 0 && input->shape[class_dim] > 0,
+          "input must have shape (N, C, ...) or (C), with at least one class, not %s", ints_text(shape_of(input)));
+  int64_t classes = input->shape[class_dim];
+  Problem problem = {.losses = form_of(input)};
+  problem.losses.ndim--;
+  for (int d = class_dim; d < problem.losses.ndim; d++) {
+    problem.losses.shape[d] = input->shape[d + 1];
+  }
+  problem.rows = classes_last(input, INTS(input->numel / classes, classes));
+  if (weight) {
+    require_real(weight, "weight");
+    require_shape(weight, INTS(classes), "weight");
+    problem.weight = OP(to, weight, dtype_for_arithmetic(input->dtype));
+  }
+  return problem;
+}
+
+static bool takes_mean(const Value *args) {
+  return args[REDUCTION].integer == MEAN || args[REDUCTION].integer == GLOBAL_MEAN;
+}
+
+// `count` is needed for the means.
+static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *losses, Tensor *count) {
+  Tensor *result;
+  switch (args[REDUCTION].integer) {
+  case NONE:
+    result = OP(reshape, losses, form_shape(&problem->losses));
+    break;
+  case SUM:
+    result = OP(sum, losses);
+    break;
+  case GLOBAL_MEAN:
+    result = OP(global_mean, OP(sum, losses), count);
+    break;
+  default:
+    result = OP(div, OP(sum, losses), count);
+  }
+  result = OP(to, result, problem->losses.dtype);
+  return args[REDUCTION].integer == MEAN ? local_mean_loss(result, losses->numel, count) : result;
+}
+
+static Tensor *total_weight(Tensor *labels, int64_t ignored, Tensor *weight) {
+  if (!weight) {
+    return OP(sum, OP(ne, labels, ignored));
+  }
+  Tensor *is_ignored = OP(eq, labels, ignored);
+  return OP(sum, OP(masked_fill, OP(gather, weight, 0, usable_labels(labels, is_ignored)), is_ignored, 0));
+}
+
+static Tensor *label_loss(const Value *args, double smoothing, bool are_logits) {
+  Problem problem = read_problem(args);
+  Tensor *target = args[TARGET].tensor;
+  bool is_one_label = problem.losses.ndim == 0 && target->ndim == 1 && target->numel == 1;
+  REQUIRE(is_one_label || ints_equal(shape_of(target), form_shape(&problem.losses)),
+          "target has shape %s, but input %s needs labels of shape %s", ints_text(shape_of(target)),
+          ints_text(shape_of(args[SCORES].tensor)), ints_text(form_shape(&problem.losses)));
+  IndexRange range = {.limit = problem.rows->shape[1], .has_ignored = true, .ignored = args[IGNORE_INDEX].integer};
+  Tensor *labels = checked_indices(target->dtype == DTYPE_UINT8 ? as_dtype(target, DTYPE_INT64) : target, range,
+                                   "target", "classes");
+  labels = labels->ndim == 1 ? labels : OP(reshape, labels, INTS(labels->numel));
+  Tensor *losses = OP(row_losses, problem.rows, labels, problem.weight, range.ignored, smoothing, are_logits);
+  Tensor *count = takes_mean(args) ? total_weight(labels, range.ignored, problem.weight) : NULL;
+  return reduce_losses(args, &problem, losses, count);
+}
+
+static Tensor *probability_loss(const Value *args, double smoothing) {
+  Problem problem = read_problem(args);
+  Tensor *target = args[TARGET].tensor;
+  REQUIRE(
+      ints_equal(shape_of(target), shape_of(args[SCORES].tensor)),
+      "target is %s, but must be int64 labels of shape %s or probabilities of shape %s; for labels use target:long()",
+      tensor_text(target), ints_text(form_shape(&problem.losses)), ints_text(shape_of(args[SCORES].tensor)));
+  REQUIRE(args[IGNORE_INDEX].integer < 0, "ignore_index is %" PRId64 ", but works only with labels, not probabilities",
+          args[IGNORE_INDEX].integer);
+  Tensor *shares = classes_last(widened(target), shape_of(problem.rows));
+  if (smoothing > 0) {
+    shares = OP(add, OP(mul, shares, 1 - smoothing), smoothing / (double)problem.rows->shape[1]);
+  }
+  if (problem.weight) {
+    shares = OP(mul, shares, problem.weight);
+  }
+  Tensor *losses = OP(neg, OP(sum, OP(mul, OP(log_softmax, widened(problem.rows), 1), shares), 1));
+  Tensor *count = tensor_empty(NO_INTS, DTYPE_INT64, losses->device);
+  run_fill(count, (double)losses->numel);
+  return reduce_losses(args, &problem, losses, count);
+}
+
+static Tensor *cross_entropy_composite(Call *call) {
+  double smoothing = call->args[LABEL_SMOOTHING].number;
+  REQUIRE(smoothing >= 0 && smoothing <= 1, "label_smoothing must be from 0 to 1, not %g", smoothing);
+  return dtype_is_real(call->args[TARGET].tensor->dtype) ? probability_loss(call->args, smoothing)
+                                                         : label_loss(call->args, smoothing, true);
+}
+
+OPERATOR(cross_entropy, DDP_AS_FUNCTIONAL, LOSS_SIGNATURE ", Number label_smoothing = 0",
+         "The cross entropy of logits (N, C, ...) against labels from 1 to C, or against probabilities.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = cross_entropy_composite);
+
+static Tensor *nll_loss_composite(Call *call) { return label_loss(call->args, 0, false); }
+
+OPERATOR(nll_loss, DDP_AS_FUNCTIONAL, LOSS_SIGNATURE,
+         "The negative log-likelihood of labels from 1 to C, given log-probabilities (N, C, ...).",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = nll_loss_composite);

@@ -1,0 +1,85 @@
+// Losses that compare two tensors element by element. They compute in at least float32.
+#include "dispatch/kernel_calls.h"
+#include "ops/loss/loss_counts.h"
+
+enum { INPUT, TARGET };
+enum { MEAN, SUM, NONE, GLOBAL_MEAN };
+
+#define REDUCTION "{mean|sum|none|global_mean} reduction = mean"
+
+static DType result_dtype(const Call *call) {
+  DType dtype = promoted_dtype(TENSORS(call->args[INPUT].tensor, call->args[TARGET].tensor));
+  if (!dtype_is_real(dtype)) {
+    require_real(call->args[INPUT].tensor, "input");
+  }
+  return dtype;
+}
+
+static Tensor *widened(const Call *call, int arg) {
+  return OP(to, call->args[arg], dtype_for_arithmetic(result_dtype(call)));
+}
+
+static Tensor *difference(const Call *call) { return OP(sub, widened(call, INPUT), widened(call, TARGET)); }
+
+static Tensor *reduced(const Call *call, Tensor *losses, Value reduction) {
+  if (reduction.integer == MEAN) {
+    return local_mean_loss(OP(to, OP(mean, losses), result_dtype(call)), losses->numel, NULL);
+  }
+  if (reduction.integer == SUM) {
+    losses = OP(sum, losses);
+  } else if (reduction.integer == GLOBAL_MEAN) {
+    losses = OP(global_mean, OP(sum, losses), losses->numel);
+  }
+  return OP(to, losses, result_dtype(call));
+}
+
+static Tensor *mse_loss_composite(Call *call) { return reduced(call, OP(square, difference(call)), call->args[2]); }
+static Tensor *l1_loss_composite(Call *call) { return reduced(call, OP(abs, difference(call)), call->args[2]); }
+
+OPERATOR(mse_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION, "The squared error.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = mse_loss_composite);
+OPERATOR(l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION, "The absolute error.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = l1_loss_composite);
+
+static Tensor *smooth_l1_loss_composite(Call *call) {
+  double beta = call->args[3].number;
+  REQUIRE(beta >= 0, "beta must be at least 0, not %g", beta);
+  Tensor *error = difference(call);
+  Tensor *losses = OP(abs, error);
+  if (beta > 0) {
+    losses = OP(where, OP(lt, losses, beta), OP(mul, OP(square, error), 0.5 / beta), OP(sub, losses, 0.5 * beta));
+  }
+  return reduced(call, losses, call->args[2]);
+}
+
+OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION ", Number beta = 1",
+         "The absolute error, rounded to a parabola within beta of 0.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = smooth_l1_loss_composite);
+
+static Tensor *weights_for(const Tensor *input, Tensor *weights, const char *argument) {
+  int64_t room[MAX_DIMS];
+  REQUIRE(ints_equal(broadcast_shape(TENSORS((Tensor *)input, weights), room), shape_of(input)),
+          "%s has shape %s, which cannot be broadcast to the input's %s", argument, ints_text(shape_of(weights)),
+          ints_text(shape_of(input)));
+  return OP(to, weights, input->dtype);
+}
+
+static Tensor *binary_cross_entropy_composite(Call *call) {
+  Tensor *weight = call->args[2].tensor, *positive_weight = call->args[4].tensor;
+  require_real(call->args[INPUT].tensor, "input");
+  require_real(call->args[TARGET].tensor, "target");
+  require_shape(call->args[TARGET].tensor, shape_of(call->args[INPUT].tensor), "target");
+  Tensor *input = widened(call, INPUT), *target = widened(call, TARGET);
+  Tensor *log_probability = OP(logsigmoid, input);
+  if (positive_weight) {
+    Tensor *extra = OP(mul, OP(sub, weights_for(input, positive_weight, "pos_weight"), 1), target);
+    log_probability = OP(mul, log_probability, OP(add, extra, 1));
+  }
+  Tensor *losses = OP(sub, OP(mul, OP(sub, 1, target), input), log_probability);
+  return reduced(call, weight ? OP(mul, losses, weights_for(input, weight, "weight")) : losses, call->args[3]);
+}
+
+OPERATOR(binary_cross_entropy_with_logits, DDP_AS_FUNCTIONAL,
+         "Tensor input, Tensor target, Tensor? weight, " REDUCTION ", Tensor? pos_weight",
+         "The cross entropy of sigmoid(input) against probabilities, computed stably.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = binary_cross_entropy_composite);

@@ -1,0 +1,247 @@
+// Convolution.
+//
+// Three primitives relate an input, a weight and an output: each computes one from the other two. All are linear in
+// both arguments, so the gradient of each is the other two, to any order. A transposed convolution is the one that
+// computes the input.
+#include "backend/convolution.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "dispatch/autocast.h"
+#include "ops/nn/windows.h"
+
+// ---- The primitives ----
+
+enum { FIRST, SECOND, STRIDES, PADDINGS, DILATIONS, GROUP_COUNT, SIZE, BIAS_TERM = SIZE, WITH_BIAS, IS_WIDE };
+
+#define SETTINGS "Ints stride, Ints padding, Ints dilation, Int groups"
+#define SAME_SETTINGS(back) \
+  (back)->args[STRIDES], (back)->args[PADDINGS], (back)->args[DILATIONS], (back)->args[GROUP_COUNT]
+
+static Window window_for(const Call *call, const Tensor *weight) {
+  return window_of(image_size(shape_of(weight)), ints_of(call->args[STRIDES]), ints_of(call->args[PADDINGS]),
+                   ints_of(call->args[DILATIONS]));
+}
+
+static Convolution convolution_of(const Call *call, Tensor *input, Tensor *weight, Tensor *output, Tensor *bias) {
+  return (Convolution){.window = window_for(call, weight),
+                       .groups = call->args[GROUP_COUNT].integer,
+                       .input = &as_channels_last(input)->array,
+                       .weight = &as_contiguous(weight)->array,
+                       .output = &as_channels_last(output)->array,
+                       .bias = array_or_null(as_contiguous(bias))};
+}
+
+static void save_factors(Call *call) {
+  save(call, FIRST, wants_grad(call, SECOND) ? call->args[FIRST].tensor : NULL);
+  save(call, SECOND, wants_grad(call, FIRST) ? call->args[SECOND].tensor : NULL);
+}
+
+static Tensor *over_channels(Tensor *vector) { return OP(reshape, vector, INTS(vector->numel, 1, 1)); }
+
+static Tensor *convolution_forward(Call *call) {
+  Tensor *input = call->args[FIRST].tensor, *weight = call->args[SECOND].tensor;
+  Window window = window_for(call, weight);
+  Tensor *output = new_images(
+      input, weight->shape[0],
+      INTS(window_count(&window.rows, input->shape[2], false), window_count(&window.columns, input->shape[3], false)));
+  if (output->numel > 0) {
+    Convolution convolution = convolution_of(call, input, weight, output, call->args[BIAS_TERM].tensor);
+    backend_for(call->device)->convolution->forward(&convolution);
+  }
+  save_factors(call);
+  return output;
+}
+
+static void convolution_backward(const Backward *back) {
+  // Converted once here, if it has no history to keep, rather than by each primitive.
+  Tensor *grad = modes.grad_enabled ? back->grad : as_channels_last(back->grad);
+  if (needs(back, SECOND)) {
+    Value results[DDP_MAX_RESULTS];
+    OP_RESULTS(results, convolution_weight_gradient, saved(back, FIRST), grad, SAME_SETTINGS(back),
+               image_size(input_shape(back, SECOND)), needs(back, BIAS_TERM), autocast_widens(back, SECOND));
+    GIVE(back, SECOND, results[0].tensor);
+    GIVE(back, BIAS_TERM, results[1].tensor);
+  } else {
+    GIVE(back, BIAS_TERM, OP(sum, grad, INTS(0, 2, 3)));
+  }
+  GIVE(back, FIRST,
+       OP(convolution_input_gradient, grad, saved(back, SECOND), SAME_SETTINGS(back),
+          image_size(input_shape(back, FIRST))));
+}
+
+OPERATOR(convolution, INTERNAL, "Tensor input, Tensor weight, " SETTINGS ", Tensor? bias", "Convolves images.",
+         .forward = convolution_forward, .backward = convolution_backward);
+
+static Tensor *input_gradient_forward(Call *call) {
+  Tensor *output = call->args[FIRST].tensor, *weight = call->args[SECOND].tensor;
+  Tensor *input = new_images(output, weight->shape[1] * call->args[GROUP_COUNT].integer, ints_of(call->args[SIZE]));
+  if (input->numel > 0) {
+    Convolution convolution = convolution_of(call, input, weight, output, NULL);
+    backend_for(call->device)->convolution->input_gradient(&convolution);
+  }
+  save_factors(call);
+  return input;
+}
+
+static void input_gradient_backward(const Backward *back) {
+  GIVE(back, FIRST, OP(convolution, back->grad, saved(back, SECOND), SAME_SETTINGS(back)));
+  GIVE(back, SECOND,
+       OP(convolution_weight_gradient, back->grad, saved(back, FIRST), SAME_SETTINGS(back),
+          image_size(input_shape(back, SECOND))));
+}
+
+OPERATOR(convolution_input_gradient, INTERNAL, "Tensor output, Tensor weight, " SETTINGS ", Ints size",
+         "The gradient of a convolution's input.", .forward = input_gradient_forward,
+         .backward = input_gradient_backward);
+
+static Tensor *weight_gradient_forward(Call *call) {
+  Tensor *input = call->args[FIRST].tensor, *output = call->args[SECOND].tensor;
+  Ints size = ints_of(call->args[SIZE]);
+  int64_t filters = output->shape[1], channels = input->shape[1] / call->args[GROUP_COUNT].integer;
+  Tensor *(*make)(Ints, DType, Device) = output->numel > 0 ? tensor_empty : new_zeros;
+  DType dtype = call->args[IS_WIDE].integer ? DTYPE_FLOAT32 : input->dtype;
+  Tensor *weight = make(INTS(filters, channels, size.at[0], size.at[1]), dtype, call->device);
+  Tensor *bias = call->args[WITH_BIAS].integer ? make(INTS(filters), dtype, call->device) : NULL;
+  if (output->numel > 0) {
+    Convolution convolution = convolution_of(call, input, weight, output, bias);
+    backend_for(call->device)->convolution->weight_gradient(&convolution);
+  }
+  if (bias) {
+    add_result(call, VALUE(bias));
+  }
+  save_factors(call);
+  return weight;
+}
+
+static void weight_gradient_backward(const Backward *back) {
+  Tensor *of_weight = back->grads[0], *of_bias = back->args[WITH_BIAS].integer ? back->grads[1] : NULL;
+  if (of_weight) {
+    GIVE(back, FIRST,
+         OP(convolution_input_gradient, saved(back, SECOND), of_weight, SAME_SETTINGS(back),
+            image_size(input_shape(back, FIRST))));
+    GIVE(back, SECOND, OP(convolution, saved(back, FIRST), of_weight, SAME_SETTINGS(back), of_bias));
+  } else if (of_bias) {
+    GIVE(back, SECOND, OP(expand, over_channels(of_bias), input_shape(back, SECOND)));
+  }
+}
+
+OPERATOR(convolution_weight_gradient, INTERNAL,
+         "Tensor input, Tensor output, " SETTINGS ", Ints size, Bool with_bias = false, Bool is_wide = false",
+         "The gradients of a convolution's weight and bias.", .forward = weight_gradient_forward,
+         .backward = weight_gradient_backward);
+
+// ---- What users call ----
+
+enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, GROUPS, OUTPUT_PADDING = DILATION, TRANSPOSED_DILATION = 7 };
+
+static void check_parameters(const Call *call, int axes, bool is_transposed) {
+  const Tensor *input = call->args[INPUT].tensor, *weight = call->args[WEIGHT].tensor, *bias = call->args[BIAS].tensor;
+  int64_t groups = call->args[GROUPS].integer, channels = input->shape[input->ndim - axes - 1];
+  require_ndim(weight, axes + 2, "weight");
+  require_dtype(weight, input->dtype, "weight");
+  REQUIRE(weight->numel > 0, "weight must not be empty, but has shape %s", ints_text(shape_of(weight)));
+  REQUIRE(groups > 0 && weight->shape[0] % groups == 0,
+          "groups is %" PRId64 ", but must be positive and divide the first size of weight %s", groups,
+          ints_text(shape_of(weight)));
+  int64_t narrow_side = weight->shape[1] * groups, expected = is_transposed ? weight->shape[0] : narrow_side;
+  REQUIRE(channels == expected,
+          "input %s has %" PRId64 " channels, but weight %s with groups = %" PRId64 " takes %" PRId64,
+          ints_text(shape_of(input)), channels, ints_text(shape_of(weight)), groups, expected);
+  if (bias) {
+    require_dtype(bias, input->dtype, "bias");
+    require_shape(bias, INTS(is_transposed ? narrow_side : weight->shape[0]), "bias");
+  }
+}
+
+static Tensor *pad_ends(Tensor *images, const int64_t extra[2]) {
+  return extra[0] > 0 || extra[1] > 0 ? OP(pad, images, INTS(0, extra[1], 0, extra[0])) : images;
+}
+
+static Ints numeric_padding(Value padding, int axes) {
+  int64_t number = padding.kind == DDP_INTEGER ? padding.integer : 0;
+  if (padding.kind == DDP_NUMBER) {
+    REQUIRE(padding.number > INT32_MIN && padding.number < INT32_MAX && padding.number == (int32_t)padding.number,
+            "padding must be a whole number of pixels, not %g", padding.number);
+    number = (int64_t)padding.number;
+  } else {
+    REQUIRE(padding.kind == DDP_NIL || padding.kind == DDP_INTEGER || padding.kind == DDP_INTEGERS,
+            "padding must be an integer, a list of integers, \"same\" or \"valid\"");
+  }
+  return window_pair(padding.kind == DDP_INTEGERS ? padding : value_from_ints(INTS(number)), axes, 0, "padding");
+}
+
+static Tensor *convolve(Call *call, int axes) {
+  const Value *args = call->args;
+  Tensor *images = as_images(args[INPUT].tensor, axes);
+  check_parameters(call, axes, false);
+  Tensor *weight = axes == 1 ? OP(unsqueeze, args[WEIGHT], 2) : args[WEIGHT].tensor;
+  Ints stride = window_pair(args[STRIDE], axes, 1, "stride");
+  Ints dilation = window_pair(args[DILATION], axes, 1, "dilation");
+  int64_t named[2] = {0, 0}, odd[2] = {0, 0};
+  Ints padding = {named, 2};
+  if (args[PADDING].kind != DDP_TEXT) {
+    padding = numeric_padding(args[PADDING], axes);
+  } else if (strcmp(args[PADDING].text, "same") == 0) {
+    for (int axis = 0; axis < 2; axis++) {
+      REQUIRE(stride.at[axis] == 1, "padding \"same\" needs a stride of 1, not %" PRId64, stride.at[axis]);
+      int64_t total = (weight->shape[2 + axis] - 1) * dilation.at[axis];
+      named[axis] = total / 2;
+      odd[axis] = total % 2;
+    }
+  } else {
+    REQUIRE(strcmp(args[PADDING].text, "valid") == 0, "padding must be \"same\", \"valid\" or integers, not \"%s\"",
+            args[PADDING].text);
+  }
+  Tensor *output = OP(convolution, pad_ends(images, odd), weight, stride, padding, dilation, args[GROUPS], args[BIAS]);
+  return from_images(output, args[INPUT].tensor, axes);
+}
+
+static Tensor *conv1d_composite(Call *call) { return convolve(call, 1); }
+static Tensor *conv2d_composite(Call *call) { return convolve(call, 2); }
+
+#define CONVOLUTION_SIGNATURE \
+  "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Any? padding, Ints dilation = 1, Int groups = 1"
+
+OPERATOR(conv1d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
+         "Slides filters (O, C / groups, K) over signals (N, C, L). Padding is a number, \"same\" or \"valid\".",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv1d_composite);
+
+OPERATOR(conv2d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
+         "Slides filters (O, C / groups, KH, KW) over images (N, C, H, W). Padding is numbers, \"same\" or \"valid\".",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv2d_composite);
+
+static Tensor *conv_transpose2d_composite(Call *call) {
+  const Value *args = call->args;
+  Tensor *images = as_images(args[INPUT].tensor, 2);
+  check_parameters(call, 2, true);
+  Ints stride = window_pair(args[STRIDE], 2, 1, "stride"), padding = window_pair(args[PADDING], 2, 0, "padding");
+  Ints dilation = window_pair(args[TRANSPOSED_DILATION], 2, 1, "dilation");
+  Ints added = window_pair(args[OUTPUT_PADDING], 2, 0, "output_padding");
+  Window window = window_of(image_size(shape_of(args[WEIGHT].tensor)), stride, padding, dilation);
+  int64_t size[2], extra[2];
+  for (int i = 0; i < 2; i++) {
+    const WindowAxis *axis = i == 0 ? &window.rows : &window.columns;
+    REQUIRE(added.at[i] < axis->stride || added.at[i] < axis->dilation,
+            "output_padding %s must be less than stride %s or dilation %s", ints_text(added), ints_text(stride),
+            ints_text(dilation));
+    size[i] = (images->shape[2 + i] - 1) * axis->stride - 2 * axis->padding + window_extent(axis) + added.at[i];
+    REQUIRE(size[i] > 0, "padding %s leaves nothing of the output for input %s", ints_text(padding),
+            ints_text(shape_of(images)));
+    // An output padding of a stride or more makes room for windows that the input has no values for.
+    extra[i] = added.at[i] / axis->stride;
+  }
+  Tensor *output = OP(convolution_input_gradient, pad_ends(images, extra), args[WEIGHT], stride, padding, dilation,
+                      args[GROUPS], INTS(size[0], size[1]));
+  if (args[BIAS].tensor) {
+    output = OP(add, output, over_channels(args[BIAS].tensor));
+  }
+  return from_images(output, args[INPUT].tensor, 2);
+}
+
+OPERATOR(conv_transpose2d, DDP_AS_FUNCTIONAL,
+         "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Ints padding = 0, Ints output_padding = 0, "
+         "Int groups = 1, Ints dilation = 1",
+         "The transpose of conv2d, which enlarges images. The weight is (C, O / groups, KH, KW).",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv_transpose2d_composite);

@@ -1,0 +1,168 @@
+// Clipping the gradients of a list of parameters, dense or sparse, without reading from a GPU.
+#include <math.h>
+
+#include "backend/optimizers.h"
+#include "dispatch/kernel_calls.h"
+#include "ops/sparse/sparse.h"
+
+static Tensors gradients_of(Value parameters) {
+  Tensor **grads = pool_allocate((size_t)parameters.count, sizeof(Tensor *));
+  int count = 0;
+  for (int i = 0; i < parameters.count; i++) {
+    if (parameters.tensors[i]->grad) {
+      grads[count] = parameters.tensors[i]->grad;
+      storage_wait(grads[count++]->storage);
+    }
+  }
+  return (Tensors){grads, count};
+}
+
+// Lists the gradients' memory for kernels that take it all at once. Returns 0 if their device has no such kernels, or
+// if they differ in dtype or device, or have gaps.
+static int list_spans(Tensors grads, GradientSpan **spans) {
+  if (grads.count == 0 || !backend_for(grads.at[0]->device)->optimizers->sum_squares) {
+    return 0;
+  }
+  *spans = pool_allocate((size_t)grads.count, sizeof(GradientSpan));
+  int count = 0;
+  for (int i = 0; i < grads.count; i++) {
+    const Tensor *values = stored_values(grads.at[i]);
+    if (values->dtype != grads.at[0]->dtype || values->device != grads.at[0]->device || !tensor_is_dense(values)) {
+      return 0;
+    }
+    if (values->numel) {
+      (*spans)[count++] = (GradientSpan){values->data, values->numel};
+    }
+  }
+  return count;
+}
+
+// Writes sum(|values| ^ p), or for an infinite p the largest |value|, into a float64 scalar.
+static void measure(Tensor *share, Tensor *values, double p) {
+  DType dtype = dtype_for_arithmetic(values->dtype);
+  Tensor *powers = tensor_empty_like(values, dtype);
+  if (p == 2) {
+    run_map(FORMULA_mul, dtype, powers, TENSORS(values, values));
+  } else {
+    run_map(FORMULA_abs, dtype, powers, TENSORS(values));
+  }
+  if (p != 1 && p != 2 && !isinf(p)) {
+    run_map(FORMULA_pow, dtype, powers, TENSORS(powers, tensor_number(p)));
+  }
+  powers = on_device(powers, share->device);
+  Array output = share->array;
+  output.ndim = powers->ndim;
+  for (int d = 0; d < powers->ndim; d++) {
+    output.shape[d] = 1;
+  }
+  backend_for(share->device)->reduce(isinf(p) ? REDUCE_MAX : REDUCE_SUM, &output, &powers->array, 1);
+}
+
+// On the CPU, the powers of one piece stay in the cache until they are summed.
+static void measure_in_pieces(Tensor *share, Tensor *values, double p) {
+  enum { PIECE = 1 << 16 };
+  if (values->device != DEVICE_CPU || values->numel <= PIECE || !tensor_is_dense(values)) {
+    measure(share, values, p);
+    return;
+  }
+  Tensor *parts = tensor_empty(INTS((values->numel + PIECE - 1) / PIECE), DTYPE_FLOAT64, DEVICE_CPU);
+  for (int64_t i = 0, left = values->numel; left > 0; i++, left -= PIECE) {
+    size_t mark = pool_mark();
+    Tensor *piece = tensor_window(values, INTS(left < PIECE ? left : PIECE), INTS(1), i * PIECE);
+    measure(tensor_window(parts, NO_INTS, NO_INTS, i), piece, p);
+    pool_drain(mark);
+  }
+  run_copy(share, isinf(p) ? OP(amax, parts) : OP(sum, parts));
+}
+
+static Tensor *gradient_norm_forward(Call *call) {
+  Tensors grads = gradients_of(call->args[0]);
+  double p = call->args[1].number;
+  REQUIRE(p > 0, "norm_type must be above 0, not %g", p);
+  if (grads.count == 0) {
+    return new_zeros(NO_INTS, DTYPE_FLOAT32, call->device);
+  }
+  DType dtype = grads.at[0]->dtype;
+  GradientSpan *spans = NULL;
+  int span_count = p == 2 ? list_spans(grads, &spans) : 0;
+  if (span_count) {
+    Tensor *total = tensor_empty(NO_INTS, DTYPE_FLOAT64, grads.at[0]->device);
+    Tensor *norm = tensor_empty_like(total, dtype);
+    backend_for(total->device)->optimizers->sum_squares(total->data, dtype, spans, span_count);
+    run_map(FORMULA_sqrt, DTYPE_FLOAT64, norm, TENSORS(total));
+    return norm;
+  }
+  Tensor *shares = new_zeros(INTS(grads.count), DTYPE_FLOAT64, grads.at[0]->device);
+  for (int i = 0; i < grads.count; i++) {
+    size_t mark = pool_mark();
+    Tensor *values = stored_values(grads.at[i]);
+    dtype = dtype_promote(dtype, values->dtype);
+    if (values->numel) {
+      measure_in_pieces(tensor_window(shares, NO_INTS, NO_INTS, i), values, p);
+    }
+    pool_drain(mark);
+  }
+  return as_dtype(isinf(p) ? OP(amax, shares) : OP(pow, OP(sum, shares), 1 / p), dtype);
+}
+
+OPERATOR(gradient_norm, INTERNAL, "Tensors parameters, Number norm_type = 2",
+         "The norm of all the gradients, as if they were one vector.", .flags = OP_ANY_DEVICES,
+         .forward = gradient_norm_forward);
+
+static Tensor *values_to_change(Tensor *grad) {
+  Tensor *values = stored_values(grad);
+  tensor_begin_change(grad);
+  if (values != grad) {
+    tensor_begin_change(values);
+  }
+  return values;
+}
+
+static Tensor *limit_gradient_norm_forward(Call *call) {
+  Tensors grads = gradients_of(call->args[0]);
+  Tensor *norm = call->args[1].tensor;
+  modes.subject = "clip_grad_norm_";
+  require_ndim(norm, 0, "the norm");
+  norm = as_dtype(norm, dtype_for_arithmetic(norm->dtype));
+  Tensor *factor = OP(minimum, OP(div, call->args[2], OP(add, norm, 1e-6)), 1);
+  if (factor->device == DEVICE_CPU && read_number(factor) == 1) {
+    return NULL;
+  }
+  // Whatever allocates comes first, so that a retry for lack of memory scales nothing twice.
+  Tensor **values = pool_allocate((size_t)grads.count, sizeof(Tensor *));
+  Tensor **factors = pool_allocate((size_t)grads.count, sizeof(Tensor *));
+  for (int i = 0; i < grads.count; i++) {
+    values[i] = values_to_change(grads.at[i]);
+    factors[i] = on_device(factor, values[i]->device);
+  }
+  GradientSpan *spans = NULL;
+  int span_count = list_spans(grads, &spans);
+  if (span_count) {
+    Tensor *own = as_dtype(factors[0], dtype_for_arithmetic(values[0]->dtype));
+    backend_for(own->device)->optimizers->scale(own->data, values[0]->dtype, spans, span_count);
+    return NULL;
+  }
+  for (int i = 0; i < grads.count; i++) {
+    run_map(FORMULA_mul, dtype_for_arithmetic(values[i]->dtype), values[i], TENSORS(values[i], factors[i]));
+  }
+  return NULL;
+}
+
+OPERATOR(limit_gradient_norm, INTERNAL, "Tensors parameters, Tensor norm, Number max_norm",
+         "Scales gradients that have this norm down to at most max_norm.", .flags = OP_ANY_DEVICES,
+         .forward = limit_gradient_norm_forward);
+
+static Tensor *limit_gradient_values_forward(Call *call) {
+  Tensors grads = gradients_of(call->args[0]);
+  Tensor *least = tensor_number(-call->args[1].number), *most = tensor_number(call->args[1].number);
+  modes.subject = "clip_grad_value_";
+  for (int i = 0; i < grads.count; i++) {
+    Tensor *values = values_to_change(grads.at[i]);
+    run_map(FORMULA_clamp, dtype_for_arithmetic(values->dtype), values, TENSORS(values, least, most));
+  }
+  return NULL;
+}
+
+OPERATOR(limit_gradient_values, INTERNAL, "Tensors parameters, Number limit",
+         "Clamps each element of the gradients to within limit of 0.", .flags = OP_ANY_DEVICES,
+         .forward = limit_gradient_values_forward);

@@ -1,0 +1,105 @@
+// Copies with another dtype, device, layout or history.
+#include <string.h>
+
+#include "dispatch/kernel_calls.h"
+
+// The walk converts a gradient to its input's dtype and device.
+static void pass_through(const Backward *back) { GIVE(back, 0, back->grad); }
+
+static Tensor *convert_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Device device = is_given(call->args[2]) ? (Device)call->args[2].integer : input->device;
+  Tensor *result = tensor_empty_ordered(shape_of(input), (DType)call->args[1].integer, device, input);
+  run_copy(result, input);
+  return result;
+}
+
+OPERATOR(convert, INTERNAL, "Tensor input, DType dtype, Device? device", "A copy with this dtype and device.",
+         .forward = convert_forward, .backward = pass_through);
+
+static Tensor *converted(Tensor *input, DType dtype, Device device) {
+  return input->dtype == dtype && input->device == device ? input : OP(convert, input, dtype, device);
+}
+
+static bool names_device(Value value) {
+  return value.kind == DDP_TEXT && (strncmp(value.text, "cpu", 3) == 0 || strncmp(value.text, "cuda", 4) == 0);
+}
+
+// The first two arguments after the input may come in either order.
+static Tensor *to_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  DType dtype = input->dtype;
+  Device device = input->device;
+  for (int i = 1; i <= 2; i++) {
+    Value target = call->args[i];
+    if (target.kind == DDP_TENSOR) {
+      dtype = target.tensor->dtype;
+      device = target.tensor->device;
+    } else if (names_device(target)) {
+      device = device_parse(target.text);
+    } else if (target.kind == DDP_TEXT) {
+      dtype = dtype_parse(target.text);
+    } else if (target.kind == DDP_INTEGER && target.integer >= 0 && target.integer < DTYPE_COUNT) {
+      dtype = (DType)target.integer;
+    } else {
+      REQUIRE(!is_given(target), "expected a dtype, a device or a tensor, such as \"float32\" or \"cpu\"");
+    }
+  }
+  return call->args[4].integer ? OP(convert, input, dtype, device) : converted(input, dtype, device);
+}
+
+OPERATOR(to, DDP_AS_METHOD, "Tensor input, Any? dtype, Any? device, Bool non_blocking = false, Bool copy = false",
+         "Converts to a dtype, a device, both, or those of another tensor. It copies only if it must.",
+         .flags = OP_ANY_DEVICES, .composite = to_composite);
+
+static Tensor *shorthand_composite(Call *call) { return OP(to, call->args[0], (const char *)call->op->data); }
+
+#define SHORTHAND_OPERATOR(id, target) \
+  OPERATOR(id, DDP_AS_METHOD, "Tensor input", "The same as to(\"" target "\").", .composite = shorthand_composite, \
+           .data = (target))
+
+SHORTHAND_OPERATOR(float, "float32");
+SHORTHAND_OPERATOR(double, "float64");
+SHORTHAND_OPERATOR(half, "float16");
+SHORTHAND_OPERATOR(bfloat16, "bfloat16");
+SHORTHAND_OPERATOR(long, "int64");
+SHORTHAND_OPERATOR(int, "int32");
+SHORTHAND_OPERATOR(byte, "uint8");
+SHORTHAND_OPERATOR(cpu, "cpu");
+
+static Tensor *cuda_composite(Call *call) {
+  Value index = call->args[1];
+  return OP(to, call->args[0], is_given(index) ? pool_format("cuda:%lld", (long long)index.integer) : "cuda");
+}
+
+OPERATOR(cuda, DDP_AS_METHOD, "Tensor input, Int? device", "Moves to this rank's GPU, or to the numbered one.",
+         .composite = cuda_composite);
+
+static Tensor *clone_composite(Call *call) { return OP(convert, call->args[0], call->args[0].tensor->dtype); }
+
+OPERATOR(clone, DDP_AS_METHOD, "Tensor input", "A copy through which gradients flow.", .composite = clone_composite);
+
+static Tensor *row_major_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Tensor *result = tensor_empty(shape_of(input), input->dtype, input->device);
+  run_copy(result, input);
+  return result;
+}
+
+OPERATOR(row_major_copy, INTERNAL, "Tensor input", "A contiguous copy.", .forward = row_major_forward,
+         .backward = pass_through);
+
+static Tensor *contiguous_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  return tensor_is_contiguous(input) ? input : OP(row_major_copy, input);
+}
+
+OPERATOR(contiguous, DDP_AS_METHOD, "Tensor input", "The tensor itself if it is row-major in memory, or else a copy.",
+         .composite = contiguous_composite);
+
+static Tensor *alias_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
+
+OPERATOR(alias, INTERNAL, "Tensor input", "A view of the whole tensor.", .flags = OP_VIEW, .forward = alias_forward,
+         .backward = pass_through);
+
+OPERATOR(detach, DDP_AS_METHOD, "Tensor input", "The same memory without its history.", .forward = alias_forward);

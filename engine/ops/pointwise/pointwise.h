@@ -1,0 +1,73 @@
+// Declares operators that apply one formula of kernels/math/formulas.h to broadcast inputs.
+#ifndef DDP_OPS_POINTWISE_POINTWISE_H
+#define DDP_OPS_POINTWISE_POINTWISE_H
+
+#include "dispatch/kernel_calls.h"
+
+// The result's dtype, given the inputs' promoted one.
+typedef enum ResultRule {
+  SAME_DTYPE,
+  NUMERIC_DTYPE, // The same, but bool is refused.
+  REAL_DTYPE,    // Integers become float32.
+  PRECISE_DTYPE, // As REAL_DTYPE, and float32 under autocast.
+  BOOL_DTYPE,
+} ResultRule;
+
+// What a gradient reads: the inputs a, b, c, d, and the result y. Only that is saved.
+enum { USES_NONE = 0, USES_A = 1, USES_B = 2, USES_C = 4, USES_D = 8, USES_Y = 16 };
+
+typedef struct Pointwise {
+  Formula formula;
+  ResultRule rule;
+  int uses[MAP_MAX_INPUTS]; // For each input's gradient.
+} Pointwise;
+
+// What a gradient expression can name.
+typedef struct Terms {
+  Tensor *grad, *a, *b, *c, *d, *y;
+} Terms;
+
+Tensor *pointwise_forward(Call *call);
+Terms pointwise_terms(const Backward *back, const Pointwise *pointwise);
+
+// Allocates the result of an elementwise operation, laid out like its inputs.
+Tensor *pointwise_result(Tensors inputs, DType dtype, Device device);
+
+// OP(name, grad, term) for a _slope operator, as the last use of a step's gradient: if nothing else holds that, the
+// result takes its place, which spares a pass over cold memory.
+#define SPEND_GRADIENT(name, grad, term) \
+  (overwrite_with_slope(FORMULA_##name, grad, term) ? (grad) : OP(name, grad, term))
+bool overwrite_with_slope(Formula formula, Tensor *grad, Tensor *term);
+
+// -operand. A plain number stays one.
+Tensor *negated(Tensor *operand);
+
+#define POINTWISE_OPERATOR(id, formula, ...) FLAGGED_POINTWISE_OPERATOR(id, formula, 0, __VA_ARGS__)
+
+#define FLAGGED_POINTWISE_OPERATOR(id, formula, more_flags, exposure, signature, help, rule, gradient, ...) \
+  static const Pointwise id##_pointwise = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
+  OPERATOR(id, exposure, signature, help, \
+           .flags = OP_HOST_SCALARS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
+           .forward = pointwise_forward, .backward = (gradient), .data = &id##_pointwise)
+
+#define POINTWISE_BACKWARD(id, ...) \
+  static const Pointwise id##_pointwise; \
+  static void id##_backward(const Backward *back) { \
+    Terms t = pointwise_terms(back, &id##_pointwise); \
+    __VA_ARGS__; \
+  }
+
+// In these, each gradient is an expression of the Terms `t`, after the list of those that it uses.
+#define UNARY_OPERATOR(id, exposure, help, rule, uses, gradient) \
+  POINTWISE_BACKWARD(id, GIVE(back, 0, gradient)) \
+  POINTWISE_OPERATOR(id, id, exposure, "Tensor input", help, rule, id##_backward, uses)
+
+#define BINARY_OPERATOR(id, exposure, signature, help, rule, uses_a, gradient_a, uses_b, gradient_b) \
+  POINTWISE_BACKWARD(id, GIVE(back, 0, gradient_a); GIVE(back, 1, gradient_b)) \
+  POINTWISE_OPERATOR(id, id, exposure, signature, help, rule, id##_backward, uses_a, uses_b)
+
+// One whose result is bool, and so has no gradient.
+#define TEST_OPERATOR(id, signature, help) \
+  POINTWISE_OPERATOR(id, id, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
+
+#endif

@@ -1,0 +1,134 @@
+// Operators that draw from this rank's random stream.
+#include "core/random.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "dispatch/view_tracking.h"
+#include "ops/shape/creation.h"
+
+// Values go by row-major position, whatever the layout, so that they are the same on every device.
+static Tensor *drawn(Tensor *tensor, Distribution distribution, double a, double b) {
+  Tensor *values =
+      tensor_is_contiguous(tensor) ? tensor : tensor_empty(shape_of(tensor), tensor->dtype, tensor->device);
+  RandomDraw draw = random_next_draw();
+  if (values->numel) {
+    backend_for(values->device)->random(&values->array, distribution, a, b, draw);
+  }
+  if (values != tensor) {
+    run_copy(tensor, values);
+  }
+  return tensor;
+}
+
+static Tensor *drawn_real(Tensor *tensor, Distribution distribution, double a, double b) {
+  REQUIRE(dtype_is_real(tensor->dtype), "the dtype must be floating-point, not %s", dtype_name(tensor->dtype));
+  return drawn(tensor, distribution, a, b);
+}
+
+static Tensor *sized(const Call *call) { return creation_empty(call, ints_of(call->args[0]), DTYPE_FLOAT32); }
+static Tensor *rand_forward(Call *call) { return drawn_real(sized(call), RANDOM_UNIFORM, 0, 1); }
+static Tensor *randn_forward(Call *call) { return drawn_real(sized(call), RANDOM_NORMAL, 0, 1); }
+static Tensor *rand_like_forward(Call *call) { return drawn_real(creation_empty_like(call), RANDOM_UNIFORM, 0, 1); }
+static Tensor *randn_like_forward(Call *call) { return drawn_real(creation_empty_like(call), RANDOM_NORMAL, 0, 1); }
+
+OPERATOR(rand, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Uniform values in [0, 1).",
+         .forward = rand_forward);
+OPERATOR(randn, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Standard normal values.",
+         .forward = randn_forward);
+OPERATOR(rand_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Uniform values in [0, 1), like input.",
+         .forward = rand_like_forward);
+OPERATOR(randn_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Standard normal values, like input.",
+         .forward = randn_like_forward);
+
+static Tensor *randint_forward(Call *call) {
+  int64_t low = call->args[0].integer, high = call->args[1].integer;
+  const int64_t exact = (int64_t)1 << 53;
+  REQUIRE(low <= high, "low is %" PRId64 ", which is more than high, %" PRId64, low, high);
+  REQUIRE(low >= -exact && high <= exact, "low and high must lie within 2^53 of zero");
+  Tensor *result = creation_empty(call, ints_of(call->args[2]), DTYPE_INT64);
+  int64_t most = result->dtype == DTYPE_BOOL ? 1 : result->dtype == DTYPE_UINT8 ? UINT8_MAX : INT32_MAX;
+  int64_t least = result->dtype == DTYPE_INT32 ? INT32_MIN : 0;
+  REQUIRE(result->dtype >= DTYPE_INT64 || (low >= least && high <= most), "%s cannot hold %" PRId64 " to %" PRId64,
+          dtype_name(result->dtype), low, high);
+  return drawn(result, RANDOM_INTEGER, (double)low, (double)high);
+}
+
+OPERATOR(randint, DDP_AS_FUNCTION, "Int low, Int high, Shape size, " CREATION_OPTIONS,
+         "Whole numbers from low to high, both included.", .forward = randint_forward);
+
+// The order that sorts random keys is a uniform permutation.
+static Tensor *permutation(Tensor *result, const RandomDraw *fixed) {
+  Tensor *keys = tensor_empty(shape_of(result), DTYPE_FLOAT64, result->device);
+  Tensor *sorted = tensor_empty_like(keys, DTYPE_FLOAT64), *order = tensor_empty_like(keys, DTYPE_INT64);
+  RandomDraw draw = fixed ? *fixed : random_next_draw();
+  if (result->numel) {
+    const Backend *backend = backend_for(result->device);
+    backend->random(&keys->array, RANDOM_UNIFORM, 0, 1, draw);
+    backend->sort(&sorted->array, &order->array, &keys->array, 0, false);
+    run_copy(result, order);
+  }
+  return result;
+}
+
+static Tensor *randperm_forward(Call *call) {
+  return permutation(creation_empty(call, INTS(call->args[0].integer), DTYPE_INT64), NULL);
+}
+
+OPERATOR(randperm, DDP_AS_FUNCTION, "Int n, " CREATION_OPTIONS, "1..n in a random order.", .forward = randperm_forward);
+
+static Tensor *seeded_permutation_forward(Call *call) {
+  RandomDraw draw = random_fixed_draw((uint64_t)call->args[1].integer, (uint64_t)call->args[2].integer);
+  return permutation(tensor_empty(INTS(call->args[0].integer), DTYPE_INT64, DEVICE_CPU), &draw);
+}
+
+OPERATOR(seeded_permutation, INTERNAL, "Int n, Int seed, Int epoch", "1..n in an order that is the same on every rank.",
+         .forward = seeded_permutation_forward);
+
+static Tensor *redraw(Call *call, Distribution distribution) {
+  Tensor *input = call->args[0].tensor;
+  require_real(input, "input");
+  history_check_change(input);
+  Tensor *values = tensor_empty(shape_of(input), input->dtype, input->device);
+  return OP(copy_, input, drawn(values, distribution, call->args[1].number, call->args[2].number));
+}
+
+static Tensor *uniform_composite(Call *call) {
+  double from = call->args[1].number, to = call->args[2].number;
+  REQUIRE(from <= to && isfinite(to - from), "cannot draw from the range %g to %g", from, to);
+  return redraw(call, RANDOM_UNIFORM);
+}
+
+static Tensor *normal_composite(Call *call) {
+  REQUIRE(call->args[2].number >= 0, "std must be at least 0, not %g", call->args[2].number);
+  return redraw(call, RANDOM_NORMAL);
+}
+
+OPERATOR(uniform_, DDP_AS_METHOD, "Tensor input, Number from = 0, Number to = 1", "Fills with uniform values.",
+         .flags = OP_IN_PLACE, .composite = uniform_composite);
+OPERATOR(normal_, DDP_AS_METHOD, "Tensor input, Number mean = 0, Number std = 1", "Fills with normal values.",
+         .flags = OP_IN_PLACE, .composite = normal_composite);
+
+static Tensor *dropout_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  double p = call->args[1].number;
+  REQUIRE(p >= 0 && p <= 1, "p must be between 0 and 1, not %g", p);
+  if (!call->args[2].integer || p == 0) {
+    return input;
+  }
+  require_real(input, "input");
+  Tensor *mask = tensor_empty(shape_of(input), input->dtype, input->device);
+  drawn(mask, RANDOM_BERNOULLI, 1 - p, p < 1 ? 1 / (1 - p) : 0);
+  return call->args[3].integer ? OP(mul_, input, mask) : OP(mul, input, mask);
+}
+
+OPERATOR(dropout, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 0.5, Bool training = true, Bool inplace = false",
+         "Zeroes each element with probability p, and scales the rest by 1 / (1 - p).", .composite = dropout_composite);
+
+static Tensor *manual_seed_forward(Call *call) {
+  random_seed((uint64_t)call->args[0].integer, call->args[1].integer);
+  return NULL;
+}
+
+OPERATOR(manual_seed, DDP_AS_FUNCTION, "Int seed, Bool shared = false",
+         "Seeds a stream for each rank or, with shared, the same one for all.", .forward = manual_seed_forward);

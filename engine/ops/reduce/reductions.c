@@ -1,0 +1,181 @@
+// Sums and extremes over dimensions.
+#include "dispatch/dims.h"
+#include "dispatch/kernel_calls.h"
+
+#define REDUCTION "Tensor input, Dims? dim, Bool keepdim = false"
+
+static Tensor *reduce(Reduction kind, Tensor *input, DimSet set, bool keepdim, DType dtype, double scale) {
+  int64_t kept_sizes[MAX_DIMS], sizes[MAX_DIMS];
+  Tensor *result = tensor_empty(reduced_shape(shape_of(input), set, keepdim, sizes), dtype, input->device);
+  REQUIRE(kind == REDUCE_SUM || reduced_count(shape_of(input), set) > 0,
+          "input has shape %s, so there are no elements to choose from", ints_text(shape_of(input)));
+  if (input->numel) {
+    Tensor *kept = tensor_over(result->storage, 0, reduced_shape(shape_of(input), set, true, kept_sizes), dtype);
+    backend_for(input->device)->reduce(kind, &kept->array, &input->array, scale);
+  } else {
+    run_fill(result, 0 * scale); // The mean of nothing is NaN.
+  }
+  return result;
+}
+
+static DimSet reduced_dims(const Value *args, int ndim) { return dim_set_or_all(args[1], ndim); }
+
+// A reduced tensor with its dimensions back at size 1.
+static Tensor *unreduced(const Backward *back, Tensor *reduced) {
+  int64_t sizes[MAX_DIMS];
+  Ints shape = input_shape(back, 0);
+  return OP(reshape, reduced, reduced_shape(shape, reduced_dims(back->args, shape.count), true, sizes));
+}
+
+static Tensor *sum_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  DType dtype = dtype_is_real(input->dtype) ? input->dtype : DTYPE_INT64;
+  dtype = is_given(call->args[3]) ? (DType)call->args[3].integer : dtype;
+  input = dtype < input->dtype ? as_dtype(input, dtype) : input;
+  return reduce(REDUCE_SUM, input, reduced_dims(call->args, input->ndim), call->args[2].integer, dtype, 1);
+}
+
+static void sum_backward(const Backward *back) {
+  GIVE(back, 0, OP(expand, unreduced(back, back->grad), input_shape(back, 0)));
+}
+
+OPERATOR(sum, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The sum over some or all dimensions. Integers give int64.",
+         .flags = OP_AUTOCAST_FLOAT32, .forward = sum_forward, .backward = sum_backward);
+
+static Tensor *mean_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  input = is_given(call->args[3]) ? as_dtype(input, (DType)call->args[3].integer) : input;
+  require_real(input, "input");
+  DimSet set = reduced_dims(call->args, input->ndim);
+  return reduce(REDUCE_SUM, input, set, call->args[2].integer, input->dtype,
+                1 / (double)reduced_count(shape_of(input), set));
+}
+
+static void mean_backward(const Backward *back) {
+  Ints shape = input_shape(back, 0);
+  int64_t count = reduced_count(shape, reduced_dims(back->args, shape.count));
+  GIVE(back, 0, OP(expand, unreduced(back, OP(div, back->grad, count ? count : 1)), shape));
+}
+
+OPERATOR(mean, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The mean over some or all dimensions.",
+         .forward = mean_forward, .backward = mean_backward);
+
+static Tensor *sum_to_size_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Ints shape = ints_of(call->args[1]);
+  int64_t dims[MAX_DIMS];
+  int count = 0;
+  bool fits = shape.count <= MAX_DIMS;
+  for (int d = 0, own = shape.count - input->ndim; d < input->ndim; d++, own++) {
+    if (own < 0 || shape.at[own] != input->shape[d]) {
+      fits &= own < 0 || shape.at[own] == 1;
+      dims[count++] = d;
+    }
+  }
+  REQUIRE(fits, "shape %s cannot be summed to %s", ints_text(shape_of(input)), ints_text(shape));
+  return OP(reshape, count ? OP(sum, input, ((Ints){dims, count})) : input, shape);
+}
+
+OPERATOR(sum_to_size, DDP_AS_METHOD, "Tensor input, Shape... size", "The opposite of broadcasting.",
+         .composite = sum_to_size_composite);
+
+static Tensor *extreme_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Reduction kind = *(const Reduction *)call->op->data;
+  Tensor *result = reduce(kind, input, reduced_dims(call->args, input->ndim), call->args[2].integer, input->dtype, 1);
+  save(call, 0, input);
+  save(call, 1, result);
+  return result;
+}
+
+// Equal extremes share the gradient.
+static void extreme_backward(const Backward *back) {
+  Tensor *input = saved(back, 0);
+  Tensor *wins = OP(logical_or, OP(eq, input, unreduced(back, saved(back, 1))), OP(isnan, input));
+  GIVE(back, 0, OP(where, wins, OP(div, unreduced(back, back->grad), OP(sum, wins, back->args[1], YES)), 0));
+}
+
+OPERATOR(amax, DDP_AS_METHOD, REDUCTION, "The largest value over some or all dimensions.", .forward = extreme_forward,
+         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MAX});
+OPERATOR(amin, DDP_AS_METHOD, REDUCTION, "The smallest value over some or all dimensions.", .forward = extreme_forward,
+         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MIN});
+
+static Tensor *position_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Reduction kind = *(const Reduction *)call->op->data;
+  bool keepdim = call->args[2].integer;
+  if (is_given(call->args[1])) {
+    return reduce(kind, input, 1U << wrap_dim(call->args[1].integer, input->ndim), keepdim, DTYPE_INT64, 1);
+  }
+  int64_t sizes[MAX_DIMS];
+  Tensor *position = reduce(kind, OP(flatten, input), 1, false, DTYPE_INT64, 1);
+  return OP(reshape, position, reduced_shape(shape_of(input), ~0U, keepdim, sizes));
+}
+
+OPERATOR(argmax, DDP_AS_METHOD, "Tensor input, Dim? dim, Bool keepdim = false",
+         "The position of the first largest value, from 1.", .forward = position_forward,
+         .data = &(const Reduction){REDUCE_ARGMAX});
+OPERATOR(argmin, DDP_AS_METHOD, "Tensor input, Dim? dim, Bool keepdim = false",
+         "The position of the first smallest value, from 1.", .forward = position_forward,
+         .data = &(const Reduction){REDUCE_ARGMIN});
+
+static Tensor *best(Call *call, bool largest) {
+  Value input = call->args[0], other = call->args[1];
+  if (other.kind == DDP_TENSOR) {
+    return largest ? OP(maximum, input, other) : OP(minimum, input, other);
+  }
+  if (!is_given(other)) {
+    return largest ? OP(amax, input) : OP(amin, input);
+  }
+  double number = other.kind == DDP_NUMBER ? other.number : 0.5;
+  REQUIRE(number > -1e9 && number < 1e9 && number == (int)number, "dim must be a whole number, or else another tensor");
+  REQUIRE(number != 0, "dim is 0, but dimensions and indices count from 1");
+  int dim = (int)number - (number > 0);
+  Tensor *positions = largest ? OP(argmax, input, dim, YES) : OP(argmin, input, dim, YES);
+  Tensor *values = OP(gather, input, dim, positions);
+  bool keepdim = call->args[2].integer;
+  add_result(call, value_from_tensor(keepdim ? positions : OP(squeeze, positions, dim)));
+  return keepdim ? values : OP(squeeze, values, dim);
+}
+
+static Tensor *max_composite(Call *call) { return best(call, true); }
+static Tensor *min_composite(Call *call) { return best(call, false); }
+
+OPERATOR(max, DDP_AS_METHOD, "Tensor input, Any? dim, Bool keepdim = false",
+         "The largest value; along a dimension, the values and their positions; with a tensor, maximum.",
+         .flags = OP_HOST_SCALARS, .composite = max_composite);
+OPERATOR(min, DDP_AS_METHOD, "Tensor input, Any? dim, Bool keepdim = false",
+         "The smallest value; along a dimension, the values and their positions; with a tensor, minimum.",
+         .flags = OP_HOST_SCALARS, .composite = min_composite);
+
+static Tensor *any_forward(Call *call) {
+  return OP(ne, OP(sum, as_dtype(call->args[0].tensor, DTYPE_BOOL), call->args[1], call->args[2]), 0);
+}
+
+static Tensor *all_forward(Call *call) {
+  return OP(eq, OP(sum, OP(logical_not, call->args[0]), call->args[1], call->args[2]), 0);
+}
+
+OPERATOR(any, DDP_AS_METHOD, REDUCTION, "Whether any element is non-zero, as a bool tensor.", .forward = any_forward);
+OPERATOR(all, DDP_AS_METHOD, REDUCTION, "Whether every element is non-zero, as a bool tensor.", .forward = all_forward);
+
+static Tensor *cumsum_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  DType dtype = dtype_is_real(input->dtype) ? input->dtype : DTYPE_INT64;
+  input = as_dtype(input, is_given(call->args[2]) ? (DType)call->args[2].integer : dtype);
+  if (!input->ndim || !input->numel) {
+    return OP(clone, input);
+  }
+  Tensor *result = tensor_empty(shape_of(input), input->dtype, input->device);
+  backend_for(input->device)->cumsum(&result->array, &input->array, dim);
+  return result;
+}
+
+static void cumsum_backward(const Backward *back) {
+  Value dim = back->args[1];
+  GIVE(back, 0, OP(flip, OP(cumsum, OP(flip, back->grad, dim), dim), dim));
+}
+
+OPERATOR(cumsum, DDP_AS_METHOD, "Tensor input, Dim dim, DType? dtype", "Running sums along a dimension.",
+         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward);

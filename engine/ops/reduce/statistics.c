@@ -1,0 +1,86 @@
+// Reductions that are built from sums and extremes.
+#include <math.h>
+
+#include "dispatch/dims.h"
+#include "dispatch/kernel_calls.h"
+
+static Tensor *widened(Tensor *input) { return OP(to, input, dtype_for_arithmetic(input->dtype)); }
+
+// It centres first, since the mean of squares less the squared mean cancels badly.
+static Tensor *wide_variance(const Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Value dims = call->args[1], unbiased = call->args[2], correction = call->args[4];
+  require_real(input, "input");
+  REQUIRE(!is_given(unbiased) || !is_given(correction), "give unbiased or correction, not both");
+  double lost = is_given(correction) ? correction.number : is_given(unbiased) ? (double)unbiased.integer : 1;
+  double freedom = (double)reduced_count(shape_of(input), dim_set_or_all(dims, input->ndim)) - lost;
+  Tensor *wide = widened(input);
+  Tensor *centred = OP(sub, wide, OP(mean, wide, dims, YES));
+  return OP(div, OP(sum, OP(mul, centred, centred), dims, call->args[3]), freedom > 0 ? freedom : 0.0);
+}
+
+// sum ^ (1 / p), with a gradient of 0 rather than NaN where the sum is 0.
+static Tensor *root(Tensor *sum, double p) {
+  Tensor *is_zero = sum->requires_grad && p > 0 ? OP(eq, sum, 0) : NULL;
+  Tensor *safe = is_zero ? OP(where, is_zero, 1, sum) : sum;
+  Tensor *result = p == 2 ? OP(sqrt, safe) : OP(pow, safe, 1 / p);
+  return is_zero ? OP(where, is_zero, 0, result) : result;
+}
+
+static Tensor *var_composite(Call *call) { return OP(to, wide_variance(call), call->args[0].tensor->dtype); }
+static Tensor *std_composite(Call *call) { return OP(to, root(wide_variance(call), 2), call->args[0].tensor->dtype); }
+
+#define SPREAD "Tensor input, Dims? dim, Bool? unbiased, Bool keepdim = false, Number? correction"
+
+OPERATOR(var, DDP_AS_METHOD, SPREAD, "The variance, divided by N - correction; that is 1 by default.",
+         .composite = var_composite);
+OPERATOR(std, DDP_AS_METHOD, SPREAD, "The square root of var.", .composite = std_composite);
+
+static Tensor *wide_norm(Tensor *input, double p, Value dims, Value keepdim) {
+  if (p == 2) {
+    return root(OP(sum, OP(mul, input, input), dims, keepdim), 2);
+  }
+  if (p == 0) {
+    return OP(sum, OP(abs, OP(sign, OP(where, OP(isnan, input), 1, input))), dims, keepdim);
+  }
+  Tensor *sizes = OP(abs, input);
+  if (isinf(p)) {
+    return p > 0 ? OP(amax, sizes, dims, keepdim) : OP(amin, sizes, dims, keepdim);
+  }
+  if (p > 0 && p < 1 && sizes->requires_grad) {
+    // Such a power is infinitely steep at 0, where the norm's gradient is taken as 0.
+    return root(OP(sum, root(sizes, 1 / p), dims, keepdim), p);
+  }
+  return p == 1 ? OP(sum, sizes, dims, keepdim) : root(OP(sum, OP(pow, sizes, p), dims, keepdim), p);
+}
+
+static Tensor *norm_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  require_real(input, "input");
+  return OP(to, wide_norm(widened(input), call->args[1].number, call->args[2], call->args[3]), input->dtype);
+}
+
+OPERATOR(norm, DDP_AS_METHOD, "Tensor input, Number p = 2, Dims? dim, Bool keepdim = false",
+         "The p-norm over some or all dimensions. p may be math.huge.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = norm_composite);
+
+// The largest value, which keeps exp in range and cancels out of the result; 0 where it is infinite.
+static Tensor *shift_for(Tensor *input, Value dims) {
+  if (!input->numel) {
+    return OP(sum, OP(detach, input), dims, YES);
+  }
+  Tensor *largest = OP(amax, OP(detach, input), dims, YES);
+  return OP(where, OP(isfinite, largest), largest, 0);
+}
+
+static Tensor *logsumexp_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  DType dtype = dtype_is_real(input->dtype) ? input->dtype : DTYPE_FLOAT32;
+  Tensor *wide = OP(to, input, dtype_for_arithmetic(dtype));
+  Tensor *shift = shift_for(wide, call->args[1]);
+  Tensor *logs = OP(log, OP(sum, OP(exp, OP(sub, wide, shift)), call->args[1], call->args[2]));
+  return OP(to, OP(add, logs, OP(reshape, shift, shape_of(logs))), dtype);
+}
+
+OPERATOR(logsumexp, DDP_AS_METHOD, "Tensor input, Dims? dim, Bool keepdim = false",
+         "log(sum(exp(x))), without overflow.", .flags = OP_AUTOCAST_FLOAT32, .composite = logsumexp_composite);

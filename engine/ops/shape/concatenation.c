@@ -1,0 +1,184 @@
+// Operators that build a larger tensor from parts.
+#include <inttypes.h>
+
+#include "core/allocator.h"
+#include "dispatch/dims.h"
+#include "dispatch/kernel_calls.h"
+
+// As in PyTorch, a tensor of shape {0} joins any others.
+static bool is_placeholder(Ints shape, int ndim) { return ndim != 1 && shape.count == 1 && shape.at[0] == 0; }
+
+static const Tensor *first_real_part(Tensors parts) {
+  REQUIRE(parts.count > 0, "the list of tensors is empty");
+  for (int i = 0; i < parts.count; i++) {
+    if (!is_placeholder(shape_of(parts.at[i]), 0)) {
+      return parts.at[i];
+    }
+  }
+  return parts.at[0];
+}
+
+static Tensor *cat_forward(Call *call) {
+  Tensors parts = tensors_of(call->args[0]);
+  const Tensor *model = first_real_part(parts);
+  REQUIRE(model->ndim > 0, "scalars cannot be joined; use stack");
+  int dim = wrap_dim(call->args[1].integer, model->ndim);
+  int64_t sizes[MAX_DIMS], total = 0;
+  DType dtype = model->dtype;
+  for (int i = 0; i < parts.count; i++) {
+    const Tensor *part = parts.at[i];
+    dtype = dtype_promote(dtype, part->dtype);
+    if (!is_placeholder(shape_of(part), model->ndim)) {
+      REQUIRE(ints_equal(resized_shape(shape_of(part), dim, model->shape[dim], sizes), shape_of(model)),
+              "tensor %d has shape %s, which may differ from %s only in dimension %d", i + 1, ints_text(shape_of(part)),
+              ints_text(shape_of(model)), dim + 1);
+      total = shape_numel(INTS(total + part->shape[dim]));
+    }
+  }
+  Ints shape = resized_shape(shape_of(model), dim, total, sizes);
+  bool keeps_layout = tensor_is_channels_last(model) && !tensor_is_contiguous(model);
+  Tensor *result = (keeps_layout ? tensor_empty_channels_last : tensor_empty)(shape, dtype, call->device);
+  for (int64_t i = 0, start = 0; i < parts.count; i++) {
+    Tensor *part = parts.at[i];
+    if (part->numel) {
+      run_copy(tensor_window(result, shape_of(part), strides_of(result), start * result->stride[dim]), part);
+      start += part->shape[dim];
+    }
+  }
+  return result;
+}
+
+static void cat_backward(const Backward *back) {
+  int dim = wrap_dim(back->args[1].integer, back->grad->ndim);
+  int64_t start = 0;
+  for (int i = 0; i < back->args[0].count; i++) {
+    Ints shape = form_shape(item_form(back, 0, i));
+    if (is_placeholder(shape, back->grad->ndim)) {
+      give_item(back, 0, i, new_zeros(shape, back->grad->dtype, back->grad->device));
+    } else {
+      give_item(back, 0, i, needs_item(back, 0, i) ? OP(narrow, back->grad, dim, start, shape.at[dim]) : NULL);
+      start += shape.at[dim];
+    }
+  }
+}
+
+OPERATOR(cat, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors along a dimension that they have.",
+         .forward = cat_forward, .backward = cat_backward);
+
+static Tensor *stack_composite(Call *call) {
+  Tensors parts = tensors_of(call->args[0]);
+  Tensor **raised = pool_allocate((size_t)parts.count, sizeof(Tensor *));
+  for (int i = 0; i < parts.count; i++) {
+    REQUIRE(ints_equal(shape_of(parts.at[i]), shape_of(parts.at[0])), "tensor %d has shape %s, but the first has %s",
+            i + 1, ints_text(shape_of(parts.at[i])), ints_text(shape_of(parts.at[0])));
+    raised[i] = OP(unsqueeze, parts.at[i], call->args[1]);
+  }
+  return OP(cat, ((Tensors){raised, parts.count}), call->args[1]);
+}
+
+OPERATOR(stack, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors of one shape along a new dimension.",
+         .composite = stack_composite);
+
+// A result that grows one dimension at a time could fill the memory before it is found to be too large.
+static void require_room(Ints shape, const Tensor *like) {
+  allocator_require_room(like->device, shape_numel(shape) * dtype_size(like->dtype));
+}
+
+static Tensor *repeat_dim(Tensor *input, int dim, int64_t times) {
+  Ints shape = shape_of(input);
+  int64_t outer = reduced_count(shape, (1U << dim) - 1), inner = reduced_count(shape, ~0U << dim), sizes[MAX_DIMS];
+  Tensor *copies = OP(expand, OP(reshape, input, INTS(outer, 1, inner)), INTS(outer, times, inner));
+  return OP(copied_reshape, copies, resized_shape(shape, dim, shape_numel(INTS(times, shape.at[dim])), sizes));
+}
+
+static Tensor *tile_composite(Call *call) {
+  Tensor *input = call->args[0].tensor, *result = input;
+  Ints times = ints_of(call->args[1]);
+  shape_numel(times);
+  while (result->ndim < times.count) {
+    result = OP(unsqueeze, result, 0);
+  }
+  int64_t shape[MAX_DIMS];
+  for (int d = 0; d < result->ndim; d++) {
+    int i = d + times.count - result->ndim;
+    shape[d] = shape_numel(INTS(i < 0 ? 1 : times.at[i], result->shape[d]));
+  }
+  require_room((Ints){shape, result->ndim}, input);
+  bool copied = false;
+  for (int i = times.count - 1; i >= 0; i--) {
+    if (times.at[i] != 1) {
+      result = repeat_dim(result, result->ndim - times.count + i, times.at[i]);
+      copied = true;
+    }
+  }
+  return copied ? result : OP(row_major_copy, result);
+}
+
+OPERATOR(tile, DDP_AS_METHOD, "Tensor input, Shape... dims", "Repeats the tensor this many times along each dimension.",
+         .composite = tile_composite);
+
+typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR } PadMode;
+
+// For each position of the padded dimension, the position it copies.
+static Tensor *pad_sources(const Tensor *input, int dim, int64_t before, int64_t after, PadMode mode) {
+  int64_t size = input->shape[dim], most = mode == PAD_REFLECT ? size - 1 : size;
+  REQUIRE(size > 0 && (mode == PAD_REPLICATE || (before <= most && after <= most)),
+          "padding of %" PRId64 " and %" PRId64 " is too much for dimension %d of shape %s", before, after, dim + 1,
+          ints_text(shape_of(input)));
+  Tensor *sources = tensor_empty(INTS(before + size + after), DTYPE_INT64, DEVICE_CPU);
+  for (int64_t i = 0; i < sources->numel; i++) {
+    int64_t at = i - before;
+    if (at < 0) {
+      at = mode == PAD_REFLECT ? -at : mode == PAD_CIRCULAR ? at + size : 0;
+    } else if (at >= size) {
+      at = mode == PAD_REFLECT ? 2 * (size - 1) - at : mode == PAD_CIRCULAR ? at - size : size - 1;
+    }
+    ((int64_t *)sources->data)[i] = at + 1;
+  }
+  return on_device(sources, input->device);
+}
+
+static int64_t cut_by(int64_t padding) { return padding < 0 ? -padding : 0; }
+
+static int64_t padded_size(const Tensor *input, int dim, int64_t before, int64_t after) {
+  const int64_t most = (int64_t)1 << 58;
+  REQUIRE(before > -most && before < most && after > -most && after < most &&
+              cut_by(before) + cut_by(after) <= input->shape[dim],
+          "padding of %" PRId64 " and %" PRId64 " does not fit dimension %d of shape %s", before, after, dim + 1,
+          ints_text(shape_of(input)));
+  return input->shape[dim] + before + after;
+}
+
+static Tensor *pad_dim(Tensor *input, int dim, int64_t before, int64_t after, const Call *call) {
+  int64_t cut_before = cut_by(before), cut_after = cut_by(after);
+  PadMode mode = (PadMode)call->args[2].integer;
+  if (mode != PAD_CONSTANT) {
+    return OP(index_select, input, dim, pad_sources(input, dim, before, after, mode));
+  }
+  Tensor *kept = OP(narrow, input, dim, cut_before, input->shape[dim] - cut_before - cut_after);
+  return OP(widen, kept, dim, before + cut_before, input->shape[dim] + before + after, call->args[3].number);
+}
+
+static Tensor *pad_composite(Call *call) {
+  Tensor *input = call->args[0].tensor, *result = input;
+  Ints pad = ints_of(call->args[1]);
+  REQUIRE(pad.count % 2 == 0 && pad.count <= 2 * input->ndim,
+          "pad must hold a pair for each of the last dimensions of shape %s, not %s", ints_text(shape_of(input)),
+          ints_text(pad));
+  int64_t shape[MAX_DIMS];
+  for (int d = 0; d < input->ndim; d++) {
+    int i = 2 * (input->ndim - 1 - d);
+    shape[d] = i < pad.count ? padded_size(input, d, pad.at[i], pad.at[i + 1]) : input->shape[d];
+  }
+  require_room((Ints){shape, input->ndim}, input);
+  for (int i = 0; i < pad.count; i += 2) {
+    if (pad.at[i] || pad.at[i + 1]) {
+      result = pad_dim(result, input->ndim - 1 - i / 2, pad.at[i], pad.at[i + 1], call);
+    }
+  }
+  return result == input ? OP(clone, input) : result;
+}
+
+OPERATOR(pad, DDP_AS_FUNCTIONAL,
+         "Tensor input, Ints pad, {constant|reflect|replicate|circular} mode = constant, Number? value",
+         "Pads the last dimensions by pairs of amounts, the last dimension's first.", .composite = pad_composite);

@@ -1,0 +1,165 @@
+// Operators that give the same elements, in the same order, another shape.
+#include <inttypes.h>
+
+#include "dispatch/dims.h"
+#include "dispatch/kernel_calls.h"
+
+// Sizes of 0 are left out on both sides, so that an empty share of a batch reshapes like a full one.
+static Ints infer_shape(const Tensor *input, Ints asked, int64_t *sizes) {
+  REQUIRE(asked.count <= MAX_DIMS, "shape %s has more than %d dimensions", ints_text(asked), MAX_DIMS);
+  int unknown = -1;
+  for (int d = 0; d < asked.count; d++) {
+    REQUIRE(asked.at[d] >= 0 || (asked.at[d] == -1 && unknown < 0),
+            "shape %s may hold one -1, and no other negative size", ints_text(asked));
+    unknown = asked.at[d] == -1 ? d : unknown;
+    sizes[d] = asked.at[d] == -1 ? 1 : asked.at[d];
+  }
+  Ints shape = {sizes, asked.count};
+  int64_t known = shape_numel(shape);
+  if (unknown >= 0 && known) {
+    sizes[unknown] = input->numel / known;
+  } else if (unknown >= 0) {
+    int64_t have = 1, given = 1;
+    for (int d = 0; d < MAX_DIMS; d++) {
+      have *= d < input->ndim && input->shape[d] ? input->shape[d] : 1;
+      given *= d < shape.count && sizes[d] ? sizes[d] : 1;
+    }
+    REQUIRE(have % given == 0, "cannot infer the -1 in shape %s from %s", ints_text(asked), ints_text(shape_of(input)));
+    sizes[unknown] = have / given;
+  }
+  REQUIRE(shape_numel(shape) == input->numel, "shape %s does not fit the %" PRId64 " elements of %s", ints_text(asked),
+          input->numel, ints_text(shape_of(input)));
+  return shape;
+}
+
+// Takes dimensions from the innermost out. A new one can be cut only from a run of old ones that is evenly strided.
+static bool find_strides(const Tensor *input, Ints shape, int64_t *strides) {
+  int old = input->ndim - 1;
+  int64_t left = 1, stride = 1;
+  for (int d = shape.count - 1; d >= 0; d--) {
+    int64_t size = shape.at[d] ? shape.at[d] : 1;
+    for (; input->numel && left % size != 0; old--) {
+      if (left == 1) {
+        stride = input->stride[old];
+      } else if (input->shape[old] != 1 && input->stride[old] != stride * left) {
+        return false;
+      }
+      left *= input->shape[old];
+    }
+    strides[d] = stride;
+    stride *= size;
+    left = input->numel ? left / size : 1;
+  }
+  return true;
+}
+
+static void restore_shape(const Backward *back) { GIVE(back, 0, OP(reshape, back->grad, input_shape(back, 0))); }
+
+static Tensor *strided_reshape_forward(Call *call) {
+  return tensor_window(call->args[0].tensor, ints_of(call->args[1]), ints_of(call->args[2]), 0);
+}
+
+OPERATOR(strided_reshape, INTERNAL, "Tensor input, Ints shape, Ints strides", "A reshape that needs no copy.",
+         .flags = OP_VIEW, .forward = strided_reshape_forward, .backward = restore_shape);
+
+static Tensor *copied_reshape_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Tensor *result = tensor_empty(ints_of(call->args[1]), input->dtype, input->device);
+  run_copy(tensor_over(result->storage, 0, shape_of(input), input->dtype), input);
+  return result;
+}
+
+OPERATOR(copied_reshape, INTERNAL, "Tensor input, Ints shape", "A reshape into new memory.",
+         .forward = copied_reshape_forward, .backward = restore_shape);
+
+// Returns NULL where no strides can express it.
+static Tensor *view_or_null(Tensor *input, Ints shape) {
+  int64_t strides[MAX_DIMS];
+  return find_strides(input, shape, strides) ? OP(strided_reshape, input, shape, ((Ints){strides, shape.count})) : NULL;
+}
+
+static Tensor *reshaped(Tensor *input, Ints shape) {
+  Tensor *view = view_or_null(input, shape);
+  return view ? view : OP(copied_reshape, input, shape);
+}
+
+static Tensor *reshape_composite(Call *call) {
+  int64_t sizes[MAX_DIMS];
+  return reshaped(call->args[0].tensor, infer_shape(call->args[0].tensor, ints_of(call->args[1]), sizes));
+}
+
+OPERATOR(reshape, DDP_AS_METHOD, "Tensor input, Shape... shape", "A view with this shape if possible, or else a copy.",
+         .composite = reshape_composite);
+
+// With more than four dimensions, the channels may have been split into groups.
+static bool has_channels_innermost(const Tensor *tensor) {
+  bool is_grouped = tensor->ndim > 4 && tensor->stride[2] == 1;
+  return tensor->ndim >= 3 && (tensor->stride[1] == 1 || is_grouped) && !tensor_is_contiguous(tensor);
+}
+
+// The engine, not the user, chose to put channels last, so that must not make a view fail.
+static Tensor *view_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int64_t sizes[MAX_DIMS];
+  Ints shape = infer_shape(input, ints_of(call->args[1]), sizes);
+  Tensor *view = view_or_null(input, shape);
+  if (view) {
+    return view;
+  }
+  REQUIRE(has_channels_innermost(input->base ? input->base : input) || !modes.grad_enabled,
+          "a tensor of shape %s with strides %s cannot be viewed as %s; use reshape", ints_text(shape_of(input)),
+          ints_text(strides_of(input)), ints_text(shape));
+  Tensor *copy = OP(copied_reshape, input, shape);
+  copy->storage->read_only =
+      "view had to copy it, so the change would not reach the original; use reshape or contiguous";
+  return copy;
+}
+
+OPERATOR(view, DDP_AS_METHOD, "Tensor input, Shape... shape", "The same memory with another shape. One size may be -1.",
+         .composite = view_composite);
+
+static Tensor *flatten_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int first = wrap_dim(call->args[1].integer, input->ndim), last = wrap_dim(call->args[2].integer, input->ndim);
+  REQUIRE(first <= last, "start_dim %d comes after end_dim %d", first + 1, last + 1);
+  int64_t sizes[MAX_DIMS] = {1};
+  int count = input->ndim ? 0 : 1;
+  for (int d = 0; d < input->ndim; d++) {
+    if (d > first && d <= last) {
+      sizes[count - 1] *= input->shape[d];
+    } else {
+      sizes[count++] = input->shape[d];
+    }
+  }
+  return reshaped(input, (Ints){sizes, count});
+}
+
+OPERATOR(flatten, DDP_AS_METHOD, "Tensor input, Dim start_dim = 1, Dim end_dim = -1", "Merges a range of dimensions.",
+         .composite = flatten_composite);
+
+static Tensor *squeeze_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  DimSet set = is_given(call->args[1]) ? dim_set(ints_of(call->args[1]), input->ndim) : ~0U;
+  for (int d = 0; d < input->ndim; d++) {
+    set &= input->shape[d] == 1 ? ~0U : ~(1U << d);
+  }
+  int64_t sizes[MAX_DIMS];
+  return reshaped(input, reduced_shape(shape_of(input), set, false, sizes));
+}
+
+OPERATOR(squeeze, DDP_AS_METHOD, "Tensor input, Dims? dim", "Drops dimensions of size 1: all, or those of the given.",
+         .composite = squeeze_composite);
+
+static Tensor *unsqueeze_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  REQUIRE(input->ndim < MAX_DIMS, "input already has %d dimensions, which is the most", MAX_DIMS);
+  int dim = wrap_dim(call->args[1].integer, input->ndim + 1);
+  int64_t sizes[MAX_DIMS];
+  for (int d = 0; d <= input->ndim; d++) {
+    sizes[d] = d == dim ? 1 : input->shape[d - (d > dim)];
+  }
+  return reshaped(input, (Ints){sizes, input->ndim + 1});
+}
+
+OPERATOR(unsqueeze, DDP_AS_METHOD, "Tensor input, Dim dim", "Inserts a dimension of size 1.",
+         .composite = unsqueeze_composite);

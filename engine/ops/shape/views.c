@@ -1,0 +1,231 @@
+// Views that reorder, repeat or cut dimensions.
+#include <inttypes.h>
+
+#include "dispatch/dims.h"
+#include "dispatch/kernel_calls.h"
+
+static Tensor *permute_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Ints dims = ints_of(call->args[1]);
+  REQUIRE(dims.count == input->ndim, "%d dimensions are listed, but input has shape %s", dims.count,
+          ints_text(shape_of(input)));
+  dim_set(dims, input->ndim);
+  int64_t sizes[MAX_DIMS], strides[MAX_DIMS];
+  for (int d = 0; d < dims.count; d++) {
+    sizes[d] = input->shape[wrap_dim(dims.at[d], dims.count)];
+    strides[d] = input->stride[wrap_dim(dims.at[d], dims.count)];
+  }
+  return tensor_window(input, (Ints){sizes, dims.count}, (Ints){strides, dims.count}, 0);
+}
+
+static void permute_backward(const Backward *back) {
+  Ints dims = ints_of(back->args[1]);
+  int64_t inverse[MAX_DIMS];
+  for (int d = 0; d < dims.count; d++) {
+    inverse[wrap_dim(dims.at[d], dims.count)] = d;
+  }
+  GIVE(back, 0, OP(permute, back->grad, ((Ints){inverse, dims.count})));
+}
+
+OPERATOR(permute, DDP_AS_METHOD, "Tensor input, Dims... dims", "A view with the dimensions in this order.",
+         .flags = OP_VIEW, .forward = permute_forward, .backward = permute_backward);
+
+static Tensor *transpose_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int first = wrap_dim(call->args[1].integer, input->ndim), second = wrap_dim(call->args[2].integer, input->ndim);
+  int64_t dims[MAX_DIMS] = {0, 1, 2, 3, 4, 5, 6, 7};
+  dims[first] = second;
+  dims[second] = first;
+  return OP(permute, input, ((Ints){dims, input->ndim}));
+}
+
+OPERATOR(transpose, DDP_AS_METHOD, "Tensor input, Dim dim0, Dim dim1", "A view with two dimensions swapped.",
+         .composite = transpose_composite);
+
+static Tensor *t_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  REQUIRE(input->ndim <= 2, "input has shape %s, but may have at most 2 dimensions; use transpose",
+          ints_text(shape_of(input)));
+  return OP(transpose, input, 0, -1);
+}
+
+OPERATOR(t, DDP_AS_METHOD, "Tensor input", "A matrix, transposed.", .composite = t_composite);
+
+static Tensor *expand_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Ints asked = ints_of(call->args[1]);
+  REQUIRE(asked.count >= input->ndim && asked.count <= MAX_DIMS, "shape %s cannot be expanded to %s",
+          ints_text(shape_of(input)), ints_text(asked));
+  int64_t sizes[MAX_DIMS];
+  for (int d = 0, own = input->ndim - asked.count; d < asked.count; d++, own++) {
+    sizes[d] = asked.at[d] == -1 && own >= 0 ? input->shape[own] : asked.at[d];
+  }
+  return broadcast_window(input, (Ints){sizes, asked.count});
+}
+
+// The walk sums over the repeated dimensions.
+static void expand_backward(const Backward *back) { GIVE(back, 0, back->grad); }
+
+OPERATOR(expand, DDP_AS_METHOD, "Tensor input, Shape... size",
+         "A view that repeats dimensions of size 1. A size of -1 stays as it is.", .flags = OP_VIEW,
+         .forward = expand_forward, .backward = expand_backward);
+
+static Tensor *slice_of(const Tensor *input, int dim, int64_t start, int64_t length) {
+  int64_t sizes[MAX_DIMS];
+  return tensor_window(input, resized_shape(shape_of(input), dim, length, sizes), strides_of(input),
+                       start * input->stride[dim]);
+}
+
+static int cut_dim(const Tensor *input, int64_t dim) {
+  REQUIRE(input->ndim > 0, "input is a scalar, and has no dimension to cut; use item() for its value");
+  return wrap_dim(dim, input->ndim);
+}
+
+static int64_t from_start(int64_t position, int64_t size) { return position < 0 ? position + size : position; }
+
+static Tensor *narrow_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int dim = cut_dim(input, call->args[1].integer);
+  int64_t given = call->args[2].integer, length = call->args[3].integer, size = input->shape[dim];
+  int64_t start = from_start(given, size);
+  REQUIRE(start >= 0 && length >= 0 && length <= size - start,
+          "start %" PRId64 " and length %" PRId64 " do not fit dimension %d of shape %s", given + (given >= 0), length,
+          dim + 1, ints_text(shape_of(input)));
+  return slice_of(input, dim, start, length);
+}
+
+static void narrow_backward(const Backward *back) {
+  Ints shape = input_shape(back, 0);
+  int dim = wrap_dim(back->args[1].integer, shape.count);
+  GIVE(back, 0, OP(widen, back->grad, dim, from_start(back->args[2].integer, shape.at[dim]), shape.at[dim]));
+}
+
+OPERATOR(narrow, DDP_AS_METHOD, "Tensor input, Dim dim, Dim start, Int length",
+         "A view of `length` positions of a dimension.", .flags = OP_VIEW, .forward = narrow_forward,
+         .backward = narrow_backward);
+
+static Tensor *widen_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int dim = (int)call->args[1].integer;
+  int64_t start = call->args[2].integer, size = call->args[3].integer, end = start + input->shape[dim];
+  int64_t sizes[MAX_DIMS];
+  Tensor *result =
+      tensor_empty_ordered(resized_shape(shape_of(input), dim, size, sizes), input->dtype, input->device, input);
+  run_fill(slice_of(result, dim, 0, start), call->args[4].number);
+  run_copy(slice_of(result, dim, start, input->shape[dim]), input);
+  run_fill(slice_of(result, dim, end, size - end), call->args[4].number);
+  return result;
+}
+
+static void widen_backward(const Backward *back) {
+  GIVE(back, 0, OP(narrow, back->grad, back->args[1], back->args[2], input_shape(back, 0).at[back->args[1].integer]));
+}
+
+OPERATOR(widen, INTERNAL, "Tensor input, Dim dim, Dim start, Int size, Number value = 0",
+         "The opposite of narrow: the rest is filled.", .forward = widen_forward, .backward = widen_backward);
+
+static Tensor *select_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int dim = cut_dim(input, call->args[1].integer);
+  int64_t index = call->args[2].integer, size = input->shape[dim];
+  REQUIRE(index >= -size && index < size, "index %" PRId64 " is out of range for dimension %d of shape %s",
+          index + (index >= 0), dim + 1, ints_text(shape_of(input)));
+  return OP(squeeze, OP(narrow, input, dim, index, 1), dim);
+}
+
+OPERATOR(select, DDP_AS_METHOD, "Tensor input, Dim dim, Dim index", "A view of one position, without that dimension.",
+         .composite = select_composite);
+
+static Tensor *pieces_forward(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Ints lengths = ints_of(call->args[1]);
+  Tensor **pieces = pool_allocate((size_t)lengths.count, sizeof(Tensor *));
+  for (int64_t i = 0, start = 0; i < lengths.count; start += lengths.at[i++]) {
+    pieces[i] = slice_of(input, (int)call->args[2].integer, start, lengths.at[i]);
+  }
+  add_result(call, value_from_tensors((Tensors){pieces, lengths.count}));
+  return NULL;
+}
+
+// The window that covers the parts, if they already lie one after another along `dim`; otherwise NULL.
+static Tensor *rejoined(Tensors parts, int dim, Ints shape) {
+  const Tensor *first = parts.at[0];
+  for (int64_t i = 0, start = 0; i < parts.count; start += parts.at[i++]->shape[dim]) {
+    const Tensor *part = parts.at[i];
+    if (part->storage != first->storage || !part->numel || !ints_equal(strides_of(part), strides_of(first)) ||
+        (char *)part->data - (char *)first->data != start * first->stride[dim] * dtype_size(first->dtype)) {
+      return NULL;
+    }
+  }
+  return tensor_window(first, shape, strides_of(first), 0);
+}
+
+static void pieces_backward(const Backward *back) {
+  Ints lengths = ints_of(back->args[1]);
+  const Form *form = item_form(back, 0, 0);
+  int dim = (int)back->args[2].integer;
+  Tensor **grads = pool_allocate((size_t)lengths.count, sizeof(Tensor *));
+  for (int i = 0; i < lengths.count; i++) {
+    int64_t sizes[MAX_DIMS];
+    Ints shape = resized_shape(form_shape(form), dim, lengths.at[i], sizes);
+    grads[i] = back->grads[i] ? back->grads[i] : broadcast_window(new_zeros(NO_INTS, form->dtype, form->device), shape);
+  }
+  Tensors parts = {grads, lengths.count};
+  Tensor *whole = modes.grad_enabled ? NULL : rejoined(parts, dim, form_shape(form));
+  GIVE(back, 0, whole ? whole : OP(cat, parts, dim));
+}
+
+OPERATOR(pieces, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.", .flags = OP_VIEW,
+         .forward = pieces_forward, .backward = pieces_backward);
+
+static Tensor *give_pieces(Call *call, Ints lengths, int dim) {
+  Value results[DDP_MAX_RESULTS];
+  OP_RESULTS(results, pieces, call->args[0], lengths, dim);
+  add_result(call, results[0]);
+  return NULL;
+}
+
+static Ints even_lengths(int64_t size, int64_t length, int64_t count) {
+  REQUIRE(count <= 1 << 24, "that would make %" PRId64 " tensors", count);
+  int64_t *lengths = pool_allocate((size_t)count, sizeof *lengths);
+  for (int64_t i = 0; i < count; i++) {
+    lengths[i] = i < count - 1 ? length : size - i * length;
+  }
+  return (Ints){lengths, (int)count};
+}
+
+static Tensor *split_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  Value asked = call->args[1];
+  int dim = cut_dim(input, call->args[2].integer);
+  int64_t size = input->shape[dim];
+  if (asked.kind == DDP_INTEGERS) {
+    int64_t left = size;
+    for (int i = 0; i < asked.count && left >= 0; i++) {
+      left = asked.integers[i] < 0 ? -1 : left - asked.integers[i];
+    }
+    REQUIRE(left == 0, "the sizes %s do not add up to dimension %d of shape %s", ints_text(ints_of(asked)), dim + 1,
+            ints_text(shape_of(input)));
+    return give_pieces(call, ints_of(asked), dim);
+  }
+  double number = asked.kind == DDP_NUMBER ? asked.number : asked.kind == DDP_INTEGER ? (double)asked.integer : -1;
+  REQUIRE(number >= (size ? 1 : 0) && number < 0x1p62 && number == (double)(int64_t)number,
+          "split_size must be a positive whole number, or a list of sizes");
+  int64_t length = (int64_t)number;
+  return give_pieces(call, even_lengths(size, length, size ? (size - 1) / length + 1 : 1), dim);
+}
+
+OPERATOR(split, DDP_AS_METHOD, "Tensor input, Any split_size, Dim dim = 1",
+         "A list of views, each of this size or of the listed sizes.", .composite = split_composite);
+
+static Tensor *chunk_composite(Call *call) {
+  Tensor *input = call->args[0].tensor;
+  int dim = cut_dim(input, call->args[2].integer);
+  int64_t chunks = call->args[1].integer, size = input->shape[dim];
+  REQUIRE(chunks > 0, "chunks must be at least 1, not %" PRId64, chunks);
+  int64_t length = size ? (size - 1) / chunks + 1 : 0;
+  return give_pieces(call, even_lengths(size, length, size ? (size - 1) / length + 1 : chunks), dim);
+}
+
+OPERATOR(chunk, DDP_AS_METHOD, "Tensor input, Int chunks, Dim dim = 1", "A list of at most this many equal views.",
+         .composite = chunk_composite);
