@@ -23,13 +23,13 @@ static int run_protected(lua_State *lua) {
   preload_library(lua);
   lua_getfield(lua, LUA_REGISTRYINDEX, "_PRELOAD");
   lua_pushcfunction(lua, open_terminal_module);
-  lua_setfield(lua, -2, "ddp.repl.terminal");
+  lua_setfield(lua, -2, "ddp.tools.repl.terminal");
   replace_os_exit(lua);
   push_list(lua, (const char *const *)options->words, options->word_count, -options->script);
   lua_setglobal(lua, "arg");
 
   lua_getglobal(lua, "require");
-  lua_pushliteral(lua, "ddp.cli");
+  lua_pushliteral(lua, "ddp.tools.cli");
   lua_call(lua, 1, 1);
   lua_getfield(lua, -1, "run");
   push_list(lua, options->chunks, options->chunk_count, 1);

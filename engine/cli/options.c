@@ -109,7 +109,7 @@ Options parse_options(int word_count, char **words) {
       options.device = parse_device(optarg);
       break;
     case OPTION_DOCTOR:
-      options.chunks[options.chunk_count++] = "require('ddp.doctor').run()";
+      options.chunks[options.chunk_count++] = "require('ddp.tools.doctor').run()";
       break;
     case 'h':
       print_usage(stdout);

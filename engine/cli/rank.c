@@ -47,7 +47,7 @@ void leave_job(void) {
 // Other ranks that still wait for this one show the line. It is unknown after a tail call from the main chunk.
 static void set_site_of_exit(lua_State *lua, const char *suffix) {
   lua_getglobal(lua, "require");
-  lua_pushliteral(lua, "ddp.errors");
+  lua_pushliteral(lua, "ddp.internal.errors");
   if (lua_pcall(lua, 1, 1, 0) == 0) {
     lua_getfield(lua, -1, "site");
     if (lua_pcall(lua, 0, 1, 0) == 0 && lua_isstring(lua, -1)) {

@@ -132,7 +132,7 @@ void reducer_start(void) {
 // Or-ed over the ranks.
 typedef struct Intent {
   Ballot settings;
-  Ballot occasion, listings; // See lua/ddp/dist/listings.lua.
+  Ballot occasion, listings; // See lua/ddp/data/fingerprint.lua.
   uint64_t has_unreduced, has_nonfinite;
 } Intent;
 

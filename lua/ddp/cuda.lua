@@ -1,7 +1,7 @@
 --- The GPUs as a whole. Every function works on a machine that has none.
-local arguments = require("ddp.arguments")
-local native = require("ddp.native")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
 
 local cuda = {}
 

@@ -1,15 +1,15 @@
 --- Tensor functions, and the library's other modules, which load on first use.
-local autocast = require("ddp.autocast")
-local checks = require("ddp.checks")
+local autocast = require("ddp.tensor.autocast")
+local checks = require("ddp.internal.checks")
 local ffi = require("ffi")
-local files = require("ddp.files")
-local handle = require("ddp.handle")
+local files = require("ddp.internal.files")
+local handle = require("ddp.internal.handle")
 local lists = require("ddp.tensor.lists")
-local memory = require("ddp.memory")
+local memory = require("ddp.internal.memory")
 local methods = require("ddp.tensor")
 local mode = require("ddp.autograd.mode")
-local native = require("ddp.native")
-local operators = require("ddp.operators")
+local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
 
 local C = native.C
 
@@ -48,17 +48,26 @@ function ddp.get_num_threads()
   return C.ddp_get_num_threads()
 end
 
-local MODULES = {}
-for name in ("autograd checkpoint cuda data dist models nn optim options progress testing"):gmatch("%S+") do
-  MODULES[name] = "ddp." .. name
-end
+local MODULES = {
+  autograd = "ddp.autograd",
+  checkpoint = "ddp.checkpoint",
+  cuda = "ddp.cuda",
+  data = "ddp.data",
+  dist = "ddp.dist",
+  models = "ddp.models",
+  nn = "ddp.nn",
+  optim = "ddp.optim",
+  options = "ddp.options",
+  progress = "ddp.tools.progress",
+  testing = "ddp.testing",
+}
 
 --- Calls `fn`, and frees at once the tensors that it made and did not return or store in a module.
 ---@param fn function
 ---@param ... any its arguments
 ---@return any ...
 function ddp.scope(fn, ...)
-  return require("ddp.scope")(fn, ...)
+  return require("ddp.tensor.scope")(fn, ...)
 end
 
 --- load_image(path, resize?, center_crop?, grayscale = false, normalize?, apply_exif_orientation = false): reads a JPEG
@@ -73,7 +82,7 @@ end
 --- string.
 ---@param ... any
 function ddp.help(...)
-  ddp.dist.print(require("ddp.repl.help").text(...))
+  ddp.dist.print(require("ddp.tools.repl.help").text(...))
 end
 
 --- Calls `fn` on every rank, prints where the time went, and writes a trace of all ranks for Perfetto.
@@ -82,7 +91,7 @@ end
 ---@param ... any its arguments
 ---@return any ...
 function ddp.profile(path, fn, ...)
-  return require("ddp.profile").run(path, fn, ...)
+  return require("ddp.tools.profile").run(path, fn, ...)
 end
 
 --- Calls `fn`. Inside ddp.profile, the call shows under this name in the table and the trace.
@@ -91,13 +100,13 @@ end
 ---@param ... any its arguments
 ---@return any ...
 function ddp.profile_range(name, fn, ...)
-  return require("ddp.profile").range(name, fn, ...)
+  return require("ddp.tools.profile").range(name, fn, ...)
 end
 
 --- The figures of the last ddp.profile that ended well, the same on every rank.
 ---@return ddp.Profile?
 function ddp.last_profile()
-  return require("ddp.profile").last
+  return require("ddp.tools.profile").last
 end
 
 --- make_grid(tensor, nrow = 8, padding = 2, normalize = false, value_range?, scale_each = false, pad_value = 0)
@@ -105,7 +114,7 @@ end
 ---@param ... any
 ---@return ddp.Tensor
 function ddp.make_grid(...)
-  return require("ddp.logging.grid").make_grid(...)
+  return require("ddp.tools.logging.grid").make_grid(...)
 end
 
 --- save_image(tensor, path, nrow = 8, padding = 2, normalize = false, value_range?, scale_each = false, pad_value = 0)
@@ -113,7 +122,7 @@ end
 --- The options are those of make_grid.
 ---@param ... any
 function ddp.save_image(...)
-  require("ddp.logging.grid").save_image(...)
+  require("ddp.tools.logging.grid").save_image(...)
 end
 
 --- SummaryWriter(log_dir?, comment = "", purge_step?, max_queue = 10, flush_secs = 120, filename_suffix = "")
@@ -121,14 +130,14 @@ end
 ---@param ... any
 ---@return ddp.SummaryWriter
 function ddp.SummaryWriter(...)
-  return require("ddp.logging.summary_writer")(...)
+  return require("ddp.tools.logging.summary_writer")(...)
 end
 
 --- Runs a file again, so that the classes in it, and their live instances, get its new methods. Weights stay.
 ---@param file string a path, or a module's name as given to require
 ---@return any # what the file returns
 function ddp.reload(file)
-  local result = require("ddp.reload").run(file)
+  local result = require("ddp.tools.reload").run(file)
   if result ~= nil then -- The prompt would show a nil.
     return result
   end
@@ -137,7 +146,7 @@ end
 --- Whether ddp.reload is running a file. A script can then return after its definitions.
 ---@return boolean
 function ddp.is_reloading()
-  return require("ddp.reload").is_running()
+  return require("ddp.tools.reload").is_running()
 end
 
 --- Prints, from rank 0, a model's layers with their output shapes and parameter counts. The model is left as it was.
@@ -145,7 +154,7 @@ end
 ---@param ... any inputs to run through it; without any, there are no shapes
 ---@return ddp.Summary
 function ddp.summary(model, ...)
-  return (require("ddp.summary")(model, ...))
+  return (require("ddp.tools.summary")(model, ...))
 end
 
 return setmetatable(ddp, {

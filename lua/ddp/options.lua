@@ -4,7 +4,7 @@
 ---     { "--batch-size", "count", default = 128, help = "images in each step" },
 ---   })
 ---   print(options.batch_size)
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 
 ---@class ddp.Option

@@ -80,8 +80,8 @@ function generators.library(header, folder, ...)
   local declarations = read(header):gsub("//[^\n]*", ""):gsub("\n#[^\n]*", "\n")
   -- The FFI would box each enum that a function returns.
   declarations = declarations:gsub("typedef enum [%w_]+ (%b{}) ([%w_]+);", "enum %1; typedef int32_t %2;")
-  add("ddp/declarations.lua", ("return %q"):format(declarations))
-  add("ddp/repl/help/library_comments.lua", generators.comments(folder, ...))
+  add("ddp/internal/declarations.lua", ("return %q"):format(declarations))
+  add("ddp/tools/repl/help/library_comments.lua", generators.comments(folder, ...))
   for _, path in ipairs({ ... }) do
     add(path:sub(#folder + 2), read(path))
   end

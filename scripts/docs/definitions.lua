@@ -1,10 +1,10 @@
 --- Writes the definitions that let lua-language-server complete and check scripts, as FOLDER/ddp.lua:
 ---
 ---   build/ddp-lua scripts/docs/definitions.lua FOLDER
-local catalog = require("ddp.repl.help.catalog")
+local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
-local entries = require("ddp.repl.help.entries")
-local members = require("ddp.repl.members")
+local entries = require("ddp.tools.repl.help.entries")
+local members = require("ddp.tools.repl.introspection")
 local tensor_methods = require("ddp.tensor")
 
 local CLASSES = entries.public_classes()

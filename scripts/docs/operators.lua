@@ -1,8 +1,8 @@
 --- Prints docs/operators.md, from the operator table and the Lua comments. Run it in the repository's root:
 ---
 ---   build/ddp-lua scripts/docs/operators.lua > docs/operators.md
-local catalog = require("ddp.repl.help.catalog")
-local entries = require("ddp.repl.help.entries")
+local catalog = require("ddp.tools.repl.help.catalog")
+local entries = require("ddp.tools.repl.help.entries")
 
 local INTRODUCTION = [[
 # Operators

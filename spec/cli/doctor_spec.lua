@@ -1,11 +1,11 @@
-local advice = require("ddp.doctor.advice")
+local advice = require("ddp.tools.doctor.advice")
 local ffi = require("ffi")
 local hosts = require("spec.support.hosts")
 local process = require("spec.support.process")
 local support = require("spec.support")
 local tablex = require("pl.tablex")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 local ENV = { OMP_NUM_THREADS = false, LSAN_OPTIONS = "detect_leaks=0" }
 

@@ -5,7 +5,7 @@ end
 
 local assert_close = require("spec.support.tensors").assert_close
 local ddp = require("ddp")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 local DTYPES = { "bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64" }
 local ROUNDING = { float16 = 2e-3, bfloat16 = 2e-2, float32 = 1e-5, float64 = 1e-12 }

@@ -147,7 +147,7 @@ describe("a wrapped model", function()
   it("is compared whole on request, which finds what no slice has reached", function()
     ranks.run(2, function(ddp, on)
       local model = ddp.nn.DDP(ddp.nn.Linear(100, 100):to(ddp.dist.device()))
-      local compare_replicas = require("ddp.operators").compare_replicas
+      local compare_replicas = require("ddp.internal.operators").compare_replicas
       local optimizer = ddp.optim.SGD(model:parameters(), 1)
       compare_replicas(0)
       model.weight:sum():backward()

@@ -207,7 +207,7 @@ describe("backward through a wrapped model", function()
   end)
 
   over_messages("goes on when one rank must collect garbage to make room for a bucket", function(ddp, on)
-    local native, device = require("ddp.native"), ddp.dist.device()
+    local native, device = require("ddp.internal.native"), ddp.dist.device()
     local model = ddp.nn.DDP(ddp.nn.Linear(512, 512, false):to(device))
     local x = ddp.full({ 1, 512 }, on.pick(1, 3), { device = device })
     local megabyte = 2 ^ 20

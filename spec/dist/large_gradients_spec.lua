@@ -58,7 +58,7 @@ local function check_large_gradients(ddp, on)
   if os.getenv("DDP_SHARED_MEMORY") == "1" then
     local layer = nn.DDP(nn.Linear(512, 512, false))
     local loss = layer(ddp.full({ 1, 512 }, rank):float()):sum()
-    local memory = require("ddp.memory")
+    local memory = require("ddp.internal.memory")
     collectgarbage()
     -- There is room for the gradient, but not for a bucket too.
     memory.set_limit(memory.stats(device).allocated_bytes + 1.5 * 2 ^ 20, device)

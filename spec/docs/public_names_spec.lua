@@ -1,9 +1,9 @@
-local arguments = require("ddp.arguments")
-local catalog = require("ddp.repl.help.catalog")
+local arguments = require("ddp.internal.arguments")
+local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local ddp = require("ddp")
-local entries = require("ddp.repl.help.entries")
-local help = require("ddp.repl.help")
+local entries = require("ddp.tools.repl.help.entries")
+local help = require("ddp.tools.repl.help")
 
 --- Calls `visit` with the name and entry of everything that a user can call, and the function if it needs no object.
 local function each_callable(visit)
@@ -13,7 +13,7 @@ local function each_callable(visit)
     if entry then
       visit(name, entry, value)
     end
-    for _, key in ipairs(class.is_class(value) and require("ddp.repl.members").names(value) or {}) do
+    for _, key in ipairs(class.is_class(value) and require("ddp.tools.repl.introspection").names(value) or {}) do
       local method = key ~= "init" and entries.of_method(value, key)
       if method then
         visit(name .. ":" .. key, method)

@@ -207,7 +207,7 @@ describe("a wait", function()
       "that is marked so has no deadline, and sleeps",
       [[
         if rank == 0 then sleep(2) end
-        local plain = require("ddp.dist.plain")
+        local plain = require("ddp.dist.host_collectives")
         assert(plain.broadcast_text("prompt", "typed on " .. rank, 0, nil, { deadline = false }) == "typed on 0")
         print("spent " .. spent() - before)]]
     ),

@@ -1,5 +1,5 @@
 local ddp = require("ddp")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 local process = require("spec.support.process")
 local tensors = require("spec.support.tensors")
 local utils = require("pl.utils")

@@ -1,6 +1,6 @@
 local ddp = require("ddp")
 local layers = require("spec.support.layers")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 local tensors = require("spec.support.tensors")
 
 local nn, random = ddp.nn, layers.random

@@ -23,7 +23,7 @@ describe("bad input", function()
       local case, parameters = catalogue.cases[name][1], catalogue.parameters(name)
       for position, parameter in ipairs(type(case) == "table" and parameters or {}) do
         local given = arguments_of(case)
-        local keywords = require("ddp.arguments").is_keywords(given[#given]) and table.remove(given) or {}
+        local keywords = require("ddp.internal.arguments").is_keywords(given[#given]) and table.remove(given) or {}
         local is_positional = position <= #given
         given[position], keywords[parameter.name] =
           is_positional and FOREIGN or nil, not is_positional and FOREIGN or nil

@@ -1,4 +1,4 @@
-local completion = require("ddp.repl.completion")
+local completion = require("ddp.tools.repl.completion")
 local ddp = require("ddp")
 local process = require("spec.support.process")
 
@@ -107,7 +107,7 @@ describe("completion", function()
       local before = ddp.dist.stats().collectives
       if ddp.dist.rank() == 0 then
         for _, line in ipairs({ "model:", "model.reset_parameters.", "model[1].weight.grad:", "model.extras[1]." }) do
-          require("ddp.repl.completion").candidates(line, _G)
+          require("ddp.tools.repl.completion").candidates(line, _G)
         end
         ddp.help(model)
         print("collectives", ddp.dist.stats().collectives - before)

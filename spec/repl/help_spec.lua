@@ -1,5 +1,5 @@
 local ddp = require("ddp")
-local help = require("ddp.repl.help")
+local help = require("ddp.tools.repl.help")
 local process = require("spec.support.process")
 
 local nn, F = ddp.nn, ddp.nn.functional

@@ -1,4 +1,4 @@
-// The Lua module ddp.repl.terminal: the line editor, and Ctrl-C.
+// The Lua module ddp.tools.repl.terminal: the line editor, and Ctrl-C.
 //
 // Ctrl-C raises an error at the next instruction that is not the library's, and again at each one after it until the
 // prompt clears it. So pcall cannot swallow it, and the library's clean-up code always runs to its end.

@@ -1,8 +1,8 @@
 --- The search for the first NaN; see engine/dispatch/anomaly.h.
-local checks = require("ddp.checks")
-local native = require("ddp.native")
-local operators = require("ddp.operators")
-local unwind = require("ddp.unwind")
+local checks = require("ddp.internal.checks")
+local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
+local unwind = require("ddp.internal.unwind")
 
 ---@param enabled boolean
 local function set_enabled(enabled)

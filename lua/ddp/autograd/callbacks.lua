@@ -1,6 +1,6 @@
 --- The Lua functions that a graph can pause for. The engine knows them only by number.
-local handle = require("ddp.handle")
-local native = require("ddp.native")
+local handle = require("ddp.internal.handle")
+local native = require("ddp.internal.native")
 
 local C = native.C
 

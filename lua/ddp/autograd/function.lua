@@ -1,14 +1,14 @@
 --- Differentiable functions whose forward and backward are written in Lua.
 local callbacks = require("ddp.autograd.callbacks")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local handle = require("ddp.handle")
-local memory = require("ddp.memory")
+local handle = require("ddp.internal.handle")
+local memory = require("ddp.internal.memory")
 local mode = require("ddp.autograd.mode")
-local native = require("ddp.native")
-local unwind = require("ddp.unwind")
-local walk = require("ddp.autograd.walk")
+local native = require("ddp.internal.native")
+local unwind = require("ddp.internal.unwind")
+local walk = require("ddp.autograd.backward_pass")
 
 local C = native.C
 

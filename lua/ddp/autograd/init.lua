@@ -1,12 +1,12 @@
 --- Computing gradients.
-local arguments = require("ddp.arguments")
+local arguments = require("ddp.internal.arguments")
 local callbacks = require("ddp.autograd.callbacks")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
-local native = require("ddp.native")
-local operators = require("ddp.operators")
-local walk = require("ddp.autograd.walk")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
+local walk = require("ddp.autograd.backward_pass")
 
 local autograd = {
   Function = require("ddp.autograd.function"),

@@ -1,7 +1,7 @@
 --- Whether operators record the graph.
-local checks = require("ddp.checks")
-local native = require("ddp.native")
-local unwind = require("ddp.unwind")
+local checks = require("ddp.internal.checks")
+local native = require("ddp.internal.native")
+local unwind = require("ddp.internal.unwind")
 
 local C = native.C
 

@@ -1,11 +1,11 @@
 --- Activation checkpointing. engine/autograd/recompute_regions.h and engine/dispatch/recompute.h explain how it works.
-local autocast = require("ddp.autocast")
+local autocast = require("ddp.tensor.autocast")
 local callbacks = require("ddp.autograd.callbacks")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local mode = require("ddp.autograd.mode")
-local native = require("ddp.native")
-local operators = require("ddp.operators")
-local unwind = require("ddp.unwind")
+local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
+local unwind = require("ddp.internal.unwind")
 
 local C, check = native.C, checks("recompute")
 

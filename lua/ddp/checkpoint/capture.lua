@@ -1,17 +1,17 @@
 --- Turns what one rank gives to `save` into named tensors. It changes no object and sends nothing.
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
-local baseline = require("ddp.nn.baseline")
+local baseline = require("ddp.nn.init_snapshot")
 local codec = require("ddp.checkpoint.codec")
 local gradients = require("ddp.checkpoint.gradients")
-local handle = require("ddp.handle")
-local history = require("ddp.checkpoint.history")
-local home = require("ddp.checkpoint.home")
-local objects = require("ddp.checkpoint.objects")
+local handle = require("ddp.internal.handle")
+local history = require("ddp.checkpoint.tensor_age")
+local home = require("ddp.checkpoint.placement")
+local objects = require("ddp.checkpoint.discovery")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 ---@class ddp.checkpoint.Capture
 ---@field writer ddp.checkpoint.Writer

@@ -2,11 +2,11 @@
 ---
 --- A description lists tables, which refer to each other by number. So it keeps shared references and cycles, and
 --- neither direction recurses. Keys are sorted, so equal values give equal bytes on every rank.
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local handle = require("ddp.handle")
-local memory = require("ddp.memory")
-local native = require("ddp.native")
+local handle = require("ddp.internal.handle")
+local memory = require("ddp.internal.memory")
+local native = require("ddp.internal.native")
 
 local C = native.C
 

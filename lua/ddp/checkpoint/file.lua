@@ -4,12 +4,12 @@
 --- "rank3/NAME". So what ranks share is stored once, whatever it is.
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local handle = require("ddp.handle")
-local native = require("ddp.native")
-local plain = require("ddp.dist.plain")
-local together = require("ddp.checkpoint.together")
+local handle = require("ddp.internal.handle")
+local native = require("ddp.internal.native")
+local plain = require("ddp.dist.host_collectives")
+local together = require("ddp.checkpoint.all_or_nothing")
 
 local C = native.C
 

@@ -4,11 +4,11 @@
 --- could leave of it.
 local Optimizer = require("ddp.optim.optimizer")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
-local walk = require("ddp.autograd.walk")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local walk = require("ddp.autograd.backward_pass")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 local gradients = {}
 

@@ -1,22 +1,22 @@
 --- Saves a training run in one file, and resumes it exactly. All ranks call each function, and only rank 0 needs to
 --- see the file.
-local Replicated = require("ddp.nn.parallel.replicated")
-local at_site = require("ddp.nn.parallel.site")
-local baseline = require("ddp.nn.baseline")
+local Replicated = require("ddp.parallel.replicated")
+local at_site = require("ddp.internal.call_site")
+local baseline = require("ddp.nn.init_snapshot")
 local capture = require("ddp.checkpoint.capture")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local file = require("ddp.checkpoint.file")
-local objects = require("ddp.checkpoint.objects")
-local operators = require("ddp.operators")
-local plain = require("ddp.dist.plain")
+local objects = require("ddp.checkpoint.discovery")
+local operators = require("ddp.internal.operators")
+local plain = require("ddp.dist.host_collectives")
 local registry = require("ddp.nn.registry")
 local restore = require("ddp.checkpoint.restore")
-local together = require("ddp.checkpoint.together")
+local together = require("ddp.checkpoint.all_or_nothing")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 local checkpoint = {}
 

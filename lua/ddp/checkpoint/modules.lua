@@ -4,21 +4,21 @@
 --- that does not fit means that the script has built another model.
 local Buffer = require("ddp.nn.buffer")
 local Parameter = require("ddp.nn.parameter")
-local at_site = require("ddp.nn.parallel.site")
-local baseline = require("ddp.nn.baseline")
+local at_site = require("ddp.internal.call_site")
+local baseline = require("ddp.nn.init_snapshot")
 local class = require("ddp.nn.class")
 local codec = require("ddp.checkpoint.codec")
-local errors = require("ddp.errors")
-local fields = require("ddp.checkpoint.fields")
-local handle = require("ddp.handle")
-local history = require("ddp.checkpoint.history")
-local home = require("ddp.checkpoint.home")
+local errors = require("ddp.internal.errors")
+local fields = require("ddp.checkpoint.plain_fields")
+local handle = require("ddp.internal.handle")
+local history = require("ddp.checkpoint.tensor_age")
+local home = require("ddp.checkpoint.placement")
 local nn = require("ddp.nn")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 local modules = {}
 

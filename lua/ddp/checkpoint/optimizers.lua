@@ -1,7 +1,7 @@
 --- Gives an optimiser its saved state, also for parameters that loading has yet to make.
 ---
 --- A parameter that the checkpoint holds is matched as itself, so its position may differ. Others go by position.
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local state = require("ddp.optim.state")
 
 local optimizers = {}

@@ -1,7 +1,7 @@
 --- A rank's random state: the engine's stream, which serves every device, and that of math.random.
 local ffi = require("ffi")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 local random = {}
 

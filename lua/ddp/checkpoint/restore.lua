@@ -1,20 +1,20 @@
 --- Gives the script's objects what one rank's share of a checkpoint holds: all of it on all ranks, or nothing.
-local Loading = require("ddp.checkpoint.loading")
+local Loading = require("ddp.checkpoint.load_plan")
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
 local Scheduler = require("ddp.optim.scheduler")
 local codec = require("ddp.checkpoint.codec")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local gradients = require("ddp.checkpoint.gradients")
-local handle = require("ddp.handle")
+local handle = require("ddp.internal.handle")
 local modules = require("ddp.checkpoint.modules")
-local objects = require("ddp.checkpoint.objects")
+local objects = require("ddp.checkpoint.discovery")
 local optimizers = require("ddp.checkpoint.optimizers")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
-local together = require("ddp.checkpoint.together")
+local together = require("ddp.checkpoint.all_or_nothing")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 --- Calls `action`, and puts some words before the message of its error.
 ---@param words string

@@ -1,6 +1,6 @@
 --- The structure of a version 1 description. Once it is checked, loading can rely on it.
 local codec = require("ddp.checkpoint.codec")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 
 --- A field's type is that of Lua, "tensor", "key", "any", or a form of this table; "T[]" is a list and "T?" may be nil.
 local FORMS = {

@@ -4,7 +4,7 @@
 --- fraction, and float32 from then on. Booleans become a bool tensor and strings a list. Any other table is stacked
 --- field by field.
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 
 ---@param value any
 ---@return boolean

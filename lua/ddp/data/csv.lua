@@ -1,7 +1,7 @@
 --- Tables of numbers from CSV files. The engine reads them; this checks the options.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local operators = require("ddp.internal.operators")
 
 --- The engine takes and gives a list of names as one text, with this after each.
 local NAME_END = "\31"

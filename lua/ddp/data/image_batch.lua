@@ -1,10 +1,10 @@
 --- A batch of images that the engine decodes in the background. One that is dropped is released when it is collected.
 local ffi = require("ffi")
-local handle = require("ddp.handle")
-local memory = require("ddp.memory")
-local unwind = require("ddp.unwind")
+local handle = require("ddp.internal.handle")
+local memory = require("ddp.internal.memory")
+local unwind = require("ddp.internal.unwind")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 ---@class ddp.data.ImageRequest
 ---@field paths string[]

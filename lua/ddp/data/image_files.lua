@@ -1,6 +1,6 @@
 --- Finds the classes and images under a folder, in torchvision's order.
-local errors = require("ddp.errors")
-local operators = require("ddp.operators")
+local errors = require("ddp.internal.errors")
+local operators = require("ddp.internal.operators")
 
 ---@param words string
 ---@return table<string, boolean>

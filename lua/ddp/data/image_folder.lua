@@ -1,11 +1,11 @@
 --- JPEG and PNG files in a folder for each class.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local find_images = require("ddp.data.image_files")
 local image_batch = require("ddp.data.image_batch")
-local image_recipe = require("ddp.data.image_recipe")
-local keywords = require("ddp.keywords")
-local listings = require("ddp.dist.listings")
+local image_recipe = require("ddp.data.image_transform")
+local keywords = require("ddp.internal.keywords")
+local listings = require("ddp.data.fingerprint")
 local passes = require("ddp.data.passes")
 local read_ahead = require("ddp.data.read_ahead")
 

@@ -1,7 +1,7 @@
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local image_batch = require("ddp.data.image_batch")
-local image_recipe = require("ddp.data.image_recipe")
-local keywords = require("ddp.keywords")
+local image_recipe = require("ddp.data.image_transform")
+local keywords = require("ddp.internal.keywords")
 
 local NAMES = { "path", unpack(image_recipe.FIXED) }
 

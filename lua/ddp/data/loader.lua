@@ -3,14 +3,14 @@
 --- The order depends on the seed and the epoch alone, and the position counts samples, so neither depends on the
 --- number of ranks. Nothing is sent between ranks, and no rank's random stream is touched.
 local alignment = require("ddp.data.alignment")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local collate = require("ddp.data.collate")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
-local keywords = require("ddp.keywords")
-local listings = require("ddp.dist.listings")
-local operators = require("ddp.operators")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local keywords = require("ddp.internal.keywords")
+local listings = require("ddp.data.fingerprint")
+local operators = require("ddp.internal.operators")
 local passes = require("ddp.data.passes")
 local share = require("ddp.data.share")
 

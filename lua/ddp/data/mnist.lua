@@ -1,8 +1,8 @@
 --- MNIST and Fashion-MNIST, from their IDX files. Pixels stay bytes until a batch of them is asked for.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local files = require("ddp.files")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local files = require("ddp.internal.files")
 
 local SIDE, CLASS_COUNT = 28, 10
 local NO_SUCH_FILE = 2

@@ -1,6 +1,6 @@
 --- Which pass of a loader is fetching. A data set that it reaches through another, such as a subset, finds the seed and
 --- the epoch here.
-local unwind = require("ddp.unwind")
+local unwind = require("ddp.internal.unwind")
 
 local passes = {}
 

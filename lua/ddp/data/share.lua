@@ -1,5 +1,5 @@
 --- How samples are dealt to the ranks: in contiguous shares that differ by at most one, the larger first.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 
 local share = {}

@@ -1,5 +1,5 @@
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 
 --- Samples that are the rows of some tensors.
 ---@class ddp.data.TensorDataset: ddp.data.Dataset

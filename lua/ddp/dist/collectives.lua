@@ -1,14 +1,14 @@
 --- What ranks do together. Each takes the options `group` and `async`.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local groups = require("ddp.dist.groups")
-local handle = require("ddp.handle")
-local objects = require("ddp.dist.objects")
-local operators = require("ddp.operators")
-local plain = require("ddp.dist.plain")
+local handle = require("ddp.internal.handle")
+local objects = require("ddp.internal.serialize")
+local operators = require("ddp.internal.operators")
+local plain = require("ddp.dist.host_collectives")
 local work = require("ddp.dist.work")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 local at_site = plain.at_site
 
 local collectives = {}

@@ -1,9 +1,9 @@
 --- Groups of ranks. Users name ranks as the world does; the engine knows a group by its id, and ranks by their
 --- places in it.
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local native = require("ddp.native")
+local native = require("ddp.internal.native")
 
 local C = native.C
 

@@ -1,11 +1,11 @@
 --- Ranks, and what they do together. Nothing needs initialising, and without a launcher the world is one rank.
 --- Every rank must call the same collectives in the same order; if they do not, all of them raise.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local collectives = require("ddp.dist.collectives")
 local ffi = require("ffi")
 local groups = require("ddp.dist.groups")
-local native = require("ddp.native")
-local unwind = require("ddp.unwind")
+local native = require("ddp.internal.native")
+local unwind = require("ddp.internal.unwind")
 
 local C = native.C
 

@@ -1,9 +1,9 @@
 --- Runs a function whose collectives end sooner on some ranks than on others.
 local ffi = require("ffi")
-local plain = require("ddp.dist.plain")
-local unwind = require("ddp.unwind")
+local plain = require("ddp.dist.host_collectives")
+local unwind = require("ddp.internal.unwind")
 
-local C = require("ddp.native").C
+local C = require("ddp.internal.native").C
 
 ---@param group_id integer
 ---@param succeeded boolean

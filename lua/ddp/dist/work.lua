@@ -1,6 +1,6 @@
 --- What a collective returns with `async = true`.
-local checks = require("ddp.checks")
-local native = require("ddp.native")
+local checks = require("ddp.internal.checks")
+local native = require("ddp.internal.native")
 
 local C = native.C
 

@@ -1,7 +1,7 @@
 --- What the models' files need of the file system, beyond Lua's own functions.
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local unwind = require("ddp.unwind")
+local unwind = require("ddp.internal.unwind")
 
 ffi.cdef([[
   int disk_make_folder(const char *path, unsigned mode) __asm__("mkdir");

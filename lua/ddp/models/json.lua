@@ -1,6 +1,6 @@
 --- JSON, through the Jansson that the engine links.
 local disk = require("ddp.models.disk")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 
 ffi.cdef([[

@@ -1,8 +1,8 @@
 --- ResNet-18, with torchvision's weight names.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
 
 local nn = ddp.nn

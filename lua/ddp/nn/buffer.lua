@@ -1,5 +1,5 @@
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local registry = require("ddp.nn.registry")
 
 local check = checks("Buffer")

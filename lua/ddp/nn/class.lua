@@ -1,11 +1,11 @@
 --- Module classes and their instances. Like a module, a class is an empty table that sees every assignment.
-local Snapshot = require("ddp.snapshot")
-local baseline = require("ddp.nn.baseline")
-local calls = require("ddp.nn.calls")
-local errors = require("ddp.errors")
-local fields = require("ddp.nn.fields")
-local handle = require("ddp.handle")
-local origin = require("ddp.nn.origin")
+local Snapshot = require("ddp.internal.table_snapshot")
+local baseline = require("ddp.nn.init_snapshot")
+local calls = require("ddp.nn.method_calls")
+local errors = require("ddp.internal.errors")
+local fields = require("ddp.nn.assignment")
+local handle = require("ddp.internal.handle")
+local origin = require("ddp.nn.class_origin")
 local printing = require("ddp.nn.printing")
 local registry = require("ddp.nn.registry")
 

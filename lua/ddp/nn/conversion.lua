@@ -1,8 +1,8 @@
 --- Moves a model to another device or dtype.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 

@@ -1,54 +1,54 @@
 --- Modules, layers and the data-parallel wrapper. Each is loaded on first use.
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
 
-local FILES = {
-  Module = "module",
-  Parameter = "parameter",
-  Buffer = "buffer",
-  DDP = "ddp",
-  DistributedDataParallel = "ddp",
-  init = "initializers",
-  utils = "utils",
+local MODULES = {
+  Module = "ddp.nn.module",
+  Parameter = "ddp.nn.parameter",
+  Buffer = "ddp.nn.buffer",
+  DDP = "ddp.parallel",
+  DistributedDataParallel = "ddp.parallel",
+  init = "ddp.nn.initializers",
+  utils = "ddp.nn.utils",
 
-  ActNorm = "layers.act_norm",
-  AdaptiveAvgPool2d = "layers.adaptive_avg_pool2d",
-  AvgPool2d = "layers.avg_pool2d",
-  BatchNorm1d = "layers.batch_norm1d",
-  BatchNorm2d = "layers.batch_norm2d",
-  Conv1d = "layers.conv1d",
-  Conv2d = "layers.conv2d",
-  ConvTranspose2d = "layers.conv_transpose2d",
-  Dropout = "layers.dropout",
-  Embedding = "layers.embedding",
-  Flatten = "layers.flatten",
-  GELU = "layers.gelu",
-  GroupNorm = "layers.group_norm",
-  GRU = "layers.gru",
-  Identity = "layers.identity",
-  LayerNorm = "layers.layer_norm",
-  LazyLinear = "layers.lazy_linear",
-  LeakyReLU = "layers.leaky_relu",
-  Linear = "layers.linear",
-  LSTM = "layers.lstm",
-  MaxPool2d = "layers.max_pool2d",
-  MinibatchStdDev = "layers.minibatch_std_dev",
-  ModuleList = "layers.module_list",
-  MultiheadAttention = "layers.multihead_attention",
-  ReLU = "layers.relu",
-  RMSNorm = "layers.rms_norm",
-  Sequential = "layers.sequential",
-  Sigmoid = "layers.sigmoid",
-  SiLU = "layers.silu",
-  Softplus = "layers.softplus",
-  SyncBatchNorm = "layers.sync_batch_norm",
-  Tanh = "layers.tanh",
-  Upsample = "layers.upsample",
+  ActNorm = "ddp.nn.layers.act_norm",
+  AdaptiveAvgPool2d = "ddp.nn.layers.adaptive_avg_pool2d",
+  AvgPool2d = "ddp.nn.layers.avg_pool2d",
+  BatchNorm1d = "ddp.nn.layers.batch_norm1d",
+  BatchNorm2d = "ddp.nn.layers.batch_norm2d",
+  Conv1d = "ddp.nn.layers.conv1d",
+  Conv2d = "ddp.nn.layers.conv2d",
+  ConvTranspose2d = "ddp.nn.layers.conv_transpose2d",
+  Dropout = "ddp.nn.layers.dropout",
+  Embedding = "ddp.nn.layers.embedding",
+  Flatten = "ddp.nn.layers.flatten",
+  GELU = "ddp.nn.layers.gelu",
+  GroupNorm = "ddp.nn.layers.group_norm",
+  GRU = "ddp.nn.layers.gru",
+  Identity = "ddp.nn.layers.identity",
+  LayerNorm = "ddp.nn.layers.layer_norm",
+  LazyLinear = "ddp.nn.layers.lazy_linear",
+  LeakyReLU = "ddp.nn.layers.leaky_relu",
+  Linear = "ddp.nn.layers.linear",
+  LSTM = "ddp.nn.layers.lstm",
+  MaxPool2d = "ddp.nn.layers.max_pool2d",
+  MinibatchStdDev = "ddp.nn.layers.minibatch_std_dev",
+  ModuleList = "ddp.nn.layers.module_list",
+  MultiheadAttention = "ddp.nn.layers.multihead_attention",
+  ReLU = "ddp.nn.layers.relu",
+  RMSNorm = "ddp.nn.layers.rms_norm",
+  Sequential = "ddp.nn.layers.sequential",
+  Sigmoid = "ddp.nn.layers.sigmoid",
+  SiLU = "ddp.nn.layers.silu",
+  Softplus = "ddp.nn.layers.softplus",
+  SyncBatchNorm = "ddp.nn.layers.sync_batch_norm",
+  Tanh = "ddp.nn.layers.tanh",
+  Upsample = "ddp.nn.layers.upsample",
 }
 
 ---@class ddp.nn
 ---@field [string] any
-local nn = { functional = require("ddp.operators").functional }
+local nn = { functional = require("ddp.internal.operators").functional }
 
 nn.functional.interpolate = require("ddp.nn.interpolate")
 
@@ -68,10 +68,10 @@ function nn.DataParallel()
 end
 
 return setmetatable(nn, {
-  lazy = { FILES },
+  lazy = { MODULES },
   __index = function(_, name)
-    if FILES[name] then
-      nn[name] = require("ddp.nn." .. FILES[name])
+    if MODULES[name] then
+      nn[name] = require(MODULES[name])
     end
     return rawget(nn, name)
   end,

@@ -1,7 +1,7 @@
 --- First values for parameters. Each function fills a tensor in place, outside the graph, and returns it.
-local arguments = require("ddp.arguments")
-local autocast = require("ddp.autocast")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local autocast = require("ddp.tensor.autocast")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 
 local init = {}

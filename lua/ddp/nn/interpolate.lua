@@ -1,8 +1,8 @@
 --- Resizing images and sequences.
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 
 local check = checks("interpolate")
 

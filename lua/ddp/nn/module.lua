@@ -1,12 +1,12 @@
 --- The base class of layers and models. Assigning a module, an nn.Parameter or an nn.Buffer to a field registers it.
-local arguments = require("ddp.arguments")
-local calls = require("ddp.nn.calls")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local calls = require("ddp.nn.method_calls")
+local checks = require("ddp.internal.checks")
 local class = require("ddp.nn.class")
 local conversion = require("ddp.nn.conversion")
-local errors = require("ddp.errors")
-local files = require("ddp.files")
-local operators = require("ddp.operators")
+local errors = require("ddp.internal.errors")
+local files = require("ddp.internal.files")
+local operators = require("ddp.internal.operators")
 local state_dict = require("ddp.nn.state_dict")
 local tree = require("ddp.nn.tree")
 

@@ -1,6 +1,6 @@
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 
 local check = checks("Parameter")

@@ -4,8 +4,8 @@
 --- live in `record.fields`. Members in plain tables, and numbered children (which sit in the module itself, for `#`
 --- and ipairs), can change unseen. Modules that have them are watched: searched again before each traversal, and
 --- whenever `registry.changes` is read.
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
 
 ---@alias ddp.nn.Kind "parameter"|"buffer"|"module"
 ---@alias ddp.nn.BufferPolicy "broadcast"|"mean"|"none"

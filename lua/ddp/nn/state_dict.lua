@@ -1,6 +1,6 @@
 --- A model's parameters and buffers by name, as PyTorch names them.
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 

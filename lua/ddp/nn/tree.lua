@@ -1,7 +1,7 @@
 --- Walks over a module and those below it, in PyTorch's order: a module's own tensors come before its children's.
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
-local unwind = require("ddp.unwind")
+local unwind = require("ddp.internal.unwind")
 
 local tree = {}
 

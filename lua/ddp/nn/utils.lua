@@ -1,9 +1,9 @@
 --- Gradient clipping, for dense and sparse gradients alike.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 
 local utils = {}

@@ -1,6 +1,6 @@
 --- Adam, and AdamW, which differs in its defaults.
 local Optimizer = require("ddp.optim.optimizer")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 ---@param value any
 ---@return boolean

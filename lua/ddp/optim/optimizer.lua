@@ -1,16 +1,16 @@
 --- What all optimisers share. An algorithm adds its options, the names of its state, and one operator call.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
-local keywords = require("ddp.keywords")
-local members = require("ddp.optim.members")
-local operators = require("ddp.operators")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local keywords = require("ddp.internal.keywords")
+local members = require("ddp.optim.param_groups")
+local operators = require("ddp.internal.operators")
 local options = require("ddp.optim.options")
 local registry = require("ddp.nn.registry")
 local state = require("ddp.optim.state")
-local walk = require("ddp.autograd.walk")
+local walk = require("ddp.autograd.backward_pass")
 
 ---@class ddp.optim.Algorithm
 ---@field name string

@@ -1,6 +1,6 @@
 --- The options of a parameter group. Users and schedulers may assign to them at any time, so each step compares them
 --- with a copy of those that were last checked.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 
 local options = {}
 

@@ -1,5 +1,5 @@
 local Optimizer = require("ddp.optim.optimizer")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 --- optim.RMSprop(params, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0, momentum = 0, centered = false,
 --- maximize = false, skip_nonfinite = false, foreach?, fused?): divides each gradient by the root of a running mean of

@@ -3,9 +3,9 @@
 --- `last_epoch` is how many steps were taken, so it is 0 once a scheduler is made, as in PyTorch. Most formulas change
 --- the group's present rate rather than replace it, so that schedulers and the user's own changes combine.
 local Optimizer = require("ddp.optim.optimizer")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local keywords = require("ddp.keywords")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local keywords = require("ddp.internal.keywords")
 local options = require("ddp.optim.options")
 
 ---@class ddp.optim.Schedule

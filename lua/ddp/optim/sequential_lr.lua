@@ -1,7 +1,7 @@
 --- A scheduler that runs others, one after another.
 local Scheduler = require("ddp.optim.scheduler")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 
 ---@class ddp.optim.SequentialLR: ddp.optim.Scheduler
 local Sequential = setmetatable({}, Scheduler)

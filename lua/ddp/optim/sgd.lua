@@ -1,5 +1,5 @@
 local Optimizer = require("ddp.optim.optimizer")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 --- optim.SGD(params, lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false, maximize = false,
 --- skip_nonfinite = false, foreach?, fused?): gradient descent, with momentum if asked.

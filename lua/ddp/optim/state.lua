@@ -2,9 +2,9 @@
 ---
 --- A parameter's row is the list of tensors that the step operators take (engine/ops/optim/optimizers.c): a step count, then
 --- the algorithm's slots. A slot is an empty bool tensor until a step first needs it.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local options = require("ddp.optim.options")
 
 local state = {}

@@ -1,8 +1,8 @@
 --- x[i], x[{ i, { first, last }, {} }], x[mask] and x[positions], and assignment to each.
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
 local lists = require("ddp.tensor.lists")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 local indexing = {}
 

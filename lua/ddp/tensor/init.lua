@@ -1,13 +1,13 @@
 --- Gives tensors their fields, methods and arithmetic. Returns the methods, most of which are operators.
-local arguments = require("ddp.arguments")
+local arguments = require("ddp.internal.arguments")
 local autograd = require("ddp.autograd")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local handle = require("ddp.handle")
+local handle = require("ddp.internal.handle")
 local indexing = require("ddp.tensor.indexing")
 local lists = require("ddp.tensor.lists")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 local behaviour = handle.behaviour
 

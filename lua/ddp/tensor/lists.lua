@@ -1,12 +1,12 @@
 --- Between tensors and nested Lua lists.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local handle = require("ddp.handle")
-local memory = require("ddp.memory")
-local native = require("ddp.native")
-local operators = require("ddp.operators")
+local handle = require("ddp.internal.handle")
+local memory = require("ddp.internal.memory")
+local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
 
 local C = native.C
 

@@ -3,7 +3,7 @@
 --- Each rank first runs the whole batch alone, and then its share of several splits. Submodules' outputs are compared
 --- in the order in which they are made, and then gradients in the order of backward, so the first difference is at its
 --- source. Gradients are those of the sum of all ranks' losses.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 
 local dist = ddp.dist

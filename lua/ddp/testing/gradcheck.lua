@@ -1,8 +1,8 @@
 --- Compares backward with central finite differences.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 
 --- Fixed, uneven weights, so that a gradient in the wrong place shows.
 ---@param like ddp.Tensor

@@ -1,6 +1,6 @@
 --- Draws whole calls as Lua source. Half of an operator's come from its signature. The others are cases of the
 --- catalogue with an argument or two replaced, which get further into operators that want several shapes to agree.
-local arguments = require("ddp.arguments")
+local arguments = require("ddp.internal.arguments")
 local catalogue = require("spec.ops.table.catalogue")
 local inputs = require("spec.ops.table.inputs")
 local values = require("spec.ops.fuzz.values")
@@ -155,8 +155,8 @@ function calls.targets()
   end
   add("indexing", indexing_call, false)
   add("assignment", indexing_call, true)
-  for name, file in require("pl.utils").readfile("lua/ddp/nn/init.lua"):gmatch('(%w+) = "(layers%.[%w_]+)"') do
-    if package.preload["ddp.nn." .. file] then
+  for name, file in require("pl.utils").readfile("lua/ddp/nn/init.lua"):gmatch('(%w+) = "(ddp%.nn%.layers%.[%w_]+)"') do
+    if package.preload[file] then
       add(name, layer_call, name, require("ddp").nn[name])
     end
   end

@@ -66,7 +66,7 @@ end
 
 function forms.freed()
   local tensor = ddp.ones(2)
-  require("ddp.handle").free(tensor)
+  require("ddp.internal.handle").free(tensor)
   return tensor
 end
 

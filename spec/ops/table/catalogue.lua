@@ -9,7 +9,7 @@
 ---
 --- A function in place of a case is a spec of its own, for what PyTorch cannot say: random draws and settings.
 local ddp = require("ddp")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 local catalogue = { cases = {}, names = {} }
 

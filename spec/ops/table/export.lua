@@ -1,5 +1,5 @@
 -- Prints each case as a Python expression, for make_fixture.py. Dimensions and positions are made to count from 0.
-local arguments = require("ddp.arguments")
+local arguments = require("ddp.internal.arguments")
 local catalogue = require("spec.ops.table.catalogue")
 local inputs = require("spec.ops.table.inputs")
 

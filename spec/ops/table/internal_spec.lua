@@ -2,7 +2,7 @@
 local catalogue = require("spec.ops.table.catalogue")
 local checks = require("spec.ops.table.checks")
 local ddp = require("ddp")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 local ranks = require("spec.support.ranks")
 
 local nn, optim = ddp.nn, ddp.optim
@@ -181,7 +181,7 @@ local ON_RANKS = [[all_reduce all_gather broadcast reduce_scatter combine_ranks 
   missed_calls catch_up agree_on_update averaged_gradient has_been_used]]
 
 local function use_ranks(library, _, names)
-  local dist, layers, table_of = library.dist, library.nn, require("ddp.operators")
+  local dist, layers, table_of = library.dist, library.nn, require("ddp.internal.operators")
   local x = library.linspace(1, 2, 4):view(2, 2):clone():requires_grad_()
   dist.broadcast(dist.all_reduce(x + 0), 0):sum():backward()
   for _, name in ipairs({ "all_gather", "reduce_scatter", "cat", "sum", "mean", "var" }) do

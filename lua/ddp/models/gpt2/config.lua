@@ -1,6 +1,6 @@
 --- GPT-2's settings, under Hugging Face's keys. Token ids count from 1 here, and from 0 in config.json.
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
 
 local config = {}

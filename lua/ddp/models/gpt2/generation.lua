@@ -1,9 +1,9 @@
 --- Continues sequences a token at a time. With the cache, a step computes only its new token.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local config = require("ddp.models.gpt2.config")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
-local unwind = require("ddp.unwind")
+local errors = require("ddp.internal.errors")
+local unwind = require("ddp.internal.unwind")
 
 local check = checks("generate")
 

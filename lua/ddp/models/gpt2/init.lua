@@ -1,14 +1,14 @@
 --- GPT-2 with its language-model head, whose weights and config.json are those of Hugging Face's GPT2LMHeadModel.
 local Transformer = require("ddp.models.gpt2.layers")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local config = require("ddp.models.gpt2.config")
 local ddp = require("ddp")
 local disk = require("ddp.models.disk")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local generate = require("ddp.models.gpt2.generation")
 local hub = require("ddp.models.hub")
-local keywords = require("ddp.keywords")
+local keywords = require("ddp.internal.keywords")
 
 local nn = ddp.nn
 

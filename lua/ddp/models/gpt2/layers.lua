@@ -1,7 +1,7 @@
 --- GPT-2 below its head, with Hugging Face's names. Weights start unset: the model draws or loads them.
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 
 local nn = ddp.nn
 local F = nn.functional

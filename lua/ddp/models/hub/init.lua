@@ -1,10 +1,10 @@
 --- Where a model's files come from: a folder, a file of weights with the folder around it, or huggingface.co.
-local arguments = require("ddp.arguments")
+local arguments = require("ddp.internal.arguments")
 local cache = require("ddp.models.hub.cache")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local disk = require("ddp.models.disk")
-local errors = require("ddp.errors")
-local files = require("ddp.files")
+local errors = require("ddp.internal.errors")
+local files = require("ddp.internal.files")
 local json = require("ddp.models.json")
 
 local hub = {}

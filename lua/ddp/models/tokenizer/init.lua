@@ -1,8 +1,8 @@
 --- GPT-2's tokenizer: byte-pair encoding, so that any string of bytes has ids and comes back unchanged.
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local handle = require("ddp.handle")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
 local merge = require("ddp.models.tokenizer.merging")
 local piece_end = require("ddp.models.tokenizer.pieces")
 local read_vocabulary = require("ddp.models.tokenizer.vocabulary")

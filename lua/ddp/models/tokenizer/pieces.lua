@@ -2,7 +2,7 @@
 --- signs, each with one space before it; or white space, but for its last character where something follows.
 ---
 --- A byte that is no part of a UTF-8 character counts as a sign. PCRE2 knows the classes beyond ASCII.
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 
 ffi.cdef([[

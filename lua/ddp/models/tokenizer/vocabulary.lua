@@ -1,7 +1,7 @@
 --- Reads tokenizer.json, or vocab.json and merges.txt. Those spell each byte as a visible character, and count ids from
 --- 0. Here a token is its bytes, and ids count from 1.
 local disk = require("ddp.models.disk")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
 local json = require("ddp.models.json")
 

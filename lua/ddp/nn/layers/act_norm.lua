@@ -1,12 +1,12 @@
 local Buffer = require("ddp.nn.buffer")
 local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
-local autocast = require("ddp.autocast")
-local checks = require("ddp.checks")
+local autocast = require("ddp.tensor.autocast")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local groups = require("ddp.dist.groups")
-local handle = require("ddp.handle")
-local keywords = require("ddp.keywords")
+local handle = require("ddp.internal.handle")
+local keywords = require("ddp.internal.keywords")
 
 --- ActNorm(num_features?, eps = 1e-6, group, device, dtype): (x + shift) * scale for each channel. The first training
 --- batch sets the two so that each channel has mean 0 and variance 1 over all ranks' samples; then they are trained.

@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local checks = require("ddp.checks")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local checks = require("ddp.internal.checks")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- AvgPool2d(kernel_size, stride = kernel_size, padding = 0, ceil_mode = false, count_include_pad = true,

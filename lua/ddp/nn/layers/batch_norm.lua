@@ -1,12 +1,12 @@
 local Buffer = require("ddp.nn.buffer")
 local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local init = require("ddp.nn.initializers")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true, device, dtype): in

@@ -1,6 +1,6 @@
 local Convolution = require("ddp.nn.layers.convolution")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local padded_input = require("ddp.nn.layers.padded_input")
 
 --- Conv1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true,

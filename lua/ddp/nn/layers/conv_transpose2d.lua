@@ -1,9 +1,9 @@
 local Convolution = require("ddp.nn.layers.convolution")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 
 --- ConvTranspose2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1,
 --- bias = true, dilation = 1, padding_mode = "zeros", device, dtype): the transpose of a convolution, which enlarges

@@ -1,6 +1,6 @@
 local Module = require("ddp.nn.module")
-local checks = require("ddp.checks")
-local errors = require("ddp.errors")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
 local printing = require("ddp.nn.printing")
 local weighted = require("ddp.nn.layers.weighted")
 

@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- Dropout(p = 0.5, inplace = false): in training, zeroes each element with probability `p` and scales the others by 1

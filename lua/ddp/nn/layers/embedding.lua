@@ -1,9 +1,9 @@
 local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- Embedding(num_embeddings, embedding_dim, padding_idx?, max_norm?, norm_type = 2, scale_grad_by_freq = false,

@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- Flatten(start_dim = 2, end_dim = -1): joins dimensions into one: by default, all but the batch dimension.

@@ -1,8 +1,8 @@
 local Module = require("ddp.nn.module")
 local affine = require("ddp.nn.layers.affine")
-local checks = require("ddp.checks")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local checks = require("ddp.internal.checks")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, device, dtype, bias = true): normalises each group of

@@ -1,8 +1,8 @@
 local Module = require("ddp.nn.module")
 local affine = require("ddp.nn.layers.affine")
-local checks = require("ddp.checks")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local checks = require("ddp.internal.checks")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- LayerNorm(normalized_shape, eps = 1e-5, elementwise_affine = true, bias = true, device, dtype): normalises each

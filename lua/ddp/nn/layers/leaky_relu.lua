@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- LeakyReLU(negative_slope = 0.01, inplace = false): multiplies negative elements by the slope. `inplace` is accepted;

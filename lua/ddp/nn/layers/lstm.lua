@@ -1,5 +1,5 @@
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local recurrent = require("ddp.nn.layers.recurrent")
 
 --- Long short-term memory. A call returns `output, { h, c }`.

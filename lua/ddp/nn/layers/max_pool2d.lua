@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local checks = require("ddp.checks")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local checks = require("ddp.internal.checks")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- MaxPool2d(kernel_size, stride = kernel_size, padding = 0, dilation = 1, return_indices = false, ceil_mode = false):

@@ -1,6 +1,6 @@
 local Module = require("ddp.nn.module")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local groups = require("ddp.dist.groups")
 

@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local class = require("ddp.nn.class")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
 
 --- ModuleList(modules...): holds modules as a Lua list does: `list[1]`, `list[-1]`, `#list` and ipairs work.

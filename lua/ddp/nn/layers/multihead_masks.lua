@@ -1,6 +1,6 @@
 --- Turns MultiheadAttention's masks, in which true hides a key, into one that is added to the scores.
 local ddp = require("ddp")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 
 local masks = {}
 

@@ -1,4 +1,4 @@
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 --- A convolution pads only with zeros, so the other padding modes pad its input first.
 ---@param layer ddp.nn.Convolution

@@ -1,10 +1,10 @@
 local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
-local checks = require("ddp.checks")
+local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local init = require("ddp.nn.initializers")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- Recurrent(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0,

@@ -1,7 +1,7 @@
 local Module = require("ddp.nn.module")
-local arguments = require("ddp.arguments")
-local checks = require("ddp.checks")
-local operators = require("ddp.operators")
+local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
+local operators = require("ddp.internal.operators")
 
 --- ReLU(inplace = false): replaces negative elements by 0. `inplace` is accepted for ported models; the input is never
 --- changed.

@@ -1,6 +1,6 @@
 local ModuleList = require("ddp.nn.layers.module_list")
 local class = require("ddp.nn.class")
-local errors = require("ddp.errors")
+local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
 
 --- Sequential(modules...): a ModuleList that passes each child's first result to the next. Children that are

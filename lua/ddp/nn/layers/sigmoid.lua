@@ -1,5 +1,5 @@
 local Module = require("ddp.nn.module")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 --- Sigmoid(): 1 / (1 + exp(-x)) of each element.
 ---@class ddp.nn.Sigmoid: ddp.nn.Module

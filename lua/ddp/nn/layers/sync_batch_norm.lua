@@ -1,8 +1,8 @@
 local BatchNorm = require("ddp.nn.layers.batch_norm")
 local groups = require("ddp.dist.groups")
-local keywords = require("ddp.keywords")
-local operators = require("ddp.operators")
-local plain = require("ddp.dist.plain")
+local keywords = require("ddp.internal.keywords")
+local operators = require("ddp.internal.operators")
+local plain = require("ddp.dist.host_collectives")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 

@@ -1,5 +1,5 @@
 local Module = require("ddp.nn.module")
-local operators = require("ddp.operators")
+local operators = require("ddp.internal.operators")
 
 --- Tanh(): the hyperbolic tangent of each element.
 ---@class ddp.nn.Tanh: ddp.nn.Module

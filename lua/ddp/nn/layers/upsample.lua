@@ -1,6 +1,6 @@
 local Module = require("ddp.nn.module")
-local arguments = require("ddp.arguments")
-local errors = require("ddp.errors")
+local arguments = require("ddp.internal.arguments")
+local errors = require("ddp.internal.errors")
 local interpolate = require("ddp.nn.interpolate")
 local printing = require("ddp.nn.printing")
 

@@ -1,0 +1,77 @@
+--- Makes the ranks of a save or load go on together, or fail together.
+local errors = require("ddp.internal.errors")
+local plain = require("ddp.dist.host_collectives")
+
+local C = require("ddp.internal.native").C
+
+local together = {}
+
+--- Each rank's text, rank 0's first.
+---@param call string
+---@param text string
+---@return string[]
+function together.gather(call, text)
+  local texts = plain.gather_texts(call, "+" .. text, 0)
+  for position, gathered in ipairs(texts) do
+    if gathered == "" then
+      errors.raise("%s: rank %d is out of data and has joined; call it outside join", call, position - 1)
+    end
+    texts[position] = gathered:sub(2)
+  end
+  return texts
+end
+
+--- An error's message without the user's line, which `errors.raise` adds again.
+---@param problem any
+---@return string
+function together.message(problem)
+  local message, site = tostring(problem), (errors.site() or "") .. ": "
+  message = message:sub(1, #site) == site and message:sub(#site + 1) or message
+  return message:match("^save: (.*)") or message:match("^load: (.*)") or message
+end
+
+--- Returns what `action` returns. If it raises on any rank, all raise with the lowest such rank's message.
+---@param call string
+---@param action function
+---@return any
+function together.run(call, action)
+  local succeeded, result = pcall(action)
+  local reports = together.gather(call, succeeded and "" or " " .. together.message(result))
+  for position, report in ipairs(reports) do
+    if report ~= "" then
+      local is_alone = position > 1 or (reports[2] or report) ~= report
+      errors.raise("%s:%s%s", call, is_alone and (" on rank %d,"):format(position - 1) or "", report)
+    end
+  end
+  return result
+end
+
+--- Raises on all ranks unless all have the same text.
+---@param call string
+---@param what string
+---@param text string
+function together.require_same(call, what, text)
+  local texts = together.gather(call, text)
+  for position, other in ipairs(texts) do
+    if other ~= texts[1] then
+      local message = "%s: all ranks must give the same %s, but rank 0 gives %s and rank %d gives %s"
+      errors.raise(message, call, what, texts[1], position - 1, other)
+    end
+  end
+end
+
+local warned = {}
+
+--- Warns once in a process's life of each message that any rank has, from rank 0.
+---@param call string
+---@param messages string[]
+function together.warn(call, messages)
+  for message in table.concat(together.gather(call, table.concat(messages, "\n")), "\n"):gmatch("[^\n]+") do
+    if C.ddp_job_rank() == 0 and not warned[message] then
+      warned[message] = true
+      io.stderr:write(("ddp-lua: warning: %s: %s: %s\n"):format(errors.site() or "?", call, message))
+    end
+  end
+end
+
+return together

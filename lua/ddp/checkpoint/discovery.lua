@@ -1,0 +1,65 @@
+--- Finds the objects and tensors in the table that the user gives, at any depth of plain tables.
+local baseline = require("ddp.nn.init_snapshot")
+local codec = require("ddp.checkpoint.codec")
+local handle = require("ddp.internal.handle")
+
+local objects = {}
+
+---@class ddp.checkpoint.Found
+---@field path string such as "optimizers.1"
+---@field value any
+---@field key any within its table
+---@field parent ddp.checkpoint.Found? that table
+
+--- The lists have the same order on all ranks.
+---@param given table
+---@param is_strict boolean whether to refuse values that cannot be stored
+---@return ddp.checkpoint.Found[] objects
+---@return ddp.checkpoint.Found[] tensors
+function objects.find(given, is_strict)
+  local found, tensors, tables, seen = {}, {}, { { value = given } }, { [given] = true }
+  for _, parent in ipairs(tables) do
+    for _, key in ipairs(codec.sorted_keys(parent.value, is_strict and (parent.path or "the table") or nil)) do
+      local value = rawget(parent.value, key)
+      if not codec.is_key(value) and not seen[value] then
+        local entry = { path = codec.name_within(parent.path, key), value = value, key = key, parent = parent }
+        local list = handle.is_tensor(value) and tensors
+          or baseline.has_state_dict(value) and found
+          or codec.is_plain_table(value) and tables
+        if list then
+          list[#list + 1], seen[value] = entry, list == tables
+        elseif is_strict then
+          codec.refuse(entry.path, value)
+        end
+      end
+    end
+  end
+  return found, tensors
+end
+
+--- What another table holds in the same place.
+---@param root table
+---@param entry ddp.checkpoint.Found
+---@return any
+function objects.counterpart(root, entry)
+  if not entry.parent then
+    return root
+  end
+  local parent = objects.counterpart(root, entry.parent)
+  if type(parent) == "table" then
+    return parent[entry.key]
+  end
+  return nil
+end
+
+---@param list { path: string }[]
+---@return string
+function objects.paths(list)
+  local paths = {}
+  for position, entry in ipairs(list) do
+    paths[position] = entry.path
+  end
+  return "{" .. table.concat(paths, ", ") .. "}"
+end
+
+return objects

@@ -1,0 +1,217 @@
+--- One rank's load, and how saved values become live ones.
+---
+--- Loading first plans: it matches what was saved with what the script has, and notes what is to be done. Only when
+--- that has succeeded on all ranks does anything change.
+local Parameter = require("ddp.nn.parameter")
+local baseline = require("ddp.nn.init_snapshot")
+local codec = require("ddp.checkpoint.codec")
+local ddp = require("ddp")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local schema = require("ddp.checkpoint.schema")
+
+local C = require("ddp.internal.native").C
+
+--- How a model's device and dtype were saved, and what they are now.
+---@class ddp.checkpoint.Move
+---@field on_gpu boolean?
+---@field saved_dtype string?
+---@field device string?
+---@field dtype string?
+---@field kept_mode boolean? the model's `training`, if it was saved in the other mode
+
+---@class ddp.checkpoint.Loading
+---@field share ddp.checkpoint.Share
+---@field saved table the description
+---@field random table
+---@field is_resized boolean whether the number of ranks has changed
+---@field forms table<table, string>
+---@field live table<table, any> what each saved table, tensor, module or object has become
+---@field skipped table<table, boolean> the saved tensors whose live ones keep their own values
+---@field originals table<table, boolean> those that were there when their module's `init` ended
+---@field claimed table<any, table> the saved table or tensor that each live table, or tensor of that id, takes
+---@field copies { target: ddp.Tensor, stored: ddp.checkpoint.Stored }[]
+---@field replaced table<integer, boolean> the ids of parameters that leave their model
+---@field created table<integer, boolean> and of those that are new
+---@field warnings string[]
+local Loading = {}
+Loading.__index = Loading
+
+---@param share ddp.checkpoint.Share
+---@return ddp.checkpoint.Loading
+function Loading.new(share)
+  local self = {} ---@type any
+  self.share, self.is_resized = share, share.ranks ~= C.ddp_job_size()
+  for name in ("live skipped originals claimed copies replaced created warnings"):gmatch("%S+") do
+    self[name] = {}
+  end
+  self.saved = codec.read("checkpoint/description", share.tensors)
+  self.random = codec.read("checkpoint/random", share.tensors)
+  self.forms = schema(self.saved, "checkpoint")
+  schema(self.random, "random")
+  for _, original in ipairs(self.saved.originals) do
+    self.originals[original] = true
+  end
+  for _, placeholder in ipairs(self.saved.unstorable) do
+    self.forms[placeholder] = "unstorable"
+  end
+  return setmetatable(self, Loading)
+end
+
+---@param tensor ddp.Tensor
+---@return string
+function Loading.shape_text(tensor)
+  return "{" .. table.concat(tensor.shape, ", ") .. "}"
+end
+
+---@param stored ddp.checkpoint.Stored
+---@param tensor ddp.Tensor
+---@return boolean
+function Loading.fits(stored, tensor)
+  return Loading.shape_text(stored.data) == Loading.shape_text(tensor)
+end
+
+--- A new tensor with the saved values and layout. One that was where its model was goes where that is now.
+---@param stored ddp.checkpoint.Stored
+---@param move ddp.checkpoint.Move?
+---@return ddp.Tensor
+function Loading.new_tensor(stored, move)
+  local data, on_gpu, order = stored.data, stored.on_gpu == true, stored.order
+  local device = move and move.on_gpu == on_gpu and move.device or on_gpu and ddp.dist.device() or "cpu"
+  local dtype = move and move.saved_dtype == data.dtype and data:is_floating_point() and move.dtype or data.dtype
+  if not order then
+    return data:to(device):to(dtype):detach()
+  end
+  local inverse = {}
+  for position, dim in ipairs(order) do
+    inverse[dim] = position
+  end
+  local tensor = ddp.empty(data:permute(order).shape, { dtype = dtype, device = device })
+  return tensor:permute(inverse):copy_(data):detach()
+end
+
+--- Plans to give a tensor of the script's the saved values.
+---@param stored ddp.checkpoint.Stored
+---@param target ddp.Tensor
+function Loading:plan_copy(stored, target)
+  local earlier = self.claimed[target.id]
+  if earlier and earlier ~= stored then
+    errors.raise("%s and %s are one tensor here, but were two when they were saved", earlier.name, stored.name)
+  elseif not Loading.fits(stored, target) then
+    local message = "%s was saved with shape %s, but has %s here"
+    errors.raise(message, stored.name, Loading.shape_text(stored.data), Loading.shape_text(target))
+  elseif not earlier then
+    self.claimed[target.id], self.copies[#self.copies + 1] = stored, { target = target, stored = stored }
+  end
+  self.live[stored] = self.live[stored] or target
+end
+
+--- Calls `visit` on each tensor within a saved value.
+---@param value any
+---@param visit fun(stored: ddp.checkpoint.Stored)
+function Loading:each_tensor(value, visit)
+  local waiting, seen = { value }, {}
+  for _, item in ipairs(waiting) do
+    if codec.is_stored(item) then
+      visit(item)
+    elseif type(item) == "table" and not self.forms[item] then
+      for _, inner in next, item do
+        if type(inner) == "table" and not seen[inner] then
+          seen[inner], waiting[#waiting + 1] = true, inner
+        end
+      end
+    end
+  end
+end
+
+--- Where a value goes that is a module's field.
+---@class ddp.checkpoint.Field
+---@field record ddp.nn.Record
+---@field move ddp.checkpoint.Move
+---@field present any what the field holds now
+
+--- A table or tensor that `init` made is changed in place, since others may hold it too.
+---@private
+---@param saved table
+---@param present any
+---@param field ddp.checkpoint.Field?
+---@return boolean
+function Loading:goes_into(saved, present, field)
+  local is_tensor = handle.is_tensor(present)
+  return field ~= nil
+    and self.originals[saved] == true
+    and (is_tensor or baseline.is_open(present))
+    and is_tensor == codec.is_stored(saved)
+    and baseline.is_original(field.record, present)
+    and not self.claimed[is_tensor and present.id or present]
+end
+
+---@private
+---@param stored ddp.checkpoint.Stored
+---@param present any
+---@param field ddp.checkpoint.Field?
+---@return ddp.Tensor
+function Loading:tensor_for(stored, present, field)
+  if self:goes_into(stored, present, field) then
+    if Loading.fits(stored, present) and pcall(present.copy_, present, stored.data) then
+      self.claimed[present.id] = stored
+      return present
+    elseif self.is_resized then
+      return present -- Its size follows this rank's share.
+    end
+  end
+  local tensor = Loading.new_tensor(stored, field and field.move)
+  if stored.is_parameter then
+    return Parameter(tensor, stored.requires_grad == true)
+  end
+  return stored.requires_grad and tensor:requires_grad_() or tensor
+end
+
+--- The live form of a saved value. Values that were shared are shared again. An object that is not loaded is nil.
+---@param value any
+---@param field ddp.checkpoint.Field?
+---@return any
+function Loading:realize(value, field)
+  local live, waiting = self.live, {}
+  local function convert(saved, present)
+    if type(saved) ~= "table" then
+      return saved
+    elseif self.forms[saved] == "unstorable" then
+      return present
+    elseif live[saved] or self.forms[saved] then
+      return live[saved]
+    elseif codec.is_stored(saved) then
+      live[saved] = self:tensor_for(saved, present, field)
+    else
+      live[saved] = self:goes_into(saved, present, field) and present or {}
+      self.claimed[live[saved]], waiting[#waiting + 1] = saved, { saved = saved, present = present }
+    end
+    return live[saved]
+  end
+  local result = convert(value, field and field.present)
+  for _, item in ipairs(waiting) do
+    local target, present = live[item.saved], type(item.present) == "table" and item.present or {}
+    for key in next, target do
+      if item.saved[key] == nil then
+        rawset(target, key, nil)
+      end
+    end
+    for key, saved in next, item.saved do
+      rawset(target, key, convert(saved, rawget(present, key)))
+    end
+  end
+  return result
+end
+
+--- A saved value in new tables, with tensors on the CPU that share the file's memory. It leaves no trace.
+---@param value any
+---@return any
+function Loading:preview(value)
+  local function tensor_for(_, stored)
+    return stored.data
+  end
+  local scratch = setmetatable({ live = {}, claimed = {}, tensor_for = tensor_for }, { __index = self })
+  return scratch:realize(value)
+end
+
+return Loading

@@ -1,0 +1,62 @@
+--- Raises errors at the user's line, however deep in the library they are found.
+local errors = {}
+
+--- Every file of the library has a chunk name that starts like this one's.
+local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)internal/errors%.lua$")
+
+--- A chunk name for generated code that belongs to the library.
+---@param name string
+---@return string
+function errors.library_chunk(name)
+  return LIBRARY .. name .. ".lua"
+end
+
+--- Whether a chunk name is that of a file of the library.
+---@param source string
+---@return boolean
+function errors.is_library(source)
+  return source:sub(1, #LIBRARY) == LIBRARY
+end
+
+--- Returns the innermost script line that is running, such as "train.lua:31".
+---@return string?
+function errors.site()
+  for level = 2, math.huge do
+    local frame = debug.getinfo(level, "Sl")
+    if not frame then
+      break
+    end
+    if frame.currentline > 0 and frame.source:sub(1, #LIBRARY) ~= LIBRARY then
+      return frame.short_src .. ":" .. frame.currentline
+    end
+  end
+  return nil
+end
+
+--- Raises a message, formatted as by string.format if there are values for it.
+---@param message string
+---@param ... any
+function errors.raise(message, ...)
+  if select("#", ...) > 0 then
+    message = message:format(...)
+  end
+  local site = errors.site()
+  error(site and site .. ": " .. message or message, 0)
+end
+
+--- Describes a value for a message.
+---@param value any
+---@return string
+function errors.describe(value)
+  local kind = type(value)
+  if kind == "string" then
+    return ('"%s"'):format(#value > 60 and value:sub(1, 57) .. "..." or value)
+  elseif kind == "number" or kind == "boolean" or kind == "nil" then
+    return tostring(value)
+  elseif kind == "cdata" then
+    return require("ddp.internal.handle").is_tensor(value) and "a tensor" or tostring(value)
+  end
+  return "a " .. kind
+end
+
+return errors

@@ -1,0 +1,25 @@
+--- The C engine, through the declarations generated from ddp.h.
+local errors = require("ddp.internal.errors")
+local ffi = require("ffi")
+
+ffi.cdef(require("ddp.internal.declarations"))
+
+---@type table<string, any>
+local C = ffi.C
+
+local native = { C = C }
+
+--- Finding the script line is slow, so only collectives give theirs to the engine, unless `for_all` is set.
+--- The profiler replaces `find`, to know what that costs.
+native.sites = { for_all = false, find = errors.site }
+
+--- Raises the engine's last error unless `status` is DDP_OK.
+---@param status any
+function native.check(status)
+  if status ~= C.DDP_OK then
+    C.ddp_set_site(nil)
+    errors.raise(ffi.string(C.ddp_last_error()))
+  end
+end
+
+return native

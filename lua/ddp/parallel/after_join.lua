@@ -1,0 +1,276 @@
+--- The end of a join: the last active rank sends every wrapped model, with its optimisers and their schedulers.
+local Buffer = require("ddp.nn.buffer")
+local Optimizer = require("ddp.optim.optimizer")
+local Parameter = require("ddp.nn.parameter")
+local Replicated = require("ddp.parallel.replicated")
+local at_site = require("ddp.internal.call_site")
+local ddp = require("ddp")
+local objects = require("ddp.internal.serialize")
+local operators = require("ddp.internal.operators")
+local plain = require("ddp.dist.host_collectives")
+local tree = require("ddp.nn.tree")
+
+local C = require("ddp.internal.native").C
+
+local CALL = "end of join"
+
+--- A group, and who sends in it.
+---@class ddp.nn.Sender
+---@field id integer
+---@field group ddp.dist.Group?
+---@field root integer within the group
+---@field is_root boolean
+
+---@param sender ddp.nn.Sender
+---@param value any
+---@return any
+local function value_of_root(sender, value)
+  local text = sender.is_root and objects.encode(value, C.ddp_job_rank()) or ""
+  return objects.decode(CALL, plain.broadcast_text(CALL, text, sender.root, sender.id))
+end
+
+--- The keys that every rank has, sorted. Each rank collects its garbage at another time.
+---@param sender ddp.nn.Sender
+---@param set table<string, any>
+---@return string[]
+local function common_keys(sender, set)
+  local own, counts, common = {}, {}, {}
+  for key in pairs(set) do
+    own[#own + 1] = key
+  end
+  local texts = plain.gather_texts(CALL, table.concat(own, "\n"), sender.id)
+  for key in table.concat(texts, "\n"):gmatch("[^\n]+") do
+    counts[key] = (counts[key] or 0) + 1
+    common[#common + 1] = counts[key] == #texts and key or nil
+  end
+  table.sort(common)
+  return common
+end
+
+---@param tensor ddp.Tensor
+---@return table
+local function outline_of(tensor)
+  return { shape = tensor.shape, dtype = tensor.dtype, on_host = tensor.device == "cpu" }
+end
+
+---@param outline table
+---@return ddp.Tensor
+local function zeros_for(outline)
+  return ddp.zeros(outline.shape, { dtype = outline.dtype, device = outline.on_host and "cpu" or ddp.dist.device() })
+end
+
+--- Gives this rank the parameters and buffers that the root's model gained or replaced, and drops those it lost.
+---@param model ddp.nn.Replicated
+---@param wanted table[]
+local function take_members(model, wanted)
+  local modules, names = tree.modules(model.root)
+  local module_named, own = {}, {}
+  for position, name in ipairs(names) do
+    module_named[name] = modules[position]
+  end
+  for _, entry in ipairs(model:list()) do
+    own[entry.name] = entry
+  end
+  for _, entry in ipairs(wanted) do
+    local holder = module_named[entry.name:sub(1, math.max(#entry.name - #entry.field - 1, 0))]
+    if holder and not entry.field:find("[.]") and (not own[entry.name] or own[entry.name].form ~= entry.form) then
+      local zeros = zeros_for(entry)
+      holder[entry.field] = entry.kind == "parameter" and Parameter(zeros, entry.requires_grad)
+        or Buffer(zeros, entry.kind)
+    end
+    own[entry.name] = nil
+  end
+  for _, entry in pairs(own) do
+    entry.holder.module[entry.field] = nil
+  end
+end
+
+---@param sender ddp.nn.Sender
+---@param model ddp.nn.Replicated
+local function send_structure(sender, model)
+  local outlines, text = {}, {}
+  for position, entry in ipairs(model:list()) do
+    local outline = outline_of(entry.tensor)
+    outline.name, outline.field, outline.form, outline.kind = entry.name, entry.field, entry.form, entry.kind
+    outline.requires_grad = entry.tensor.requires_grad
+    outlines[position], text[position] = outline, entry.name .. entry.form
+  end
+  local own = { outlines = outlines, summary = model.revision .. table.concat(text) }
+  local wanted = value_of_root(sender, own)
+  if plain.combine(CALL, "DDP_MAX", wanted.summary ~= own.summary and 1 or 0, sender.id) == 1 then
+    model:quietly(function()
+      take_members(model, wanted.outlines)
+      local listed = model:list()
+      model:match(listed)
+      model:remember(listed)
+      model:send(listed, "a rank that has joined cannot build a submodule, so add it outside join", sender.root)
+      model:remember(listed)
+    end)
+    model.revision = 0
+  end
+  -- The others may have frozen or unfrozen parameters meanwhile.
+  for position, entry in ipairs(model:list()) do
+    if entry.kind == "parameter" then
+      entry.tensor:requires_grad_(wanted.outlines[position].requires_grad)
+    end
+  end
+end
+
+--- The optimisers of a group's parameters, under keys that mean the same on all its ranks.
+---@param id integer
+---@return table<string, ddp.optim.Optimizer>
+local function optimizers_in(id)
+  local made, keyed = {}, {}
+  for optimizer in pairs(Optimizer.made) do
+    made[#made + 1] = optimizer
+  end
+  table.sort(made, function(first, second)
+    return Optimizer.made[first] > Optimizer.made[second]
+  end)
+  for _, optimizer in ipairs(made) do
+    local key
+    optimizer:state_dict() -- It catches up with its model.
+    for _, group in ipairs(optimizer.param_groups) do
+      for _, parameter in ipairs(group.params) do
+        local _, group_id, serial = operators.describe_replica(parameter)
+        key = key or group_id == id and optimizer.algorithm.name .. serial or nil
+      end
+    end
+    while key and keyed[key] do
+      key = key .. " older"
+    end
+    keyed[key or ""] = key and optimizer
+  end
+  return keyed
+end
+
+--- The group's parameters in an optimiser. Ranks may hold others beside them, so only a serial number means the same
+--- on all.
+---@param optimizer ddp.optim.Optimizer
+---@param id integer
+---@return table<integer, { position: integer, group: integer }> # by serial number
+local function places_in(optimizer, id)
+  local places, position = {}, 0
+  for index, group in ipairs(optimizer.param_groups) do
+    for _, parameter in ipairs(group.params) do
+      local _, group_id, serial = operators.describe_replica(parameter)
+      position = position + 1
+      if group_id == id then
+        places[serial] = { position = position, group = index }
+      end
+    end
+  end
+  return places
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param own ddp.optim.StateDict
+---@param places table
+---@return table
+local function outline_of_optimizer(optimizer, own, places)
+  local outline = { param_groups = own.param_groups, parameters = {}, schedulers = {} }
+  for serial, place in pairs(places) do
+    local state = own.state[place.position] and {}
+    for name, value in pairs(own.state[place.position] or {}) do
+      state[name] = ddp.is_tensor(value) and outline_of(value) or value
+    end
+    table.insert(outline.parameters, { serial = serial, group = place.group, state = state })
+  end
+  for position, scheduler in ipairs(optimizer:schedulers()) do
+    outline.schedulers[position] = scheduler:state_dict()
+  end
+  return outline
+end
+
+--- The state of a parameter that is not the group's stays each rank's own.
+---@param sender ddp.nn.Sender
+---@param optimizer ddp.optim.Optimizer
+local function send_optimizer(sender, optimizer)
+  local own, places = optimizer:state_dict(), places_in(optimizer, sender.id)
+  local sent = value_of_root(sender, sender.is_root and outline_of_optimizer(optimizer, own, places))
+  local root = sender.group and sender.group.ranks[sender.root + 1] or sender.root
+  -- For each of this rank's parameter groups, the root's whose options it takes.
+  local sources = {}
+  for index = 1, #own.param_groups == #sent.param_groups and #sent.param_groups or 0 do
+    sources[index] = index
+  end
+  for _, parameter in ipairs(sent.parameters) do
+    local state, place = parameter.state, places[parameter.serial]
+    for _, slot in ipairs(state and optimizer.algorithm.slots or {}) do
+      if state[slot] then
+        local tensor = sender.is_root and own.state[place.position][slot]:clone() or zeros_for(state[slot])
+        state[slot] = ddp.dist.broadcast(tensor, { root = root, group = sender.group })
+      end
+    end
+    if place then
+      own.state[place.position], sources[place.group] = state, parameter.group
+    end
+  end
+  if sender.is_root then
+    return
+  end
+  for position, scheduler in ipairs(optimizer:schedulers()) do
+    if sent.schedulers[position] then
+      scheduler:load_state_dict(sent.schedulers[position])
+    end
+  end
+  for index, source in pairs(sources) do
+    for name, value in pairs(sent.param_groups[source]) do
+      if name ~= "params" then
+        own.param_groups[index][name] = value
+      end
+    end
+  end
+  optimizer:load_state_dict(own)
+end
+
+--- In a group within the joined one, the last active rank is the one that answered the fewest calls.
+---@param id integer
+---@return integer
+local function least_absent(id)
+  local root, fewest = 0, math.huge
+  for position, text in ipairs(plain.gather_texts(CALL, tostring(operators.missed_calls(id)), id)) do
+    local missed = assert(tonumber(text))
+    if missed < fewest then
+      root, fewest = position - 1, missed
+    end
+  end
+  return root
+end
+
+---@param inner ddp.dist.Group?
+---@param outer ddp.dist.Group?
+---@return boolean
+local function lies_within(inner, outer)
+  local count = 0
+  for rank = 0, C.ddp_job_size() - 1 do
+    count = count + ((not inner or inner.places[rank]) and outer and not outer.places[rank] and 1 or 0)
+  end
+  return count == 0
+end
+
+---@param joined integer the id of the group
+---@param last_active integer
+return function(joined, last_active)
+  local ids = {}
+  for id, place in pairs(Replicated.by_group) do
+    ids[#ids + 1] = lies_within(place.group, Replicated.by_group[joined].group) and id or nil
+  end
+  table.sort(ids)
+  for _, id in ipairs(ids) do
+    local place, models = Replicated.by_group[id], {}
+    local root = id == joined and last_active or least_absent(id)
+    local sender = { id = id, group = place.group, root = root, is_root = ddp.dist.rank(place.group) == root }
+    for number, model in pairs(place.models) do
+      models[tostring(number)] = model
+    end
+    for _, key in ipairs(common_keys(sender, models)) do
+      send_structure(sender, models[key])
+    end
+    at_site(operators.catch_up, id, root)
+    local optimizers = optimizers_in(id)
+    for _, key in ipairs(common_keys(sender, optimizers)) do
+      send_optimizer(sender, optimizers[key])
+    end
+  end
+end

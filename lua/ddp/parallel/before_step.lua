@@ -1,0 +1,174 @@
+--- What ranks do before a step or clipping: one message, which compares a step's settings and finds out whether any
+--- rank has left gradients unreduced.
+local Optimizer = require("ddp.optim.optimizer")
+local Replicated = require("ddp.parallel.replicated")
+local at_site = require("ddp.internal.call_site")
+local errors = require("ddp.internal.errors")
+local ffi = require("ffi")
+local listings = require("ddp.data.fingerprint")
+local operators = require("ddp.internal.operators")
+local plain = require("ddp.dist.host_collectives")
+local utils = require("ddp.nn.utils")
+
+local C = require("ddp.internal.native").C
+
+--- What an optimiser holds of one group of ranks. Those ranks need agree on nothing else in it.
+---@class ddp.nn.Watch
+---@field id integer of the group of ranks
+---@field parameters ddp.Tensor[]
+---@field groups { index: integer, names: string[], values: table?, hash: integer }[] the optimiser's, that hold them
+
+---@param first ddp.nn.Watch
+---@param second ddp.nn.Watch
+---@return boolean
+local function has_lower_id(first, second)
+  return first.id < second.id
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@return ddp.nn.Watch[] # by ascending id, the order in which all ranks meet
+local function watches_of(optimizer)
+  local known = optimizer.watch
+  if known and known.plans == optimizer.plans and known.changes == Replicated.changes then
+    return known.watches
+  end
+  local watches, by_id = {}, {}
+  for index, group in ipairs(optimizer.param_groups) do
+    for _, parameter in ipairs(group.params) do
+      local name, id = operators.describe_replica(parameter)
+      if name and not by_id[id] then
+        by_id[id] = { id = id, parameters = {}, groups = {} }
+        watches[#watches + 1] = by_id[id]
+      end
+      if name then
+        local groups = by_id[id].groups
+        if #groups == 0 or groups[#groups].index ~= index then
+          groups[#groups + 1] = { index = index, names = {}, hash = 0 }
+        end
+        table.insert(groups[#groups].names, name)
+        table.insert(by_id[id].parameters, parameter)
+      end
+    end
+  end
+  table.sort(watches, has_lower_id)
+  optimizer.watch = { plans = optimizer.plans, changes = Replicated.changes, watches = watches }
+  return watches
+end
+
+---@type any
+local cell = ffi.new("union { double number; int32_t halves[2]; }")
+
+---@param hash integer
+---@param value number|boolean|nil
+---@return integer
+local function mix(hash, value)
+  cell.number = type(value) == "number" and value + 0 or value and 1 or 0
+  return bit.tobit(bit.rol(bit.tobit(hash * 1000003 + cell.halves[0]), 13) * 999983 + cell.halves[1])
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param watch ddp.nn.Watch
+---@return integer
+local function settings_hash(optimizer, watch)
+  local hash = mix(0, optimizer.skip_nonfinite)
+  for position = 1, #watch.groups do
+    local group = watch.groups[position]
+    local values = optimizer.plans[group.index].options
+    if group.values ~= values then
+      group.values, group.hash = values, #group.names
+      for _, value in ipairs(values) do
+        group.hash = type(value) == "table" and mix(mix(group.hash, value[1]), value[2]) or mix(group.hash, value)
+      end
+    end
+    hash = mix(hash, group.hash)
+  end
+  return hash
+end
+
+--- One line for each thing that the hash covers: what it is, a tab, and its value.
+---@param optimizer ddp.optim.Optimizer
+---@param watch ddp.nn.Watch
+---@return string
+local function settings_text(optimizer, watch)
+  local lines, algorithm = {}, optimizer.algorithm
+  for _, group in ipairs(watch.groups) do
+    local function add(what, value)
+      lines[#lines + 1] = ("%s for %s\t%s\n"):format(what, group.names[1], value)
+    end
+    add("the optimiser", algorithm.name)
+    add("skip_nonfinite", optimizer.skip_nonfinite)
+    for position, value in ipairs(optimizer.plans[group.index].options) do
+      if type(value) == "number" and tonumber(tostring(value)) ~= value then
+        value = ("%.17g"):format(value)
+      end
+      add(algorithm.options[position][1], type(value) == "table" and "{" .. table.concat(value, ", ") .. "}" or value)
+    end
+    for _, name in ipairs(group.names) do
+      lines[#lines + 1] = ("%s\tin group %d\n"):format(name, group.index)
+    end
+  end
+  return table.concat(lines)
+end
+
+---@param text string
+---@param what string
+---@return string
+local function value_in(text, what)
+  local _, last = ("\n" .. text):find("\n" .. what .. "\t", 1, true)
+  return last and text:match("^[^\n]*", last) or "missing"
+end
+
+--- The first setting in which an active rank differs from the lowest, in words.
+---@param own string
+---@param group integer
+---@return string
+local function first_difference(own, group)
+  local first_rank, first_text
+  for _, gathered in ipairs(plain.gather_texts("step", C.ddp_job_rank() .. " " .. own, group)) do
+    local rank, text = gathered:match("^(%d+) (.*)$")
+    first_rank, first_text = first_rank or rank, first_text or text
+    for what in (text and text ~= first_text and first_text .. text or ""):gmatch("([^\t\n]+)\t") do
+      local there, here = value_in(first_text, what), value_in(text, what)
+      if there ~= here then
+        return ("%s is %s on rank %s, but %s on rank %s"):format(what, there, first_rank, here, rank)
+      end
+    end
+  end
+  return "they hold other parameters, or the same in another order"
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param is_finite boolean
+---@return boolean is_finite on all ranks
+---@return boolean has_reduced
+function Optimizer.before_step(optimizer, is_finite)
+  Replicated.send_overdue()
+  local watches, has_reduced = watches_of(optimizer), false
+  for position = 1, #watches do
+    local watch = watches[position]
+    local hash = settings_hash(optimizer, watch)
+    local outcome, listings_differ =
+      at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite, listings.ballot())
+    if listings_differ then
+      listings.raise(outcome)
+    elseif type(outcome) == "number" then
+      errors.raise(
+        "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
+          .. "use the same settings on every rank",
+        first_difference(settings_text(optimizer, watch), outcome)
+      )
+    end
+    is_finite, has_reduced = outcome ~= "nonfinite", has_reduced or outcome == "reduced"
+  end
+  listings.forget()
+  return is_finite, has_reduced and is_finite
+end
+
+---@param parameters ddp.Tensor[]
+---@param name string
+function utils.before_clip(parameters, name)
+  Replicated.send_overdue()
+  if #parameters > 0 then
+    at_site(operators.agree_on_update, name, parameters, 0, true)
+  end
+end

@@ -1,0 +1,223 @@
+--- The data-parallel wrapper.
+---
+--- Wrapping gives every rank rank 0's parameters and buffers. From then on gradient sync belongs to the parameters
+--- and to backward, whichever way the model is entered. So the wrapper only stands in for its module: calls, methods
+--- and fields are the module's, and names gain no prefix.
+local Replicated = require("ddp.parallel.replicated")
+local arguments = require("ddp.internal.arguments")
+local at_site = require("ddp.internal.call_site")
+local autocast = require("ddp.tensor.autocast")
+local checks = require("ddp.internal.checks")
+local errors = require("ddp.internal.errors")
+local groups = require("ddp.dist.groups")
+local operators = require("ddp.internal.operators")
+local placement = require("ddp.parallel.input_device")
+local registry = require("ddp.nn.registry")
+local unwind = require("ddp.internal.unwind")
+local wrapping = require("ddp.nn.wrapping")
+
+local C = require("ddp.internal.native").C
+
+local OPTIONS = { "bucket_cap_mb", "group", "gradient_dtype", "check_replicas", "autocast" }
+local DEFAULT_BUCKET_MB = 25
+local LARGEST_BUCKET_MB = 2 ^ 20
+
+---@class ddp.nn.DDP: ddp.nn.Module
+---@field module ddp.nn.Module
+local methods = {}
+
+--- The key under which a wrapper gives its ddp.nn.Replicated, or false in a world of one.
+local REPLICATED = {}
+
+--- The models that are inside no_sync, and the groups that are inside join.
+local paused, joining = {}, {}
+
+---@param self any
+---@param method string
+---@return ddp.nn.Replicated|false
+local function replicated_of(self, method)
+  if type(self) ~= "table" or self[REPLICATED] == nil then
+    errors.raise("%s is a method of nn.DDP: call it with a colon, as in model:%s(...)", method, method)
+  end
+  return not C.ddp_job_is_solo() and self[REPLICATED]
+end
+
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function resume_sync(succeeded, ...)
+  paused[#paused] = nil
+  operators.pause_models(paused)
+  if not succeeded then
+    unwind.resume((...))
+  end
+  return ...
+end
+
+--- Calls `fn`, in which backward leaves this model's gradients on each rank. The next backward outside, or else the
+--- next step or clipping, averages them.
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function methods:no_sync(fn, ...)
+  local replicated = replicated_of(self, "no_sync")
+  checks("no_sync"):callable("fn", fn)
+  if not replicated then
+    return fn(...)
+  end
+  paused[#paused + 1] = replicated.id
+  operators.pause_models(paused)
+  return resume_sync(xpcall(fn, unwind.note, ...))
+end
+
+---@param group integer
+---@param succeeded boolean
+---@param ... any the last active rank and the results, or the error
+---@return any ...
+local function leave_join(group, succeeded, ...)
+  joining[group] = nil
+  if not succeeded then
+    unwind.resume((...))
+  end
+  require("ddp.parallel.after_join")(group, (...))
+  return select(2, ...)
+end
+
+--- Calls `fn`, which may take more steps on some ranks than on others. A rank that is through answers the others'
+--- collectives. At the end all take the last rank's wrapped models, optimisers and schedulers.
+---@param fn function
+---@param ... any its arguments
+---@return any ...
+function methods:join(fn, ...)
+  local replicated = replicated_of(self, "join")
+  checks("join"):callable("fn", fn)
+  -- One join serves all models of a group.
+  if not replicated or joining[replicated.group] then
+    return fn(...)
+  end
+  joining[replicated.group] = true
+  return leave_join(replicated.group, xpcall(require("ddp.dist.join"), unwind.note, replicated.group, fn, ...))
+end
+
+--- Gives every rank rank 0's parameters and shared buffers.
+---@return self
+function methods:sync_parameters()
+  local replicated = replicated_of(self, "sync_parameters")
+  if replicated then
+    replicated:sync()
+  end
+  return self
+end
+
+---@param root ddp.nn.Record
+---@param replicated ddp.nn.Replicated|false
+---@param autocasts boolean
+---@return ddp.nn.WrapperEvents
+local function events_for(root, replicated, autocasts)
+  local events = { replicated = replicated }
+  local device = false ---@type string|false
+  local conversions_seen, made_seen = -1, registry.made
+
+  -- A member in a plain table announces itself only by having been made.
+  local function look_for_members(...)
+    if made_seen ~= registry.made then
+      made_seen = registry.made
+      registry.poll()
+    end
+    return ...
+  end
+
+  function events.enter(proceed, module, ...)
+    look_for_members()
+    if Replicated.stale[replicated] then
+      Replicated.send_overdue()
+    end
+    if conversions_seen ~= registry.conversions then
+      device, conversions_seen = placement.device_of(root), registry.conversions
+    end
+    if autocasts then
+      return look_for_members(autocast.for_model(events, proceed, module, placement.move(device, ...)))
+    end
+    return look_for_members(proceed(module, placement.move(device, ...)))
+  end
+
+  function events.members_changed(record, only_buffers)
+    conversions_seen = only_buffers and device and conversions_seen or -1
+    if replicated and only_buffers then
+      replicated:update_buffers(record)
+    elseif replicated then
+      replicated:update()
+    end
+  end
+
+  function events.reset_begins()
+    if replicated and not C.ddp_job_is_solo() then
+      operators.watch_reset(replicated.group)
+    end
+  end
+
+  function events.reset_ends()
+    if replicated and not C.ddp_job_is_solo() then
+      at_site(operators.share_reset, replicated.group)
+    end
+  end
+
+  return events
+end
+
+---@param record ddp.nn.Record
+---@return ddp.nn.DDP
+local function stand_in_for(record)
+  local module = record.module
+  return setmetatable({}, {
+    delegates = { { module = module }, methods, module },
+    __index = function(_, key)
+      if key == "module" then
+        return module
+      elseif key == REPLICATED then
+        return record.wrapper and record.wrapper.events.replicated or false
+      end
+      return methods[key] or module[key]
+    end,
+    __newindex = function(_, key, value)
+      if key == "module" then
+        errors.raise("nn.DDP: the wrapped module cannot be replaced; wrap the new one")
+      end
+      module[key] = value
+    end,
+    __call = function(_, ...)
+      return module(...)
+    end,
+    __tostring = function()
+      return ("DDP(\n  (module): %s\n)"):format((tostring(module):gsub("\n", "\n  ")))
+    end,
+  })
+end
+
+--- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true, autocast = false): makes backward
+--- average a model's gradients over the ranks. All ranks of the group call it, with the same model, and take rank 0's
+--- weights. Small gradients travel together, in buckets of up to `bucket_cap_mb`, and as "bfloat16" or "float16" if
+--- that is the `gradient_dtype`. With `autocast = "bfloat16"`, every method of the model runs under ddp.autocast.
+---@param module ddp.nn.Module
+---@param ... any
+---@return ddp.nn.DDP
+return function(module, ...)
+  local check, record = checks("nn.DDP"), registry.record_of(module)
+  check:that("module", module, record, "a module")
+  ---@cast record ddp.nn.Record
+  local megabytes, group, dtype, checks_replicas, precision = arguments.parse("nn.DDP", OPTIONS, ...)
+  local autocasts = precision ~= nil and autocast.is_asked_by("nn.DDP", "autocast", precision)
+  local options = {
+    bucket_cap_mb = check:number("bucket_cap_mb", megabytes, 0, LARGEST_BUCKET_MB, DEFAULT_BUCKET_MB),
+    gradient_dtype = dtype == nil and "float64" or check:choice("gradient_dtype", dtype, { "bfloat16", "float16" }),
+    check_replicas = check:boolean("check_replicas", checks_replicas, true),
+    autocast = autocasts and "bfloat16",
+  }
+  groups.id("nn.DDP", group)
+  local replicated = (group and group:size() or C.ddp_job_size()) > 1 and Replicated.new(record, group, options)
+  if replicated then
+    require("ddp.parallel.before_step")
+  end
+  wrapping.attach(record.module, events_for(record, replicated, autocasts))
+  return stand_in_for(record)
+end

@@ -1,0 +1,299 @@
+--- Keeps the engine's list of a wrapped model's tensors in step with the model, as members come and go.
+local agreement = require("ddp.parallel.agreement")
+local at_site = require("ddp.internal.call_site")
+local ddp = require("ddp")
+local errors = require("ddp.internal.errors")
+local handle = require("ddp.internal.handle")
+local operators = require("ddp.internal.operators")
+local plain = require("ddp.dist.host_collectives")
+local registry = require("ddp.nn.registry")
+local tree = require("ddp.nn.tree")
+
+local C = require("ddp.internal.native").C
+
+--- A parameter, or a buffer that ranks share.
+---@class ddp.nn.Shared: ddp.nn.Listed
+---@field tensor ddp.Tensor
+---@field kind "parameter"|"mean"|"broadcast"
+---@field holder ddp.nn.Record
+---@field field string its name within the holder
+---@field key ddp.Tensor? what the engine knows it by, once it does
+
+---@class ddp.nn.WrapperOptions
+---@field bucket_cap_mb number
+---@field gradient_dtype string
+---@field autocast string|false
+---@field check_replicas boolean
+
+---@class ddp.nn.Replicated
+---@field id integer among this process's wrapped models
+---@field number integer among its group's, the same on all ranks
+---@field root ddp.nn.Record
+---@field group integer
+---@field options ddp.nn.WrapperOptions
+---@field shared ddp.nn.Shared[]
+---@field buffers table<ddp.nn.Record, table<string, ddp.nn.Shared>>
+---@field revision integer how often it has gained tensors
+local Replicated = {
+  --- Grows whenever any model gains or loses a shared tensor.
+  changes = 0,
+  --- By group: its models, under numbers that its ranks share.
+  ---@type table<integer, { group: ddp.dist.Group?, count: integer, models: table<integer, ddp.nn.Replicated> }>
+  by_group = {},
+  --- The models whose new members have yet to be sent.
+  ---@type table<ddp.nn.Replicated, boolean>
+  stale = setmetatable({}, { __mode = "k" }),
+}
+Replicated.__index = Replicated
+
+local models_made = 0
+
+--- The model whose changes go unanswered for now.
+---@type ddp.nn.Replicated?
+local quiet
+
+---@param member ddp.nn.Member
+---@return string? kind nil for what is the rank's own
+local function kind_of(member)
+  local kind = member.kind == "buffer" and registry.buffer_policy(member.value) or member.kind
+  return kind ~= "none" and kind ~= "module" and kind or nil
+end
+
+--- The tensors that ranks share, as the model now has them. A tied parameter comes once.
+---@return ddp.nn.Shared[]
+function Replicated:list()
+  local found, seen = {}, {}
+  tree.walk(self.root, function(record, prefix, members)
+    for _, member in ipairs(members) do
+      local kind, tensor = kind_of(member), member.value
+      if kind and not (kind == "parameter" and seen[tensor.id]) then
+        local words = kind == "parameter" and kind or ('buffer (sync = "%s")'):format(kind)
+        local shape, device = table.concat(tensor.shape, ", "), tensor.device:match("^%a+")
+        seen[tensor.id] = true
+        found[#found + 1] = {
+          name = prefix .. member.name,
+          form = ("a %s {%s} %s on %s"):format(tensor.dtype, shape, words, device),
+          tensor = tensor,
+          kind = kind,
+          holder = record,
+          field = member.name,
+        }
+      end
+    end
+  end)
+  return found
+end
+
+--- Gives each entry that the engine knows its key, and takes from the engine what the model has lost.
+---@param listed ddp.nn.Shared[]
+function Replicated:match(listed)
+  local parameters, kept = {}, {}
+  for _, old in ipairs(self.shared) do
+    parameters[old.tensor.id] = old.kind == "parameter" and old or parameters[old.tensor.id]
+  end
+  for _, entry in ipairs(listed) do
+    local old = (self.buffers[entry.holder] or {})[entry.field]
+    if entry.kind == "parameter" then
+      old = parameters[entry.tensor.id]
+    end
+    if old and old.kind == entry.kind then
+      entry.key, kept[old] = old.key, true
+      if old.tensor.id ~= entry.tensor.id then
+        operators.replace_buffer(entry.key, entry.tensor)
+      end
+    end
+  end
+  for _, old in ipairs(self.shared) do
+    if not kept[old] then
+      operators.stop_replicating(old.key, self.id)
+    end
+  end
+end
+
+---@param listed ddp.nn.Shared[]
+function Replicated:remember(listed)
+  self.shared, self.buffers = {}, {}
+  for _, entry in ipairs(listed) do
+    self.shared[#self.shared + 1] = entry.key and entry or nil
+    if entry.key and entry.kind ~= "parameter" then
+      self.buffers[entry.holder] = self.buffers[entry.holder] or {}
+      self.buffers[entry.holder][entry.field] = entry
+    end
+  end
+  Replicated.changes = Replicated.changes + 1
+end
+
+--- A sync point: the entries take rank 0's values.
+---@param entries ddp.nn.Shared[]
+---@param advice string for ranks that differ in them
+---@param root integer? within the group, if it is not to be rank 0
+function Replicated:send(entries, advice, root)
+  local listed, options = {}, self.options
+  table.move(entries, 1, #entries, 1, listed)
+  for _, name in ipairs({ "bucket_cap_mb", "gradient_dtype", "check_replicas", "autocast" }) do
+    listed[#listed + 1] = { name = "." .. name, form = tostring(options[name]), is_option = true }
+  end
+  agreement.on_list(listed, self.group, advice)
+  for _, entry in ipairs(entries) do
+    local key = entry.key or entry.kind == "parameter" and entry.tensor or ddp.empty({ 0 }, { device = "cpu" })
+    at_site(
+      operators.replicate,
+      key,
+      entry.tensor,
+      entry.name,
+      entry.kind,
+      self.group,
+      self.id,
+      math.floor(options.bucket_cap_mb * 2 ^ 20),
+      options.gradient_dtype,
+      options.check_replicas,
+      root or plain.FIRST_ACTIVE
+    )
+    entry.key = key
+  end
+  self.revision = self.revision + 1
+end
+
+--- Runs `fn` while changes to the model go unanswered.
+---@param fn function
+function Replicated:quietly(fn)
+  quiet = self
+  local succeeded, problem = pcall(fn)
+  quiet = nil
+  if not succeeded then
+    error(problem, 0)
+  end
+end
+
+--- Sends new members. A parameter in a plain table is found late, and may have been used with a rank's own value.
+---@param listed ddp.nn.Shared[]
+---@param new ddp.nn.Shared[]
+---@param is_overdue boolean whether they have waited, as after solo work, in which own values are right
+function Replicated:add(listed, new, is_overdue)
+  local used_values, has_loose, spoiled = {}, false, 0
+  for position, entry in ipairs(new) do
+    local is_loose = entry.kind == "parameter" and entry.holder.loose[entry.tensor]
+    has_loose = has_loose or is_loose
+    if is_loose and not is_overdue and operators.has_been_used(entry.tensor) == 1 then
+      used_values[position] = entry.tensor:detach():clone()
+    end
+  end
+  agreement.on_addition(new[1].name, self.number, self.group)
+  self:send(new, "give a wrapped model the same members on every rank, in the same order")
+  self:remember(listed)
+  Replicated.stale[self] = nil
+  for position, value in pairs(used_values) do
+    spoiled = math.max(spoiled, value:ne(new[position].tensor):any():item() and position or 0)
+  end
+  spoiled = has_loose and plain.combine("nn.DDP", "DDP_MAX", spoiled, self.group) or 0
+  if spoiled > 0 then
+    errors.raise(
+      "nn.DDP: %s was used before it took rank 0's value, because a parameter in a plain table is found late; "
+        .. "assign it to a field of a module, or give it the same value on every rank",
+      new[spoiled].name
+    )
+  end
+end
+
+--- Follows the model. It is a sync point if there are new tensors, unless this is solo work: they then wait.
+function Replicated:update()
+  if quiet then
+    -- A model that shares modules with the quiet one follows later.
+    Replicated.stale[self] = quiet ~= self or Replicated.stale[self]
+    return
+  end
+  self:quietly(function()
+    local listed, new = self:list(), {}
+    self:match(listed)
+    self:remember(listed)
+    for _, entry in ipairs(listed) do
+      new[#new + 1] = not entry.key and entry or nil
+    end
+    local is_overdue = Replicated.stale[self] == true
+    Replicated.stale[self] = #new > 0 or nil
+    if #new > 0 and not C.ddp_job_is_solo() then
+      self:add(listed, new, is_overdue)
+    end
+  end)
+end
+
+--- The same where only one module's buffers have changed, which a forward may do at every step.
+---@param record ddp.nn.Record
+function Replicated:update_buffers(record)
+  local known, unmatched = self.buffers[record] or {}, 0
+  for _ in pairs(known) do
+    unmatched = unmatched + 1
+  end
+  for _, member in ipairs(record.members) do
+    local kind, entry = member.kind == "buffer" and kind_of(member), known[member.name]
+    if kind and not (entry and entry.kind == kind) then
+      self:update()
+      return
+    elseif kind then
+      unmatched = unmatched - 1
+      if not rawequal(entry.tensor, member.value) then
+        entry.tensor = member.value
+        operators.replace_buffer(entry.key, entry.tensor)
+      end
+    end
+  end
+  if unmatched > 0 then
+    self:update()
+  end
+end
+
+function Replicated:sync()
+  self:update()
+  agreement.on_list(self:list(), self.group, "sync_parameters needs the same model on every rank")
+  local keys = {}
+  for position, entry in ipairs(self.shared) do
+    keys[position] = entry.key
+  end
+  at_site(operators.sync_replicas, keys)
+end
+
+--- Wraps a model on all ranks of a group of several.
+---@param root ddp.nn.Record
+---@param group ddp.dist.Group?
+---@param options ddp.nn.WrapperOptions
+---@return ddp.nn.Replicated
+function Replicated.new(root, group, options)
+  local id = group and group.id or 0
+  if plain.combine("nn.DDP", "DDP_SUM", 1, id) < (group and group:size() or C.ddp_job_size()) then
+    errors.raise("nn.DDP: some ranks are out of data and have joined; wrap the model before join")
+  end
+  operators.start_reducer()
+  models_made = models_made + 1
+  local self = { id = models_made, root = root, group = id, options = options, revision = 0 }
+  local listed = setmetatable(self, Replicated):list()
+  self:send(listed, "build the same model on every rank")
+  self:remember(listed)
+  local place = Replicated.by_group[id] or { group = group, count = 0, models = setmetatable({}, { __mode = "v" }) }
+  Replicated.by_group[id], place.count = place, place.count + 1
+  place.models[place.count], self.number = self, place.count
+  return handle.keep(self)
+end
+
+---@param first ddp.nn.Replicated
+---@param second ddp.nn.Replicated
+---@return boolean
+local function was_wrapped_before(first, second)
+  return first.id < second.id
+end
+
+--- Sends the members that models gained in solo work, or that ranks could not agree on.
+function Replicated.send_overdue()
+  if next(Replicated.stale) == nil or C.ddp_job_is_solo() then
+    return
+  end
+  local models = {}
+  for model in pairs(Replicated.stale) do
+    models[#models + 1] = model
+  end
+  table.sort(models, was_wrapped_before)
+  for _, model in ipairs(models) do
+    model:update()
+  end
+end
+
+return Replicated

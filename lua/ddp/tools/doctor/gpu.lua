@@ -1,0 +1,92 @@
+--- Asks NVIDIA's libraries about themselves. It opens only those that the CUDA module has already loaded.
+local ffi = require("ffi")
+local units = require("ddp.tools.units")
+
+ffi.cdef([[
+  int cuDriverGetVersion(int *version);
+  int cuDeviceGet(int *device, int ordinal);
+  int cuDeviceGetName(char *name, int length, int device);
+  int cuDeviceTotalMem_v2(size_t *bytes, int device);
+  int cublasGetProperty(int which, int *value);
+  int cudnnGetProperty(int which, int *value);
+  int ncclGetVersion(int *version);
+]])
+
+local gpu = {}
+
+local NAME_BYTES = 256
+
+--- The integer that a function writes through its last argument.
+---@param fn function
+---@param which integer?
+---@return integer
+local function ask(fn, which)
+  local value = ffi.new("int[1]")
+  assert((which and fn(which, value) or fn(value)) == 0)
+  return value[0]
+end
+
+---@param get_property function
+---@return string
+local function by_property(get_property)
+  return ("%d.%d.%d"):format(ask(get_property, 0), ask(get_property, 1), ask(get_property, 2))
+end
+
+--- By the name of a library's file: its product's name and version.
+local READERS = {
+  libcuda = function(library)
+    local number = ask(library.cuDriverGetVersion)
+    return "CUDA driver", ("%d.%d"):format(math.floor(number / 1000), number % 1000 / 10)
+  end,
+  libcublas = function(library)
+    return "cuBLAS", by_property(library.cublasGetProperty)
+  end,
+  libcudnn = function(library)
+    return "cuDNN", by_property(library.cudnnGetProperty)
+  end,
+  libnccl = function(library)
+    local number = ask(library.ncclGetVersion)
+    return "NCCL", ("%d.%d.%d"):format(math.floor(number / 10000), math.floor(number / 100) % 100, number % 100)
+  end,
+}
+
+--- The versions, by product, of the libraries in a listing like /proc/self/maps.
+---@param maps string
+---@return table<string, string>
+function gpu.versions(maps)
+  local versions = {}
+  for stem, reader in pairs(READERS) do
+    local path = maps:match("(/[^\n]*/" .. stem .. "%.so[.%d]*)\n")
+    local succeeded, product, version = pcall(function()
+      return reader(ffi.load(assert(path)))
+    end)
+    if succeeded then
+      versions[product] = version
+    end
+  end
+  return versions
+end
+
+---@param ordinal integer
+---@return string
+local function model_of(ordinal)
+  local driver = ffi.load("libcuda.so.1") ---@type any
+  local device, name, bytes = ffi.new("int[1]"), ffi.new("char[?]", NAME_BYTES), ffi.new("size_t[1]")
+  assert(driver.cuDeviceGet(device, ordinal) == 0 and driver.cuDeviceGetName(name, NAME_BYTES, device[0]) == 0)
+  assert(driver.cuDeviceTotalMem_v2(bytes, device[0]) == 0)
+  return ("%s, %s"):format(ffi.string(name), units.bytes(tonumber(bytes[0]) or 0))
+end
+
+--- Each GPU's device name, with its model and memory if the driver tells.
+---@param count integer
+---@return string[]
+function gpu.names(count)
+  local names = {}
+  for ordinal = 0, count - 1 do
+    local is_known, model = pcall(model_of, ordinal)
+    names[ordinal + 1] = "cuda:" .. ordinal .. (is_known and " (" .. model .. ")" or "")
+  end
+  return names
+end
+
+return gpu

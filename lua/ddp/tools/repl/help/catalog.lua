@@ -1,0 +1,104 @@
+--- Every public name, found by walking the library from `ddp`. Requiring this loads all of it.
+local class = require("ddp.nn.class")
+local ddp = require("ddp")
+local members = require("ddp.tools.repl.introspection")
+local tensor_methods = require("ddp.tensor")
+
+---@class ddp.help.Catalog
+---@field names string[] as a script spells them: "ddp.cat", "nn.Linear", "F.relu", and "x:sum" for a tensor's method
+---@field values table<string, any>
+---@field names_of table<any, string[]>
+local catalog = { names = {}, values = {}, names_of = {} }
+
+--- The names that the prompt and the examples give to modules.
+catalog.SHORT = {
+  ["ddp.nn"] = "nn",
+  ["ddp.optim"] = "optim",
+  ["ddp.dist"] = "dist",
+  ["ddp.data"] = "data",
+  ["nn.functional"] = "F",
+}
+
+--- Places for the library's own hooks.
+local INTERNAL = { ["nn.utils.before_clip"] = true }
+
+--- Whether a public value is a table of further names.
+---@param value any
+---@return boolean
+function catalog.is_namespace(value)
+  return type(value) == "table" and not class.is_class(value) and not members.metafield(value, "__call")
+end
+
+---@param name string
+---@param value any
+local function add(name, value)
+  if INTERNAL[name] or type(value) == "nil" then
+    return
+  end
+  name = catalog.SHORT[name] or name
+  local is_new = not catalog.names_of[value]
+  catalog.values[name], catalog.names_of[value] = value, catalog.names_of[value] or {}
+  table.insert(catalog.names, name)
+  table.insert(catalog.names_of[value], name)
+  if is_new and catalog.is_namespace(value) then
+    for _, key in ipairs(members.names(value)) do
+      add(name .. "." .. key, members.get(value, key))
+    end
+  end
+end
+
+for _, key in ipairs(members.names(tensor_methods)) do
+  add("x:" .. key, tensor_methods[key])
+end
+add("ddp", ddp)
+
+---@param first string
+---@param second string
+---@return integer # how many letters must be changed, added, dropped or swapped
+local function distance(first, second)
+  local rows = {}
+  for row = 0, #first do
+    rows[row] = { [0] = row }
+    for column = 1, #second do
+      local least = column
+      if row > 0 then
+        local change = first:byte(row) == second:byte(column) and 0 or 1
+        least = math.min(rows[row - 1][column] + 1, rows[row][column - 1] + 1, rows[row - 1][column - 1] + change)
+      end
+      if row > 1 and column > 1 and first:sub(row - 1, row) == second:sub(column - 1, column):reverse() then
+        least = math.min(least, rows[row - 2][column - 2] + 1)
+      end
+      rows[row][column] = least
+    end
+  end
+  return rows[#first][#second]
+end
+
+---@param name string
+---@return string
+local function plain(name)
+  return (name:match("[^.:]*$"):lower():gsub("_", ""))
+end
+
+local MOST_SUGGESTIONS = 8
+
+--- The public names that look like `wanted`, the closest first.
+---@param wanted string
+---@return string[]
+function catalog.near(wanted)
+  local word, scores, found = plain(wanted:sub(-60)), {}, {}
+  for _, name in ipairs(catalog.names) do
+    local other = plain(name)
+    local score = distance(word, other)
+    local is_close = score <= math.min(2, #word / 3) or (#word > 2 and other:find(word, 1, true))
+    if is_close and catalog.names_of[catalog.values[name]][1] == name then
+      found[#found + 1], scores[name] = name, score
+    end
+  end
+  table.sort(found, function(first, second)
+    return scores[first] < scores[second] or (scores[first] == scores[second] and first < second)
+  end)
+  return { unpack(found, 1, math.min(#found, MOST_SUGGESTIONS)) }
+end
+
+return catalog

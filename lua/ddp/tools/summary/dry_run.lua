@@ -1,0 +1,72 @@
+--- Lets a model run without consequences.
+---
+--- For the trial, every tensor that the model leads to is swapped for a copy, and its modules leave their wrapper.
+--- Afterwards all their tables get their old entries back. The model's own tensors are never written, so graphs that
+--- saved them stay valid, and the replica check sees nothing.
+local Snapshot = require("ddp.internal.table_snapshot")
+local baseline = require("ddp.nn.init_snapshot")
+local handle = require("ddp.internal.handle")
+local operators = require("ddp.internal.operators")
+local random = require("ddp.checkpoint.random")
+local registry = require("ddp.nn.registry")
+local unwind = require("ddp.internal.unwind")
+
+---@param tensor ddp.Tensor
+---@return ddp.Tensor
+local function copy_of(tensor)
+  local copy, options = tensor:detach():clone(), registry.buffer_options(tensor)
+  if tensor.is_parameter then
+    return operators.make_parameter(copy, tensor.requires_grad)
+  elseif options then
+    registry.mark_buffer(copy, options, registry.kind_of(tensor) == "buffer")
+  end
+  return copy
+end
+
+---@param roots table
+---@param snapshot ddp.Snapshot
+local function swap_in_copies(roots, snapshot)
+  local waiting, records, copies = { roots }, {}, {}
+  local function open(source)
+    if not snapshot.copies[source] then
+      snapshot:add(source)
+      waiting[#waiting + 1] = source
+    end
+  end
+  while waiting[1] do
+    local source = table.remove(waiting)
+    for key, value in next, source do
+      local is_module, record = pcall(registry.record_of, value)
+      if handle.is_tensor(value) and value.impl ~= nil then
+        copies[value.id] = copies[value.id] or copy_of(value)
+        rawset(source, key, copies[value.id])
+      elseif is_module and record and not snapshot.copies[record] then
+        snapshot:add(record, record.order, record.kinds, record.members, record.carried, record.hooks)
+        records[#records + 1], record.wrapper = record, nil
+        open(record.fields)
+        open(record.module)
+      elseif key ~= registry.RECORD and not (is_module and record) and baseline.is_open(value) then
+        open(value)
+      end
+    end
+  end
+  for _, record in ipairs(records) do
+    registry.refresh(record)
+  end
+end
+
+--- Calls `fn` on a model and its inputs, and then undoes what happened to them and to the random state.
+---@param fn fun(...: any): any
+---@param ... any
+---@return any
+return function(fn, ...)
+  local snapshot, stream, values, count = Snapshot.new(), random.capture(), { ... }, select("#", ...)
+  local function restore()
+    snapshot:restore()
+    random.restore(stream, false)
+  end
+  return unwind.finally(restore, nil, function()
+    swap_in_copies(values, snapshot)
+    return fn(unpack(values, 1, count))
+  end)
+end
