@@ -3,6 +3,7 @@ local errors = {}
 
 --- Every file of the library has a chunk name that starts like this one's.
 local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)internal/errors%.lua$")
+errors.LIBRARY = LIBRARY
 
 --- A chunk name for generated code that belongs to the library.
 ---@param name string

@@ -15,7 +15,7 @@ local calls = {}
 calls.observer = false
 
 local RECORD = registry.RECORD
-local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)nn/method_calls%.lua$")
+local LIBRARY = errors.LIBRARY
 
 --- The names of nn.Module's own methods. A class may override them, but they are no way into the model.
 local built_in = {}

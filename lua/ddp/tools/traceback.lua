@@ -1,7 +1,8 @@
 --- Words an error that the user's code did not catch.
+local errors = require("ddp.internal.errors")
 local unwind = require("ddp.internal.unwind")
 
-local LIBRARY = debug.getinfo(1, "S").short_src:match("^(.*)traceback%.lua$")
+local LIBRARY = errors.LIBRARY:sub(2) -- A traceback shows a chunk name without its "@".
 local MAX_FRAMES = 24
 
 local traceback = {}

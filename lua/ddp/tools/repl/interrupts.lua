@@ -2,9 +2,10 @@
 ---
 --- It arrives through a hook, which compiled loops ignore. So every chunk that is not the library's stays in LuaJIT's
 --- interpreter. The library is compiled as ever: its own loops end, and its traces stop at the user's code.
+local errors = require("ddp.internal.errors")
 local terminal = require("ddp.tools.repl.terminal")
 
-local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)repl/interrupts%.lua$")
+local LIBRARY = errors.LIBRARY
 
 local interrupts = { clear = terminal.clear_interrupt }
 

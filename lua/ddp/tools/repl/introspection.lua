@@ -7,7 +7,7 @@ local handle = require("ddp.internal.handle")
 local tensor_methods = require("ddp.tensor")
 local RECORD = require("ddp.nn.registry").RECORD
 
-local LIBRARY = errors.library_chunk(""):sub(1, -#".lua" - 1)
+local LIBRARY = errors.LIBRARY
 
 local members = {}
 
