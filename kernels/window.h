@@ -40,19 +40,19 @@ PORTABLE Span window_taps_inside(const WindowAxis *axis, int64_t position, int64
 }
 
 // Average pooling. Its window has no dilation.
-typedef struct Averaging {
+typedef struct AveragePooling {
   Window window;
   bool is_adaptive; // The windows share the input out evenly, and `window` is not used.
   bool counts_padding;
   int64_t divisor; // If not 0, it replaces the count.
-} Averaging;
+} AveragePooling;
 
 // The input positions that one output position averages along an axis, and how many they count for.
 typedef struct AveragedSpan {
   int64_t begin, end, count;
 } AveragedSpan;
 
-PORTABLE AveragedSpan averaged_span(const Averaging *averaging, const WindowAxis *axis, int64_t position,
+PORTABLE AveragedSpan averaged_span(const AveragePooling *averaging, const WindowAxis *axis, int64_t position,
                                     int64_t input_length, int64_t output_length) {
   AveragedSpan span;
   if (averaging->is_adaptive) {

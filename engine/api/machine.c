@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backend/cpu/onednn.h"
 #include "backend/devices.h"
 #include "comm/job.h"
 #include "comm/open_mpi.h"
@@ -22,7 +21,7 @@ void ddp_machine_describe(ddp_machine *machine) {
   const Group *world = job_world();
   *machine = (ddp_machine){
       .mpi_version = mpi_version,
-      .onednn_version = onednn_version(),
+      .onednn_version = backend_onednn_version(),
       .why_no_gpu = backend_why_no_gpu(),
       .host_transport = world->host_transport ? world->host_transport->name : NULL,
       .gpu_transport = world->gpu_transport ? world->gpu_transport->name : NULL,

@@ -40,7 +40,7 @@ typedef struct Backend {
   // A stable sort along `dim`, with NaN as the largest value. `positions` is int64 and counts from 1.
   void (*sort)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
 
-  // Optional. The same, with results that are shorter along `dim`, and get the first of each line.
+  // Optional. The same, with results that are shorter along `dim`, and get the first elements along it.
   void (*sort_first)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
 
   // Reports the first of the int64 `indices` that is out of range through backend_fail_index: at once, or when the
@@ -59,7 +59,7 @@ typedef struct Backend {
   void (*arange)(const Array *output, double first, double step);
   void (*random)(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);
 
-  const struct ProductKernels *products;
+  const struct MatmulKernels *matmul;
   const struct ConvolutionKernels *convolution;
   const struct PoolingKernels *pooling;
   const struct OptimizerKernels *optimizers;
@@ -69,9 +69,12 @@ typedef struct Backend {
   const struct CrossEntropyKernels *cross_entropy;
   const struct SoftmaxKernels *softmax;
   const struct NormKernels *norms;
-  const struct BlendKernels *blends;
+  const struct InterpolationKernels *interpolation;
   const struct AttentionKernels *attention;
   const struct RecurrentKernels *recurrent;
+
+  // NULL where batch norm, relu and max pooling each make their own pass.
+  const struct FusionKernels *fusion;
 
   // NULL on the host, which needs neither few launches nor reads without waiting.
   const struct ReplicaKernels *replicas;

@@ -12,7 +12,8 @@ typedef struct Normalization {
   const Array *input, *mean, *variance;
   const Array *weight, *bias; // Either may be NULL.
   double eps;
-  const struct RowMaker *grad_maker; // Only on the CPU: if set, it makes the values of `grad`, which holds none.
+  const struct RowGenerator
+      *grad_generator; // Only on the CPU: if set, it makes the values of `grad`, which holds none.
 } Normalization;
 
 typedef struct BatchNormKernels {

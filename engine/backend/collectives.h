@@ -14,18 +14,18 @@
 
 #include "kernels/array.h"
 
-enum { LINK_TOKEN_BYTES = 128, DEVICE_UUID_BYTES = 16, LINK_STAGING_BYTES = 4 << 20 };
+enum { DEVICE_COMM_ID_BYTES = 128, DEVICE_UUID_BYTES = 16, DEVICE_COMM_STAGING_BYTES = 4 << 20 };
 
-typedef struct Link Link;
-typedef struct Marker Marker;
+typedef struct DeviceComm DeviceComm;
+typedef struct StreamFence StreamFence;
 
-typedef struct LinkSettings {
+typedef struct DeviceCommSettings {
   int rank, size;
   double timeout_seconds;
   // Both may be called on any thread, and the second does not return. `site` is a script line, or NULL.
   void (*warn)(const char *site, const char *reason);
   void (*give_up)(const char *site, const char *reason);
-} LinkSettings;
+} DeviceCommSettings;
 
 typedef enum ExchangeKind {
   EXCHANGE_SUM,
@@ -48,27 +48,27 @@ typedef struct Exchange {
 } Exchange;
 
 typedef struct CollectiveKernels {
-  Link *(*open)(const LinkSettings *settings); // On the current device.
-  void (*close)(Link *link);                   // Waits for its work.
-  void (*identify)(Link *link, char uuid[DEVICE_UUID_BYTES]);
+  DeviceComm *(*open)(const DeviceCommSettings *settings); // On the current device.
+  void (*close)(DeviceComm *link);                         // Waits for its work.
+  void (*identify)(DeviceComm *link, char uuid[DEVICE_UUID_BYTES]);
 
-  Marker *(*mark)(Link *link);
-  void (*begin)(Link *link, Marker *marker);  // Any thread.
-  void (*end)(Link *link, Marker *marker);    // Any thread.
-  void (*rejoin)(Link *link, Marker *marker); // It uses the marker up, also one that never began.
+  StreamFence *(*mark)(DeviceComm *link);
+  void (*begin)(DeviceComm *link, StreamFence *marker);  // Any thread.
+  void (*end)(DeviceComm *link, StreamFence *marker);    // Any thread.
+  void (*rejoin)(DeviceComm *link, StreamFence *marker); // It uses the marker up, also one that never began.
 
   // Device to device. One rank makes a token, and all connect with it. From then on, a link also gives up when its
   // stream stands still for the timeout, whatever the main thread is doing. `exchange` is called, on any thread,
   // until it says that all is queued.
-  void (*make_token)(Link *link, char token[LINK_TOKEN_BYTES]);
-  void (*connect)(Link *link, const char token[LINK_TOKEN_BYTES]);
-  bool (*exchange)(Link *link, const Exchange *exchange);
+  void (*make_id)(DeviceComm *link, char token[DEVICE_COMM_ID_BYTES]);
+  void (*connect)(DeviceComm *link, const char token[DEVICE_COMM_ID_BYTES]);
+  bool (*exchange)(DeviceComm *link, const Exchange *exchange);
 
   // Through the host, on any thread. The copies are queued, between the device and the link's pinned memory;
   // `staged` returns that memory once they have all run, and NULL before.
-  void (*stage)(Link *link, const void *device_data, int64_t bytes);
-  void (*unstage)(Link *link, void *device_data, int64_t bytes);
-  void *(*staged)(Link *link);
+  void (*stage)(DeviceComm *link, const void *device_data, int64_t bytes);
+  void (*unstage)(DeviceComm *link, void *device_data, int64_t bytes);
+  void *(*staged)(DeviceComm *link);
 } CollectiveKernels;
 
 #endif

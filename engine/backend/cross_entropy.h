@@ -1,17 +1,17 @@
 // Cross entropy and negative log-likelihood with class labels. Valid as C and as CUDA C++.
 //
-// kernels/label_loss.h has the formula. `losses` and `grad` are (N), contiguous, and of the scores' arithmetic type.
+// kernels/cross_entropy.h has the formula. `losses` and `grad` are (N), contiguous, and of the scores' arithmetic type.
 #ifndef DDP_BACKEND_CROSS_ENTROPY_H
 #define DDP_BACKEND_CROSS_ENTROPY_H
 
-#include "kernels/label_loss.h"
+#include "kernels/cross_entropy.h"
 
 typedef struct CrossEntropyKernels {
   // Writes `losses` and the normalizers.
-  void (*forward)(const Array *losses, const LabelLoss *loss);
+  void (*forward)(const Array *losses, const CrossEntropy *loss);
 
   // Reads the normalizers. `scores_grad` has the dtype and layout of the scores.
-  void (*backward)(const Array *scores_grad, const Array *grad, const LabelLoss *loss);
+  void (*backward)(const Array *scores_grad, const Array *grad, const CrossEntropy *loss);
 } CrossEntropyKernels;
 
 #endif

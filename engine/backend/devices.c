@@ -1,11 +1,10 @@
 #include "backend/devices.h"
 
-#include <inttypes.h>
-#include <string.h>
-
+#include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/table.h"
 #include "backend/loader.h"
 #include "core/object.h"
+#include "kernels/cpu/parallel.h"
 
 static struct {
   bool was_sought;
@@ -75,18 +74,8 @@ void backend_poll_index_fault(void) {
   }
 }
 
-void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value) {
-  if (check->complaint) {
-    fail_with(DDP_ERROR, "%s: %s %" PRId64 " %s", check->subject, check->argument, position + 1, check->complaint);
-  }
-  if (check->range.limit == 0) {
-    fail_with(DDP_ERROR, "%s: %s[%" PRId64 "] is %" PRId64 ", but there are no %s", check->subject, check->argument,
-              position + 1, value, check->things);
-  }
-  const char *advice = "";
-  if (value == 0) {
-    advice = strcmp(check->things, "classes") == 0 ? "; add 1 to 0-based labels" : "; add 1 to 0-based indices";
-  }
-  fail_with(DDP_ERROR, "%s: %s[%" PRId64 "] is %" PRId64 ", but %s count from 1 to %" PRId64 "%s", check->subject,
-            check->argument, position + 1, value, check->things, check->range.limit, advice);
-}
+const char *backend_onednn_version(void) { return onednn_version(); }
+
+int backend_cpu_threads(void) { return parallel_threads(); }
+
+void backend_set_cpu_threads(int count) { parallel_set_threads(count); }

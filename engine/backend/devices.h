@@ -3,6 +3,7 @@
 #define DDP_BACKEND_DEVICES_H
 
 #include "backend/backend.h"
+#include "backend/index_check.h"
 #include "core/device.h"
 
 // Returns the device's back end, ready for calls on that device, or fails and says why there is none.
@@ -23,7 +24,11 @@ bool backend_synchronize_gpus(void); // Returns whether any is in use.
 // Fails if a GPU has met a bad index by now. Otherwise it waits for nothing.
 void backend_poll_index_fault(void);
 
-// `position` counts the elements of the checked array from 0, in row-major order.
-_Noreturn void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value);
+// NULL in a build without oneDNN.
+const char *backend_onednn_version(void);
+
+// The most threads that a CPU kernel uses.
+int backend_cpu_threads(void);
+void backend_set_cpu_threads(int count);
 
 #endif

@@ -23,7 +23,7 @@ PORTABLE int64_t matrix_leading_dimension(const Array *matrix) {
   return matrix->shape[outer] == 1 ? matrix->shape[inner] : matrix->stride[outer];
 }
 
-typedef struct ProductKernels {
+typedef struct MatmulKernels {
   // output[b] = left[b] * right[b] + bias, of shapes (B, M, N), (B, M, K), (B, K, N) and (N).
   //
   // All have one dtype, which is not bool; sums are accumulated in its arithmetic type. `output` and `bias` are
@@ -33,6 +33,6 @@ typedef struct ProductKernels {
 
   // Optional. One product in an arithmetic type, and in `sums` (M) the sum of each row of a column-major `left`.
   void (*multiply_and_sum)(const Array *output, const Array *sums, const Array *left, const Array *right);
-} ProductKernels;
+} MatmulKernels;
 
 #endif

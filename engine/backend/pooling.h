@@ -15,15 +15,15 @@ typedef struct PoolingKernels {
   void (*max)(const Array *pooled, const Array *taps, const Array *image, const Window *window);
 
   // Reads from `image` what `taps` point to; 0 outside the image.
-  void (*pick)(const Array *pooled, const Array *taps, const Array *image, const Window *window);
+  void (*max_gather)(const Array *pooled, const Array *taps, const Array *image, const Window *window);
 
   // The transpose of `pick`: adds each of `pooled` to an image of zeros, where its tap points.
-  void (*unpick)(const Array *image, const Array *taps, const Array *pooled, const Window *window);
+  void (*max_backward)(const Array *image, const Array *taps, const Array *pooled, const Window *window);
 
-  void (*average)(const Array *pooled, const Array *image, const Averaging *averaging);
+  void (*average)(const Array *pooled, const Array *image, const AveragePooling *averaging);
 
   // The transpose of `average`.
-  void (*spread)(const Array *image, const Array *pooled, const Averaging *averaging);
+  void (*average_backward)(const Array *image, const Array *pooled, const AveragePooling *averaging);
 } PoolingKernels;
 
 #endif

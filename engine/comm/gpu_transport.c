@@ -17,7 +17,7 @@ typedef struct GpuTransport {
   Transport base;
   const Group *group;
   const CollectiveKernels *kernels;
-  Link *link;
+  DeviceComm *link;
   Progress (*move)(Transport *self, Transfer *transfer);
   bool has_begun;
 
@@ -48,7 +48,7 @@ static Progress move_piece(Transport *base, Transfer *transfer) {
   Transfer *piece = &self->piece;
   int64_t size = dtype_size(transfer->dtype), offset = self->done * size;
   if (!self->is_staging) {
-    int64_t rest = transfer->count - self->done, most = LINK_STAGING_BYTES / size;
+    int64_t rest = transfer->count - self->done, most = DEVICE_COMM_STAGING_BYTES / size;
     *piece = (Transfer){.transport = self->group->host_transport,
                         .count = rest < most ? rest : most,
                         .dtype = transfer->dtype,
@@ -164,9 +164,9 @@ static void pose_as_own_host(const Group *group, const Seat *seats) {
 }
 
 static void connect_ranks(Group *group, const GpuTransport *self) {
-  char token[LINK_TOKEN_BYTES] = {0};
+  char token[DEVICE_COMM_ID_BYTES] = {0};
   if (group->rank == 0) {
-    self->kernels->make_token(self->link, token);
+    self->kernels->make_id(self->link, token);
   }
   Request call = collective_on_host(group, "starting NCCL", token, sizeof token, DTYPE_UINT8, COMBINE_ROOT);
   collective_set_root(group, &call, 0);
@@ -200,8 +200,8 @@ Transport *gpu_transport_new(Group *group, Device device) {
   *self = (GpuTransport){.base = {.advance = advance, .prepare = prepare, .conclude = conclude, .destroy = destroy},
                          .group = group,
                          .kernels = kernels,
-                         .link = kernels->open(&(LinkSettings){group->rank, group->size, progress_timeout_seconds(),
-                                                               watch_warn, watch_give_up}),
+                         .link = kernels->open(&(DeviceCommSettings){
+                             group->rank, group->size, progress_timeout_seconds(), watch_warn, watch_give_up}),
                          .move = move_through_host};
   pool_defer(destroy_unless_kept, (void *)unfinished);
 

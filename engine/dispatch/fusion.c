@@ -1,18 +1,24 @@
 #include "dispatch/fusion.h"
 
+#include "backend/devices.h"
+
 typedef struct Deferred {
   Deferral deferral;
-  Recipe recipe;
+  const FusionKernels *kernels;
+  FusedValues fused;
 } Deferred;
 
-static void fill(const Deferral *deferral) { cpu_recipe_fill(&((const Deferred *)deferral)->recipe); }
+static void fill(const Deferral *deferral) {
+  const Deferred *deferred = (const Deferred *)deferral;
+  deferred->kernels->materialize(&deferred->fused);
+}
 
 static const Deferred *deferred_of(const Tensor *tensor) { return (const Deferred *)storage_deferral(tensor->storage); }
 
 // Borrowed memory may be written by its owner, who knows nothing of readers.
 static bool can_be_source(const Tensor *tensor) {
-  return tensor->device == DEVICE_CPU && tensor->numel > 0 && tensor->storage->block &&
-         (tensor->dtype == DTYPE_FLOAT32 || tensor->dtype == DTYPE_FLOAT64);
+  return tensor->numel > 0 && tensor->storage->block &&
+         (tensor->dtype == DTYPE_FLOAT32 || tensor->dtype == DTYPE_FLOAT64) && backend_for(tensor->device)->fusion;
 }
 
 static bool are_alike(const Tensor *first, const Tensor *second) {
@@ -25,14 +31,15 @@ static void share_sources(Deferred *deferred, const Deferred *model) {
   }
 }
 
-// Starts from the recipe of `model`, if there is one.
+// Starts from the fused values of `model`, if there is one.
 static Deferred *defer(Tensor *result, const Deferred *model) {
   Deferred *deferred = deferral_new(result->storage, sizeof *deferred, fill);
   if (model) {
-    deferred->recipe = model->recipe;
+    deferred->fused = model->fused;
     share_sources(deferred, model);
   }
-  deferred->recipe.values = result->array;
+  deferred->kernels = backend_for(result->device)->fusion;
+  deferred->fused.values = result->array;
   return deferred;
 }
 
@@ -45,66 +52,66 @@ bool defer_normalization(Tensor *result, Tensor *input, Tensor *mean, const Norm
   if (!can_be_source(input) || !can_be_source(mean)) {
     return false;
   }
-  Tensor *slope = tensor_empty_like(mean, mean->dtype), *offset = tensor_empty_like(mean, mean->dtype);
-  cpu_normalization_terms(&slope->array, &offset->array, normalization);
+  Tensor *scale = tensor_empty_like(mean, mean->dtype), *offset = tensor_empty_like(mean, mean->dtype);
+  backend_for(input->device)->fusion->scale_and_offset(&scale->array, &offset->array, normalization);
   Deferred *deferred = defer(result, NULL);
   deferral_add_source(&deferred->deferral, input->storage);
-  deferred->recipe.input = *normalization->input;
-  deferred->recipe.center = source(deferred, mean);
-  deferred->recipe.slope = source(deferred, slope);
-  deferred->recipe.offset = source(deferred, offset);
+  deferred->fused.input = *normalization->input;
+  deferred->fused.center = source(deferred, mean);
+  deferred->fused.scale = source(deferred, scale);
+  deferred->fused.offset = source(deferred, offset);
   return true;
 }
 
-bool defer_unpicking(Tensor *result, Tensor *taps, Tensor *pooled, const Window *window) {
+bool defer_max_pool_backward(Tensor *result, Tensor *indices, Tensor *pooled, const Window *window) {
   if (!can_be_source(pooled)) {
     return false;
   }
   Deferred *deferred = defer(result, NULL);
-  deferred->recipe.pooled = source(deferred, pooled);
-  deferred->recipe.taps = source(deferred, taps);
-  deferred->recipe.window = *window;
+  deferred->fused.pooled = source(deferred, pooled);
+  deferred->fused.indices = source(deferred, indices);
+  deferred->fused.window = *window;
   return true;
 }
 
 // NULL unless `tensor` is a deferred activation.
 static const Deferred *activation_of(const Tensor *tensor) {
   const Deferred *deferred = deferred_of(tensor);
-  return deferred && !deferred->recipe.taps.data ? deferred : NULL;
+  return deferred && !deferred->fused.indices.data ? deferred : NULL;
 }
 
 static bool defer_sum(Tensor *result, const Tensor *normalized, Tensor *addend) {
   const Deferred *model = activation_of(normalized);
-  if (!model || model->recipe.rectifies || model->recipe.addend.data || !can_be_source(addend) ||
+  if (!model || model->fused.has_relu || model->fused.addend.data || !can_be_source(addend) ||
       addend->storage == normalized->storage) {
     return false;
   }
   storage_fill(addend->storage);
   Deferred *deferred = defer(result, model);
-  deferred->recipe.addend = source(deferred, addend);
+  deferred->fused.addend = source(deferred, addend);
   return true;
 }
 
 static bool defer_relu(Tensor *result, const Tensor *input) {
   const Deferred *model = activation_of(input);
   if (model) {
-    defer(result, model)->recipe.rectifies = true;
+    defer(result, model)->fused.has_relu = true;
   }
   return model != NULL;
 }
 
 // Where relu's result is not positive, its input is not either, so the gate needs only the terms of the norm.
-static bool defer_relu_slope(Tensor *result, const Tensor *grad, const Tensor *rectified) {
-  const Deferred *model = deferred_of(grad), *gate = activation_of(rectified);
-  if (!model || model->recipe.input.data || !gate || gate->recipe.addend.data) {
+static bool defer_relu_backward(Tensor *result, const Tensor *grad, const Tensor *relu_result) {
+  const Deferred *model = deferred_of(grad), *gate = activation_of(relu_result);
+  if (!model || model->fused.input.data || !gate || gate->fused.addend.data) {
     return false;
   }
   Deferred *deferred = defer(result, model);
   share_sources(deferred, gate);
-  deferred->recipe.input = gate->recipe.input;
-  deferred->recipe.center = gate->recipe.center;
-  deferred->recipe.slope = gate->recipe.slope;
-  deferred->recipe.offset = gate->recipe.offset;
+  deferred->fused.input = gate->fused.input;
+  deferred->fused.center = gate->fused.center;
+  deferred->fused.scale = gate->fused.scale;
+  deferred->fused.offset = gate->fused.offset;
   return true;
 }
 
@@ -118,27 +125,28 @@ bool defer_pointwise(Formula formula, Tensor *result, Tensors inputs) {
     return defer_sum(result, first, last) || defer_sum(result, last, first);
   case FORMULA_relu:
     return defer_relu(result, first);
-  case FORMULA_relu_slope:
-    return defer_relu_slope(result, first, last);
+  case FORMULA_relu_backward:
+    return defer_relu_backward(result, first, last);
   default:
     return false;
   }
 }
 
-const Recipe *recipe_for_maxima(Tensor *images) {
+const FusedValues *fused_input_of_max_pool(Tensor *images) {
   const Deferred *deferred = activation_of(images);
-  if (deferred && !deferred->recipe.addend.data && tensor_is_channels_last(images)) {
-    return &deferred->recipe;
+  if (deferred && !deferred->fused.addend.data && tensor_is_channels_last(images)) {
+    return &deferred->fused;
   }
   storage_fill(images->storage);
   return NULL;
 }
 
-const Recipe *recipe_for_normalization_gradient(Tensor *grad, const Tensor *input) {
+const struct RowGenerator *fused_grad_of_batch_norm(Tensor *grad, const Tensor *input) {
   const Deferred *deferred = deferred_of(grad);
-  if (deferred && deferred->recipe.taps.data && are_alike(grad, input) && cpu_recipe_is_quick(&deferred->recipe)) {
-    return &deferred->recipe;
+  bool is_fusible = deferred && deferred->fused.indices.data && are_alike(grad, input);
+  const struct RowGenerator *generator = is_fusible ? deferred->kernels->grad_generator(&deferred->fused) : NULL;
+  if (!generator) {
+    storage_fill(grad->storage);
   }
-  storage_fill(grad->storage);
-  return NULL;
+  return generator;
 }

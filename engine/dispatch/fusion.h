@@ -1,17 +1,17 @@
-// How batch norm, a residual sum, relu and max pooling share their passes over memory on the CPU.
+// Fuses batch norm, a residual sum, relu and max pooling, on a back end that has fusion kernels.
 //
-// They stay separate operators with the ordinary graph. But a result is deferred (core/deferral.h) with a recipe
-// (backend/cpu/fusion.h), which the next operator extends or reads in place of the values:
+// They stay separate operators with the ordinary graph. But a result is deferred (core/deferral.h): it holds a
+// description of its values (backend/fusion.h), which the next operator extends or reads in place of them:
 //
 //   forward   normalize_channels starts one, plus and relu extend it, and window_maxima reads it.
-//   backward  follow_taps starts one, relu_slope extends it, and the gradient of normalize_channels reads it.
+//   backward  follow_taps starts one, relu_backward extends it, and the gradient of normalize_channels reads it.
 //
 // Any other use fills the tensor, in one pass. The functions that defer are given a new result, and return false,
-// having done nothing, if no recipe describes it.
+// having done nothing, if it cannot be fused.
 #ifndef DDP_DISPATCH_FUSION_H
 #define DDP_DISPATCH_FUSION_H
 
-#include "backend/cpu/fusion.h"
+#include "backend/fusion.h"
 #include "core/deferral.h"
 #include "dispatch/operator.h"
 
@@ -23,14 +23,14 @@ Tensor *operator_call_deferring(const Operator *op, const Value *args, int count
 // `normalization` describes `input`, which is laid out as the result, and `mean`.
 bool defer_normalization(Tensor *result, Tensor *input, Tensor *mean, const Normalization *normalization);
 
-// The arguments are those of PoolingKernels.unpick.
-bool defer_unpicking(Tensor *result, Tensor *taps, Tensor *pooled, const Window *window);
+// The arguments are those of PoolingKernels.max_backward.
+bool defer_max_pool_backward(Tensor *result, Tensor *indices, Tensor *pooled, const Window *window);
 
-// Takes any pointwise operation, and knows add, relu and relu_slope.
+// Takes any pointwise operation, and knows add, relu and relu_backward.
 bool defer_pointwise(Formula formula, Tensor *result, Tensors inputs);
 
-// Each returns the recipe of a tensor that the pass can read as it is. Otherwise it fills the tensor, and returns NULL.
-const Recipe *recipe_for_maxima(Tensor *images);
-const Recipe *recipe_for_normalization_gradient(Tensor *grad, const Tensor *input);
+// Each returns what the kernel can read in place of a deferred tensor. Otherwise it fills the tensor, and returns NULL.
+const FusedValues *fused_input_of_max_pool(Tensor *images);
+const struct RowGenerator *fused_grad_of_batch_norm(Tensor *grad, const Tensor *input);
 
 #endif

@@ -6,7 +6,7 @@
 #define DDP_IO_IMAGE_H
 
 #include "core/error.h"
-#include "kernels/cpu/resize.h"
+#include "kernels/cpu/nn/image_resize.h"
 
 enum { IMAGE_MAX_PIXELS = 1 << 28, IMAGE_MAX_SIDE = 1000000 };
 

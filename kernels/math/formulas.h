@@ -16,72 +16,72 @@
 // Far out the gate is flat, and an infinite rate times that 0 would be NaN.
 #define GELU_GATE_RATE(x) ((T)GELU_LINEAR + (T)(3 * GELU_CUBIC) * ((x) * (x) < (T)1e8 ? (x) * (x) : (T)1e8))
 
-// The slope of x * gate, where the gate is the sigmoid of something that grows at `rate`.
-#define GATED_SLOPE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * (x) * (rate))
+// The derivative of x * gate, where the gate is the sigmoid of something that grows at `rate`.
+#define GATED_DERIVATIVE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * (x) * (rate))
 
 // clang-format off
 #define FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
 
 // These give the same bits on every x86-64 processor.
 #define EXACT_FORMULAS(X) \
-  X(copy,          1, ANY,  a) \
-  X(neg,           1, ANY,  math_neg(a)) \
-  X(abs,           1, ANY,  math_abs(a)) \
-  X(sign,          1, ANY,  (T)((a > 0) - (a < 0))) \
-  X(exp,           1, REAL, math_exp(a)) \
-  X(log,           1, REAL, math_log(a)) \
-  X(log1p,         1, REAL, math_log1p(a)) \
-  X(sqrt,          1, REAL, math_sqrt(a)) \
-  X(rsqrt,         1, REAL, 1 / math_sqrt(a)) \
-  X(sin,           1, REAL, math_sin(a)) \
-  X(cos,           1, REAL, math_cos(a)) \
-  X(tanh,          1, REAL, math_tanh(a)) \
-  X(sigmoid,       1, REAL, 1 / (1 + math_exp(-a))) \
-  X(erf,           1, REAL, math_erf(a)) \
-  X(floor,         1, ANY,  math_floor(a)) \
-  X(ceil,          1, ANY,  math_ceil(a)) \
-  X(round,         1, ANY,  math_round(a)) \
-  X(relu,          1, ANY,  a < 0 ? (T)0 : a) \
-  X(isnan,         1, ANY,  (T)math_isnan(a)) \
-  X(isfinite,      1, ANY,  (T)math_isfinite(a)) \
-  X(logical_not,   1, ANY,  (T)(a == 0)) \
-  X(add,           2, ANY,  math_add(a, b)) \
-  X(sub,           2, ANY,  math_sub(a, b)) \
-  X(mul,           2, ANY,  math_mul(a, b)) \
-  X(div,           2, REAL, a / b) \
-  X(pow,           2, ANY,  math_pow(a, b)) \
-  X(maximum,       2, ANY,  math_max(a, b)) \
-  X(minimum,       2, ANY,  math_min(a, b)) \
-  X(eq,            2, ANY,  (T)(a == b)) \
-  X(ne,            2, ANY,  (T)(a != b)) \
-  X(lt,            2, ANY,  (T)(a < b)) \
-  X(le,            2, ANY,  (T)(a <= b)) \
-  X(gt,            2, ANY,  (T)(a > b)) \
-  X(ge,            2, ANY,  (T)(a >= b)) \
-  X(logical_and,   2, ANY,  (T)((a != 0) & (b != 0))) \
-  X(logical_or,    2, ANY,  (T)((a != 0) | (b != 0))) \
-  X(relu_slope,    2, REAL, b <= 0 ? (T)0 : a) \
-  X(tanh_slope,    2, REAL, a * (1 - b * b)) \
-  X(sigmoid_slope, 2, REAL, a * b * (1 - b)) \
-  X(leak,          3, REAL, b > 0 ? a : a * c) \
-  X(softplus,      3, REAL, a * b > c ? a : math_log1p(math_exp(a * b)) / b) \
-  X(softplus_slope, 4, REAL, b * c > d ? a : a * math_sigmoid(b * c)) \
-  X(add_scaled,    3, ANY,  math_add(a, math_mul(b, c))) \
-  X(triple_product, 3, REAL, a * b * c) \
-  X(where,         3, ANY,  a != 0 ? b : c) \
-  X(clamp,         3, ANY,  math_min(math_max(a, b), c)) \
-  X(lerp,          3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
+  X(copy,                 1, ANY,  a) \
+  X(neg,                  1, ANY,  math_neg(a)) \
+  X(abs,                  1, ANY,  math_abs(a)) \
+  X(sign,                 1, ANY,  (T)((a > 0) - (a < 0))) \
+  X(exp,                  1, REAL, math_exp(a)) \
+  X(log,                  1, REAL, math_log(a)) \
+  X(log1p,                1, REAL, math_log1p(a)) \
+  X(sqrt,                 1, REAL, math_sqrt(a)) \
+  X(rsqrt,                1, REAL, 1 / math_sqrt(a)) \
+  X(sin,                  1, REAL, math_sin(a)) \
+  X(cos,                  1, REAL, math_cos(a)) \
+  X(tanh,                 1, REAL, math_tanh(a)) \
+  X(sigmoid,              1, REAL, 1 / (1 + math_exp(-a))) \
+  X(erf,                  1, REAL, math_erf(a)) \
+  X(floor,                1, ANY,  math_floor(a)) \
+  X(ceil,                 1, ANY,  math_ceil(a)) \
+  X(round,                1, ANY,  math_round(a)) \
+  X(relu,                 1, ANY,  a < 0 ? (T)0 : a) \
+  X(isnan,                1, ANY,  (T)math_isnan(a)) \
+  X(isfinite,             1, ANY,  (T)math_isfinite(a)) \
+  X(logical_not,          1, ANY,  (T)(a == 0)) \
+  X(add,                  2, ANY,  math_add(a, b)) \
+  X(sub,                  2, ANY,  math_sub(a, b)) \
+  X(mul,                  2, ANY,  math_mul(a, b)) \
+  X(div,                  2, REAL, a / b) \
+  X(pow,                  2, ANY,  math_pow(a, b)) \
+  X(maximum,              2, ANY,  math_max(a, b)) \
+  X(minimum,              2, ANY,  math_min(a, b)) \
+  X(eq,                   2, ANY,  (T)(a == b)) \
+  X(ne,                   2, ANY,  (T)(a != b)) \
+  X(lt,                   2, ANY,  (T)(a < b)) \
+  X(le,                   2, ANY,  (T)(a <= b)) \
+  X(gt,                   2, ANY,  (T)(a > b)) \
+  X(ge,                   2, ANY,  (T)(a >= b)) \
+  X(logical_and,          2, ANY,  (T)((a != 0) & (b != 0))) \
+  X(logical_or,           2, ANY,  (T)((a != 0) | (b != 0))) \
+  X(relu_backward,        2, REAL, b <= 0 ? (T)0 : a) \
+  X(tanh_backward,        2, REAL, a * (1 - b * b)) \
+  X(sigmoid_backward,     2, REAL, a * b * (1 - b)) \
+  X(leaky_relu,           3, REAL, b > 0 ? a : a * c) \
+  X(softplus,             3, REAL, a * b > c ? a : math_log1p(math_exp(a * b)) / b) \
+  X(softplus_backward,    4, REAL, b * c > d ? a : a * math_sigmoid(b * c)) \
+  X(add_scaled,           3, ANY,  math_add(a, math_mul(b, c))) \
+  X(triple_product,       3, REAL, a * b * c) \
+  X(where,                3, ANY,  a != 0 ? b : c) \
+  X(clamp,                3, ANY,  math_min(math_max(a, b), c)) \
+  X(lerp,                 3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
 
 // These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
 #define ACTIVATION_FORMULAS(X) \
-  X(gelu,          1, REAL, a * NORMAL_CDF(a)) \
-  X(gelu_tanh,     1, REAL, a * GELU_GATE(a)) \
-  X(silu,          1, REAL, a * math_sigmoid(a)) \
-  X(log_sigmoid,   1, REAL, (a < 0 ? a : 0) - math_log1p(math_exp(-math_abs(a)))) \
-  X(gelu_slope,    2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
-  X(gelu_tanh_slope, 2, REAL, a * GATED_SLOPE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
-  X(silu_slope,    2, REAL, a * GATED_SLOPE(b, math_sigmoid(b), 1)) \
-  X(log_sigmoid_slope, 2, REAL, a * math_sigmoid(-b))
+  X(gelu,                 1, REAL, a * NORMAL_CDF(a)) \
+  X(gelu_tanh,            1, REAL, a * GELU_GATE(a)) \
+  X(silu,                 1, REAL, a * math_sigmoid(a)) \
+  X(log_sigmoid,          1, REAL, (a < 0 ? a : 0) - math_log1p(math_exp(-math_abs(a)))) \
+  X(gelu_backward,        2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
+  X(gelu_tanh_backward,   2, REAL, a * GATED_DERIVATIVE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
+  X(silu_backward,        2, REAL, a * GATED_DERIVATIVE(b, math_sigmoid(b), 1)) \
+  X(log_sigmoid_backward, 2, REAL, a * math_sigmoid(-b))
 // clang-format on
 
 #define FORMULA_ENUMERATOR(name, inputs, domain, expression) FORMULA_##name,

@@ -1,9 +1,9 @@
 // Gives the attention loops their scratch memory.
 #include "backend/attention.h"
 
-#include "backend/cpu/layers.h"
+#include "backend/cpu/families.h"
 #include "core/allocator.h"
-#include "kernels/cpu/attention.h"
+#include "kernels/cpu/nn/attention.h"
 
 static void forward(const Attention *attention) {
   attention_forward(attention, allocator_scratch(DEVICE_CPU, attention_scratch_bytes(attention, false)));

@@ -1,13 +1,14 @@
 // Batch normalisation on the CPU. Each step is one pass over the activations; what is needed for each channel is
 // worked out here, in double precision.
+#include "backend/cpu/batch_norm.h"
+
 #include <math.h>
 
-#include "backend/cpu/fusion.h"
-#include "backend/cpu/layers.h"
-#include "backend/cpu/staging.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/upcast.h"
 #include "core/allocator.h"
 #include "core/object.h"
-#include "kernels/cpu/channels.h"
+#include "kernels/cpu/nn/channelwise.h"
 #include "kernels/cpu/tile.h"
 
 static Array vector_like(const Array *model) {
@@ -26,12 +27,12 @@ static double gain(const Normalization *normalization, int64_t channel) {
 }
 
 static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad,
-                                      const RowMaker *grad_maker) {
+                                      const RowGenerator *grad_generator) {
   ChannelSum *totals = pool_allocate((size_t)input->shape[1], sizeof *totals);
   for (Piece piece = first_piece(input); piece.count > 0; next_piece(&piece)) {
     const Array *part = staged_input(piece_of(input, &piece));
     ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_room(part) * (int64_t)sizeof *sums);
-    channel_sums(sums, part, center, staged_input(piece_of(grad, &piece)), grad_maker);
+    channel_sums(sums, part, center, staged_input(piece_of(grad, &piece)), grad_generator);
     for (int64_t c = 0; c < input->shape[1]; c++) {
       totals[c].plain += sums[c].plain;
       totals[c].product += sums[c].product;
@@ -67,24 +68,24 @@ static void moments(const Array *mean, const Array *variance, const Array *input
   }
 }
 
-void cpu_normalization_terms(const Array *slope, const Array *offset, const Normalization *normalization) {
-  for (int64_t c = 0; c < slope->shape[0]; c++) {
-    set_channel_value(slope, c, gain(normalization, c));
+void cpu_batch_norm_scale_and_offset(const Array *scale, const Array *offset, const Normalization *normalization) {
+  for (int64_t c = 0; c < scale->shape[0]; c++) {
+    set_channel_value(scale, c, gain(normalization, c));
     set_channel_value(offset, c, normalization->bias ? channel_value(normalization->bias, c) : 0);
   }
 }
 
 static void normalize(const Array *output, const Normalization *normalization) {
   const Array *mean = normalization->mean;
-  Array slope = vector_like(mean), offset = vector_like(mean);
-  cpu_normalization_terms(&slope, &offset, normalization);
+  Array scale = vector_like(mean), offset = vector_like(mean);
+  cpu_batch_norm_scale_and_offset(&scale, &offset, normalization);
   apply((ChannelAffine){
-      .output = output, .input = normalization->input, .center = mean, .slope = &slope, .offset = &offset});
+      .output = output, .input = normalization->input, .center = mean, .scale = &scale, .offset = &offset});
 }
 
 static void parameter_gradients(const Array *weight_grad, const Array *bias_grad, const Array *grad,
                                 const Normalization *normalization) {
-  const ChannelSum *sums = sum_channels(normalization->input, normalization->mean, grad, normalization->grad_maker);
+  const ChannelSum *sums = sum_channels(normalization->input, normalization->mean, grad, normalization->grad_generator);
   for (int64_t c = 0; c < grad->shape[1]; c++) {
     set_channel_value(weight_grad, c, sums[c].product * inverse_deviation(normalization, c));
     set_channel_value(bias_grad, c, sums[c].plain);
@@ -94,21 +95,21 @@ static void parameter_gradients(const Array *weight_grad, const Array *bias_grad
 static void input_gradient(const Array *input_grad, const Array *grad, const Array *weight_grad, const Array *bias_grad,
                            double share, const Normalization *normalization) {
   const Array *mean = normalization->mean;
-  Array slope = vector_like(mean), offset = vector_like(mean), grad_slope = vector_like(mean);
+  Array scale = vector_like(mean), offset = vector_like(mean), grad_scale = vector_like(mean);
   for (int64_t c = 0; c < mean->shape[0]; c++) {
     double factor = gain(normalization, c);
-    set_channel_value(&grad_slope, c, factor);
-    set_channel_value(&slope, c, -factor * share * channel_value(weight_grad, c) * inverse_deviation(normalization, c));
+    set_channel_value(&grad_scale, c, factor);
+    set_channel_value(&scale, c, -factor * share * channel_value(weight_grad, c) * inverse_deviation(normalization, c));
     set_channel_value(&offset, c, -factor * share * channel_value(bias_grad, c));
   }
   apply((ChannelAffine){.output = input_grad,
                         .input = normalization->input,
                         .center = mean,
-                        .slope = &slope,
+                        .scale = &scale,
                         .offset = &offset,
                         .grad = grad,
-                        .grad_maker = normalization->grad_maker,
-                        .grad_slope = &grad_slope});
+                        .grad_generator = normalization->grad_generator,
+                        .grad_scale = &grad_scale});
 }
 
 const BatchNormKernels cpu_batch_norm = {.moments = moments,

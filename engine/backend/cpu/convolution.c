@@ -2,14 +2,14 @@
 // otherwise as matrix products over patches of the input.
 #include <string.h>
 
-#include "backend/cpu/layers.h"
-#include "backend/cpu/onednn.h"
-#include "backend/cpu/onednn_bfloat16.h"
-#include "backend/cpu/products.h"
-#include "backend/cpu/staging.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/matmul.h"
+#include "backend/cpu/onednn/bfloat16.h"
+#include "backend/cpu/onednn/onednn.h"
+#include "backend/cpu/upcast.h"
 #include "core/allocator.h"
-#include "kernels/cpu/convolution/methods.h"
-#include "kernels/cpu/patches.h"
+#include "kernels/cpu/nn/convolution/im2col.h"
+#include "kernels/cpu/nn/convolution/methods.h"
 
 // Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
 enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };

@@ -1,47 +1,50 @@
-#include "backend/cpu/fusion.h"
+// The fused passes of backend/fusion.h.
+#include "backend/fusion.h"
 
+#include "backend/cpu/batch_norm.h"
+#include "backend/cpu/families.h"
 #include "core/allocator.h"
 #include "core/dtype.h"
 #include "core/object.h"
-#include "kernels/cpu/channels.h"
+#include "kernels/cpu/nn/channelwise.h"
+#include "kernels/cpu/nn/pooling.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/pooling.h"
 
-static ChannelAffine activation_of(const Recipe *recipe) {
-  return (ChannelAffine){.output = &recipe->values,
-                         .input = &recipe->input,
-                         .center = &recipe->center,
-                         .slope = &recipe->slope,
-                         .offset = &recipe->offset,
-                         .addend = recipe->addend.data ? &recipe->addend : NULL,
-                         .rectifies = recipe->rectifies};
+static ChannelAffine activation_of(const FusedValues *fused) {
+  return (ChannelAffine){.output = &fused->values,
+                         .input = &fused->input,
+                         .center = &fused->center,
+                         .scale = &fused->scale,
+                         .offset = &fused->offset,
+                         .addend = fused->addend.data ? &fused->addend : NULL,
+                         .has_relu = fused->has_relu};
 }
 
-static Pooling unpicking_of(const Recipe *gradient, const ChannelAffine *gate) {
+static Pooling max_pool_backward_of(const FusedValues *gradient, const ChannelAffine *gate) {
   return (Pooling){.image = &gradient->values,
                    .pooled = &gradient->pooled,
-                   .taps = &gradient->taps,
+                   .taps = &gradient->indices,
                    .window = &gradient->window,
                    .affine = gradient->input.data ? gate : NULL};
 }
 
-static void make_gradient_rows(const void *gradient, void *rows, int64_t first, int64_t count) {
+static void generate_gradient_rows(const void *gradient, void *rows, int64_t first, int64_t count) {
   ChannelAffine gate = activation_of(gradient);
-  Pooling pooling = unpicking_of(gradient, &gate);
+  Pooling pooling = max_pool_backward_of(gradient, &gate);
   unpick_pixels(&pooling, rows, first, count);
 }
 
-void cpu_recipe_fill(const Recipe *recipe) {
-  ChannelAffine activation = activation_of(recipe);
-  if (recipe->taps.data) {
-    Pooling pooling = unpicking_of(recipe, &activation);
+static void materialize(const FusedValues *fused) {
+  ChannelAffine activation = activation_of(fused);
+  if (fused->indices.data) {
+    Pooling pooling = max_pool_backward_of(fused, &activation);
     pool_images(POOL_UNPICK, &pooling);
   } else {
     channel_affine(&activation);
   }
 }
 
-void cpu_recipe_max(const Array *pooled, const Array *taps, const Recipe *activation, const Window *window) {
+static void max_pool(const Array *pooled, const Array *taps, const FusedValues *activation, const Window *window) {
   ChannelAffine affine = activation_of(activation);
   pool_images(
       POOL_MAX,
@@ -49,16 +52,25 @@ void cpu_recipe_max(const Array *pooled, const Array *taps, const Recipe *activa
 }
 
 // Channels that fill no wide vector are bound by arithmetic, not by memory.
-bool cpu_recipe_is_quick(const Recipe *gradient) {
+static bool is_cheap_to_recompute(const FusedValues *gradient) {
   enum { WIDE_VECTOR = 16, SMALL_SHARE = 8 };
   int64_t channels = gradient->values.shape[1];
   return channels % WIDE_VECTOR <= channels / SMALL_SHARE;
 }
 
-const RowMaker *cpu_recipe_rows(const Recipe *gradient) {
+static const RowGenerator *grad_generator(const FusedValues *gradient) {
+  if (!is_cheap_to_recompute(gradient)) {
+    return NULL;
+  }
   const Array *values = &gradient->values;
   int64_t band_bytes = channel_band_rows(values) * values->shape[1] * dtype_size(values->dtype);
-  RowMaker *maker = pool_allocate(1, sizeof *maker);
-  *maker = (RowMaker){make_gradient_rows, gradient, allocator_scratch(DEVICE_CPU, parallel_threads() * band_bytes)};
-  return maker;
+  RowGenerator *generator = pool_allocate(1, sizeof *generator);
+  *generator =
+      (RowGenerator){generate_gradient_rows, gradient, allocator_scratch(DEVICE_CPU, parallel_threads() * band_bytes)};
+  return generator;
 }
+
+const FusionKernels cpu_fusion = {.scale_and_offset = cpu_batch_norm_scale_and_offset,
+                                  .materialize = materialize,
+                                  .max_pool = max_pool,
+                                  .grad_generator = grad_generator};

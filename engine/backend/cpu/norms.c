@@ -1,12 +1,12 @@
 // Runs the row-norm loops on any real dtype.
 #include "backend/norms.h"
 
-#include "backend/cpu/layers.h"
-#include "backend/cpu/staging.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/upcast.h"
 #include "core/allocator.h"
 #include "core/object.h"
-#include "kernels/cpu/group_norm.h"
-#include "kernels/cpu/row_norm.h"
+#include "kernels/cpu/nn/group_norm.h"
+#include "kernels/cpu/nn/row_norm.h"
 
 static bool has_channels_last(const Array *input) { return input->stride[3] > 1; }
 

@@ -1,7 +1,7 @@
 // Runs the pooling loops on any real dtype.
-#include "kernels/cpu/pooling.h"
-#include "backend/cpu/layers.h"
-#include "backend/cpu/staging.h"
+#include "kernels/cpu/nn/pooling.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/upcast.h"
 
 static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pooling pooling) {
   bool writes_image = pass == POOL_UNPICK || pass == POOL_SPREAD;
@@ -29,12 +29,13 @@ static void unpick(const Array *image, const Array *taps, const Array *pooled, c
   pool(POOL_UNPICK, pooled, image, (Pooling){.taps = taps, .window = window});
 }
 
-static void average(const Array *pooled, const Array *image, const Averaging *averaging) {
+static void average(const Array *pooled, const Array *image, const AveragePooling *averaging) {
   pool(POOL_AVERAGE, pooled, image, (Pooling){.averaging = averaging});
 }
 
-static void spread(const Array *image, const Array *pooled, const Averaging *averaging) {
+static void spread(const Array *image, const Array *pooled, const AveragePooling *averaging) {
   pool(POOL_SPREAD, pooled, image, (Pooling){.averaging = averaging});
 }
 
-const PoolingKernels cpu_pooling = {.max = max, .pick = pick, .unpick = unpick, .average = average, .spread = spread};
+const PoolingKernels cpu_pooling = {
+    .max = max, .max_gather = pick, .max_backward = unpick, .average = average, .average_backward = spread};

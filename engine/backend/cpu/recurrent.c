@@ -7,11 +7,11 @@
 
 #include <string.h>
 
-#include "backend/cpu/products.h"
+#include "backend/cpu/matmul.h"
 #include "core/allocator.h"
 #include "core/object.h"
-#include "kernels/cpu/gates.h"
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/linalg/matmul.h"
+#include "kernels/cpu/nn/recurrent_gates.h"
 
 // Packing takes as long as a few products of a single row.
 enum { FEWEST_STEPS_TO_PACK = 3, RESERVE_ALIGNMENT = 64 };

@@ -1,9 +1,9 @@
 // Runs the softmax loops on any real dtype.
 #include "backend/softmax.h"
 
-#include "backend/cpu/layers.h"
-#include "backend/cpu/staging.h"
-#include "kernels/cpu/softmax.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/upcast.h"
+#include "kernels/cpu/nn/softmax.h"
 
 static void forward(const Array *output, const Array *input, bool is_log) {
   const Array *result = staged_output(output);

@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "backend/cpu/layers.h"
-#include "backend/devices.h"
+#include "backend/cpu/families.h"
+#include "backend/index_check.h"
 #include "backend/interpolation.h"
 #include "backend/optimizers.h"
 #include "core/allocator.h"
-#include "kernels/cpu/blends.h"
-#include "kernels/cpu/optimizers.h"
+#include "kernels/cpu/nn/interpolation.h"
+#include "kernels/cpu/optim/optimizers.h"
 #include "kernels/cpu/primitives.h"
 
 static void copy_memory(void *to, const void *from, int64_t bytes) { memcpy(to, from, (size_t)bytes); }
@@ -28,7 +28,7 @@ static void check_indices(const Array *indices, const IndexCheck *check) {
   }
 }
 
-static const BlendKernels blends = {.blend = blend_lines, .spread = spread_lines};
+static const InterpolationKernels interpolation = {.forward = interpolate_forward, .backward = interpolate_backward};
 static const OptimizerKernels optimizers = {.step = cpu_optimizer_step};
 
 const Backend cpu_backend = {
@@ -45,15 +45,16 @@ const Backend cpu_backend = {
     .scatter = cpu_scatter,
     .arange = cpu_arange,
     .random = cpu_random,
-    .products = &cpu_products,
+    .matmul = &cpu_matmul_kernels,
     .convolution = &cpu_convolution,
     .pooling = &cpu_pooling,
     .batch_norm = &cpu_batch_norm,
     .cross_entropy = &cpu_cross_entropy,
     .softmax = &cpu_softmax,
     .norms = &cpu_norms,
-    .blends = &blends,
+    .interpolation = &interpolation,
     .attention = &cpu_attention,
     .recurrent = &cpu_recurrent,
+    .fusion = &cpu_fusion,
     .optimizers = &optimizers,
 };

@@ -17,7 +17,7 @@ extern ModuleStats cuda_stats;
 // A GPU that has been selected before. Unlike `cuda_gpu`, this may be used on any thread.
 const Gpu *cuda_gpu_at(Device device);
 
-extern const struct ProductKernels cuda_products;
+extern const struct MatmulKernels cuda_matmul_kernels;
 extern const struct ConvolutionKernels cuda_convolution;
 extern const struct PoolingKernels cuda_pooling;
 extern const struct BatchNormKernels cuda_batch_norm;

@@ -10,14 +10,14 @@
 #include <string.h>
 #include <time.h>
 
-#include "backend/cuda/links.h"
-#include "kernels/cuda/combine.h"
+#include "backend/cuda/device_comm.h"
+#include "kernels/cuda/distributed/combine.h"
 
-_Static_assert(sizeof(ncclUniqueId) == LINK_TOKEN_BYTES, "a token is NCCL's unique id");
+_Static_assert(sizeof(ncclUniqueId) == DEVICE_COMM_ID_BYTES, "a token is NCCL's unique id");
 
 enum { RECEIVED_BYTES = 32 << 20 };
 
-static void check(const Link *link, ncclResult_t status, const char *call) {
+static void check(const DeviceComm *link, ncclResult_t status, const char *call) {
   if (status != ncclSuccess && status != ncclInProgress) {
     const char *detail = ncclGetLastError(link->communicator);
     link_give_up(link, "NCCL reports \"%s\" in %.*s on cuda:%d%s%s; NCCL_DEBUG=INFO shows more",
@@ -27,14 +27,14 @@ static void check(const Link *link, ncclResult_t status, const char *call) {
 }
 #define NCCL_CHECK(link, call) check((link), (call), #call)
 
-bool nccl_is_ready(const Link *link) {
+bool nccl_is_ready(const DeviceComm *link) {
   ncclResult_t state = ncclSuccess;
   NCCL_CHECK(link, ncclCommGetAsyncError(link->communicator, &state));
   check(link, state, "an exchange with the other ranks");
   return state == ncclSuccess;
 }
 
-static bool becomes_ready(const Link *link, double seconds) {
+static bool becomes_ready(const DeviceComm *link, double seconds) {
   static const double eager_seconds = 1e-3;
   double start = monotonic_seconds();
   while (!nccl_is_ready(link)) {
@@ -51,13 +51,13 @@ static bool becomes_ready(const Link *link, double seconds) {
   return true;
 }
 
-void nccl_make_token(Link *link, char token[LINK_TOKEN_BYTES]) {
+void nccl_make_id(DeviceComm *link, char token[DEVICE_COMM_ID_BYTES]) {
   ncclUniqueId id;
   NCCL_CHECK(link, ncclGetUniqueId(&id));
   memcpy(token, &id, sizeof id);
 }
 
-void nccl_connect(Link *link, const char token[LINK_TOKEN_BYTES]) {
+void nccl_connect(DeviceComm *link, const char token[DEVICE_COMM_ID_BYTES]) {
   // Setting up takes seconds even when all is well, which a short timeout does not mean to forbid.
   static const double least_patience = 60;
   double patience = link->settings.timeout_seconds > least_patience ? link->settings.timeout_seconds : least_patience;
@@ -77,7 +77,7 @@ void nccl_connect(Link *link, const char token[LINK_TOKEN_BYTES]) {
   link_leave(link);
 }
 
-void nccl_disconnect(Link *link) {
+void nccl_disconnect(DeviceComm *link) {
   watchdog_stop(link);
   NCCL_CHECK(link, ncclCommFinalize(link->communicator));
   if (becomes_ready(link, link->settings.timeout_seconds)) {
@@ -88,7 +88,7 @@ void nccl_disconnect(Link *link) {
   cudaFree(link->received);
 }
 
-static void all_reduce(const Link *link, const Exchange *exchange) {
+static void all_reduce(const DeviceComm *link, const Exchange *exchange) {
   static const ncclDataType_t types[DTYPE_COUNT] = {
       [DTYPE_BOOL] = ncclUint8,  [DTYPE_UINT8] = ncclUint8,     [DTYPE_INT32] = ncclInt32,
       [DTYPE_INT64] = ncclInt64, [DTYPE_FLOAT32] = ncclFloat32, [DTYPE_FLOAT64] = ncclFloat64};
@@ -100,12 +100,12 @@ static void all_reduce(const Link *link, const Exchange *exchange) {
                                  types[exchange->dtype], operation, link->communicator, link->stream));
 }
 
-static void broadcast(const Link *link, const void *source, void *destination, int64_t bytes, int root) {
+static void broadcast(const DeviceComm *link, const void *source, void *destination, int64_t bytes, int root) {
   NCCL_CHECK(link, ncclBroadcast(root == link->settings.rank ? source : destination, destination, (size_t)bytes,
                                  ncclUint8, root, link->communicator, link->stream));
 }
 
-static void gather(const Link *link, const void *source, char *destination, const int64_t *parts, int64_t size) {
+static void gather(const DeviceComm *link, const void *source, char *destination, const int64_t *parts, int64_t size) {
   bool are_equal = true;
   for (int rank = 1; rank < link->settings.size; rank++) {
     are_equal &= parts[rank] == parts[0];
@@ -128,7 +128,7 @@ static void gather(const Link *link, const void *source, char *destination, cons
 static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // Sets `shares` for the next piece. Returns the distance between shares, which keeps them aligned.
-static int64_t share_out(Link *link, const Exchange *exchange) {
+static int64_t share_out(DeviceComm *link, const Exchange *exchange) {
   int64_t ranks = link->settings.size, grain = VECTOR_BYTES / dtype_size(exchange->dtype);
   int64_t rest = exchange->count - link->done;
   int64_t pitch = grain * lesser((rest + ranks * grain - 1) / (ranks * grain), RECEIVED_BYTES / VECTOR_BYTES / ranks);
@@ -139,7 +139,7 @@ static int64_t share_out(Link *link, const Exchange *exchange) {
   return pitch;
 }
 
-static void swap_shares(const Link *link, const char *piece, int64_t pitch, int64_t size) {
+static void swap_shares(const DeviceComm *link, const char *piece, int64_t pitch, int64_t size) {
   int64_t own_bytes = link->shares[link->settings.rank] * size;
   NCCL_CHECK(link, ncclGroupStart());
   for (int peer = 0; peer < link->settings.size; peer++) {
@@ -155,7 +155,7 @@ static void swap_shares(const Link *link, const char *piece, int64_t pitch, int6
   NCCL_CHECK(link, ncclGroupEnd());
 }
 
-static void combine(const Link *link, const Exchange *exchange, Contributions contributions) {
+static void combine(const DeviceComm *link, const Exchange *exchange, Contributions contributions) {
   contributions.kind = exchange->kind;
   contributions.dtype = exchange->dtype;
   contributions.divisor = exchange->divisor;
@@ -164,7 +164,7 @@ static void combine(const Link *link, const Exchange *exchange, Contributions co
   }
 }
 
-static void step_in_shares(Link *link, const Exchange *exchange) {
+static void step_in_shares(DeviceComm *link, const Exchange *exchange) {
   int rank = link->settings.rank, ranks = link->settings.size;
   int64_t size = dtype_size(exchange->dtype), pitch = share_out(link, exchange);
   const char *source = (const char *)exchange->source + link->done * size;
@@ -188,7 +188,7 @@ static void step_in_shares(Link *link, const Exchange *exchange) {
 }
 
 // Makes at most one launch of NCCL's, as the last thing.
-static void take_step(Link *link, const Exchange *exchange) {
+static void take_step(DeviceComm *link, const Exchange *exchange) {
   int64_t size = dtype_size(exchange->dtype);
   if (exchange->kind == EXCHANGE_BROADCAST) {
     broadcast(link, exchange->source, exchange->destination, exchange->count * size, exchange->root);
@@ -209,7 +209,7 @@ static void take_step(Link *link, const Exchange *exchange) {
   link->done = exchange->count;
 }
 
-bool nccl_exchange(Link *link, const Exchange *exchange) {
+bool nccl_exchange(DeviceComm *link, const Exchange *exchange) {
   // A launch is usually on the stream by then, and the caller would sleep for longer before it asked again.
   static const double launch_seconds = 200e-6;
   pthread_mutex_lock(&link->lock);

@@ -33,7 +33,7 @@ static void multiply(const Tensor *output, Array left, Array right, Tensor *bias
                   .ndim = 3,
                   .shape = {left.shape[0], left.shape[1], right.shape[2]},
                   .stride = {left.shape[1] * right.shape[2], right.shape[2], 1}};
-  backend_for(output->device)->products->multiply(&result, &left, &right, array_or_null(as_contiguous(bias)));
+  backend_for(output->device)->matmul->multiply(&result, &left, &right, array_or_null(as_contiguous(bias)));
 }
 
 static void save_factors(Call *call) {
@@ -170,7 +170,7 @@ static Tensor *affine_forward(Call *call) {
 
 // Both from one pass over `grad`, if the back end has it and no graph is wanted.
 static bool give_weight_and_bias(const Backward *back, Tensor *grad) {
-  const ProductKernels *kernels = backend_for(grad->device)->products;
+  const MatmulKernels *kernels = backend_for(grad->device)->matmul;
   if (!kernels->multiply_and_sum || modes.grad_enabled || !needs(back, RIGHT) || !needs(back, BIAS) ||
       grad->numel == 0 || grad->dtype != dtype_for_arithmetic(grad->dtype) || !matrix_is_row_major(&grad->array)) {
     return false;

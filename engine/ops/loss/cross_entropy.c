@@ -13,7 +13,7 @@ enum { SCORES, TARGET, WEIGHT };
 
 static Tensor *widened(Tensor *tensor) { return OP(to, tensor, dtype_for_arithmetic(tensor->dtype)); }
 
-// ---- The loss of each row: see kernels/label_loss.h ----
+// ---- The loss of each row: see kernels/cross_entropy.h ----
 
 enum { IGNORED = WEIGHT + 1, SMOOTHING, ARE_LOGITS };
 
@@ -46,13 +46,14 @@ static bool row_losses_is_fused(const Call *call) {
          !(weight && weight->requires_grad);
 }
 
-static LabelLoss label_loss_of(const Value *args, Tensor *scores, Tensor *labels, Tensor *weight, Tensor *normalizers) {
-  return (LabelLoss){.scores = &as_contiguous(scores)->array,
-                     .labels = &as_contiguous(labels)->array,
-                     .weight = array_or_null(as_contiguous(weight)),
-                     .normalizers = array_or_null(normalizers),
-                     .ignored = args[IGNORED].integer,
-                     .smoothing = args[SMOOTHING].number};
+static CrossEntropy label_loss_of(const Value *args, Tensor *scores, Tensor *labels, Tensor *weight,
+                                  Tensor *normalizers) {
+  return (CrossEntropy){.scores = &as_contiguous(scores)->array,
+                        .labels = &as_contiguous(labels)->array,
+                        .weight = array_or_null(as_contiguous(weight)),
+                        .normalizers = array_or_null(normalizers),
+                        .ignored = args[IGNORED].integer,
+                        .smoothing = args[SMOOTHING].number};
 }
 
 static Tensor *row_losses_forward(Call *call) {
@@ -61,7 +62,7 @@ static Tensor *row_losses_forward(Call *call) {
   DType dtype = dtype_for_arithmetic(scores->dtype);
   Tensor *losses = tensor_empty(INTS(scores->shape[0]), dtype, call->device);
   Tensor *normalizers = args[ARE_LOGITS].integer ? tensor_empty(INTS(scores->shape[0], 2), dtype, call->device) : NULL;
-  LabelLoss loss = label_loss_of(args, scores, args[TARGET].tensor, args[WEIGHT].tensor, normalizers);
+  CrossEntropy loss = label_loss_of(args, scores, args[TARGET].tensor, args[WEIGHT].tensor, normalizers);
   backend_for(call->device)->cross_entropy->forward(&losses->array, &loss);
   save(call, 0, normalizers);
   return losses;
@@ -69,7 +70,7 @@ static Tensor *row_losses_forward(Call *call) {
 
 static void row_losses_backward(const Backward *back) {
   Tensor *scores = saved_arg(back, SCORES), *weight = is_given(back->args[WEIGHT]) ? saved_arg(back, WEIGHT) : NULL;
-  LabelLoss loss = label_loss_of(back->args, scores, saved_arg(back, TARGET), weight, saved(back, 0));
+  CrossEntropy loss = label_loss_of(back->args, scores, saved_arg(back, TARGET), weight, saved(back, 0));
   Tensor *scores_grad = tensor_empty(shape_of(scores), scores->dtype, scores->device);
   backend_for(scores->device)->cross_entropy->backward(&scores_grad->array, &as_contiguous(back->grad)->array, &loss);
   GIVE(back, SCORES, scores_grad);

@@ -108,8 +108,7 @@ static Tensor *normalize_forward(Call *call) {
 ChannelGradient channel_gradient(Tensor *grad, Tensor *input, Moments moments, Tensor *weight, double eps) {
   input = with_kernel_layout(input);
   Normalization normalization = normalization_of(input, moments.mean, moments.variance, weight, eps);
-  const Recipe *recipe = recipe_for_normalization_gradient(grad, input);
-  normalization.grad_maker = recipe ? cpu_recipe_rows(recipe) : NULL;
+  normalization.grad_generator = fused_grad_of_batch_norm(grad, input);
   return (ChannelGradient){input, around_channels(with_layout_of(grad, input)), normalization};
 }
 

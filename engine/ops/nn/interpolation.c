@@ -25,9 +25,9 @@ static Tensor *blend_lines_forward(Call *call) {
   int64_t room[MAX_DIMS];
   Ints shape = resized_shape(shape_of(input), dim, args[SIZE].integer, room);
   Tensor *output = (has_channels_last ? tensor_empty_channels_last : tensor_empty)(shape, input->dtype, call->device);
-  const BlendKernels *kernels = backend_for(call->device)->blends;
+  const InterpolationKernels *kernels = backend_for(call->device)->interpolation;
   if (output->numel > 0) {
-    (args[SPREADS].integer ? kernels->spread : kernels->blend)(
+    (args[SPREADS].integer ? kernels->backward : kernels->forward)(
         around_dim(output, dim, has_channels_last),
         around_dim(has_channels_last ? input : as_contiguous(input), dim, has_channels_last),
         &as_contiguous(args[POSITIONS].tensor)->array, &as_contiguous(args[WEIGHTS].tensor)->array);
@@ -49,7 +49,7 @@ OPERATOR(blend_lines, INTERNAL, "Tensor input, Dim dim, Int size, Tensor positio
          .backward = blend_lines_backward);
 
 static Tensor *blend(Tensor *input, int dim, Tensor *positions, Tensor *weights) {
-  if (backend_for(input->device)->blends) {
+  if (backend_for(input->device)->interpolation) {
     return OP(blend_lines, input, dim, positions->shape[0], positions, weights, NO);
   }
   int64_t shape[] = {weights->shape[0], 1, 1, 1, 1, 1, 1, 1};
@@ -87,7 +87,7 @@ static Tensor *nearest(const Call *call, int dim) {
   Tensor *input = call->args[INPUT].tensor;
   int64_t size = call->args[SIZE].integer, times = size / input->shape[dim];
   double spacing = call->args[SPACING].number;
-  bool blends = backend_for(input->device)->blends && dtype_is_real(input->dtype);
+  bool blends = backend_for(input->device)->interpolation && dtype_is_real(input->dtype);
   bool repeats = size == times * input->shape[dim] && spacing == 1 / (double)times;
   if (repeats && !blends) {
     return repeated(input, dim, times);

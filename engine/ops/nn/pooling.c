@@ -51,14 +51,14 @@ static Window max_window(const Value *args) {
 }
 
 static Tensor *maxima_forward(Call *call) {
-  const Recipe *recipe = recipe_for_maxima(call->args[INPUT].tensor);
+  const FusedValues *fused = fused_input_of_max_pool(call->args[INPUT].tensor);
   Tensor *image = as_channels_last(call->args[INPUT].tensor);
   Window window = max_window(call->args);
   Tensor *pooled = new_images(image, image->shape[1], ints_of(call->args[SIZE]));
   DType tap_dtype = window.rows.size * window.columns.size <= UINT8_MAX + 1 ? DTYPE_UINT8 : DTYPE_INT32;
   Tensor *taps = tensor_empty_channels_last(shape_of(pooled), tap_dtype, call->device);
-  if (recipe) {
-    cpu_recipe_max(&pooled->array, &taps->array, recipe, &window);
+  if (fused) {
+    backend_for(call->device)->fusion->max_pool(&pooled->array, &taps->array, fused, &window);
   } else if (pooled->numel > 0) {
     backend_for(call->device)->pooling->max(&pooled->array, &taps->array, &image->array, &window);
   }
@@ -83,9 +83,9 @@ static Tensor *follow_taps_forward(Call *call) {
   Tensor *result = new_images(input, input->shape[1], ints_of(call->args[SIZE]));
   Window window = max_window(call->args);
   bool unpicks = call->args[UNPICKS].integer;
-  if (result->numel > 0 && !(unpicks && defer_unpicking(result, taps, input, &window))) {
+  if (result->numel > 0 && !(unpicks && defer_max_pool_backward(result, taps, input, &window))) {
     const PoolingKernels *kernels = backend_for(call->device)->pooling;
-    (unpicks ? kernels->unpick : kernels->pick)(&result->array, &taps->array, &input->array, &window);
+    (unpicks ? kernels->max_backward : kernels->max_gather)(&result->array, &taps->array, &input->array, &window);
   }
   save(call, 0, taps);
   return result;
@@ -138,13 +138,13 @@ static Tensor *averages_forward(Call *call) {
     run_fill(result, 0);
     return result;
   }
-  Averaging averaging = {
+  AveragePooling averaging = {
       .window = window_of(ints_of(args[KERNEL_SIZE]), ints_of(args[STRIDE]), ints_of(args[PADDING]), pair_of_ones()),
       .is_adaptive = args[IS_ADAPTIVE].integer,
       .counts_padding = args[COUNTS_PADDING].integer,
       .divisor = args[DIVISOR].integer};
   const PoolingKernels *kernels = backend_for(call->device)->pooling;
-  (args[SPREADS].integer ? kernels->spread : kernels->average)(&result->array, &input->array, &averaging);
+  (args[SPREADS].integer ? kernels->average_backward : kernels->average)(&result->array, &input->array, &averaging);
   return result;
 }
 

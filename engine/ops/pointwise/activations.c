@@ -1,4 +1,4 @@
-// Activations beyond relu, tanh and sigmoid. Each gradient is one formula, a _slope, whose own gradient is written
+// Activations beyond relu, tanh and sigmoid. Each gradient is one formula, a _backward, whose own gradient is written
 // with operators.
 #include "ops/pointwise/pointwise.h"
 
@@ -10,7 +10,7 @@ static Tensor *real_input(const Call *call) {
 // ---- leaky_relu ----
 
 POINTWISE_BACKWARD(leak, GIVE(back, 0, OP(leak, t.grad, t.b, t.c)))
-POINTWISE_OPERATOR(leak, leak, INTERNAL, "Tensor values, Tensor input, Operand factor",
+POINTWISE_OPERATOR(leak, leaky_relu, INTERNAL, "Tensor values, Tensor input, Operand factor",
                    "The values, times a factor where the input is not positive: leaky_relu, and its gradient.",
                    REAL_DTYPE, leak_backward, USES_B | USES_C);
 
@@ -31,7 +31,7 @@ OPERATOR(leaky_relu, DDP_AS_FUNCTIONAL, "Tensor input, Number negative_slope = 0
 static Tensor *gated_curvature(Tensor *x, Tensor *u, Tensor *rate, Tensor *bend) {
   Tensor *gate = OP(sigmoid, u);
   Tensor *turn = OP(add, OP(mul, OP(sub, 1, gate, 2), OP(mul, rate, rate)), bend);
-  return OP(sigmoid_slope, OP(add, OP(mul, x, turn), rate, 2), gate);
+  return OP(sigmoid_backward, OP(add, OP(mul, x, turn), rate, 2), gate);
 }
 
 static Tensor *silu_curvature(Tensor *x) { return gated_curvature(x, x, tensor_number(1), tensor_number(0)); }
@@ -52,10 +52,10 @@ static Tensor *gelu_curvature(Tensor *input) {
 
 #define SLOPE "Tensor grad, Tensor input"
 
-POINTWISE_BACKWARD(swish, GIVE(back, 0, SPEND_GRADIENT(silu_slope, t.grad, t.a)))
+POINTWISE_BACKWARD(swish, GIVE(back, 0, SPEND_GRADIENT(silu_backward, t.grad, t.a)))
 POINTWISE_OPERATOR(swish, silu, INTERNAL, "Tensor input", "silu, into new memory.", REAL_DTYPE, swish_backward, USES_A);
-BINARY_OPERATOR(silu_slope, INTERNAL, SLOPE, "The gradient of silu.", REAL_DTYPE, USES_B, OP(silu_slope, t.grad, t.b),
-                USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), silu_curvature(t.b)));
+BINARY_OPERATOR(silu_backward, INTERNAL, SLOPE, "The gradient of silu.", REAL_DTYPE, USES_B,
+                OP(silu_backward, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), silu_curvature(t.b)));
 
 static Tensor *silu_composite(Call *call) {
   Tensor *input = real_input(call);
@@ -64,15 +64,16 @@ static Tensor *silu_composite(Call *call) {
 
 OPERATOR(silu, DDP_AS_FUNCTIONAL, "Tensor input, Bool inplace = false", "x * sigmoid(x).", .composite = silu_composite);
 
-POINTWISE_BACKWARD(gelu_exact, GIVE(back, 0, SPEND_GRADIENT(gelu_slope, t.grad, t.a)))
+POINTWISE_BACKWARD(gelu_exact, GIVE(back, 0, SPEND_GRADIENT(gelu_backward, t.grad, t.a)))
 POINTWISE_OPERATOR(gelu_exact, gelu, INTERNAL, "Tensor input", "gelu, by the error function.", REAL_DTYPE,
                    gelu_exact_backward, USES_A);
-BINARY_OPERATOR(gelu_slope, INTERNAL, SLOPE, "The gradient of gelu_exact.", REAL_DTYPE, USES_B,
-                OP(gelu_slope, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), gelu_curvature(t.b)));
+BINARY_OPERATOR(gelu_backward, INTERNAL, SLOPE, "The gradient of gelu_exact.", REAL_DTYPE, USES_B,
+                OP(gelu_backward, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), gelu_curvature(t.b)));
 
-UNARY_OPERATOR(gelu_tanh, INTERNAL, "gelu, by tanh.", REAL_DTYPE, USES_A, SPEND_GRADIENT(gelu_tanh_slope, t.grad, t.a));
-BINARY_OPERATOR(gelu_tanh_slope, INTERNAL, SLOPE, "The gradient of gelu_tanh.", REAL_DTYPE, USES_B,
-                OP(gelu_tanh_slope, t.grad, t.b), USES_A | USES_B,
+UNARY_OPERATOR(gelu_tanh, INTERNAL, "gelu, by tanh.", REAL_DTYPE, USES_A,
+               SPEND_GRADIENT(gelu_tanh_backward, t.grad, t.a));
+BINARY_OPERATOR(gelu_tanh_backward, INTERNAL, SLOPE, "The gradient of gelu_tanh.", REAL_DTYPE, USES_B,
+                OP(gelu_tanh_backward, t.grad, t.b), USES_A | USES_B,
                 OP(mul, OP(mul, t.grad, t.a), gelu_tanh_curvature(t.b)));
 
 static Tensor *gelu_composite(Call *call) {
@@ -85,10 +86,10 @@ OPERATOR(gelu, DDP_AS_FUNCTIONAL, "Tensor input, {none|tanh} approximate = none"
 // ---- logsigmoid ----
 
 UNARY_OPERATOR(log_sigmoid, INTERNAL, "logsigmoid, unchecked.", REAL_DTYPE, USES_A,
-               SPEND_GRADIENT(log_sigmoid_slope, t.grad, t.a));
-BINARY_OPERATOR(log_sigmoid_slope, INTERNAL, SLOPE, "The gradient of logsigmoid.", REAL_DTYPE, USES_B,
-                OP(log_sigmoid_slope, t.grad, t.b), USES_A | USES_B,
-                OP(sigmoid_slope, OP(neg, OP(mul, t.grad, t.a)), OP(sigmoid, t.b)));
+               SPEND_GRADIENT(log_sigmoid_backward, t.grad, t.a));
+BINARY_OPERATOR(log_sigmoid_backward, INTERNAL, SLOPE, "The gradient of logsigmoid.", REAL_DTYPE, USES_B,
+                OP(log_sigmoid_backward, t.grad, t.b), USES_A | USES_B,
+                OP(sigmoid_backward, OP(neg, OP(mul, t.grad, t.a)), OP(sigmoid, t.b)));
 
 static Tensor *logsigmoid_composite(Call *call) { return OP(log_sigmoid, real_input(call)); }
 
@@ -102,15 +103,15 @@ static Tensor *softplus_curvature(Tensor *x, Tensor *beta, Tensor *threshold) {
   return OP(where, OP(gt, scaled, threshold), 0, OP(mul, OP(mul, gate, OP(sub, 1, gate)), beta));
 }
 
-POINTWISE_BACKWARD(soft_ramp, GIVE(back, 0, OP(softplus_slope, t.grad, t.a, t.b, t.c)))
+POINTWISE_BACKWARD(soft_ramp, GIVE(back, 0, OP(softplus_backward, t.grad, t.a, t.b, t.c)))
 POINTWISE_OPERATOR(soft_ramp, softplus, INTERNAL, "Tensor input, Operand beta, Operand threshold",
                    "softplus, with its settings as operands.", REAL_DTYPE, soft_ramp_backward,
                    USES_A | USES_B | USES_C);
 
-POINTWISE_BACKWARD(softplus_slope, GIVE(back, 0, OP(softplus_slope, t.grad, t.b, t.c, t.d));
+POINTWISE_BACKWARD(softplus_backward, GIVE(back, 0, OP(softplus_backward, t.grad, t.b, t.c, t.d));
                    GIVE(back, 1, OP(mul, OP(mul, t.grad, t.a), softplus_curvature(t.b, t.c, t.d))))
-POINTWISE_OPERATOR(softplus_slope, softplus_slope, INTERNAL, SLOPE ", Operand beta, Operand threshold",
-                   "The gradient of softplus.", REAL_DTYPE, softplus_slope_backward, USES_B | USES_C | USES_D,
+POINTWISE_OPERATOR(softplus_backward, softplus_backward, INTERNAL, SLOPE ", Operand beta, Operand threshold",
+                   "The gradient of softplus.", REAL_DTYPE, softplus_backward_backward, USES_B | USES_C | USES_D,
                    USES_A | USES_B | USES_C | USES_D);
 
 static Tensor *softplus_composite(Call *call) { return OP(soft_ramp, real_input(call), call->args[1], call->args[2]); }

@@ -33,7 +33,7 @@ Terms pointwise_terms(const Backward *back, const Pointwise *pointwise);
 // Allocates the result of an elementwise operation, laid out like its inputs.
 Tensor *pointwise_result(Tensors inputs, DType dtype, Device device);
 
-// OP(name, grad, term) for a _slope operator, as the last use of a step's gradient: if nothing else holds that, the
+// OP(name, grad, term) for a _backward operator, as the last use of a step's gradient: if nothing else holds that, the
 // result takes its place, which spares a pass over cold memory.
 #define SPEND_GRADIENT(name, grad, term) \
   (overwrite_with_slope(FORMULA_##name, grad, term) ? (grad) : OP(name, grad, term))

@@ -30,26 +30,27 @@ UNARY_OPERATOR(erf, DDP_AS_METHOD, "The error function.", REAL_DTYPE, USES_A,
                OP(mul, OP(mul, t.grad, M_2_SQRTPI), OP(exp, OP(neg, OP(mul, t.a, t.a)))));
 
 static Tensor *relu_gradient(Terms t) {
-  return overwrite_with_slope(FORMULA_relu_slope, t.grad, t.y) ? t.grad : OP_DEFERRING(relu_slope, t.grad, t.y);
+  return overwrite_with_slope(FORMULA_relu_backward, t.grad, t.y) ? t.grad : OP_DEFERRING(relu_backward, t.grad, t.y);
 }
 
 POINTWISE_BACKWARD(relu, GIVE(back, 0, relu_gradient(t)))
 FLAGGED_POINTWISE_OPERATOR(relu, relu, OP_TAKES_DEFERRED | OP_TAKES_DEFERRED_GRAD, METHOD_AND_FUNCTIONAL,
                            "Tensor input", "max(x, 0).", NUMERIC_DTYPE, relu_backward, USES_Y);
 
-POINTWISE_BACKWARD(relu_slope, GIVE(back, 0, OP(relu_slope, t.grad, t.b)))
-FLAGGED_POINTWISE_OPERATOR(relu_slope, relu_slope, OP_TAKES_DEFERRED, INTERNAL, "Tensor grad, Tensor result",
-                           "The gradient of relu.", REAL_DTYPE, relu_slope_backward, USES_B, USES_NONE);
+POINTWISE_BACKWARD(relu_backward, GIVE(back, 0, OP(relu_backward, t.grad, t.b)))
+FLAGGED_POINTWISE_OPERATOR(relu_backward, relu_backward, OP_TAKES_DEFERRED, INTERNAL, "Tensor grad, Tensor result",
+                           "The gradient of relu.", REAL_DTYPE, relu_backward_backward, USES_B, USES_NONE);
 
 UNARY_OPERATOR(tanh, METHOD_AND_FUNCTIONAL, "Hyperbolic tangents.", REAL_DTYPE, USES_Y,
-               SPEND_GRADIENT(tanh_slope, t.grad, t.y));
-BINARY_OPERATOR(tanh_slope, INTERNAL, "Tensor grad, Tensor result", "The gradient of tanh.", REAL_DTYPE, USES_B,
-                OP(tanh_slope, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(mul, t.b, -2)));
+               SPEND_GRADIENT(tanh_backward, t.grad, t.y));
+BINARY_OPERATOR(tanh_backward, INTERNAL, "Tensor grad, Tensor result", "The gradient of tanh.", REAL_DTYPE, USES_B,
+                OP(tanh_backward, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(mul, t.b, -2)));
 
 UNARY_OPERATOR(sigmoid, METHOD_AND_FUNCTIONAL, "1 / (1 + exp(-x)).", REAL_DTYPE, USES_Y,
-               SPEND_GRADIENT(sigmoid_slope, t.grad, t.y));
-BINARY_OPERATOR(sigmoid_slope, INTERNAL, "Tensor grad, Tensor result", "The gradient of sigmoid.", REAL_DTYPE, USES_B,
-                OP(sigmoid_slope, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(sub, 1, t.b, 2)));
+               SPEND_GRADIENT(sigmoid_backward, t.grad, t.y));
+BINARY_OPERATOR(sigmoid_backward, INTERNAL, "Tensor grad, Tensor result", "The gradient of sigmoid.", REAL_DTYPE,
+                USES_B, OP(sigmoid_backward, t.grad, t.b), USES_A | USES_B,
+                OP(mul, OP(mul, t.grad, t.a), OP(sub, 1, t.b, 2)));
 
 TEST_OPERATOR(isnan, "Tensor input", "Which elements are NaN.");
 TEST_OPERATOR(isfinite, "Tensor input", "Which elements are neither NaN nor infinite.");

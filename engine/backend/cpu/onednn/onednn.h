@@ -1,0 +1,19 @@
+// The work that oneDNN takes. Each function returns false, having done nothing, if the library has no fast kernel for
+// its arguments or the engine was built without it.
+#ifndef DDP_BACKEND_CPU_ONEDNN_ONEDNN_H
+#define DDP_BACKEND_CPU_ONEDNN_ONEDNN_H
+
+#include "backend/convolution.h"
+
+// Which entry of ConvolutionKernels.
+typedef enum ConvolutionPass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT } ConvolutionPass;
+
+// NULL without the library.
+const char *onednn_version(void);
+
+// As cpu_multiply.
+bool onednn_multiply(const Array *output, const Array *left, const Array *right, bool accumulate);
+
+bool onednn_convolve(ConvolutionPass pass, const Convolution *convolution);
+
+#endif

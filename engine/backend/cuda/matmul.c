@@ -1,0 +1,206 @@
+// Matrix products through cuBLASLt.
+//
+// It is column-major, and reads our row-major output as its transpose. So it is asked for right' * left', and its
+// bias, one value for each of its rows, is ours.
+#include "backend/matmul.h"
+
+#include <cublasLt.h>
+#include <limits.h>
+
+#include "backend/cuda/libraries.h"
+#include "backend/cuda/plans.h"
+#include "kernels/cuda/nn/direct_convolution.h"
+
+// Up to these sizes, our own kernel has finished before the library would have launched one.
+enum { TINY_DEPTH = 256, TINY_MULTIPLICATIONS = 1 << 21 };
+
+enum { WORKSPACE_BYTES = 32 << 20 };
+
+// A matrix as cuBLAS finds it in memory.
+typedef struct Operand {
+  int64_t rows, columns, leading, batch_stride, is_transposed, alignment;
+} Operand;
+
+enum { A, B, D, OPERANDS };
+
+typedef struct ProductKey {
+  int64_t gpu, dtype, uses_tf32, batches, has_bias;
+  Operand operands[OPERANDS];
+} ProductKey;
+
+typedef struct ProductPlan {
+  ProductKey key;
+  bool is_made, is_supported;
+  cublasLtMatmulDesc_t operation;
+  cublasLtMatrixLayout_t layouts[OPERANDS];
+  cublasLtMatmulPreference_t preference;
+  cublasLtMatmulHeuristicResult_t choice;
+} ProductPlan;
+
+static void release(void *held) {
+  ProductPlan *plan = held;
+  if (plan->operation) {
+    cublasLtMatmulDescDestroy(plan->operation);
+  }
+  if (plan->preference) {
+    cublasLtMatmulPreferenceDestroy(plan->preference);
+  }
+  for (int i = 0; i < OPERANDS; i++) {
+    if (plan->layouts[i]) {
+      cublasLtMatrixLayoutDestroy(plan->layouts[i]);
+    }
+  }
+  *plan = (ProductPlan){.key = plan->key};
+}
+
+static PlanCache plans = {.key_bytes = sizeof(ProductKey), .plan_bytes = sizeof(ProductPlan), .release = release};
+
+static int64_t alignment_of(uintptr_t address) {
+  address |= VECTOR_BYTES;
+  return (int64_t)(address & (~address + 1));
+}
+
+static Operand operand_of(const Array *matrix, const Array *bias) {
+  bool is_row_major = matrix_is_row_major(matrix);
+  return (Operand){.rows = matrix->shape[is_row_major ? 2 : 1],
+                   .columns = matrix->shape[is_row_major ? 1 : 2],
+                   .leading = matrix_leading_dimension(matrix),
+                   .batch_stride = matrix->shape[0] > 1 ? matrix->stride[0] : 0,
+                   .is_transposed = !is_row_major,
+                   .alignment = alignment_of((uintptr_t)matrix->data | (uintptr_t)(bias ? bias->data : NULL))};
+}
+
+static cudaDataType_t library_type(DType dtype) {
+  static const cudaDataType_t types[DTYPE_COUNT] = {[DTYPE_FLOAT16] = CUDA_R_16F,
+                                                    [DTYPE_BFLOAT16] = CUDA_R_16BF,
+                                                    [DTYPE_FLOAT32] = CUDA_R_32F,
+                                                    [DTYPE_FLOAT64] = CUDA_R_64F};
+  return types[dtype];
+}
+
+static void describe_operand(ProductPlan *plan, int which) {
+  const Operand *operand = &plan->key.operands[which];
+  cublasLtMatrixLayout_t *layout = &plan->layouts[which];
+  CUBLAS_CHECK(cublasLtMatrixLayoutCreate(layout, library_type((DType)plan->key.dtype), (uint64_t)operand->rows,
+                                          (uint64_t)operand->columns, operand->leading));
+  int32_t batches = (int32_t)plan->key.batches;
+  if (batches > 1) {
+    CUBLAS_CHECK(
+        cublasLtMatrixLayoutSetAttribute(*layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, sizeof batches));
+    CUBLAS_CHECK(cublasLtMatrixLayoutSetAttribute(*layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                  &operand->batch_stride, sizeof operand->batch_stride));
+  }
+}
+
+static void set_option(const ProductPlan *plan, cublasLtMatmulDescAttributes_t option, int32_t value) {
+  CUBLAS_CHECK(cublasLtMatmulDescSetAttribute(plan->operation, option, &value, sizeof value));
+}
+
+static void set_bias(const ProductPlan *plan, const Array *bias) {
+  CUBLAS_CHECK(cublasLtMatmulDescSetAttribute(plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias->data,
+                                              sizeof bias->data));
+}
+
+static void prefer(const ProductPlan *plan, cublasLtMatmulPreferenceAttributes_t option, uint32_t value) {
+  CUBLAS_CHECK(cublasLtMatmulPreferenceSetAttribute(plan->preference, option, &value, sizeof value));
+}
+
+static void choose_algorithm(ProductPlan *plan) {
+  const Operand *operands = plan->key.operands;
+  uint64_t workspace_bytes = WORKSPACE_BYTES;
+  CUBLAS_CHECK(cublasLtMatmulPreferenceCreate(&plan->preference));
+  CUBLAS_CHECK(cublasLtMatmulPreferenceSetAttribute(plan->preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                    &workspace_bytes, sizeof workspace_bytes));
+  // The other ways to split a long sum round its parts to the output's dtype.
+  prefer(plan, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  prefer(plan, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, (uint32_t)operands[A].alignment);
+  prefer(plan, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, (uint32_t)operands[B].alignment);
+  prefer(plan, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, (uint32_t)operands[D].alignment);
+  prefer(plan, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, (uint32_t)operands[D].alignment);
+  int found = 0;
+  cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic((cublasLtHandle_t)cuda_cublas(), plan->operation,
+                                                         plan->layouts[A], plan->layouts[B], plan->layouts[D],
+                                                         plan->layouts[D], plan->preference, 1, &plan->choice, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) {
+    cuda_check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
+  }
+  plan->is_supported = status == CUBLAS_STATUS_SUCCESS && found > 0;
+}
+
+static void make_plan(ProductPlan *plan, const Array *bias) {
+  const ProductKey *key = &plan->key;
+  release(plan); // An earlier try may have failed halfway.
+  cublasComputeType_t compute = key->uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  CUBLAS_CHECK(cublasLtMatmulDescCreate(&plan->operation, key->dtype == DTYPE_FLOAT64 ? CUBLAS_COMPUTE_64F : compute,
+                                        library_type(dtype_for_arithmetic((DType)key->dtype))));
+  set_option(plan, CUBLASLT_MATMUL_DESC_TRANSA, key->operands[A].is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set_option(plan, CUBLASLT_MATMUL_DESC_TRANSB, key->operands[B].is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (bias) {
+    set_option(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set_bias(plan, bias);
+  }
+  for (int i = 0; i < OPERANDS; i++) {
+    describe_operand(plan, i);
+  }
+  choose_algorithm(plan);
+  plan->is_made = true;
+}
+
+static void check_size(int64_t size) {
+  if (size > INT_MAX) {
+    cuda_fail("a size or stride of %lld is beyond cuBLAS, which takes up to %d; multiply in pieces", (long long)size,
+              INT_MAX);
+  }
+}
+
+// Returns false if the library has no kernel for it.
+static bool multiply_in_library(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  ProductKey key = {.gpu = cuda_gpu->index,
+                    .dtype = output->dtype,
+                    .uses_tf32 = cuda_allows_tf32 && output->dtype == DTYPE_FLOAT32,
+                    .batches = output->shape[0],
+                    .has_bias = bias != NULL,
+                    .operands = {operand_of(right, NULL), operand_of(left, NULL), operand_of(output, bias)}};
+  check_size(key.batches);
+  for (int i = 0; i < OPERANDS; i++) {
+    check_size(key.operands[i].columns);
+    check_size(key.operands[i].leading);
+  }
+  ProductPlan *plan = plan_for(&plans, &key);
+  if (!plan->is_made) {
+    make_plan(plan, bias);
+  }
+  if (!plan->is_supported) {
+    return false;
+  }
+  if (bias) {
+    set_bias(plan, bias);
+  }
+  size_t bytes = plan->choice.workspaceSize;
+  cublasStatus_t status = cublasLtMatmul(
+      (cublasLtHandle_t)cuda_cublas(), plan->operation, library_scalar(output->dtype, 1), right->data, plan->layouts[A],
+      left->data, plan->layouts[B], library_scalar(output->dtype, 0), output->data, plan->layouts[D], output->data,
+      plan->layouts[D], &plan->choice.algo, bytes ? cuda_scratch((int64_t)bytes) : NULL, bytes, cuda_gpu->stream);
+  plan->is_supported = status != CUBLAS_STATUS_NOT_SUPPORTED;
+  if (plan->is_supported) {
+    cuda_check_cublas(status, "cublasLtMatmul");
+  }
+  return plan->is_supported;
+}
+
+static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  int64_t depth = left->shape[2];
+  bool is_tiny = depth <= TINY_DEPTH && array_numel(output) * depth <= TINY_MULTIPLICATIONS;
+  if (!is_tiny && dtype_is_real(output->dtype)) {
+    if (multiply_in_library(output, left, right, bias)) {
+      return;
+    }
+    if (bias && multiply_in_library(output, left, right, NULL)) {
+      cuda_add_bias(output, bias);
+      return;
+    }
+  }
+  cuda_multiply_directly(output, left, right, bias);
+}
+
+const MatmulKernels cuda_matmul_kernels = {.multiply = multiply};

@@ -1,0 +1,40 @@
+// Batch norm, a residual sum, relu and max pooling in fewer passes over memory. An activation or a gradient is
+// described instead of stored, and the next kernel computes its values as it reads them.
+//
+// Each value is rounded as the separate kernels round it, so no result depends on what was fused.
+#ifndef DDP_BACKEND_FUSION_H
+#define DDP_BACKEND_FUSION_H
+
+#include "backend/batch_norm.h"
+#include "kernels/window.h"
+
+// An array without data is absent. All but the indices are float32, or all float64.
+//
+// Without `indices`, it is an activation: (input - center) * scale + offset, plus `addend`, and then relu if it
+// `has_relu`. With them, it is the gradient of max pooling: `pooled` put back at the indices, and 0 wherever that
+// activation, if there is an `input`, is not positive.
+typedef struct FusedValues {
+  Array values;                // Where they go if they must be stored after all. A gradient is channels-last images.
+  Array input, addend;         // Both lie in memory as the values do. The first is shaped (outer, C, inner).
+  Array center, scale, offset; // (C)
+  bool has_relu;
+  Array pooled, indices;
+  Window window;
+} FusedValues;
+
+typedef struct FusionKernels {
+  // Writes the `scale` and `offset` that normalise around the mean.
+  void (*scale_and_offset)(const Array *scale, const Array *offset, const Normalization *normalization);
+
+  // Writes `fused->values`. It never fails.
+  void (*materialize)(const FusedValues *fused);
+
+  // PoolingKernels.max of an activation without addend, whose values are channels-last images.
+  void (*max_pool)(const Array *pooled, const Array *indices, const FusedValues *activation, const Window *window);
+
+  // What Normalization.grad_generator takes. The pool owns it, and it borrows `gradient`. NULL if computing the
+  // gradient twice would cost more than storing it once.
+  const struct RowGenerator *(*grad_generator)(const FusedValues *gradient);
+} FusionKernels;
+
+#endif

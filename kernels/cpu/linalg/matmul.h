@@ -1,0 +1,33 @@
+// Matrix products. Each splits itself over threads, unless it is called from a parallel range, and gives the same bits
+// on any number of them. They take no memory from the allocator, and cannot fail.
+#ifndef DDP_KERNELS_CPU_LINALG_MATMUL_H
+#define DDP_KERNELS_CPU_LINALG_MATMUL_H
+
+#include "kernels/array.h"
+
+// output[b] = left[b] * right[b], or += with `accumulate`. All have three dimensions and one arithmetic type. The
+// elements of an output row are adjacent; other strides are free.
+void multiply_matrices(const Array *output, const Array *left, const Array *right, bool accumulate);
+
+// output[b] = left[b] * right[b] + bias, where `bias` is one contiguous row.
+void multiply_with_bias(const Array *output, const Array *left, const Array *right, const void *bias);
+
+// One product, and the sum of each row of `left`, whose columns are contiguous: the gradients of a weight and its bias.
+void multiply_and_sum_left(const Array *output, const Array *left, const Array *right, void *sums);
+
+// A (depth, columns) matrix, rearranged once for many products, as in the steps of a recurrent layer.
+typedef struct PackedMatrix {
+  void *panels;
+  DType dtype;
+  int64_t depth, columns;
+  bool runs_backwards; // Whether a product starts at its end, which the cache may hold from the one before.
+} PackedMatrix;
+
+// `matrix` is (1, depth, columns), with any strides. `memory` should be aligned to 64 bytes.
+int64_t packed_matrix_bytes(const Array *matrix);
+PackedMatrix pack_matrix(void *memory, const Array *matrix);
+
+// As multiply_matrices, with one right matrix for the whole batch.
+void multiply_packed(const Array *output, const Array *left, const PackedMatrix *right, bool accumulate);
+
+#endif

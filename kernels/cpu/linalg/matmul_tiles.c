@@ -1,0 +1,125 @@
+// The shape of a tile depends on the number and the width of the registers, so the loops are compiled once for each
+// kind of processor here, and not cloned.
+#include "kernels/cpu/linalg/matmul_tiles.h"
+
+#include <string.h>
+
+#include "kernels/cpu/multiply_add.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
+
+// As with VECTORISED, sanitizers get the baseline alone.
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define HAS_WIDE_TILES
+#endif
+
+// Hides where a pointer came from, or GCC works out all later addresses at once, and runs out of registers.
+#define HIDE(pointer) __asm__("" : "+r"(pointer))
+
+// Keeps a sum in one register. GCC would otherwise let it wander, and move it back in every step.
+#if defined(HAS_WIDE_TILES) && !defined(__clang__)
+#define PIN(sum) __asm__("" : "+v"(sum))
+#else
+#define PIN(sum)
+#endif
+
+// A tile's place in its factors. Two pointers and a stride address the six rows without arithmetic.
+typedef struct Cursor {
+  const char *upper, *lower, *panel;
+  int64_t row_stride, left_step, panel_step;
+} Cursor;
+
+ALWAYS_INLINE Cursor cursor_of(const ProductTile *tile) {
+  const Strided *left = &tile->left;
+  return (Cursor){left->data,          left->data + 3 * left->row_stride,
+                  tile->panel.data,    left->row_stride,
+                  left->column_stride, tile->panel.row_stride};
+}
+
+ALWAYS_INLINE void advance(Cursor *at) {
+  at->upper += at->left_step;
+  at->lower += at->left_step;
+  at->panel += at->panel_step;
+  HIDE(at->upper);
+  HIDE(at->lower);
+}
+
+enum { OUTPUT_PACE = CACHE_LINE_BYTES / 2, PANEL_LEAD_BYTES = 512, LEFT_LEAD = 3, MOVED_ROWS = 8 };
+
+// The part of a Lookahead that a tile keeps in registers. When there is nothing left to fetch, its pace is 0.
+typedef struct Fetcher {
+  uintptr_t next, run_end;
+  int64_t pace;
+  Lookahead *source;
+} Fetcher;
+
+ALWAYS_INLINE Fetcher fetcher_of(Lookahead *source) {
+  return source->runs > 0 ? (Fetcher){source->next, source->run_end, source->pace, source}
+                          : (Fetcher){(uintptr_t)source, UINTPTR_MAX, 0, source};
+}
+
+// Goes on with `later` when its source is used up.
+ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Lookahead *later) {
+  __builtin_prefetch((const void *)fetcher->next, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere.
+  fetcher->next += fetcher->pace;
+  if (__builtin_expect(fetcher->next >= fetcher->run_end, 0)) {
+    Lookahead *source = fetcher->source;
+    source->run_end += source->stride;
+    source->next = source->run_end - source->run_bytes;
+    *fetcher = fetcher_of(--source->runs > 0 ? source : later);
+  }
+}
+
+#define LOOPS "kernels/cpu/linalg/matmul_tiles.inc"
+#define PASTED(first, second) first##second
+#define JOINED(first, second) PASTED(first, second)
+#define NAMED(name) JOINED(TYPED(name), PROCESSOR)
+
+#ifdef HAS_WIDE_TILES
+#define PROCESSOR _avx512
+#define TARGET __attribute__((target("avx512f,fma")))
+#define VECTOR_BYTES 64
+#define TILE_VECTORS 4
+#include "kernels/cpu/for_reals.inc"
+#undef PROCESSOR
+#undef TARGET
+#undef VECTOR_BYTES
+#undef TILE_VECTORS
+
+#define PROCESSOR _avx2
+#define TARGET __attribute__((target("avx2,fma")))
+#define VECTOR_BYTES 32
+#define TILE_VECTORS 2
+#include "kernels/cpu/for_reals.inc" // NOLINT(readability-duplicate-include)
+#undef PROCESSOR
+#undef TARGET
+#undef VECTOR_BYTES
+#undef TILE_VECTORS
+#endif
+
+#define PROCESSOR _baseline
+#define TARGET
+#define VECTOR_BYTES 16
+#define TILE_VECTORS 2
+#include "kernels/cpu/for_reals.inc" // NOLINT(readability-duplicate-include)
+
+// Unsigned, so that overflow wraps.
+#define T uint64_t
+#define TYPED(name) name##_integer
+#include LOOPS
+
+const TileKernels *tile_kernels(DType dtype) {
+  if (!dtype_is_real(dtype)) {
+    return &kernels_integer_baseline;
+  }
+  bool is_float = dtype == DTYPE_FLOAT32;
+#ifdef HAS_WIDE_TILES
+  if (__builtin_cpu_supports("avx512f")) {
+    return is_float ? &kernels_float_avx512 : &kernels_double_avx512;
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return is_float ? &kernels_float_avx2 : &kernels_double_avx2;
+  }
+#endif
+  return is_float ? &kernels_float_baseline : &kernels_double_baseline;
+}

@@ -1,0 +1,30 @@
+#include "kernels/cpu/nn/convolution/loops.h"
+
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("avx512f,fma")))
+#define VECTOR(operation) _mm512_##operation##_ps
+#define LOOPS_NAME convolution_loops_avx512
+
+typedef __m512 Vector;
+enum { LANES = 16, TILE_VECTORS = 4 };
+
+TARGET static inline Vector load_quads(const float *from, int64_t stride) {
+  Vector quads = _mm512_castps128_ps512(_mm_loadu_ps(from));
+  quads = _mm512_insertf32x4(quads, _mm_loadu_ps(from + stride), 1);
+  quads = _mm512_insertf32x4(quads, _mm_loadu_ps(from + 2 * stride), 2);
+  return _mm512_insertf32x4(quads, _mm_loadu_ps(from + 3 * stride), 3);
+}
+
+TARGET static inline void store_quads(float *to, int64_t stride, Vector quads) {
+  _mm_storeu_ps(to, _mm512_castps512_ps128(quads));
+  _mm_storeu_ps(to + stride, _mm512_extractf32x4_ps(quads, 1));
+  _mm_storeu_ps(to + 2 * stride, _mm512_extractf32x4_ps(quads, 2));
+  _mm_storeu_ps(to + 3 * stride, _mm512_extractf32x4_ps(quads, 3));
+}
+
+#include "kernels/cpu/nn/convolution/loops.inc"
+
+#endif

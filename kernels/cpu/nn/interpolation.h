@@ -1,0 +1,10 @@
+// The CPU's kernels for engine/backend/interpolation.h, which says what each does.
+#ifndef DDP_KERNELS_CPU_NN_INTERPOLATION_H
+#define DDP_KERNELS_CPU_NN_INTERPOLATION_H
+
+#include "kernels/array.h"
+
+void interpolate_forward(const Array *blended, const Array *source, const Array *positions, const Array *weights);
+void interpolate_backward(const Array *source, const Array *blended, const Array *positions, const Array *weights);
+
+#endif

@@ -1,0 +1,130 @@
+// Vectors run along the channels. Threads share out what is written: lines of pooled pixels, or pixels of the image,
+// each of which collects from the windows that cover it. Spreading averages goes by whole samples.
+#include "kernels/cpu/nn/pooling.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
+
+// Channels go this many at a time, so that their maxima stay in registers.
+enum { LANES = 16, FEW_LANES = 4 };
+
+// The window of one pooled pixel. Offsets count elements.
+typedef struct Visit {
+  int64_t pooled, image; // Of the pixel, and of the window's first tap.
+  int64_t row_step, column_step, taps_in_row;
+  Span rows, columns; // The taps inside the image.
+  void *taps;
+  bool has_wide_taps;
+  bool is_affine, has_relu;
+  const void *input, *center, *scale, *offset; // Of Pooling.affine. `image` counts in the input too.
+} Visit;
+
+ALWAYS_INLINE Visit visit_line(const Pooling *pooling, int64_t sample, int64_t y, bool is_affine) {
+  const ChannelAffine *affine = pooling->affine;
+  const Window *window = pooling->window;
+  const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
+  int64_t row = sample * shape[2] + window_tap(&window->rows, y, 0);
+  return (Visit){.pooled = (sample * pooled[2] + y) * pooled[3] * shape[1],
+                 .image = (row * shape[3] - window->columns.padding) * shape[1],
+                 .row_step = window->rows.dilation * shape[3] * shape[1],
+                 .column_step = window->columns.dilation * shape[1],
+                 .taps_in_row = window->columns.size,
+                 .rows = window_taps_inside(&window->rows, y, shape[2]),
+                 .taps = pooling->taps->data,
+                 .has_wide_taps = pooling->taps->dtype == DTYPE_INT32,
+                 .is_affine = is_affine,
+                 .has_relu = is_affine && affine->has_relu,
+                 .input = is_affine ? affine->input->data : NULL,
+                 .center = is_affine ? affine->center->data : NULL,
+                 .scale = is_affine ? affine->scale->data : NULL,
+                 .offset = is_affine ? affine->offset->data : NULL};
+}
+
+// Loops that change the width of their values are vectorised in pieces that meet in memory, which stalls. These stay
+// in registers.
+typedef uint8_t NarrowTaps __attribute__((vector_size(LANES)));
+typedef uint16_t HalfTaps __attribute__((vector_size(2 * LANES)));
+typedef int32_t WideTaps __attribute__((vector_size(4 * LANES)));
+typedef int32_t FewTaps __attribute__((vector_size(4 * FEW_LANES)));
+
+ALWAYS_INLINE void store_taps(const Visit *visit, int64_t channel, const int32_t *taps, int lanes) {
+  uint8_t *narrow = (uint8_t *)visit->taps + visit->pooled + channel;
+  if (visit->has_wide_taps) {
+    for (int lane = 0; lane < lanes; lane++) {
+      ((int32_t *)visit->taps)[visit->pooled + channel + lane] = taps[lane];
+    }
+  } else if (lanes == LANES) {
+    WideTaps wide;
+    memcpy(&wide, taps, sizeof wide);
+    NarrowTaps bytes = __builtin_convertvector(__builtin_convertvector(wide, HalfTaps), NarrowTaps);
+    memcpy(narrow, &bytes, sizeof bytes);
+  } else {
+    for (int lane = 0; lane < lanes; lane++) {
+      narrow[lane] = (uint8_t)taps[lane];
+    }
+  }
+}
+
+ALWAYS_INLINE void load_taps(const Visit *visit, int64_t channel, int32_t *taps, int lanes) {
+  if (visit->has_wide_taps) {
+    for (int lane = 0; lane < lanes; lane++) {
+      taps[lane] = ((const int32_t *)visit->taps)[visit->pooled + channel + lane];
+    }
+    return;
+  }
+  const uint8_t *narrow = (const uint8_t *)visit->taps + visit->pooled + channel;
+  if (lanes == LANES) {
+    NarrowTaps bytes;
+    memcpy(&bytes, narrow, sizeof bytes);
+    WideTaps wide = __builtin_convertvector(__builtin_convertvector(bytes, HalfTaps), WideTaps);
+    memcpy(taps, &wide, sizeof wide);
+  } else if (lanes == FEW_LANES) {
+    FewTaps few = {narrow[0], narrow[1], narrow[2], narrow[3]};
+    memcpy(taps, &few, sizeof few);
+  } else {
+    taps[0] = narrow[0];
+  }
+}
+
+// A division of 64 bits takes some processors as long as a short line of pixels.
+ALWAYS_INLINE int64_t quotient(int64_t dividend, int64_t divisor) {
+  return (dividend | divisor) > INT32_MAX ? dividend / divisor : (int32_t)dividend / (int32_t)divisor;
+}
+
+// Those of the `windows` that reach over any of the `positions`.
+ALWAYS_INLINE Span windows_over(const WindowAxis *axis, Span positions, int64_t windows) {
+  int64_t before = positions.begin + axis->padding - window_extent(axis);
+  return (Span){before < 0 ? 0 : quotient(before, axis->stride) + 1,
+                smaller(quotient(positions.end - 1 + axis->padding, axis->stride) + 1, windows)};
+}
+
+ALWAYS_INLINE bool tiles_exactly(const WindowAxis *axis, int64_t windows, int64_t length) {
+  return axis->dilation == 1 && axis->stride == axis->size && window_tap(axis, windows, 0) >= length;
+}
+
+#define LOOPS "kernels/cpu/nn/pooling.inc"
+#include "kernels/cpu/for_reals.inc"
+
+void unpick_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count) {
+  if (pooling->image->dtype == DTYPE_FLOAT32) {
+    unpick_pixels_float(pooling, pixels, first, count);
+  } else {
+    unpick_pixels_double(pooling, pixels, first, count);
+  }
+}
+
+void pool_images(PoolingPass pass, const Pooling *pooling) {
+  static const RangeFunction loops[][2] = {[POOL_MAX] = {max_lines_float, max_lines_double},
+                                           [POOL_PICK] = {pick_lines_float, pick_lines_double},
+                                           [POOL_UNPICK] = {unpick_range_float, unpick_range_double},
+                                           [POOL_AVERAGE] = {average_lines_float, average_lines_double},
+                                           [POOL_SPREAD] = {spread_samples_float, spread_samples_double}};
+  const int64_t *shape = pooling->pooled->shape;
+  int64_t values = array_numel(pooling->image);
+  int64_t count = pass == POOL_UNPICK ? values / shape[1] : pass == POOL_SPREAD ? shape[0] : shape[0] * shape[2];
+  parallel_for(count, parallel_grain(values / count), loops[pass][pooling->image->dtype == DTYPE_FLOAT64],
+               (void *)pooling);
+}

@@ -1,0 +1,305 @@
+// The loops of pooling.c, for the element type T.
+
+// Unlike memcpy, it moves vectors as wide as those that use the values.
+ALWAYS_INLINE void TYPED(copy_lanes)(T *to, const T *from, int lanes) {
+#pragma omp simd
+  for (int lane = 0; lane < lanes; lane++) {
+    to[lane] = from[lane];
+  }
+}
+
+// Pooling.affine for some channels.
+typedef struct TYPED(Lanes) {
+  T center[LANES], scale[LANES], offset[LANES];
+} TYPED(Lanes);
+
+ALWAYS_INLINE void TYPED(load_terms)(TYPED(Lanes) * terms, const Visit *visit, int64_t channel, int lanes) {
+  if (visit->is_affine) {
+    TYPED(copy_lanes)(terms->center, (const T *)visit->center + channel, lanes);
+    TYPED(copy_lanes)(terms->scale, (const T *)visit->scale + channel, lanes);
+    TYPED(copy_lanes)(terms->offset, (const T *)visit->offset + channel, lanes);
+  }
+}
+
+ALWAYS_INLINE T TYPED(affine_value)(const TYPED(Lanes) * terms, int lane, T input) {
+  return (input - terms->center[lane]) * terms->scale[lane] + terms->offset[lane];
+}
+
+ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *image, int64_t channel, int lanes) {
+  TYPED(Lanes) terms;
+  TYPED(load_terms)(&terms, visit, channel, lanes);
+  image = visit->is_affine ? visit->input : image;
+  T best[LANES], least = visit->has_relu ? 0 : -INFINITY;
+  int32_t taps[LANES];
+  bool is_empty = visit->rows.begin >= visit->rows.end || visit->columns.begin >= visit->columns.end;
+  int32_t first = is_empty ? 0 : (int32_t)(visit->rows.begin * visit->taps_in_row + visit->columns.begin);
+#pragma omp simd
+  for (int lane = 0; lane < lanes; lane++) {
+    best[lane] = -INFINITY;
+    taps[lane] = first;
+  }
+  for (int64_t i = visit->rows.begin; i < visit->rows.end; i++) {
+    for (int64_t j = visit->columns.begin; j < visit->columns.end; j++) {
+      const T *values = image + (visit->image + i * visit->row_step + j * visit->column_step + channel);
+      int32_t tap = (int32_t)(i * visit->taps_in_row + j);
+      prefetch_ahead(values);
+#pragma omp simd
+      for (int lane = 0; lane < lanes; lane++) {
+        T value = values[lane], old = best[lane];
+        if (visit->is_affine) {
+          value = TYPED(affine_value)(&terms, lane, value);
+          value = value < least ? least : value;
+        }
+        int32_t old_tap = taps[lane], wins = -(int32_t)((value > old) | (value != value));
+        best[lane] = wins ? value : old;
+        taps[lane] = (tap & wins) | (old_tap & ~wins);
+      }
+    }
+  }
+  TYPED(copy_lanes)(pooled + visit->pooled + channel, best, lanes);
+  store_taps(visit, channel, taps, lanes);
+}
+
+ALWAYS_INLINE void TYPED(follow_taps)(const Visit *visit, T *pooled, T *image, int64_t channel, int lanes, int repeated,
+                                      PoolingPass pass) {
+  bool to_image = pass != POOL_PICK;
+  TYPED(Lanes) terms;
+  TYPED(load_terms)(&terms, visit, channel, lanes);
+  T held[LANES] = {0};
+  int32_t taps[LANES];
+  load_taps(visit, channel, taps, lanes);
+  if (lanes == FEW_LANES) {
+    // Writing a lane twice does no harm, but adding to it would.
+    int skipped = pass == POOL_UNPICK ? repeated : 0;
+#pragma omp simd
+    for (int lane = 0; lane < lanes; lane++) {
+      taps[lane] |= -(int32_t)(lane < skipped);
+    }
+  }
+  if (to_image) {
+    TYPED(copy_lanes)(held, pooled + visit->pooled + channel, lanes);
+  }
+  for (int64_t i = visit->rows.begin; i < visit->rows.end; i++) {
+    for (int64_t j = visit->columns.begin; j < visit->columns.end; j++) {
+      int64_t place = visit->image + i * visit->row_step + j * visit->column_step + channel;
+      T *values = image + place;
+      const T *gate = visit->is_affine ? (const T *)visit->input + place : NULL;
+      if (visit->is_affine) {
+        prefetch_ahead(gate);
+      }
+      int32_t tap = (int32_t)(i * visit->taps_in_row + j);
+      T *to = to_image ? values : held;
+      const T *from = to_image ? held : values;
+#pragma omp simd
+      for (int lane = 0; lane < lanes; lane++) {
+        T value = from[lane], picked = taps[lane] == tap ? value : 0;
+        if (visit->is_affine) {
+          picked = TYPED(affine_value)(&terms, lane, gate[lane]) <= 0 ? 0 : picked;
+        }
+        to[lane] = pass == POOL_UNPICK_TILES ? picked : to[lane] + picked;
+      }
+    }
+  }
+  if (!to_image) {
+    TYPED(copy_lanes)(pooled + visit->pooled + channel, held, lanes);
+  }
+}
+
+ALWAYS_INLINE void TYPED(visit_window)(PoolingPass pass, const Visit *visit, T *pooled, T *image, Span channels,
+                                       int lanes) {
+  for (int64_t channel = channels.begin; channel < channels.end; channel += lanes) {
+    // The last few channels step back to fill their vector.
+    int repeated = lanes == FEW_LANES && channel + lanes > channels.end ? (int)(channel + lanes - channels.end) : 0;
+    if (pass == POOL_MAX) {
+      TYPED(max_lanes)(visit, pooled, image, channel - repeated, lanes);
+    } else {
+      TYPED(follow_taps)(visit, pooled, image, channel - repeated, lanes, repeated, pass);
+    }
+  }
+}
+
+// Visits `count` windows whose `width` columns all count, and whose taps are narrow. Knowing that,
+// the compiler unrolls loops whose upkeep would cost more than their work.
+ALWAYS_INLINE void TYPED(visit_inner_windows)(PoolingPass pass, Visit visit, T *pooled, T *image, int64_t count,
+                                              int64_t pixel, int64_t stride, Span channels, int width) {
+  visit.columns = (Span){0, width};
+  visit.taps_in_row = width;
+  visit.has_wide_taps = false;
+  for (int64_t x = 0; x < count; x++, visit.pooled += pixel, visit.image += stride * pixel) {
+    TYPED(visit_window)(pass, &visit, pooled, image, channels, LANES);
+  }
+}
+
+// Visits the windows `xs` of a line, of which only the image's `columns` count, for `channels` in steps of `lanes`.
+ALWAYS_INLINE void TYPED(visit_channels)(PoolingPass pass, const Pooling *pooling, Visit visit, T *image, Span xs,
+                                         Span columns, Span channels, int lanes) {
+  T *pooled = pooling->pooled->data;
+  WindowAxis axis = pooling->window->columns;
+  axis.padding += columns.begin;
+  int64_t pixel = pooling->image->shape[1];
+  int64_t length = columns.end - columns.begin, room = length + axis.padding - window_extent(&axis);
+  // NOLINTNEXTLINE(misc-redundant-expression): T is also double, whose speed is not worth the code.
+  bool unrolls = sizeof(T) == sizeof(float) && lanes == LANES && pass != POOL_PICK && !visit.has_wide_taps &&
+                 (axis.size == 2 || axis.size == 3);
+  int64_t inner_end = unrolls && room >= 0 ? smaller(quotient(room, axis.stride) + 1, xs.end) : 0;
+  for (int64_t x = xs.begin; x < xs.end;) {
+    Visit here = visit;
+    here.pooled += x * pixel;
+    here.image += x * axis.stride * pixel;
+    if (!unrolls || x >= inner_end || window_tap(&axis, x, 0) < 0) {
+      here.columns = window_taps_inside(&axis, x++, length);
+      TYPED(visit_window)(pass, &here, pooled, image, channels, lanes);
+      continue;
+    }
+    if (axis.size == 2) {
+      TYPED(visit_inner_windows)(pass, here, pooled, image, inner_end - x, pixel, axis.stride, channels, 2);
+    } else {
+      TYPED(visit_inner_windows)(pass, here, pooled, image, inner_end - x, pixel, axis.stride, channels, 3);
+    }
+    x = inner_end;
+  }
+}
+
+// The channels that fill no wide vector. One copy serves all passes, which spares the compiler.
+VECTORISED __attribute__((noinline)) static void TYPED(visit_rest)(PoolingPass pass, const Pooling *pooling,
+                                                                   Visit visit, T *image, Span xs, Span columns) {
+  int64_t all = pooling->image->shape[1];
+  if (all >= FEW_LANES) {
+    TYPED(visit_channels)(pass, pooling, visit, image, xs, columns, (Span){all / LANES * LANES, all}, FEW_LANES);
+  } else {
+    TYPED(visit_channels)(pass, pooling, visit, image, xs, columns, (Span){0, all}, 1);
+  }
+}
+
+ALWAYS_INLINE void TYPED(visit_windows)(PoolingPass pass, const Pooling *pooling, Visit visit, T *image, Span xs,
+                                        Span columns) {
+  int64_t all = pooling->image->shape[1], wide = all / LANES * LANES;
+  if (wide > 0) {
+    TYPED(visit_channels)(pass, pooling, visit, image, xs, columns, (Span){0, wide}, LANES);
+  }
+  if (all > wide) {
+    TYPED(visit_rest)(pass, pooling, visit, image, xs, columns);
+  }
+}
+
+ALWAYS_INLINE void TYPED(visit_lines)(PoolingPass pass, const Pooling *pooling, int64_t begin, int64_t end,
+                                      bool is_affine) {
+  const int64_t *pooled = pooling->pooled->shape;
+  for (int64_t line = begin; line < end; line++) {
+    int64_t sample = quotient(line, pooled[2]);
+    Visit visit = visit_line(pooling, sample, line - sample * pooled[2], is_affine);
+    Span xs = {0, pooled[3]}, columns = {0, pooling->image->shape[3]};
+    TYPED(visit_windows)(pass, pooling, visit, pooling->image->data, xs, columns);
+  }
+}
+
+VECTORISED static void TYPED(max_lines)(void *context, int64_t begin, int64_t end) {
+  const Pooling *pooling = context;
+  if (pooling->affine) {
+    TYPED(visit_lines)(POOL_MAX, pooling, begin, end, true);
+  } else {
+    TYPED(visit_lines)(POOL_MAX, pooling, begin, end, false);
+  }
+}
+
+VECTORISED static void TYPED(pick_lines)(void *context, int64_t begin, int64_t end) {
+  TYPED(visit_lines)(POOL_PICK, context, begin, end, false);
+}
+
+// Writes some `columns` of one row of an image to `pixels`.
+ALWAYS_INLINE void TYPED(unpick_row)(PoolingPass pass, const Pooling *pooling, T *pixels, int64_t sample, int64_t row,
+                                     Span columns, bool is_affine) {
+  const Window *window = pooling->window;
+  const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
+  if (pass == POOL_UNPICK) {
+    memset(pixels, 0, (columns.end - columns.begin) * pooled[1] * sizeof(T));
+  }
+  Span ys = windows_over(&window->rows, (Span){row, row + 1}, pooled[2]);
+  Span xs = windows_over(&window->columns, columns, pooled[3]);
+  for (int64_t y = ys.begin; y < ys.end; y++) {
+    int64_t reach = row - window_tap(&window->rows, y, 0);
+    int64_t tap = window->rows.dilation > 1 ? quotient(reach, window->rows.dilation) : reach;
+    if (window_tap(&window->rows, y, tap) == row) {
+      Visit visit = visit_line(pooling, sample, y, is_affine);
+      if (is_affine) {
+        visit.input = (const T *)visit.input + ((sample * shape[2] + row) * shape[3] + columns.begin) * shape[1];
+      }
+      visit.rows = (Span){tap, tap + 1};
+      visit.row_step = 0;
+      visit.image = -(window->columns.padding + columns.begin) * pooled[1];
+      TYPED(visit_windows)(pass, pooling, visit, pixels, xs, columns);
+    }
+  }
+}
+
+VECTORISED static void TYPED(unpick_pixels)(const Pooling *pooling, T *pixels, int64_t first, int64_t count) {
+  const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
+  bool tiles = tiles_exactly(&pooling->window->rows, pooled[2], shape[2]) &&
+               tiles_exactly(&pooling->window->columns, pooled[3], shape[3]);
+  for (int64_t line = quotient(first, shape[3]); count > 0; line++) {
+    int64_t sample = quotient(line, shape[2]), column = first - line * shape[3];
+    int64_t length = smaller(count, shape[3] - column), row = line - sample * shape[2];
+    Span columns = {column, column + length};
+    if (tiles && pooling->affine) {
+      TYPED(unpick_row)(POOL_UNPICK_TILES, pooling, pixels, sample, row, columns, true);
+    } else if (tiles) {
+      TYPED(unpick_row)(POOL_UNPICK_TILES, pooling, pixels, sample, row, columns, false);
+    } else if (pooling->affine) {
+      TYPED(unpick_row)(POOL_UNPICK, pooling, pixels, sample, row, columns, true);
+    } else {
+      TYPED(unpick_row)(POOL_UNPICK, pooling, pixels, sample, row, columns, false);
+    }
+    pixels += length * shape[1];
+    first += length;
+    count -= length;
+  }
+}
+
+static void TYPED(unpick_range)(void *context, int64_t begin, int64_t end) {
+  const Pooling *pooling = context;
+  TYPED(unpick_pixels)(pooling, (T *)pooling->image->data + begin * pooling->image->shape[1], begin, end - begin);
+}
+
+// Adds each window's mean to its pixel, or each pixel's shares to its window.
+ALWAYS_INLINE void TYPED(add_averages)(const Pooling *pooling, int64_t line, bool to_image) {
+  const AveragePooling *averaging = pooling->averaging;
+  const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
+  int64_t channels = shape[1], first_row = line / pooled[2] * shape[2];
+  AveragedSpan rows = averaged_span(averaging, &averaging->window.rows, line % pooled[2], shape[2], pooled[2]);
+  for (int64_t x = 0; x < pooled[3]; x++) {
+    AveragedSpan columns = averaged_span(averaging, &averaging->window.columns, x, shape[3], pooled[3]);
+    T share = 1 / (T)(averaging->divisor ? averaging->divisor : rows.count * columns.count);
+    T *pixel = (T *)pooling->pooled->data + (line * pooled[3] + x) * channels;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+      for (int64_t column = columns.begin; column < columns.end; column++) {
+        T *values = (T *)pooling->image->data + ((first_row + row) * shape[3] + column) * channels;
+        T *to = to_image ? values : pixel;
+        const T *from = to_image ? pixel : values;
+#pragma omp simd
+        for (int64_t c = 0; c < channels; c++) {
+          to[c] += from[c] * share;
+        }
+      }
+    }
+  }
+}
+
+VECTORISED static void TYPED(average_lines)(void *context, int64_t begin, int64_t end) {
+  const Pooling *pooling = context;
+  int64_t length = pooling->pooled->shape[3] * pooling->pooled->shape[1];
+  for (int64_t line = begin; line < end; line++) {
+    memset((T *)pooling->pooled->data + line * length, 0, length * sizeof(T));
+    TYPED(add_averages)(pooling, line, false);
+  }
+}
+
+VECTORISED static void TYPED(spread_samples)(void *context, int64_t begin, int64_t end) {
+  const Pooling *pooling = context;
+  int64_t length = array_numel(pooling->image) / pooling->image->shape[0], lines = pooling->pooled->shape[2];
+  for (int64_t sample = begin; sample < end; sample++) {
+    memset((T *)pooling->image->data + sample * length, 0, length * sizeof(T));
+    for (int64_t y = 0; y < lines; y++) {
+      TYPED(add_averages)(pooling, sample * lines + y, true);
+    }
+  }
+}

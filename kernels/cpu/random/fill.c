@@ -1,0 +1,115 @@
+// The kernels that fill an array from nothing but each element's position: ranges and random draws.
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/random/philox.h"
+#include "kernels/cpu/tile.h"
+#include "kernels/math/random.h"
+
+typedef struct Generator Generator;
+
+struct Generator {
+  const Array *output;
+  DType arithmetic;
+  // May write up to the end of the chunk, beyond `count`.
+  void (*fill)(const Generator *self, int64_t first, int64_t count, Chunk *values);
+  double a, b;
+  double ceiling;
+  Distribution distribution;
+  RandomDraw draw;
+};
+
+// Generating an element costs several times as much as adding two.
+enum { CHUNKS_PER_THREAD = 8 };
+
+static void generate_chunks(void *context, int64_t begin, int64_t end) {
+  const Generator *generator = context;
+  int64_t total = array_numel(generator->output);
+  Chunk values;
+  for (int64_t first = begin * CHUNK; first < end * CHUNK; first += CHUNK) {
+    int64_t count = smaller(CHUNK, total - first);
+    Tile output = tile_of_run(generator->output, first, 1);
+    generator->fill(generator, first, count, &values);
+    tile_copy(&output, &(Tile){&values, generator->arithmetic, 1, 0}, 1, count);
+  }
+}
+
+static void generate(Generator *generator) {
+  parallel_for(pieces_of(array_numel(generator->output), CHUNK), CHUNKS_PER_THREAD, generate_chunks, generator);
+}
+
+VECTORISED static void fill_real_range(const Generator *self, int64_t first, int64_t count, Chunk *values) {
+  double start = self->a;
+  double step = self->b;
+  for (int i = 0; i < (int)count; i++) {
+    values->doubles[i] = start + ((double)first + i) * step;
+  }
+}
+
+VECTORISED static void fill_whole_range(const Generator *self, int64_t first, int64_t count, Chunk *values) {
+  int64_t start = encode_int64_double(self->a);
+  int64_t step = encode_int64_double(self->b);
+  for (int64_t i = 0; i < count; i++) {
+    values->integers[i] = math_add(start, math_mul(first + i, step));
+  }
+}
+
+void cpu_arange(const Array *output, double first, double step) {
+  bool is_whole = !dtype_is_real(output->dtype) && first == floor(first) && step == floor(step);
+  generate(&(Generator){.output = output,
+                        .arithmetic = is_whole ? DTYPE_INT64 : DTYPE_FLOAT64,
+                        .fill = is_whole ? fill_whole_range : fill_real_range,
+                        .a = first,
+                        .b = step});
+}
+
+ALWAYS_INLINE void shape_floats(Distribution distribution, const Generator *self, const uint32_t *words, int64_t count,
+                                float *values) {
+  float a = (float)self->a;
+  float b = (float)self->b;
+  float ceiling = (float)self->ceiling;
+  for (int64_t pair = 0; pair < (count + 1) / 2; pair++) {
+    random_pair_float(distribution, a, b, ceiling, words + 2 * pair, values + 2 * pair);
+  }
+}
+
+VECTORISED static void fill_narrow_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
+  uint32_t words[CHUNK];
+  philox_fill(self->draw, first / PHILOX_WORDS, pieces_of(count, PHILOX_WORDS), words);
+  // A constant distribution gives each its own loop.
+  if (self->distribution == RANDOM_NORMAL) {
+    shape_floats(RANDOM_NORMAL, self, words, count, values->floats);
+  } else if (self->distribution == RANDOM_BERNOULLI) {
+    shape_floats(RANDOM_BERNOULLI, self, words, count, values->floats);
+  } else {
+    shape_floats(RANDOM_UNIFORM, self, words, count, values->floats);
+  }
+}
+
+static void fill_wide_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
+  uint32_t words[2 * CHUNK];
+  philox_fill(self->draw, first / 2, pieces_of(count, 2), words);
+  int64_t low = encode_int64_double(self->a);
+  int64_t high = encode_int64_double(self->b);
+  for (int64_t i = 0; i < count; i += 2) {
+    const uint32_t *block = words + 2 * i;
+    uint64_t pair[] = {join_words(block[0], block[1]), join_words(block[2], block[3])};
+    if (self->distribution == RANDOM_INTEGER) {
+      values->integers[i] = random_integer(low, high, pair[0]);
+      values->integers[i + 1] = random_integer(low, high, pair[1]);
+    } else {
+      random_pair_double(self->distribution, self->a, self->b, self->ceiling, pair, values->doubles + i);
+    }
+  }
+}
+
+void cpu_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw) {
+  DType arithmetic = random_arithmetic(distribution, output->dtype);
+  generate(&(Generator){.output = output,
+                        .arithmetic = arithmetic,
+                        .fill = arithmetic == DTYPE_FLOAT32 ? fill_narrow_draw : fill_wide_draw,
+                        .a = a,
+                        .b = b,
+                        .ceiling = distribution == RANDOM_UNIFORM ? random_uniform_ceiling(output->dtype, a, b) : 0,
+                        .distribution = distribution,
+                        .draw = draw});
+}

@@ -1,0 +1,260 @@
+// Attention in tiles, with a running softmax, so that the weights never leave the multiprocessor.
+//
+// Forward is one launch, and so is backward: some blocks own keys and write their gradients, the others own queries.
+// Both make the weights again, which spares atomic additions and so gives the same bits on every run.
+#include "backend/attention.h"
+
+#include "backend/cuda/families.h"
+#include "kernels/cuda/nn/attention_tiles.cuh"
+
+enum { WIDEST_HEAD = 128 };
+
+struct Problem {
+  Heads query, key, value, output, mask, dropout, statistics;
+  Heads output_grad, query_grad, key_grad, value_grad;
+  int64_t batches, heads, sharing;
+  float scale;
+  bool is_causal;
+};
+
+// -infinity for a pair that is hidden, or beyond an end.
+DEVICE float score_of(const Problem &p, Place head, int64_t query, int64_t key, float product) {
+  if (query >= p.query.length || key >= p.key.length || (p.is_causal && key > query)) {
+    return -INFINITY;
+  }
+  if (!p.mask.data) {
+    return product * p.scale;
+  }
+  const char *entry = p.mask.row(head.batch, head.head, query) + key * p.mask.stride[3] * p.mask.element_bytes;
+  if (p.mask.dtype == DTYPE_BOOL) {
+    return *entry ? product * p.scale : -INFINITY;
+  }
+  return product * p.scale + *(const float *)entry;
+}
+
+DEVICE float dropout_of(const Problem &p, Place head, int64_t query, int64_t key) {
+  bool applies = p.dropout.data && query < p.query.length && key < p.key.length;
+  return applies ? ((const float *)p.dropout.row(head.batch, head.head, query))[key] : 1;
+}
+
+// The last queries come first, since under a causal mask they have the most to do.
+DEVICE Place query_tile(const Problem &p, int64_t block) {
+  int64_t all = p.batches * p.heads;
+  return {block % all / p.heads, block % p.heads, (divide_up(p.query.length, OWN) - 1 - block / all) * OWN};
+}
+
+DEVICE int64_t keys_seen(const Problem &p, Place own) {
+  return p.is_causal ? lesser(p.key.length, own.first + OWN) : p.key.length;
+}
+
+template <int WIDTH> DEVICE void stream_keys(const Problem &p, Place own, int64_t first, float *keys, float *values) {
+  typedef Tiles<WIDTH> T;
+  Place streamed = {own.batch, own.head / p.sharing, first};
+  __syncthreads();
+  T::template fill<T::STREAMED>(keys, p.key, streamed);
+  T::template fill<T::STREAMED>(values, p.value, streamed);
+  __syncthreads();
+}
+
+template <int WIDTH> static __global__ void __launch_bounds__(TILE_THREADS) forward_kernel(Problem p) {
+  typedef Tiles<WIDTH> T;
+  DYNAMIC_SHARED(float, queries);
+  float *keys = queries + T::OWN_FLOATS, *values = keys + T::STREAMED_FLOATS, *exchange = values + T::STREAMED_FLOATS;
+  Place own = query_tile(p, blockIdx.x);
+  T::template fill<OWN>(queries, p.query, own);
+  typename T::Sums output = {};
+  float largest[ROWS], total[ROWS] = {};
+  UNROLLED(r, ROWS) { largest[r] = -INFINITY; }
+  for (int64_t first = 0; first < keys_seen(p, own); first += T::STREAMED) {
+    stream_keys<WIDTH>(p, own, first, keys, values);
+    typename T::Products weights;
+    T::multiply(weights, queries, keys);
+    UNROLLED(r, ROWS) {
+      int64_t query = own.first + own_row(r);
+      float top = largest[r];
+      UNROLLED(c, T::COLUMNS) {
+        weights[r][c] = score_of(p, own, query, first + streamed_row(c), weights[r][c]);
+        top = math_max(top, weights[r][c]);
+      }
+      top = warp_max(top, LANES);
+      float shift = top == -INFINITY ? 0 : top, decay = math_exp(largest[r] - shift);
+      largest[r] = top;
+      total[r] *= decay;
+      UNROLLED(f, T::FEATURES) { output[r][f] *= decay; }
+      UNROLLED(c, T::COLUMNS) {
+        float weight = math_exp(weights[r][c] - shift);
+        total[r] += weight;
+        weights[r][c] = weight * dropout_of(p, own, query, first + streamed_row(c));
+      }
+    }
+    T::accumulate(output, weights, values, exchange);
+  }
+  UNROLLED(r, ROWS) {
+    float sum = warp_sum(total[r], LANES), share = sum == 0 ? 0 : 1 / sum;
+    UNROLLED(f, T::FEATURES) { output[r][f] *= share; }
+    if (band_lane() == 0 && own.first + own_row(r) < p.query.length) {
+      float *statistics = (float *)p.statistics.row(own.batch, own.head, own.first + own_row(r));
+      statistics[0] = sum == 0 ? 0 : largest[r];
+      statistics[1] = share;
+    }
+  }
+  T::write(p.output, own, output);
+}
+
+// What backward needs of a query: its statistics, and the mean under its weights of their gradients.
+struct Summary {
+  float largest, share, expected;
+};
+
+// That mean is the product of the output and its gradient, which `grads` holds. Two threads or more share a query.
+template <int WIDTH, int COUNT>
+DEVICE void summarize(Summary *summaries, const Problem &p, Place place, const float *grads) {
+  constexpr int PARTNERS = TILE_THREADS / COUNT;
+  int row = (int)threadIdx.x / PARTNERS, partner = (int)threadIdx.x % PARTNERS;
+  Summary summary = {0, 0, 0};
+  if (place.first + row < p.query.length) {
+    const float *statistics = (const float *)p.statistics.row(place.batch, place.head, place.first + row);
+    const char *output = p.output.row(place.batch, place.head, place.first + row);
+    summary = {statistics[0], statistics[1], 0};
+#pragma unroll 8
+    for (int e = partner; e < (int)p.output.width; e += PARTNERS) {
+      summary.expected += feature_of(p.output, output, e) * grads[row * Tiles<WIDTH>::PITCH + e];
+    }
+  }
+  summary.expected = warp_sum(summary.expected, PARTNERS);
+  if (partner == 0) {
+    summaries[row] = summary;
+  }
+  __syncthreads();
+}
+
+// Turns a pair's product into its weight after dropout, and that weight's gradient into the product's.
+DEVICE void reweigh(float &weight, float &slope, const Problem &p, Place head, int64_t query, int64_t key, Summary of) {
+  float plain = math_exp(score_of(p, head, query, key, weight) - of.largest) * of.share;
+  float kept = dropout_of(p, head, query, key);
+  slope = plain * (slope * kept - of.expected) * p.scale;
+  weight = plain * kept;
+}
+
+// The shared memory of backward: for each side, the tile that makes scores and the one that makes their gradients.
+template <int WIDTH> struct Room {
+  typedef Tiles<WIDTH> T;
+  float own[T::OWN_FLOATS], own_second[T::OWN_FLOATS];
+  float streamed[T::STREAMED_FLOATS], streamed_second[T::STREAMED_FLOATS], exchange[T::FACTOR_FLOATS];
+  Summary summaries[T::STREAMED];
+};
+
+template <int WIDTH> DEVICE void query_gradients(const Problem &p, Place own, Room<WIDTH> &room) {
+  typedef Tiles<WIDTH> T;
+  T::template fill<OWN>(room.own, p.query, own);
+  T::template fill<OWN>(room.own_second, p.output_grad, own);
+  __syncthreads();
+  summarize<WIDTH, OWN>(room.summaries, p, own, room.own_second);
+  typename T::Sums query_grad = {};
+  for (int64_t first = 0; first < keys_seen(p, own); first += T::STREAMED) {
+    stream_keys<WIDTH>(p, own, first, room.streamed, room.streamed_second);
+    typename T::Products weights, slopes;
+    T::multiply(weights, room.own, room.streamed);
+    T::multiply(slopes, room.own_second, room.streamed_second);
+    UNROLLED(r, ROWS) UNROLLED(c, T::COLUMNS) {
+      reweigh(weights[r][c], slopes[r][c], p, own, own.first + own_row(r), first + streamed_row(c),
+              room.summaries[own_row(r)]);
+    }
+    T::accumulate(query_grad, slopes, room.streamed, room.exchange);
+  }
+  T::write(p.query_grad, own, query_grad);
+}
+
+template <int WIDTH> DEVICE void key_gradients(const Problem &p, Place own, Room<WIDTH> &room) {
+  typedef Tiles<WIDTH> T;
+  T::template fill<OWN>(room.own, p.key, own);
+  T::template fill<OWN>(room.own_second, p.value, own);
+  typename T::Sums key_grad = {}, value_grad = {};
+  for (int64_t head = own.head * p.sharing; head < (own.head + 1) * p.sharing; head++) {
+    for (int64_t first = p.is_causal ? own.first : 0; first < p.query.length; first += T::STREAMED) {
+      Place streamed = {own.batch, head, first};
+      __syncthreads();
+      T::template fill<T::STREAMED>(room.streamed, p.query, streamed);
+      T::template fill<T::STREAMED>(room.streamed_second, p.output_grad, streamed);
+      __syncthreads();
+      summarize<WIDTH, T::STREAMED>(room.summaries, p, streamed, room.streamed_second);
+      typename T::Products weights, slopes;
+      T::multiply(weights, room.own, room.streamed);
+      T::multiply(slopes, room.own_second, room.streamed_second);
+      UNROLLED(r, ROWS) UNROLLED(c, T::COLUMNS) {
+        reweigh(weights[r][c], slopes[r][c], p, streamed, first + streamed_row(c), own.first + own_row(r),
+                room.summaries[streamed_row(c)]);
+      }
+      T::accumulate(value_grad, weights, room.streamed_second, room.exchange);
+      T::accumulate(key_grad, slopes, room.streamed, room.exchange);
+    }
+  }
+  T::write(p.key_grad, own, key_grad);
+  T::write(p.value_grad, own, value_grad);
+}
+
+PORTABLE int64_t query_blocks(const Problem &p) { return p.batches * p.heads * divide_up(p.query.length, OWN); }
+PORTABLE int64_t key_blocks(const Problem &p) { return p.batches * p.heads / p.sharing * divide_up(p.key.length, OWN); }
+
+template <int WIDTH> static __global__ void __launch_bounds__(TILE_THREADS) backward_kernel(Problem p) {
+  DYNAMIC_SHARED(Room<WIDTH>, room);
+  int64_t block = blockIdx.x, heads = p.heads / p.sharing, all = p.batches * heads;
+  if (block < key_blocks(p)) {
+    key_gradients(p, Place{block % all / heads, block % heads, block / all * OWN}, *room);
+  } else {
+    query_gradients(p, query_tile(p, block - key_blocks(p)), *room);
+  }
+}
+
+static Heads heads_of(const Array *array) {
+  if (!array) {
+    return {};
+  }
+  const int64_t *stride = array->stride;
+  return {(char *)array->data, array->dtype,    (int)dtype_size(array->dtype),
+          array->shape[2],     array->shape[3], {stride[0], stride[1], stride[2], stride[3]}};
+}
+
+template <int WIDTH> static void launch_width(const Problem &p) {
+  typedef Tiles<WIDTH> T;
+  if (p.output_grad.data) {
+    launch(backward_kernel<WIDTH>, (unsigned)(key_blocks(p) + query_blocks(p)), TILE_THREADS, sizeof(Room<WIDTH>), p);
+  } else {
+    size_t floats = T::OWN_FLOATS + 2 * T::STREAMED_FLOATS + T::FACTOR_FLOATS;
+    launch(forward_kernel<WIDTH>, (unsigned)query_blocks(p), TILE_THREADS, floats * sizeof(float), p);
+  }
+}
+
+// Without gradients, it runs forward.
+static void run(const AttentionGradients *gradients, const Attention *a) {
+  const int64_t *shape = a->query->shape;
+  Problem p = {heads_of(a->query),
+               heads_of(a->key),
+               heads_of(a->value),
+               heads_of(a->output),
+               heads_of(a->mask),
+               heads_of(a->dropout),
+               heads_of(a->statistics),
+               heads_of(gradients->output),
+               heads_of(gradients->query),
+               heads_of(gradients->key),
+               heads_of(gradients->value),
+               shape[0],
+               shape[1],
+               shape[1] / a->key->shape[1],
+               (float)a->scale,
+               a->is_causal};
+  int64_t width = greater(p.query.width, p.value.width);
+  width <= 32 ? launch_width<32>(p) : width <= 64 ? launch_width<64>(p) : launch_width<WIDEST_HEAD>(p);
+}
+
+static void forward(const Attention *attention) {
+  AttentionGradients none = {};
+  run(&none, attention);
+}
+
+static bool accepts(DType dtype, int64_t width) {
+  return dtype != DTYPE_FLOAT64 && width <= WIDEST_HEAD && cuda_gpu->shared_bytes >= (int)sizeof(Room<WIDEST_HEAD>);
+}
+
+const AttentionKernels cuda_attention = {accepts, forward, run};

@@ -1,0 +1,172 @@
+// Pooling. A thread writes one element, so a warp reads neighbouring channels.
+#include "backend/cuda/families.h"
+#include "backend/pooling.h"
+#include "kernels/cuda/nn/images.cuh"
+
+struct Pooling {
+  Images image, pooled;
+  AveragePooling averaging; // The passes with taps use only its window.
+  void *taps;
+  bool has_wide_taps;
+};
+
+DEVICE int tap_at(const Pooling &pooling, int64_t offset) {
+  return pooling.has_wide_taps ? ((const int32_t *)pooling.taps)[offset] : ((const uint8_t *)pooling.taps)[offset];
+}
+
+template <typename S> static __global__ void find_maxima(Pooling pooling) {
+  const Window &window = pooling.averaging.window;
+  FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
+    Place at = place_of(pooling.pooled, offset);
+    Span rows = window_taps_inside(&window.rows, at.y, pooling.image.height);
+    Span columns = window_taps_inside(&window.columns, at.x, pooling.image.width);
+    bool is_empty = rows.begin >= rows.end || columns.begin >= columns.end;
+    int64_t tap = is_empty ? 0 : rows.begin * window.columns.size + columns.begin;
+    Arithmetic<S> best = -INFINITY;
+    for (int64_t i = rows.begin; i < rows.end; i++) {
+      for (int64_t j = columns.begin; j < columns.end; j++) {
+        int64_t y = window_tap(&window.rows, at.y, i), x = window_tap(&window.columns, at.x, j);
+        Arithmetic<S> value =
+            load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
+        // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN.
+        if (value > best || value != value) {
+          best = value;
+          tap = i * window.columns.size + j;
+        }
+      }
+    }
+    store((S *)pooling.pooled.data + offset, best);
+    if (pooling.has_wide_taps) {
+      ((int32_t *)pooling.taps)[offset] = (int32_t)tap;
+    } else {
+      ((uint8_t *)pooling.taps)[offset] = (uint8_t)tap;
+    }
+  }
+}
+
+template <typename S> static __global__ void pick_taps(Pooling pooling) {
+  const Window &window = pooling.averaging.window;
+  FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
+    Place at = place_of(pooling.pooled, offset);
+    int64_t tap = tap_at(pooling, offset);
+    int64_t y = window_tap(&window.rows, at.y, tap / window.columns.size);
+    int64_t x = window_tap(&window.columns, at.x, tap % window.columns.size);
+    Arithmetic<S> value = 0;
+    if (is_inside(pooling.image, y, x)) {
+      value = load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
+    }
+    store((S *)pooling.pooled.data + offset, value);
+  }
+}
+
+template <typename S> static __global__ void unpick_taps(Pooling pooling) {
+  const Window &window = pooling.averaging.window;
+  FOR_EACH_IN_GRID(offset, pooling.image.count) {
+    Place at = place_of(pooling.image, offset);
+    Span rows = windows_over(window.rows, at.y, pooling.pooled.height);
+    Span columns = windows_over(window.columns, at.x, pooling.pooled.width);
+    Arithmetic<S> sum = 0;
+    for (int64_t y = rows.begin; y < rows.end; y++) {
+      for (int64_t x = columns.begin; x < columns.end; x++) {
+        int64_t i = tap_on(window.rows, y, at.y), j = tap_on(window.columns, x, at.x);
+        int64_t from = offset_of(pooling.pooled, at.sample, y, x, at.channel);
+        if (i >= 0 && j >= 0 && tap_at(pooling, from) == i * window.columns.size + j) {
+          sum += load((const S *)pooling.pooled.data + from);
+        }
+      }
+    }
+    store((S *)pooling.image.data + offset, sum);
+  }
+}
+
+struct Patch {
+  AveragedSpan rows, columns;
+  int64_t divisor;
+};
+
+DEVICE Patch patch_of(const Pooling &pooling, int64_t y, int64_t x) {
+  const AveragePooling *averaging = &pooling.averaging;
+  AveragedSpan rows = averaged_span(averaging, &averaging->window.rows, y, pooling.image.height, pooling.pooled.height);
+  AveragedSpan columns =
+      averaged_span(averaging, &averaging->window.columns, x, pooling.image.width, pooling.pooled.width);
+  return {rows, columns, averaging->divisor ? averaging->divisor : rows.count * columns.count};
+}
+
+template <typename S> static __global__ void average_patches(Pooling pooling) {
+  typedef Arithmetic<S> T;
+  FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
+    Place at = place_of(pooling.pooled, offset);
+    Patch patch = patch_of(pooling, at.y, at.x);
+    T sum = 0;
+    for (int64_t y = patch.rows.begin; y < patch.rows.end; y++) {
+      for (int64_t x = patch.columns.begin; x < patch.columns.end; x++) {
+        sum += load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
+      }
+    }
+    store((S *)pooling.pooled.data + offset, patch.divisor ? sum / (T)patch.divisor : (T)0);
+  }
+}
+
+DEVICE Span patches_over(const AveragePooling &averaging, const WindowAxis &axis, int64_t position, int64_t length,
+                         int64_t count) {
+  if (averaging.is_adaptive) {
+    return {position * count / length, divide_up((position + 1) * count, length)};
+  }
+  return windows_over(axis, position, count);
+}
+
+template <typename S> static __global__ void spread_patches(Pooling pooling) {
+  typedef Arithmetic<S> T;
+  const AveragePooling &averaging = pooling.averaging;
+  FOR_EACH_IN_GRID(offset, pooling.image.count) {
+    Place at = place_of(pooling.image, offset);
+    Span rows = patches_over(averaging, averaging.window.rows, at.y, pooling.image.height, pooling.pooled.height);
+    Span columns = patches_over(averaging, averaging.window.columns, at.x, pooling.image.width, pooling.pooled.width);
+    T sum = 0;
+    for (int64_t y = rows.begin; y < rows.end; y++) {
+      for (int64_t x = columns.begin; x < columns.end; x++) {
+        T value = load((const S *)pooling.pooled.data + offset_of(pooling.pooled, at.sample, y, x, at.channel));
+        sum += value / (T)patch_of(pooling, y, x).divisor;
+      }
+    }
+    store((S *)pooling.image.data + offset, sum);
+  }
+}
+
+enum Pass { POOL_MAX, POOL_PICK, POOL_UNPICK, POOL_AVERAGE, POOL_SPREAD };
+
+template <typename S> static void launch_pass(Pass pass, const Pooling &pooling) {
+  void (*const kernels[])(Pooling) = {find_maxima<S>, pick_taps<S>, unpick_taps<S>, average_patches<S>,
+                                      spread_patches<S>};
+  int64_t count = pass == POOL_UNPICK || pass == POOL_SPREAD ? pooling.image.count : pooling.pooled.count;
+  launch(kernels[pass], blocks_for(count), BLOCK_THREADS, 0, pooling);
+}
+
+static void pool(Pass pass, const Array *image, const Array *pooled, const Array *taps,
+                 const AveragePooling &averaging) {
+  Pooling pooling = {images_of(image), images_of(pooled), averaging, taps ? taps->data : NULL,
+                     taps && taps->dtype == DTYPE_INT32};
+  DISPATCH_REAL(image->dtype, launch_pass, pass, pooling);
+}
+
+static void maximum(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
+  pool(POOL_MAX, image, pooled, taps, {*window, false, false, 0});
+}
+
+static void pick(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
+  pool(POOL_PICK, image, pooled, taps, {*window, false, false, 0});
+}
+
+static void unpick(const Array *image, const Array *taps, const Array *pooled, const Window *window) {
+  pool(POOL_UNPICK, image, pooled, taps, {*window, false, false, 0});
+}
+
+static void average(const Array *pooled, const Array *image, const AveragePooling *averaging) {
+  pool(POOL_AVERAGE, image, pooled, NULL, *averaging);
+}
+
+static void spread(const Array *image, const Array *pooled, const AveragePooling *averaging) {
+  pool(POOL_SPREAD, image, pooled, NULL, *averaging);
+}
+
+const PoolingKernels cuda_pooling = {maximum, pick, unpick, average, spread};

@@ -1,0 +1,153 @@
+// A stable sort: a bitonic network orders runs in shared memory, and rounds of merging double their length.
+//
+// Positions break ties, so no two entries of a line are equal, and each finds its place in a merge by a search.
+#include "kernels/cuda/reduce/sort.cuh"
+
+#include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/primitives.h"
+
+enum { TILE = 1024 };
+enum { INPUT, VALUES, POSITIONS, SORT_OPERANDS };
+
+struct Sorting {
+  const void *input;
+  DType dtype;
+  bool descending;
+  int64_t length, stride;
+  int run_length; // A power of two. A tile holds several runs if lines are short.
+  int64_t runs_per_line;
+  Walk<1> lines;
+};
+
+DEVICE bool comes_before(SortEntry a, SortEntry b) { return a.key != b.key ? a.key < b.key : a.position < b.position; }
+
+DEVICE uint64_t key_of(const void *data, DType dtype, int64_t offset) {
+  if (!dtype_is_real(dtype)) {
+    return (uint64_t)load_as<int64_t>(data, dtype, offset) ^ SORT_KEY_SIGN;
+  }
+  double value = load_as<double>(data, dtype, offset);
+  uint64_t bits = value == 0 ? 0 : bits_of_double(value);
+  return value != value ? UINT64_MAX : (bits & SORT_KEY_SIGN ? ~bits : bits | SORT_KEY_SIGN);
+}
+
+// Which element a slot of the tiles stands for. Those beyond their line's end are padding.
+DEVICE bool locate(const Sorting &work, int64_t slot, int64_t *line, int64_t *position) {
+  int64_t padded_length = work.runs_per_line * work.run_length;
+  *line = slot / padded_length;
+  *position = slot - *line * padded_length;
+  return *line < work.lines.count && *position < work.length;
+}
+
+static __global__ void sort_runs(IN_PLACE Sorting work, int64_t tiles, SortEntry *sorted) {
+  __shared__ SortEntry entries[TILE];
+  int thread = (int)threadIdx.x, tile_length = 2 * (int)blockDim.x;
+  for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    int64_t line, position;
+    for (int i = thread; i < tile_length; i += (int)blockDim.x) {
+      uint64_t key = UINT64_MAX;
+      if (locate(work, tile * tile_length + i, &line, &position)) {
+        key = key_of(work.input, work.dtype, offsets_at(work.lines, line).of[INPUT] + position * work.stride);
+        key = work.descending ? ~key : key;
+      }
+      entries[i] = {key, position};
+    }
+    __syncthreads();
+    for (int size = 2; size <= work.run_length; size *= 2) {
+      for (int distance = size / 2; distance > 0; distance /= 2) {
+        int low = 2 * thread - (thread & (distance - 1));
+        // Mirroring the first step of each size lets every comparison point the same way.
+        int high = distance == size / 2 ? low ^ (size - 1) : low + distance;
+        SortEntry a = entries[low], b = entries[high];
+        if (comes_before(b, a)) {
+          entries[low] = b;
+          entries[high] = a;
+        }
+        __syncthreads();
+      }
+    }
+    for (int i = thread; i < tile_length; i += (int)blockDim.x) {
+      if (locate(work, tile * tile_length + i, &line, &position)) {
+        sorted[line * work.length + position] = entries[i];
+      }
+    }
+  }
+}
+
+static __global__ void merge_runs(SortEntry *merged, const SortEntry *runs, int64_t count, Divisor length,
+                                  int64_t run_length) {
+  FOR_EACH_IN_GRID(i, count) {
+    int64_t line_start = divide(i, length) * length.size, place = i - line_start;
+    int64_t own_run = place & -run_length, other_run = own_run ^ run_length;
+    int64_t low = other_run, high = lesser(other_run + run_length, length.size);
+    SortEntry entry = runs[i];
+    while (low < high) {
+      int64_t middle = (low + high) / 2;
+      if (comes_before(runs[line_start + middle], entry)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    merged[line_start + lesser(own_run, other_run) + (place - own_run) + (low - other_run)] = entry;
+  }
+}
+
+const SortEntry *sort_lines(const Array *input, int dim, const Loop &lines, bool descending) {
+  int64_t length = length_along(input, dim);
+  int run_length = power_of_two_above(length, TILE);
+  Sorting work = {input->data,
+                  input->dtype,
+                  descending,
+                  length,
+                  stride_along(input, dim),
+                  run_length,
+                  divide_up(length, run_length),
+                  walk_of<1>(lines)};
+  int64_t count = work.lines.count * length, bytes = count * (int64_t)sizeof(SortEntry);
+  SortEntry *sorted = (SortEntry *)cuda_scratch(bytes);
+  SortEntry *spare = work.runs_per_line > 1 ? (SortEntry *)cuda_scratch(bytes) : NULL;
+  int64_t slots = work.lines.count * work.runs_per_line * run_length;
+  int tile_length = power_of_two_above(greater(slots, 2 * WARP_THREADS), TILE);
+  int64_t tiles = divide_up(slots, tile_length);
+  launch(sort_runs, blocks_for(tiles, 1), tile_length / 2, 0, work, tiles, sorted);
+  for (int64_t merged_length = run_length; merged_length < length; merged_length *= 2) {
+    launch(merge_runs, blocks_for(count), BLOCK_THREADS, 0, spare, sorted, count, divisor_of(length), merged_length);
+    SortEntry *merged = spare;
+    spare = sorted;
+    sorted = merged;
+  }
+  return sorted;
+}
+
+struct Arranging {
+  void *data[SORT_OPERANDS];
+  int64_t strides[SORT_OPERANDS];
+  DType dtype;
+  Divisor length;
+  Walk<SORT_OPERANDS> lines;
+};
+
+template <typename T> static __global__ void write_sorted(IN_PLACE Arranging work, const SortEntry *sorted) {
+  FOR_EACH_IN_GRID(i, work.lines.count * work.length.size) {
+    int64_t line = divide(i, work.length), place = i - line * work.length.size, position = sorted[i].position;
+    Offsets<SORT_OPERANDS> at = offsets_at(work.lines, line);
+    T value = load_as<T>(work.data[INPUT], work.dtype, at.of[INPUT] + position * work.strides[INPUT]);
+    store_as(work.data[VALUES], work.dtype, at.of[VALUES] + place * work.strides[VALUES], value);
+    ((int64_t *)work.data[POSITIONS])[at.of[POSITIONS] + place * work.strides[POSITIONS]] = position + 1;
+  }
+}
+
+template <typename T> static void launch_writing(const Arranging &work, const SortEntry *sorted) {
+  launch(write_sorted<T>, blocks_for(work.lines.count * work.length.size), BLOCK_THREADS, 0, work, sorted);
+}
+
+void cuda_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending) {
+  const Array *arrays[] = {input, values, positions};
+  Loop lines = plan_lines(arrays, SORT_OPERANDS, dim);
+  Arranging work = {{input->data, values->data, positions->data},
+                    {stride_along(input, dim), stride_along(values, dim), stride_along(positions, dim)},
+                    input->dtype,
+                    divisor_of(length_along(input, dim)),
+                    walk_of<SORT_OPERANDS>(lines)};
+  DISPATCH_ARITHMETIC(input->dtype, launch_writing, work, sort_lines(input, dim, lines, descending));
+}
