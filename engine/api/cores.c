@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/open_mpi.h"
+#include "comm/launcher.h"
 #include "ddp.h"
 
 _Static_assert(DDP_MAX_CPUS == CPU_SETSIZE, "ddp_cores has an entry for each processor of a set");
@@ -105,7 +105,7 @@ static int local_rank_count(void) {
 void ddp_cores_describe(ddp_cores *cores) {
   // A rank may be bound to cores of its own, or to a socket that it shares. Its launcher sees those of all ranks.
   cpu_set_t own = own_cpus();
-  cpu_set_t all = allowed_cpus(open_mpi_launcher() ? open_mpi_launcher() : getppid());
+  cpu_set_t all = allowed_cpus(launcher_pid() ? launcher_pid() : getppid());
   CPU_OR(&all, &all, &own);
   cores->usable = minimum(number_cores(&all, cores->core_of_cpu), quota_core_count());
   cores->own = number_cores(&own, cores->core_of_cpu);

@@ -9,7 +9,7 @@
 
 #include "backend/devices.h"
 #include "comm/job.h"
-#include "comm/open_mpi.h"
+#include "comm/launcher.h"
 #include "core/host_memory.h"
 
 enum { USUAL_COLUMNS = 80 };
@@ -64,9 +64,9 @@ int ddp_terminal_columns(void) {
   }
   // A rank always writes to a terminal of mpirun's making, so only mpirun's own output tells.
   char path[64];
-  snprintf(path, sizeof path, "/proc/%d/fd/1", open_mpi_launcher());
+  snprintf(path, sizeof path, "/proc/%d/fd/1", launcher_pid());
   struct stat status;
-  if (!writes_output_as_it_is(open_mpi_launcher()) || stat(path, &status) != 0 || !S_ISCHR(status.st_mode)) {
+  if (!writes_output_as_it_is(launcher_pid()) || stat(path, &status) != 0 || !S_ISCHR(status.st_mode)) {
     return 0;
   }
   int output = open(path, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);

@@ -35,7 +35,7 @@ typedef enum ExchangeKind {
   EXCHANGE_GATHER,
 } ExchangeKind;
 
-// The fields mean what they do in a Transfer (comm/transport.h).
+// The fields mean what they do in a Transfer (comm/transport/transport.h).
 typedef struct Exchange {
   ExchangeKind kind;
   const void *source;

@@ -15,17 +15,17 @@
 
 int main(int word_count, char **words) {
   ddp_request_listen();
-  take_or_disown_place_in_job();
+  claim_launcher_environment();
   bool launched = unwrap_command_line(&word_count, &words);
   Options options = parse_options(word_count, words);
   if (launched) {
-    borrow_streams();
+    take_proxy_streams();
   }
-  options.opens_prompt |= !options.script && script_name(&options) && (isatty(STDIN_FILENO) || has_attendant());
+  options.opens_prompt |= !options.script && script_name(&options) && (isatty(STDIN_FILENO) || has_terminal_proxy());
   const char *script = script_name(&options);
   bool reads_standard_input = script && strcmp(script, "-") == 0;
   if (reads_standard_input && options.ranks > 1) {
-    refuse(STANDARD_INPUT_ADVICE);
+    exit_with_usage_error(STANDARD_INPUT_ADVICE);
   }
   if (launched) {
     bind_to_share_of_cores();

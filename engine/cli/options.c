@@ -42,7 +42,7 @@ void print_usage(FILE *stream) {
           DEFAULT_TIMEOUT_SECONDS);
 }
 
-void refuse(const char *format, ...) {
+void exit_with_usage_error(const char *format, ...) {
   va_list values;
   va_start(values, format);
   fputs("ddp-lua: ", stderr);
@@ -56,7 +56,7 @@ static int parse_count(const char *option, const char *text) {
   char *end = NULL;
   long count = strtol(text, &end, 10);
   if (*end || count < 1 || count > MAX_COUNT) {
-    refuse("%s takes a whole number from 1 to %d, not \"%s\"", option, MAX_COUNT, text);
+    exit_with_usage_error("%s takes a whole number from 1 to %d, not \"%s\"", option, MAX_COUNT, text);
   }
   return (int)count;
 }
@@ -65,14 +65,14 @@ static double parse_timeout(const char *text) {
   char *end = NULL;
   double seconds = strtod(text, &end);
   if (*end || !isfinite(seconds) || seconds <= 0) {
-    refuse("--timeout takes a positive number of seconds, not \"%s\"", text);
+    exit_with_usage_error("--timeout takes a positive number of seconds, not \"%s\"", text);
   }
   return seconds;
 }
 
 static const char *parse_device(const char *text) {
   if (strcmp(text, "cpu") != 0 && strcmp(text, "cuda") != 0) {
-    refuse("--device takes cpu or cuda, not \"%s\"", text);
+    exit_with_usage_error("--device takes cpu or cuda, not \"%s\"", text);
   }
   return text;
 }
@@ -81,7 +81,7 @@ Options parse_options(int word_count, char **words) {
   Options options = {.timeout_seconds = DEFAULT_TIMEOUT_SECONDS, .words = words, .word_count = word_count};
   options.chunks = calloc(word_count, sizeof *options.chunks);
   if (!options.chunks) {
-    refuse("out of memory");
+    exit_with_usage_error("out of memory");
   }
   for (;;) {
     const char *word = words[optind];
@@ -118,9 +118,9 @@ Options parse_options(int word_count, char **words) {
       printf("ddp-lua %s\n", ddp_version());
       exit(EXIT_SUCCESS);
     case ':':
-      refuse("%s needs a value; see ddp-lua --help", word);
+      exit_with_usage_error("%s needs a value; see ddp-lua --help", word);
     default:
-      refuse("unknown option %s; see ddp-lua --help", word);
+      exit_with_usage_error("unknown option %s; see ddp-lua --help", word);
     }
   }
 }

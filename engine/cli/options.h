@@ -27,6 +27,6 @@ const char *script_name(const Options *options);
 void print_usage(FILE *stream);
 
 // Ends the process with a message and the exit code of a wrong command line.
-_Noreturn void refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void exit_with_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #endif

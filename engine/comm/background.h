@@ -18,6 +18,12 @@ typedef struct BackgroundWork {
 // Starts a copy of `call`, in a group of several ranks.
 void background_start(Group *group, const Request *call, const BackgroundWork *work);
 
+// Tickets count from 1.
+int64_t background_last_ticket(void);
+
+// A script that keeps asking is subject to the timeout (watchdog/polling.h).
+bool background_is_completed(int64_t ticket);
+
 // Waits for one ticket, or with 0 for all.
 void background_wait(int64_t ticket);
 

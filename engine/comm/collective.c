@@ -2,31 +2,24 @@
 
 #include <stdlib.h>
 
-#include "comm/gpu_transport.h"
 #include "comm/progress.h"
 
-static Request request_for(Signature signature, Transfer transfer, Transport *transport) {
-  transfer.transport = transport;
-  return (Request){.signature = signature, .site = current_site(), .transfer = transfer};
+Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype, ReduceOp op) {
+  Transfer transfer = {.transport = group->host_transport,
+                       .source = data,
+                       .destination = data,
+                       .count = count,
+                       .dtype = dtype,
+                       .op = op};
+  return (Request){.signature = signature_of(name, NULL), .site = current_site(), .transfer = transfer};
 }
 
-static Transfer in_place(void *data, int64_t count, DType dtype, Combination combination) {
-  return (Transfer){.source = data, .destination = data, .count = count, .dtype = dtype, .combination = combination};
-}
-
-Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype,
-                           Combination combination) {
-  return request_for(signature_of(name, NULL), in_place(data, count, dtype, combination), group->host_transport);
-}
-
-Request collective_on_tensor(Group *group, const char *name, Tensor *tensor, Combination combination) {
-  Transfer transfer = in_place(tensor->data, tensor->numel, tensor->dtype, combination);
-  Signature signature = signature_of(name, tensor);
-  return request_for(signature, transfer, group->size > 1 ? group_transport(group, tensor->device, signature) : NULL);
+Request collective_without_data(const Group *group, const char *name) {
+  return collective_on_host(group, name, NULL, 0, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
 }
 
 void collective_set_part(const Group *group, Request *call, const void *source, int64_t count) {
-  call->transfer.combination = COMBINE_GATHER;
+  call->transfer.op = REDUCE_OP_GATHER;
   call->transfer.source = source;
   call->share = count;
   call->shares = call->shares ? call->shares : pool_allocate((size_t)group->size, sizeof(int64_t));
@@ -48,7 +41,7 @@ void collective_start(Group *group, Request *call) {
   call->signature.bytes = transfer_bytes(transfer);
   call->signature.payload_dtype = (uint8_t)transfer->dtype;
   call->signature.payload_on_gpu = transfer->transport != group->host_transport;
-  call->signature.combination = (uint8_t)transfer->combination;
+  call->signature.op = (uint8_t)transfer->op;
   if (transfer->count > 0) {
     transfer_prepare(&call->transfer);
   }
@@ -86,26 +79,4 @@ uint64_t collective_run(Group *group, Request *call) {
   collective_start(group, call);
   progress_wait(group, call);
   return collective_conclude(group, call);
-}
-
-Transport *group_transport(Group *group, Device device, Signature purpose) {
-  if (device == DEVICE_CPU) {
-    return group->host_transport;
-  }
-  if (!group->gpu_transport) {
-    Request call = request_for(purpose, in_place(NULL, 0, DTYPE_UINT8, COMBINE_BITS), group->host_transport);
-    call.signature.opens_gpu = call.signature.on_gpu = true;
-    collective_run(group, &call);
-    // Joined ranks set up like any other, but those calls must not make them count as active.
-    bool was_answering = group->is_answering;
-    group->is_answering = false;
-    group->gpu_transport = gpu_transport_new(group, device);
-    group->gpu = device;
-    group->is_answering = was_answering;
-    call = collective_on_host(group, "the end of setting up cuda", NULL, 0, DTYPE_UINT8, COMBINE_BITS);
-    collective_run(group, &call);
-  }
-  REQUIRE(device == group->gpu, "this rank exchanges tensors on %s, but this one is on %s; use dist.device()",
-          device_name(group->gpu), device_name(device));
-  return group->gpu_transport;
 }

@@ -16,11 +16,10 @@ uint64_t collective_conclude(Group *group, Request *call);
 uint64_t collectives_started(void);
 
 // A call at the current script line that combines dense host memory in place. `count` may be 0.
-Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype,
-                           Combination combination);
+Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype, ReduceOp op);
 
-// The same for a contiguous tensor, whose form goes into the signature.
-Request collective_on_tensor(Group *group, const char *name, Tensor *tensor, Combination combination);
+// A call that only synchronises, as a barrier does.
+Request collective_without_data(const Group *group, const char *name);
 
 // Makes a call a gather of `count` elements at `source` into its data. The ranks' counts must add up to the data's.
 void collective_set_part(const Group *group, Request *call, const void *source, int64_t count);

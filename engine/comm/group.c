@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/combine.h"
-#include "comm/status.h"
+#include "comm/call_history.h"
+#include "comm/transport/messages.h"
+#include "comm/transport/reduce.h"
+#include "comm/transport/shared_memory.h"
 
 static void mark_all_active(Group *group) {
   memset(group->is_active, true, (size_t)group->size);
@@ -53,7 +55,7 @@ void group_free(Group *group) {
   free((void *)group->world_ranks);
   free(group->is_active);
   free(group->messages);
-  free(group->refusal.messages);
+  free(group->deadlock_breaker.messages);
   free((void *)group->arrivals);
   free((void *)group->payloads);
   free(group);
@@ -67,9 +69,9 @@ void group_find_absent(const Group *group, bool *is_absent) {
   }
 }
 
-static bool rides_in_message(const Group *group, const Transfer *transfer) {
-  return transfer->count > 0 && transfer->combination != COMBINE_GATHER &&
-         transfer->transport == group->host_transport && transfer_bytes(transfer) <= INLINE_BYTES;
+static bool is_inline(const Group *group, const Transfer *transfer) {
+  return transfer->count > 0 && transfer->op != REDUCE_OP_GATHER && transfer->transport == group->host_transport &&
+         transfer_bytes(transfer) <= INLINE_BYTES;
 }
 
 static void count_transfer(Group *group, const Transfer *transfer) {
@@ -94,10 +96,10 @@ static Progress advance_transfer(Group *group, Transfer *transfer) {
   return progress;
 }
 
-static void end_series(Group *group) {
-  if (group->series) {
-    group->series->is_over = true;
-    group->series = NULL;
+static void end_sequence(Group *group) {
+  if (group->sequence) {
+    group->sequence->is_over = true;
+    group->sequence = NULL;
   }
 }
 
@@ -106,10 +108,10 @@ static void settle_first_call(Group *group, Outcome outcome) {
   group->first_call = call->next;
   group->call_is_agreed = false;
   if (outcome == OUTCOME_MISMATCH || (outcome == OUTCOME_DONE && call->closes)) {
-    end_series(group);
+    end_sequence(group);
   }
   if (call->role < ROLE_JOINED && outcome != OUTCOME_CANCELLED) {
-    status_record_call(group, call);
+    call_history_add(&(PastCall){call->signature, group->id, group->world_ranks, call->number, call->site});
   }
   call->outcome = outcome;
 }
@@ -118,15 +120,15 @@ static void start_round(Group *group) {
   Message *own = &group->messages[group->rank];
   const Request *call = group->first_call;
   size_t bytes = offsetof(Message, signature);
-  own->ready = group->series ? group->series->ready : 0;
-  own->role = (int32_t)(call ? call->role : ROLE_SILENT);
+  own->ready = group->sequence ? group->sequence->ready : 0;
+  own->role = (int32_t)(call ? call->role : ROLE_NO_CALL);
   if (call) {
     own->signature = call->signature;
     own->share = call->share;
     own->records = call->records;
     site_copy(own->site, call->site);
     bytes = offsetof(Message, payload);
-    if (rides_in_message(group, &call->transfer)) {
+    if (is_inline(group, &call->transfer)) {
       memcpy(own->payload, call->transfer.source, (size_t)transfer_bytes(&call->transfer));
       bytes += (size_t)transfer_bytes(&call->transfer);
     }
@@ -185,7 +187,7 @@ static void accept_call(Group *group) {
 static void end_join(Group *group, bool has_failed) {
   group->first_call->first_active = group->first_active;
   mark_all_active(group);
-  end_series(group);
+  end_sequence(group);
   if (has_failed) {
     settle_with_report(group);
   } else {
@@ -218,7 +220,7 @@ static void compare_calls(Group *group) {
     if (listens) {
       call->signature = *common;
       add_up_shares(group, call);
-      settle_first_call(group, OUTCOME_ASKED);
+      settle_first_call(group, OUTCOME_MUST_SHADOW);
     }
     return;
   }
@@ -227,7 +229,7 @@ static void compare_calls(Group *group) {
   if (is_sound) {
     accept_call(group);
   } else if (listens && !has_left_line) {
-    end_series(group);
+    end_sequence(group);
   } else {
     settle_with_report(group);
   }
@@ -238,26 +240,26 @@ static void conclude_round(Group *group) {
   for (int rank = 0; rank < group->size; rank++) {
     const Message *message = &group->messages[rank];
     ready_on_all = message->ready < ready_on_all ? message->ready : ready_on_all;
-    if (message->role != ROLE_SILENT) {
+    if (message->role != ROLE_NO_CALL) {
       callers++;
       ready_on_callers = message->ready < ready_on_callers ? message->ready : ready_on_callers;
     }
   }
   group->in_round = false;
-  group->series_awaits_call = callers < group->size && ready_on_callers == ready_on_all;
+  group->sequence_awaits_call = callers < group->size && ready_on_callers == ready_on_all;
   if (callers == group->size) {
     compare_calls(group);
   }
-  if (group->series && ready_on_all > group->series->agreed) {
-    group->series->agreed = ready_on_all;
+  if (group->sequence && ready_on_all > group->sequence->agreed) {
+    group->sequence->agreed = ready_on_all;
   }
 }
 
 static Progress run_agreed_call(Group *group) {
   Transfer *transfer = &group->first_call->transfer;
-  if (rides_in_message(group, transfer)) {
+  if (is_inline(group, transfer)) {
     fit_to_active_ranks(group, transfer);
-    combine(transfer, transfer->destination, group->payloads, group->size, transfer_bytes(transfer));
+    reduce_sources(transfer, transfer->destination, group->payloads, group->size, transfer_bytes(transfer));
     count_transfer(group, transfer);
   } else {
     Progress progress = advance_transfer(group, transfer);
@@ -270,21 +272,22 @@ static Progress run_agreed_call(Group *group) {
 }
 
 static bool has_more_ready(const Group *group) {
-  const Series *series = group->series;
-  return series && series->ready > series->agreed && !group->series_awaits_call && !group->series_is_held;
+  const BucketSequence *sequence = group->sequence;
+  return sequence && sequence->ready > sequence->agreed && !group->sequence_awaits_call && !group->sequence_is_held;
 }
 
 bool group_is_idle(const Group *group) {
-  const Series *series = group->series;
-  return !group->first_call && !group->in_round && !(series && series->done < series->agreed) && !has_more_ready(group);
+  const BucketSequence *sequence = group->sequence;
+  return !group->first_call && !group->in_round && !(sequence && sequence->done < sequence->agreed) &&
+         !has_more_ready(group);
 }
 
 Progress group_advance(Group *group) {
-  Series *series = group->series;
+  BucketSequence *sequence = group->sequence;
   const Request *call = group->first_call;
-  if (series && series->done < series->agreed) {
-    Progress progress = advance_transfer(group, &series->transfers[series->done]);
-    series->done += progress == PROGRESS_FINISHED;
+  if (sequence && sequence->done < sequence->agreed) {
+    Progress progress = advance_transfer(group, &sequence->transfers[sequence->done]);
+    sequence->done += progress == PROGRESS_FINISHED;
     return progress == PROGRESS_STALLED ? PROGRESS_STALLED : PROGRESS_MOVED;
   }
   if (group->call_is_agreed) {

@@ -1,16 +1,16 @@
 // A group of ranks, and the protocol that keeps them in step.
 //
-// Ranks do two kinds of things together. A *call* is a collective that every rank makes in program order. A *series*
+// Ranks do two kinds of things together. A *call* is a collective that every rank makes in program order. A *sequence*
 // is a list of transfers, the same on all ranks, that each rank gets ready at its own pace: the gradients of one
-// backward. An ordinary call opens a series, and a closing call ends it.
+// backward. An ordinary call opens a sequence, and a closing call ends it.
 //
-// Nothing moves before it is agreed in a *round*. A rank that has a call to make, or more of the series ready, sends
+// Nothing moves before it is agreed in a *round*. A rank that has a call to make, or more of the sequence ready, sends
 // every other rank a small message: how much it has ready, and the signature of its call, if any. Once it holds
 // everyone's message it knows what everyone knows, so all ranks draw the same conclusions, in this order:
 //
 //   1. If all ranks call and the signatures differ, each rank's call fails with a report of all of them, and an open
-//      series is cancelled. Each rank has used up one call, so they are still in step and may go on.
-//   2. The transfers of the series that all ranks have ready run.
+//      sequence is cancelled. Each rank has used up one call, so they are still in step and may go on.
+//   2. The transfers of the sequence that all ranks have ready run.
 //   3. If all ranks call, the call runs. Otherwise those that call repeat it in the next round.
 //
 // So a group's transfers have one order on all ranks, whichever parameters each rank reaches and whatever its layers
@@ -31,16 +31,17 @@
 #include <stdatomic.h>
 
 #include "comm/signature.h"
+#include "comm/transport/transport.h"
 
-typedef struct Series Series;
+typedef struct BucketSequence BucketSequence;
 
 typedef enum Outcome {
   OUTCOME_PENDING,
   OUTCOME_DONE,
   OUTCOME_MISMATCH,
-  OUTCOME_CANCELLED, // A closing call whose series was over already; nothing was sent.
+  OUTCOME_CANCELLED, // A closing call whose sequence was over already; nothing was sent.
   OUTCOME_ROOT_HAS_JOINED,
-  OUTCOME_ASKED, // A listening call; its signature and total share are now those of the others' call.
+  OUTCOME_MUST_SHADOW, // A listening call; its signature and total share are now those of the others' call.
 } Outcome;
 
 // One call. It and the memory it names must last until it has an outcome.
@@ -48,10 +49,10 @@ typedef struct Request {
   Signature signature;
   const char *site;  // The script line, or NULL.
   Transfer transfer; // With a count of 0 for a call without data.
-  Series *closes;
-  bool waits_forever; // It sets no deadline for ranks that still answer (watch.h).
+  BucketSequence *closes;
+  bool waits_forever; // It sets no deadline for ranks that still answer (watchdog.h).
   bool ends_script;
-  Role role;       // ROLE_SILENT, the default, stands for calling or answering, as this rank stands.
+  Role role;       // ROLE_NO_CALL, the default, stands for calling or answering, as this rank stands.
   int64_t share;   // A count of this rank's own, which rides in the round for nothing.
   int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.
   int64_t total_share;
@@ -64,7 +65,7 @@ typedef struct Request {
 } Request;
 
 // It and the memory it names must last until its closing call has an outcome.
-struct Series {
+struct BucketSequence {
   Transfer *transfers;
   atomic_int ready; // Transfers before this one have their sources filled.
   int agreed, done;
@@ -82,7 +83,7 @@ typedef struct Group {
   MPI_Comm communicator;  // MPI_COMM_NULL in a group of one, which sends nothing.
   Transport *host_transport, *gpu_transport;
   Device gpu;        // Which the GPU transport serves.
-  bool is_answering; // This rank has joined, and its calls are answers.
+  bool is_shadowing; // This rank has joined, and its calls are answers.
   Traffic traffic;
   Object *reducer; // Owned. What the layer above keeps for the group.
 
@@ -92,27 +93,30 @@ typedef struct Group {
 
   // The rest belongs to whoever holds the progress lock.
   Request *first_call, *last_call;
-  Series *series;
+  BucketSequence *sequence;
   uint64_t call_count, round_count;
   bool in_round;
   bool call_is_agreed;
-  bool series_awaits_call; // A rank cannot get more ready before its call is answered, so rounds need ours.
-  bool series_is_held;     // It moves only during the calls of this rank: see progress.h.
-  Message *messages;       // Of the latest round, by rank.
-  MPI_Request *arrivals;   // For each rank, its message's receipt; then, for each rank, our send.
+  bool sequence_awaits_call; // A rank cannot get more ready before its call is answered, so rounds need ours.
+  bool sequence_is_held;     // It moves only during the calls of this rank: see progress.h.
+  Message *messages;         // Of the latest round, by rank.
+  MPI_Request *arrivals;     // For each rank, its message's receipt; then, for each rank, our send.
   const void **payloads;
-  Request refusal;                 // Breaks a cycle of waits at a prompt (lines.h).
+  Request deadlock_breaker;        // Breaks a cycle of waits at a prompt (lines.h).
   double call_since, bucket_since; // For timeline.h.
   struct Group *next;
 } Group;
 
+// What the main thread waits for: any one of the calls. There are none if it does not wait.
+typedef struct Wait {
+  Group *const *groups;
+  Request *const *calls;
+  int count;
+} Wait;
+
 // All ranks of `communicator` call both. The group takes the communicator over, and copies the list.
 Group *group_new(MPI_Comm communicator, const int *world_ranks);
 void group_free(Group *group);
-
-// The transport for memory on `device`. The first request for a GPU's is a collective, which ranks that disagree see
-// as the call `purpose`.
-Transport *group_transport(Group *group, Device device, Signature purpose);
 
 // Marks those whose message of the current round is missing, by their ranks in the world. The caller holds the
 // progress lock.

@@ -4,18 +4,18 @@
 #include <string.h>
 
 #include "backend/devices.h"
-#include "comm/collective.h"
 #include "comm/job.h"
 #include "comm/progress.h"
+#include "comm/tensor_collective.h"
 
-static bool (*answer_from_above)(Group *group, const Signature *asked);
+static bool (*shadow_hook)(Group *group, const Signature *asked);
 
-void join_set_answerer(bool (*answerer)(Group *group, const Signature *asked)) { answer_from_above = answerer; }
+void join_set_shadow_hook(bool (*hook)(Group *group, const Signature *asked)) { shadow_hook = hook; }
 
 // ---- Answers ----
 
 // The bits of the value that loses every comparison.
-static uint64_t neutral_bits(DType dtype, Combination combination) {
+static uint64_t neutral_bits(DType dtype, ReduceOp op) {
   static const uint64_t lowest[DTYPE_COUNT] = {
       [DTYPE_INT32] = 0x80000000, [DTYPE_INT64] = 0x8000000000000000, [DTYPE_FLOAT16] = 0xFC00,
       [DTYPE_BFLOAT16] = 0xFF80,  [DTYPE_FLOAT32] = 0xFF800000,       [DTYPE_FLOAT64] = 0xFFF0000000000000};
@@ -27,16 +27,16 @@ static uint64_t neutral_bits(DType dtype, Combination combination) {
                                                 [DTYPE_BFLOAT16] = 0x7F80,
                                                 [DTYPE_FLOAT32] = 0x7F800000,
                                                 [DTYPE_FLOAT64] = 0x7FF0000000000000};
-  if (combination == COMBINE_MAX) {
+  if (op == REDUCE_OP_MAX) {
     return lowest[dtype];
   }
-  return combination == COMBINE_MIN ? highest[dtype] : 0;
+  return op == REDUCE_OP_MIN ? highest[dtype] : 0;
 }
 
 static Tensor *neutral_payload(const Signature *asked, Device device) {
   DType dtype = (DType)asked->payload_dtype;
   int64_t size = dtype_size(dtype), count = asked->bytes / size;
-  uint64_t bits = neutral_bits(dtype, (Combination)asked->combination);
+  uint64_t bits = neutral_bits(dtype, (ReduceOp)asked->op);
   Tensor *host = tensor_empty(INTS(count), dtype, DEVICE_CPU);
   if (count > 0) {
     memset(host->data, 0, (size_t)asked->bytes);
@@ -54,16 +54,16 @@ static Tensor *neutral_payload(const Signature *asked, Device device) {
   return payload;
 }
 
-static void answer_neutrally(Group *group, const Signature *asked) {
+static void shadow_with_neutral_values(Group *group, const Signature *asked) {
   if (asked->opens_gpu) {
     group_transport(group, device_parse("cuda"), *asked);
     return;
   }
   Tensor *payload = neutral_payload(asked, asked->payload_on_gpu ? group->gpu : DEVICE_CPU);
-  Request call = collective_on_tensor(group, asked->name, payload, (Combination)asked->combination);
+  Request call = collective_on_tensor(group, asked->name, payload, (ReduceOp)asked->op);
   call.signature = *asked;
   call.transfer.root = asked->root;
-  if (asked->combination == COMBINE_GATHER) {
+  if (asked->op == REDUCE_OP_GATHER) {
     collective_set_part(group, &call, payload->data, 0);
   }
   // The ranks that made the call report whatever is wrong with it.
@@ -73,10 +73,10 @@ static void answer_neutrally(Group *group, const Signature *asked) {
   free(call.messages);
 }
 
-static ddp_status try_answer(Group *group, const Signature *asked) {
+static ddp_status try_shadow(Group *group, const Signature *asked) {
   GUARD_BEGIN;
-  if (!answer_from_above || !answer_from_above(group, asked)) {
-    answer_neutrally(group, asked);
+  if (!shadow_hook || !shadow_hook(group, asked)) {
+    shadow_with_neutral_values(group, asked);
   }
   GUARD_END;
 }
@@ -113,7 +113,7 @@ static Request *new_listening_call(void) {
 
 static void listen_in(Group *group, Request *call, Role role) {
   const char *name = role == ROLE_FAILED ? "an error inside join" : "join (out of data)";
-  *call = collective_on_host(group, name, NULL, 0, DTYPE_UINT8, COMBINE_BITS);
+  *call = collective_without_data(group, name);
   call->role = role;
   collective_start(group, call);
 }
@@ -127,36 +127,33 @@ static bool lies_within(const Group *inner, const Group *outer) {
 }
 
 // The groups in which this rank still listens.
-typedef struct Audience {
+typedef struct ListeningCalls {
   Group **groups;
   Request **calls;
   int count;
-} Audience;
+} ListeningCalls;
 
-static Audience start_listening(Group *joined, Role role) {
+static ListeningCalls start_listening(Group *joined, Role role) {
   free_finished_listeners();
-  size_t most = 0;
-  for (const Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
-    most++;
-  }
-  Audience audience = {(Group **)pool_allocate(most, sizeof(Group *)),
-                       (Request **)pool_allocate(most, sizeof(Request *)), 0};
+  size_t most = (size_t)job_group_count();
+  ListeningCalls listening = {(Group **)pool_allocate(most, sizeof(Group *)),
+                              (Request **)pool_allocate(most, sizeof(Request *)), 0};
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
     if (lies_within(group, joined)) {
-      audience.groups[audience.count] = group;
-      audience.calls[audience.count] = new_listening_call();
-      listen_in(group, audience.calls[audience.count++], role);
+      listening.groups[listening.count] = group;
+      listening.calls[listening.count] = new_listening_call();
+      listen_in(group, listening.calls[listening.count++], role);
     }
   }
-  return audience;
+  return listening;
 }
 
 // Returns why this rank could not take part, or NULL if it did, however that ended.
-static const char *answer(Group *group, const Signature *asked) {
+static const char *shadow(Group *group, const Signature *asked) {
   int64_t calls_before = group->traffic.calls;
-  group->is_answering = true;
-  ddp_status status = try_answer(group, asked);
-  group->is_answering = false;
+  group->is_shadowing = true;
+  ddp_status status = try_shadow(group, asked);
+  group->is_shadowing = false;
   bool has_taken_part = status == DDP_OK || (status == DDP_ERROR && group->traffic.calls > calls_before);
   return has_taken_part ? NULL : pool_format("%s", ddp_last_error());
 }
@@ -175,16 +172,16 @@ static const char *failure_text(const Group *group, const Message *messages) {
                      has_left_line ? "came to the end of the line without joining" : "raised an error inside it");
 }
 
-static int answer_until_all_have_joined(Group *joined) {
-  Audience audience = start_listening(joined, ROLE_JOINED);
+static int shadow_until_all_have_joined(Group *joined) {
+  ListeningCalls listening = start_listening(joined, ROLE_JOINED);
   const char *failure = NULL;
   int last_active = 0;
-  while (audience.count > 0) {
-    int at = progress_wait_for_any(audience.groups, audience.calls, audience.count);
-    Group *group = audience.groups[at];
-    Request *call = audience.calls[at];
-    if (call->outcome == OUTCOME_ASKED) {
-      failure = failure ? failure : answer(group, &call->signature);
+  while (listening.count > 0) {
+    int at = progress_wait_for_any(listening.groups, listening.calls, listening.count);
+    Group *group = listening.groups[at];
+    Request *call = listening.calls[at];
+    if (call->outcome == OUTCOME_MUST_SHADOW) {
+      failure = failure ? failure : shadow(group, &call->signature);
       listen_in(group, call, failure ? ROLE_FAILED : ROLE_JOINED);
       continue;
     }
@@ -192,27 +189,19 @@ static int answer_until_all_have_joined(Group *joined) {
       failure = failure_text(group, call->messages);
     }
     last_active = group == joined ? call->first_active : last_active;
-    audience.count--;
-    audience.groups[at] = audience.groups[audience.count];
-    audience.calls[at] = audience.calls[audience.count];
+    listening.count--;
+    listening.groups[at] = listening.groups[listening.count];
+    listening.calls[at] = listening.calls[listening.count];
   }
   REQUIRE(!failure, "%s", failure);
   return last_active;
 }
 
-ddp_status ddp_job_join(int64_t group, int *last_active) {
-  GUARD_BEGIN;
-  modes.subject = "join";
-  *last_active = job_group(group)->size > 1 ? answer_until_all_have_joined(job_group(group)) : 0;
-  GUARD_END;
-}
+int join_group(Group *group) { return group->size > 1 ? shadow_until_all_have_joined(group) : 0; }
 
-// It must not wait: the error may be about to end the job while the others sleep.
-ddp_status ddp_job_give_up_join(int64_t group) {
-  GUARD_BEGIN;
-  if (job_group(group)->size > 1) {
-    start_listening(job_group(group), ROLE_FAILED);
+void join_group_after_error(Group *group) {
+  if (group->size > 1) {
+    start_listening(group, ROLE_FAILED);
     progress_wake();
   }
-  GUARD_END;
 }

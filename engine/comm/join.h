@@ -8,8 +8,15 @@
 
 #include "comm/group.h"
 
-// Lets the layer above answer calls of its own, such as those that open and close a series. It either makes the call
+// Lets the layer above answer calls of its own, such as those that open and close a sequence. It either makes the call
 // that was asked, with neutral values, or returns false.
-void join_set_answerer(bool (*answerer)(Group *group, const Signature *asked));
+void join_set_shadow_hook(bool (*hook)(Group *group, const Signature *asked));
+
+// Shadows the others' calls until all ranks have joined, and fails if any did so with an error. Returns the lowest of
+// the ranks that made the last call.
+int join_group(Group *group);
+
+// Joins without waiting, since the error may be about to end the job while the others sleep. Their next call fails.
+void join_group_after_error(Group *group);
 
 #endif

@@ -27,9 +27,9 @@ enum {
   NAPS_IN_A_WAIT = 100,
   NAP_ON_SPARE_CORE = 10000,
   NAP_ON_SHARED_CORE = 500000,
-  // Transfers that keep moving never nap, and the lock is not fair. A watch that is shut out for this long is let in,
-  // or its rank would pass for a stopped one.
-  LONGEST_SHUTOUT = 250000000,
+  // Transfers that keep moving never nap, and the lock is not fair. A watchdog that is shut out for this long is let
+  // in, or its rank would pass for a stopped one.
+  LONGEST_STARVATION = 250000000,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -38,12 +38,12 @@ static int host_ranks = 1;
 static long host_cores = 1;
 static double timeout;
 
-typedef enum Patience { NOT_WAITING, UNTIL_DEADLINE, FOREVER } Patience;
+typedef enum WaitKind { NOT_WAITING, UNTIL_DEADLINE, FOREVER } WaitKind;
 
 static Wait current_wait;
-static _Atomic Patience patience;
+static _Atomic WaitKind wait_kind;
 static _Atomic uint64_t stall;
-static atomic_int overdue_visitors;
+static atomic_int starved_lockers;
 
 static struct {
   pthread_t id;
@@ -63,7 +63,7 @@ static int64_t now(void) {
 
 static void nap(int64_t nanoseconds) { nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL); }
 
-// Open MPI may yield in every poll that finds nothing. That suits its blocking calls, but here bide decides.
+// Open MPI may yield in every poll that finds nothing. That suits its blocking calls, but here back_off decides.
 static void let_mpi_yield(bool may_yield) {
   static bool did_yield;
   bool (*set_yield)(bool) = NULL;
@@ -94,7 +94,7 @@ static Progress advance_until_stalled(void) {
   Progress progress = PROGRESS_MOVED;
   pthread_mutex_lock(&lock);
   for (int stalls = 0; progress != PROGRESS_IDLE && stalls < PATIENCE;) {
-    if (overdue_visitors > 0) {
+    if (starved_lockers > 0) {
       progress = PROGRESS_STALLED;
       break;
     }
@@ -175,7 +175,7 @@ void progress_stop(void) {
 // Whether there is work besides the caller's own group's, whose next wait takes care of it.
 static bool others_have_work(const Group *own) {
   for (const Group *group = all_groups; group; group = group->next) {
-    if (group != own && (group->first_call || group->series)) {
+    if (group != own && (group->first_call || group->sequence)) {
       return true;
     }
   }
@@ -209,7 +209,7 @@ static bool shares_the_gpu(const Group *own) {
 }
 
 static bool may_launch(const Group *group, const Request *call) {
-  return call->role < ROLE_JOINED && (call->signature.payload_on_gpu || (group->series && group->gpu_transport));
+  return call->role < ROLE_JOINED && (call->signature.payload_on_gpu || (group->sequence && group->gpu_transport));
 }
 
 static int wait_for_any(Group *const *groups, Request *const *calls, int count);
@@ -228,8 +228,8 @@ static void await_earlier_launches(const Group *own) {
 
 void progress_submit(Group *group, Request *call) {
   take_over();
-  if (call->role == ROLE_SILENT) {
-    call->role = group->is_answering ? ROLE_ANSWERING : ROLE_CALLING;
+  if (call->role == ROLE_NO_CALL) {
+    call->role = group->is_shadowing ? ROLE_SHADOWING : ROLE_CALLING;
   }
   if (may_launch(group, call) && !call->waits_forever && shares_the_gpu(group)) {
     await_earlier_launches(group);
@@ -241,15 +241,15 @@ void progress_submit(Group *group, Request *call) {
   hand_back(others_have_work(group));
 }
 
-void progress_open_series(Group *group, Series *series) {
+void progress_open_sequence(Group *group, BucketSequence *sequence) {
   take_over();
-  group->series = series;
-  group->series_awaits_call = false;
-  group->series_is_held = shares_the_gpu(group);
+  group->sequence = sequence;
+  group->sequence_awaits_call = false;
+  group->sequence_is_held = shares_the_gpu(group);
   hand_back(others_have_work(group));
 }
 
-// The watch needs the lock to look into a long wait.
+// The watchdog needs the lock to look into a long wait.
 static void nap_unlocked(int64_t stalled_for) {
   int64_t length = stalled_for / NAPS_IN_A_WAIT;
   length = length < WAITING_NAP ? WAITING_NAP : length;
@@ -258,7 +258,7 @@ static void nap_unlocked(int64_t stalled_for) {
   pthread_mutex_lock(&lock);
 }
 
-static void bide(int64_t stalled_for) {
+static void back_off(int64_t stalled_for) {
   static int64_t contested_until;
   bool is_crowded = host_ranks > host_cores;
   if (stalled_for > (is_crowded ? YIELD_TIME_WHEN_CROWDED : YIELD_TIME)) {
@@ -277,10 +277,10 @@ static void bide(int64_t stalled_for) {
   }
 }
 
-static void set_wait(Wait wait, Patience new_patience) {
+static void set_wait(Wait wait, WaitKind kind) {
   current_wait = wait;
   end_stall();
-  atomic_store_explicit(&patience, new_patience, memory_order_release);
+  atomic_store_explicit(&wait_kind, kind, memory_order_release);
 }
 
 // The caller holds the lock.
@@ -297,7 +297,7 @@ static int wait_for_any(Group *const *groups, Request *const *calls, int count) 
         return i;
       }
     }
-    if (overdue_visitors > 0) {
+    if (starved_lockers > 0) {
       nap_unlocked(0);
     }
     if (advance_all() == PROGRESS_MOVED) {
@@ -305,7 +305,7 @@ static int wait_for_any(Group *const *groups, Request *const *calls, int count) 
     } else if (stalled_since == 0) {
       stalled_since = now();
     } else {
-      bide(now() - stalled_since);
+      back_off(now() - stalled_since);
     }
   }
 }
@@ -320,21 +320,21 @@ int progress_wait_for_any(Group *const *groups, Request *const *calls, int count
 void progress_wait(Group *group, Request *call) { progress_wait_for_any(&group, &call, 1); }
 
 bool progress_try_lock(double seconds) {
-  static _Atomic int64_t last_visit;
+  static _Atomic int64_t last_locked;
   struct timespec end = time_from_now(CLOCK_REALTIME, seconds);
-  bool is_overdue = now() - last_visit > LONGEST_SHUTOUT;
-  overdue_visitors += is_overdue;
+  bool is_starved = now() - last_locked > LONGEST_STARVATION;
+  starved_lockers += is_starved;
   bool has_lock = pthread_mutex_timedlock(&lock, &end) == 0;
-  overdue_visitors -= is_overdue;
+  starved_lockers -= is_starved;
   if (has_lock) {
-    last_visit = now();
+    last_locked = now();
   }
   return has_lock;
 }
 
 void progress_unlock(void) { pthread_mutex_unlock(&lock); }
 uint64_t progress_stall(void) { return stall; }
-bool progress_is_waiting(void) { return patience != NOT_WAITING; }
-bool progress_wait_has_deadline(void) { return patience == UNTIL_DEADLINE; }
+bool progress_is_waiting(void) { return wait_kind != NOT_WAITING; }
+bool progress_wait_has_deadline(void) { return wait_kind == UNTIL_DEADLINE; }
 Wait progress_current_wait(void) { return current_wait; }
 Group *progress_groups(void) { return all_groups; }

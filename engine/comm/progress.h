@@ -6,7 +6,7 @@
 //
 // GPU transfers must be launched in one order on all ranks, across groups too. So once a rank has GPU transports in
 // several groups, it launches in program order: a call that may launch waits for the other groups' that may, and a
-// series moves only while a call of its own group is under way.
+// sequence moves only while a call of its own group is under way.
 //
 // The communication thread touches no object, allocates no tensor and never fails. Call everything here from the
 // main thread, but for the last part.
@@ -31,7 +31,7 @@ void progress_stop(void);
 void progress_submit(Group *group, Request *call);
 
 // Polls until the call has an outcome, and sleeps more the longer nothing moves. It never gives up, since a call that
-// has been sent cannot be taken back: the watch (watch.h) ends the job instead.
+// has been sent cannot be taken back: the watchdog (watchdog.h) ends the job instead.
 void progress_wait(Group *group, Request *call);
 
 // The same for the first to end of several calls, each of its own group. Returns its position.
@@ -43,10 +43,10 @@ bool progress_has_spare_core(void);
 // Lets the communication thread work on whatever is queued or ready.
 void progress_wake(void);
 
-// All ranks open a series after the same call, and end it with a call that closes it.
-void progress_open_series(Group *group, Series *series);
+// All ranks open a sequence after the same call, and end it with a call that closes it.
+void progress_open_sequence(Group *group, BucketSequence *sequence);
 
-// ---- For the watch, on any thread ----
+// ---- For the watchdog, on any thread ----
 
 bool progress_try_lock(double seconds);
 void progress_unlock(void);
@@ -55,13 +55,6 @@ void progress_unlock(void);
 uint64_t progress_stall(void);
 bool progress_is_waiting(void);
 bool progress_wait_has_deadline(void);
-
-// What the main thread waits for: any one of the calls. There are none if it does not wait.
-typedef struct Wait {
-  Group *const *groups;
-  Request *const *calls;
-  int count;
-} Wait;
 
 // The caller of these two holds the lock.
 Wait progress_current_wait(void);

@@ -4,7 +4,6 @@
 
 #include <stdalign.h>
 
-#include "comm/transport.h"
 #include "core/tensor.h"
 
 enum { NAME_BYTES = 32, SITE_BYTES = 96, INLINE_BYTES = 256 };
@@ -21,7 +20,7 @@ typedef struct Signature {
   uint8_t ndim;
   uint8_t on_gpu;
   uint8_t payload_dtype, payload_on_gpu,
-      combination;        // With `bytes` and `root`, all that a joined rank needs to answer.
+      op;                 // With `bytes` and `root`, all that a joined rank needs to answer.
   uint8_t needs_everyone; // A joined rank cannot answer it.
   uint8_t opens_gpu;      // The group's GPU transport is made next.
   uint8_t ends_line;      // The rank is back at the prompt (lines.h), and will never join.
@@ -29,16 +28,16 @@ typedef struct Signature {
 } Signature;
 
 typedef enum Role {
-  ROLE_SILENT, // It only tells how much of the series it has ready.
+  ROLE_NO_CALL, // It only tells how much of the sequence it has ready.
   ROLE_CALLING,
-  ROLE_ANSWERING, // It has joined, and makes the others' call with neutral values.
+  ROLE_SHADOWING, // It has joined, and makes the others' call with neutral values.
   ROLE_JOINED,    // It is out of data, and waits to be asked.
   ROLE_FAILED,    // It has joined with an error.
 } Role;
 
 // Only the used part of the payload is sent.
 typedef struct Message {
-  int32_t ready; // Of the open series.
+  int32_t ready; // Of the open sequence.
   int32_t role;
   Signature signature;
   int64_t share; // This and the next may differ between ranks: see Request.

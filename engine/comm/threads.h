@@ -1,4 +1,4 @@
-// What the communication thread and the watch thread share.
+// What the communication thread and the watchdog thread share.
 #ifndef DDP_COMM_THREADS_H
 #define DDP_COMM_THREADS_H
 

@@ -19,23 +19,23 @@ static void note_end(const Group *group, double *since, const char *name, const 
 }
 
 static Progress advance_bucket(Group *group) {
-  const Series *series = group->series;
-  int position = series->done;
-  if (series->transfers[position].count == 0) {
+  const BucketSequence *sequence = group->sequence;
+  int position = sequence->done;
+  if (sequence->transfers[position].count == 0) {
     return group_advance(group);
   }
   note_start(&group->bucket_since);
   Progress progress = group_advance(group);
-  if (series->done > position) {
+  if (sequence->done > position) {
     char name[NAME_BYTES];
     snprintf(name, sizeof name, "gradient bucket %d", position + 1);
-    note_end(group, &group->bucket_since, name, NULL, transfer_bytes(&series->transfers[position]));
+    note_end(group, &group->bucket_since, name, NULL, transfer_bytes(&sequence->transfers[position]));
   }
   return progress;
 }
 
 Progress timeline_advance(Group *group) {
-  if (group->series && group->series->done < group->series->agreed) {
+  if (group->sequence && group->sequence->done < group->sequence->agreed) {
     return advance_bucket(group);
   }
   const Request *call = group->first_call;

@@ -5,7 +5,7 @@
 #ifndef DDP_COMM_TIMELINE_H
 #define DDP_COMM_TIMELINE_H
 
-#include "comm/progress.h"
+#include "comm/group.h"
 #include "core/profile.h"
 
 // As group_advance, and records each call and bucket that ends.

@@ -1,10 +1,9 @@
-// The request to save a checkpoint and stop, which a batch scheduler makes with SIGUSR1.
+#include "core/preemption.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
-
-#include "ddp.h"
 
 static atomic_bool is_requested, has_asked;
 
@@ -20,15 +19,15 @@ static void note_request(int signal_number) {
   errno = saved_errno;
 }
 
-void ddp_request_listen(void) {
+void preemption_listen(void) {
   struct sigaction action = {.sa_handler = note_request, .sa_flags = SA_RESTART};
   sigemptyset(&action.sa_mask);
   sigaction(SIGUSR1, &action, NULL);
 }
 
-bool ddp_request_is_pending(void) {
+bool preemption_is_requested(void) {
   atomic_store(&has_asked, true);
   return atomic_load(&is_requested);
 }
 
-void ddp_request_clear(void) { atomic_store(&is_requested, false); }
+void preemption_clear(void) { atomic_store(&is_requested, false); }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "comm/tensor_collective.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/bucket_copies.h"
 
@@ -16,7 +17,7 @@ enum {
 
 void buckets_reserve(Buckets *buckets, const Replicas *replicas) {
   size_t most = (size_t)replicas->count;
-  buckets->passengers = checked_calloc(most, sizeof(Passenger));
+  buckets->entries = checked_calloc(most, sizeof(BucketEntry));
   buckets->at = checked_calloc(most, sizeof(Bucket));
   buckets->transfers = checked_calloc(most, sizeof(Transfer));
 }
@@ -37,7 +38,7 @@ static int open_bucket(Buckets *buckets, Group *group, const Replica *replica) {
   Transport *transport = group_transport(group, replica->device, signature_of("backward", NULL));
   buckets->transfers[buckets->count] = (Transfer){.transport = transport,
                                                   .dtype = wire_dtype(replica),
-                                                  .combination = is_averaged(replica) ? COMBINE_MEAN : COMBINE_ROOT,
+                                                  .op = is_averaged(replica) ? REDUCE_OP_MEAN : REDUCE_OP_BROADCAST,
                                                   .root = group->first_active};
   return buckets->count++;
 }
@@ -50,19 +51,19 @@ static bool has_room(const Buckets *buckets, int bucket, const Replica *replica,
 }
 
 static void board(Buckets *buckets, int bucket, Replica *replica) {
-  replica->passenger = buckets->passenger_count++;
-  Passenger *passenger = &buckets->passengers[replica->passenger];
-  *passenger = (Passenger){.replica = replica, .tensor = retain(replica_tensor(replica)), .bucket = bucket};
+  replica->entry = buckets->entry_count++;
+  BucketEntry *entry = &buckets->entries[replica->entry];
+  *entry = (BucketEntry){.replica = replica, .tensor = retain(replica_tensor(replica)), .bucket = bucket};
   if (bucket < 0) {
     return;
   }
   int64_t alignment = replica->device == DEVICE_CPU ? 1 : GPU_ALIGNMENT;
-  passenger->offset = (buckets->transfers[bucket].count + alignment - 1) / alignment * alignment;
-  passenger->is_awaited = replica->is_reached;
-  passenger->next = buckets->at[bucket].passengers;
-  buckets->at[bucket].passengers = passenger;
-  buckets->at[bucket].awaited += passenger->is_awaited;
-  buckets->transfers[bucket].count = passenger->offset + array_numel(&replica->form);
+  entry->offset = (buckets->transfers[bucket].count + alignment - 1) / alignment * alignment;
+  entry->is_awaited = replica->is_reached;
+  entry->next = buckets->at[bucket].entries;
+  buckets->at[bucket].entries = entry;
+  buckets->at[bucket].awaited += entry->is_awaited;
+  buckets->transfers[bucket].count = entry->offset + array_numel(&replica->form);
 }
 
 static void reverse(Buckets *buckets) {
@@ -74,9 +75,9 @@ static void reverse(Buckets *buckets) {
     buckets->transfers[low] = buckets->transfers[high];
     buckets->transfers[high] = transfer;
   }
-  for (int i = 0; i < buckets->passenger_count; i++) {
-    int bucket = buckets->passengers[i].bucket;
-    buckets->passengers[i].bucket = bucket < 0 ? bucket : buckets->count - 1 - bucket;
+  for (int i = 0; i < buckets->entry_count; i++) {
+    int bucket = buckets->entries[i].bucket;
+    buckets->entries[i].bucket = bucket < 0 ? bucket : buckets->count - 1 - bucket;
   }
 }
 
@@ -95,7 +96,7 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
   int packing[2][2][DTYPE_COUNT] = {0};
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
-    replica->passenger = -1;
+    replica->entry = -1;
     if (!replica->must_travel) {
       continue;
     }
@@ -119,21 +120,21 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
   buckets->first_late = first_late(buckets, replicas);
 }
 
-static Tensor *window_of(const Buckets *buckets, const Passenger *passenger) {
-  const Array *form = &passenger->replica->form;
-  return tensor_window(buckets->at[passenger->bucket].flat, (Ints){form->shape, form->ndim},
-                       (Ints){form->stride, form->ndim}, passenger->offset);
+static Tensor *window_of(const Buckets *buckets, const BucketEntry *entry) {
+  const Array *form = &entry->replica->form;
+  return tensor_window(buckets->at[entry->bucket].flat, (Ints){form->shape, form->ndim},
+                       (Ints){form->stride, form->ndim}, entry->offset);
 }
 
-Tensor *buckets_result(Buckets *buckets, const Passenger *passenger) {
-  Bucket *bucket = &buckets->at[passenger->bucket];
+Tensor *buckets_result(Buckets *buckets, const BucketEntry *entry) {
+  Bucket *bucket = &buckets->at[entry->bucket];
   ASSIGN(bucket->flat, as_dtype(bucket->flat, bucket->dtype));
-  return window_of(buckets, passenger);
+  return window_of(buckets, entry);
 }
 
-static Tensor *luggage(const Passenger *passenger) {
-  bool is_gradient = passenger->tensor && passenger->replica->kind == REPLICA_PARAMETER;
-  return is_gradient ? passenger->tensor->grad : passenger->tensor;
+static Tensor *luggage(const BucketEntry *entry) {
+  bool is_gradient = entry->tensor && entry->replica->kind == REPLICA_PARAMETER;
+  return is_gradient ? entry->tensor->grad : entry->tensor;
 }
 
 static bool is_laid_out_like(const Tensor *tensor, const Tensor *window) {
@@ -142,9 +143,9 @@ static bool is_laid_out_like(const Tensor *tensor, const Tensor *window) {
 
 // A lone gradient that nothing else can see becomes the bucket itself. Returns NULL for any other content.
 static Tensor *gradient_as_bucket(const Bucket *bucket, const Transfer *transfer) {
-  const Passenger *passenger = bucket->passengers;
-  const Array *form = &passenger->replica->form;
-  const Tensor *grad = passenger->next || passenger->replica->kind != REPLICA_PARAMETER ? NULL : luggage(passenger);
+  const BucketEntry *entry = bucket->entries;
+  const Array *form = &entry->replica->form;
+  const Tensor *grad = entry->next || entry->replica->kind != REPLICA_PARAMETER ? NULL : luggage(entry);
   bool fits = grad && !grad->requires_grad && tensor_is_exclusive(grad) && grad->dtype == transfer->dtype &&
               grad->device == bucket->device && ints_equal(shape_of(grad), (Ints){form->shape, form->ndim});
   for (int d = 0; fits && d < form->ndim; d++) {
@@ -162,21 +163,21 @@ void buckets_load(Buckets *buckets, int bucket) {
   size_t mark = pool_mark();
   Copies copies;
   copies.count = 0;
-  int64_t end = transfer->count; // The list starts with the last passenger.
-  for (Passenger *passenger = loading->passengers; passenger; passenger = passenger->next) {
-    Tensor *window = window_of(buckets, passenger);
-    Tensor *held = luggage(passenger);
+  int64_t end = transfer->count; // The list starts with the last entry.
+  for (BucketEntry *entry = loading->entries; entry; entry = entry->next) {
+    Tensor *window = window_of(buckets, entry);
+    Tensor *held = luggage(entry);
     if (held) {
       storage_wait(held->storage);
-      passenger->version = held->storage->version;
+      entry->version = held->storage->version;
     }
-    if (held && !loading->passengers->next && is_laid_out_like(held, window)) {
+    if (held && !loading->entries->next && is_laid_out_like(held, window)) {
       ASSIGN(loading->source, held->storage);
       transfer->source = held->data;
     } else {
-      copies_add(&copies, window, held, end - passenger->offset - window->numel);
+      copies_add(&copies, window, held, end - entry->offset - window->numel);
     }
-    end = passenger->offset;
+    end = entry->offset;
   }
   copies_flush(&copies);
   pool_drain(mark);
@@ -195,10 +196,10 @@ void buckets_free(Buckets *buckets) {
   for (int i = 0; i < buckets->count; i++) {
     release(buckets->at[i].flat);
   }
-  for (int i = 0; i < buckets->passenger_count; i++) {
-    release(buckets->passengers[i].tensor);
+  for (int i = 0; i < buckets->entry_count; i++) {
+    release(buckets->entries[i].tensor);
   }
-  free(buckets->passengers);
+  free(buckets->entries);
   free(buckets->at);
   free(buckets->transfers);
 }

@@ -3,7 +3,7 @@
 // The layout follows from the list of replicas and from which of them travel, so it is the same on every rank and in
 // every run. Buckets go in the reverse order of their first tensors, which is about the order in which backward
 // fills them. A tensor that is alone in its bucket is read where it lies, and a gradient comes back as a window on
-// its bucket, so a large one is never copied. A gradient that may be sparse is a passenger without a bucket.
+// its bucket, so a large one is never copied. A gradient that may be sparse is an entry without a bucket.
 //
 // Where sending early would save no time, the last buckets are *late*: no rank offers them before it closes the
 // reduction. By then no backward can fail any more, so a lone gradient is overwritten with its mean.
@@ -12,28 +12,28 @@
 
 #include "distributed/replicas.h"
 
-typedef struct Passenger {
+typedef struct BucketEntry {
   Replica *replica; // Not owned: it lasts until the next census.
   Tensor *tensor;   // Owned. The parameter or buffer; NULL if this rank no longer has it.
   int bucket;       // Or -1.
   int64_t offset;
   bool is_awaited;  // Backward has yet to finish its gradient.
   uint64_t version; // Of a buffer, when it was loaded.
-  struct Passenger *next;
-} Passenger;
+  struct BucketEntry *next;
+} BucketEntry;
 
 typedef struct Bucket {
-  Passenger *passengers;
+  BucketEntry *entries;
   int awaited;
   Device device;
-  DType dtype;     // Of its passengers; the transfer's may be narrower.
-  Storage *source; // Owned. Of a lone passenger that is read where it lies.
+  DType dtype;     // Of its entries; the transfer's may be narrower.
+  Storage *source; // Owned. Of a lone entry that is read where it lies.
   Tensor *flat;    // Owned.
 } Bucket;
 
 typedef struct Buckets {
-  Passenger *passengers;
-  int passenger_count;
+  BucketEntry *entries;
+  int entry_count;
   Bucket *at;
   Transfer *transfers; // One for each bucket.
   int count;
@@ -51,7 +51,7 @@ void buckets_load(Buckets *buckets, int bucket);
 // After the transfers: lets go of their sources, and orders later kernels after them.
 void buckets_conclude(Buckets *buckets);
 
-// After the transfers: a passenger's place in its bucket, in its own dtype.
-Tensor *buckets_result(Buckets *buckets, const Passenger *passenger);
+// After the transfers: an entry's place in its bucket, in its own dtype.
+Tensor *buckets_result(Buckets *buckets, const BucketEntry *entry);
 
 #endif

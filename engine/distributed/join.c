@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/collective.h"
 #include "comm/progress.h"
+#include "comm/tensor_collective.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/collectives/collectives.h"
 #include "distributed/replica_check.h"
@@ -21,7 +21,7 @@ Tensor *no_rows_like(const Replica *replica) {
 }
 
 static void broadcast_bytes(Group *group, const char *name, void *data, size_t bytes, int root) {
-  Request call = collective_on_host(group, name, data, (int64_t)bytes, DTYPE_UINT8, COMBINE_ROOT);
+  Request call = collective_on_host(group, name, data, (int64_t)bytes, DTYPE_UINT8, REDUCE_OP_BROADCAST);
   collective_set_root(group, &call, root);
   collective_run(group, &call);
 }
@@ -30,7 +30,7 @@ static void broadcast_bytes(Group *group, const char *name, void *data, size_t b
 
 typedef struct Outline {
   int64_t count;
-  int32_t dtype, combination, root, on_host;
+  int32_t dtype, op, root, on_host;
 } Outline;
 
 void absence_announce_buckets(Group *group, const Buckets *buckets) {
@@ -40,17 +40,17 @@ void absence_announce_buckets(Group *group, const Buckets *buckets) {
   Outline *outlines = pool_allocate((size_t)buckets->count + 1, sizeof(Outline));
   for (int i = 0; i < buckets->count; i++) {
     const Transfer *transfer = &buckets->transfers[i];
-    outlines[i] = (Outline){transfer->count, transfer->dtype, transfer->combination, transfer->root,
-                            buckets->at[i].device == DEVICE_CPU};
+    outlines[i] =
+        (Outline){transfer->count, transfer->dtype, transfer->op, transfer->root, buckets->at[i].device == DEVICE_CPU};
   }
   broadcast_bytes(group, CALL_THAT_ANNOUNCES, outlines, (size_t)buckets->count * sizeof(Outline), ROOT_FIRST_ACTIVE);
 }
 
-// A joined rank's series: buckets without passengers.
+// A joined rank's sequence: buckets without entries.
 typedef struct StandIn {
   Object object;
   Buckets buckets;
-  Series series;
+  BucketSequence sequence;
 } StandIn;
 
 static void destroy_stand_in(void *self) {
@@ -78,21 +78,22 @@ static void open_series_of_zeros(Replicas *replicas, const Signature *asked) {
                            .destination = zeros->data,
                            .count = outline->count,
                            .dtype = zeros->dtype,
-                           .combination = (Combination)outline->combination,
+                           .op = (ReduceOp)outline->op,
                            .root = outline->root};
     transfer_prepare(transfer);
   }
-  stand_in->series.transfers = buckets->transfers;
-  progress_open_series(group, &stand_in->series);
-  stand_in->series.ready = buckets->count;
+  stand_in->sequence.transfers = buckets->transfers;
+  progress_open_sequence(group, &stand_in->sequence);
+  stand_in->sequence.ready = buckets->count;
   ASSIGN(replicas->stand_in, stand_in);
   replicas->has_missed_reduction = true;
 }
 
 static void close_series_of_zeros(Replicas *replicas, const Signature *asked) {
   void *zeros = pool_allocate((size_t)asked->bytes + 1, 1);
-  Request call = collective_on_host(replicas->group, asked->name, zeros, asked->bytes, DTYPE_UINT8, COMBINE_BITS);
-  call.closes = &((StandIn *)replicas->stand_in)->series;
+  Request call =
+      collective_on_host(replicas->group, asked->name, zeros, asked->bytes, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
+  call.closes = &((StandIn *)replicas->stand_in)->sequence;
   collective_run(replicas->group, &call);
   ASSIGN(replicas->stand_in, NULL);
 }
@@ -106,7 +107,7 @@ bool absence_answer(Group *group, const Signature *asked) {
     return true;
   }
   bool closes = strcmp(asked->name, CALL_THAT_CLOSES) == 0 || strcmp(asked->name, CALL_THAT_GIVES_UP) == 0;
-  if (closes && stand_in && !stand_in->series.is_over) {
+  if (closes && stand_in && !stand_in->sequence.is_over) {
     close_series_of_zeros(replicas, asked);
     return true;
   }
@@ -193,7 +194,7 @@ static Tensor *gradient_of_root(const Replica *replica, uint8_t flags, int root)
   Group *group = replica->list->group;
   Tensor *given = group->rank == root ? replica->tensor->grad : NULL;
   if (flags & ROOT_GRADIENT_IS_SPARSE) {
-    return sparse_over_ranks(group, CALL_THAT_CATCHES_UP, given ? given : no_rows_like(replica), COMBINE_SUM);
+    return sparse_over_ranks(group, CALL_THAT_CATCHES_UP, given ? given : no_rows_like(replica), REDUCE_OP_SUM);
   }
   Tensor *grad = new_zeros((Ints){replica->form.shape, replica->form.ndim}, replica->form.dtype, replica->device);
   if (given) {

@@ -7,14 +7,14 @@
 
 #include "distributed/buckets.h"
 
-// The calls that end a series, which a joined rank must know.
+// The calls that end a sequence, which a joined rank must know.
 #define CALL_THAT_CLOSES "end of backward"
 #define CALL_THAT_GIVES_UP "an error in backward"
 
-// Active ranks call it just before they open a series. It sends nothing unless a rank has joined.
+// Active ranks call it just before they open a sequence. It sends nothing unless a rank has joined.
 void absence_announce_buckets(Group *group, const Buckets *buckets);
 
-// For join_set_answerer.
+// For join_set_shadow_hook.
 bool absence_answer(Group *group, const Signature *asked);
 
 // After a join, all ranks take the list, the values and the reduced gradients of `root`.

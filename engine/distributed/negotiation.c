@@ -4,13 +4,13 @@
 #include "comm/progress.h"
 #include "ops/loss/loss_counts.h"
 
-// A rank's word on one tensor: flags, and a short ballot on its form.
+// A rank's word on one tensor: flags, and a short check on its form.
 enum { WANTS_TO_TRAVEL = 1, IS_ALIVE = 2, IS_GONE = 4, IS_CHANGED = 8, IS_SPARSE = 16, LACKS_SPARE_CORE = 32 };
 enum { FLAG_BITS = 8, FINGERPRINT_BITS = 28 };
 static const uint64_t FINGERPRINT_MASK = (UINT64_C(1) << FINGERPRINT_BITS) - 1;
 
 void unite_bits(Group *group, const char *call_name, void *data, size_t bytes) {
-  Request call = collective_on_host(group, call_name, data, (int64_t)bytes, DTYPE_UINT8, COMBINE_BITS);
+  Request call = collective_on_host(group, call_name, data, (int64_t)bytes, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
   collective_run(group, &call);
 }
 
@@ -56,7 +56,7 @@ uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_cou
   for (int i = 0; i < replicas->count; i++) {
     words[i] = own_word(replicas->at[i]) | of_rank;
   }
-  Request call = collective_on_host(group, call_name, words, replicas->count, DTYPE_INT64, COMBINE_BITS);
+  Request call = collective_on_host(group, call_name, words, replicas->count, DTYPE_INT64, REDUCE_OP_BITWISE_OR);
   call.share = loss_count;
   call.shares = (int64_t *)words + replicas->count;
   uint64_t number = collective_run(group, &call);

@@ -16,12 +16,12 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
 
 // Ranks compare a value by or-ing it and its complement: the results overlap only if they differ. A joined rank's
 // zeros change nothing.
-typedef struct Ballot {
+typedef struct EqualityCheck {
   uint64_t value, complement;
-} Ballot;
+} EqualityCheck;
 
-static inline Ballot ballot_for(uint64_t value) { return (Ballot){value, ~value}; }
-static inline bool ballot_is_split(Ballot ballot) { return (ballot.value & ballot.complement) != 0; }
+static inline EqualityCheck equality_check_of(uint64_t value) { return (EqualityCheck){value, ~value}; }
+static inline bool equality_check_failed(EqualityCheck check) { return (check.value & check.complement) != 0; }
 
 // Ors host memory over the group's ranks, in place.
 void unite_bits(Group *group, const char *call_name, void *data, size_t bytes);

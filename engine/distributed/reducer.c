@@ -124,15 +124,15 @@ static void finish(Object *state) {
 void reducer_start(void) {
   static const WalkObserver observer = {begin, leaf_finished, finish, abandon};
   walk_set_observer(&observer);
-  join_set_answerer(absence_answer);
+  join_set_shadow_hook(absence_answer);
 }
 
 // ---- Before a step, or clipping ----
 
 // Or-ed over the ranks.
 typedef struct Intent {
-  Ballot settings;
-  Ballot occasion, listings; // See lua/ddp/data/fingerprint.lua.
+  EqualityCheck settings;
+  EqualityCheck occasion, listings; // See lua/ddp/data/fingerprint.lua.
   uint64_t has_unreduced, has_nonfinite;
 } Intent;
 
@@ -145,7 +145,7 @@ static Intent own_intent(const Replicas *replicas, Tensors parameters, uint64_t 
     const Replica *replica = parameter_replica(parameters.at[i]);
     if (replica && replica->list == replicas && replica->options.checks_replicas) {
       settings = hash_mix(settings, replica->serial);
-      intent.settings = ballot_for(settings);
+      intent.settings = equality_check_of(settings);
     }
   }
   return intent;
@@ -177,12 +177,12 @@ static Tensor *agree_on_update(Call *call) {
             first->name);
     Intent intent = own_intent(first->list, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
     intent.has_nonfinite = !is_finite;
-    intent.occasion = ballot_for((uint64_t)call->args[ARG_OCCASION].integer);
-    intent.listings = ballot_for((uint64_t)call->args[ARG_LISTINGS].integer);
+    intent.occasion = equality_check_of((uint64_t)call->args[ARG_OCCASION].integer);
+    intent.listings = equality_check_of((uint64_t)call->args[ARG_LISTINGS].integer);
     unite_bits(group, name, &intent, sizeof intent);
     is_finite = !intent.has_nonfinite;
-    listings_differ = ballot_is_split(intent.listings) && !ballot_is_split(intent.occasion);
-    if (listings_differ || (is_step && ballot_is_split(intent.settings))) {
+    listings_differ = equality_check_failed(intent.listings) && !equality_check_failed(intent.occasion);
+    if (listings_differ || (is_step && equality_check_failed(intent.settings))) {
       disagreeing_group = group->id;
     } else if (intent.has_unreduced) {
       reduce_unreduced(replicas_of(group));

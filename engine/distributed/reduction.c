@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "comm/collective.h"
 #include "comm/progress.h"
+#include "comm/tensor_collective.h"
 #include "core/deferral.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/bucket_copies.h"
@@ -18,14 +18,14 @@ enum { HAS_GRADIENT = 1, HAS_DENSE_GRADIENT = 2, NEWS_BITS = 2, NEWS_IN_A_BYTE =
 // What the closing call ors over the ranks.
 typedef struct Closing {
   DriftReport drift;
-  uint8_t news[]; // Of each passenger.
+  uint8_t news[]; // Of each entry.
 } Closing;
 
 struct Averaging {
   Object object;
   Replicas *replicas;
   Buckets buckets;
-  Series series;
+  BucketSequence sequence;
   const char *site;
   uint64_t number; // Of the census.
   Closing *closing;
@@ -42,7 +42,7 @@ static void destroy_averaging(void *self) {
   free(averaging);
 }
 
-static size_t closing_bytes(int passengers) { return sizeof(Closing) + (size_t)passengers / NEWS_IN_A_BYTE + 1; }
+static size_t closing_bytes(int entries) { return sizeof(Closing) + (size_t)entries / NEWS_IN_A_BYTE + 1; }
 
 Averaging *averaging_begin(Replicas *replicas, const char *call_name, int64_t loss_count) {
   Averaging *averaging = object_new(sizeof *averaging, destroy_averaging);
@@ -53,8 +53,8 @@ Averaging *averaging_begin(Replicas *replicas, const char *call_name, int64_t lo
   averaging->number = take_census(replicas, call_name, loss_count);
   buckets_lay_out(&averaging->buckets, replicas);
   absence_announce_buckets(replicas->group, &averaging->buckets);
-  averaging->series.transfers = averaging->buckets.transfers;
-  progress_open_series(replicas->group, &averaging->series);
+  averaging->sequence.transfers = averaging->buckets.transfers;
+  progress_open_sequence(replicas->group, &averaging->sequence);
   replicas->is_reducing = true;
   return averaging;
 }
@@ -66,29 +66,29 @@ static void load_next_bucket(Averaging *averaging) {
 
 void averaging_note_finished(Averaging *averaging, const Replica *replica) {
   Buckets *buckets = &averaging->buckets;
-  if (replica->list != averaging->replicas || replica->passenger < 0 || replica->may_be_sparse) {
+  if (replica->list != averaging->replicas || replica->entry < 0 || replica->may_be_sparse) {
     return;
   }
-  Passenger *passenger = &buckets->passengers[replica->passenger];
-  buckets->at[passenger->bucket].awaited -= passenger->is_awaited;
-  passenger->is_awaited = false;
+  BucketEntry *entry = &buckets->entries[replica->entry];
+  buckets->at[entry->bucket].awaited -= entry->is_awaited;
+  entry->is_awaited = false;
 
-  int ready_before = averaging->series.ready;
+  int ready_before = averaging->sequence.ready;
   while (averaging->loaded < buckets->first_late && buckets->at[averaging->loaded].awaited == 0) {
     load_next_bucket(averaging);
-    averaging->series.ready = averaging->loaded;
+    averaging->sequence.ready = averaging->loaded;
   }
   // After the last bucket the closing call is about to do the work, without a hand-over.
-  if (averaging->series.ready > ready_before && averaging->series.ready < buckets->count) {
+  if (averaging->sequence.ready > ready_before && averaging->sequence.ready < buckets->count) {
     progress_wake();
   }
 }
 
 static Request closing_call(Averaging *averaging, const char *name, size_t bytes) {
   Request call = collective_on_host(averaging->replicas->group, name, averaging->closing, (int64_t)bytes, DTYPE_UINT8,
-                                    COMBINE_BITS);
+                                    REDUCE_OP_BITWISE_OR);
   call.site = averaging->site;
-  call.closes = &averaging->series;
+  call.closes = &averaging->sequence;
   return call;
 }
 
@@ -97,14 +97,14 @@ static void close_series(Averaging *averaging) {
   while (averaging->loaded < buckets->count) {
     load_next_bucket(averaging);
   }
-  for (int i = 0; i < buckets->passenger_count; i++) {
-    const Tensor *grad = buckets->passengers[i].tensor ? buckets->passengers[i].tensor->grad : NULL;
+  for (int i = 0; i < buckets->entry_count; i++) {
+    const Tensor *grad = buckets->entries[i].tensor ? buckets->entries[i].tensor->grad : NULL;
     int news = grad ? HAS_GRADIENT | (grad->sparse ? 0 : HAS_DENSE_GRADIENT) : 0;
     averaging->closing->news[i / NEWS_IN_A_BYTE] |= (uint8_t)(news << (i % NEWS_IN_A_BYTE * NEWS_BITS));
   }
   averaging->closing->drift = drift_report(averaging->replicas);
-  Request call = closing_call(averaging, CALL_THAT_CLOSES, closing_bytes(buckets->passenger_count));
-  averaging->series.ready = buckets->count;
+  Request call = closing_call(averaging, CALL_THAT_CLOSES, closing_bytes(buckets->entry_count));
+  averaging->sequence.ready = buckets->count;
   collective_run(averaging->replicas->group, &call);
   averaging->is_closed = true;
   buckets_conclude(buckets);
@@ -113,16 +113,16 @@ static void close_series(Averaging *averaging) {
 // ---- Taking the results ----
 
 // The mean of gradients that are sparse on some ranks. It stays sparse unless one of them is dense.
-static Tensor *mean_outside_buckets(Group *group, const Passenger *passenger, bool is_dense) {
-  const Replica *replica = passenger->replica;
-  Tensor *own = passenger->tensor && passenger->tensor->grad ? passenger->tensor->grad : no_rows_like(replica);
+static Tensor *mean_outside_buckets(Group *group, const BucketEntry *entry, bool is_dense) {
+  const Replica *replica = entry->replica;
+  Tensor *own = entry->tensor && entry->tensor->grad ? entry->tensor->grad : no_rows_like(replica);
   storage_wait(own->storage);
   if (!is_dense) {
-    return sparse_over_ranks(group, "a sparse gradient", own, COMBINE_MEAN);
+    return sparse_over_ranks(group, "a sparse gradient", own, REDUCE_OP_MEAN);
   }
   Tensor *mean = tensor_empty(shape_of(own), own->dtype, own->device);
   run_copy(mean, own->sparse ? sparse_to_dense(own) : own);
-  Request call = collective_on_tensor(group, "a partly sparse gradient", mean, COMBINE_MEAN);
+  Request call = collective_on_tensor(group, "a partly sparse gradient", mean, REDUCE_OP_MEAN);
   collective_run(group, &call);
   return mean;
 }
@@ -144,36 +144,36 @@ static void deliver_gradient(const Averaging *averaging, Tensor *parameter, Tens
   }
 }
 
-static void deliver_buffer(Passenger *passenger, Tensor *value, Copies *copies) {
-  Tensor *buffer = passenger->tensor;
-  if (!buffer || replica_tensor(passenger->replica) != buffer || buffer->storage->version != passenger->version) {
+static void deliver_buffer(BucketEntry *entry, Tensor *value, Copies *copies) {
+  Tensor *buffer = entry->tensor;
+  if (!buffer || replica_tensor(entry->replica) != buffer || buffer->storage->version != entry->version) {
     return; // It changed again while on its way, and travels with the next reduction.
   }
   // A live graph may have saved the old values, which it then keeps for itself.
   if (buffer->storage->saved_count > 0 || buffer->storage->read_only || !tensor_is_dense(buffer)) {
     tensor_rebind(buffer, tensor_empty_like(value, value->dtype));
-    passenger->version = buffer->storage->version;
+    entry->version = buffer->storage->version;
   }
   storage_fill_readers(buffer->storage);
   copies_add(copies, buffer, value, 0);
-  replica_mark_equal(passenger->replica);
+  replica_mark_equal(entry->replica);
 }
 
 static void deliver(Averaging *averaging, int position, Copies *copies) {
-  Passenger *passenger = &averaging->buckets.passengers[position];
-  Replica *replica = passenger->replica;
+  BucketEntry *entry = &averaging->buckets.entries[position];
+  Replica *replica = entry->replica;
   if (replica->kind != REPLICA_PARAMETER) {
-    deliver_buffer(passenger, buckets_result(&averaging->buckets, passenger), copies);
+    deliver_buffer(entry, buckets_result(&averaging->buckets, entry), copies);
     return;
   }
   int news = averaging->closing->news[position / NEWS_IN_A_BYTE] >> (position % NEWS_IN_A_BYTE * NEWS_BITS);
   if (news & HAS_GRADIENT) {
-    Tensor *mean = passenger->bucket < 0
-                       ? mean_outside_buckets(averaging->replicas->group, passenger, news & HAS_DENSE_GRADIENT)
-                       : buckets_result(&averaging->buckets, passenger);
-    if (passenger->tensor) {
-      deliver_gradient(averaging, passenger->tensor, mean, copies);
-      replica->reduced_id = passenger->tensor->grad->id;
+    Tensor *mean = entry->bucket < 0
+                       ? mean_outside_buckets(averaging->replicas->group, entry, news & HAS_DENSE_GRADIENT)
+                       : buckets_result(&averaging->buckets, entry);
+    if (entry->tensor) {
+      deliver_gradient(averaging, entry->tensor, mean, copies);
+      replica->reduced_id = entry->tensor->grad->id;
     }
   }
   replica->is_unreduced = false;
@@ -190,9 +190,9 @@ void averaging_finish(Averaging *averaging) {
   Copies copies;
   copies.count = 0;
   // Only what has been flushed counts as delivered, but what took a collective must not be repeated.
-  for (int position = averaging->delivered; position < averaging->buckets.passenger_count; position++) {
+  for (int position = averaging->delivered; position < averaging->buckets.entry_count; position++) {
     deliver(averaging, position, &copies);
-    if (averaging->buckets.passengers[position].bucket < 0) {
+    if (averaging->buckets.entries[position].bucket < 0) {
       copies_flush(&copies);
     }
     averaging->delivered = copies.count == 0 ? position + 1 : averaging->delivered;

@@ -1,10 +1,10 @@
 // One reduction of a group's gradients and changed buffers.
 //
-// It is a series (comm/group.h). A census opens it and settles what travels. Each bucket is offered as soon as its
+// It is a sequence (comm/group.h). A census opens it and settles what travels. Each bucket is offered as soon as its
 // gradients are finished, and those of all buckets before it. The closing call tells which gradients any rank had,
 // and carries the replica check; only then does each rank take the means. Gradients that may be sparse follow it, each
-// in calls of its own. A rank that fails instead closes the series with another call, which stops the other ranks with
-// an error and leaves every rank's own gradients unreduced.
+// in calls of its own. A rank that fails instead closes the sequence with another call, which stops the other ranks
+// with an error and leaves every rank's own gradients unreduced.
 //
 // Tensors are allocated only in steps that can be repeated, because the caller retries one that ran out of memory.
 #ifndef DDP_DISTRIBUTED_REDUCTION_H

@@ -157,7 +157,7 @@ DriftReport drift_report(Replicas *replicas) {
   double start = ddp_time();
   Drift *drift = drift_of(replicas);
   Choice choice = choose(replicas, &drift->on_host, true);
-  DriftReport report = {.host = ballot_for(digest_on_host(choice.items, choice.count))};
+  DriftReport report = {.host = equality_check_of(digest_on_host(choice.items, choice.count))};
   if (drift->is_under_way) {
     // The reader must be free for a parameter that has changed since.
     bool waits = drift->is_urgent;
@@ -166,7 +166,7 @@ DriftReport drift_report(Replicas *replicas) {
     }
     uint64_t digest = 0;
     report.gpu_is_late = !backend_for(drift->gpu)->replicas->read_digest(drift->reader, waits, &digest);
-    report.gpu = ballot_for(digest);
+    report.gpu = equality_check_of(digest);
   }
   seconds_spent += ddp_time() - start;
   return report;
@@ -175,7 +175,7 @@ DriftReport drift_report(Replicas *replicas) {
 void drift_judge(Replicas *replicas, const DriftReport *united) {
   double start = ddp_time();
   Drift *drift = drift_of(replicas);
-  if (ballot_is_split(united->host) || (!united->gpu_is_late && ballot_is_split(united->gpu))) {
+  if (equality_check_failed(united->host) || (!united->gpu_is_late && equality_check_failed(united->gpu))) {
     drift_compare_all(replicas);
     return;
   }
@@ -207,14 +207,14 @@ static uint64_t whole_digest(Drift *drift, const Replica *replica) {
 
 void drift_compare_all(Replicas *replicas) {
   drift_forget(replicas);
-  Ballot *ballots = pool_allocate((size_t)replicas->count + 1, sizeof(Ballot));
+  EqualityCheck *checks = pool_allocate((size_t)replicas->count + 1, sizeof(EqualityCheck));
   for (int i = 0; i < replicas->count; i++) {
     if (is_checked(replicas->at[i])) {
       replica_note_change(replicas->at[i]);
-      ballots[i] = ballot_for(whole_digest(drift_of(replicas), replicas->at[i]));
+      checks[i] = equality_check_of(whole_digest(drift_of(replicas), replicas->at[i]));
     }
   }
-  unite_bits(replicas->group, "the replica check", ballots, (size_t)replicas->count * sizeof(Ballot));
+  unite_bits(replicas->group, "the replica check", checks, (size_t)replicas->count * sizeof(EqualityCheck));
 
   const Replica *first = NULL;
   int others = -1;
@@ -222,7 +222,7 @@ void drift_compare_all(Replicas *replicas) {
     Replica *replica = replicas->at[i];
     // One that differs stays marked, so that every reduction fails until it is mended.
     if (replica->kind == REPLICA_PARAMETER) {
-      replica->is_changed = ballot_is_split(ballots[i]);
+      replica->is_changed = equality_check_failed(checks[i]);
       first = !first && replica->is_changed ? replica : first;
       others += replica->is_changed;
     }

@@ -13,7 +13,7 @@
 
 // Or-ed over the ranks.
 typedef struct DriftReport {
-  Ballot host, gpu;
+  EqualityCheck host, gpu;
   uint64_t gpu_is_late;
 } DriftReport;
 

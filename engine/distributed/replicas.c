@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/collective.h"
+#include "comm/tensor_collective.h"
 #include "dispatch/kernel_calls.h"
 
 void replica_drop(Replica *replica) {
@@ -69,7 +69,7 @@ bool replica_holds_unreduced(const Replica *replica) {
 void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int root) {
   storage_wait(tensor->storage);
   Tensor *flat = as_contiguous(tensor);
-  Request call = collective_on_tensor(group, call_name, flat, COMBINE_ROOT);
+  Request call = collective_on_tensor(group, call_name, flat, REDUCE_OP_BROADCAST);
   collective_set_root(group, &call, root);
   tensor_begin_change(tensor);
   collective_run(group, &call);
@@ -135,7 +135,7 @@ void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *n
   replica->tensor = kind == REPLICA_PARAMETER ? tensor : retain(tensor);
   replica->name = intern(name);
   replica->options = options;
-  replica->passenger = -1;
+  replica->entry = -1;
   const Replica *earlier = replica_of(key);
   replica->holders = checked_calloc((size_t)(earlier ? earlier->holder_count : 0) + 1, sizeof(int64_t));
   if (earlier && earlier->list == replicas) {

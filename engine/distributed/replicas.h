@@ -54,7 +54,7 @@ typedef struct Replica {
 
   // What all ranks know, by the last census.
   bool must_travel, may_be_sparse, must_be_checked, is_everywhere;
-  int passenger; // Its place in the latest reduction, or -1.
+  int entry; // Its place in the latest reduction, or -1.
 } Replica;
 
 struct Replicas {

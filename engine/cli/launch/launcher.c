@@ -41,7 +41,7 @@ static void set_open_mpi_defaults(void) {
 
 void launch_ranks(const Options *options) {
   if (getenv("OMPI_COMM_WORLD_SIZE")) {
-    refuse("-n starts mpirun, but this process already runs under it; leave out one of the two");
+    exit_with_usage_error("-n starts mpirun, but this process already runs under it; leave out one of the two");
   }
   char *program = realpath("/proc/self/exe", NULL);
   char ranks[16];
@@ -61,21 +61,22 @@ void launch_ranks(const Options *options) {
   size_t start_count = sizeof start / sizeof *start;
   char **command = calloc(start_count + options->word_count + 1, sizeof *command);
   if (!command) {
-    refuse("out of memory");
+    exit_with_usage_error("out of memory");
   }
   memcpy(command, start, sizeof start);
   for (int i = 0; i < options->word_count; i++) {
     if (asprintf(&command[start_count + i], WORD_PREFIX "%s", options->words[i]) < 0) {
-      refuse("out of memory");
+      exit_with_usage_error("out of memory");
     }
   }
   set_open_mpi_defaults();
   undo_openmp_binding();
   if (options->opens_prompt) {
-    fork_attended_child(options->ranks);
+    fork_terminal_proxy(options->ranks);
   }
   execvp(command[0], command);
-  refuse("-n needs Open MPI's mpirun on the PATH (Debian's package is openmpi-bin): %s", strerror(errno));
+  exit_with_usage_error("-n needs Open MPI's mpirun on the PATH (Debian's package is openmpi-bin): %s",
+                        strerror(errno));
 }
 
 bool unwrap_command_line(int *word_count, char ***words) {

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TAKEN_PLACE "DDP_TAKEN_PLACE"
+#define CLAIM_VARIABLE "DDP_CLAIMED_RANK"
 
 static bool is_from_launcher(const char *entry) {
-  static const char *const starts[] = {"OMPI_", "PMIX_", "PMI_", "SLURM_STEP_NUM_TASKS=", (TAKEN_PLACE "=")};
+  static const char *const starts[] = {"OMPI_", "PMIX_", "PMI_", "SLURM_STEP_NUM_TASKS=", (CLAIM_VARIABLE "=")};
   for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
     if (strncmp(entry, starts[i], strlen(starts[i])) == 0) {
       return true;
@@ -33,7 +33,7 @@ static const char *variable(const char *name) {
   return text ? text : "";
 }
 
-void take_or_disown_place_in_job(void) {
+void claim_launcher_environment(void) {
   if (!getenv("PMIX_RANK") && !getenv("PMI_RANK") && !getenv("SLURM_STEP_NUM_TASKS")) {
     return;
   }
@@ -41,9 +41,9 @@ void take_or_disown_place_in_job(void) {
   char place[512];
   (void)snprintf(place, sizeof place, "%s/%s/%s/%s.%s", variable("PMIX_NAMESPACE"), variable("PMIX_RANK"),
                  variable("PMI_RANK"), variable("SLURM_JOB_ID"), variable("SLURM_STEP_ID"));
-  if (strcmp(place, variable(TAKEN_PLACE)) == 0) {
+  if (strcmp(place, variable(CLAIM_VARIABLE)) == 0) {
     remove_launcher_variables();
   } else {
-    setenv(TAKEN_PLACE, place, 1);
+    setenv(CLAIM_VARIABLE, place, 1);
   }
 }

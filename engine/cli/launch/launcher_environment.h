@@ -4,6 +4,6 @@
 #define DDP_CLI_LAUNCH_LAUNCHER_ENVIRONMENT_H
 
 // Marks the place as taken, or if it was, removes the launcher's variables. Call it before any thread starts.
-void take_or_disown_place_in_job(void);
+void claim_launcher_environment(void);
 
 #endif

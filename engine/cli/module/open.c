@@ -99,7 +99,7 @@ static void become_rank(lua_State *lua) {
   call_when_closing(lua, note_closing);
 
   ddp_request_listen();
-  take_or_disown_place_in_job();
+  claim_launcher_environment();
   (void)fflush(NULL); // The streams are about to get other buffers.
   enter_job(0, device, timeout_seconds);
   rank_process = getpid();

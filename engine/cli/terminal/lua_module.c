@@ -126,7 +126,7 @@ int open_terminal_module(lua_State *lua) {
                                        {NULL, NULL}};
   lua_newtable(lua);
   luaL_register(lua, NULL, functions);
-  lua_pushboolean(lua, ddp_job_size() > 1 && !has_attendant());
+  lua_pushboolean(lua, ddp_job_size() > 1 && !has_terminal_proxy());
   lua_setfield(lua, -2, "is_relayed");
   lua_pushboolean(lua, isatty(STDIN_FILENO));
   lua_setfield(lua, -2, "is_interactive");

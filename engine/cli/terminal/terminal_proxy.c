@@ -19,50 +19,50 @@
 #include "cli/options.h"
 #include "cli/terminal/keyboard.h"
 
-#define ADDRESS_VARIABLE "DDP_ATTENDANT"
+#define ADDRESS_VARIABLE "DDP_TERMINAL_PROXY"
 
 enum { STREAM_COUNT = 3, SIGNAL_EXIT_BASE = 128 };
 
 static void require(bool condition) {
   if (!condition) {
-    refuse("cannot pass the terminal on to the ranks: %s", strerror(errno));
+    exit_with_usage_error("cannot pass the terminal on to the ranks: %s", strerror(errno));
   }
 }
 
 // ---- The message with the streams ----
 
-typedef struct Parcel {
+typedef struct StreamsMessage {
   struct msghdr message;
   struct iovec part;
   char byte;
   alignas(struct cmsghdr) char control[CMSG_SPACE(STREAM_COUNT * sizeof(int))];
-} Parcel;
+} StreamsMessage;
 
-static void prepare_parcel(Parcel *parcel) {
-  *parcel = (Parcel){.part = {&parcel->byte, 1}};
-  parcel->message = (struct msghdr){.msg_iov = &parcel->part,
-                                    .msg_iovlen = 1,
-                                    .msg_control = parcel->control,
-                                    .msg_controllen = sizeof parcel->control};
+static void prepare_message(StreamsMessage *streams_message) {
+  *streams_message = (StreamsMessage){.part = {&streams_message->byte, 1}};
+  streams_message->message = (struct msghdr){.msg_iov = &streams_message->part,
+                                             .msg_iovlen = 1,
+                                             .msg_control = streams_message->control,
+                                             .msg_controllen = sizeof streams_message->control};
 }
 
 static void send_streams(int connection) {
   static const int streams[STREAM_COUNT] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
-  Parcel parcel;
-  prepare_parcel(&parcel);
+  StreamsMessage streams_message;
+  prepare_message(&streams_message);
   struct cmsghdr header = {.cmsg_len = CMSG_LEN(sizeof streams), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  memcpy(parcel.control, &header, sizeof header);
-  memcpy(parcel.control + CMSG_LEN(0), streams, sizeof streams);
-  sendmsg(connection, &parcel.message, MSG_NOSIGNAL);
+  memcpy(streams_message.control, &header, sizeof header);
+  memcpy(streams_message.control + CMSG_LEN(0), streams, sizeof streams);
+  sendmsg(connection, &streams_message.message, MSG_NOSIGNAL);
 }
 
 // ---- In a rank ----
 
-static bool is_attended;
+static bool is_proxied;
 
-bool has_attendant(void) { return is_attended; }
+bool has_terminal_proxy(void) { return is_proxied; }
 
-void borrow_streams(void) {
+void take_proxy_streams(void) {
   const char *name = getenv(ADDRESS_VARIABLE), *rank = getenv("OMPI_COMM_WORLD_RANK");
   if (!name || !rank) {
     return;
@@ -73,21 +73,21 @@ void borrow_streams(void) {
   bool is_first = strcmp(rank, "0") == 0;
   unsetenv(ADDRESS_VARIABLE);
 
-  Parcel parcel;
-  prepare_parcel(&parcel);
+  StreamsMessage streams_message;
+  prepare_message(&streams_message);
   int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), streams[STREAM_COUNT];
   require(connect(connection, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0 &&
-          write(connection, &is_first, 1) == 1 && recvmsg(connection, &parcel.message, 0) == 1 &&
-          parcel.message.msg_controllen >= CMSG_LEN(sizeof streams));
+          write(connection, &is_first, 1) == 1 && recvmsg(connection, &streams_message.message, 0) == 1 &&
+          streams_message.message.msg_controllen >= CMSG_LEN(sizeof streams));
   close(connection);
-  memcpy(streams, parcel.control + CMSG_LEN(0), sizeof streams);
+  memcpy(streams, streams_message.control + CMSG_LEN(0), sizeof streams);
   for (int stream = 0; stream < STREAM_COUNT; stream++) {
     if (stream != STDIN_FILENO || is_first) {
       dup2(streams[stream], stream);
     }
     close(streams[stream]);
   }
-  is_attended = true;
+  is_proxied = true;
 }
 
 // ---- In the attendant ----
@@ -176,7 +176,7 @@ static void pass_on(int signal_number) {
   }
 }
 
-static _Noreturn void attend(int listener, int signals) {
+static _Noreturn void run_proxy(int listener, int signals) {
   for (;;) {
     struct pollfd sources[] = {{.fd = listener, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
     struct signalfd_siginfo received;
@@ -190,7 +190,7 @@ static _Noreturn void attend(int listener, int signals) {
   }
 }
 
-void fork_attended_child(int ranks) {
+void fork_terminal_proxy(int ranks) {
   static const int passed_on[] = {SIGCHLD, SIGINT, SIGTSTP, SIGHUP, SIGQUIT, SIGTERM, SIGUSR1};
   sigset_t blocked, usual;
   sigemptyset(&blocked);
@@ -205,7 +205,7 @@ void fork_attended_child(int ranks) {
   int listener = listen_for_ranks(), signals = signalfd(-1, &blocked, SFD_CLOEXEC);
   require(job.ranks && signals >= 0 && (job.mpirun = fork()) >= 0);
   if (job.mpirun > 0) {
-    attend(listener, signals);
+    run_proxy(listener, signals);
   }
   // The ranks clean up after a launcher that was killed.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

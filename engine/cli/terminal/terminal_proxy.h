@@ -9,10 +9,10 @@
 #include <stdbool.h>
 
 // Returns in a child, which is to become mpirun. The parent attends it, and exits as it does.
-void fork_attended_child(int ranks);
+void fork_terminal_proxy(int ranks);
 
 // In a rank: takes the attendant's output streams, and on rank 0 its input.
-void borrow_streams(void);
-bool has_attendant(void);
+void take_proxy_streams(void);
+bool has_terminal_proxy(void);
 
 #endif

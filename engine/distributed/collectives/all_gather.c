@@ -1,6 +1,6 @@
 // Collectives that gather rows, of which each rank has its own number. A first call tells those numbers.
-#include "comm/collective.h"
 #include "comm/job.h"
+#include "comm/tensor_collective.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/collectives/collectives.h"
@@ -8,7 +8,7 @@
 
 // Returns all ranks' `rows` added up, and leaves each rank's in `lengths`, which may be NULL.
 static int64_t count_rows(Group *group, Signature signature, int64_t rows, int64_t *lengths) {
-  Request request = collective_on_host(group, signature.name, NULL, 0, DTYPE_UINT8, COMBINE_BITS);
+  Request request = collective_on_host(group, signature.name, NULL, 0, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
   request.signature = signature;
   request.share = rows;
   request.shares = lengths;
@@ -20,7 +20,7 @@ static int64_t count_rows(Group *group, Signature signature, int64_t rows, int64
 static Request gather_request(Group *group, const char *name, Tensor *part, int64_t total_rows, Tensor **all) {
   int64_t sizes[MAX_DIMS];
   *all = tensor_empty(resized_shape(shape_of(part), 0, total_rows, sizes), part->dtype, part->device);
-  Request request = collective_on_tensor(group, name, *all, COMBINE_GATHER);
+  Request request = collective_on_tensor(group, name, *all, REDUCE_OP_GATHER);
   collective_set_part(group, &request, part->data, part->numel);
   if (group->size == 1) {
     run_copy(*all, part);
@@ -61,7 +61,7 @@ static void gather_backward(const Backward *back) {
   Ints shape = resized_shape(form_shape(form), 0, saved_integer(back, SAVED_TOTAL), sizes);
   Origin origin = {back->args[GROUP].integer, back->args[NAME].text, saved_integer(back, SAVED_NUMBER)};
   Tensor *own = back->grad ? back->grad : new_zeros(shape, form->dtype, form->device);
-  Tensor *total = gradient_over_ranks(back, origin, own, COMBINE_SUM);
+  Tensor *total = gradient_over_ranks(back, origin, own, REDUCE_OP_SUM);
   GIVE(back, INPUT, OP(narrow, total, 0, form->shape[0] > 0 ? saved_integer(back, SAVED_START) : 0, form->shape[0]));
 }
 
@@ -104,10 +104,10 @@ static void compact(Tensor *sparse) {
   }
 }
 
-Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, Combination combination) {
-  REQUIRE(combination == COMBINE_SUM || combination == COMBINE_MEAN,
+Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, ReduceOp op) {
+  REQUIRE(op == REDUCE_OP_SUM || op == REDUCE_OP_MEAN,
           "a sparse tensor takes only \"sum\" or \"mean\"; call to_dense first");
-  if (combination == COMBINE_MEAN) {
+  if (op == REDUCE_OP_MEAN) {
     require_real(sparse, "input");
   }
   compact(sparse);
@@ -116,7 +116,7 @@ Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, Combin
   Tensor *rows = gathered_rows(group, name, own->rows, total);
   Tensor *result = tensor_sparse(shape_of(sparse), rows, gathered_rows(group, name, own->values, total));
   compact(result);
-  if (combination == COMBINE_MEAN) {
+  if (op == REDUCE_OP_MEAN) {
     OP(div_, result->sparse->values, group->active_count);
   }
   return result;

@@ -3,8 +3,8 @@
 // An operator that runs out of memory is called again, so each allocates all it needs before it sends.
 #include "distributed/collectives/collectives.h"
 
-#include "comm/collective.h"
 #include "comm/job.h"
+#include "comm/tensor_collective.h"
 #include "dispatch/kernel_calls.h"
 
 int64_t recorded_id(const Group *group) { return group->size > 1 ? group->id : DDP_GROUP_OF_ONE; }
@@ -44,15 +44,15 @@ void run_recorded(Call *call, Group *group, Request *request, bool may_record, B
 enum { INPUT, GROUP, NAME, COMBINATION, MAY_RECORD, IS_ASYNC, ROOT, SHARE, ORIGIN, SITE };
 
 #define COMBINE_SIGNATURE \
-  "Tensor input, Int group, Text name, Int combination, Bool may_record, Bool async = false, Int root = 0, " \
+  "Tensor input, Int group, Text name, Int op, Bool may_record, Bool async = false, Int root = 0, " \
   "Int share = 0, Int origin = 0, Text? site"
 
 static Tensor *combine_forward(Call *call) {
   const Value *args = call->args;
   Group *group = job_group(args[GROUP].integer);
-  Combination combination = (Combination)args[COMBINATION].integer;
+  ReduceOp op = (ReduceOp)args[COMBINATION].integer;
   Tensor *input = args[INPUT].tensor;
-  REQUIRE(combination != COMBINE_MEAN || dtype_is_real(input->dtype),
+  REQUIRE(op != REDUCE_OP_MEAN || dtype_is_real(input->dtype),
           "the mean needs a floating-point tensor, not %s; convert it, or take the sum", dtype_name(input->dtype));
   bool is_in_place = call->op->flags & OP_IN_PLACE;
   Tensor *flat = input;
@@ -60,8 +60,8 @@ static Tensor *combine_forward(Call *call) {
     flat = tensor_empty(shape_of(input), input->dtype, input->device);
     run_copy(flat, input);
   }
-  Request request = collective_on_tensor(group, args[NAME].text, flat, combination);
-  if (combination == COMBINE_ROOT) {
+  Request request = collective_on_tensor(group, args[NAME].text, flat, op);
+  if (op == REDUCE_OP_BROADCAST) {
     collective_set_root(group, &request, args[ROOT].integer);
   }
   request.share = args[SHARE].integer;
@@ -80,13 +80,13 @@ static Tensor *combine_forward(Call *call) {
   return flat;
 }
 
-Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, Combination combination) {
+Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, ReduceOp op) {
   const char *site = back->step->node->site;
   REQUIRE(
       origin.group == DDP_GROUP_OF_ONE || !job_is_solo(),
       "inside dist.solo it reaches %s%s%s, which needs the other ranks; detach that result, or compute it inside too",
       origin.name, site ? " at " : "", site ? site : "");
-  return OP(combine_ranks, grad, origin.group, origin.name, combination, modes.grad_enabled, NO, 0, 0, origin.number,
+  return OP(combine_ranks, grad, origin.group, origin.name, op, modes.grad_enabled, NO, 0, 0, origin.number,
             site ? VALUE(site) : NIL);
 }
 
@@ -98,13 +98,13 @@ static Tensor *own_gradient(const Backward *back) {
 
 static void combine_backward(const Backward *back) {
   const Value *args = back->args;
-  Combination combination = (Combination)args[COMBINATION].integer;
-  REQUIRE(combination != COMBINE_MAX && combination != COMBINE_MIN, "%s has no gradient; detach the tensor before it",
+  ReduceOp op = (ReduceOp)args[COMBINATION].integer;
+  REQUIRE(op != REDUCE_OP_MAX && op != REDUCE_OP_MIN, "%s has no gradient; detach the tensor before it",
           args[NAME].text);
   Origin origin = {args[GROUP].integer, args[NAME].text, saved_integer(back, SAVED_NUMBER)};
   Tensor *total =
-      gradient_over_ranks(back, origin, own_gradient(back), combination == COMBINE_MEAN ? COMBINE_MEAN : COMBINE_SUM);
-  if (combination == COMBINE_ROOT) {
+      gradient_over_ranks(back, origin, own_gradient(back), op == REDUCE_OP_MEAN ? REDUCE_OP_MEAN : REDUCE_OP_SUM);
+  if (op == REDUCE_OP_BROADCAST) {
     const Group *group = job_group(origin.group);
     int64_t root = args[ROOT].integer == ROOT_FIRST_ACTIVE ? group->first_active : args[ROOT].integer;
     // The other ranks' zeros keep their history, so that a second derivative reaches this collective on every rank.
@@ -123,7 +123,7 @@ OPERATOR(combine_ranks_, INTERNAL, COMBINE_SIGNATURE, "Combines a tensor over th
 
 Tensor *sum_over_ranks(Group *group, const char *name, Tensor *input, int64_t *count) {
   Value results[DDP_MAX_RESULTS];
-  OP_RESULTS(results, combine_ranks, input, recorded_id(group), name, COMBINE_SUM, modes.grad_enabled, NO, 0,
+  OP_RESULTS(results, combine_ranks, input, recorded_id(group), name, REDUCE_OP_SUM, modes.grad_enabled, NO, 0,
              count ? *count : 0);
   if (count) {
     *count = results[1].integer;
@@ -134,21 +134,21 @@ Tensor *sum_over_ranks(Group *group, const char *name, Tensor *input, int64_t *c
 // ---- What users call ----
 
 static Tensor *all_reduce_composite(Call *call) {
-  static const char *const names[] = {[COMBINE_SUM] = "all_reduce(sum)",
-                                      [COMBINE_MEAN] = "all_reduce(mean)",
-                                      [COMBINE_MAX] = "all_reduce(max)",
-                                      [COMBINE_MIN] = "all_reduce(min)"};
+  static const char *const names[] = {[REDUCE_OP_SUM] = "all_reduce(sum)",
+                                      [REDUCE_OP_MEAN] = "all_reduce(mean)",
+                                      [REDUCE_OP_MAX] = "all_reduce(max)",
+                                      [REDUCE_OP_MIN] = "all_reduce(min)"};
   Tensor *input = call->args[0].tensor;
-  Combination combination = (Combination)call->args[1].integer;
+  ReduceOp op = (ReduceOp)call->args[1].integer;
   Group *group = job_group(call->args[2].integer);
   if (input->sparse) {
-    Tensor *total = sparse_over_ranks(group, pool_format("sparse %s", names[combination]), input, combination);
+    Tensor *total = sparse_over_ranks(group, pool_format("sparse %s", names[op]), input, op);
     tensor_begin_change(input);
     tensor_set_entries(input, total->sparse->rows, total->sparse->values);
     return input;
   }
-  return of_whole_batch(group, OP(combine_ranks_, input, recorded_id(group), names[combination], combination,
-                                  modes.grad_enabled, call->args[3]));
+  return of_whole_batch(
+      group, OP(combine_ranks_, input, recorded_id(group), names[op], op, modes.grad_enabled, call->args[3]));
 }
 
 OPERATOR(all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
@@ -158,7 +158,7 @@ OPERATOR(all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int g
 static Tensor *broadcast_composite(Call *call) {
   const Value *args = call->args;
   Group *group = job_group(args[2].integer);
-  return of_whole_batch(group, OP(combine_ranks_, args[0], recorded_id(group), "broadcast", COMBINE_ROOT,
+  return of_whole_batch(group, OP(combine_ranks_, args[0], recorded_id(group), "broadcast", REDUCE_OP_BROADCAST,
                                   modes.grad_enabled, args[3], args[1]));
 }
 
@@ -166,10 +166,10 @@ OPERATOR(broadcast, INTERNAL, "Tensor input, Int root = 0, Int group = 0, Bool a
          "Gives every rank the root's values, in place.", .flags = OP_IN_PLACE, .composite = broadcast_composite);
 
 static Tensor *reduce_scatter_composite(Call *call) {
-  static const char *const names[] = {[COMBINE_SUM] = "reduce_scatter(sum)",
-                                      [COMBINE_MEAN] = "reduce_scatter(mean)",
-                                      [COMBINE_MAX] = "reduce_scatter(max)",
-                                      [COMBINE_MIN] = "reduce_scatter(min)"};
+  static const char *const names[] = {[REDUCE_OP_SUM] = "reduce_scatter(sum)",
+                                      [REDUCE_OP_MEAN] = "reduce_scatter(mean)",
+                                      [REDUCE_OP_MAX] = "reduce_scatter(max)",
+                                      [REDUCE_OP_MIN] = "reduce_scatter(min)"};
   const Value *args = call->args;
   modes.subject = "reduce_scatter";
   REQUIRE(args[0].tensor->ndim > 0, "input is a scalar, which has no rows to share out; use all_reduce");
@@ -178,7 +178,7 @@ static Tensor *reduce_scatter_composite(Call *call) {
 }
 
 OPERATOR(reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
-         "The combination of all ranks' tensors, of which each then takes its rows.",
+         "The reduction of all ranks' tensors, of which each then takes its rows.",
          .composite = reduce_scatter_composite);
 
 // ---- Means of losses and gradients ----
@@ -198,7 +198,7 @@ static Tensor *mean_by_counts_forward(Call *call) {
   run_map(FORMULA_copy, DTYPE_FLOAT64, count, TENSORS(call->args[1].tensor));
 
   Group *group = job_group(call->args[2].integer);
-  Request request = collective_on_tensor(group, "global_mean", totals, COMBINE_SUM);
+  Request request = collective_on_tensor(group, "global_mean", totals, REDUCE_OP_SUM);
   request.signature = signature_of("global_mean", own_sum);
   run_recorded(call, group, &request, call->args[3].integer, NULL);
 
@@ -215,7 +215,7 @@ static Tensor *mean_by_counts_forward(Call *call) {
 static void mean_by_counts_backward(const Backward *back) {
   Origin origin = {back->args[2].integer, "global_mean", saved_integer(back, SAVED_NUMBER)};
   Tensor *scale = saved(back, SAVED_SCALE);
-  give_item(back, 0, 0, OP(mul, gradient_over_ranks(back, origin, own_gradient(back), COMBINE_SUM), scale));
+  give_item(back, 0, 0, OP(mul, gradient_over_ranks(back, origin, own_gradient(back), REDUCE_OP_SUM), scale));
 }
 
 OPERATOR(mean_by_counts, INTERNAL, "Tensor sum, Operand count, Int group, Bool may_record", "See global_mean.",
@@ -240,7 +240,7 @@ static Tensor *averaged_gradient_forward(Call *call) { return tensor_alias(call-
 
 static void averaged_gradient_backward(const Backward *back) {
   Origin origin = {back->args[3].integer, "a parameter's mean gradient", back->args[2].integer};
-  give_item(back, 0, 0, gradient_over_ranks(back, origin, own_gradient(back), COMBINE_MEAN));
+  give_item(back, 0, 0, gradient_over_ranks(back, origin, own_gradient(back), REDUCE_OP_MEAN));
 }
 
 OPERATOR(averaged_gradient, INTERNAL, "Tensor own, Tensor mean, Int origin, Int group = 0",

@@ -28,10 +28,10 @@ Tensor *sum_over_ranks(Group *group, const char *name, Tensor *input, int64_t *c
 Tensor *cat_over_ranks(Group *group, const char *name, Tensor *input);
 
 // In backward: the sum or mean of `grad` over the ranks, itself differentiable.
-Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, Combination combination);
+Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, ReduceOp op);
 
 // The sum or mean of sparse tensors, as a new one. Only their entries travel.
-Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, Combination combination);
+Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, ReduceOp op);
 
 // Makes sure that `count` tensors like this one will fit. Running out of memory can be mended by a garbage collection
 // only before a collective is sent.

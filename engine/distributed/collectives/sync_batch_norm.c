@@ -2,8 +2,8 @@
 //
 // Each rank lays its count, means and variances in its own row of a table of zeros, and the tables are summed. All
 // then merge the rows in the same way, around the common mean, so nothing cancels.
-#include "comm/collective.h"
 #include "comm/job.h"
+#include "comm/tensor_collective.h"
 #include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/collectives/collectives.h"
@@ -29,7 +29,7 @@ static Tensor *normalize_forward(Call *call) {
 
 static Tensor *summed_over_ranks(const Backward *back, Tensor *own) {
   Origin origin = {back->args[GROUP].integer, NAME, back->args[ORIGIN].integer};
-  return gradient_over_ranks(back, origin, own, COMBINE_SUM);
+  return gradient_over_ranks(back, origin, own, REDUCE_OP_SUM);
 }
 
 static Tensor *saved_weight(const Backward *back) { return is_given(back->args[WEIGHT]) ? saved(back, WEIGHT) : NULL; }
@@ -148,7 +148,7 @@ static Tensor *sync_batch_norm_composite(Call *call) {
                         args[MOMENTUM], args[USERS_EPS]);
   }
   Table table = table_with_own_row(group, input);
-  Request request = collective_on_tensor(group, NAME, table.all, COMBINE_SUM);
+  Request request = collective_on_tensor(group, NAME, table.all, REDUCE_OP_SUM);
   request.signature = signature_of(NAME, OP(select, table.means, 0, 0));
   request.share = values_in_channel(input);
   request.records = wants_grad(call, INPUT);

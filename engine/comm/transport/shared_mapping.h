@@ -1,0 +1,13 @@
+// Memory that the ranks of one host share, and that never has a name: no kill, at any moment, can leave a file behind,
+// and a small /dev/shm does not limit it.
+#ifndef DDP_COMM_TRANSPORT_SHARED_MAPPING_H
+#define DDP_COMM_TRANSPORT_SHARED_MAPPING_H
+
+#include <mpi.h>
+#include <stddef.h>
+
+// All ranks of `communicator` call it, and get the same zeroed pages, for munmap to free. They all get NULL if any is
+// on another host, may not look into the first one's process, or has DDP_SHARED_MEMORY=0.
+void *shared_mapping_new(MPI_Comm communicator, size_t bytes);
+
+#endif

@@ -1,0 +1,40 @@
+// How the ranks' watchdog threads (watchdog.h) ask each other what they are doing, and agree on who reports it.
+//
+// These messages go over MPI_COMM_WORLD, which nothing else uses, and under the progress lock. A rank is not asked
+// again before it has answered, so nothing piles up for a stopped one. All but opening and closing is for the watchdog
+// thread alone.
+#ifndef DDP_COMM_WATCHDOG_QUERY_H
+#define DDP_COMM_WATCHDOG_QUERY_H
+
+#include "comm/watchdog/rank_status.h"
+
+// What a rank tells the others as it makes a report, so that they do not repeat it.
+typedef enum Notice {
+  NOTICE_WARNED,
+  NOTICE_ENDING,
+  NOTICE_ABANDONING, // Ending, without ranks that are silent.
+  NOTICE_COUNT,
+} Notice;
+
+void query_open(void);
+void query_close(void);
+
+// Seconds, less any long time for which this process was suspended.
+double query_clock(void);
+
+// Answers questions and takes in answers and notices, for this long and at least once.
+void query_serve(double seconds);
+
+// Asks all ranks, and waits a moment for their answers. Returns a status for each, in the pool, or NULL if another
+// thread is stuck inside MPI.
+const RankStatus *query_all_ranks(void);
+
+// For how long a rank has owed its answer.
+double query_unanswered_seconds(int rank);
+
+void query_announce(Notice notice);
+
+// Whether another rank has announced it since that time.
+bool query_has_notice(Notice notice, double since);
+
+#endif

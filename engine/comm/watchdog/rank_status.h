@@ -1,0 +1,45 @@
+// What a rank is doing and what it did last, as it tells the others when a wait drags on (inquiry.h).
+//
+// Keeping it costs a call one copy into a ring. Text is made only for a report.
+#ifndef DDP_COMM_WATCHDOG_RANK_STATUS_H
+#define DDP_COMM_WATCHDOG_RANK_STATUS_H
+
+#include "comm/call_history.h"
+
+enum { MOST_REPORTED_GROUPS = 64 };
+
+typedef enum Activity { ACTIVITY_SILENT, ACTIVITY_RUNNING, ACTIVITY_WAITING, ACTIVITY_EXITING } Activity;
+
+// Where a rank stands in one of its groups.
+typedef struct GroupProgress {
+  uint64_t rounds; // That it has started.
+  int32_t group;
+  bool is_idle;    // It starts no round until its script goes on.
+  bool is_awaited; // Its script goes on when this round, or another awaited one, has ended.
+} GroupProgress;
+
+typedef struct RankStatus {
+  Activity activity;
+  CallRecord call; // In which it waits or exits.
+  bool awaits_only_rounds;
+  bool has_finished; // The end of its script is all that it has left to say, in every group.
+  int history_count, group_count;
+  CallRecord history[HISTORY_LENGTH]; // Newest first.
+  GroupProgress groups[MOST_REPORTED_GROUPS];
+} RankStatus;
+
+// The caller of these two holds the progress lock.
+void status_record_exit(int exit_code, const char *site);
+void status_describe_self(RankStatus *status);
+
+// Whether `rank` can never go on, because it waits for ranks that wait for each other. `statuses` has one for each
+// rank of the world. They may be of different ages: a rank of such a cycle could only move after another of it had.
+bool status_is_deadlocked(const RankStatus *statuses, int ranks, int rank);
+
+// Whether `rank` has finished, and another waits for it in a round that it can therefore only fail.
+bool status_has_left_early(const RankStatus *statuses, int ranks, int rank);
+
+// A line for each set of ranks that do the same, in text that the pool owns.
+const char *status_table(const RankStatus *statuses, int ranks, bool with_history);
+
+#endif
