@@ -49,7 +49,7 @@ static void set_site_of_exit(lua_State *lua, const char *suffix) {
   lua_getglobal(lua, "require");
   lua_pushliteral(lua, "ddp.internal.errors");
   if (lua_pcall(lua, 1, 1, 0) == 0) {
-    lua_getfield(lua, -1, "site");
+    lua_getfield(lua, -1, "call_site");
     if (lua_pcall(lua, 0, 1, 0) == 0 && lua_isstring(lua, -1)) {
       ddp_set_site(lua_pushfstring(lua, "%s%s", lua_tostring(lua, -1), suffix));
     }

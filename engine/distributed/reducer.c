@@ -132,7 +132,7 @@ void reducer_start(void) {
 // Or-ed over the ranks.
 typedef struct Intent {
   EqualityCheck settings;
-  EqualityCheck occasion, listings; // See lua/ddp/data/fingerprint.lua.
+  EqualityCheck occasion, listings; // See lua/ddp/data/consistency.lua.
   uint64_t has_unreduced, has_nonfinite;
 } Intent;
 

@@ -16,6 +16,7 @@ local C = native.C
 ---@type table<string, any>
 local ddp = {
   version = ffi.string(C.ddp_version()),
+  autograd = require("ddp.autograd"),
   tensor = lists.tensor,
   is_tensor = handle.is_tensor,
   no_grad = mode.no_grad,
@@ -49,7 +50,6 @@ function ddp.get_num_threads()
 end
 
 local MODULES = {
-  autograd = "ddp.autograd",
   checkpoint = "ddp.checkpoint",
   cuda = "ddp.cuda",
   data = "ddp.data",

@@ -5,7 +5,7 @@
 ---   })
 ---   print(options.batch_size)
 local checks = require("ddp.internal.checks")
-local ddp = require("ddp")
+local dist = require("ddp.dist")
 
 ---@class ddp.Option
 ---@field [1] string its name, such as "--batch-size"
@@ -152,7 +152,7 @@ return function(summary, declared, words)
   if values then
     return values
   end
-  if ddp.dist.rank() == 0 then
+  if dist.rank() == 0 then
     local script, stream = words[0] or "SCRIPT", problem and io.stderr or io.stdout
     stream:write(
       problem and ("%s: %s (see --help)"):format(script, problem) or help_text(script, summary, declared),
@@ -161,6 +161,6 @@ return function(summary, declared, words)
     stream:flush()
   end
   -- The first rank to fail ends the job, so the others wait until rank 0 has spoken.
-  ddp.dist.barrier()
+  dist.barrier()
   os.exit(problem and USAGE_ERROR or 0)
 end

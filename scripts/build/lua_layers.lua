@@ -6,16 +6,29 @@ return {
     "internal",
     "tensor",
     "autograd",
+    -- `ddp` itself. Higher layers take tensor functions from it, and require any other module by its own name.
     "init",
-    "dist",
-    { "nn", "optim" },
-    "data",
+    { "cuda", "dist", "json" },
+    { "data", "nn", "optim", "options" },
     "parallel",
     "checkpoint",
-    "models",
-    "testing",
+    { "models", "testing" },
     "tools",
   },
   -- What a module may use against that order: ["ddp.from"] = { "ddp.to" }, each with its reason in a comment.
-  exceptions = {},
+  -- Only lists of public names belong here. They load the higher module when a script first uses the name.
+  exceptions = {
+    -- ddp.load_image, ddp.help, ddp.profile and the like. Its table MODULES does the same for ddp.nn and the others.
+    ["ddp"] = {
+      "ddp.data.load_image",
+      "ddp.tools.logging.grid",
+      "ddp.tools.logging.summary_writer",
+      "ddp.tools.profile",
+      "ddp.tools.reload",
+      "ddp.tools.repl.help",
+      "ddp.tools.summary",
+    },
+    -- nn.DDP.
+    ["ddp.nn"] = { "ddp.parallel" },
+  },
 }

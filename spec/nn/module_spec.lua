@@ -129,9 +129,9 @@ describe("nn.Module", function()
       model.extra = {}
       local list = model:parameters()
       local function assert_seen(count, change)
-        local before = registry.changes
+        local before = registry.poll()
         change()
-        assert.is_true(registry.changes > before)
+        assert.is_true(registry.poll() > before)
         assert.equal(count, #getmetatable(list).source())
       end
       assert_seen(1, function()
@@ -146,10 +146,10 @@ describe("nn.Module", function()
       assert_seen(2, function()
         model.extra[1] = nil
       end)
-      local before = registry.changes
+      local before = registry.poll()
       model.hidden = { ddp.zeros(1) }
       model:parameters()
-      assert.equal(before, registry.changes)
+      assert.equal(before, registry.poll())
     end)
 
     it("survives a child that holds its parent", function()

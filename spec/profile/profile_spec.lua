@@ -112,7 +112,7 @@ describe("ddp.profile", function()
     local layer, problem = nn.Linear(2, 2), {}
     assert.equal(problem, select(2, pcall(ddp.profile, path, ddp.profile_range, "range", error, problem)))
     assert.is_nil(io.open(path))
-    assert.is_false(require("ddp.internal.native").sites.for_all)
+    assert.is_false(require("ddp.internal.call_site").for_all)
     ddp.profile({ path = path, rows = 0 }, function()
       assert.is_false((pcall(layer, ddp.ones(3))))
       ddp.zeros(1)

@@ -1,12 +1,12 @@
 --- The search for the first NaN; see engine/dispatch/anomaly.h.
+local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
-local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
 local unwind = require("ddp.internal.unwind")
 
 ---@param enabled boolean
 local function set_enabled(enabled)
-  native.sites.for_all = enabled
+  call_site.for_all = enabled
   operators.set_anomaly_detection(enabled)
 end
 
@@ -17,7 +17,7 @@ end
 ---@return any ...
 return function(fn, ...)
   checks("detect_anomaly"):callable("fn", fn)
-  local previous = native.sites.for_all
+  local previous = call_site.for_all
   set_enabled(true)
   return unwind.finally(set_enabled, previous, fn, ...)
 end

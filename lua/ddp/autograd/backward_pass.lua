@@ -1,5 +1,6 @@
 --- Drives the engine's backward walk, and answers it when it pauses for Lua.
 local autocast = require("ddp.tensor.autocast")
+local call_site = require("ddp.internal.call_site")
 local callbacks = require("ddp.autograd.callbacks")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
@@ -84,9 +85,7 @@ end
 local function run_to_end(running, request, site)
   local pause, has_collected = Pause(), false
   repeat
-    C.ddp_set_site(site)
-    local status = C.ddp_walk_run(running, pause)
-    C.ddp_set_site(nil)
+    local status = call_site.call_from(site, C.ddp_walk_run, running, pause)
     if status == C.DDP_PAUSED then
       callbacks.sweep()
       answer(running, pause, request.create_graph)
@@ -112,7 +111,7 @@ function walk.run(request)
   ---@type any
   local started = WalkPointer()
   -- Collectives in backward show this line when ranks disagree.
-  local site = (C.ddp_job_size() > 1 or native.sites.for_all) and errors.site() or nil
+  local site = (C.ddp_job_size() > 1 or call_site.for_all) and errors.call_site() or nil
   C.ddp_set_site(site)
   walk.backwards = walk.backwards + (#request.inputs == 0 and 1 or 0)
   memory.call_retrying(begin, request, started)

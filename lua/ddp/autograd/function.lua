@@ -1,4 +1,5 @@
 --- Differentiable functions whose forward and backward are written in Lua.
+local call_site = require("ddp.internal.call_site")
 local callbacks = require("ddp.autograd.callbacks")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
@@ -114,9 +115,8 @@ local function record_step(name, number, lists, results)
   local outputs = walk.pointers(lists.outputs, #lists.outputs)
   local step =
     ffi.new("ddp_custom_step", name, number, inputs, lists.inputs.n, outputs, #lists.outputs, saved, lists.saved.n)
-  C.ddp_set_site(native.sites.for_all and errors.site() or nil)
-  local status = C.ddp_record_custom_step(step, results)
-  C.ddp_set_site(nil)
+  local line = call_site.for_all and errors.call_site() or nil
+  local status = call_site.call_from(line, C.ddp_record_custom_step, step, results)
   -- A pointer in a C struct does not keep its array alive, but this use does.
   inputs[0], outputs[0], saved[0] = nil, nil, nil
   return status

@@ -6,6 +6,7 @@ local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
+local tensor_methods = require("ddp.tensor")
 local walk = require("ddp.autograd.backward_pass")
 
 local autograd = {
@@ -112,5 +113,7 @@ function autograd.register_hook(tensor, hook)
     end,
   }
 end
+
+tensor_methods.backward, tensor_methods.register_hook = autograd.backward, autograd.register_hook
 
 return autograd

@@ -25,7 +25,7 @@ end
 ---@param problem any
 ---@return string
 function together.message(problem)
-  local message, site = tostring(problem), (errors.site() or "") .. ": "
+  local message, site = tostring(problem), (errors.call_site() or "") .. ": "
   message = message:sub(1, #site) == site and message:sub(#site + 1) or message
   return message:match("^save: (.*)") or message:match("^load: (.*)") or message
 end
@@ -69,7 +69,7 @@ function together.warn(call, messages)
   for message in table.concat(together.gather(call, table.concat(messages, "\n")), "\n"):gmatch("[^\n]+") do
     if C.ddp_job_rank() == 0 and not warned[message] then
       warned[message] = true
-      io.stderr:write(("ddp-lua: warning: %s: %s: %s\n"):format(errors.site() or "?", call, message))
+      io.stderr:write(("ddp-lua: warning: %s: %s: %s\n"):format(errors.call_site() or "?", call, message))
     end
   end
 end

@@ -4,6 +4,7 @@
 --- "rank3/NAME". So what ranks share is stored once, whatever it is.
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
@@ -60,7 +61,7 @@ local function send(lines, root, tensors, receive)
     if C.ddp_job_rank() == root then
       tensor:copy_(tensors[name])
     end
-    receive(name, ddp.dist.broadcast(tensor, root))
+    receive(name, dist.broadcast(tensor, root))
   end
 end
 

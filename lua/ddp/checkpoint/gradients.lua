@@ -3,9 +3,12 @@
 --- Of one that a step has used, only its presence is stored. It comes back as zeros, which is all that `zero_grad`
 --- could leave of it.
 local Optimizer = require("ddp.optim.optimizer")
+local autograd = require("ddp.autograd")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
+local nn = require("ddp.nn")
 local walk = require("ddp.autograd.backward_pass")
 
 local C = require("ddp.internal.native").C
@@ -73,8 +76,8 @@ local function gradient_for(entry, parameter)
   -- Only a look-up makes a sparse gradient.
   return ddp.enable_grad(function()
     local leaf = parameter:detach():requires_grad_()
-    local rows = ddp.nn.functional.embedding(entry.rows.data:to(leaf.device), leaf, { sparse = true })
-    return ddp.dist.solo(ddp.autograd.grad, rows, leaf, { grad_outputs = entry.values.data:to(rows) })
+    local rows = nn.functional.embedding(entry.rows.data:to(leaf.device), leaf, { sparse = true })
+    return dist.solo(autograd.grad, rows, leaf, { grad_outputs = entry.values.data:to(rows) })
   end)
 end
 

@@ -1,8 +1,8 @@
 --- Saves a training run in one file, and resumes it exactly. All ranks call each function, and only rank 0 needs to
 --- see the file.
 local Replicated = require("ddp.parallel.replicated")
-local at_site = require("ddp.internal.call_site")
 local baseline = require("ddp.nn.init_snapshot")
+local call_site = require("ddp.internal.call_site")
 local capture = require("ddp.checkpoint.capture")
 local checks = require("ddp.internal.checks")
 local codec = require("ddp.checkpoint.codec")
@@ -50,7 +50,7 @@ local function compare_replicas()
   local first_problem
   for _, id in ipairs(C.ddp_job_is_solo() and {} or codec.sorted_keys(Replicated.by_group)) do
     -- The ranks of a later group wait for this one, whatever it found.
-    local succeeded, problem = pcall(at_site, operators.compare_replicas, id)
+    local succeeded, problem = pcall(call_site.run, operators.compare_replicas, id)
     first_problem = first_problem or not succeeded and together.message(problem):gsub("^compare_replicas: ", "")
   end
   if first_problem then

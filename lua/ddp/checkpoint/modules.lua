@@ -4,8 +4,8 @@
 --- that does not fit means that the script has built another model.
 local Buffer = require("ddp.nn.buffer")
 local Parameter = require("ddp.nn.parameter")
-local at_site = require("ddp.internal.call_site")
 local baseline = require("ddp.nn.init_snapshot")
+local call_site = require("ddp.internal.call_site")
 local class = require("ddp.nn.class")
 local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
@@ -316,7 +316,7 @@ local function unify(loading, replicated)
     differing[#differing + 1] = stored and loading.share.varies[stored.name] and entry.key or nil
   end
   if #differing > 0 then
-    at_site(operators.sync_replicas, differing)
+    call_site.run(operators.sync_replicas, differing)
   end
 end
 

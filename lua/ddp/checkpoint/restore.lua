@@ -1,5 +1,5 @@
 --- Gives the script's objects what one rank's share of a checkpoint holds: all of it on all ranks, or nothing.
-local Loading = require("ddp.checkpoint.load_plan")
+local Loading = require("ddp.checkpoint.loading")
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
 local Scheduler = require("ddp.optim.scheduler")

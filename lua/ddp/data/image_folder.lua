@@ -1,11 +1,12 @@
 --- JPEG and PNG files in a folder for each class.
 local checks = require("ddp.internal.checks")
+local consistency = require("ddp.data.consistency")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local find_images = require("ddp.data.image_files")
 local image_batch = require("ddp.data.image_batch")
 local image_recipe = require("ddp.data.image_transform")
 local keywords = require("ddp.internal.keywords")
-local listings = require("ddp.data.fingerprint")
 local passes = require("ddp.data.passes")
 local read_ahead = require("ddp.data.read_ahead")
 
@@ -28,7 +29,7 @@ local check = checks("ImageFolder")
 ---@field samples { [1]: string, [2]: integer }[] each file's path and label; it may be edited between epochs
 ---@field targets integer[] the labels as they were listed
 ---@field private ahead ddp.data.ReadAhead
----@field private listed table<ddp.data.Pass, ddp.dist.Listing>
+---@field private fingerprints table<ddp.data.Pass, ddp.data.Fingerprint>
 local ImageFolder = {}
 ImageFolder.__index = ImageFolder
 
@@ -45,12 +46,12 @@ end
 
 --- The labels and the paths below the root, which may be another on each host.
 ---@private
----@return ddp.dist.Listing
-function ImageFolder:listing()
+---@return ddp.data.Fingerprint
+function ImageFolder:fingerprint()
   local digest, prefix = 0, self.root .. "/"
   for _, sample in ipairs(self.samples) do
     local path = sample[1]
-    digest = listings.digest(digest + sample[2], path, path:sub(1, #prefix) == prefix and #prefix or 1)
+    digest = consistency.digest(digest + sample[2], path, path:sub(1, #prefix) == prefix and #prefix or 1)
   end
   local summary = "%d images of %d classes in %s, whose names hash to %08x"
   return {
@@ -65,9 +66,9 @@ end
 ---@return { seed: integer, epoch: integer }
 function ImageFolder:join_pass()
   local pass = passes.current()
-  if pass and ddp.dist.world_size() > 1 then
-    self.listed[pass] = self.listed[pass] or self:listing()
-    listings.note(self, self.listed[pass], 0)
+  if pass and dist.world_size() > 1 then
+    self.fingerprints[pass] = self.fingerprints[pass] or self:fingerprint()
+    consistency.note(self, self.fingerprints[pass], 0)
   end
   return pass or NO_PASS
 end
@@ -159,6 +160,6 @@ return function(...)
     samples = samples,
     targets = targets,
     ahead = read_ahead(recipe, workers),
-    listed = setmetatable({}, { __mode = "k" }),
+    fingerprints = setmetatable({}, { __mode = "k" }),
   }, ImageFolder)
 end

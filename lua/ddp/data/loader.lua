@@ -2,14 +2,14 @@
 ---
 --- The order depends on the seed and the epoch alone, and the position counts samples, so neither depends on the
 --- number of ranks. Nothing is sent between ranks, and no rank's random stream is touched.
-local alignment = require("ddp.data.alignment")
 local checks = require("ddp.internal.checks")
 local collate = require("ddp.data.collate")
+local consistency = require("ddp.data.consistency")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
-local listings = require("ddp.data.fingerprint")
 local operators = require("ddp.internal.operators")
 local passes = require("ddp.data.passes")
 local share = require("ddp.data.share")
@@ -41,20 +41,20 @@ end
 ---@param loader ddp.data.Loader
 ---@return integer
 local function global_size(loader)
-  return loader.global_batch_size or loader.batch_size * ddp.dist.world_size()
+  return loader.global_batch_size or loader.batch_size * dist.world_size()
 end
 
 --- The order of the epoch that begins, as ranks compare it.
 ---@param loader ddp.data.Loader
----@return ddp.dist.Listing
-local function listing_of(loader)
+---@return ddp.data.Fingerprint
+local function fingerprint_of(loader)
   if not loader.shuffle then
     return { digest = 0, summary = "no shuffling" }
   end
   local summary = ("shuffled for epoch %d with seed %d"):format(loader.epochs_done + 1, loader.seed)
   local advice = "Use one seed on all ranks. Each call of batches() starts an epoch, so for work on one rank alone, "
     .. "make another loader."
-  return { digest = listings.digest(0, summary, 1), summary = summary, advice = advice }
+  return { digest = consistency.digest(0, summary, 1), summary = summary, advice = advice }
 end
 
 --- Moves the tensors in a table, in place. The host does not wait: it stages them in pinned memory, from which a GPU
@@ -123,7 +123,7 @@ function Loader:batches()
   local count, step, position = sample_count(self), global_size(self), self.position
   local order = self.shuffle and operators.seeded_permutation(count, self.seed, self.epochs_done + 1)
     or ddp.arange(count, { device = "cpu" })
-  local pass, listing = { seed = self.seed, epoch = self.epochs_done + 1 }, listing_of(self)
+  local pass, fingerprint = { seed = self.seed, epoch = self.epochs_done + 1 }, fingerprint_of(self)
 
   ---@param start integer how many samples come before the batch
   ---@return integer? # nil if the epoch ends there
@@ -148,8 +148,8 @@ function Loader:batches()
       end
     end
     if length then
-      if ddp.dist.world_size() > 1 then
-        listings.note(self, listing, position)
+      if dist.world_size() > 1 then
+        consistency.note(self, fingerprint, position)
       end
       return passes.during(pass, self.fetch, self, order:narrow(1, position - length + 1, length), pass)
     end
@@ -240,6 +240,6 @@ return function(dataset, ...)
   else
     loader.batch_size = check:integer("batch_size", given.batch_size, 1, 1)
   end
-  alignment.add(loader, sample_count(loader))
+  consistency.register(loader, sample_count(loader))
   return handle.keep(loader)
 end

@@ -1,6 +1,6 @@
 --- How samples are dealt to the ranks: in contiguous shares that differ by at most one, the larger first.
 local checks = require("ddp.internal.checks")
-local ddp = require("ddp")
+local dist = require("ddp.dist")
 
 local share = {}
 
@@ -9,7 +9,7 @@ local share = {}
 ---@return integer offset
 ---@return integer length
 function share.bounds(count)
-  local rank, ranks = ddp.dist.rank(), ddp.dist.world_size()
+  local rank, ranks = dist.rank(), dist.world_size()
   local least, larger = math.floor(count / ranks), count % ranks
   return rank * least + math.min(rank, larger), least + (rank < larger and 1 or 0)
 end

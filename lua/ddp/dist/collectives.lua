@@ -1,15 +1,14 @@
 --- What ranks do together. Each takes the options `group` and `async`.
 local arguments = require("ddp.internal.arguments")
+local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local groups = require("ddp.dist.groups")
 local handle = require("ddp.internal.handle")
-local objects = require("ddp.internal.serialize")
 local operators = require("ddp.internal.operators")
 local plain = require("ddp.dist.host_collectives")
 local work = require("ddp.dist.work")
 
 local C = require("ddp.internal.native").C
-local at_site = plain.at_site
 
 local collectives = {}
 
@@ -20,7 +19,7 @@ local collectives = {}
 function collectives.all_reduce(...)
   local input, op, group, async = arguments.parse("all_reduce", { "input", "op", "group", "async" }, ...)
   return work.run("all_reduce", async, function(is_async)
-    return at_site(operators.all_reduce, input, op, groups.id("all_reduce", group), is_async)
+    return call_site.run(operators.all_reduce, input, op, groups.id("all_reduce", group), is_async)
   end)
 end
 
@@ -32,7 +31,7 @@ function collectives.broadcast(...)
   local input, root, group, async = arguments.parse("broadcast", { "input", "root", "group", "async" }, ...)
   return work.run("broadcast", async, function(is_async)
     local id = groups.id("broadcast", group)
-    return at_site(operators.broadcast, input, groups.root("broadcast", group, root), id, is_async)
+    return call_site.run(operators.broadcast, input, groups.root("broadcast", group, root), id, is_async)
   end)
 end
 
@@ -42,7 +41,7 @@ end
 function collectives.all_gather(...)
   local input, group, async = arguments.parse("all_gather", { "input", "group", "async" }, ...)
   return work.run("all_gather", async, function(is_async)
-    local all, lengths = at_site(operators.all_gather, input, groups.id("all_gather", group), is_async)
+    local all, lengths = call_site.run(operators.all_gather, input, groups.id("all_gather", group), is_async)
     local is_scalar = input:dim() == 0
     return function()
       local parts = all:split(lengths)
@@ -61,7 +60,7 @@ end
 function collectives.reduce_scatter(...)
   local input, op, group, async = arguments.parse("reduce_scatter", { "input", "op", "group", "async" }, ...)
   return work.run("reduce_scatter", async, function(is_async)
-    local all = at_site(operators.reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
+    local all = call_site.run(operators.reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
     local rank, size = groups.rank(group), groups.size(group)
     local least, larger = math.floor(input:size(1) / size), input:size(1) % size
     local length = least + (rank < larger and 1 or 0)
@@ -77,7 +76,7 @@ end
 function collectives.barrier(...)
   local group, async = arguments.parse("barrier", { "group", "async" }, ...)
   return work.run("barrier", async, function(is_async)
-    plain.call(C.ddp_job_barrier, groups.id("barrier", group), is_async)
+    call_site.collective(C.ddp_job_barrier, groups.id("barrier", group), is_async)
   end)
 end
 
@@ -91,8 +90,7 @@ function collectives.broadcast_object(value, ...)
   local root, group, async = arguments.parse(name, { "root", "group", "async" }, ...)
   return work.run(name, async, function()
     local id, place = groups.id(name, group), groups.root(name, group, root)
-    local text = place == groups.rank(group) and objects.encode(value, C.ddp_job_rank()) or ""
-    return objects.decode(name, plain.broadcast_text(name, text, place, id))
+    return plain.broadcast_value(name, value, place, id, place == groups.rank(group))
   end)
 end
 
@@ -105,12 +103,7 @@ function collectives.all_gather_object(value, ...)
   local name = "all_gather_object"
   local group, async = arguments.parse(name, { "group", "async" }, ...)
   return work.run(name, async, function()
-    local values = {}
-    local texts = plain.gather_texts(name, objects.encode(value, C.ddp_job_rank()), groups.id(name, group))
-    for position, text in ipairs(texts) do
-      values[position] = objects.decode(name, text)
-    end
-    return values
+    return (plain.gather_values(name, value, groups.id(name, group)))
   end)
 end
 
@@ -120,7 +113,7 @@ end
 function collectives.cat(...)
   local input, group, async = arguments.parse("dist.cat", { "input", "group", "async" }, ...)
   return work.run("dist.cat", async, function()
-    return (at_site(operators.dist_cat, checks("dist.cat"):tensor("input", input), groups.id("dist.cat", group)))
+    return (call_site.run(operators.dist_cat, checks("dist.cat"):tensor("input", input), groups.id("dist.cat", group)))
   end)
 end
 
@@ -136,7 +129,7 @@ local function reduction(name)
     return work.run(subject, async, function()
       local id, check = groups.id(subject, group), checks(subject)
       if handle.is_tensor(input) then
-        return (at_site(operators["dist_" .. name], input, id, dim, keepdim))
+        return (call_site.run(operators["dist_" .. name], input, id, dim, keepdim))
       end
       check:that("the value", input, type(input) == "number", "a tensor or a number")
       check:that("dim", dim, dim == nil, "left out for a number")
@@ -161,7 +154,7 @@ function collectives.var(...)
   local input, dim, unbiased, keepdim, correction, group, async = arguments.parse("dist.var", VAR_NAMES, ...)
   return work.run("dist.var", async, function()
     checks("dist.var"):tensor("input", input)
-    return (at_site(operators.dist_var, input, groups.id("dist.var", group), dim, keepdim, unbiased, correction))
+    return (call_site.run(operators.dist_var, input, groups.id("dist.var", group), dim, keepdim, unbiased, correction))
   end)
 end
 

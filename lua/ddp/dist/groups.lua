@@ -1,5 +1,6 @@
 --- Groups of ranks. Users name ranks as the world does; the engine knows a group by its id, and ranks by their
 --- places in it.
+local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
@@ -51,9 +52,7 @@ function groups.new(ranks)
     places[rank] = position - 1
   end
   local id = ffi.new("int64_t[1]")
-  C.ddp_set_site(errors.site())
-  native.check(C.ddp_job_new_group(ffi.new("int[?]", #members, members), #members, id))
-  C.ddp_set_site(nil)
+  call_site.collective(C.ddp_job_new_group, ffi.new("int[?]", #members, members), #members, id)
   return setmetatable({ id = tonumber(id[0]), ranks = members, places = places }, Group)
 end
 

@@ -1,6 +1,6 @@
 --- Runs a function whose collectives end sooner on some ranks than on others.
+local call_site = require("ddp.internal.call_site")
 local ffi = require("ffi")
-local plain = require("ddp.dist.host_collectives")
 local unwind = require("ddp.internal.unwind")
 
 local C = require("ddp.internal.native").C
@@ -12,11 +12,11 @@ local C = require("ddp.internal.native").C
 ---@return any ...
 local function leave(group_id, succeeded, ...)
   if not succeeded then
-    plain.call(C.ddp_job_give_up_join, group_id)
+    call_site.collective(C.ddp_job_give_up_join, group_id)
     unwind.resume((...))
   end
   local last_active = ffi.new("int[1]")
-  plain.call(C.ddp_job_join, group_id, last_active)
+  call_site.collective(C.ddp_job_join, group_id, last_active)
   return last_active[0], ...
 end
 

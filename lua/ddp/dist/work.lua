@@ -1,5 +1,6 @@
 --- What a collective returns with `async = true`.
 local checks = require("ddp.internal.checks")
+local mode = require("ddp.autograd.mode")
 local native = require("ddp.internal.native")
 
 local C = native.C
@@ -26,7 +27,7 @@ function Work:wait()
   end
   if self.finish then
     -- Whether there is a gradient was settled when the call was made.
-    self.result, self.finish = require("ddp").enable_grad(self.finish), nil
+    self.result, self.finish = mode.enable_grad(self.finish), nil
   end
   return self.result
 end

@@ -21,7 +21,7 @@ end
 
 --- Returns the innermost script line that is running, such as "train.lua:31".
 ---@return string?
-function errors.site()
+function errors.call_site()
   for level = 2, math.huge do
     local frame = debug.getinfo(level, "Sl")
     if not frame then
@@ -41,9 +41,13 @@ function errors.raise(message, ...)
   if select("#", ...) > 0 then
     message = message:format(...)
   end
-  local site = errors.site()
+  local site = errors.call_site()
   error(site and site .. ": " .. message or message, 0)
 end
+
+--- ddp.internal.handle replaces it with one that knows tensors.
+---@type fun(value: ffi.cdata*): string
+errors.describe_cdata = tostring
 
 --- Describes a value for a message.
 ---@param value any
@@ -55,7 +59,7 @@ function errors.describe(value)
   elseif kind == "number" or kind == "boolean" or kind == "nil" then
     return tostring(value)
   elseif kind == "cdata" then
-    return require("ddp.internal.handle").is_tensor(value) and "a tensor" or tostring(value)
+    return errors.describe_cdata(value)
   end
   return "a " .. kind
 end

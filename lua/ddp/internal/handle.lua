@@ -118,6 +118,10 @@ function handle.is_tensor(value)
   return ffi.istype(Handle, value)
 end
 
+function errors.describe_cdata(value)
+  return handle.is_tensor(value) and "a tensor" or tostring(value)
+end
+
 --- The engine's tensor. Keep the handle alive while the pointer is in use.
 ---@param tensor ddp.Tensor
 ---@return ffi.cdata*

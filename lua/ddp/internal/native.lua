@@ -9,10 +9,6 @@ local C = ffi.C
 
 local native = { C = C }
 
---- Finding the script line is slow, so only collectives give theirs to the engine, unless `for_all` is set.
---- The profiler replaces `find`, to know what that costs.
-native.sites = { for_all = false, find = errors.site }
-
 --- Raises the engine's last error unless `status` is DDP_OK.
 ---@param status any
 function native.check(status)

@@ -3,13 +3,14 @@
 --- Each is generated on first use, with as many parameters as its operator, so that the JIT compiles a positional
 --- call into a few stores and one C call. Keywords, and failures, take the general path.
 local arguments = require("ddp.internal.arguments")
+local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
 local values = require("ddp.internal.marshal")
 
-local C, sites = native.C, native.sites
+local C = native.C
 
 ---@class ddp.Operator
 ---@field index integer
@@ -64,13 +65,10 @@ local function attempt(operator, given, count)
   for position = 1, count do
     values.put(position - 1, given[position])
   end
-  if not sites.for_all then
+  if not call_site.for_all then
     return C.ddp_call(operator.index, values.slots, count, values.results)
   end
-  C.ddp_set_site(sites.find())
-  local status = C.ddp_call(operator.index, values.slots, count, values.results)
-  C.ddp_set_site(nil)
-  return status
+  return call_site.call_from(call_site.find(), C.ddp_call, operator.index, values.slots, count, values.results)
 end
 
 ---@param ... any
@@ -111,11 +109,11 @@ local function call(operator, parameters, given, count)
 end
 
 local TEMPLATE = [[
-local C, values, after_collection, check, general, sites = ...
+local C, values, after_collection, check, general, call_site = ...
 local slots, results, take_results = values.slots, values.results, values.take_results
 local single, single_or_list = values.put_single, values.put_single_or_list
 return function($PARAMETERS extra)
-  if not sites.for_all and $PUTS type(extra) == "nil" then
+  if not call_site.for_all and $PUTS type(extra) == "nil" then
     local status = C.ddp_call($INDEX, slots, $COUNT, results)
     if status == C.DDP_OK then
       return after_collection($RESULTS)
@@ -163,20 +161,12 @@ local function with_spread(name, fn, position)
   end
 end
 
----@param ... any
----@return any ...
-local function without_site(...)
-  C.ddp_set_site(nil)
-  return ...
-end
-
 --- Tells the engine the script line, which it shows if ranks disagree on a collective inside `fn`.
 ---@param fn function
 ---@return function
-local function with_site(fn)
+local function with_call_site(fn)
   return function(...)
-    C.ddp_set_site(errors.site())
-    return without_site(fn(...))
+    return call_site.run(fn, ...)
   end
 end
 
@@ -196,9 +186,9 @@ local function generate(operator)
     return call(operator, parameters, given, count + 1)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
-  local fn = chunk(C, values, after_collection, native.check, general, sites)
+  local fn = chunk(C, values, after_collection, native.check, general, call_site)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
-    fn = with_site(fn)
+    fn = with_call_site(fn)
   end
   return parameters.spread and with_spread(operator.name, fn, parameters.spread) or fn
 end

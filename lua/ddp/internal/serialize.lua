@@ -2,7 +2,7 @@
 local buffer = require("string.buffer")
 local errors = require("ddp.internal.errors")
 
-local objects = {}
+local serialize = {}
 
 local PLAIN = { ["nil"] = true, boolean = true, number = true, string = true }
 local MAX_DEPTH = 64
@@ -34,7 +34,7 @@ end
 ---@param value any
 ---@param rank integer
 ---@return string
-function objects.encode(value, rank)
+function serialize.encode(value, rank)
   local problem = obstacle(value, "the value", 1)
   return buffer.encode(problem and { problem = problem, rank = rank } or { value = value })
 end
@@ -43,7 +43,7 @@ end
 ---@param subject string
 ---@param text string
 ---@return any
-function objects.decode(subject, text)
+function serialize.decode(subject, text)
   local sent = text == "" and {} or buffer.decode(text) --[[@as table]]
   if sent.problem then
     local advice = "only numbers, strings, booleans and plain tables of them can be sent"
@@ -52,4 +52,4 @@ function objects.decode(subject, text)
   return sent.value
 end
 
-return objects
+return serialize

@@ -6,8 +6,6 @@ local MODULES = {
   Module = "ddp.nn.module",
   Parameter = "ddp.nn.parameter",
   Buffer = "ddp.nn.buffer",
-  DDP = "ddp.parallel",
-  DistributedDataParallel = "ddp.parallel",
   init = "ddp.nn.initializers",
   utils = "ddp.nn.utils",
 
@@ -46,6 +44,9 @@ local MODULES = {
   Upsample = "ddp.nn.layers.upsample",
 }
 
+--- The wrapper lies above this folder. Only its public names are here.
+local WRAPPER_NAMES = { DDP = true, DistributedDataParallel = true }
+
 ---@class ddp.nn
 ---@field [string] any
 local nn = { functional = require("ddp.internal.operators").functional }
@@ -68,10 +69,12 @@ function nn.DataParallel()
 end
 
 return setmetatable(nn, {
-  lazy = { MODULES },
+  lazy = { MODULES, WRAPPER_NAMES },
   __index = function(_, name)
     if MODULES[name] then
       nn[name] = require(MODULES[name])
+    elseif WRAPPER_NAMES[name] then
+      nn[name] = require("ddp.parallel")
     end
     return rawget(nn, name)
   end,

@@ -7,6 +7,7 @@ local conversion = require("ddp.nn.conversion")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
 local operators = require("ddp.internal.operators")
+local registry = require("ddp.nn.registry")
 local state_dict = require("ddp.nn.state_dict")
 local tree = require("ddp.nn.tree")
 
@@ -88,8 +89,8 @@ local function named_tensors_of(module, subject, kind, ...)
   return by_name(tensors, names)
 end
 
---- parameters(recurse = true): each parameter once. The list's metatable has `source`, which gives the list as it is
---- now, and `listed`, the list as it was returned, so that an optimiser can follow the model.
+--- parameters(recurse = true): each parameter once. An optimiser that is given the list also trains those that the
+--- model gains later.
 ---@param ... any
 ---@return ddp.Tensor[]
 function Module:parameters(...)
@@ -101,7 +102,8 @@ function Module:parameters(...)
   for position, parameter in ipairs(list) do
     listed[position] = parameter
   end
-  return setmetatable(list, { source = source, listed = listed })
+  -- All that ddp.optim knows of modules; see ddp.optim.Source.
+  return setmetatable(list, { source = source, listed = listed, count_changes = registry.poll })
 end
 
 --- named_parameters(prefix = "", recurse = true): iterates over name, parameter.

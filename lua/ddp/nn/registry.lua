@@ -3,7 +3,7 @@
 --- A module is an empty table, so that every assignment to it is seen. Its metatable is its record, and its fields
 --- live in `record.fields`. Members in plain tables, and numbered children (which sit in the module itself, for `#`
 --- and ipairs), can change unseen. Modules that have them are watched: searched again before each traversal, and
---- whenever `registry.changes` is read.
+--- at each `registry.poll`.
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 
@@ -39,7 +39,6 @@ local handle = require("ddp.internal.handle")
 ---@field is_lazy boolean? it has parameters_for and take_parameters, as LazyLinear does
 
 ---@class ddp.nn.registry
----@field changes integer grows whenever a module gains or loses a parameter or a submodule
 local registry = {
   --- The key under which a module, or a proxy that passes reads on to one, gives its record.
   RECORD = {},
@@ -322,7 +321,7 @@ local function was_made_before(first, second)
 end
 
 --- Looks for members that changed unseen.
----@return integer changes
+---@return integer changes grows whenever a module gains or loses a parameter or a submodule
 function registry.poll()
   local stale
   for record in pairs(watched) do
@@ -346,8 +345,4 @@ function registry.poll()
   return changes
 end
 
-return setmetatable(registry, {
-  __index = function(_, key)
-    return key == "changes" and registry.poll() or nil
-  end,
-})
+return registry

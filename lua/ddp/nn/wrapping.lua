@@ -4,7 +4,7 @@ local tree = require("ddp.nn.tree")
 
 ---@class ddp.nn.WrapperEvents
 --- Runs after a module of the model gained, lost or replaced a member. A change inside a plain table is noticed at the
---- next traversal, or when `registry.changes` is read.
+--- next traversal, or `registry.poll`.
 ---@field members_changed fun(record: ddp.nn.Record, only_buffers: boolean)
 --- Runs in place of each user-defined method that is called from outside the model. It must return
 --- `proceed(module, ...)`, with these arguments or others; hooks run inside `proceed`.

@@ -8,7 +8,6 @@ local keywords = require("ddp.internal.keywords")
 local members = require("ddp.optim.param_groups")
 local operators = require("ddp.internal.operators")
 local options = require("ddp.optim.options")
-local registry = require("ddp.nn.registry")
 local state = require("ddp.optim.state")
 local walk = require("ddp.autograd.backward_pass")
 
@@ -47,7 +46,8 @@ local walk = require("ddp.autograd.backward_pass")
 ---@field plans ddp.optim.Plan[]
 ---@field package sources table<ddp.optim.Group, ddp.optim.Source>
 ---@field package scheduled_by ddp.optim.Scheduler[]
----@field package changes_seen integer|false registry.changes when the models were last followed
+---@field package count_changes (fun(): integer)|false that of the sources, if there are any
+---@field package changes_seen integer|false its result when the groups last took in their models' changes
 local Optimizer = {}
 Optimizer.__index = Optimizer
 
@@ -107,7 +107,7 @@ local function current_groups(self, method)
   if getmetatable(self) ~= Optimizer then
     errors.raise("%s: call it with a colon, as in optimizer:%s()", method, method)
   end
-  local groups, changes = self.param_groups, self.changes_seen and registry.changes
+  local groups, changes = self.param_groups, self.count_changes and self.count_changes()
   if changes ~= self.changes_seen then
     members.check(self.algorithm.name, groups)
     for _, group in ipairs(groups) do
@@ -149,7 +149,7 @@ function Optimizer:add_param_group(given)
   members.check(algorithm.name, extended)
   groups[#groups + 1], self.sources[group] = group, source
   if source then
-    self.changes_seen = -1
+    self.count_changes, self.changes_seen = source.count_changes, -1
   end
 end
 
@@ -295,6 +295,7 @@ local function construct(algorithm, given)
     plans = {},
     scheduled_by = {},
     sources = setmetatable({}, { __mode = "k" }),
+    count_changes = false,
     changes_seen = false,
     stepped_after = false,
   }, Optimizer)

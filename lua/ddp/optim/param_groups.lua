@@ -4,7 +4,10 @@ local handle = require("ddp.internal.handle")
 
 local members = {}
 
+--- The model behind a list of parameters. The list's metatable hands over its functions, as `source` and
+--- `count_changes`, beside `listed`, a copy of the list as it was returned.
 ---@class ddp.optim.Source
+---@field count_changes fun(): integer grows whenever any module gains or loses a parameter or a submodule
 ---@field list fun(): ddp.Tensor[] the model's parameters now
 ---@field seen table<integer, boolean> the ids that it gave last time
 
@@ -33,7 +36,7 @@ function members.read(subject, given)
     errors.raise(
       "%s: params must be a list of tensors, such as model:parameters(), not %s",
       subject,
-      require("ddp.nn.registry").record_of(given) and "a module" or errors.describe(given)
+      metatable and type(given.parameters) == "function" and "a module" or errors.describe(given)
     )
   end
   local parameters, count = {}, 0
@@ -44,7 +47,10 @@ function members.read(subject, given)
   if #parameters ~= count then
     errors.raise("%s: params must be a list without gaps or names, so that all ranks agree on its order", subject)
   end
-  return parameters, source and { list = source, seen = ids_of(getmetatable(given).listed) }
+  if not metatable then
+    return parameters, nil
+  end
+  return parameters, { list = source, count_changes = metatable.count_changes, seen = ids_of(metatable.listed) }
 end
 
 --- Raises unless the groups hold only leaf tensors, each once.

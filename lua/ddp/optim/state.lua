@@ -1,6 +1,6 @@
 --- What an optimiser remembers of each parameter, and its state dict.
 ---
---- A parameter's row is the list of tensors that the step operators take (engine/ops/optim/optimizers.c): a step count, then
+--- A parameter's row is the list of tensors that the step operators take (engine/ops/optim): a step count, then
 --- the algorithm's slots. A slot is an empty bool tensor until a step first needs it.
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")

@@ -3,9 +3,9 @@ local Buffer = require("ddp.nn.buffer")
 local Optimizer = require("ddp.optim.optimizer")
 local Parameter = require("ddp.nn.parameter")
 local Replicated = require("ddp.parallel.replicated")
-local at_site = require("ddp.internal.call_site")
+local call_site = require("ddp.internal.call_site")
 local ddp = require("ddp")
-local objects = require("ddp.internal.serialize")
+local dist = require("ddp.dist")
 local operators = require("ddp.internal.operators")
 local plain = require("ddp.dist.host_collectives")
 local tree = require("ddp.nn.tree")
@@ -25,8 +25,7 @@ local CALL = "end of join"
 ---@param value any
 ---@return any
 local function value_of_root(sender, value)
-  local text = sender.is_root and objects.encode(value, C.ddp_job_rank()) or ""
-  return objects.decode(CALL, plain.broadcast_text(CALL, text, sender.root, sender.id))
+  return plain.broadcast_value(CALL, value, sender.root, sender.id, sender.is_root)
 end
 
 --- The keys that every rank has, sorted. Each rank collects its garbage at another time.
@@ -56,7 +55,7 @@ end
 ---@param outline table
 ---@return ddp.Tensor
 local function zeros_for(outline)
-  return ddp.zeros(outline.shape, { dtype = outline.dtype, device = outline.on_host and "cpu" or ddp.dist.device() })
+  return ddp.zeros(outline.shape, { dtype = outline.dtype, device = outline.on_host and "cpu" or dist.device() })
 end
 
 --- Gives this rank the parameters and buffers that the root's model gained or replaced, and drops those it lost.
@@ -199,7 +198,7 @@ local function send_optimizer(sender, optimizer)
     for _, slot in ipairs(state and optimizer.algorithm.slots or {}) do
       if state[slot] then
         local tensor = sender.is_root and own.state[place.position][slot]:clone() or zeros_for(state[slot])
-        state[slot] = ddp.dist.broadcast(tensor, { root = root, group = sender.group })
+        state[slot] = dist.broadcast(tensor, { root = root, group = sender.group })
       end
     end
     if place then
@@ -260,14 +259,14 @@ return function(joined, last_active)
   for _, id in ipairs(ids) do
     local place, models = Replicated.by_group[id], {}
     local root = id == joined and last_active or least_absent(id)
-    local sender = { id = id, group = place.group, root = root, is_root = ddp.dist.rank(place.group) == root }
+    local sender = { id = id, group = place.group, root = root, is_root = dist.rank(place.group) == root }
     for number, model in pairs(place.models) do
       models[tostring(number)] = model
     end
     for _, key in ipairs(common_keys(sender, models)) do
       send_structure(sender, models[key])
     end
-    at_site(operators.catch_up, id, root)
+    call_site.run(operators.catch_up, id, root)
     local optimizers = optimizers_in(id)
     for _, key in ipairs(common_keys(sender, optimizers)) do
       send_optimizer(sender, optimizers[key])

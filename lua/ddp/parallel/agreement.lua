@@ -1,4 +1,5 @@
 --- Checks that ranks mean the same tensors before any is sent, and says in words where they differ.
+local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local native = require("ddp.internal.native")
@@ -86,10 +87,18 @@ end
 ---@param group integer
 function agreement.on_addition(name, model, group)
   local first_model = ffi.new("double[1]", model)
-  C.ddp_set_site(("%s, adding %s"):format(errors.site() or "?", name))
-  local status = C.ddp_job_broadcast_bytes(group, "a new member", first_model, ffi.sizeof("double"), plain.FIRST_ACTIVE)
-  C.ddp_set_site(nil)
-  native.check(status)
+  local line = ("%s, adding %s"):format(errors.call_site() or "?", name)
+  native.check(
+    call_site.call_from(
+      line,
+      C.ddp_job_broadcast_bytes,
+      group,
+      "a new member",
+      first_model,
+      ffi.sizeof("double"),
+      plain.FIRST_ACTIVE
+    )
+  )
   if plain.combine(CALL, "DDP_MAX", first_model[0] ~= model and 1 or 0, group) == 1 then
     errors.raise("%s: this rank adds %s, but another rank adds to another wrapped model; keep one order", CALL, name)
   end

@@ -2,10 +2,10 @@
 --- rank has left gradients unreduced.
 local Optimizer = require("ddp.optim.optimizer")
 local Replicated = require("ddp.parallel.replicated")
-local at_site = require("ddp.internal.call_site")
+local call_site = require("ddp.internal.call_site")
+local consistency = require("ddp.data.consistency")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
-local listings = require("ddp.data.fingerprint")
 local operators = require("ddp.internal.operators")
 local plain = require("ddp.dist.host_collectives")
 local utils = require("ddp.nn.utils")
@@ -147,10 +147,10 @@ function Optimizer.before_step(optimizer, is_finite)
   for position = 1, #watches do
     local watch = watches[position]
     local hash = settings_hash(optimizer, watch)
-    local outcome, listings_differ =
-      at_site(operators.agree_on_update, "step", watch.parameters, hash, is_finite, listings.ballot())
-    if listings_differ then
-      listings.raise(outcome)
+    local outcome, loaders_differ =
+      call_site.run(operators.agree_on_update, "step", watch.parameters, hash, is_finite, consistency.totals())
+    if loaders_differ then
+      consistency.raise(outcome)
     elseif type(outcome) == "number" then
       errors.raise(
         "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
@@ -160,7 +160,7 @@ function Optimizer.before_step(optimizer, is_finite)
     end
     is_finite, has_reduced = outcome ~= "nonfinite", has_reduced or outcome == "reduced"
   end
-  listings.forget()
+  consistency.forget()
   return is_finite, has_reduced and is_finite
 end
 
@@ -169,6 +169,6 @@ end
 function utils.before_clip(parameters, name)
   Replicated.send_overdue()
   if #parameters > 0 then
-    at_site(operators.agree_on_update, name, parameters, 0, true)
+    call_site.run(operators.agree_on_update, name, parameters, 0, true)
   end
 end

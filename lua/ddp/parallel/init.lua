@@ -5,8 +5,8 @@
 --- and fields are the module's, and names gain no prefix.
 local Replicated = require("ddp.parallel.replicated")
 local arguments = require("ddp.internal.arguments")
-local at_site = require("ddp.internal.call_site")
 local autocast = require("ddp.tensor.autocast")
+local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
@@ -158,7 +158,7 @@ local function events_for(root, replicated, autocasts)
 
   function events.reset_ends()
     if replicated and not C.ddp_job_is_solo() then
-      at_site(operators.share_reset, replicated.group)
+      call_site.run(operators.share_reset, replicated.group)
     end
   end
 

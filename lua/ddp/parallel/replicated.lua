@@ -1,6 +1,6 @@
 --- Keeps the engine's list of a wrapped model's tensors in step with the model, as members come and go.
 local agreement = require("ddp.parallel.agreement")
-local at_site = require("ddp.internal.call_site")
+local call_site = require("ddp.internal.call_site")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
@@ -136,7 +136,7 @@ function Replicated:send(entries, advice, root)
   agreement.on_list(listed, self.group, advice)
   for _, entry in ipairs(entries) do
     local key = entry.key or entry.kind == "parameter" and entry.tensor or ddp.empty({ 0 }, { device = "cpu" })
-    at_site(
+    call_site.run(
       operators.replicate,
       key,
       entry.tensor,
@@ -249,7 +249,7 @@ function Replicated:sync()
   for position, entry in ipairs(self.shared) do
     keys[position] = entry.key
   end
-  at_site(operators.sync_replicas, keys)
+  call_site.run(operators.sync_replicas, keys)
 end
 
 --- Wraps a model on all ranks of a group of several.

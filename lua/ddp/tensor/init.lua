@@ -1,6 +1,6 @@
 --- Gives tensors their fields, methods and arithmetic. Returns the methods, most of which are operators.
+--- ddp.autograd adds `backward` and `register_hook`.
 local arguments = require("ddp.internal.arguments")
-local autograd = require("ddp.autograd")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
@@ -49,7 +49,6 @@ end
 local methods = operators.methods
 
 methods.item, methods.tolist = lists.item, lists.tolist
-methods.backward, methods.register_hook = autograd.backward, autograd.register_hook
 
 --- The shape, or the size of one dimension.
 ---@param tensor ddp.Tensor

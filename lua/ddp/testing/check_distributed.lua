@@ -3,10 +3,11 @@
 --- Each rank first runs the whole batch alone, and then its share of several splits. Submodules' outputs are compared
 --- in the order in which they are made, and then gradients in the order of backward, so the first difference is at its
 --- source. Gradients are those of the sum of all ranks' losses.
+local autograd = require("ddp.autograd")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
-
-local dist = ddp.dist
+local dist = require("ddp.dist")
+local nn = require("ddp.nn")
 
 local check = checks("check_distributed")
 
@@ -158,7 +159,7 @@ local function run_backward(module, found, weights)
   end
   -- The weights allow for results of the whole batch. A term of this rank's own spares the warning about them.
   local gradients = loss
-    and { ddp.autograd.grad(loss + tensors[1]:reshape(-1):narrow(1, 1, 0):sum(), tensors, { allow_unused = true }) }
+    and { autograd.grad(loss + tensors[1]:reshape(-1):narrow(1, 1, 0):sum(), tensors, { allow_unused = true }) }
   for position, observation in ipairs(wanted) do
     observation.gradient = gradients and gradients[position] or ddp.zeros_like(observation.value)
   end
@@ -311,7 +312,7 @@ end
 ---@return boolean agrees
 ---@return string? difference the first, on every rank
 return function(module, ...)
-  check:that("module", module, ddp.nn.is_module(module), "a module")
+  check:that("module", module, nn.is_module(module), "a module")
   if dist.world_size() == 1 then
     io.stderr:write("ddp-lua: warning: check_distributed has one rank, so it splits nothing; run it with -n 2\n")
   end

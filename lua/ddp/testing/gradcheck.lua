@@ -1,5 +1,6 @@
 --- Compares backward with central finite differences.
 local arguments = require("ddp.internal.arguments")
+local autograd = require("ddp.autograd")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
@@ -44,7 +45,7 @@ end
 local function gradients_of(total, leaves, create_graph)
   local gradients = {}
   if total and total.requires_grad then
-    gradients = { ddp.autograd.grad(total, leaves, { allow_unused = true, create_graph = create_graph }) }
+    gradients = { autograd.grad(total, leaves, { allow_unused = true, create_graph = create_graph }) }
   end
   for position, leaf in ipairs(leaves) do
     gradients[position] = gradients[position] or ddp.zeros_like(leaf)

@@ -4,6 +4,7 @@
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local handle = require("ddp.internal.handle")
 
 local C = require("ddp.internal.native").C
@@ -135,7 +136,7 @@ function Progress:print(...)
     io.stdout:write("\r\27[K")
     self.due = 0
   end
-  ddp.dist.print(...)
+  dist.print(...)
 end
 
 --- progress(total?, label?): a report from rank 0 of the count, the rate, the time left and some metrics. Leave out
@@ -154,7 +155,7 @@ return function(...)
     started = now,
     due = now + (redraws and 0 or FIRST_LINE_SECONDS),
     metrics = handle.keep({}),
-    is_shown = ddp.dist.rank() == 0,
+    is_shown = dist.rank() == 0,
     columns = redraws and columns or nil,
   }, Progress)
 end

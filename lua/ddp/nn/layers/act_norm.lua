@@ -4,6 +4,7 @@ local Parameter = require("ddp.nn.parameter")
 local autocast = require("ddp.tensor.autocast")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local groups = require("ddp.dist.groups")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
@@ -61,9 +62,9 @@ local function initialize(layer, x)
   for dim = 3, x:dim() do
     others[#others + 1] = dim
   end
-  if ddp.dist.any(x:numel() > 0, { group = group }) then
-    layer.shift:copy_(-ddp.dist.mean(x, { dim = others, group = group }))
-    layer.scale:copy_((ddp.dist.var(x, { dim = others, correction = 0, group = group }) + layer.eps):rsqrt())
+  if dist.any(x:numel() > 0, { group = group }) then
+    layer.shift:copy_(-dist.mean(x, { dim = others, group = group }))
+    layer.scale:copy_((dist.var(x, { dim = others, correction = 0, group = group }) + layer.eps):rsqrt())
     layer.initialized:fill_(1)
   end
 end

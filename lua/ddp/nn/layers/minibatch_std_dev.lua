@@ -2,6 +2,7 @@ local Module = require("ddp.nn.module")
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local groups = require("ddp.dist.groups")
 
 --- MinibatchStdDev(eps = 1e-8, group): appends one channel that holds the standard deviation of the whole batch,
@@ -22,7 +23,7 @@ function MinibatchStdDev:forward(x)
   local check = checks(self.class_name)
   local shape = { unpack(check:tensor("the input", x).shape) }
   check:that("the input's shape", shape, #shape >= 2, "(N, C, ...)")
-  local spread = (ddp.dist.var(x, { dim = 1, correction = 0, group = self.group }) + self.eps):sqrt():mean()
+  local spread = (dist.var(x, { dim = 1, correction = 0, group = self.group }) + self.eps):sqrt():mean()
   shape[2] = 1
   return ddp.cat({ x, spread:expand(shape) }, 2)
 end

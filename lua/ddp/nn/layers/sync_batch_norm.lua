@@ -1,8 +1,8 @@
 local BatchNorm = require("ddp.nn.layers.batch_norm")
+local call_site = require("ddp.internal.call_site")
 local groups = require("ddp.dist.groups")
 local keywords = require("ddp.internal.keywords")
 local operators = require("ddp.internal.operators")
-local plain = require("ddp.dist.host_collectives")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
@@ -31,7 +31,7 @@ SyncBatchNorm.training_step = {
   ---@return number
   run = function(layer, x, mean, variance, weight, bias, training, momentum, eps)
     local id = groups.id(layer.class_name, layer.process_group)
-    return plain.at_site(operators.sync_batch_norm, x, mean, variance, weight, bias, training, momentum, eps, id)
+    return call_site.run(operators.sync_batch_norm, x, mean, variance, weight, bias, training, momentum, eps, id)
   end,
 }
 

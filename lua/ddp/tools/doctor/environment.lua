@@ -1,5 +1,7 @@
 --- What one rank knows of its process and host, as plain values that can be sent to rank 0.
+local cuda = require("ddp.cuda")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local ffi = require("ffi")
 local gpu = require("ddp.tools.doctor.gpu")
 
@@ -81,7 +83,7 @@ function facts.gather()
   versions["ddp-lua"], versions.LuaJIT = ddp.version, jit.version:match("%S+$")
   versions.MPI = ffi.string(machine.mpi_version):match("^[^,\n]*")
   versions.oneDNN = optional_text(machine.onednn_version) --[[@as string]]
-  local has_device, device = pcall(ddp.dist.device)
+  local has_device, device = pcall(dist.device)
   return {
     host = read("/proc/sys/kernel/hostname"):match("%S+") or "this host",
     versions = versions,
@@ -96,7 +98,7 @@ function facts.gather()
     binding_advice = optional_text(C.ddp_cores_advice(cores)),
     memory_bytes = tonumber(machine.memory_bytes),
     device = has_device and device or "none",
-    gpus = gpu.names(ddp.cuda.device_count()),
+    gpus = gpu.names(cuda.device_count()),
     why_no_gpu = optional_text(machine.why_no_gpu),
     transport = optional_text(machine.host_transport),
     gpu_transport = optional_text(machine.gpu_transport),

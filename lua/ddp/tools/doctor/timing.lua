@@ -1,8 +1,9 @@
 --- Times all-reduces, and checks their sums.
+local cuda = require("ddp.cuda")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
+local facts = require("ddp.tools.doctor.environment")
 local paths = require("ddp.internal.paths")
-
-local dist = ddp.dist
 
 local timing = {}
 
@@ -25,11 +26,11 @@ local function time_all_reduce(elements, device)
   local x, size, times, started = ddp.empty({ elements }, { device = device }), dist.world_size(), {}, ddp.time()
   repeat
     x:fill_(dist.rank() + 1)
-    ddp.cuda.synchronize()
+    cuda.synchronize()
     dist.barrier()
     local before = ddp.time()
     dist.all_reduce(x)
-    ddp.cuda.synchronize()
+    cuda.synchronize()
     times[#times + 1] = ddp.time() - before
   until #times >= LEAST_ROUNDS and dist.any(#times >= MOST_ROUNDS or ddp.time() - started > SECONDS)
   table.sort(times)
@@ -59,7 +60,7 @@ end
 --- What the ranks of `timing.in_new_job` run.
 function timing.print_for_parent()
   local cpu = timing.measure()[1]
-  local transport = require("ddp.tools.doctor.environment").gather().transport
+  local transport = facts.gather().transport
   dist.print(("timed %.9f %d %.9f %s %s"):format(cpu.latency, cpu.bytes, cpu.seconds, cpu.is_right, transport))
 end
 

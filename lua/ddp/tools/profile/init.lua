@@ -2,7 +2,7 @@
 ---
 --- A rank whose function raises sends nothing more, as anywhere else: its error ends the job, or, if it is caught, the
 --- others' next collective meets a different one and raises.
-local buffer = require("string.buffer")
+local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local clock = require("ddp.tools.profile.clock")
 local errors = require("ddp.internal.errors")
@@ -84,12 +84,11 @@ local function finish(options, before, succeeded, ...)
     unwind.resume((...))
   end
   record.before, record.after = before, clock.measure(END)
-  local records = {}
-  for position, text in ipairs(plain.gather_texts(END, buffer.encode(record))) do
-    if text == "" then
+  local records, count = plain.gather_values(END, record)
+  for position = 1, count do
+    if not records[position] then
       errors.raise("profile: rank %d is out of data and has joined; put ddp.profile around the join", position - 1)
     end
-    records[position] = buffer.decode(text)
   end
   profile.last = figures_of(records)
   if C.ddp_job_rank() == 0 and options.rows > 0 then
@@ -129,7 +128,7 @@ function profile.range(name, fn, ...)
   if not recording.is_on then
     return fn(...)
   end
-  C.ddp_profile_open_range(name, native.sites.find())
+  C.ddp_profile_open_range(name, call_site.find())
   return unwind.finally(function()
     C.ddp_profile_close_range()
   end, nil, fn, ...)

@@ -1,10 +1,11 @@
 --- Turns the engine's recorder (engine/core/profile.h) on and off, and reads this rank's record into plain values.
+local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local layers = require("ddp.tools.profile.layers")
 local native = require("ddp.internal.native")
 
-local C, sites = native.C, native.sites
+local C = native.C
 
 local recording = { is_on = false }
 
@@ -36,12 +37,12 @@ end
 ---@field before ddp.ProfileOffset
 ---@field after ddp.ProfileOffset
 
-local lookup_seconds, had_sites = 0, false
+local lookup_seconds, was_for_all = 0, false
 
 ---@return string?
-local function timed_site()
+local function timed_call_site()
   local start = C.ddp_time()
-  local site = errors.site()
+  local site = errors.call_site()
   lookup_seconds = lookup_seconds + C.ddp_time() - start
   return site
 end
@@ -49,8 +50,8 @@ end
 ---@param most_events integer
 function recording.start(most_events)
   native.check(C.ddp_profile_start(most_events))
-  lookup_seconds, had_sites = 0, sites.for_all
-  recording.is_on, sites.for_all, sites.find = true, true, timed_site
+  lookup_seconds, was_for_all = 0, call_site.for_all
+  recording.is_on, call_site.for_all, call_site.find = true, true, timed_call_site
   layers.follow(true)
 end
 
@@ -79,7 +80,7 @@ function recording.stop()
   local result = ffi.new("ddp_profile_record")
   C.ddp_profile_stop(result)
   layers.follow(false)
-  recording.is_on, sites.for_all, sites.find = false, had_sites, errors.site
+  recording.is_on, call_site.for_all, call_site.find = false, was_for_all, errors.call_site
   local record = {
     rows = {},
     start = result.start,

@@ -1,5 +1,6 @@
 --- Runs a prompt's lines in step on all ranks, and reports their outcomes from rank 0.
-local alignment = require("ddp.data.alignment")
+local call_site = require("ddp.internal.call_site")
+local consistency = require("ddp.data.consistency")
 local ffi = require("ffi")
 local interrupts = require("ddp.tools.repl.interrupts")
 local native = require("ddp.internal.native")
@@ -43,7 +44,7 @@ function ranks.share(entry)
   entry = plain.broadcast_text("the prompt", entry or "", 0, nil, { deadline = false })
   interrupts.clear()
   -- No rank starts before all have forgotten an earlier Ctrl-C, so a new one stops them all.
-  plain.call(C.ddp_job_meet_without_deadline, 0, "the prompt")
+  call_site.collective(C.ddp_job_meet_without_deadline, 0, "the prompt")
   return entry ~= "" and entry or nil
 end
 
@@ -54,7 +55,7 @@ function ranks.begin_line()
     end
     held_until = C.ddp_time() + HOLD_SECONDS
   end
-  alignment.begin_line()
+  consistency.begin_prompt_line()
   C.ddp_job_begin_line()
 end
 
@@ -74,7 +75,8 @@ end
 ---@class ddp.repl.Outcome
 ---@field ending ddp.repl.Ending
 ---@field text string
----@field members integer[]
+---@field printed string what the rank printed and held back
+---@field members integer[] the ranks that had this outcome
 
 --- The report of a mismatch, without this rank's line and traceback.
 ---@param outcome ddp.repl.Outcome
@@ -148,16 +150,15 @@ function ranks.end_line(ending, text)
   if interrupts.clear() and ranks.is_first and terminal.is_interactive then
     io.stdout:write("\n") -- After the ^C.
   end
-  local printed, outcomes, has_finished = table.concat(held), {}, true
+  local own = { ending = ending, text = text, printed = table.concat(held), members = {} }
   held = {}
-  for rank, report in ipairs(plain.gather_texts("the prompt", ending .. " " .. #printed .. " " .. printed .. text)) do
-    local its_ending, length, rest = report:match("^(%a+) (%d+) (.*)$")
-    outcomes[rank] = { ending = its_ending, text = rest:sub(length + 1), members = {} }
-    has_finished = has_finished and its_ending == "finished"
-    io.stdout:write(ranks.is_first and rest:sub(1, tonumber(length)) or "")
+  local outcomes, has_finished = plain.gather_values("the prompt", own), true
+  for _, outcome in ipairs(outcomes) do
+    has_finished = has_finished and outcome.ending == "finished"
+    io.stdout:write(ranks.is_first and outcome.printed or "")
   end
   if not has_finished then
-    alignment.settle(plain.gather_texts("the prompt", alignment.positions()))
+    consistency.realign("the prompt")
   end
   if ranks.is_first then
     io.stdout:flush()

@@ -3,6 +3,7 @@ local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local comments = require("ddp.tools.repl.help.comments")
 local entries = require("ddp.tools.repl.help.entries")
+local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local layout = require("ddp.tools.repl.help.layout")
 local members = require("ddp.tools.repl.introspection")
@@ -175,7 +176,7 @@ local function summary(value)
     local text = module_text(value)
     return text ~= "" and text or "a table"
   end
-  return (type(value) == "cdata" or type(value) == "userdata") and type(value) or require("ddp.internal.errors").describe(value)
+  return (type(value) == "cdata" or type(value) == "userdata") and type(value) or errors.describe(value)
 end
 
 ---@param value table

@@ -6,6 +6,7 @@ local Parameter = require("ddp.nn.parameter")
 local baseline = require("ddp.nn.init_snapshot")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
+local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local schema = require("ddp.checkpoint.schema")
@@ -77,7 +78,7 @@ end
 ---@return ddp.Tensor
 function Loading.new_tensor(stored, move)
   local data, on_gpu, order = stored.data, stored.on_gpu == true, stored.order
-  local device = move and move.on_gpu == on_gpu and move.device or on_gpu and ddp.dist.device() or "cpu"
+  local device = move and move.on_gpu == on_gpu and move.device or on_gpu and dist.device() or "cpu"
   local dtype = move and move.saved_dtype == data.dtype and data:is_floating_point() and move.dtype or data.dtype
   if not order then
     return data:to(device):to(dtype):detach()

@@ -1,0 +1,132 @@
+--- Keeps the ranks' loaders in step, although a loader sends nothing itself.
+---
+--- At each fetch, loaders and data sets note a fingerprint of their samples and order. The notes travel in the next
+--- optimiser step's message, which raises if they differ. They count only if all ranks fetched from as many loaders, up
+--- to the same positions: a rank that evaluated alone meanwhile puts the check off by one step.
+---
+--- At a prompt, a line that fails can leave one rank an epoch ahead. That is no mistake of the script's, so `realign`
+--- repairs it before any step sees it.
+local errors = require("ddp.internal.errors")
+local plain = require("ddp.dist.host_collectives")
+
+local C = require("ddp.internal.native").C
+
+local MODULUS = 4294967291
+
+---@class ddp.data.Fingerprint
+---@field digest integer
+---@field summary string for the message
+---@field advice string? what to do if ranks differ in it
+
+local consistency = {}
+
+--- By loader or data set, since the last step.
+---@type table<table, { fingerprint: ddp.data.Fingerprint, position: integer }>
+local noted = setmetatable({}, { __mode = "k" })
+
+--- At a prompt, a name for each loader that is the same on all ranks: the line that made it, and its place in it.
+---@type table<table, string>
+local names = setmetatable({}, { __mode = "k" })
+local prompt_line, made_in_line = 0, 0
+
+--- Extends a digest, which starts as 0.
+---@param digest integer
+---@param text string
+---@param first integer the position in `text` to start at
+---@return integer
+function consistency.digest(digest, text, first)
+  for position = first, #text do
+    digest = (digest * 1000003 + text:byte(position)) % MODULUS
+  end
+  return digest
+end
+
+---@param owner table a loader or a data set
+---@param fingerprint ddp.data.Fingerprint
+---@param position integer how far a loader has come in its epoch
+function consistency.note(owner, fingerprint, position)
+  noted[owner] = { fingerprint = fingerprint, position = position }
+end
+
+--- What ranks compare.
+---@return integer progress how many loaders fetched, and how far
+---@return integer digest which counts only between ranks with the same progress
+function consistency.totals()
+  local progress, digest = 0, 0
+  for _, note in pairs(noted) do
+    progress, digest = progress + note.position + 2 ^ 32, digest + note.fingerprint.digest
+  end
+  return progress, digest
+end
+
+function consistency.forget()
+  for owner in pairs(noted) do
+    noted[owner] = nil
+  end
+end
+
+--- All active ranks of the group call it when their digests differed.
+---@param group integer
+function consistency.raise(group)
+  local summaries, advice = {}, {}
+  for _, note in pairs(noted) do
+    summaries[#summaries + 1] = note.fingerprint.summary
+    if note.fingerprint.advice and not advice[note.fingerprint.advice] then
+      advice[#advice + 1], advice[note.fingerprint.advice] = note.fingerprint.advice, true
+    end
+  end
+  table.sort(summaries)
+  table.sort(advice)
+  consistency.forget()
+  local own = ("  rank %d  %s"):format(C.ddp_job_rank(), table.concat(summaries, "; "))
+  local lines, is_shown = {}, {}
+  for _, line in ipairs(plain.gather_texts("step", own, group)) do
+    local summary = line:match("^  rank %d+  (.*)$")
+    if summary and not is_shown[summary] then
+      lines[#lines + 1], is_shown[summary] = line, true
+    end
+  end
+  errors.raise(
+    "step: the ranks share a loader's batches, but list its samples differently, so nothing was changed:\n%s\n%s",
+    table.concat(lines, "\n"),
+    table.concat(advice, "\n")
+  )
+end
+
+function consistency.begin_prompt_line()
+  prompt_line, made_in_line = prompt_line + 1, 0
+end
+
+--- Lets `realign` find a loader. Outside a prompt it does nothing.
+---@param loader ddp.data.Loader
+---@param samples integer
+function consistency.register(loader, samples)
+  if prompt_line > 0 then
+    made_in_line = made_in_line + 1
+    names[loader] = ("%d.%d.%d"):format(prompt_line, made_in_line, samples)
+  end
+end
+
+--- A collective. Each loader whose position differs between ranks goes to the first epoch that none of them has begun.
+---@param call string
+function consistency.realign(call)
+  local own = {}
+  for loader, name in pairs(names) do
+    local begun = loader.epochs_done + (loader.iterator and 1 or 0)
+    own[name] = { done = loader.epochs_done, begun = begun, position = loader.position }
+  end
+  local all = plain.gather_values(call, own)
+  for loader, name in pairs(names) do
+    local here, differs, begun = own[name], false, 0
+    for _, of_rank in ipairs(all) do
+      local there = of_rank[name] or here
+      differs = differs or there.done ~= here.done or there.begun ~= here.begun or there.position ~= here.position
+      begun = math.max(begun, there.begun)
+    end
+    if differs then
+      loader.epochs_done, loader.position, loader.iterator = begun, 0, nil
+    end
+  end
+end
+
+return consistency
