@@ -4,7 +4,7 @@
 local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local entries = require("ddp.tools.repl.help.entries")
-local members = require("ddp.tools.repl.introspection")
+local introspection = require("ddp.tools.repl.introspection")
 local tensor_methods = require("ddp.tensor")
 
 local CLASSES = entries.public_classes()
@@ -132,7 +132,7 @@ end
 ---@param methods table<string, ddp.help.Entry>
 local function add_methods(name, variable, methods)
   add("local %s = {}\n", variable)
-  for _, key in ipairs(members.names(methods)) do
+  for _, key in ipairs(introspection.names(methods)) do
     local declared = variable .. (methods[key].is_method and ":" or ".") .. key
     add_function(declared, declared, methods[key], methods[key].is_method and name or nil)
   end
@@ -167,7 +167,7 @@ local function add_plain_class(name, comment)
     methods.extend.is_method = table.remove(methods.extend.parameters, 1) ~= nil
   end
   add_methods(name, variable, methods)
-  for _, key in ipairs(name == "ddp.Tensor" and members.names(tensor_methods) or {}) do
+  for _, key in ipairs(name == "ddp.Tensor" and introspection.names(tensor_methods) or {}) do
     add_function("x:" .. key, "Tensor:" .. key, entries.of_function(tensor_methods[key]), name)
   end
   add("end\n")
@@ -178,7 +178,7 @@ end
 ---@param made ddp.nn.Module
 local function add_layer(name, made)
   local instance, methods = "ddp." .. name, {}
-  for _, key in ipairs(members.names(getmetatable(made).shared)) do
+  for _, key in ipairs(introspection.names(getmetatable(made).shared)) do
     methods[key] = key ~= "init" and entries.definer(made, key) ~= Module and entries.of_method(made, key) or nil
   end
   add("do\n---@class %s: ddp.nn.Module", instance)
@@ -205,7 +205,7 @@ end
 local function add_namespace(name, namespace)
   local variable, functions = name:match("[^.]*$"), {}
   add("%s---@class %s", name == "ddp" and "" or "do\n", namespace_class(name))
-  for _, key in ipairs(members.names(namespace)) do
+  for _, key in ipairs(introspection.names(namespace)) do
     local path = catalog.SHORT[name .. "." .. key] or name .. "." .. key
     local value = catalog.values[path]
     if class.is_class(value) then
@@ -230,7 +230,7 @@ if #arg ~= 1 then
   io.stderr:write("usage: ddp-lua definitions.lua FOLDER\n")
   os.exit(2)
 end
-for _, name in ipairs(members.names(CLASSES)) do
+for _, name in ipairs(introspection.names(CLASSES)) do
   add_plain_class(name, CLASSES[name])
 end
 for _, name in ipairs(catalog.names) do

@@ -12,9 +12,9 @@ local unwind = require("ddp.internal.unwind")
 
 local C = native.C
 
-local walk = {
+local backward_pass = {
   --- Counts the walks that were started to add to the leaves' gradients.
-  backwards = 0,
+  count = 0,
 }
 
 local Pointers, Request = ffi.typeof("ddp_tensor *[?]"), ffi.typeof("ddp_walk_request")
@@ -24,7 +24,7 @@ local Pause, WalkPointer = ffi.typeof("ddp_pause"), ffi.typeof("ddp_walk *[1]")
 ---@param tensors table<integer, any>
 ---@param count integer
 ---@return any
-function walk.pointers(tensors, count)
+function backward_pass.pointers(tensors, count)
   ---@type any
   local pointers = Pointers(count + 1)
   for position = 1, count do
@@ -35,20 +35,20 @@ function walk.pointers(tensors, count)
   return pointers
 end
 
----@class ddp.WalkRequest
+---@class ddp.BackwardRequest
 ---@field outputs ddp.Tensor[]
 ---@field gradients table<integer, ddp.Tensor>
 ---@field inputs ddp.Tensor[]
 ---@field retain_graph boolean
 ---@field create_graph boolean
 
----@param request ddp.WalkRequest
+---@param request ddp.BackwardRequest
 ---@param started any receives the walk
 ---@return integer status
 local function begin(request, started)
-  local outputs = walk.pointers(request.outputs, #request.outputs)
-  local gradients = walk.pointers(request.gradients, #request.outputs)
-  local inputs = walk.pointers(request.inputs, #request.inputs)
+  local outputs = backward_pass.pointers(request.outputs, #request.outputs)
+  local gradients = backward_pass.pointers(request.gradients, #request.outputs)
+  local inputs = backward_pass.pointers(request.inputs, #request.inputs)
   local fields =
     Request(outputs, gradients, #request.outputs, inputs, #request.inputs, request.retain_graph, request.create_graph)
   local status = C.ddp_walk_begin(fields, started)
@@ -62,7 +62,7 @@ end
 ---@param count integer
 ---@return integer status
 local function send_answers(running, answers, count)
-  return C.ddp_walk_answer(running, walk.pointers(answers, count))
+  return C.ddp_walk_answer(running, backward_pass.pointers(answers, count))
 end
 
 ---@param running ffi.cdata*
@@ -79,13 +79,13 @@ local function answer(running, pause, create_graph)
 end
 
 ---@param running ffi.cdata*
----@param request ddp.WalkRequest
----@param site string?
+---@param request ddp.BackwardRequest
+---@param line string?
 ---@return table<integer, ddp.Tensor>
-local function run_to_end(running, request, site)
+local function run_to_end(running, request, line)
   local pause, has_collected = Pause(), false
   repeat
-    local status = call_site.call_from(site, C.ddp_walk_run, running, pause)
+    local status = call_site.call_from(line, C.ddp_walk_run, running, pause)
     if status == C.DDP_PAUSED then
       callbacks.sweep()
       answer(running, pause, request.create_graph)
@@ -105,17 +105,17 @@ local function run_to_end(running, request, site)
 end
 
 --- Runs a walk, and returns the gradient of each input that got one.
----@param request ddp.WalkRequest
+---@param request ddp.BackwardRequest
 ---@return table<integer, ddp.Tensor>
-function walk.run(request)
+function backward_pass.run(request)
   ---@type any
   local started = WalkPointer()
   -- Collectives in backward show this line when ranks disagree.
-  local site = (C.ddp_job_size() > 1 or call_site.for_all) and errors.call_site() or nil
-  C.ddp_set_site(site)
-  walk.backwards = walk.backwards + (#request.inputs == 0 and 1 or 0)
+  local line = (C.ddp_job_size() > 1 or call_site.for_all) and errors.call_site() or nil
+  C.ddp_set_site(line)
+  backward_pass.count = backward_pass.count + (#request.inputs == 0 and 1 or 0)
   memory.call_retrying(begin, request, started)
-  local succeeded, results = xpcall(run_to_end, unwind.note, started[0], request, site)
+  local succeeded, results = xpcall(run_to_end, unwind.note, started[0], request, line)
   C.ddp_walk_end(started[0])
   callbacks.sweep()
   if not succeeded then
@@ -125,4 +125,4 @@ function walk.run(request)
   return results
 end
 
-return walk
+return backward_pass

@@ -1,4 +1,5 @@
 --- Differentiable functions whose forward and backward are written in Lua.
+local backward_pass = require("ddp.autograd.backward_pass")
 local call_site = require("ddp.internal.call_site")
 local callbacks = require("ddp.autograd.callbacks")
 local checks = require("ddp.internal.checks")
@@ -9,7 +10,6 @@ local memory = require("ddp.internal.memory")
 local mode = require("ddp.autograd.mode")
 local native = require("ddp.internal.native")
 local unwind = require("ddp.internal.unwind")
-local walk = require("ddp.autograd.backward_pass")
 
 local C = native.C
 
@@ -111,8 +111,9 @@ end
 ---@param results ffi.cdata*
 ---@return integer status
 local function record_step(name, number, lists, results)
-  local inputs, saved = walk.pointers(lists.inputs, lists.inputs.n), walk.pointers(lists.saved, lists.saved.n)
-  local outputs = walk.pointers(lists.outputs, #lists.outputs)
+  local inputs, saved =
+    backward_pass.pointers(lists.inputs, lists.inputs.n), backward_pass.pointers(lists.saved, lists.saved.n)
+  local outputs = backward_pass.pointers(lists.outputs, #lists.outputs)
   local step =
     ffi.new("ddp_custom_step", name, number, inputs, lists.inputs.n, outputs, #lists.outputs, saved, lists.saved.n)
   local line = call_site.for_all and errors.call_site() or nil
@@ -135,7 +136,8 @@ local function record(name, backward, context, inputs, returned)
       outputs[#outputs + 1], places[#places + 1] = returned[place], place
     end
   end
-  local lists, results = { inputs = inputs, outputs = outputs, saved = context.saved }, walk.pointers({}, #outputs)
+  local lists, results =
+    { inputs = inputs, outputs = outputs, saved = context.saved }, backward_pass.pointers({}, #outputs)
   context.saved = { n = context.saved.n }
   callbacks.add(callback_for(name, backward, context, places, returned.n), function(number)
     memory.call_retrying(record_step, name, number, lists, results)

@@ -1,5 +1,6 @@
 --- Computing gradients.
 local arguments = require("ddp.internal.arguments")
+local backward_pass = require("ddp.autograd.backward_pass")
 local callbacks = require("ddp.autograd.callbacks")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
@@ -7,7 +8,6 @@ local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
 local tensor_methods = require("ddp.tensor")
-local walk = require("ddp.autograd.backward_pass")
 
 local autograd = {
   Function = require("ddp.autograd.function"),
@@ -42,7 +42,7 @@ end
 ---@return table<integer, ddp.Tensor>
 local function run(check, outputs, gradients, inputs, retain_graph, create_graph)
   create_graph = check:boolean("create_graph", create_graph, false)
-  return walk.run({
+  return backward_pass.run({
     outputs = outputs,
     gradients = gradients,
     inputs = inputs,

@@ -1,17 +1,17 @@
 --- Makes the ranks of a save or load go on together, or fail together.
 local errors = require("ddp.internal.errors")
-local plain = require("ddp.dist.host_collectives")
+local host_collectives = require("ddp.dist.host_collectives")
 
 local C = require("ddp.internal.native").C
 
-local together = {}
+local all_or_nothing = {}
 
 --- Each rank's text, rank 0's first.
 ---@param call string
 ---@param text string
 ---@return string[]
-function together.gather(call, text)
-  local texts = plain.gather_texts(call, "+" .. text, 0)
+function all_or_nothing.gather(call, text)
+  local texts = host_collectives.gather_texts(call, "+" .. text, 0)
   for position, gathered in ipairs(texts) do
     if gathered == "" then
       errors.raise("%s: rank %d is out of data and has joined; call it outside join", call, position - 1)
@@ -24,9 +24,9 @@ end
 --- An error's message without the user's line, which `errors.raise` adds again.
 ---@param problem any
 ---@return string
-function together.message(problem)
-  local message, site = tostring(problem), (errors.call_site() or "") .. ": "
-  message = message:sub(1, #site) == site and message:sub(#site + 1) or message
+function all_or_nothing.message(problem)
+  local message, line = tostring(problem), (errors.call_site() or "") .. ": "
+  message = message:sub(1, #line) == line and message:sub(#line + 1) or message
   return message:match("^save: (.*)") or message:match("^load: (.*)") or message
 end
 
@@ -34,9 +34,9 @@ end
 ---@param call string
 ---@param action function
 ---@return any
-function together.run(call, action)
+function all_or_nothing.run(call, action)
   local succeeded, result = pcall(action)
-  local reports = together.gather(call, succeeded and "" or " " .. together.message(result))
+  local reports = all_or_nothing.gather(call, succeeded and "" or " " .. all_or_nothing.message(result))
   for position, report in ipairs(reports) do
     if report ~= "" then
       local is_alone = position > 1 or (reports[2] or report) ~= report
@@ -50,8 +50,8 @@ end
 ---@param call string
 ---@param what string
 ---@param text string
-function together.require_same(call, what, text)
-  local texts = together.gather(call, text)
+function all_or_nothing.require_same(call, what, text)
+  local texts = all_or_nothing.gather(call, text)
   for position, other in ipairs(texts) do
     if other ~= texts[1] then
       local message = "%s: all ranks must give the same %s, but rank 0 gives %s and rank %d gives %s"
@@ -65,8 +65,8 @@ local warned = {}
 --- Warns once in a process's life of each message that any rank has, from rank 0.
 ---@param call string
 ---@param messages string[]
-function together.warn(call, messages)
-  for message in table.concat(together.gather(call, table.concat(messages, "\n")), "\n"):gmatch("[^\n]+") do
+function all_or_nothing.warn(call, messages)
+  for message in table.concat(all_or_nothing.gather(call, table.concat(messages, "\n")), "\n"):gmatch("[^\n]+") do
     if C.ddp_job_rank() == 0 and not warned[message] then
       warned[message] = true
       io.stderr:write(("ddp-lua: warning: %s: %s: %s\n"):format(errors.call_site() or "?", call, message))
@@ -74,4 +74,4 @@ function together.warn(call, messages)
   end
 end
 
-return together
+return all_or_nothing

@@ -1,15 +1,15 @@
 --- Turns what one rank gives to `save` into named tensors. It changes no object and sends nothing.
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
-local baseline = require("ddp.nn.init_snapshot")
 local codec = require("ddp.checkpoint.codec")
+local discovery = require("ddp.checkpoint.discovery")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
-local history = require("ddp.checkpoint.tensor_age")
-local home = require("ddp.checkpoint.placement")
-local objects = require("ddp.checkpoint.discovery")
+local init_snapshot = require("ddp.nn.init_snapshot")
+local placement = require("ddp.checkpoint.placement")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
+local tensor_age = require("ddp.checkpoint.tensor_age")
 
 local C = require("ddp.internal.native").C
 
@@ -42,20 +42,20 @@ function Capture:module(record, path, is_late)
     return self.modules[record]
   end
   local saved = { class = record.class.class_name, members = {}, fields = {} }
-  history.note_use(record)
+  tensor_age.note_use(record)
   saved.cleared, saved.carried, saved.incomplete = {}, {}, {}
   self.modules[record], self.visits[#self.visits + 1] = saved, { record = record, path = path, is_late = is_late }
   self.writer.substitutes[record.module], saved.is_lazy = saved, record.is_lazy
   for position, member in ipairs(registry.members(record)) do
     local name, value, place = member.name, member.value, codec.name_within(path, member.name)
-    local entry = { name = name, is_late = not baseline.is_original(record, value) or nil }
+    local entry = { name = name, is_late = not init_snapshot.is_original(record, value) or nil }
     entry.key = record.kinds[name] and name or name:find("^%d+$") and name + 1 or nil
     if member.kind == "module" then
       entry.module = self:module(value[registry.RECORD], place, is_late or entry.is_late == true)
       self.writer.substitutes[value] = entry.module
     else
       local options = member.kind == "buffer" and registry.buffer_options(value) or { persistent = true }
-      local key = options.sync and home.buffer_key(record, name)
+      local key = options.sync and placement.buffer_key(record, name)
       entry.tensor, entry.sync, entry.is_transient = value, options.sync, not options.persistent or nil
       entry.is_settled = key and C.ddp_replica_is_settled(handle.pointer(key)) or nil
       self:name(value, options.persistent and place or "fields/" .. place)
@@ -70,7 +70,10 @@ end
 ---@param value any
 ---@return boolean
 local function is_storable_table(record, value)
-  if not baseline.is_open(value) or (getmetatable(value) ~= nil and not baseline.is_original(record, value)) then
+  if
+    not init_snapshot.is_state_table(value)
+    or (getmetatable(value) ~= nil and not init_snapshot.is_original(record, value))
+  then
     return false
   end
   for key in next, value do
@@ -88,13 +91,13 @@ end
 ---@return string? new
 ---@return string? any
 function Capture:scan(record, key, value)
-  local substitutes, base = self.writer.substitutes, record.baseline or { fields = {}, tables = {} }
-  local waiting, seen, new, any = { { value = value, old = base.fields[key] } }, {}, nil, nil
+  local substitutes, snapshot = self.writer.substitutes, record.init_snapshot or { fields = {}, tables = {} }
+  local waiting, seen, new, any = { { value = value, old = snapshot.fields[key] } }, {}, nil, nil
   for _, item in ipairs(waiting) do
     local current = item.value
     local is_tensor = handle.is_tensor(current) and current.impl ~= nil and not current.is_sparse
     local is_table = not is_tensor and is_storable_table(record, current)
-    if (is_tensor or is_table) and baseline.is_original(record, current) then
+    if (is_tensor or is_table) and init_snapshot.is_original(record, current) then
       table.insert(self.root.originals, current)
     end
     if is_table then
@@ -102,7 +105,7 @@ function Capture:scan(record, key, value)
       for _, inner in ipairs(codec.sorted_keys(current)) do
         local entry = rawget(current, inner)
         if not codec.is_key(entry) and not seen[entry] then
-          seen[entry], waiting[#waiting + 1] = true, { value = entry, old = (base.tables[current] or {})[inner] }
+          seen[entry], waiting[#waiting + 1] = true, { value = entry, old = (snapshot.tables[current] or {})[inner] }
         end
       end
     elseif not is_tensor and not codec.is_key(current) then
@@ -120,20 +123,20 @@ end
 ---@param visit { record: ddp.nn.Record, path: string, is_late: boolean }
 function Capture:fields(visit)
   local record, saved = visit.record, self.modules[visit.record]
-  local fields, initial, is_member = baseline.fields_of(record), {}, {}
+  local fields, initial, is_member = init_snapshot.fields_of(record), {}, {}
   for _, member in ipairs(saved.members) do
     is_member[member.key or false] = true
     saved.carried[member.name] = member.sync == "none" and record.carried[member.name] or nil
   end
   for _, key in ipairs(codec.sorted_keys(fields)) do
     local value, place = fields[key], codec.name_within(visit.path, key)
-    local has_changed = not is_member[key] and baseline.has_changed(record, key, value)
+    local has_changed = not is_member[key] and init_snapshot.has_changed(record, key, value)
     if has_changed or (visit.is_late and not is_member[key]) then
       local new, any = self:scan(record, key, value)
       saved.obstacle = saved.obstacle or any and ("its field %s holds %s"):format(key, any)
       if has_changed then
         local holds_members = record.kinds[key] == "table" and registry.holds_members(value)
-        local is_carried = record.carried[key] or history.holds_last_share(record, value)
+        local is_carried = record.carried[key] or tensor_age.holds_last_share(record, value)
         saved.fields[key], saved.carried[key] = value, is_carried and not holds_members or nil
       else
         initial[key] = value
@@ -143,11 +146,11 @@ function Capture:fields(visit)
         local message = "%s has been given %s, which cannot be stored; set it again before loading"
         table.insert(self.warnings, message:format(place, new))
       end
-    elseif not is_member[key] and baseline.has_state_dict(value) and not self.writer.substitutes[value] then
+    elseif not is_member[key] and init_snapshot.has_state_dict(value) and not self.writer.substitutes[value] then
       table.insert(self.warnings, place .. " has a state_dict, but is not stored; give it to save and load too")
     end
   end
-  for key in pairs(record.baseline and record.baseline.fields or {}) do
+  for key in pairs(record.init_snapshot and record.init_snapshot.fields or {}) do
     saved.cleared[key] = type(fields[key]) == "nil" or nil
   end
   local hooks = record.hooks
@@ -175,7 +178,7 @@ end
 function Capture:object(found)
   local value, saved, record = found.value, { path = found.path }, registry.record_of(found.value)
   if record then
-    local device, dtype = home.of(record)
+    local device, dtype = placement.of(record)
     saved.module = self:module(record, found.path, false)
     saved.module.on_gpu, saved.module.dtype = device and device ~= "cpu", dtype
   end
@@ -192,7 +195,7 @@ end
 ---@return table<string, ddp.Tensor> tensors
 ---@return string[] warnings
 return function(given)
-  local writer, found, tensors = codec.writer(), objects.find(given, true)
+  local writer, found, tensors = codec.writer(), discovery.find(given, true)
   local root = { values = {}, objects = {}, originals = {}, unstorable = {} }
   local self = setmetatable({ writer = writer, root = root, modules = {}, visits = {}, tensors = {} }, Capture)
   self.warnings = {}

@@ -1,9 +1,9 @@
 --- Finds the objects and tensors in the table that the user gives, at any depth of plain tables.
-local baseline = require("ddp.nn.init_snapshot")
 local codec = require("ddp.checkpoint.codec")
 local handle = require("ddp.internal.handle")
+local init_snapshot = require("ddp.nn.init_snapshot")
 
-local objects = {}
+local discovery = {}
 
 ---@class ddp.checkpoint.Found
 ---@field path string such as "optimizers.1"
@@ -16,7 +16,7 @@ local objects = {}
 ---@param is_strict boolean whether to refuse values that cannot be stored
 ---@return ddp.checkpoint.Found[] objects
 ---@return ddp.checkpoint.Found[] tensors
-function objects.find(given, is_strict)
+function discovery.find(given, is_strict)
   local found, tensors, tables, seen = {}, {}, { { value = given } }, { [given] = true }
   for _, parent in ipairs(tables) do
     for _, key in ipairs(codec.sorted_keys(parent.value, is_strict and (parent.path or "the table") or nil)) do
@@ -24,7 +24,7 @@ function objects.find(given, is_strict)
       if not codec.is_key(value) and not seen[value] then
         local entry = { path = codec.name_within(parent.path, key), value = value, key = key, parent = parent }
         local list = handle.is_tensor(value) and tensors
-          or baseline.has_state_dict(value) and found
+          or init_snapshot.has_state_dict(value) and found
           or codec.is_plain_table(value) and tables
         if list then
           list[#list + 1], seen[value] = entry, list == tables
@@ -41,11 +41,11 @@ end
 ---@param root table
 ---@param entry ddp.checkpoint.Found
 ---@return any
-function objects.counterpart(root, entry)
+function discovery.counterpart(root, entry)
   if not entry.parent then
     return root
   end
-  local parent = objects.counterpart(root, entry.parent)
+  local parent = discovery.counterpart(root, entry.parent)
   if type(parent) == "table" then
     return parent[entry.key]
   end
@@ -54,7 +54,7 @@ end
 
 ---@param list { path: string }[]
 ---@return string
-function objects.paths(list)
+function discovery.paths(list)
   local paths = {}
   for position, entry in ipairs(list) do
     paths[position] = entry.path
@@ -62,4 +62,4 @@ function objects.paths(list)
   return "{" .. table.concat(paths, ", ") .. "}"
 end
 
-return objects
+return discovery

@@ -2,15 +2,15 @@
 ---
 --- Rank 0's tensors have their own names. One that another rank has with other contents is stored again, as
 --- "rank3/NAME". So what ranks share is stored once, whatever it is.
+local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
+local host_collectives = require("ddp.dist.host_collectives")
 local native = require("ddp.internal.native")
-local plain = require("ddp.dist.host_collectives")
-local together = require("ddp.checkpoint.all_or_nothing")
 
 local C = native.C
 
@@ -37,7 +37,7 @@ end
 ---@param tensors table<string, ddp.Tensor>
 ---@param describe fun(tensor: ddp.Tensor): string
 ---@return string
-local function listing(tensors, describe)
+local function manifest(tensors, describe)
   local lines = {}
   for position, name in ipairs(codec.sorted_keys(tensors)) do
     lines[position] = name .. "\t" .. describe(tensors[name]) .. "\n"
@@ -45,7 +45,7 @@ local function listing(tensors, describe)
   return table.concat(lines)
 end
 
---- Broadcasts the tensors of a listing, one at a time.
+--- Broadcasts the tensors of a manifest, one at a time.
 ---@param lines string
 ---@param root integer
 ---@param tensors table<string, ddp.Tensor> the root's
@@ -69,17 +69,17 @@ end
 ---@param call string
 ---@param tensors table<string, ddp.Tensor>
 local function collect(call, tensors)
-  local own = together.run(call, function()
-    return listing(tensors, fingerprint)
+  local own = all_or_nothing.run(call, function()
+    return manifest(tensors, fingerprint)
   end)
   local first, differing = {}, {}
-  for line in plain.broadcast_text(call, own, 0):gmatch("[^\n]*\n") do
+  for line in host_collectives.broadcast_text(call, own, 0):gmatch("[^\n]*\n") do
     first[line] = true
   end
   for line in own:gmatch("[^\n]*\n") do
     differing[#differing + 1] = not first[line] and line or nil
   end
-  for position, lines in ipairs(together.gather(call, table.concat(differing))) do
+  for position, lines in ipairs(all_or_nothing.gather(call, table.concat(differing))) do
     send(lines, position - 1, tensors, function(name, tensor)
       tensors[("rank%d/%s"):format(position - 1, name)] = C.ddp_job_rank() == 0 and tensor or nil
     end)
@@ -94,7 +94,7 @@ function file.write(call, path, tensors)
   if ranks > 1 then
     collect(call, tensors)
   end
-  together.run(call, function()
+  all_or_nothing.run(call, function()
     if C.ddp_job_rank() == 0 then
       local metadata = { [VERSION_KEY] = tostring(VERSION), [RANKS_KEY] = tostring(ranks) }
       ddp.save(path, tensors, { metadata = metadata, checksum = true })
@@ -142,13 +142,13 @@ end
 ---@return ddp.checkpoint.Share
 function file.read(call, path)
   local all, ranks = {}, 0
-  together.run(call, function()
+  all_or_nothing.run(call, function()
     if C.ddp_job_rank() == 0 then
       all, ranks = open(path)
     end
   end)
-  local lines = plain.broadcast_text(call, listing(all, form_of), 0)
-  local share = { tensors = {}, ranks = plain.combine(call, "DDP_MAX", ranks), varies = {} }
+  local lines = host_collectives.broadcast_text(call, manifest(all, form_of), 0)
+  local share = { tensors = {}, ranks = host_collectives.combine(call, "DDP_MAX", ranks), varies = {} }
   local own = {}
   local function receive(name, tensor)
     local rank, rest = name:match("^rank(%d+)/(.*)$")

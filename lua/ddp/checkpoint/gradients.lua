@@ -4,12 +4,12 @@
 --- could leave of it.
 local Optimizer = require("ddp.optim.optimizer")
 local autograd = require("ddp.autograd")
+local backward_pass = require("ddp.autograd.backward_pass")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local nn = require("ddp.nn")
-local walk = require("ddp.autograd.backward_pass")
 
 local C = require("ddp.internal.native").C
 
@@ -20,7 +20,7 @@ local gradients = {}
 local function stepped()
   local ids = {}
   for optimizer in pairs(Optimizer.made) do
-    for _, plan in ipairs(optimizer.stepped_after == walk.backwards and optimizer.plans or {}) do
+    for _, plan in ipairs(optimizer.stepped_after == backward_pass.count and optimizer.plans or {}) do
       for _, parameter in ipairs(plan.parameters) do
         ids[parameter.id] = true
       end

@@ -1,20 +1,20 @@
 --- Saves a training run in one file, and resumes it exactly. All ranks call each function, and only rank 0 needs to
 --- see the file.
 local Replicated = require("ddp.parallel.replicated")
-local baseline = require("ddp.nn.init_snapshot")
+local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local call_site = require("ddp.internal.call_site")
 local capture = require("ddp.checkpoint.capture")
 local checks = require("ddp.internal.checks")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
+local discovery = require("ddp.checkpoint.discovery")
 local errors = require("ddp.internal.errors")
 local file = require("ddp.checkpoint.file")
-local objects = require("ddp.checkpoint.discovery")
+local host_collectives = require("ddp.dist.host_collectives")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local operators = require("ddp.internal.operators")
-local plain = require("ddp.dist.host_collectives")
 local registry = require("ddp.nn.registry")
 local restore = require("ddp.checkpoint.restore")
-local together = require("ddp.checkpoint.all_or_nothing")
 
 local C = require("ddp.internal.native").C
 
@@ -33,17 +33,17 @@ end
 ---@param path any
 ---@param given any
 local function begin(call, path, given)
-  together.run(call, function()
+  all_or_nothing.run(call, function()
     if not is_path(path) then
       errors.raise("path must be the name of a file, not %s", errors.describe(path))
-    elseif type(given) ~= "table" or getmetatable(given) ~= nil or baseline.has_state_dict(given) then
+    elseif type(given) ~= "table" or getmetatable(given) ~= nil or init_snapshot.has_state_dict(given) then
       errors.raise("it takes a path and a plain table of things by name, such as { model = model }")
     end
   end)
-  together.require_same(call, "path", path)
-  together.require_same(call, "objects", objects.paths((objects.find(given, false))))
+  all_or_nothing.require_same(call, "path", path)
+  all_or_nothing.require_same(call, "objects", discovery.paths((discovery.find(given, false))))
   registry.poll()
-  Replicated.send_overdue()
+  Replicated.send_pending()
 end
 
 local function compare_replicas()
@@ -51,7 +51,7 @@ local function compare_replicas()
   for _, id in ipairs(C.ddp_job_is_solo() and {} or codec.sorted_keys(Replicated.by_group)) do
     -- The ranks of a later group wait for this one, whatever it found.
     local succeeded, problem = pcall(call_site.run, operators.compare_replicas, id)
-    first_problem = first_problem or not succeeded and together.message(problem):gsub("^compare_replicas: ", "")
+    first_problem = first_problem or not succeeded and all_or_nothing.message(problem):gsub("^compare_replicas: ", "")
   end
   if first_problem then
     errors.raise(first_problem)
@@ -65,16 +65,16 @@ end
 function checkpoint.save(path, state)
   local call, warnings = "checkpoint.save", {}
   begin(call, path, state)
-  together.run(call, compare_replicas)
+  all_or_nothing.run(call, compare_replicas)
   ddp.no_grad(function()
-    local tensors = together.run(call, function()
+    local tensors = all_or_nothing.run(call, function()
       local captured
       captured, warnings = capture(state)
       return captured
     end)
     file.write(call, path, tensors)
   end)
-  together.warn(call, warnings)
+  all_or_nothing.warn(call, warnings)
 end
 
 --- Restores the given objects and the random state. If the file does not fit them, all ranks raise and nothing changes.
@@ -98,8 +98,8 @@ end
 function checkpoint.exists(path)
   local call = "checkpoint.exists"
   checks(call):that("path", path, is_path(path), "the name of a file")
-  together.require_same(call, "path", path)
-  local exists = together.run(call, function()
+  all_or_nothing.require_same(call, "path", path)
+  local exists = all_or_nothing.run(call, function()
     if C.ddp_job_rank() > 0 then
       return false
     end
@@ -109,13 +109,13 @@ function checkpoint.exists(path)
     end
     return opened and opened:close()
   end)
-  return plain.combine(call, "DDP_MAX", exists and 1 or 0) == 1
+  return host_collectives.combine(call, "DDP_MAX", exists and 1 or 0) == 1
 end
 
 --- Whether SIGUSR1 has reached any rank. It turns true on all ranks in the same call, and stays so.
 ---@return boolean
 function checkpoint.requested()
-  return plain.combine("checkpoint.requested", "DDP_MAX", C.ddp_request_is_pending() and 1 or 0) == 1
+  return host_collectives.combine("checkpoint.requested", "DDP_MAX", C.ddp_request_is_pending() and 1 or 0) == 1
 end
 
 --- Forgets the request, for a script that saves and goes on.

@@ -3,12 +3,12 @@
 --- Loading first plans: it matches what was saved with what the script has, and notes what is to be done. Only when
 --- that has succeeded on all ranks does anything change.
 local Parameter = require("ddp.nn.parameter")
-local baseline = require("ddp.nn.init_snapshot")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local schema = require("ddp.checkpoint.schema")
 
 local C = require("ddp.internal.native").C
@@ -141,9 +141,9 @@ function Loading:goes_into(saved, present, field)
   local is_tensor = handle.is_tensor(present)
   return field ~= nil
     and self.originals[saved] == true
-    and (is_tensor or baseline.is_open(present))
+    and (is_tensor or init_snapshot.is_state_table(present))
     and is_tensor == codec.is_stored(saved)
-    and baseline.is_original(field.record, present)
+    and init_snapshot.is_original(field.record, present)
     and not self.claimed[is_tensor and present.id or present]
 end
 

@@ -4,18 +4,18 @@
 --- that does not fit means that the script has built another model.
 local Buffer = require("ddp.nn.buffer")
 local Parameter = require("ddp.nn.parameter")
-local baseline = require("ddp.nn.init_snapshot")
 local call_site = require("ddp.internal.call_site")
 local class = require("ddp.nn.class")
 local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
-local fields = require("ddp.checkpoint.plain_fields")
 local handle = require("ddp.internal.handle")
-local history = require("ddp.checkpoint.tensor_age")
-local home = require("ddp.checkpoint.placement")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local nn = require("ddp.nn")
 local operators = require("ddp.internal.operators")
+local placement = require("ddp.checkpoint.placement")
+local plain_fields = require("ddp.checkpoint.plain_fields")
 local registry = require("ddp.nn.registry")
+local tensor_age = require("ddp.checkpoint.tensor_age")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
@@ -95,7 +95,7 @@ function Plan:submodule(match, member, present, depth)
     and record
     and member.is_late
     and record.class.class_name ~= saved.class
-    and baseline.is_original(match.record, present.value)
+    and init_snapshot.is_original(match.record, present.value)
   if record and not is_replaced then
     self:module(saved, record, place, match.move, depth + 1)
   elseif member.is_late or match.is_blank then
@@ -117,11 +117,13 @@ end
 function Plan:tensor(match, member, present)
   local loading, stored, target = self.loading, member.tensor, present and present.value
   local place, known = codec.name_within(match.path, member.name), loading.live[stored]
-  local is_original = target and baseline.is_original(match.record, target)
+  local is_original = target and init_snapshot.is_original(match.record, target)
   local fits = target and loading.fits(stored, target)
-  if member.sync == "none" and fields.follows_samples(loading, match.saved, member.name, stored) then
-    fields.warn_of_resize(loading, place)
-    match.dropped[member.key or false] = target and not is_original and not match.record.baseline.fields[member.key]
+  if member.sync == "none" and plain_fields.follows_samples(loading, match.saved, member.name, stored) then
+    plain_fields.warn_of_resize(loading, place)
+    match.dropped[member.key or false] = target
+      and not is_original
+      and not match.record.init_snapshot.fields[member.key]
   elseif (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
     local tensor = known or loading.new_tensor(stored, match.move)
     if not known then
@@ -153,8 +155,8 @@ function Plan:surplus(match, present, key)
   local value, saved = present.value, match.saved
   local parameters = present.kind == "module" and tree.tensors(value[registry.RECORD], "parameter")
     or { present.kind == "parameter" and value or nil }
-  local is_late = not baseline.is_original(match.record, value)
-  local is_gained = is_late and (present.kind == "buffer" or history.are_gained(match.record, parameters))
+  local is_late = not init_snapshot.is_original(match.record, value)
+  local is_gained = is_late and (present.kind == "buffer" or tensor_age.are_gained(match.record, parameters))
   if saved.cleared[key] or (saved.fields[key] ~= nil and not is_late) or is_gained then
     match.dropped[key] = match.member_keys[key]
     for _, parameter in ipairs(parameters) do
@@ -188,7 +190,7 @@ function Plan:module(saved, record, path, move, depth)
     errors.raise("its modules are nested more than %d deep", DEEPEST)
   end
   self.seen[record][saved], self.loading.live[saved] = true, self.loading.live[saved] or record.module
-  local match = { saved = saved, record = record, path = path, move = move, is_blank = not record.baseline }
+  local match = { saved = saved, record = record, path = path, move = move, is_blank = not record.init_snapshot }
   match.assigned, match.member_keys, match.taken, match.reverted, match.dropped = {}, {}, {}, {}, {}
   local members, unmatched = registry.members(record), {}
   for _, present in ipairs(members) do
@@ -211,7 +213,7 @@ function Plan:module(saved, record, path, move, depth)
       self:surplus(match, present, (field_of(record, present.name)))
     end
   end
-  fields.plan(self.loading, match)
+  plain_fields.plan(self.loading, match)
   self.matches[#self.matches + 1] = match
 end
 
@@ -220,12 +222,12 @@ end
 ---@param record ddp.nn.Record
 ---@param path string
 function Plan:model(saved, record, path)
-  local device, dtype = home.of(record)
+  local device, dtype = placement.of(record)
   local move = { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype }
   -- The mode of a whole model tells only where in the script it was saved, such as just after a validation.
   local saved_mode = saved.fields.training
   if saved_mode == nil then
-    saved_mode = (record.baseline or record).fields.training
+    saved_mode = (record.init_snapshot or record).fields.training
   end
   if saved_mode ~= record.fields.training then
     move.kept_mode = record.fields.training
@@ -244,23 +246,23 @@ local function rebuild(loading, match)
       local member = assigned.member
       if (member.is_late == true) == are_late then
         if member.key then
-          fields.assign(record, member.key, assigned.value)
+          plain_fields.assign(record, member.key, assigned.value)
         elseif are_late then
           local key = field_of(record, member.name)
-          fields.take(loading, match, saved.fields, { [key] = match.taken[key] })
+          plain_fields.take(loading, match, saved.fields, { [key] = match.taken[key] })
         end
       end
     end
   end
   if match.is_blank then
     assign_members(false)
-    fields.take(loading, match, saved.initial, saved.initial)
+    plain_fields.take(loading, match, saved.initial, saved.initial)
     registry.members(record)
-    baseline.take(record, true)
+    init_snapshot.take(record, true)
   end
-  fields.clear(match)
+  plain_fields.clear(match)
   assign_members(true)
-  fields.take(loading, match, saved.fields, match.taken)
+  plain_fields.take(loading, match, saved.fields, match.taken)
   if match.move.kept_mode ~= nil then
     record.fields.training = mode and (not match.is_blank or match.move.kept_mode)
   end
@@ -275,7 +277,7 @@ local function rebuild(loading, match)
   for key in pairs(saved.carried) do
     record.carried[key] = true
   end
-  history.note_use(record)
+  tensor_age.note_use(record)
   registry.refresh(record)
 end
 
@@ -300,7 +302,7 @@ function Plan:apply()
   if not succeeded then
     error(problem, 0)
   end
-  history.forget_last_share()
+  tensor_age.forget_last_share()
   for _, wrapper in ipairs(wrappers) do
     wrapper:members_changed(wrapper.root, false)
   end
@@ -308,7 +310,7 @@ end
 
 --- A model that was saved unwrapped may have differed between ranks. It takes rank 0's parameters, as wrapping does.
 ---@param loading ddp.checkpoint.Loading
----@param replicated ddp.nn.Replicated
+---@param replicated ddp.parallel.Replicated
 local function unify(loading, replicated)
   local differing = {}
   for _, entry in ipairs(replicated.options.check_replicas and replicated.shared or {}) do
@@ -330,7 +332,7 @@ function Plan:settle()
       unify(self.loading, replicated)
     end
     for _, member in ipairs(match.saved.members) do
-      local key = member.is_settled and home.buffer_key(match.record, member.name)
+      local key = member.is_settled and placement.buffer_key(match.record, member.name)
       if key then
         C.ddp_replica_settle(handle.pointer(key))
       end

@@ -1,26 +1,26 @@
 --- Where a model's tensors live: their device and dtype, and their keys in a wrapper.
-local placement = require("ddp.parallel.input_device")
+local input_device = require("ddp.parallel.input_device")
 local tree = require("ddp.nn.tree")
 
-local home = {}
+local placement = {}
 
 --- The device and the floating-point dtype of a model, as far as it has any.
 ---@param root ddp.nn.Record
 ---@return string? device
 ---@return string? dtype
-function home.of(root)
+function placement.of(root)
   local first = tree.tensors(root, "parameter")[1]
-  return placement.device_of(root) or nil, root.dtype or first and first:is_floating_point() and first.dtype or nil
+  return input_device.device_of(root) or nil, root.dtype or first and first:is_floating_point() and first.dtype or nil
 end
 
 --- What the engine knows a wrapped buffer by.
 ---@param record ddp.nn.Record
 ---@param name string
 ---@return ddp.Tensor?
-function home.buffer_key(record, name)
+function placement.buffer_key(record, name)
   local replicated = record.wrapper and record.wrapper.events.replicated
   local entry = replicated and (replicated.buffers[record] or {})[name]
   return entry and entry.key or nil
 end
 
-return home
+return placement

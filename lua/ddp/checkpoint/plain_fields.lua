@@ -1,10 +1,10 @@
 --- Gives a module's plain fields their saved values, and puts those that were as `init` left them back to that.
-local baseline = require("ddp.nn.init_snapshot")
 local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local registry = require("ddp.nn.registry")
 
-local fields = {}
+local plain_fields = {}
 
 --- Whether a saved value belongs to the samples of one of the ranks that saved it, like a hidden state: it was
 --- changed again and again, and holds tensors that were not the same on all. A scalar has no row for a sample.
@@ -13,7 +13,7 @@ local fields = {}
 ---@param key string|integer
 ---@param value any
 ---@return boolean
-function fields.follows_samples(loading, saved, key, value)
+function plain_fields.follows_samples(loading, saved, key, value)
   local follows = false
   if loading.is_resized and saved.carried[key] then
     loading:each_tensor(value, function(stored)
@@ -26,39 +26,39 @@ end
 
 ---@param loading ddp.checkpoint.Loading
 ---@param place string
-function fields.warn_of_resize(loading, place)
+function plain_fields.warn_of_resize(loading, place)
   local message = "%s followed each rank's samples when there were %d, so it starts again as init left it"
   table.insert(loading.warnings, message:format(place, loading.share.ranks))
 end
 
 --- What `init` left in a place. Tables are put back in place, unless this only tries whether it can be done.
 ---@param record ddp.nn.Record
----@param old any from the baseline
+---@param old any from the init snapshot
 ---@param present any
----@param context { place: string, seen: table, is_trial: boolean }
+---@param context { place: string, seen: table, is_dry_run: boolean }
 ---@return any
 local function reverted(record, old, present, context)
-  local mark, copy = baseline.mark_in(old), record.baseline.tables[old]
-  if mark and not mark.is_member and not baseline.matches(old, present) then
+  local mark, copy = init_snapshot.mark_in(old), record.init_snapshot.tables[old]
+  if mark and not mark.is_member and not init_snapshot.matches(old, present) then
     if not mark.copy then
       local message = "%s has changed since init, but had not when it was saved; load into a new model"
       errors.raise(message, context.place)
-    elseif not context.is_trial then
-      local restored = baseline.is_original(record, present)
+    elseif not context.is_dry_run then
+      local restored = init_snapshot.is_original(record, present)
         and present.id == mark.identity
         and present:copy_(mark.copy)
       return restored or mark.copy:clone()
     end
   elseif copy and not context.seen[old] then
     context.seen[old] = true
-    for key in next, context.is_trial and {} or old do
+    for key in next, context.is_dry_run and {} or old do
       if copy[key] == nil then
         rawset(old, key, nil)
       end
     end
     for key, inner in next, copy do
       local value = reverted(record, inner, rawget(old, key), context)
-      if not context.is_trial then
+      if not context.is_dry_run then
         rawset(old, key, value)
       end
     end
@@ -74,7 +74,7 @@ end
 ---@param seen table
 ---@return boolean
 local function is_from_script(value, seen)
-  if baseline.is_open(value) and getmetatable(value) == nil then
+  if init_snapshot.is_state_table(value) and getmetatable(value) == nil then
     for _, inner in next, seen[value] and {} or value do
       seen[value] = true
       if is_from_script(inner, seen) then
@@ -89,15 +89,15 @@ end
 --- Decides what becomes of each field.
 ---@param loading ddp.checkpoint.Loading
 ---@param match ddp.checkpoint.Match
-function fields.plan(loading, match)
+function plain_fields.plan(loading, match)
   local record, saved = match.record, match.saved
-  local present, base = baseline.fields_of(record), record.baseline and record.baseline.fields or {}
+  local present, snapshot = init_snapshot.fields_of(record), record.init_snapshot and record.init_snapshot.fields or {}
   for _, key in ipairs(codec.sorted_keys(saved.fields)) do
-    local place, has_changed = codec.name_within(match.path, key), baseline.has_changed(record, key, present[key])
+    local place, has_changed = codec.name_within(match.path, key), init_snapshot.has_changed(record, key, present[key])
     if not (type(key) == "string" or (type(key) == "number" and key >= 1 and key % 1 == 0)) then
       errors.raise("%s is no name of a field", place)
-    elseif fields.follows_samples(loading, saved, key, saved.fields[key]) then
-      fields.warn_of_resize(loading, place)
+    elseif plain_fields.follows_samples(loading, saved, key, saved.fields[key]) then
+      plain_fields.warn_of_resize(loading, place)
     else
       match.taken[key] = true
       if saved.incomplete[key] and not (has_changed and is_from_script(present[key], {})) then
@@ -106,21 +106,23 @@ function fields.plan(loading, match)
       end
     end
   end
-  for _, source in ipairs(record.baseline and { present, base } or {}) do
+  for _, source in ipairs(record.init_snapshot and { present, snapshot } or {}) do
     for key in pairs(source) do
-      local value, mark = present[key], baseline.mark_in(base[key])
+      local value, mark = present[key], init_snapshot.mark_in(snapshot[key])
       local is_member = match.member_keys[key] or (mark and mark.is_member)
-      if not (is_member or match.taken[key] or saved.cleared[key]) and baseline.has_changed(record, key, value) then
-        match.reverted[key] = not is_from_script(value, {}) or baseline.is_original(record, value) or nil
+      if
+        not (is_member or match.taken[key] or saved.cleared[key]) and init_snapshot.has_changed(record, key, value)
+      then
+        match.reverted[key] = not is_from_script(value, {}) or init_snapshot.is_original(record, value) or nil
       end
     end
   end
   for key in pairs(match.reverted) do
     reverted(
       record,
-      base[key],
+      snapshot[key],
       present[key],
-      { place = codec.name_within(match.path, key), seen = {}, is_trial = true }
+      { place = codec.name_within(match.path, key), seen = {}, is_dry_run = true }
     )
   end
 end
@@ -129,7 +131,7 @@ end
 ---@param record ddp.nn.Record
 ---@param key string|integer
 ---@param value any
-function fields.assign(record, key, value)
+function plain_fields.assign(record, key, value)
   local kind = record.kinds[key]
   if kind and kind ~= "table" and not registry.kind_of(value) or type(value) == "function" then
     record.module[key] = nil
@@ -148,14 +150,14 @@ end
 ---@param match ddp.checkpoint.Match
 ---@param values table
 ---@param keys table the set of those to take
-function fields.take(loading, match, values, keys)
-  local record, present = match.record, baseline.fields_of(match.record)
+function plain_fields.take(loading, match, values, keys)
+  local record, present = match.record, init_snapshot.fields_of(match.record)
   -- What `init` made comes first, so that other fields which lead to it find it in its place.
   for _, are_original in ipairs({ true, false }) do
     for _, key in ipairs(codec.sorted_keys(keys)) do
-      if baseline.is_original(record, present[key]) == are_original then
+      if init_snapshot.is_original(record, present[key]) == are_original then
         local field = { record = record, move = match.move, present = present[key] }
-        fields.assign(record, key, loading:realize(values[key], field))
+        plain_fields.assign(record, key, loading:realize(values[key], field))
       end
     end
   end
@@ -163,17 +165,17 @@ end
 
 --- Drops the fields that were nil, and puts back those that were as after `init`.
 ---@param match ddp.checkpoint.Match
-function fields.clear(match)
-  local record, present = match.record, baseline.fields_of(match.record)
+function plain_fields.clear(match)
+  local record, present = match.record, init_snapshot.fields_of(match.record)
   for _, key in ipairs(codec.sorted_keys(match.reverted)) do
-    local context = { place = match.path, seen = {}, is_trial = false }
-    fields.assign(record, key, reverted(record, record.baseline.fields[key], present[key], context))
+    local context = { place = match.path, seen = {}, is_dry_run = false }
+    plain_fields.assign(record, key, reverted(record, record.init_snapshot.fields[key], present[key], context))
   end
   for key in pairs(present) do
     if match.saved.cleared[key] or match.dropped[key] then
-      fields.assign(record, key, nil)
+      plain_fields.assign(record, key, nil)
     end
   end
 end
 
-return fields
+return plain_fields

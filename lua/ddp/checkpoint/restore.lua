@@ -3,16 +3,16 @@ local Loading = require("ddp.checkpoint.loading")
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
 local Scheduler = require("ddp.optim.scheduler")
+local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local codec = require("ddp.checkpoint.codec")
+local discovery = require("ddp.checkpoint.discovery")
 local errors = require("ddp.internal.errors")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
 local modules = require("ddp.checkpoint.modules")
-local objects = require("ddp.checkpoint.discovery")
 local optimizers = require("ddp.checkpoint.optimizers")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
-local together = require("ddp.checkpoint.all_or_nothing")
 
 local C = require("ddp.internal.native").C
 
@@ -24,7 +24,7 @@ local C = require("ddp.internal.native").C
 local function explained(words, action, ...)
   local succeeded, result = pcall(action, ...)
   if not succeeded then
-    errors.raise("%s: %s", words, together.message(result))
+    errors.raise("%s: %s", words, all_or_nothing.message(result))
   end
   return result
 end
@@ -50,20 +50,20 @@ end
 ---@field models ddp.checkpoint.ModulePlan
 ---@field steps function[] that cannot fail, for after the models
 ---@field group_counts table<any, integer> that optimisers will have, which their schedulers must know
----@field trials { path: string, value: any, state: any }[] objects that can be checked only by loading them
+---@field unchecked { path: string, value: any, state: any }[] objects that can be checked only by loading them
 
 ---@param loading ddp.checkpoint.Loading
 ---@param found ddp.checkpoint.Found
 ---@return table
 local function saved_object(loading, found)
-  local saved = objects.counterpart(loading.saved.values, found)
+  local saved = discovery.counterpart(loading.saved.values, found)
   local form, is_module = loading.forms[saved], registry.record_of(found.value) ~= nil
   if form == nil and type(saved) ~= "nil" then
     local message = "it holds %s as a plain value, which load returns; leave that object out, and give the value to "
       .. "its load_state_dict"
     errors.raise(message, found.path)
   elseif form ~= "module" and form ~= "object" then
-    errors.raise("it holds no %s, but the objects %s", found.path, objects.paths(loading.saved.objects))
+    errors.raise("it holds no %s, but the objects %s", found.path, discovery.paths(loading.saved.objects))
   elseif is_module ~= (form == "module") then
     errors.raise(
       "%s is %s module here, but was saved from %s",
@@ -84,7 +84,7 @@ end
 ---@param loading ddp.checkpoint.Loading
 ---@param found ddp.checkpoint.Found
 local function plan_tensor(loading, found)
-  local stored, tensor = objects.counterpart(loading.saved.values, found), found.value
+  local stored, tensor = discovery.counterpart(loading.saved.values, found), found.value
   local is_trained = tensor.is_parameter or (tensor.requires_grad and tensor.is_leaf)
   if is_trained and not codec.is_stored(stored) then
     errors.raise("it holds no tensor %s", found.path)
@@ -114,7 +114,7 @@ local function plan_state(loading, plan, found, saved)
       value:load_state_dict(state)
     end)
   else
-    table.insert(plan.trials, { path = found.path, value = value, state = saved.state })
+    table.insert(plan.unchecked, { path = found.path, value = value, state = saved.state })
   end
 end
 
@@ -134,8 +134,8 @@ end
 ---@param given table
 ---@return ddp.checkpoint.Plan
 local function make_plan(loading, given)
-  local plan, saved = { models = modules.plan(loading), steps = {}, group_counts = {}, trials = {} }, {}
-  local found, tensors = objects.find(given, false)
+  local plan, saved = { models = modules.plan(loading), steps = {}, group_counts = {}, unchecked = {} }, {}
+  local found, tensors = discovery.find(given, false)
   for position, entry in ipairs(found) do
     saved[position] = saved_object(loading, entry)
     if saved[position].module then
@@ -166,18 +166,18 @@ end
 ---@param call string
 ---@param words string
 ---@param loading ddp.checkpoint.Loading
----@param trials { path: string, value: any, state: any }[]
-local function try_objects(call, words, loading, trials)
+---@param unchecked { path: string, value: any, state: any }[]
+local function try_objects(call, words, loading, unchecked)
   local backups = {}
-  local succeeded, problem = pcall(together.run, call, function()
-    for position, trial in ipairs(trials) do
-      backups[position] = { deep_copy(trial.value:state_dict(), {}) }
-      explained(words .. ": " .. trial.path, trial.value.load_state_dict, trial.value, loading:realize(trial.state))
+  local succeeded, problem = pcall(all_or_nothing.run, call, function()
+    for position, object in ipairs(unchecked) do
+      backups[position] = { deep_copy(object.value:state_dict(), {}) }
+      explained(words .. ": " .. object.path, object.value.load_state_dict, object.value, loading:realize(object.state))
     end
   end)
   if not succeeded then
     for position, backup in ipairs(backups) do
-      pcall(trials[position].value.load_state_dict, trials[position].value, backup[1])
+      pcall(unchecked[position].value.load_state_dict, unchecked[position].value, backup[1])
     end
     error(problem, 0)
   end
@@ -199,20 +199,20 @@ end
 ---@param given table
 ---@return table values
 return function(call, path, share, given)
-  local loading = together.run(call, function()
+  local loading = all_or_nothing.run(call, function()
     return explained(path .. " is damaged", Loading.new, share)
   end)
   local misfit = path .. " does not fit, so nothing was loaded"
-  local plan = together.run(call, function()
+  local plan = all_or_nothing.run(call, function()
     return explained(misfit, make_plan, loading, given)
   end)
   -- A module with a state_dict of its own may need its new members first.
   local early, late = {}, {}
-  for _, trial in ipairs(plan.trials) do
-    table.insert(registry.record_of(trial.value) and late or early, trial)
+  for _, object in ipairs(plan.unchecked) do
+    table.insert(registry.record_of(object.value) and late or early, object)
   end
   try_objects(call, misfit, loading, early)
-  local values = together.run(call, function()
+  local values = all_or_nothing.run(call, function()
     plan.models:apply()
     for _, copy in ipairs(loading.copies) do
       copy.target:copy_(copy.stored.data)
@@ -220,8 +220,8 @@ return function(call, path, share, given)
         copy.target:requires_grad_(copy.stored.requires_grad == true)
       end
     end
-    for _, trial in ipairs(late) do
-      trial.value:load_state_dict(loading:realize(trial.state))
+    for _, object in ipairs(late) do
+      object.value:load_state_dict(loading:realize(object.state))
     end
     plan.models:settle()
     gradients.restore(loading)
@@ -231,6 +231,6 @@ return function(call, path, share, given)
     random.restore(loading.random, C.ddp_job_rank() >= share.ranks)
     return plain_values(loading)
   end)
-  together.warn(call, loading.warnings)
+  all_or_nothing.warn(call, loading.warnings)
   return values
 end

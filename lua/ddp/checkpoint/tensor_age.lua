@@ -1,17 +1,17 @@
 --- What the age of a tensor says of it. Tensors get rising ids.
-local baseline = require("ddp.nn.init_snapshot")
 local ddp = require("ddp")
 local handle = require("ddp.internal.handle")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local passes = require("ddp.data.passes")
 
-local history = {}
+local tensor_age = {}
 
 ---@type table<ddp.nn.Record, integer>
 local first_uses = setmetatable({}, { __mode = "k" })
 
 --- Notes that a module has been saved or loaded.
 ---@param record ddp.nn.Record
-function history.note_use(record)
+function tensor_age.note_use(record)
   first_uses[record] = first_uses[record] or ddp.empty({ 0 }, { device = "cpu" }).id
 end
 
@@ -20,7 +20,7 @@ end
 ---@param record ddp.nn.Record
 ---@param parameters ddp.Tensor[]
 ---@return boolean
-function history.are_gained(record, parameters)
+function tensor_age.are_gained(record, parameters)
   for _, parameter in ipairs(parameters) do
     if parameter.id < (first_uses[record] or math.huge) then
       return false
@@ -34,7 +34,7 @@ end
 ---@param share { length: integer, id: integer }
 ---@return boolean
 local function is_of_share(record, tensor, share)
-  if tensor.impl == nil or tensor.is_parameter or baseline.is_original(record, tensor) then
+  if tensor.impl == nil or tensor.is_parameter or init_snapshot.is_original(record, tensor) then
     return false
   end
   for _, size in ipairs(tensor.shape) do
@@ -50,14 +50,14 @@ end
 ---@param record ddp.nn.Record
 ---@param value any
 ---@return boolean
-function history.holds_last_share(record, value)
+function tensor_age.holds_last_share(record, value)
   local share, waiting, seen = passes.last_share, { value }, {}
   for _, item in ipairs(share and waiting or {}) do
     if handle.is_tensor(item) then
       if share and is_of_share(record, item, share) then
         return true
       end
-    elseif baseline.is_open(item) and not seen[item] then
+    elseif init_snapshot.is_state_table(item) and not seen[item] then
       seen[item] = true
       for _, inner in next, item do
         waiting[#waiting + 1] = (type(inner) == "table" or type(inner) == "cdata") and inner or nil
@@ -68,8 +68,8 @@ function history.holds_last_share(record, value)
 end
 
 --- The tensors that a load makes are newer than the last share, but not made from it.
-function history.forget_last_share()
+function tensor_age.forget_last_share()
   passes.last_share = nil
 end
 
-return history
+return tensor_age

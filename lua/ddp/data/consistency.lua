@@ -7,7 +7,7 @@
 --- At a prompt, a line that fails can leave one rank an epoch ahead. That is no mistake of the script's, so `realign`
 --- repairs it before any step sees it.
 local errors = require("ddp.internal.errors")
-local plain = require("ddp.dist.host_collectives")
+local host_collectives = require("ddp.dist.host_collectives")
 
 local C = require("ddp.internal.native").C
 
@@ -80,7 +80,7 @@ function consistency.raise(group)
   consistency.forget()
   local own = ("  rank %d  %s"):format(C.ddp_job_rank(), table.concat(summaries, "; "))
   local lines, is_shown = {}, {}
-  for _, line in ipairs(plain.gather_texts("step", own, group)) do
+  for _, line in ipairs(host_collectives.gather_texts("step", own, group)) do
     local summary = line:match("^  rank %d+  (.*)$")
     if summary and not is_shown[summary] then
       lines[#lines + 1], is_shown[summary] = line, true
@@ -115,7 +115,7 @@ function consistency.realign(call)
     local begun = loader.epochs_done + (loader.iterator and 1 or 0)
     own[name] = { done = loader.epochs_done, begun = begun, position = loader.position }
   end
-  local all = plain.gather_values(call, own)
+  local all = host_collectives.gather_values(call, own)
   for loader, name in pairs(names) do
     local here, differs, begun = own[name], false, 0
     for _, of_rank in ipairs(all) do

@@ -14,11 +14,11 @@ local C = require("ddp.internal.native").C
 
 local image_batch = {}
 
----@param recipe any a ddp_image_recipe
+---@param transform any a ddp_image_recipe
 ---@param request ddp.data.ImageRequest
 ---@param workers integer
 ---@return ffi.cdata*
-function image_batch.start(recipe, request, workers)
+function image_batch.start(transform, request, workers)
   local count = #request.paths
   local lists = { ffi.new("const char *[?]", count, request.paths), ffi.new("int64_t[?]", count, request.indices) }
   ---@type any
@@ -26,7 +26,7 @@ function image_batch.start(recipe, request, workers)
   -- A struct does not keep alive what it points to, but the closure does.
   memory.call_retrying(function()
     local fields = { lists[1], lists[2], #request.paths, request.seed, request.epoch, workers }
-    local status = C.ddp_images_start(recipe, ffi.new("ddp_image_request", fields), started)
+    local status = C.ddp_images_start(transform, ffi.new("ddp_image_request", fields), started)
     return status
   end)
   return ffi.gc(started[0], C.ddp_images_release)

@@ -48,7 +48,7 @@ end
 ---@param path string
 ---@param root_identity string
 ---@return table[]
-local function walk(path, root_identity)
+local function list_recursively(path, root_identity)
   local listings, seen, paths = {}, { [root_identity] = true }, { path }
   for _, next_path in ipairs(paths) do
     local listing = list(next_path)
@@ -94,7 +94,7 @@ return function(root, options)
   local samples, unsupported, empty = {}, {}, {}
   for label, class in ipairs(top.folders) do
     local before = #samples
-    for _, listing in ipairs(walk(root .. "/" .. class, top.identity)) do
+    for _, listing in ipairs(list_recursively(root .. "/" .. class, top.identity)) do
       for _, name in ipairs(listing.files) do
         local ending = ending_of(name)
         if READABLE[ending] then

@@ -5,7 +5,7 @@ local ddp = require("ddp")
 local dist = require("ddp.dist")
 local find_images = require("ddp.data.image_files")
 local image_batch = require("ddp.data.image_batch")
-local image_recipe = require("ddp.data.image_transform")
+local image_transform = require("ddp.data.image_transform")
 local keywords = require("ddp.internal.keywords")
 local passes = require("ddp.data.passes")
 local read_ahead = require("ddp.data.read_ahead")
@@ -14,7 +14,7 @@ local MAX_WORKERS, MAX_DEFAULT_WORKERS = 256, 16
 local NO_PASS = { seed = 0, epoch = 1 }
 
 local NAMES = { "root", "workers", "allow_empty", "skip_unsupported" }
-for _, names in ipairs({ image_recipe.FIXED, image_recipe.RANDOM }) do
+for _, names in ipairs({ image_transform.FIXED, image_transform.RANDOM }) do
   for _, name in ipairs(names) do
     NAMES[#NAMES + 1] = name
   end
@@ -97,18 +97,18 @@ end
 ---@return integer label
 function ImageFolder:get(index)
   local request, labels = self:request({ check:integer("index", index, 1) }, self:join_pass())
-  local batch = image_batch.start(self.ahead.recipe, request, 0)
+  local batch = image_batch.start(self.ahead.transform, request, 0)
   return image_batch.finish(batch, "ImageFolder"):select(1, 1), labels[1]
 end
 
 ---@private
 ---@return ddp.Tensor
 function ImageFolder:no_images()
-  local height, width = image_recipe.fixed_size(self.ahead.recipe)
+  local height, width = image_transform.fixed_size(self.ahead.transform)
   if not height then
     height, width = unpack(self:get(1).shape, 2)
   end
-  return ddp.empty({ 0, self.ahead.recipe.channels, height, width }, { device = "cpu" })
+  return ddp.empty({ 0, self.ahead.transform.channels, height, width }, { device = "cpu" })
 end
 
 --- The samples at `indices`, decoded on the workers.
@@ -139,7 +139,7 @@ end
 return function(...)
   local given = keywords("ImageFolder", NAMES, ...)
   local root = check:that("root", given.root, type(given.root) == "string", "a folder"):gsub("(.)/+$", "%1")
-  local recipe = image_recipe.new("ImageFolder", given)
+  local transform = image_transform.new("ImageFolder", given)
   local workers = check:integer("workers", given.workers, 0, math.min(ddp.get_num_threads(), MAX_DEFAULT_WORKERS))
   check:that("workers", workers, workers <= MAX_WORKERS, "at most " .. MAX_WORKERS)
   local classes, samples = find_images(root, {
@@ -159,7 +159,7 @@ return function(...)
     class_to_idx = class_to_idx,
     samples = samples,
     targets = targets,
-    ahead = read_ahead(recipe, workers),
+    ahead = read_ahead(transform, workers),
     fingerprints = setmetatable({}, { __mode = "k" }),
   }, ImageFolder)
 end

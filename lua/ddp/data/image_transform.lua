@@ -13,11 +13,11 @@ local CROPS = {
   { "random_resized_crop", C.DDP_CROP_RANDOM_RESIZED },
 }
 
-local image_recipe = {}
+local image_transform = {}
 
 --- The options that draw no random numbers, and those that do.
-image_recipe.FIXED = { "resize", "center_crop", "grayscale", "normalize", "apply_exif_orientation" }
-image_recipe.RANDOM = { "random_crop", "padding", "random_resized_crop", "scale", "ratio", "random_horizontal_flip" }
+image_transform.FIXED = { "resize", "center_crop", "grayscale", "normalize", "apply_exif_orientation" }
+image_transform.RANDOM = { "random_crop", "padding", "random_resized_crop", "scale", "ratio", "random_horizontal_flip" }
 
 ---@param check ddp.Checks
 ---@param name string
@@ -41,14 +41,14 @@ local function range(check, name, value)
   return check:that(name, value, is_range, "{ least, most }, both above 0")
 end
 
----@param recipe any
+---@param transform any
 ---@param check ddp.Checks
 ---@param given table<string, any>
-local function set_geometry(recipe, check, given)
+local function set_geometry(transform, check, given)
   if type(given.resize) == "table" then
-    recipe.size = pixels(check, "resize", given.resize, 2, 1)
+    transform.size = pixels(check, "resize", given.resize, 2, 1)
   elseif given.resize ~= nil then
-    recipe.shorter_side = pixels(check, "resize", given.resize, 2, 1)[1]
+    transform.shorter_side = pixels(check, "resize", given.resize, 2, 1)[1]
   end
   local chosen
   for _, crop in ipairs(CROPS) do
@@ -57,7 +57,7 @@ local function set_geometry(recipe, check, given)
       if chosen then
         errors.raise("%s: give either %s or %s, not both", check.subject, chosen, name)
       end
-      chosen, recipe.crop, recipe.crop_size = name, crop[2], pixels(check, name, given[name], 2, 1)
+      chosen, transform.crop, transform.crop_size = name, crop[2], pixels(check, name, given[name], 2, 1)
     end
   end
   if given.resize and given.random_resized_crop then
@@ -70,26 +70,26 @@ local function set_geometry(recipe, check, given)
   end
   local count = type(given.padding) == "table" and #given.padding > 2 and 4 or 2
   local left, top, right, bottom = unpack(pixels(check, "padding", given.padding or 0, count, 0))
-  recipe.padding_before, recipe.padding_after = { top, left }, { bottom or top, right or left }
-  recipe.scale = range(check, "scale", given.scale or { 0.08, 1 })
-  recipe.ratio = range(check, "ratio", given.ratio or { 3 / 4, 4 / 3 })
+  transform.padding_before, transform.padding_after = { top, left }, { bottom or top, right or left }
+  transform.scale = range(check, "scale", given.scale or { 0.08, 1 })
+  transform.ratio = range(check, "ratio", given.ratio or { 3 / 4, 4 / 3 })
 end
 
----@param recipe any
+---@param transform any
 ---@param check ddp.Checks
 ---@param normalize any
-local function set_statistics(recipe, check, normalize)
+local function set_statistics(transform, check, normalize)
   local is_pair = type(normalize) == "table" and (#normalize == 2 or (normalize.mean and normalize.std))
   check:that("normalize", normalize, is_pair, "{ mean = ..., std = ... }")
   local given = #normalize == 2 and { mean = normalize[1], std = normalize[2] }
     or keywords(check.subject .. ": normalize", { "mean", "std" }, normalize)
   for _, name in ipairs({ "mean", "std" }) do
     local list = type(given[name]) == "table" and given[name] or { given[name] }
-    local expected = recipe.channels == 1 and "one number for grey images" or "one number, or a list of 3"
-    check:that(name, given[name], #list == 1 or #list == recipe.channels, expected)
-    for channel = 1, recipe.channels do
-      recipe[name][channel - 1] = check:number(name, list[math.min(channel, #list)], -math.huge, math.huge)
-      check:that(name, given[name], name == "mean" or recipe.std[channel - 1] > 0, "above 0")
+    local expected = transform.channels == 1 and "one number for grey images" or "one number, or a list of 3"
+    check:that(name, given[name], #list == 1 or #list == transform.channels, expected)
+    for channel = 1, transform.channels do
+      transform[name][channel - 1] = check:number(name, list[math.min(channel, #list)], -math.huge, math.huge)
+      check:that(name, given[name], name == "mean" or transform.std[channel - 1] > 0, "above 0")
     end
   end
 end
@@ -97,29 +97,29 @@ end
 ---@param subject string
 ---@param given table<string, any>
 ---@return any # a ddp_image_recipe
-function image_recipe.new(subject, given)
+function image_transform.new(subject, given)
   ---@type any
-  local recipe, check = ffi.new("ddp_image_recipe"), checks(subject)
-  recipe.upright = check:boolean("apply_exif_orientation", given.apply_exif_orientation, false)
-  recipe.channels = check:boolean("grayscale", given.grayscale, false) and 1 or 3
+  local transform, check = ffi.new("ddp_image_recipe"), checks(subject)
+  transform.upright = check:boolean("apply_exif_orientation", given.apply_exif_orientation, false)
+  transform.channels = check:boolean("grayscale", given.grayscale, false) and 1 or 3
   local flip = given.random_horizontal_flip == true and 0.5 or given.random_horizontal_flip or 0
   local is_probability = type(flip) == "number" and flip >= 0 and flip <= 1
-  recipe.flip_probability = check:that("random_horizontal_flip", flip, is_probability, "true, or a probability")
-  set_geometry(recipe, check, given)
-  set_statistics(recipe, check, given.normalize or { 0, 1 })
-  return recipe
+  transform.flip_probability = check:that("random_horizontal_flip", flip, is_probability, "true, or a probability")
+  set_geometry(transform, check, given)
+  set_statistics(transform, check, given.normalize or { 0, 1 })
+  return transform
 end
 
 --- The height and width of every result, unless they depend on the file.
----@param recipe any
+---@param transform any
 ---@return integer?
 ---@return integer?
-function image_recipe.fixed_size(recipe)
-  local size = recipe.crop_size[0] > 0 and recipe.crop_size or recipe.size
+function image_transform.fixed_size(transform)
+  local size = transform.crop_size[0] > 0 and transform.crop_size or transform.size
   if size[0] == 0 then
     return nil, nil
   end
   return size[0], size[1]
 end
 
-return image_recipe
+return image_transform

@@ -1,9 +1,9 @@
 local checks = require("ddp.internal.checks")
 local image_batch = require("ddp.data.image_batch")
-local image_recipe = require("ddp.data.image_transform")
+local image_transform = require("ddp.data.image_transform")
 local keywords = require("ddp.internal.keywords")
 
-local NAMES = { "path", unpack(image_recipe.FIXED) }
+local NAMES = { "path", unpack(image_transform.FIXED) }
 
 --- load_image(path, { resize, center_crop, grayscale = false, normalize, apply_exif_orientation = false })
 --- Reads a JPEG or PNG file.
@@ -13,6 +13,6 @@ return function(...)
   local given = keywords("load_image", NAMES, ...)
   checks("load_image"):that("path", given.path, type(given.path) == "string", "the name of a JPEG or PNG file")
   local request = { paths = { given.path }, indices = { 1 }, seed = 0, epoch = 1 }
-  local batch = image_batch.start(image_recipe.new("load_image", given), request, 0)
+  local batch = image_batch.start(image_transform.new("load_image", given), request, 0)
   return image_batch.finish(batch, "load_image"):select(1, 1)
 end

@@ -10,7 +10,7 @@ local LEAST_BATCHES_AHEAD = 2
 ---@alias ddp.data.StartedImages { request: ddp.data.ImageRequest, batch: ffi.cdata* }
 
 ---@class ddp.data.ReadAhead
----@field recipe any
+---@field transform any
 ---@field workers integer
 ---@field queues { pass: ddp.data.Pass, [integer]: ddp.data.StartedImages }[] newest first
 local ReadAhead = {}
@@ -63,7 +63,7 @@ function ReadAhead:take(request, pass, request_for)
   if #queue > 0 and not is_same(queue[1].request, request) then
     clear(queue)
   end
-  local batch = #queue > 0 and table.remove(queue, 1).batch or image_batch.start(self.recipe, request, self.workers)
+  local batch = #queue > 0 and table.remove(queue, 1).batch or image_batch.start(self.transform, request, self.workers)
   if not pass or self.workers == 0 then
     return batch
   end
@@ -73,14 +73,14 @@ function ReadAhead:take(request, pass, request_for)
       break
     end
     local coming = request_for(indices)
-    queue[ahead] = { request = coming, batch = image_batch.start(self.recipe, coming, self.workers) }
+    queue[ahead] = { request = coming, batch = image_batch.start(self.transform, coming, self.workers) }
   end
   return batch
 end
 
----@param recipe any
+---@param transform any
 ---@param workers integer
 ---@return ddp.data.ReadAhead
-return function(recipe, workers)
-  return setmetatable({ recipe = recipe, workers = workers, queues = {} }, ReadAhead)
+return function(transform, workers)
+  return setmetatable({ transform = transform, workers = workers, queues = {} }, ReadAhead)
 end

@@ -4,8 +4,8 @@ local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local groups = require("ddp.dist.groups")
 local handle = require("ddp.internal.handle")
+local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
-local plain = require("ddp.dist.host_collectives")
 local work = require("ddp.dist.work")
 
 local C = require("ddp.internal.native").C
@@ -90,7 +90,7 @@ function collectives.broadcast_object(value, ...)
   local root, group, async = arguments.parse(name, { "root", "group", "async" }, ...)
   return work.run(name, async, function()
     local id, place = groups.id(name, group), groups.root(name, group, root)
-    return plain.broadcast_value(name, value, place, id, place == groups.rank(group))
+    return host_collectives.broadcast_value(name, value, place, id, place == groups.rank(group))
   end)
 end
 
@@ -103,7 +103,7 @@ function collectives.all_gather_object(value, ...)
   local name = "all_gather_object"
   local group, async = arguments.parse(name, { "group", "async" }, ...)
   return work.run(name, async, function()
-    return (plain.gather_values(name, value, groups.id(name, group)))
+    return (host_collectives.gather_values(name, value, groups.id(name, group)))
   end)
 end
 
@@ -133,7 +133,7 @@ local function reduction(name)
       end
       check:that("the value", input, type(input) == "number", "a tensor or a number")
       check:that("dim", dim, dim == nil, "left out for a number")
-      return plain.combine(subject, how, input, id)
+      return host_collectives.combine(subject, how, input, id)
     end)
   end
 end
@@ -168,7 +168,7 @@ local function vote(subject, how)
     local value, group, async = arguments.parse(subject, { "value", "group", "async" }, ...)
     checks(subject):that("the value", value, type(value) == "boolean", "a boolean")
     return work.run(subject, async, function()
-      return plain.combine(subject, how, value and 1 or 0, groups.id(subject, group)) == 1
+      return host_collectives.combine(subject, how, value and 1 or 0, groups.id(subject, group)) == 1
     end)
   end
 end

@@ -40,20 +40,20 @@ local groups = {}
 function groups.new(ranks)
   local check, size = checks("dist.new_group"), C.ddp_job_size()
   check:that("ranks", ranks, ranks == nil or (type(ranks) == "table" and #ranks > 0), "a list of at least one rank")
-  local members, places = {}, {}
+  local sorted, places = {}, {}
   for position = 1, ranks and #ranks or size do
     local rank = not ranks and position - 1 or ranks[position]
     local is_rank = type(rank) == "number" and rank % 1 == 0 and rank >= 0 and rank < size
     check:that("ranks", ranks, is_rank and not places[rank], ("different ranks from 0 to %d"):format(size - 1))
-    members[position], places[rank] = rank, 0
+    sorted[position], places[rank] = rank, 0
   end
-  table.sort(members)
-  for position, rank in ipairs(members) do
+  table.sort(sorted)
+  for position, rank in ipairs(sorted) do
     places[rank] = position - 1
   end
   local id = ffi.new("int64_t[1]")
-  call_site.collective(C.ddp_job_new_group, ffi.new("int[?]", #members, members), #members, id)
-  return setmetatable({ id = tonumber(id[0]), ranks = members, places = places }, Group)
+  call_site.collective(C.ddp_job_new_group, ffi.new("int[?]", #sorted, sorted), #sorted, id)
+  return setmetatable({ id = tonumber(id[0]), ranks = sorted, places = places }, Group)
 end
 
 ---@param subject string

@@ -7,7 +7,7 @@ local serialize = require("ddp.internal.serialize")
 
 local C = require("ddp.internal.native").C
 
-local plain = { FIRST_ACTIVE = C.DDP_FIRST_ACTIVE }
+local host_collectives = { FIRST_ACTIVE = C.DDP_FIRST_ACTIVE }
 
 local cell = ffi.new("double[1]")
 
@@ -16,7 +16,7 @@ local cell = ffi.new("double[1]")
 ---@param number number
 ---@param group integer?
 ---@return number
-function plain.combine(name, how, number, group)
+function host_collectives.combine(name, how, number, group)
   cell[0] = number
   call_site.collective(C.ddp_job_combine_number, group or 0, name, C[how], cell)
   return cell[0]
@@ -29,7 +29,7 @@ end
 ---@param group integer?
 ---@param options { deadline: boolean? }? with `deadline = false` on all ranks, --timeout does not apply, as at a prompt
 ---@return string
-function plain.broadcast_text(name, text, root, group, options)
+function host_collectives.broadcast_text(name, text, root, group, options)
   if options and options.deadline == false then
     call_site.collective(C.ddp_job_meet_without_deadline, group or 0, name)
   end
@@ -47,7 +47,7 @@ end
 ---@param text string
 ---@param group integer?
 ---@return string[]
-function plain.gather_texts(name, text, group)
+function host_collectives.gather_texts(name, text, group)
   -- No group is larger than the world, and the places beyond its size keep this mark.
   local most = C.ddp_job_size()
   local lengths, total = ffi.new("int64_t[?]", most + 1, -1), 0
@@ -71,9 +71,9 @@ end
 ---@param group integer?
 ---@param is_root boolean
 ---@return any
-function plain.broadcast_value(name, value, root, group, is_root)
+function host_collectives.broadcast_value(name, value, root, group, is_root)
   local text = is_root and serialize.encode(value, C.ddp_job_rank()) or ""
-  return serialize.decode(name, plain.broadcast_text(name, text, root, group))
+  return serialize.decode(name, host_collectives.broadcast_text(name, text, root, group))
 end
 
 --- Returns each rank's value, rank 0's first. A joined rank's is nil.
@@ -82,12 +82,12 @@ end
 ---@param group integer?
 ---@return any[] values
 ---@return integer count
-function plain.gather_values(name, value, group)
-  local texts, gathered = plain.gather_texts(name, serialize.encode(value, C.ddp_job_rank()), group), {}
+function host_collectives.gather_values(name, value, group)
+  local texts, gathered = host_collectives.gather_texts(name, serialize.encode(value, C.ddp_job_rank()), group), {}
   for position, text in ipairs(texts) do
     gathered[position] = serialize.decode(name, text)
   end
   return gathered, #texts
 end
 
-return plain
+return host_collectives

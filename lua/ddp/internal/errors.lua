@@ -41,8 +41,8 @@ function errors.raise(message, ...)
   if select("#", ...) > 0 then
     message = message:format(...)
   end
-  local site = errors.call_site()
-  error(site and site .. ": " .. message or message, 0)
+  local line = errors.call_site()
+  error(line and line .. ": " .. message or message, 0)
 end
 
 --- ddp.internal.handle replaces it with one that knows tensors.

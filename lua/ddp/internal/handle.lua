@@ -1,5 +1,5 @@
 --- The Lua side of a tensor: a struct that holds one reference, and gives it up when it is collected.
---- ddp.tensor fills in its behaviour.
+--- ddp.tensor fills in its getters and metamethods.
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local native = require("ddp.internal.native")
@@ -35,12 +35,12 @@ local handle = {}
 
 --- The readers of a tensor's fields, by name.
 ---@type table<string, fun(tensor: ddp.Tensor): any>
-handle.fields = {}
+handle.getters = {}
 
 --- Metamethods by name. A metatype is fixed once it is made, so it goes through this table.
 ---@type table<string, function>
-local behaviour = {}
-handle.behaviour = behaviour
+local metamethods = {}
+handle.metamethods = metamethods
 
 --- Gives up the reference now. Any later use of the handle is an error.
 ---@param tensor any
@@ -52,8 +52,8 @@ end
 local metatable = { __gc = handle.free }
 for name in ("index newindex add sub mul div pow unm eq lt le len concat tostring"):gmatch("%S+") do
   -- Compiled apart, since the JIT tells functions of one prototype from each other only at a cost.
-  local source = ("local behaviour = ... return function(a, b, c) return behaviour.%s(a, b, c) end"):format(name)
-  metatable["__" .. name] = assert(loadstring(source, errors.library_chunk("handle")))(behaviour)
+  local source = ("local metamethods = ... return function(a, b, c) return metamethods.%s(a, b, c) end"):format(name)
+  metatable["__" .. name] = assert(loadstring(source, errors.library_chunk("handle")))(metamethods)
 end
 
 function metatable.__mod()
@@ -83,15 +83,15 @@ function handle.collect_into(set)
   return previous
 end
 
-handle.keepers = setmetatable({}, { __mode = "k" })
+handle.scope_roots = setmetatable({}, { __mode = "k" })
 
 --- Has ddp.scope spare the tensors in a table, or in a function's upvalues, at any depth.
 ---@generic T
----@param keeper T
+---@param root T
 ---@return T
-function handle.keep(keeper)
-  handle.keepers[keeper] = true
-  return keeper
+function handle.keep(root)
+  handle.scope_roots[root] = true
+  return root
 end
 
 --- Takes over one reference.

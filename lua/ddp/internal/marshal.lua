@@ -7,13 +7,13 @@ local native = require("ddp.internal.native")
 local C = native.C
 local is_tensor, pointer, wrap = handle.is_tensor, handle.pointer, handle.wrap
 
-local values = {}
+local marshal = {}
 
 ---@type any
 local slots = ffi.new("ddp_value[?]", C.DDP_MAX_ARGUMENTS)
 ---@type any
 local results = ffi.new("ddp_value[?]", C.DDP_MAX_RESULTS)
-values.slots, values.results = slots, results
+marshal.slots, marshal.results = slots, results
 
 --- What each slot's list or description points to.
 local buffers, capacities = {}, {}
@@ -41,7 +41,7 @@ end
 ---@param position integer from 0
 ---@param value any
 ---@return boolean
-function values.put_single(position, value)
+function marshal.put_single(position, value)
   local slot, kind = slots[position], type(value)
   if kind == "cdata" and is_tensor(value) then
     slot.kind, slot.tensor = C.DDP_TENSOR, pointer(value)
@@ -93,9 +93,9 @@ end
 ---@param position integer
 ---@param value any
 ---@return boolean
-function values.put_single_or_list(position, value)
+function marshal.put_single_or_list(position, value)
   if type(value) ~= "table" then
-    return values.put_single(position, value)
+    return marshal.put_single(position, value)
   elseif type(value[1]) == "nil" then
     return false
   end
@@ -106,8 +106,8 @@ end
 --- Stores anything.
 ---@param position integer
 ---@param value any
-function values.put(position, value)
-  if values.put_single_or_list(position, value) then
+function marshal.put(position, value)
+  if marshal.put_single_or_list(position, value) then
     return
   elseif next(value) == nil then
     put_list(position, value)
@@ -142,7 +142,7 @@ end
 
 --- Returns the results of the last call.
 ---@return any ...
-function values.take_results()
+function marshal.take_results()
   local first = to_lua(results[0])
   if results[0].kind == C.DDP_NIL or results[1].kind == C.DDP_NIL then
     return first
@@ -154,4 +154,4 @@ function values.take_results()
   return unpack(all)
 end
 
-return values
+return marshal

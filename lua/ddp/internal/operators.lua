@@ -6,9 +6,9 @@ local arguments = require("ddp.internal.arguments")
 local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
+local marshal = require("ddp.internal.marshal")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
-local values = require("ddp.internal.marshal")
 
 local C = native.C
 
@@ -63,12 +63,12 @@ end
 ---@return integer status
 local function attempt(operator, given, count)
   for position = 1, count do
-    values.put(position - 1, given[position])
+    marshal.put(position - 1, given[position])
   end
   if not call_site.for_all then
-    return C.ddp_call(operator.index, values.slots, count, values.results)
+    return C.ddp_call(operator.index, marshal.slots, count, marshal.results)
   end
-  return call_site.call_from(call_site.find(), C.ddp_call, operator.index, values.slots, count, values.results)
+  return call_site.call_from(call_site.find(), C.ddp_call, operator.index, marshal.slots, count, marshal.results)
 end
 
 ---@param ... any
@@ -105,13 +105,13 @@ local function call(operator, parameters, given, count)
   if operator.returns_input then
     return after_collection(given[1])
   end
-  return after_collection(values.take_results())
+  return after_collection(marshal.take_results())
 end
 
 local TEMPLATE = [[
-local C, values, after_collection, check, general, call_site = ...
-local slots, results, take_results = values.slots, values.results, values.take_results
-local single, single_or_list = values.put_single, values.put_single_or_list
+local C, marshal, after_collection, check, general, call_site = ...
+local slots, results, take_results = marshal.slots, marshal.results, marshal.take_results
+local single, single_or_list = marshal.put_single, marshal.put_single_or_list
 return function($PARAMETERS extra)
   if not call_site.for_all and $PUTS type(extra) == "nil" then
     local status = C.ddp_call($INDEX, slots, $COUNT, results)
@@ -186,7 +186,7 @@ local function generate(operator)
     return call(operator, parameters, given, count + 1)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
-  local fn = chunk(C, values, after_collection, native.check, general, call_site)
+  local fn = chunk(C, marshal, after_collection, native.check, general, call_site)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_call_site(fn)
   end

@@ -1,18 +1,18 @@
 --- Remembers the entries of some tables, to put them back later. Metamethods are bypassed.
----@class ddp.Snapshot
+---@class ddp.TableSnapshot
 ---@field copies table<table, table> by table, its entries as they were
-local Snapshot = {}
-Snapshot.__index = Snapshot
+local TableSnapshot = {}
+TableSnapshot.__index = TableSnapshot
 
----@return ddp.Snapshot
-function Snapshot.new()
-  return setmetatable({ copies = {} }, Snapshot)
+---@return ddp.TableSnapshot
+function TableSnapshot.new()
+  return setmetatable({ copies = {} }, TableSnapshot)
 end
 
 --- Gives `target` exactly the entries of `source`.
 ---@param target table
 ---@param source table
-function Snapshot.overwrite(target, source)
+function TableSnapshot.overwrite(target, source)
   for key in next, target do
     if rawequal(rawget(source, key), nil) then
       rawset(target, key, nil)
@@ -25,19 +25,19 @@ end
 
 --- Remembers each table, unless it already does.
 ---@param ... table
-function Snapshot:add(...)
+function TableSnapshot:add(...)
   for _, source in ipairs({ ... }) do
     if not self.copies[source] then
       self.copies[source] = {}
-      Snapshot.overwrite(self.copies[source], source)
+      TableSnapshot.overwrite(self.copies[source], source)
     end
   end
 end
 
-function Snapshot:restore()
+function TableSnapshot:restore()
   for target, copy in pairs(self.copies) do
-    Snapshot.overwrite(target, copy)
+    TableSnapshot.overwrite(target, copy)
   end
 end
 
-return Snapshot
+return TableSnapshot

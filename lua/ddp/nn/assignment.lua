@@ -1,10 +1,10 @@
 --- Assignment to a module's fields, which is how members are registered.
-local calls = require("ddp.nn.method_calls")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
+local method_calls = require("ddp.nn.method_calls")
 local registry = require("ddp.nn.registry")
 
-local fields = {}
+local assignment = {}
 
 local REPLACEMENTS = {
   parameter = "assign an nn.Parameter, or copy_ into it under ddp.no_grad",
@@ -30,7 +30,7 @@ local function check_assignment(record, name, value, is_member)
       errors.describe(value),
       REPLACEMENTS[old_kind]
     )
-  elseif type(value) ~= "function" and (is_member or calls.is_built_in(name)) then
+  elseif type(value) ~= "function" and (is_member or method_calls.is_built_in(name)) then
     if name ~= "extend" and type(record.class[name]) == "function" then
       errors.raise("%s: a field named %s would hide the method of that name; choose another", class_name, name)
     end
@@ -59,7 +59,7 @@ local function assign_named(record, name, value)
   if value ~= nil then
     check_assignment(record, name, value, kind ~= nil and kind ~= "table")
   end
-  record.fields[name] = type(value) == "function" and calls.intercept_field(name, value) or value
+  record.fields[name] = type(value) == "function" and method_calls.intercept_field(name, value) or value
   -- `self.scale = self.scale or ...` gives the field nothing new.
   if (type(value) == "cdata" or type(value) == "table") and not rawequal(old, value) then
     record.carried[name] = record.carried[name] ~= nil
@@ -75,7 +75,7 @@ local function assign_named(record, name, value)
     remove_name(record.order, name)
   end
   if kind == "table" then
-    registry.watch(record)
+    registry.keep_polling(record)
   end
   -- A table of plain values, such as a hidden state, may be assigned at every step.
   local was_plain = old_kind == nil or (old_kind == "table" and not registry.holds_members(old))
@@ -92,7 +92,7 @@ end
 ---@param module ddp.nn.Module
 ---@param key any
 ---@param value any
-function fields.assign(module, key, value)
+function assignment.assign(module, key, value)
   local record = getmetatable(module)
   if type(key) == "string" then
     assign_named(record, key, value)
@@ -108,4 +108,4 @@ function fields.assign(module, key, value)
   end
 end
 
-return fields
+return assignment

@@ -1,11 +1,11 @@
 --- Module classes and their instances. Like a module, a class is an empty table that sees every assignment.
-local Snapshot = require("ddp.internal.table_snapshot")
-local baseline = require("ddp.nn.init_snapshot")
-local calls = require("ddp.nn.method_calls")
+local TableSnapshot = require("ddp.internal.table_snapshot")
+local assignment = require("ddp.nn.assignment")
+local class_origin = require("ddp.nn.class_origin")
 local errors = require("ddp.internal.errors")
-local fields = require("ddp.nn.assignment")
 local handle = require("ddp.internal.handle")
-local origin = require("ddp.nn.class_origin")
+local init_snapshot = require("ddp.nn.init_snapshot")
+local method_calls = require("ddp.nn.method_calls")
 local printing = require("ddp.nn.printing")
 local registry = require("ddp.nn.registry")
 
@@ -28,8 +28,8 @@ end
 ---@param key any
 ---@return any
 local function missing_field(record, key)
-  if calls.is_reset(key) then
-    return calls.delegate_reset(record, key)
+  if method_calls.is_reset(key) then
+    return method_calls.delegate_reset(record, key)
   elseif key == 0 then
     errors.raise("%s: children count from 1, so there is no child 0", record.class.class_name)
   elseif type(key) == "number" and key < 0 then
@@ -47,7 +47,7 @@ function class.blank(made)
   local record = {
     [RECORD] = registry.made,
     __index = values,
-    __newindex = fields.assign,
+    __newindex = assignment.assign,
     __call = call_forward,
     __tostring = printing.module_text,
     module = module,
@@ -57,8 +57,8 @@ function class.blank(made)
     kinds = {},
     members = {},
     carried = {},
-    loose = {},
-    loose_count = 0,
+    indirect = {},
+    indirect_count = 0,
     last_position = 0,
     polls_to_skip = 0,
     made_when_polled = 0,
@@ -80,7 +80,7 @@ local function construct(made, ...)
   record.module:init(...)
   -- A table that cannot be registered is refused here, at the line that makes the module.
   registry.members(record)
-  baseline.take(record)
+  init_snapshot.take(record)
   record.is_fresh = true
   return record.module
 end
@@ -111,7 +111,7 @@ function class.new(name, parent)
         errors.raise("%s.%s: a class cannot hold modules, parameters or buffers; assign to self in init", name, key)
       end
       assigned[key] = value
-      shared[key] = type(value) == "function" and calls.intercept_method(key, value) or value
+      shared[key] = type(value) == "function" and method_calls.intercept_method(key, value) or value
     end,
     __call = construct,
     __tostring = function()
@@ -169,7 +169,7 @@ end
 
 --- Has a snapshot remember all that a definition can change in a class.
 ---@param made ddp.nn.Module
----@param snapshot ddp.Snapshot
+---@param snapshot ddp.TableSnapshot
 function class.remember(made, snapshot)
   local state = getmetatable(made)
   snapshot:add(state, state.shared, state.assigned, state.__index, getmetatable(state.shared))
@@ -180,8 +180,8 @@ end
 ---@param parent ddp.nn.Module
 function class.reopen(made, parent)
   local state = getmetatable(made)
-  Snapshot.overwrite(state.shared, { class_name = made.class_name })
-  Snapshot.overwrite(state.assigned, {})
+  TableSnapshot.overwrite(state.shared, { class_name = made.class_name })
+  TableSnapshot.overwrite(state.assigned, {})
   state.__index.super, getmetatable(state.shared).__index = parent, getmetatable(parent).shared
 end
 
@@ -208,7 +208,7 @@ function class.extend(parent, name)
   if not class.is_class(parent) or type(name) ~= "string" then
     errors.raise('extend takes the name of the new class, as in nn.Module:extend("Net")')
   end
-  local defined, is_repeated = origin.of_new_class(name)
+  local defined, is_repeated = class_origin.of_new_class(name)
   local made = defined and is_repeated and earlier_class(defined, parent)
   if made then
     class.reopen(made, parent)

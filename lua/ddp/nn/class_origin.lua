@@ -5,7 +5,7 @@
 local errors = require("ddp.internal.errors")
 local paths = require("ddp.internal.paths")
 
-local origin = {}
+local class_origin = {}
 
 local PROMPT = "the prompt"
 
@@ -19,14 +19,14 @@ local chunks = setmetatable({}, { __mode = "k" })
 
 --- The chunk that ddp.reload is running.
 ---@type function?
-origin.reloaded_chunk = nil
+class_origin.reloaded_chunk = nil
 
 local declared = setmetatable({}, { __mode = "k" })
 
 --- Has a function count as a chunk. The prompt wraps its lines, and its script, in such functions.
 ---@param body function
 ---@return function body
-function origin.declare_chunk(body)
+function class_origin.declare_chunk(body)
   declared[body] = true
   return body
 end
@@ -61,7 +61,7 @@ end
 ---@param name string
 ---@return ddp.nn.Origin?
 ---@return boolean?
-function origin.of_new_class(name)
+function class_origin.of_new_class(name)
   local frame, is_direct = running_chunk()
   if not frame then
     return nil
@@ -74,7 +74,7 @@ function origin.of_new_class(name)
   end
   chunk.counts[name] = (chunk.counts[name] or 0) + 1
   local key = ("%s\0%s\0%d"):format(chunk.place, name, chunk.counts[name])
-  return { place = chunk.place, key = key }, chunk.place == PROMPT or frame.func == origin.reloaded_chunk
+  return { place = chunk.place, key = key }, chunk.place == PROMPT or frame.func == class_origin.reloaded_chunk
 end
 
-return origin
+return class_origin

@@ -48,7 +48,7 @@ end
 ---@param dtype string?
 function conversion.convert(root, device, dtype)
   registry.conversions = registry.conversions + 1
-  tree.walk(root, function(record, _, members)
+  tree.traverse(root, function(record, _, members)
     record.device, record.dtype = device or record.device, dtype or record.dtype
     for _, member in ipairs(members) do
       local tensor = member.value

@@ -1,11 +1,11 @@
 --- How a module stood when its `init` ended, so that a checkpoint can tell its state from its settings.
 ---
---- A baseline holds a shallow copy of the fields, and of each table that they lead to. Tensors and modules appear in
+--- A snapshot holds a shallow copy of the fields, and of each table that they lead to. Tensors and modules appear in
 --- the copies as marks, which keep none of them alive.
 local handle = require("ddp.internal.handle")
 local registry = require("ddp.nn.registry")
 
-local baseline = {}
+local init_snapshot = {}
 
 local RECORD = registry.RECORD
 
@@ -19,7 +19,7 @@ local LARGEST_COPIED = 2 ^ 16
 ---@field copy ddp.Tensor?
 local Mark = {}
 
----@class ddp.nn.Baseline
+---@class ddp.nn.InitSnapshot
 ---@field fields table
 ---@field tables table<table, table> the copy of each
 ---@field marks table<integer, ddp.nn.Mark> by identity
@@ -38,7 +38,7 @@ end
 --- Whether a table has a `state_dict` method. Some tables raise for a key that they lack.
 ---@param value any
 ---@return boolean
-function baseline.has_state_dict(value)
+function init_snapshot.has_state_dict(value)
   local has_field, field = pcall(function()
     return type(value) == "table" and value.state_dict
   end)
@@ -59,8 +59,8 @@ end
 --- Whether the entries of a table count as state of the module that holds it.
 ---@param value any
 ---@return boolean
-function baseline.is_open(value)
-  if type(value) ~= "table" or baseline.has_state_dict(value) then
+function init_snapshot.is_state_table(value)
+  if type(value) ~= "table" or init_snapshot.has_state_dict(value) then
     return false
   end
   local metatable = debug.getmetatable(value)
@@ -70,7 +70,7 @@ end
 --- A module's fields and numbered children in one new table.
 ---@param record ddp.nn.Record
 ---@return table
-function baseline.fields_of(record)
+function init_snapshot.fields_of(record)
   local fields = {}
   for _, source in ipairs({ record.fields, record.module }) do
     for key, value in next, source do
@@ -95,17 +95,17 @@ local function new_mark(value, identity, is_member)
   return mark
 end
 
---- Takes the baseline of a module, and anew those of the modules that its `init` made, and may have adjusted.
+--- Takes a module's snapshot, and takes again those of the submodules that its `init` made and may have changed.
 ---@param record ddp.nn.Record
 ---@param is_alone boolean? leaves those as they are
-function baseline.take(record, is_alone)
-  local own = baseline.fields_of(record)
+function init_snapshot.take(record, is_alone)
+  local own = init_snapshot.fields_of(record)
   local tables, marks, waiting = { [own] = {} }, {}, { own }
   for _, member in ipairs(record.members) do
     local identity = assert(identity_of(member.value))
     marks[identity] = new_mark(member.value, identity, true)
     if identity < -record[RECORD] and not is_alone then
-      baseline.take(member.value[RECORD])
+      init_snapshot.take(member.value[RECORD])
     end
   end
   while waiting[1] do
@@ -114,13 +114,13 @@ function baseline.take(record, is_alone)
       local identity = (type(value) == "table" or type(value) == "cdata") and identity_of(value)
       if identity then
         marks[identity] = marks[identity] or new_mark(value, identity, identity < 0)
-      elseif type(value) == "table" and not tables[value] and baseline.is_open(value) then
+      elseif type(value) == "table" and not tables[value] and init_snapshot.is_state_table(value) then
         tables[value], waiting[#waiting + 1] = {}, value
       end
       tables[source][key] = identity and marks[identity] or value
     end
   end
-  record.baseline, record.carried = { fields = tables[own], tables = tables, marks = marks }, {}
+  record.init_snapshot, record.carried = { fields = tables[own], tables = tables, marks = marks }, {}
   tables[own] = nil
 end
 
@@ -128,14 +128,14 @@ end
 ---@param record ddp.nn.Record
 ---@param value any
 ---@return boolean
-function baseline.is_original(record, value)
-  local base = record.baseline
-  return base ~= nil and (base.tables[value] or base.marks[identity_of(value) or false]) ~= nil
+function init_snapshot.is_original(record, value)
+  local snapshot = record.init_snapshot
+  return snapshot ~= nil and (snapshot.tables[value] or snapshot.marks[identity_of(value) or false]) ~= nil
 end
 
 ---@param old any from a copy
 ---@return ddp.nn.Mark?
-function baseline.mark_in(old)
+function init_snapshot.mark_in(old)
   return debug.getmetatable(old) == Mark and old or nil
 end
 
@@ -143,8 +143,8 @@ end
 ---@param old any
 ---@param value any
 ---@return boolean
-function baseline.matches(old, value)
-  local mark = baseline.mark_in(old)
+function init_snapshot.matches(old, value)
+  local mark = init_snapshot.mark_in(old)
   if not mark then
     return rawequal(old, value) or (type(old) == "number" and old ~= old and type(value) == "number" and value ~= value)
   end
@@ -157,19 +157,19 @@ end
 ---@param key string|integer
 ---@param value any what it holds now
 ---@return boolean
-function baseline.has_changed(record, key, value)
-  local base = record.baseline
-  if not (base and baseline.matches(base.fields[key], value)) then
+function init_snapshot.has_changed(record, key, value)
+  local snapshot = record.init_snapshot
+  if not (snapshot and init_snapshot.matches(snapshot.fields[key], value)) then
     return true
   end
-  local waiting, seen = { base.tables[value] and value }, {}
+  local waiting, seen = { snapshot.tables[value] and value }, {}
   while waiting[1] do
     local source = table.remove(waiting)
-    local copy = base.tables[source]
+    local copy = snapshot.tables[source]
     for inner, old in next, copy do
-      if not baseline.matches(old, rawget(source, inner)) then
+      if not init_snapshot.matches(old, rawget(source, inner)) then
         return true
-      elseif base.tables[old] and not seen[old] then
+      elseif snapshot.tables[old] and not seen[old] then
         seen[old], waiting[#waiting + 1] = true, old
       end
     end
@@ -182,4 +182,4 @@ function baseline.has_changed(record, key, value)
   return false
 end
 
-return baseline
+return init_snapshot

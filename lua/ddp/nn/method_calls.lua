@@ -8,11 +8,11 @@ local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 local unwind = require("ddp.internal.unwind")
 
-local calls = {}
+local method_calls = {}
 
 --- While the profiler is on: `run(record, fn, ...)` makes each call into a module that is not its `current` one.
 ---@type { run: function, current: ddp.nn.Record? }|false
-calls.observer = false
+method_calls.observer = false
 
 local RECORD = registry.RECORD
 local LIBRARY = errors.LIBRARY
@@ -25,19 +25,19 @@ local reset_listeners = setmetatable({}, { __mode = "k" })
 local listeners_seen = 0
 
 ---@param name string
-function calls.declare_built_in(name)
+function method_calls.declare_built_in(name)
   built_in[name] = true
 end
 
 ---@param name string
 ---@return boolean
-function calls.is_built_in(name)
+function method_calls.is_built_in(name)
   return built_in[name] == true
 end
 
 ---@param name any
 ---@return boolean
-function calls.is_reset(name)
+function method_calls.is_reset(name)
   return type(name) == "string" and name:sub(1, 5) == "reset"
 end
 
@@ -46,7 +46,7 @@ end
 ---@param moment "before"|"after"|"reset"
 ---@param hook function
 ---@return { remove: fun() }
-function calls.add_hook(record, moment, hook)
+function method_calls.add_hook(record, moment, hook)
   local function entry(...)
     return hook(...)
   end
@@ -122,7 +122,7 @@ local function reset_with_hooks(record, name, method, after, ...)
   local listeners = {}
   for listener in pairs(reset_listeners) do
     if #listener.hooks.reset > 0 then
-      tree.walk(listener, function(below)
+      tree.traverse(listener, function(below)
         listeners[#listeners + 1] = below == record and listener or nil
       end)
     end
@@ -195,7 +195,7 @@ end
 ---@param ... any
 ---@return any ...
 local function run_tracked(record, name, method, ...)
-  local is_reset = calls.is_reset(name)
+  local is_reset = method_calls.is_reset(name)
   -- An override that calls its parent's reset is one reset, not two.
   if record.running and (record.running == name or not is_reset) then
     return method(record.module, ...)
@@ -218,13 +218,13 @@ end
 ---@return function
 local function intercept(name, method)
   -- Reset hooks may sit above the module, and `init` may add hooks while it runs.
-  local is_always_tracked = name == "init" or calls.is_reset(name)
+  local is_always_tracked = name == "init" or method_calls.is_reset(name)
   local takes_self = debug.getlocal(method, 1) == "self"
   local function interceptor(...)
     local self = ...
     local record = type(self) == "table" and self[RECORD]
     if record then
-      local observer = calls.observer
+      local observer = method_calls.observer
       if observer and observer.current ~= record and not is_always_tracked and not built_in[name] then
         return observer.run(record, interceptor, ...)
       end
@@ -256,8 +256,13 @@ end
 ---@param name string
 ---@param method function
 ---@return function
-function calls.intercept_method(name, method)
-  if is_defined_in(method, LIBRARY .. "nn/") and name ~= "init" and name ~= "forward" and not calls.is_reset(name) then
+function method_calls.intercept_method(name, method)
+  if
+    is_defined_in(method, LIBRARY .. "nn/")
+    and name ~= "init"
+    and name ~= "forward"
+    and not method_calls.is_reset(name)
+  then
     return method
   end
   return intercept(name, method)
@@ -267,7 +272,7 @@ end
 ---@param name string
 ---@param fn function
 ---@return function
-function calls.intercept_field(name, fn)
+function method_calls.intercept_field(name, fn)
   if is_defined_in(fn, LIBRARY) or is_defined_in(fn, "=[C]") then
     return fn
   end
@@ -298,7 +303,7 @@ end
 ---@param record ddp.nn.Record
 ---@param name string
 ---@return function?
-function calls.delegate_reset(record, name)
+function method_calls.delegate_reset(record, name)
   if #modules_with(record, name, {}, {}) == 0 then
     return nil
   end
@@ -309,4 +314,4 @@ function calls.delegate_reset(record, name)
   end
 end
 
-return calls
+return method_calls

@@ -1,11 +1,11 @@
 --- The base class of layers and models. Assigning a module, an nn.Parameter or an nn.Buffer to a field registers it.
 local arguments = require("ddp.internal.arguments")
-local calls = require("ddp.nn.method_calls")
 local checks = require("ddp.internal.checks")
 local class = require("ddp.nn.class")
 local conversion = require("ddp.nn.conversion")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
+local method_calls = require("ddp.nn.method_calls")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local state_dict = require("ddp.nn.state_dict")
@@ -155,7 +155,7 @@ end
 ---@param fn fun(module: ddp.nn.Module)
 ---@return self
 function Module:apply(fn)
-  tree.walk_upwards(tree.record(self, "apply"), checks("apply"):callable("fn", fn))
+  tree.traverse_bottom_up(tree.record(self, "apply"), checks("apply"):callable("fn", fn))
   return self
 end
 
@@ -261,7 +261,7 @@ end
 ---@param hook function
 ---@return { remove: fun() }
 local function add_hook(module, subject, moment, hook)
-  return calls.add_hook(tree.record(module, subject), moment, checks(subject):callable("the hook", hook))
+  return method_calls.add_hook(tree.record(module, subject), moment, checks(subject):callable("the hook", hook))
 end
 
 --- Runs `hook` before `forward` or a user-defined method is called from outside. It may return new arguments.
@@ -288,7 +288,7 @@ end
 
 for name, value in pairs(getmetatable(Module).shared) do
   if type(value) == "function" and name ~= "forward" then
-    calls.declare_built_in(name)
+    method_calls.declare_built_in(name)
   end
 end
 

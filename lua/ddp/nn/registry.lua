@@ -2,7 +2,7 @@
 ---
 --- A module is an empty table, so that every assignment to it is seen. Its metatable is its record, and its fields
 --- live in `record.fields`. Members in plain tables, and numbered children (which sit in the module itself, for `#`
---- and ipairs), can change unseen. Modules that have them are watched: searched again before each traversal, and
+--- and ipairs), can change unseen. Modules that have them are polled: searched again before each traversal, and
 --- at each `registry.poll`.
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
@@ -22,8 +22,8 @@ local handle = require("ddp.internal.handle")
 ---@field order string[] the fields that are members or plain tables, in the order of assignment
 ---@field kinds table<string, ddp.nn.Kind|"table"> what each of those is
 ---@field members ddp.nn.Member[] appended to, or replaced whole
----@field loose table<any, boolean> the members in plain tables and the numbered ones
----@field loose_count integer
+---@field indirect table<any, boolean> the members in plain tables and the numbered ones
+---@field indirect_count integer
 ---@field last_position integer of the numbered children
 ---@field polls_to_skip integer
 ---@field made_when_polled integer
@@ -31,7 +31,7 @@ local handle = require("ddp.internal.handle")
 ---@field is_fresh boolean it is made, but has not been called
 ---@field running string|false the innermost tracked method that is running
 ---@field hooks table<string, function[]>
----@field baseline ddp.nn.Baseline?
+---@field init_snapshot ddp.nn.InitSnapshot?
 ---@field carried table<string, boolean> by field given a tensor or table since `init`: whether that happened again
 ---@field wrapper ddp.nn.Wrapper?
 ---@field device string? of the last `to`, for parameters that are made later
@@ -56,7 +56,7 @@ local RECORD = registry.RECORD
 local ENTRIES_PER_POLL = 256
 
 local changes = 0
-local watched = setmetatable({}, { __mode = "k" })
+local polled = setmetatable({}, { __mode = "k" })
 local buffer_handles = setmetatable({}, { __mode = "v" })
 local buffer_options = setmetatable({}, { __mode = "k" })
 local declared_buffers = setmetatable({}, { __mode = "k" })
@@ -227,26 +227,26 @@ end
 --- Lists a module's members afresh, and reports any change.
 ---@param record ddp.nn.Record
 function registry.refresh(record)
-  local members, loose, loose_count = {}, {}, 0
-  local function add_loose(source, prefix)
+  local members, indirect, indirect_count = {}, {}, 0
+  local function add_indirect(source, prefix)
     local found = {}
     collect(source, prefix, found, {})
     for _, member in ipairs(found) do
-      members[#members + 1], loose[member.value], loose_count = member, true, loose_count + 1
+      members[#members + 1], indirect[member.value], indirect_count = member, true, indirect_count + 1
     end
   end
-  add_loose(record.module, "")
+  add_indirect(record.module, "")
   for _, name in ipairs(record.order) do
     local kind, value = record.kinds[name], record.fields[name]
     if kind == "table" then
-      add_loose(value, name .. ".")
+      add_indirect(value, name .. ".")
     else
       members[#members + 1] = { name = name, kind = kind, value = value }
     end
   end
 
   local buffers_differ, others_differ = differ(record.members, members, true), differ(record.members, members, false)
-  record.members, record.loose, record.loose_count = members, loose, loose_count
+  record.members, record.indirect, record.indirect_count = members, indirect, indirect_count
   record.last_position = table.maxn(record.module)
   report_change(record, buffers_differ, others_differ)
 end
@@ -255,7 +255,7 @@ end
 ---@param record ddp.nn.Record
 ---@param member ddp.nn.Member
 function registry.append(record, member)
-  if watched[record] and record.wrapper then
+  if polled[record] and record.wrapper then
     registry.refresh(record)
   else
     record.members[#record.members + 1] = member
@@ -268,18 +268,18 @@ end
 ---@param position integer
 function registry.note_numbered(record, position)
   local child = rawget(record.module, position)
-  watched[record] = true
+  polled[record] = true
   if record.wrapper or #record.order > 0 or position ~= record.last_position + 1 or kind_of(child) ~= "module" then
     registry.refresh(record)
     return
   end
-  record.loose[child], record.loose_count, record.last_position = true, record.loose_count + 1, position
+  record.indirect[child], record.indirect_count, record.last_position = true, record.indirect_count + 1, position
   registry.append(record, { name = tostring(position - 1), kind = "module", value = child })
 end
 
 ---@param record ddp.nn.Record
-function registry.watch(record)
-  watched[record] = true
+function registry.keep_polling(record)
+  polled[record] = true
 end
 
 --- A module's own members as they are now, in order.
@@ -287,14 +287,14 @@ end
 ---@return ddp.nn.Member[]
 function registry.members(record)
   -- table.insert can give any module numbered children.
-  if watched[record] or next(record.module) ~= nil then
-    watched[record] = true
+  if polled[record] or next(record.module) ~= nil then
+    polled[record] = true
     registry.refresh(record)
   end
   return record.members
 end
 
---- Whether the loose members changed. Large tables of data are searched less often, unless a new member may exist.
+--- Whether the indirect members changed. Large tables of data are searched less often, unless a new member may exist.
 ---@param record ddp.nn.Record
 ---@return boolean
 local function is_stale(record)
@@ -302,15 +302,15 @@ local function is_stale(record)
     record.polls_to_skip = record.polls_to_skip - 1
     return false
   end
-  local members, entries = count_members(record.module, record.loose)
+  local members, entries = count_members(record.module, record.indirect)
   for _, name in ipairs(record.order) do
     if record.kinds[name] == "table" then
-      local more_members, more_entries = count_members(record.fields[name], record.loose)
+      local more_members, more_entries = count_members(record.fields[name], record.indirect)
       members, entries = members + more_members, entries + more_entries
     end
   end
   record.polls_to_skip, record.made_when_polled = math.floor(entries / ENTRIES_PER_POLL), registry.made
-  return members ~= record.loose_count
+  return members ~= record.indirect_count
 end
 
 ---@param first ddp.nn.Record
@@ -324,7 +324,7 @@ end
 ---@return integer changes grows whenever a module gains or loses a parameter or a submodule
 function registry.poll()
   local stale
-  for record in pairs(watched) do
+  for record in pairs(polled) do
     if is_stale(record) then
       stale = stale or {}
       stale[#stale + 1] = record

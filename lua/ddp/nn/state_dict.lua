@@ -14,7 +14,7 @@ local NAMES_SHOWN = 8
 ---@return string[] names in order
 local function saved_tensors(root)
   local tensors, names = {}, {}
-  tree.walk(root, function(_, prefix, members)
+  tree.traverse(root, function(_, prefix, members)
     for _, member in ipairs(members) do
       if
         member.kind == "parameter" or (member.kind == "buffer" and registry.buffer_options(member.value).persistent)
@@ -92,7 +92,7 @@ end
 ---@return { module: ddp.nn.Module, made: table<string, ddp.Tensor> }[]
 local function plan_lazy_layers(root, state, targets, names)
   local plans, planned = {}, {}
-  tree.walk(root, function(record, prefix)
+  tree.traverse(root, function(record, prefix)
     local weight = record.is_lazy and (state[prefix .. "weight"] or state["module." .. prefix .. "weight"])
     local made = planned[record] or ddp.is_tensor(weight) and weight:dim() > 0 and record.module:parameters_for(weight)
     if made then

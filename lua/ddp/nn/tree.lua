@@ -21,7 +21,7 @@ end
 ---@param root ddp.nn.Record
 ---@param visit fun(record: ddp.nn.Record, prefix: string, members: ddp.nn.Member[])
 ---@param every_name boolean?
-function tree.walk(root, visit, every_name)
+function tree.traverse(root, visit, every_name)
   local closed = {}
   local function descend(record, prefix)
     closed[record] = true
@@ -60,7 +60,7 @@ end
 ---@return string[] names
 function tree.tensors(root, kind)
   local tensors, names, seen = {}, {}, {}
-  tree.walk(root, function(_, prefix, members)
+  tree.traverse(root, function(_, prefix, members)
     for _, member in ipairs(members) do
       if member.kind == kind and not seen[member.value.id] then
         tensors[#tensors + 1], names[#names + 1], seen[member.value.id] = member.value, prefix .. member.name, true
@@ -76,7 +76,7 @@ end
 ---@return string[] names
 function tree.modules(root)
   local modules, names = {}, {}
-  tree.walk(root, function(record, prefix)
+  tree.traverse(root, function(record, prefix)
     modules[#modules + 1], names[#names + 1] = record.module, prefix:sub(1, -2)
   end)
   return modules, names
@@ -85,7 +85,7 @@ end
 --- Calls `visit` on each module once, children first.
 ---@param root ddp.nn.Record
 ---@param visit fun(module: ddp.nn.Module)
-function tree.walk_upwards(root, visit)
+function tree.traverse_bottom_up(root, visit)
   local seen = {}
   local function descend(record)
     if not seen[record] then

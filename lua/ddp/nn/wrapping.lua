@@ -12,7 +12,7 @@ local tree = require("ddp.nn.tree")
 --- Around the outermost reset method. The second runs before its hooks, and again after them.
 ---@field reset_begins fun()
 ---@field reset_ends fun()
----@field replicated ddp.nn.Replicated|false|nil
+---@field replicated ddp.parallel.Replicated|false|nil
 
 ---@class ddp.nn.Wrapper
 ---@field root ddp.nn.Record
@@ -45,7 +45,7 @@ end
 --- Makes exactly the modules that are now in the model point here.
 function Wrapper:claim_modules()
   local records = {}
-  tree.walk(self.root, function(record)
+  tree.traverse(self.root, function(record)
     records[#records + 1] = record
   end)
   for _, record in ipairs(self.records) do

@@ -1,15 +1,15 @@
 --- What all optimisers share. An algorithm adds its options, the names of its state, and one operator call.
 local arguments = require("ddp.internal.arguments")
+local backward_pass = require("ddp.autograd.backward_pass")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
-local members = require("ddp.optim.param_groups")
 local operators = require("ddp.internal.operators")
 local options = require("ddp.optim.options")
+local param_groups = require("ddp.optim.param_groups")
 local state = require("ddp.optim.state")
-local walk = require("ddp.autograd.backward_pass")
 
 ---@class ddp.optim.Algorithm
 ---@field name string
@@ -37,8 +37,8 @@ local walk = require("ddp.autograd.backward_pass")
 ---@field param_groups ddp.optim.Group[] the parameters and their options, which may be changed
 ---@field defaults table<string, any> the options for new groups
 ---@field skip_nonfinite boolean whether a step with a NaN or infinite gradient is skipped, on all ranks
---- For nn.DDP.
----@field watch { plans: table, changes: integer, watches: ddp.nn.Watch[] }?
+--- Kept here by ddp.parallel.before_step.
+---@field subset_cache { plans: table, changes: integer, subsets: ddp.parallel.Subset[] }?
 --- How many backwards had run at the last step.
 ---@field stepped_after integer|false
 ---@field algorithm ddp.optim.Algorithm
@@ -85,7 +85,7 @@ end
 
 ---@param self ddp.optim.Optimizer
 local function make_plans(self)
-  members.check(self.algorithm.name, self.param_groups)
+  param_groups.check(self.algorithm.name, self.param_groups)
   local plans, rows = {}, {}
   for index, group in ipairs(self.param_groups) do
     local plan = { parameters = {}, state = {}, options = options.check(self.algorithm, group) }
@@ -109,10 +109,10 @@ local function current_groups(self, method)
   end
   local groups, changes = self.param_groups, self.count_changes and self.count_changes()
   if changes ~= self.changes_seen then
-    members.check(self.algorithm.name, groups)
+    param_groups.check(self.algorithm.name, groups)
     for _, group in ipairs(groups) do
       if self.sources[group] then
-        members.follow(group, self.sources[group], groups)
+        param_groups.follow(group, self.sources[group], groups)
       end
     end
     self.changes_seen = changes
@@ -142,11 +142,11 @@ function Optimizer:add_param_group(given)
     end
   end
   local source
-  group.params, source = members.read(algorithm.name, given.params)
+  group.params, source = param_groups.read(algorithm.name, given.params)
   options.check(algorithm, group)
   local extended = table.move(groups, 1, #groups, 1, {})
   extended[#extended + 1] = group
-  members.check(algorithm.name, extended)
+  param_groups.check(algorithm.name, extended)
   groups[#groups + 1], self.sources[group] = group, source
   if source then
     self.count_changes, self.changes_seen = source.count_changes, -1
@@ -187,7 +187,7 @@ function Optimizer:step(...)
   if Optimizer.before_step then
     is_finite, has_changed = Optimizer.before_step(self, is_finite)
   end
-  self.stepped_after = walk.backwards
+  self.stepped_after = backward_pass.count
   if not is_finite or (has_changed and self.skip_nonfinite and not gradients_are_finite(groups)) then
     return false
   end

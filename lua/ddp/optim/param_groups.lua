@@ -2,7 +2,7 @@
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 
-local members = {}
+local param_groups = {}
 
 --- The model behind a list of parameters. The list's metatable hands over its functions, as `source` and
 --- `count_changes`, beside `listed`, a copy of the list as it was returned.
@@ -26,7 +26,7 @@ end
 ---@param given any
 ---@return ddp.Tensor[]
 ---@return ddp.optim.Source?
-function members.read(subject, given)
+function param_groups.read(subject, given)
   if handle.is_tensor(given) then
     return { given }, nil
   end
@@ -56,7 +56,7 @@ end
 --- Raises unless the groups hold only leaf tensors, each once.
 ---@param subject string
 ---@param groups ddp.optim.Group[]
-function members.check(subject, groups)
+function param_groups.check(subject, groups)
   local places = {}
   for index, group in ipairs(groups) do
     if type(group.params) ~= "table" then
@@ -82,7 +82,7 @@ end
 ---@param group ddp.optim.Group
 ---@param source ddp.optim.Source
 ---@param groups ddp.optim.Group[] all of the optimiser's
-function members.follow(group, source, groups)
+function param_groups.follow(group, source, groups)
   local holders = {}
   for _, other in ipairs(groups) do
     for _, parameter in ipairs(other.params) do
@@ -105,4 +105,4 @@ function members.follow(group, source, groups)
   group.params, source.seen = parameters, ids
 end
 
-return members
+return param_groups

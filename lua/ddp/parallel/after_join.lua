@@ -6,8 +6,8 @@ local Replicated = require("ddp.parallel.replicated")
 local call_site = require("ddp.internal.call_site")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
+local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
-local plain = require("ddp.dist.host_collectives")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
@@ -15,21 +15,21 @@ local C = require("ddp.internal.native").C
 local CALL = "end of join"
 
 --- A group, and who sends in it.
----@class ddp.nn.Sender
+---@class ddp.parallel.Sender
 ---@field id integer
 ---@field group ddp.dist.Group?
 ---@field root integer within the group
 ---@field is_root boolean
 
----@param sender ddp.nn.Sender
+---@param sender ddp.parallel.Sender
 ---@param value any
 ---@return any
 local function value_of_root(sender, value)
-  return plain.broadcast_value(CALL, value, sender.root, sender.id, sender.is_root)
+  return host_collectives.broadcast_value(CALL, value, sender.root, sender.id, sender.is_root)
 end
 
 --- The keys that every rank has, sorted. Each rank collects its garbage at another time.
----@param sender ddp.nn.Sender
+---@param sender ddp.parallel.Sender
 ---@param set table<string, any>
 ---@return string[]
 local function common_keys(sender, set)
@@ -37,7 +37,7 @@ local function common_keys(sender, set)
   for key in pairs(set) do
     own[#own + 1] = key
   end
-  local texts = plain.gather_texts(CALL, table.concat(own, "\n"), sender.id)
+  local texts = host_collectives.gather_texts(CALL, table.concat(own, "\n"), sender.id)
   for key in table.concat(texts, "\n"):gmatch("[^\n]+") do
     counts[key] = (counts[key] or 0) + 1
     common[#common + 1] = counts[key] == #texts and key or nil
@@ -59,7 +59,7 @@ local function zeros_for(outline)
 end
 
 --- Gives this rank the parameters and buffers that the root's model gained or replaced, and drops those it lost.
----@param model ddp.nn.Replicated
+---@param model ddp.parallel.Replicated
 ---@param wanted table[]
 local function take_members(model, wanted)
   local modules, names = tree.modules(model.root)
@@ -84,8 +84,8 @@ local function take_members(model, wanted)
   end
 end
 
----@param sender ddp.nn.Sender
----@param model ddp.nn.Replicated
+---@param sender ddp.parallel.Sender
+---@param model ddp.parallel.Replicated
 local function send_structure(sender, model)
   local outlines, text = {}, {}
   for position, entry in ipairs(model:list()) do
@@ -96,8 +96,8 @@ local function send_structure(sender, model)
   end
   local own = { outlines = outlines, summary = model.revision .. table.concat(text) }
   local wanted = value_of_root(sender, own)
-  if plain.combine(CALL, "DDP_MAX", wanted.summary ~= own.summary and 1 or 0, sender.id) == 1 then
-    model:quietly(function()
+  if host_collectives.combine(CALL, "DDP_MAX", wanted.summary ~= own.summary and 1 or 0, sender.id) == 1 then
+    model:without_updates(function()
       take_members(model, wanted.outlines)
       local listed = model:list()
       model:match(listed)
@@ -182,7 +182,7 @@ local function outline_of_optimizer(optimizer, own, places)
 end
 
 --- The state of a parameter that is not the group's stays each rank's own.
----@param sender ddp.nn.Sender
+---@param sender ddp.parallel.Sender
 ---@param optimizer ddp.optim.Optimizer
 local function send_optimizer(sender, optimizer)
   local own, places = optimizer:state_dict(), places_in(optimizer, sender.id)
@@ -226,9 +226,9 @@ end
 --- In a group within the joined one, the last active rank is the one that answered the fewest calls.
 ---@param id integer
 ---@return integer
-local function least_absent(id)
+local function last_active_in(id)
   local root, fewest = 0, math.huge
-  for position, text in ipairs(plain.gather_texts(CALL, tostring(operators.missed_calls(id)), id)) do
+  for position, text in ipairs(host_collectives.gather_texts(CALL, tostring(operators.missed_calls(id)), id)) do
     local missed = assert(tonumber(text))
     if missed < fewest then
       root, fewest = position - 1, missed
@@ -258,7 +258,7 @@ return function(joined, last_active)
   table.sort(ids)
   for _, id in ipairs(ids) do
     local place, models = Replicated.by_group[id], {}
-    local root = id == joined and last_active or least_absent(id)
+    local root = id == joined and last_active or last_active_in(id)
     local sender = { id = id, group = place.group, root = root, is_root = dist.rank(place.group) == root }
     for number, model in pairs(place.models) do
       models[tostring(number)] = model

@@ -2,35 +2,37 @@
 local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
+local host_collectives = require("ddp.dist.host_collectives")
 local native = require("ddp.internal.native")
-local plain = require("ddp.dist.host_collectives")
 
 local C = native.C
 
 local CALL = "nn.DDP"
 
----@class ddp.nn.Listed
+---@class ddp.parallel.Listed
 ---@field name string
 ---@field form string all else that ranks must agree on
 ---@field is_option boolean?
 
----@param listed ddp.nn.Listed[]
+---@param listed ddp.parallel.Listed[]
 ---@param group integer
----@return ddp.nn.Listed[]
+---@return ddp.parallel.Listed[]
 ---@return string rank
 local function list_of_first_rank(listed, group)
   local texts, received = { C.ddp_job_rank() .. "\0" }, {}
   for _, entry in ipairs(listed) do
     texts[#texts + 1] = entry.name .. "\0" .. entry.form .. "\0"
   end
-  local rank, rest = plain.broadcast_text(CALL, table.concat(texts), plain.FIRST_ACTIVE, group):match("^(%d+)%z(.*)$")
+  local rank, rest = host_collectives
+    .broadcast_text(CALL, table.concat(texts), host_collectives.FIRST_ACTIVE, group)
+    :match("^(%d+)%z(.*)$")
   for name, form in rest:gmatch("(%Z*)%z(%Z*)%z") do
     received[#received + 1] = { name = name, form = form }
   end
   return received, rank
 end
 
----@param listed ddp.nn.Listed[]
+---@param listed ddp.parallel.Listed[]
 ---@return table<string, string>
 local function forms_by_name(listed)
   local forms = {}
@@ -41,8 +43,8 @@ local function forms_by_name(listed)
 end
 
 --- The first way in which this rank's list differs from the first rank's.
----@param own ddp.nn.Listed[]
----@param expected ddp.nn.Listed[]
+---@param own ddp.parallel.Listed[]
+---@param expected ddp.parallel.Listed[]
 ---@param first string
 ---@return string?
 local function difference(own, expected, first)
@@ -69,12 +71,12 @@ end
 local agreement = {}
 
 --- Raises on every active rank of the group if any has another list. The name of an option starts with a dot.
----@param listed ddp.nn.Listed[]
+---@param listed ddp.parallel.Listed[]
 ---@param group integer
 ---@param advice string
 function agreement.on_list(listed, group, advice)
   local found = difference(listed, list_of_first_rank(listed, group))
-  for _, text in ipairs(plain.gather_texts(CALL, found or "", group)) do
+  for _, text in ipairs(host_collectives.gather_texts(CALL, found or "", group)) do
     if text ~= "" then
       errors.raise("%s: the ranks' models differ: %s; %s", CALL, text, advice)
     end
@@ -96,10 +98,10 @@ function agreement.on_addition(name, model, group)
       "a new member",
       first_model,
       ffi.sizeof("double"),
-      plain.FIRST_ACTIVE
+      host_collectives.FIRST_ACTIVE
     )
   )
-  if plain.combine(CALL, "DDP_MAX", first_model[0] ~= model and 1 or 0, group) == 1 then
+  if host_collectives.combine(CALL, "DDP_MAX", first_model[0] ~= model and 1 or 0, group) == 1 then
     errors.raise("%s: this rank adds %s, but another rank adds to another wrapped model; keep one order", CALL, name)
   end
 end

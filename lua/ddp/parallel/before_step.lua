@@ -6,39 +6,39 @@ local call_site = require("ddp.internal.call_site")
 local consistency = require("ddp.data.consistency")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
+local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
-local plain = require("ddp.dist.host_collectives")
 local utils = require("ddp.nn.utils")
 
 local C = require("ddp.internal.native").C
 
 --- What an optimiser holds of one group of ranks. Those ranks need agree on nothing else in it.
----@class ddp.nn.Watch
+---@class ddp.parallel.Subset
 ---@field id integer of the group of ranks
 ---@field parameters ddp.Tensor[]
 ---@field groups { index: integer, names: string[], values: table?, hash: integer }[] the optimiser's, that hold them
 
----@param first ddp.nn.Watch
----@param second ddp.nn.Watch
+---@param first ddp.parallel.Subset
+---@param second ddp.parallel.Subset
 ---@return boolean
 local function has_lower_id(first, second)
   return first.id < second.id
 end
 
 ---@param optimizer ddp.optim.Optimizer
----@return ddp.nn.Watch[] # by ascending id, the order in which all ranks meet
-local function watches_of(optimizer)
-  local known = optimizer.watch
+---@return ddp.parallel.Subset[] # by ascending id, the order in which all ranks meet
+local function subsets_of(optimizer)
+  local known = optimizer.subset_cache
   if known and known.plans == optimizer.plans and known.changes == Replicated.changes then
-    return known.watches
+    return known.subsets
   end
-  local watches, by_id = {}, {}
+  local subsets, by_id = {}, {}
   for index, group in ipairs(optimizer.param_groups) do
     for _, parameter in ipairs(group.params) do
       local name, id = operators.describe_replica(parameter)
       if name and not by_id[id] then
         by_id[id] = { id = id, parameters = {}, groups = {} }
-        watches[#watches + 1] = by_id[id]
+        subsets[#subsets + 1] = by_id[id]
       end
       if name then
         local groups = by_id[id].groups
@@ -50,9 +50,9 @@ local function watches_of(optimizer)
       end
     end
   end
-  table.sort(watches, has_lower_id)
-  optimizer.watch = { plans = optimizer.plans, changes = Replicated.changes, watches = watches }
-  return watches
+  table.sort(subsets, has_lower_id)
+  optimizer.subset_cache = { plans = optimizer.plans, changes = Replicated.changes, subsets = subsets }
+  return subsets
 end
 
 ---@type any
@@ -67,12 +67,12 @@ local function mix(hash, value)
 end
 
 ---@param optimizer ddp.optim.Optimizer
----@param watch ddp.nn.Watch
+---@param subset ddp.parallel.Subset
 ---@return integer
-local function settings_hash(optimizer, watch)
+local function settings_hash(optimizer, subset)
   local hash = mix(0, optimizer.skip_nonfinite)
-  for position = 1, #watch.groups do
-    local group = watch.groups[position]
+  for position = 1, #subset.groups do
+    local group = subset.groups[position]
     local values = optimizer.plans[group.index].options
     if group.values ~= values then
       group.values, group.hash = values, #group.names
@@ -87,11 +87,11 @@ end
 
 --- One line for each thing that the hash covers: what it is, a tab, and its value.
 ---@param optimizer ddp.optim.Optimizer
----@param watch ddp.nn.Watch
+---@param subset ddp.parallel.Subset
 ---@return string
-local function settings_text(optimizer, watch)
+local function settings_text(optimizer, subset)
   local lines, algorithm = {}, optimizer.algorithm
-  for _, group in ipairs(watch.groups) do
+  for _, group in ipairs(subset.groups) do
     local function add(what, value)
       lines[#lines + 1] = ("%s for %s\t%s\n"):format(what, group.names[1], value)
     end
@@ -124,7 +124,7 @@ end
 ---@return string
 local function first_difference(own, group)
   local first_rank, first_text
-  for _, gathered in ipairs(plain.gather_texts("step", C.ddp_job_rank() .. " " .. own, group)) do
+  for _, gathered in ipairs(host_collectives.gather_texts("step", C.ddp_job_rank() .. " " .. own, group)) do
     local rank, text = gathered:match("^(%d+) (.*)$")
     first_rank, first_text = first_rank or rank, first_text or text
     for what in (text and text ~= first_text and first_text .. text or ""):gmatch("([^\t\n]+)\t") do
@@ -142,20 +142,20 @@ end
 ---@return boolean is_finite on all ranks
 ---@return boolean has_reduced
 function Optimizer.before_step(optimizer, is_finite)
-  Replicated.send_overdue()
-  local watches, has_reduced = watches_of(optimizer), false
-  for position = 1, #watches do
-    local watch = watches[position]
-    local hash = settings_hash(optimizer, watch)
+  Replicated.send_pending()
+  local subsets, has_reduced = subsets_of(optimizer), false
+  for position = 1, #subsets do
+    local subset = subsets[position]
+    local hash = settings_hash(optimizer, subset)
     local outcome, loaders_differ =
-      call_site.run(operators.agree_on_update, "step", watch.parameters, hash, is_finite, consistency.totals())
+      call_site.run(operators.agree_on_update, "step", subset.parameters, hash, is_finite, consistency.totals())
     if loaders_differ then
       consistency.raise(outcome)
     elseif type(outcome) == "number" then
       errors.raise(
         "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "
           .. "use the same settings on every rank",
-        first_difference(settings_text(optimizer, watch), outcome)
+        first_difference(settings_text(optimizer, subset), outcome)
       )
     end
     is_finite, has_reduced = outcome ~= "nonfinite", has_reduced or outcome == "reduced"
@@ -167,7 +167,7 @@ end
 ---@param parameters ddp.Tensor[]
 ---@param name string
 function utils.before_clip(parameters, name)
-  Replicated.send_overdue()
+  Replicated.send_pending()
   if #parameters > 0 then
     call_site.run(operators.agree_on_update, name, parameters, 0, true)
   end

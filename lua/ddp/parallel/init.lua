@@ -10,8 +10,8 @@ local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
+local input_device = require("ddp.parallel.input_device")
 local operators = require("ddp.internal.operators")
-local placement = require("ddp.parallel.input_device")
 local registry = require("ddp.nn.registry")
 local unwind = require("ddp.internal.unwind")
 local wrapping = require("ddp.nn.wrapping")
@@ -26,7 +26,7 @@ local LARGEST_BUCKET_MB = 2 ^ 20
 ---@field module ddp.nn.Module
 local methods = {}
 
---- The key under which a wrapper gives its ddp.nn.Replicated, or false in a world of one.
+--- The key under which a wrapper gives its ddp.parallel.Replicated, or false in a world of one.
 local REPLICATED = {}
 
 --- The models that are inside no_sync, and the groups that are inside join.
@@ -34,7 +34,7 @@ local paused, joining = {}, {}
 
 ---@param self any
 ---@param method string
----@return ddp.nn.Replicated|false
+---@return ddp.parallel.Replicated|false
 local function replicated_of(self, method)
   if type(self) ~= "table" or self[REPLICATED] == nil then
     errors.raise("%s is a method of nn.DDP: call it with a colon, as in model:%s(...)", method, method)
@@ -110,7 +110,7 @@ function methods:sync_parameters()
 end
 
 ---@param root ddp.nn.Record
----@param replicated ddp.nn.Replicated|false
+---@param replicated ddp.parallel.Replicated|false
 ---@param autocasts boolean
 ---@return ddp.nn.WrapperEvents
 local function events_for(root, replicated, autocasts)
@@ -129,16 +129,16 @@ local function events_for(root, replicated, autocasts)
 
   function events.enter(proceed, module, ...)
     look_for_members()
-    if Replicated.stale[replicated] then
-      Replicated.send_overdue()
+    if Replicated.pending[replicated] then
+      Replicated.send_pending()
     end
     if conversions_seen ~= registry.conversions then
-      device, conversions_seen = placement.device_of(root), registry.conversions
+      device, conversions_seen = input_device.device_of(root), registry.conversions
     end
     if autocasts then
-      return look_for_members(autocast.for_model(events, proceed, module, placement.move(device, ...)))
+      return look_for_members(autocast.for_model(events, proceed, module, input_device.move(device, ...)))
     end
-    return look_for_members(proceed(module, placement.move(device, ...)))
+    return look_for_members(proceed(module, input_device.move(device, ...)))
   end
 
   function events.members_changed(record, only_buffers)
@@ -167,7 +167,7 @@ end
 
 ---@param record ddp.nn.Record
 ---@return ddp.nn.DDP
-local function stand_in_for(record)
+local function proxy_for(record)
   local module = record.module
   return setmetatable({}, {
     delegates = { { module = module }, methods, module },
@@ -219,5 +219,5 @@ return function(module, ...)
     require("ddp.parallel.before_step")
   end
   wrapping.attach(record.module, events_for(record, replicated, autocasts))
-  return stand_in_for(record)
+  return proxy_for(record)
 end

@@ -2,12 +2,12 @@
 local handle = require("ddp.internal.handle")
 local tree = require("ddp.nn.tree")
 
-local placement = {}
+local input_device = {}
 
 --- The one device of a model's parameters or, lacking those, of its buffers or its last `to`. False if there is none.
 ---@param root ddp.nn.Record
 ---@return string|false
-function placement.device_of(root)
+function input_device.device_of(root)
   local tensors = tree.tensors(root, "parameter")
   tensors = #tensors > 0 and tensors or tree.tensors(root, "buffer")
   for _, tensor in ipairs(tensors) do
@@ -58,7 +58,7 @@ end
 ---@param device string|false
 ---@param ... any
 ---@return any ...
-function placement.move(device, ...)
+function input_device.move(device, ...)
   local count = select("#", ...)
   if not device or count == 0 then
     return ...
@@ -72,4 +72,4 @@ function placement.move(device, ...)
   return unpack(values, 1, count)
 end
 
-return placement
+return input_device

@@ -4,53 +4,53 @@ local call_site = require("ddp.internal.call_site")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
+local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
-local plain = require("ddp.dist.host_collectives")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
 
 --- A parameter, or a buffer that ranks share.
----@class ddp.nn.Shared: ddp.nn.Listed
+---@class ddp.parallel.Shared: ddp.parallel.Listed
 ---@field tensor ddp.Tensor
 ---@field kind "parameter"|"mean"|"broadcast"
 ---@field holder ddp.nn.Record
 ---@field field string its name within the holder
 ---@field key ddp.Tensor? what the engine knows it by, once it does
 
----@class ddp.nn.WrapperOptions
+---@class ddp.parallel.WrapperOptions
 ---@field bucket_cap_mb number
 ---@field gradient_dtype string
 ---@field autocast string|false
 ---@field check_replicas boolean
 
----@class ddp.nn.Replicated
+---@class ddp.parallel.Replicated
 ---@field id integer among this process's wrapped models
 ---@field number integer among its group's, the same on all ranks
 ---@field root ddp.nn.Record
 ---@field group integer
----@field options ddp.nn.WrapperOptions
----@field shared ddp.nn.Shared[]
----@field buffers table<ddp.nn.Record, table<string, ddp.nn.Shared>>
+---@field options ddp.parallel.WrapperOptions
+---@field shared ddp.parallel.Shared[]
+---@field buffers table<ddp.nn.Record, table<string, ddp.parallel.Shared>>
 ---@field revision integer how often it has gained tensors
 local Replicated = {
   --- Grows whenever any model gains or loses a shared tensor.
   changes = 0,
   --- By group: its models, under numbers that its ranks share.
-  ---@type table<integer, { group: ddp.dist.Group?, count: integer, models: table<integer, ddp.nn.Replicated> }>
+  ---@type table<integer, { group: ddp.dist.Group?, count: integer, models: table<integer, ddp.parallel.Replicated> }>
   by_group = {},
   --- The models whose new members have yet to be sent.
-  ---@type table<ddp.nn.Replicated, boolean>
-  stale = setmetatable({}, { __mode = "k" }),
+  ---@type table<ddp.parallel.Replicated, boolean>
+  pending = setmetatable({}, { __mode = "k" }),
 }
 Replicated.__index = Replicated
 
 local models_made = 0
 
 --- The model whose changes go unanswered for now.
----@type ddp.nn.Replicated?
-local quiet
+---@type ddp.parallel.Replicated?
+local suspended
 
 ---@param member ddp.nn.Member
 ---@return string? kind nil for what is the rank's own
@@ -60,10 +60,10 @@ local function kind_of(member)
 end
 
 --- The tensors that ranks share, as the model now has them. A tied parameter comes once.
----@return ddp.nn.Shared[]
+---@return ddp.parallel.Shared[]
 function Replicated:list()
   local found, seen = {}, {}
-  tree.walk(self.root, function(record, prefix, members)
+  tree.traverse(self.root, function(record, prefix, members)
     for _, member in ipairs(members) do
       local kind, tensor = kind_of(member), member.value
       if kind and not (kind == "parameter" and seen[tensor.id]) then
@@ -85,7 +85,7 @@ function Replicated:list()
 end
 
 --- Gives each entry that the engine knows its key, and takes from the engine what the model has lost.
----@param listed ddp.nn.Shared[]
+---@param listed ddp.parallel.Shared[]
 function Replicated:match(listed)
   local parameters, kept = {}, {}
   for _, old in ipairs(self.shared) do
@@ -110,7 +110,7 @@ function Replicated:match(listed)
   end
 end
 
----@param listed ddp.nn.Shared[]
+---@param listed ddp.parallel.Shared[]
 function Replicated:remember(listed)
   self.shared, self.buffers = {}, {}
   for _, entry in ipairs(listed) do
@@ -124,7 +124,7 @@ function Replicated:remember(listed)
 end
 
 --- A sync point: the entries take rank 0's values.
----@param entries ddp.nn.Shared[]
+---@param entries ddp.parallel.Shared[]
 ---@param advice string for ranks that differ in them
 ---@param root integer? within the group, if it is not to be rank 0
 function Replicated:send(entries, advice, root)
@@ -147,7 +147,7 @@ function Replicated:send(entries, advice, root)
       math.floor(options.bucket_cap_mb * 2 ^ 20),
       options.gradient_dtype,
       options.check_replicas,
-      root or plain.FIRST_ACTIVE
+      root or host_collectives.FIRST_ACTIVE
     )
     entry.key = key
   end
@@ -156,63 +156,63 @@ end
 
 --- Runs `fn` while changes to the model go unanswered.
 ---@param fn function
-function Replicated:quietly(fn)
-  quiet = self
+function Replicated:without_updates(fn)
+  suspended = self
   local succeeded, problem = pcall(fn)
-  quiet = nil
+  suspended = nil
   if not succeeded then
     error(problem, 0)
   end
 end
 
 --- Sends new members. A parameter in a plain table is found late, and may have been used with a rank's own value.
----@param listed ddp.nn.Shared[]
----@param new ddp.nn.Shared[]
----@param is_overdue boolean whether they have waited, as after solo work, in which own values are right
-function Replicated:add(listed, new, is_overdue)
-  local used_values, has_loose, spoiled = {}, false, 0
+---@param listed ddp.parallel.Shared[]
+---@param new ddp.parallel.Shared[]
+---@param was_pending boolean whether they have waited, as after solo work, in which own values are right
+function Replicated:add(listed, new, was_pending)
+  local used_values, has_indirect, used_too_early = {}, false, 0
   for position, entry in ipairs(new) do
-    local is_loose = entry.kind == "parameter" and entry.holder.loose[entry.tensor]
-    has_loose = has_loose or is_loose
-    if is_loose and not is_overdue and operators.has_been_used(entry.tensor) == 1 then
+    local is_indirect = entry.kind == "parameter" and entry.holder.indirect[entry.tensor]
+    has_indirect = has_indirect or is_indirect
+    if is_indirect and not was_pending and operators.has_been_used(entry.tensor) == 1 then
       used_values[position] = entry.tensor:detach():clone()
     end
   end
   agreement.on_addition(new[1].name, self.number, self.group)
   self:send(new, "give a wrapped model the same members on every rank, in the same order")
   self:remember(listed)
-  Replicated.stale[self] = nil
+  Replicated.pending[self] = nil
   for position, value in pairs(used_values) do
-    spoiled = math.max(spoiled, value:ne(new[position].tensor):any():item() and position or 0)
+    used_too_early = math.max(used_too_early, value:ne(new[position].tensor):any():item() and position or 0)
   end
-  spoiled = has_loose and plain.combine("nn.DDP", "DDP_MAX", spoiled, self.group) or 0
-  if spoiled > 0 then
+  used_too_early = has_indirect and host_collectives.combine("nn.DDP", "DDP_MAX", used_too_early, self.group) or 0
+  if used_too_early > 0 then
     errors.raise(
       "nn.DDP: %s was used before it took rank 0's value, because a parameter in a plain table is found late; "
         .. "assign it to a field of a module, or give it the same value on every rank",
-      new[spoiled].name
+      new[used_too_early].name
     )
   end
 end
 
 --- Follows the model. It is a sync point if there are new tensors, unless this is solo work: they then wait.
 function Replicated:update()
-  if quiet then
+  if suspended then
     -- A model that shares modules with the quiet one follows later.
-    Replicated.stale[self] = quiet ~= self or Replicated.stale[self]
+    Replicated.pending[self] = suspended ~= self or Replicated.pending[self]
     return
   end
-  self:quietly(function()
+  self:without_updates(function()
     local listed, new = self:list(), {}
     self:match(listed)
     self:remember(listed)
     for _, entry in ipairs(listed) do
       new[#new + 1] = not entry.key and entry or nil
     end
-    local is_overdue = Replicated.stale[self] == true
-    Replicated.stale[self] = #new > 0 or nil
+    local was_pending = Replicated.pending[self] == true
+    Replicated.pending[self] = #new > 0 or nil
     if #new > 0 and not C.ddp_job_is_solo() then
-      self:add(listed, new, is_overdue)
+      self:add(listed, new, was_pending)
     end
   end)
 end
@@ -255,11 +255,11 @@ end
 --- Wraps a model on all ranks of a group of several.
 ---@param root ddp.nn.Record
 ---@param group ddp.dist.Group?
----@param options ddp.nn.WrapperOptions
----@return ddp.nn.Replicated
+---@param options ddp.parallel.WrapperOptions
+---@return ddp.parallel.Replicated
 function Replicated.new(root, group, options)
   local id = group and group.id or 0
-  if plain.combine("nn.DDP", "DDP_SUM", 1, id) < (group and group:size() or C.ddp_job_size()) then
+  if host_collectives.combine("nn.DDP", "DDP_SUM", 1, id) < (group and group:size() or C.ddp_job_size()) then
     errors.raise("nn.DDP: some ranks are out of data and have joined; wrap the model before join")
   end
   operators.start_reducer()
@@ -274,20 +274,20 @@ function Replicated.new(root, group, options)
   return handle.keep(self)
 end
 
----@param first ddp.nn.Replicated
----@param second ddp.nn.Replicated
+---@param first ddp.parallel.Replicated
+---@param second ddp.parallel.Replicated
 ---@return boolean
 local function was_wrapped_before(first, second)
   return first.id < second.id
 end
 
 --- Sends the members that models gained in solo work, or that ranks could not agree on.
-function Replicated.send_overdue()
-  if next(Replicated.stale) == nil or C.ddp_job_is_solo() then
+function Replicated.send_pending()
+  if next(Replicated.pending) == nil or C.ddp_job_is_solo() then
     return
   end
   local models = {}
-  for model in pairs(Replicated.stale) do
+  for model in pairs(Replicated.pending) do
     models[#models + 1] = model
   end
   table.sort(models, was_wrapped_before)

@@ -9,7 +9,7 @@ local indexing = require("ddp.tensor.indexing")
 local lists = require("ddp.tensor.lists")
 local operators = require("ddp.internal.operators")
 
-local behaviour = handle.behaviour
+local metamethods = handle.metamethods
 
 ---@param subject string
 ---@param tensor any
@@ -142,8 +142,9 @@ function methods.allclose(...)
   return close:all():item()
 end
 
-local fields = handle.fields
-fields.shape, fields.ndim, fields.grad, fields.data = methods.size, methods.dim, operators.get_grad, operators.detach
+local getters = handle.getters
+getters.shape, getters.ndim, getters.grad, getters.data =
+  methods.size, methods.dim, operators.get_grad, operators.detach
 local READERS = {
   dtype = ffi.string,
   device = ffi.string,
@@ -155,26 +156,26 @@ local READERS = {
   is_sparse = false,
 }
 for name, read in pairs(READERS) do
-  fields[name] = function(tensor)
+  getters[name] = function(tensor)
     local value = handle.describe(tensor)[name]
     return read and read(value) or value
   end
 end
 
-function behaviour.index(tensor, key)
+function metamethods.index(tensor, key)
   if type(key) ~= "string" then
     return indexing.read(tensor, key)
   end
-  local field = fields[key]
-  if field then
-    return field(tensor)
+  local getter = getters[key]
+  if getter then
+    return getter(tensor)
   end
   return methods[key]
 end
 
 local SETTERS = { grad = "set_grad", requires_grad = "requires_grad_", data = "set_data_" }
 
-function behaviour.newindex(tensor, key, value)
+function metamethods.newindex(tensor, key, value)
   if type(key) ~= "string" then
     indexing.write(tensor, key, value)
   elseif SETTERS[key] then
@@ -185,31 +186,31 @@ function behaviour.newindex(tensor, key, value)
 end
 
 for name in ("add sub mul div pow"):gmatch("%S+") do
-  behaviour[name] = operators[name]
+  metamethods[name] = operators[name]
 end
 
-function behaviour.unm(tensor)
+function metamethods.unm(tensor)
   return operators.neg(tensor)
 end
 
-function behaviour.eq(first, second)
+function metamethods.eq(first, second)
   return handle.is_tensor(first) and handle.is_tensor(second) and first.impl == second.impl
 end
 
-function behaviour.lt()
+function metamethods.lt()
   errors.raise("tensors cannot be compared with < or >; use x:lt(y), or x:item() for a single value")
 end
-behaviour.le = behaviour.lt
+metamethods.le = metamethods.lt
 
-function behaviour.len(tensor)
+function metamethods.len(tensor)
   return methods.size(tensor, 1)
 end
 
-function behaviour.concat(first, second)
+function metamethods.concat(first, second)
   return tostring(first) .. tostring(second)
 end
 
-function behaviour.tostring(tensor)
+function metamethods.tostring(tensor)
   return tensor.impl == nil and "a freed tensor" or require("ddp.tensor.format")(tensor)
 end
 

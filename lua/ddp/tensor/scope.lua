@@ -1,6 +1,6 @@
 --- Frees, when a function ends, the handles that it made and that nothing needs any more.
 ---
---- A handle is needed if it can be reached, through tables and upvalues, from the function's results or from a keeper
+--- A handle is needed if it can be reached, through tables and upvalues, from the function's results or from a root
 --- (see handle.keep). Only handles go: the engine keeps what graphs and gradients refer to.
 local checks = require("ddp.internal.checks")
 local handle = require("ddp.internal.handle")
@@ -23,7 +23,7 @@ local function visit_entries(source, visit, seen)
   local metatable = debug.getmetatable(source)
   local weakness = metatable and rawget(metatable, "__mode") or ""
   local has_keys, has_values = not weakness:find("k"), not weakness:find("v")
-  if handle.keepers[source] and rawget(source, "class") then
+  if handle.scope_roots[source] and rawget(source, "class") then
     seen[rawget(source, "class")] = true -- A module's methods are not its state.
   end
   for key, value in next, source do
@@ -45,8 +45,8 @@ local function reachable(roots)
       seen[value], waiting[#waiting + 1] = true, value
     end
   end
-  for keeper in pairs(handle.keepers) do
-    seen[keeper], waiting[#waiting + 1] = true, keeper
+  for root in pairs(handle.scope_roots) do
+    seen[root], waiting[#waiting + 1] = true, root
   end
   while waiting[1] do
     local source = table.remove(waiting)

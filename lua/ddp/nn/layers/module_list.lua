@@ -43,7 +43,7 @@ local function append_all(list, modules, count)
   for position = 1, count do
     rawset(children, length + position, modules[position])
   end
-  registry.watch(record)
+  registry.keep_polling(record)
   registry.refresh(record)
 end
 

@@ -3,7 +3,7 @@ local units = require("ddp.tools.units")
 
 local advice = {}
 
-advice.PRODUCTS = { "ddp-lua", "LuaJIT", "MPI", "oneDNN", "CUDA driver", "cuBLAS", "cuDNN", "NCCL" }
+advice.COMPONENTS = { "ddp-lua", "LuaJIT", "MPI", "oneDNN", "CUDA driver", "cuBLAS", "cuDNN", "NCCL" }
 
 local LEAST_MEMORY_BYTES = 2 ^ 30
 
@@ -14,14 +14,14 @@ local LIMITS = {
 }
 
 ---@class ddp.doctor.Job
----@field ranks ddp.doctor.Facts[]
+---@field ranks ddp.doctor.Environment[]
 ---@field timings ddp.doctor.Timing[]
 ---@field transport string?
 ---@field launch_failure string? why two ranks could not be started
 
 --- The ranks of each host, in order.
----@param ranks ddp.doctor.Facts[]
----@return ddp.doctor.Facts[][]
+---@param ranks ddp.doctor.Environment[]
+---@return ddp.doctor.Environment[][]
 function advice.by_host(ranks)
   local hosts, by_name = {}, {}
   for _, rank in ipairs(ranks) do
@@ -34,7 +34,7 @@ function advice.by_host(ranks)
   return hosts
 end
 
----@param ranks ddp.doctor.Facts[] of one host
+---@param ranks ddp.doctor.Environment[] of one host
 ---@param say fun(message: string, ...: any)
 local function check_cores(ranks, say)
   local host, cores, threads, crowded, binding = ranks[1].host, 0, 0, nil, nil
@@ -58,7 +58,7 @@ local function check_cores(ranks, say)
   end
 end
 
----@param ranks ddp.doctor.Facts[] of one host
+---@param ranks ddp.doctor.Environment[] of one host
 ---@param say fun(message: string, ...: any)
 local function check_host(ranks, say)
   local first = ranks[1]
@@ -82,10 +82,10 @@ local function check_host(ranks, say)
   end
 end
 
----@param ranks ddp.doctor.Facts[]
+---@param ranks ddp.doctor.Environment[]
 ---@param what string
 ---@param remedy string
----@param value_of fun(rank: ddp.doctor.Facts): string?
+---@param value_of fun(rank: ddp.doctor.Environment): string?
 ---@param say fun(message: string, ...: any)
 local function check_alike(ranks, what, remedy, value_of, say)
   local first = value_of(ranks[1]) or "none"
@@ -122,9 +122,9 @@ function advice.of(job)
   for _, host in ipairs(hosts) do
     check_host(host, say)
   end
-  for _, product in ipairs(advice.PRODUCTS) do
-    check_alike(ranks, "the version of " .. product, "install the same on every host", function(rank)
-      return rank.versions[product]
+  for _, component in ipairs(advice.COMPONENTS) do
+    check_alike(ranks, "the version of " .. component, "install the same on every host", function(rank)
+      return rank.versions[component]
     end, say)
   end
   check_alike(ranks, "their device", "give all the same --device", function(rank)

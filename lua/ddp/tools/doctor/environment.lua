@@ -7,14 +7,14 @@ local gpu = require("ddp.tools.doctor.gpu")
 
 local C = require("ddp.internal.native").C
 
-local facts = {}
+local environment = {}
 
 --- As /proc/cpuinfo names them, on x86-64 and on Arm.
 local VECTOR_FLAGS = "sse4_2 avx avx2 fma avx512f avx512_vnni avx512_bf16 avx512_fp16 amx_bf16 asimd sve bf16"
 
----@class ddp.doctor.Facts
+---@class ddp.doctor.Environment
 ---@field host string
----@field versions table<string, string> by product
+---@field versions table<string, string> by component
 ---@field processor string
 ---@field architecture string
 ---@field vectors string
@@ -74,8 +74,8 @@ local function cpu_list(cores)
   return table.concat(ranges, ",")
 end
 
----@return ddp.doctor.Facts
-function facts.gather()
+---@return ddp.doctor.Environment
+function environment.gather()
   local machine, cores = ffi.new("ddp_machine"), ffi.new("ddp_cores") ---@type any, any
   C.ddp_machine_describe(machine)
   C.ddp_cores_describe(cores)
@@ -105,4 +105,4 @@ function facts.gather()
   }
 end
 
-return facts
+return environment

@@ -32,7 +32,7 @@ local function by_property(get_property)
   return ("%d.%d.%d"):format(ask(get_property, 0), ask(get_property, 1), ask(get_property, 2))
 end
 
---- By the name of a library's file: its product's name and version.
+--- By the name of a library's file: its component's name and version.
 local READERS = {
   libcuda = function(library)
     local number = ask(library.cuDriverGetVersion)
@@ -50,18 +50,18 @@ local READERS = {
   end,
 }
 
---- The versions, by product, of the libraries in a listing like /proc/self/maps.
+--- The versions, by component, of the libraries in a listing like /proc/self/maps.
 ---@param maps string
 ---@return table<string, string>
 function gpu.versions(maps)
   local versions = {}
   for stem, reader in pairs(READERS) do
     local path = maps:match("(/[^\n]*/" .. stem .. "%.so[.%d]*)\n")
-    local succeeded, product, version = pcall(function()
+    local succeeded, component, version = pcall(function()
       return reader(ffi.load(assert(path)))
     end)
     if succeeded then
-      versions[product] = version
+      versions[component] = version
     end
   end
   return versions

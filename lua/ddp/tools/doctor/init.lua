@@ -1,7 +1,7 @@
 --- `ddp-lua --doctor`: every rank gathers its facts, and rank 0 prints them with advice.
 local advice = require("ddp.tools.doctor.advice")
 local dist = require("ddp.dist")
-local facts = require("ddp.tools.doctor.environment")
+local environment = require("ddp.tools.doctor.environment")
 local timing = require("ddp.tools.doctor.timing")
 local units = require("ddp.tools.units")
 
@@ -11,14 +11,14 @@ local doctor = {}
 ---@return string
 local function versions_text(versions)
   local parts = {}
-  for _, product in ipairs(advice.PRODUCTS) do
-    local version = versions[product]
-    parts[#parts + 1] = version and (version:find(product, 1, true) and version or product .. " " .. version)
+  for _, component in ipairs(advice.COMPONENTS) do
+    local version = versions[component]
+    parts[#parts + 1] = version and (version:find(component, 1, true) and version or component .. " " .. version)
   end
   return table.concat(parts, ", ") .. (versions.oneDNN and "" or ", no oneDNN")
 end
 
----@param first ddp.doctor.Facts a host's first rank
+---@param first ddp.doctor.Environment a host's first rank
 ---@return string[][]
 local function host_rows(first)
   local bfloat16 = first.vectors:find("bf16") and "bfloat16 in hardware" or "no bfloat16 in hardware"
@@ -31,7 +31,7 @@ local function host_rows(first)
   }
 end
 
----@param ranks ddp.doctor.Facts[]
+---@param ranks ddp.doctor.Environment[]
 ---@return string[][]
 local function rank_rows(ranks)
   local rows = { { "rank", "host", "device", "threads", "cores", "bound to CPUs" } }
@@ -90,7 +90,7 @@ end
 --- All ranks call it.
 function doctor.run()
   local job = { timings = dist.world_size() > 1 and timing.measure() or {} }
-  job.ranks = dist.all_gather_object(facts.gather())
+  job.ranks = dist.all_gather_object(environment.gather())
   job.transport = job.ranks[1].transport
   -- Ranks started from under a launcher would inherit its binding.
   if #job.ranks == 1 and not os.getenv("PMIX_RANK") and not os.getenv("PMI_RANK") then

@@ -2,7 +2,7 @@
 local cuda = require("ddp.cuda")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
-local facts = require("ddp.tools.doctor.environment")
+local environment = require("ddp.tools.doctor.environment")
 local paths = require("ddp.internal.paths")
 
 local timing = {}
@@ -60,7 +60,7 @@ end
 --- What the ranks of `timing.in_new_job` run.
 function timing.print_for_parent()
   local cpu = timing.measure()[1]
-  local transport = facts.gather().transport
+  local transport = environment.gather().transport
   dist.print(("timed %.9f %d %.9f %s %s"):format(cpu.latency, cpu.bytes, cpu.seconds, cpu.is_right, transport))
 end
 

@@ -1,6 +1,6 @@
 --- Puts the ranks' times on rank 0's clock. Hosts' clocks differ by any amount, and drift.
+local host_collectives = require("ddp.dist.host_collectives")
 local native = require("ddp.internal.native")
-local plain = require("ddp.dist.host_collectives")
 
 local C = native.C
 
@@ -20,7 +20,7 @@ function clock.measure(name)
   local least, most, entered = -math.huge, math.huge, nil
   for _ = 1, C.ddp_job_size() > 1 and EXCHANGES or 0 do
     local now = C.ddp_time()
-    local reference = plain.combine(name, "DDP_MAX", C.ddp_job_rank() == 0 and now or -math.huge)
+    local reference = host_collectives.combine(name, "DDP_MAX", C.ddp_job_rank() == 0 and now or -math.huge)
     if entered then
       least, most = math.max(least, reference - C.ddp_time()), math.min(most, reference - entered)
     end

@@ -6,11 +6,11 @@ local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local clock = require("ddp.tools.profile.clock")
 local errors = require("ddp.internal.errors")
-local figures_of = require("ddp.tools.profile.statistics")
+local host_collectives = require("ddp.dist.host_collectives")
 local native = require("ddp.internal.native")
-local plain = require("ddp.dist.host_collectives")
 local recording = require("ddp.tools.profile.recording")
 local report = require("ddp.tools.profile.report")
+local statistics_of = require("ddp.tools.profile.statistics")
 local trace = require("ddp.tools.profile.trace")
 local unwind = require("ddp.internal.unwind")
 
@@ -51,7 +51,7 @@ end
 ---@param name string
 ---@param problem string?
 local function require_written(name, problem)
-  problem = plain.broadcast_text(name, problem or "", 0)
+  problem = host_collectives.broadcast_text(name, problem or "", 0)
   if problem ~= "" then
     errors.raise("profile: cannot write the trace: %s", problem)
   end
@@ -64,7 +64,8 @@ end
 local function write_trace(path, records, events)
   local writer = C.ddp_job_rank() == 0 and trace.open(path, records) or nil
   for rank = 0, #records - 1 do
-    local sent = rank == 0 and events or plain.broadcast_text(END, rank == C.ddp_job_rank() and events or "", rank)
+    local sent = rank == 0 and events
+      or host_collectives.broadcast_text(END, rank == C.ddp_job_rank() and events or "", rank)
     if writer then
       writer:add_rank(rank, records[rank + 1], sent)
     end
@@ -84,13 +85,13 @@ local function finish(options, before, succeeded, ...)
     unwind.resume((...))
   end
   record.before, record.after = before, clock.measure(END)
-  local records, count = plain.gather_values(END, record)
+  local records, count = host_collectives.gather_values(END, record)
   for position = 1, count do
     if not records[position] then
       errors.raise("profile: rank %d is out of data and has joined; put ddp.profile around the join", position - 1)
     end
   end
-  profile.last = figures_of(records)
+  profile.last = statistics_of(records)
   if C.ddp_job_rank() == 0 and options.rows > 0 then
     print(report(profile.last, options.rows))
   end
@@ -110,7 +111,7 @@ function profile.run(given, fn, ...)
   if recording.is_on then
     errors.raise("profile: a profile is already being recorded; to name a part of it, use ddp.profile_range")
   end
-  local path = plain.broadcast_text(START, options.path or "", 0)
+  local path = host_collectives.broadcast_text(START, options.path or "", 0)
   options.path = path ~= "" and path or nil
   require_written(START, options.path and C.ddp_job_rank() == 0 and trace.obstacle(path) or nil)
   local before = clock.measure(START)

@@ -1,5 +1,5 @@
 --- Tells the recorder which layer is running, by its name within the outermost running module that holds it.
-local calls = require("ddp.nn.method_calls")
+local method_calls = require("ddp.nn.method_calls")
 local native = require("ddp.internal.native")
 local tree = require("ddp.nn.tree")
 local unwind = require("ddp.internal.unwind")
@@ -33,8 +33,8 @@ end
 ---@param layer ddp.RunningLayer?
 local function set_running(layer)
   running = layer
-  if calls.observer then
-    calls.observer.current = layer and layer.record
+  if method_calls.observer then
+    method_calls.observer.current = layer and layer.record
     C.ddp_profile_set_layer(layer and layer.label)
   end
 end
@@ -54,7 +54,7 @@ end
 ---@param enabled boolean
 function layers.follow(enabled)
   running, models = nil, setmetatable({}, { __mode = "k" })
-  calls.observer = enabled and { run = run } or false
+  method_calls.observer = enabled and { run = run } or false
 end
 
 return layers

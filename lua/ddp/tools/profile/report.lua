@@ -1,4 +1,4 @@
---- A profile's figures as tables of text.
+--- A profile's statistics as tables of text.
 
 ---@param value any
 ---@return string
@@ -30,7 +30,7 @@ local function kilobytes(bytes)
   return count(bytes / 1e3)
 end
 
---- Leaves out the folders, which the trace and the figures have.
+--- Leaves out the folders, which the trace and the statistics have.
 ---@param site string
 ---@return string
 local function short_site(site)
@@ -101,12 +101,12 @@ local function tabulate(columns, entries, most)
   return (table.concat(lines, "\n"):gsub(" +\n", "\n"):gsub(" +$", ""))
 end
 
----@param figures ddp.Profile
+---@param statistics ddp.Profile
 ---@param most_rows integer
 ---@return string
-return function(figures, most_rows)
+return function(statistics, most_rows)
   local ranks, lost_events = {}, 0
-  for position, totals in ipairs(figures.ranks) do
+  for position, totals in ipairs(statistics.ranks) do
     ranks[position] = setmetatable({ rank = position - 1 }, { __index = totals })
     lost_events = lost_events + totals.lost_events
   end
@@ -114,11 +114,11 @@ return function(figures, most_rows)
     or ("Profile of %d ranks, in ms; tables without a rank hold the mean over the ranks"):format(#ranks)
   local parts = { title .. "\n" .. tabulate(RANK_COLUMNS, ranks, #ranks) }
   for _, section in ipairs(SECTIONS) do
-    if #figures[section.list] > 0 then
-      parts[#parts + 1] = tabulate(section, figures[section.list], math.ceil(most_rows * section.part))
+    if #statistics[section.list] > 0 then
+      parts[#parts + 1] = tabulate(section, statistics[section.list], math.ceil(most_rows * section.part))
     end
   end
-  if figures.uses_gpu then
+  if statistics.uses_gpu then
     parts[#parts + 1] =
       "The GPU was synchronised after each operator, so times include its kernels, and the run was slower."
   end

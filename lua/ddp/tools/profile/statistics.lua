@@ -1,4 +1,4 @@
---- Adds up the ranks' records into the figures that the table shows and ddp.last_profile returns.
+--- Adds up the ranks' records into the statistics that the table shows and ddp.last_profile returns.
 
 --- Calls, seconds and bytes are means over the ranks. `share` is of the time that passed, from 0 to 1.
 ---@class ddp.ProfileEntry
@@ -7,7 +7,7 @@
 ---@field layer string?
 ---@field inputs string?
 ---@field awaited string? of a wait: whom or what it was for
----@field rank integer? of a wait, whose figures are that rank's alone
+---@field rank integer? of a wait, whose statistics are that rank's alone
 ---@field calls number
 ---@field seconds number
 ---@field forward number? seconds
@@ -130,9 +130,9 @@ return function(records)
       end
     end
   end
-  local figures = { ranks = ranks, uses_gpu = uses_gpu }
+  local statistics = { ranks = ranks, uses_gpu = uses_gpu }
   for name, list in pairs(lists) do
-    figures[name] = costliest_first(list, mean_total)
+    statistics[name] = costliest_first(list, mean_total)
   end
-  return figures
+  return statistics
 end

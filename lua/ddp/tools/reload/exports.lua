@@ -1,7 +1,7 @@
 --- Moves what a reloaded file returned into the table that `require` handed out before.
-local Snapshot = require("ddp.internal.table_snapshot")
-local baseline = require("ddp.nn.init_snapshot")
+local TableSnapshot = require("ddp.internal.table_snapshot")
 local class = require("ddp.nn.class")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local paths = require("ddp.internal.paths")
 
 local exports = {}
@@ -30,7 +30,7 @@ local function redirect(waiting, source, new, old)
     local is_own_function = type(value) == "function" and debug.getinfo(value, "S").source == source
     if (is_own_function or type(value) == "table") and not seen[value] then
       seen[value] = true
-      waiting[#waiting + 1] = (is_own_function or baseline.is_open(value)) and value or nil
+      waiting[#waiting + 1] = (is_own_function or init_snapshot.is_state_table(value)) and value or nil
     end
   end
   while waiting[1] do
@@ -54,7 +54,7 @@ end
 ---@param value any
 ---@return boolean
 local function is_plain(value)
-  return type(value) == "table" and not class.is_class(value) and not baseline.has_state_dict(value)
+  return type(value) == "table" and not class.is_class(value) and not init_snapshot.has_state_dict(value)
 end
 
 --- Returns what stands for the file from now on: `old` with new contents if both are plain tables, or else `new`.
@@ -72,7 +72,7 @@ function exports.merge(old, new, source, classes)
     roots[#roots + 1] = getmetatable(made).assigned
   end
   redirect(roots, source, new, old)
-  Snapshot.overwrite(old, new)
+  TableSnapshot.overwrite(old, new)
   debug.setmetatable(old, debug.getmetatable(new))
   return old
 end

@@ -1,12 +1,12 @@
 --- Runs a file again. While it runs, each `extend` in it reopens the class that it made before (ddp.nn.origin), so
 --- instances never change hands. If it fails, classes and globals are put back as they were.
-local Snapshot = require("ddp.internal.table_snapshot")
+local TableSnapshot = require("ddp.internal.table_snapshot")
 local checks = require("ddp.internal.checks")
 local class = require("ddp.nn.class")
+local class_origin = require("ddp.nn.class_origin")
 local errors = require("ddp.internal.errors")
 local exports = require("ddp.tools.reload.exports")
 local handle = require("ddp.internal.handle")
-local origin = require("ddp.nn.class_origin")
 local paths = require("ddp.internal.paths")
 local registry = require("ddp.nn.registry")
 local unwind = require("ddp.internal.unwind")
@@ -46,7 +46,7 @@ end
 ---@return boolean
 local function has_instances(made)
   collectgarbage()
-  for keeper in pairs(handle.keepers) do
+  for keeper in pairs(handle.scope_roots) do
     local is_record = type(keeper) == "table" and rawget(keeper, registry.RECORD)
     if is_record and class.descends_from(keeper.class, made) then
       return true
@@ -57,7 +57,7 @@ end
 
 --- The classes whose definition ran since the snapshot. Those from earlier runs of the file, as by dofile, follow.
 ---@param path string
----@param before ddp.Snapshot
+---@param before ddp.TableSnapshot
 ---@return ddp.nn.Module[]
 local function update_classes(path, before)
   local defined, by_key, all = {}, {}, class.all()
@@ -71,14 +71,14 @@ local function update_classes(path, before)
     local model = by_key[(getmetatable(made).origin or {}).key or false]
     if model and not class.descends_from(model, made) then
       class.reopen(made, model.super)
-      Snapshot.overwrite(getmetatable(made).shared, getmetatable(model).shared)
+      TableSnapshot.overwrite(getmetatable(made).shared, getmetatable(model).shared)
     end
   end
   return defined
 end
 
 ---@param made ddp.nn.Module
----@param before ddp.Snapshot
+---@param before ddp.TableSnapshot
 local function warn_of_new_init(made, before)
   local assigned = getmetatable(made).assigned
   local old = before.copies[assigned]
@@ -90,9 +90,9 @@ local function warn_of_new_init(made, before)
 end
 
 ---@param names string[]
----@return ddp.Snapshot
+---@return ddp.TableSnapshot
 local function take_snapshot(names)
-  local before = Snapshot.new()
+  local before = TableSnapshot.new()
   before:add(_G, package.loaded)
   for _, made in ipairs(class.all()) do
     class.remember(made, before)
@@ -105,7 +105,7 @@ local function take_snapshot(names)
   return before
 end
 
----@param before ddp.Snapshot
+---@param before ddp.TableSnapshot
 local function undo(before)
   -- The library's modules load once, and must not be forgotten.
   for name, value in pairs(package.loaded) do
@@ -148,10 +148,10 @@ function reload.run(file)
   end
   ---@cast chunk function
   local names = exports.names_of(path)
-  local before, outer = take_snapshot(names), origin.reloaded_chunk
-  running[path], origin.reloaded_chunk = true, chunk
+  local before, outer = take_snapshot(names), class_origin.reloaded_chunk
+  running[path], class_origin.reloaded_chunk = true, chunk
   local succeeded, result = xpcall(chunk, unwind.note, unpack(arguments_for(path, names)))
-  running[path], origin.reloaded_chunk = nil, outer
+  running[path], class_origin.reloaded_chunk = nil, outer
   if not succeeded then
     undo(before)
     unwind.resume(result)

@@ -1,9 +1,9 @@
 --- The words that Tab offers. The line is read, never run: only names, fields and constant indices are followed.
 local handle = require("ddp.internal.handle")
-local members = require("ddp.tools.repl.introspection")
+local introspection = require("ddp.tools.repl.introspection")
 local operators = require("ddp.internal.operators")
 local tensor_methods = require("ddp.tensor")
-local tokens_of = require("ddp.tools.repl.tokens")
+local tokenize = require("ddp.tools.repl.tokens")
 
 local completion = {}
 
@@ -28,7 +28,7 @@ local OPENERS = { [")"] = "(", ["]"] = "[", ["}"] = "{" }
 ---@param before string
 ---@return ddp.repl.Term[]? # nil if the word would be part of a string, a comment or a number
 local function terms_of(before)
-  local tokens, terms = tokens_of(before .. "x"), {}
+  local tokens, terms = tokenize(before .. "x"), {}
   local word = table.remove(tokens)
   if not word or word.text ~= "x" or word.last ~= #before + 1 then
     return nil
@@ -71,10 +71,10 @@ end
 local function field_of(value, key)
   if rawequal(value, TENSOR) or handle.is_tensor(value) then
     return type(key) ~= "string" and TENSOR or TENSOR_FIELDS[key] or tensor_methods[key]
-  elseif type(key) == "number" and key < 0 and members.record_of(value) then
-    key = #members.record_of(value).module + 1 + key
+  elseif type(key) == "number" and key < 0 and introspection.record_of(value) then
+    key = #introspection.record_of(value).module + 1 + key
   end
-  return members.get(value, key)
+  return introspection.get(value, key)
 end
 
 ---@param fn any
@@ -100,7 +100,7 @@ local function value_before(tokens, last, environment)
     local owner, first = value_before(tokens, last - 2, environment)
     return field_of(owner, tokens[last].value), first
   elseif kind == "name" then
-    return members.get(environment, tokens[last].value), last
+    return introspection.get(environment, tokens[last].value), last
   elseif kind == "number" and before == "-" then
     return -tokens[last].value, last - 1
   elseif kind == "number" or kind == "string" then
@@ -148,11 +148,11 @@ local function words_for(line, start, environment)
     end
   end
   if handle.is_tensor(owner) or rawequal(owner, TENSOR) then
-    owner = separator == ":" and tensor_methods or handle.fields
+    owner = separator == ":" and tensor_methods or handle.getters
   end
-  for _, name in ipairs(members.names(owner)) do
+  for _, name in ipairs(introspection.names(owner)) do
     local may_fit = not KEYWORDS[name] and name:sub(1, #prefix) == prefix
-    if may_fit and (separator ~= ":" or type(members.get(owner, name)) == "function") then
+    if may_fit and (separator ~= ":" or type(introspection.get(owner, name)) == "function") then
       offer(name)
     end
   end

@@ -9,7 +9,7 @@ ffi.cdef([[
 local KEPT_ENTRIES, PRIVATE = 1000, tonumber("700", 8)
 local ESCAPED, UNESCAPED = { ["\n"] = "\\n", ["\\"] = "\\\\" }, { n = "\n", ["\\"] = "\\" }
 
-local history = {}
+local history_file = {}
 
 ---@type string?, string?
 local path, latest
@@ -39,7 +39,7 @@ local function write(mode, text)
 end
 
 --- Gives the editor the entries of earlier sessions.
-function history.load()
+function history_file.load()
   local folder, lines = make_folder(), {}
   path = folder and folder .. "/history"
   local file = path and io.open(path)
@@ -60,7 +60,7 @@ function history.load()
 end
 
 ---@param entry string
-function history.add(entry)
+function history_file.add(entry)
   if entry ~= latest then
     latest = entry
     terminal.remember(entry)
@@ -68,4 +68,4 @@ function history.add(entry)
   end
 end
 
-return history
+return history_file

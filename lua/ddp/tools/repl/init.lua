@@ -4,7 +4,7 @@ local interrupts = require("ddp.tools.repl.interrupts")
 local locals = require("ddp.tools.repl.locals")
 local native = require("ddp.internal.native")
 local printed = require("ddp.tools.printed")
-local ranks = require("ddp.tools.repl.prompt_sync")
+local prompt_sync = require("ddp.tools.repl.prompt_sync")
 local reader = require("ddp.tools.repl.reader")
 local show = require("ddp.tools.repl.show")
 local syntax = require("ddp.tools.repl.syntax")
@@ -52,9 +52,9 @@ end
 ---@return boolean # whether it finished on all ranks
 local function run(use_results, arguments, chunk, problem)
   printed.forget()
-  ranks.begin_line()
+  prompt_sync.begin_line()
   if not chunk then
-    return ranks.end_line("failed", tostring(problem))
+    return prompt_sync.end_line("failed", tostring(problem))
   end
   local succeeded, text = interrupts.xpcall(function()
     return (use_results(chunk(unpack(arguments))))
@@ -62,7 +62,7 @@ local function run(use_results, arguments, chunk, problem)
   native.C.ddp_set_site(nil)
   text = tostring(text)
   local is_interrupted = native.C.ddp_interrupt_is_pending() and text:find("^[^\n]*interrupted")
-  return ranks.end_line(succeeded and "finished" or is_interrupted and "interrupted" or "failed", text)
+  return prompt_sync.end_line(succeeded and "finished" or is_interrupted and "interrupted" or "failed", text)
 end
 
 ---@param entry string
@@ -143,15 +143,15 @@ function repl.run(chunks, script, arguments)
     run(ignore, arguments, compile_script(script))
   end
   define_globals()
-  if ranks.is_first then
+  if prompt_sync.is_first then
     reader.open()
     if terminal.is_interactive then
-      local where = ranks.count > 1 and (" on %d ranks"):format(ranks.count) or ""
+      local where = prompt_sync.count > 1 and (" on %d ranks"):format(prompt_sync.count) or ""
       io.stdout:write(("ddp-lua %s%s. Try help(); Ctrl-D leaves.\n"):format(require("ddp").version, where))
     end
   end
   while true do
-    local entry = ranks.share(ranks.is_first and next_entry() or nil)
+    local entry = prompt_sync.share(prompt_sync.is_first and next_entry() or nil)
     if not entry then
       return
     end

@@ -9,12 +9,12 @@ local RECORD = require("ddp.nn.registry").RECORD
 
 local LIBRARY = errors.LIBRARY
 
-local members = {}
+local introspection = {}
 
 --- The file of the library that defines a function, such as "nn/module.lua".
 ---@param fn function
 ---@return string?
-function members.library_file(fn)
+function introspection.library_file(fn)
   local source = debug.getinfo(fn, "S").source
   return source:sub(1, #LIBRARY) == LIBRARY and source:sub(#LIBRARY + 1) or nil
 end
@@ -22,7 +22,7 @@ end
 ---@param value any
 ---@param name string
 ---@return any
-function members.metafield(value, name)
+function introspection.metafield(value, name)
   local metatable = debug.getmetatable(value)
   return metatable and rawget(metatable, name)
 end
@@ -32,7 +32,7 @@ end
 ---@param found table[]?
 ---@param seen table<table, boolean>?
 ---@return table[]
-function members.sources(value, found, seen)
+function introspection.sources(value, found, seen)
   found, seen = found or {}, seen or {}
   if type(value) == "table" then
     if seen[value] then
@@ -40,14 +40,14 @@ function members.sources(value, found, seen)
     end
     seen[value], found[#found + 1] = true, value
   end
-  local index, record = members.metafield(value, "__index"), type(value) == "table" and rawget(value, RECORD)
+  local index, record = introspection.metafield(value, "__index"), type(value) == "table" and rawget(value, RECORD)
   if type(index) == "table" then
-    members.sources(index, found, seen)
+    introspection.sources(index, found, seen)
   elseif type(record) == "table" then
-    members.sources(getmetatable(record.class).shared, found, seen)
-  elseif type(index) == "function" and members.library_file(index) then
-    for _, delegate in ipairs(members.metafield(value, "delegates") or {}) do
-      members.sources(delegate, found, seen)
+    introspection.sources(getmetatable(record.class).shared, found, seen)
+  elseif type(index) == "function" and introspection.library_file(index) then
+    for _, delegate in ipairs(introspection.metafield(value, "delegates") or {}) do
+      introspection.sources(delegate, found, seen)
     end
   end
   return found
@@ -56,16 +56,17 @@ end
 ---@param source table
 ---@return table[]
 local function lazy_tables(source)
-  local index = members.metafield(source, "__index")
-  return type(index) == "function" and members.library_file(index) and members.metafield(source, "lazy") or {}
+  local index = introspection.metafield(source, "__index")
+  return type(index) == "function" and introspection.library_file(index) and introspection.metafield(source, "lazy")
+    or {}
 end
 
 --- `value[key]`, or nil if only the user's code could tell.
 ---@param value any
 ---@param key any
 ---@return any
-function members.get(value, key)
-  for _, source in ipairs(members.sources(value)) do
+function introspection.get(value, key)
+  for _, source in ipairs(introspection.sources(value)) do
     local found = rawget(source, key)
     if type(found) == "nil" and #lazy_tables(source) > 0 then
       found = source[key]
@@ -80,8 +81,8 @@ end
 --- The record of a module, or of the module that a wrapper stands for.
 ---@param value any
 ---@return ddp.nn.Record?
-function members.record_of(value)
-  local record = members.get(value, RECORD)
+function introspection.record_of(value)
+  local record = introspection.get(value, RECORD)
   return type(record) == "table" and record or nil
 end
 
@@ -101,9 +102,11 @@ end
 --- The names of a value's fields and methods, sorted. Nothing is loaded for them.
 ---@param value any
 ---@return string[]
-function members.names(value)
+function introspection.names(value)
   local set, names = {}, {}
-  for _, source in ipairs(handle.is_tensor(value) and { handle.fields, tensor_methods } or members.sources(value)) do
+  for _, source in
+    ipairs(handle.is_tensor(value) and { handle.getters, tensor_methods } or introspection.sources(value))
+  do
     add_keys(source, set)
   end
   for name in pairs(set) do
@@ -113,4 +116,4 @@ function members.names(value)
   return names
 end
 
-return members
+return introspection

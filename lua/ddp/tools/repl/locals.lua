@@ -2,7 +2,7 @@
 ---
 --- After each top-level `local` statement, a chunk hands over a closure for each new variable. A later chunk that names
 --- the variable gets it as an upvalue, which is joined to that closure's. So old closures and new code share it.
-local origin = require("ddp.nn.class_origin")
+local class_origin = require("ddp.nn.class_origin")
 local tokenize = require("ddp.tools.repl.tokens")
 
 local locals = {}
@@ -112,7 +112,7 @@ function locals.compile(source, chunk_name)
       debug.upvaluejoin(body, position, cell, 1)
     end
   end
-  return origin.declare_chunk(body)
+  return class_origin.declare_chunk(body)
 end
 
 --- The value of every name that a line can use.

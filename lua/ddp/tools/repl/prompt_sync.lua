@@ -2,9 +2,9 @@
 local call_site = require("ddp.internal.call_site")
 local consistency = require("ddp.data.consistency")
 local ffi = require("ffi")
+local host_collectives = require("ddp.dist.host_collectives")
 local interrupts = require("ddp.tools.repl.interrupts")
 local native = require("ddp.internal.native")
-local plain = require("ddp.dist.host_collectives")
 local terminal = require("ddp.tools.repl.terminal")
 
 local C = native.C
@@ -13,7 +13,7 @@ local C = native.C
 
 local HOLD_SECONDS = 1
 
-local ranks = { count = C.ddp_job_size(), is_first = C.ddp_job_rank() == 0 }
+local prompt_sync = { count = C.ddp_job_size(), is_first = C.ddp_job_rank() == 0 }
 
 ---@type string[]
 local held = {}
@@ -40,16 +40,16 @@ end
 --- Gives every rank rank 0's entry, or nil at the end of the input.
 ---@param entry string?
 ---@return string?
-function ranks.share(entry)
-  entry = plain.broadcast_text("the prompt", entry or "", 0, nil, { deadline = false })
+function prompt_sync.share(entry)
+  entry = host_collectives.broadcast_text("the prompt", entry or "", 0, nil, { deadline = false })
   interrupts.clear()
   -- No rank starts before all have forgotten an earlier Ctrl-C, so a new one stops them all.
   call_site.collective(C.ddp_job_meet_without_deadline, 0, "the prompt")
   return entry ~= "" and entry or nil
 end
 
-function ranks.begin_line()
-  if terminal.is_relayed and not ranks.is_first then
+function prompt_sync.begin_line()
+  if terminal.is_relayed and not prompt_sync.is_first then
     if held_until == 0 then
       hold_printing()
     end
@@ -60,23 +60,23 @@ function ranks.begin_line()
 end
 
 --- As "rank 2" or "ranks 0, 3-5".
----@param members integer[] ascending
+---@param ranks integer[] ascending
 ---@return string
-local function label_of(members)
-  local runs, first = {}, members[1]
-  for position, rank in ipairs(members) do
-    if members[position + 1] ~= rank + 1 then
-      runs[#runs + 1], first = first == rank and tostring(rank) or first .. "-" .. rank, members[position + 1]
+local function label_of(ranks)
+  local runs, first = {}, ranks[1]
+  for position, rank in ipairs(ranks) do
+    if ranks[position + 1] ~= rank + 1 then
+      runs[#runs + 1], first = first == rank and tostring(rank) or first .. "-" .. rank, ranks[position + 1]
     end
   end
-  return (#members == 1 and "rank " or "ranks ") .. table.concat(runs, ", ")
+  return (#ranks == 1 and "rank " or "ranks ") .. table.concat(runs, ", ")
 end
 
 ---@class ddp.repl.Outcome
 ---@field ending ddp.repl.Ending
 ---@field text string
 ---@field printed string what the rank printed and held back
----@field members integer[] the ranks that had this outcome
+---@field ranks integer[] the ranks that had this outcome
 
 --- The report of a mismatch, without this rank's line and traceback.
 ---@param outcome ddp.repl.Outcome
@@ -113,7 +113,7 @@ local function grouped(outcomes)
     if not by_text[key] then
       groups[#groups + 1], by_text[key] = outcome, outcome
     end
-    table.insert(by_text[key].members, position - 1)
+    table.insert(by_text[key].ranks, position - 1)
   end
   return groups
 end
@@ -124,7 +124,7 @@ local function write(groups)
     local text = group.text
     -- A mismatch names the ranks itself.
     if #groups > 1 and text ~= "" and not mismatch_of(group) then
-      text = label_of(group.members) .. ":" .. (text:find("\n") and ("\n" .. text):gsub("\n", "\n  ") or " " .. text)
+      text = label_of(group.ranks) .. ":" .. (text:find("\n") and ("\n" .. text):gsub("\n", "\n  ") or " " .. text)
     end
     -- mpirun would not keep the order of two streams either.
     local stream = (group.ending == "finished" or terminal.is_relayed) and io.stdout or io.stderr
@@ -137,7 +137,7 @@ end
 ---@param ending ddp.repl.Ending
 ---@param text string
 ---@return boolean # whether it finished on all
-function ranks.end_line(ending, text)
+function prompt_sync.end_line(ending, text)
   io.stdout:flush()
   io.stderr:flush()
   native.check(C.ddp_job_end_line())
@@ -147,24 +147,24 @@ function ranks.end_line(ending, text)
       ending, text = "failed", ffi.string(C.ddp_last_error())
     end
   end
-  if interrupts.clear() and ranks.is_first and terminal.is_interactive then
+  if interrupts.clear() and prompt_sync.is_first and terminal.is_interactive then
     io.stdout:write("\n") -- After the ^C.
   end
-  local own = { ending = ending, text = text, printed = table.concat(held), members = {} }
+  local own = { ending = ending, text = text, printed = table.concat(held), ranks = {} }
   held = {}
-  local outcomes, has_finished = plain.gather_values("the prompt", own), true
+  local outcomes, has_finished = host_collectives.gather_values("the prompt", own), true
   for _, outcome in ipairs(outcomes) do
     has_finished = has_finished and outcome.ending == "finished"
-    io.stdout:write(ranks.is_first and outcome.printed or "")
+    io.stdout:write(prompt_sync.is_first and outcome.printed or "")
   end
   if not has_finished then
     consistency.realign("the prompt")
   end
-  if ranks.is_first then
+  if prompt_sync.is_first then
     io.stdout:flush()
     write(grouped(outcomes))
   end
   return has_finished
 end
 
-return ranks
+return prompt_sync

@@ -1,5 +1,5 @@
 --- Gathers lines into whole entries, on rank 0.
-local history = require("ddp.tools.repl.history_file")
+local history_file = require("ddp.tools.repl.history_file")
 local interrupts = require("ddp.tools.repl.interrupts")
 local locals = require("ddp.tools.repl.locals")
 local syntax = require("ddp.tools.repl.syntax")
@@ -62,7 +62,7 @@ end
 
 function reader.open()
   if terminal.open_editor() then
-    history.load()
+    history_file.load()
   end
 end
 
@@ -83,7 +83,7 @@ function reader.next_entry()
       local line = table.remove(waiting, 1)
       entry = entry and entry .. "\n" .. line or line:find("%S") and line
       if entry and not (waiting[1] and syntax.continues(waiting[1])) and not select(2, syntax.source_of(entry)) then
-        history.add(entry)
+        history_file.add(entry)
         return entry
       end
     elseif has_ended then

@@ -1,11 +1,11 @@
 --- Lets a model run without consequences.
 ---
---- For the trial, every tensor that the model leads to is swapped for a copy, and its modules leave their wrapper.
+--- For the dry run, every tensor that the model leads to is swapped for a copy, and its modules leave their wrapper.
 --- Afterwards all their tables get their old entries back. The model's own tensors are never written, so graphs that
 --- saved them stay valid, and the replica check sees nothing.
-local Snapshot = require("ddp.internal.table_snapshot")
-local baseline = require("ddp.nn.init_snapshot")
+local TableSnapshot = require("ddp.internal.table_snapshot")
 local handle = require("ddp.internal.handle")
+local init_snapshot = require("ddp.nn.init_snapshot")
 local operators = require("ddp.internal.operators")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
@@ -24,7 +24,7 @@ local function copy_of(tensor)
 end
 
 ---@param roots table
----@param snapshot ddp.Snapshot
+---@param snapshot ddp.TableSnapshot
 local function swap_in_copies(roots, snapshot)
   local waiting, records, copies = { roots }, {}, {}
   local function open(source)
@@ -45,7 +45,7 @@ local function swap_in_copies(roots, snapshot)
         records[#records + 1], record.wrapper = record, nil
         open(record.fields)
         open(record.module)
-      elseif key ~= registry.RECORD and not (is_module and record) and baseline.is_open(value) then
+      elseif key ~= registry.RECORD and not (is_module and record) and init_snapshot.is_state_table(value) then
         open(value)
       end
     end
@@ -60,7 +60,7 @@ end
 ---@param ... any
 ---@return any
 return function(fn, ...)
-  local snapshot, stream, values, count = Snapshot.new(), random.capture(), { ... }, select("#", ...)
+  local snapshot, stream, values, count = TableSnapshot.new(), random.capture(), { ... }, select("#", ...)
   local function restore()
     snapshot:restore()
     random.restore(stream, false)

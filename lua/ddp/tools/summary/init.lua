@@ -1,14 +1,14 @@
 --- A model's layers, output shapes and parameter counts. It is solo work, so one rank may ask alone.
-local calls = require("ddp.nn.method_calls")
 local checks = require("ddp.internal.checks")
 local dist = require("ddp.dist")
+local dry_run = require("ddp.tools.summary.dry_run")
+local input_device = require("ddp.parallel.input_device")
+local method_calls = require("ddp.nn.method_calls")
 local mode = require("ddp.autograd.mode")
-local placement = require("ddp.parallel.input_device")
 local printed = require("ddp.tools.printed")
 local registry = require("ddp.nn.registry")
 local text = require("ddp.tools.summary.text")
 local tree = require("ddp.nn.tree")
-local trial = require("ddp.tools.summary.dry_run")
 
 ---@class ddp.SummaryLayer
 ---@field name string as in a state dict; "" for the model
@@ -50,10 +50,10 @@ local function observe(root, ...)
   local outputs, observed = {}, {}
   for _ = 1, 2 do
     local has_new = false
-    tree.walk(root, function(record)
+    tree.traverse(root, function(record)
       if not observed[record] then
         observed[record], has_new = true, true
-        calls.add_hook(record, "after", function(_, _, first, method, ...)
+        method_calls.add_hook(record, "after", function(_, _, first, method, ...)
           local shapes = { text.shape(first) }
           for position = 1, select("#", ...) do
             shapes[position + 1] = text.shape((select(position, ...)))
@@ -134,11 +134,11 @@ local function summarise(root, ...)
   if select("#", ...) == 0 then
     return describe(root)
   end
-  -- The wrapper is out of the way in a trial, so its moving of the inputs is done here.
-  local device = placement.device_of(root)
-  return trial(function(_, ...)
+  -- The wrapper is out of the way in a dry run, so its moving of the inputs is done here.
+  local device = input_device.device_of(root)
+  return dry_run(function(_, ...)
     return describe(root, observe(root, ...))
-  end, root.module, placement.move(root.wrapper and device or false, ...))
+  end, root.module, input_device.move(root.wrapper and device or false, ...))
 end
 
 ---@param model ddp.nn.Module

@@ -1,7 +1,7 @@
 --- Every public name, found by walking the library from `ddp`. Requiring this loads all of it.
 local class = require("ddp.nn.class")
 local ddp = require("ddp")
-local members = require("ddp.tools.repl.introspection")
+local introspection = require("ddp.tools.repl.introspection")
 local tensor_methods = require("ddp.tensor")
 
 ---@class ddp.help.Catalog
@@ -26,7 +26,7 @@ local INTERNAL = { ["nn.utils.before_clip"] = true }
 ---@param value any
 ---@return boolean
 function catalog.is_namespace(value)
-  return type(value) == "table" and not class.is_class(value) and not members.metafield(value, "__call")
+  return type(value) == "table" and not class.is_class(value) and not introspection.metafield(value, "__call")
 end
 
 ---@param name string
@@ -41,13 +41,13 @@ local function add(name, value)
   table.insert(catalog.names, name)
   table.insert(catalog.names_of[value], name)
   if is_new and catalog.is_namespace(value) then
-    for _, key in ipairs(members.names(value)) do
-      add(name .. "." .. key, members.get(value, key))
+    for _, key in ipairs(introspection.names(value)) do
+      add(name .. "." .. key, introspection.get(value, key))
     end
   end
 end
 
-for _, key in ipairs(members.names(tensor_methods)) do
+for _, key in ipairs(introspection.names(tensor_methods)) do
   add("x:" .. key, tensor_methods[key])
 end
 add("ddp", ddp)

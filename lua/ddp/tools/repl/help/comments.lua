@@ -2,7 +2,7 @@
 ---
 --- A comment may open with a signature, as in `--- train(mode = true): sets ...`, for a function that takes `...` and
 --- reads keywords. One that gives the whole public name, as in `--- optim.SGD(...)`, may stand anywhere.
-local members = require("ddp.tools.repl.introspection")
+local introspection = require("ddp.tools.repl.introspection")
 
 local comments = {}
 
@@ -171,7 +171,7 @@ end
 ---@param fn function
 ---@return ddp.help.File
 function comments.around(fn)
-  local source, path = debug.getinfo(fn, "S").source, members.library_file(fn)
+  local source, path = debug.getinfo(fn, "S").source, introspection.library_file(fn)
   if path then
     return comments.library[path] or parse("")
   end

@@ -3,9 +3,9 @@
 local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local comments = require("ddp.tools.repl.help.comments")
-local members = require("ddp.tools.repl.introspection")
+local introspection = require("ddp.tools.repl.introspection")
 local operators = require("ddp.internal.operators")
-local results = require("ddp.tools.repl.result_types")
+local result_types = require("ddp.tools.repl.result_types")
 
 local entries = {}
 
@@ -39,7 +39,7 @@ local OPERATOR_TYPES = {
 ---@return ddp.help.Entry
 function entries.of_operator(operator)
   local entry = { parameters = {}, returns = {}, text = operator.help, takes_keywords = true, operator = operator }
-  for position, kind in ipairs(results[operator.name] or { "ddp.Tensor" }) do
+  for position, kind in ipairs(result_types[operator.name] or { "ddp.Tensor" }) do
     entry.returns[position] = { type = kind }
   end
   for declaration in operator.signature:gmatch("[^,]+") do
@@ -134,7 +134,7 @@ end
 ---@param fn function
 ---@return function
 local function unwrapped(fn)
-  for position = 1, members.library_file(fn) == "nn/method_calls.lua" and debug.getinfo(fn, "u").nups or 0 do
+  for position = 1, introspection.library_file(fn) == "nn/method_calls.lua" and debug.getinfo(fn, "u").nups or 0 do
     local name, value = debug.getupvalue(fn, position)
     if name == "method" and type(value) == "function" then
       return unwrapped(value)
@@ -169,7 +169,7 @@ function entries.of_function(fn)
   local entry = entries.of_comment(named or own, parameter_names(fn))
   entry.returns = #entry.returns > 0 and entry.returns or own.returns
   local info = debug.getinfo(fn, "S")
-  if info.what ~= "C" and not members.library_file(fn) then
+  if info.what ~= "C" and not introspection.library_file(fn) then
     entry.name = own.code:match("function%s+([%w_.:]+)") or own.code:match("([%w_.]+)%s*=%s*function")
     entry.place = info.source:find("^@") and ("%s:%d"):format(info.source:sub(2), info.linedefined) or nil
   end
@@ -215,7 +215,7 @@ local function class_comment(made)
   local is_library = catalog.names_of[made] ~= nil
   for _, value in pairs(getmetatable(made).shared) do
     local fn = type(value) == "function" and unwrapped(value)
-    is_library = is_library or (fn and members.library_file(fn) ~= nil)
+    is_library = is_library or (fn and introspection.library_file(fn) ~= nil)
     for _, comment in ipairs(fn and comments.around(fn).list or {}) do
       if comment.code:match("extend%s*%(?%s*[\"'](.-)[\"']") == made.class_name then
         return comment
@@ -249,7 +249,7 @@ function entries.of(value)
   if class.is_class(value) then
     return entries.of_class(value)
   end
-  local fn = type(value) == "table" and members.metafield(value, "__call") or value
+  local fn = type(value) == "table" and introspection.metafield(value, "__call") or value
   if type(fn) ~= "function" then
     return nil
   end

@@ -5,8 +5,8 @@ local comments = require("ddp.tools.repl.help.comments")
 local entries = require("ddp.tools.repl.help.entries")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
+local introspection = require("ddp.tools.repl.introspection")
 local layout = require("ddp.tools.repl.help.layout")
-local members = require("ddp.tools.repl.introspection")
 local tensor_methods = require("ddp.tensor")
 
 local help = {}
@@ -74,7 +74,7 @@ end
 ---@return string|false
 local function methods_section(methods)
   local lines = {}
-  for _, name in ipairs(members.names(methods)) do
+  for _, name in ipairs(introspection.names(methods)) do
     local entry = methods[name]
     lines[#lines + 1] = layout.call(entries.call((entry.is_method and ":" or ".") .. name, entry), "  ")
     lines[#lines + 1] = entry.text ~= "" and layout.prose(entry.text, "      ") or nil
@@ -112,7 +112,7 @@ end
 ---@return string
 local function class_page(made)
   local methods, common = {}, {}
-  for _, name in ipairs(members.names(getmetatable(made).shared)) do
+  for _, name in ipairs(introspection.names(getmetatable(made).shared)) do
     local entry = name ~= "init" and not name:find("^_") and entries.of_method(made, name)
     if entry and made ~= Module and (name == "extra_repr" or entries.definer(made, name) == Module) then
       common[#common + 1] = name
@@ -142,7 +142,7 @@ local function tensor_page(tensor)
     tensor and "A " .. tensor_text(tensor),
     layout.prose(comment.text, "  "),
     fields_section(comment.fields),
-    'Methods, as in help("sum"):\n' .. layout.words(table.concat(members.names(tensor_methods), " "), "  ")
+    'Methods, as in help("sum"):\n' .. layout.words(table.concat(introspection.names(tensor_methods), " "), "  ")
   )
 end
 
@@ -166,7 +166,7 @@ end
 ---@param value any
 ---@return string
 local function summary(value)
-  local record = members.record_of(value)
+  local record = introspection.record_of(value)
   local entry = not record and entries.of(value)
   if entry then
     return entry.text ~= "" and entry.text or entries.call("", entry)
@@ -183,8 +183,8 @@ end
 ---@return string
 local function table_page(value)
   local names, rows = catalog.names_of[value], {}
-  for _, key in ipairs(members.names(value)) do
-    local member = members.get(value, key)
+  for _, key in ipairs(introspection.names(value)) do
+    local member = introspection.get(value, key)
     local is_shown = not key:find("^_") and (not names or catalog.names_of[member])
     rows[#rows + 1] = is_shown and { key, summary(member) } or nil
   end
@@ -208,7 +208,7 @@ local function instance_page(value, record)
     and entries.methods_of({ methods = comments.classes["ddp.nn.DDP"].methods } --[[@as any]])
   return page(
     class_page(record.class),
-    wrapper and "From nn.DDP:\n" .. layout.words("module " .. table.concat(members.names(wrapper), " "), "  "),
+    wrapper and "From nn.DDP:\n" .. layout.words("module " .. table.concat(introspection.names(wrapper), " "), "  "),
     #rows > 0 and "This one holds:\n" .. layout.listing(rows)
   )
 end
@@ -217,14 +217,14 @@ end
 ---@param object table
 ---@return string?
 local function object_page(object)
-  local methods, made = members.sources(object)[2], nil
+  local methods, made = introspection.sources(object)[2], nil
   for _, method in next, methods or {} do
-    made = made or type(method) == "function" and members.library_file(method) and comments.above(method).owner
+    made = made or type(method) == "function" and introspection.library_file(method) and comments.above(method).owner
   end
   if not made then
     return nil
   end
-  local kind = members.get(rawget(object, "algorithm") or rawget(object, "schedule"), "name")
+  local kind = introspection.get(rawget(object, "algorithm") or rawget(object, "schedule"), "name")
   for _, name in ipairs(catalog.names) do
     local entry = entries.of(catalog.values[name])
     local result = entry and entry.returns[1] and entry.returns[1].type
@@ -244,7 +244,7 @@ end
 ---@param fn function
 ---@return string?
 local function method_name(fn)
-  local owner = members.library_file(fn) and comments.above(fn).owner
+  local owner = introspection.library_file(fn) and comments.above(fn).owner
   return owner and owner.class:match("[^.]*$") .. comments.above(fn).code:match(":[%w_]+") or nil
 end
 
@@ -255,7 +255,7 @@ local function callable_page(fn)
   local entry = assert(entries.of(fn))
   for _, name in ipairs(not catalog.names_of[fn] and not entry.place and catalog.names or {}) do
     local made = catalog.values[name]
-    for _, key in ipairs(class.is_class(made) and members.names(made) or {}) do
+    for _, key in ipairs(class.is_class(made) and introspection.names(made) or {}) do
       local owner = rawequal(made[key], fn) and entries.definer(made, key)
       local method = owner and (key == "init" and entries.of_class(made) or entries.of_method(made, key))
       if owner and method then
@@ -276,7 +276,7 @@ end
 ---@param value any
 ---@return string
 local function value_page(value)
-  local record = members.record_of(value)
+  local record = introspection.record_of(value)
   if handle.is_tensor(value) then
     return tensor_page(value)
   elseif class.is_class(value) then
@@ -303,7 +303,7 @@ local function follow(name)
     return catalog.values[name] or catalog.values["nn." .. name]
   end
   local value = (owner == "Tensor" or owner == "ddp.Tensor" or owner == "x") and tensor_methods or follow(owner)
-  return members.get(value, key)
+  return introspection.get(value, key)
 end
 
 --- The methods of that name in the library's classes.
@@ -313,7 +313,7 @@ local function method_pages(wanted)
   local pages, owner, key = {}, wanted:match("([%w_]-)[.:]?([%w_]+)$")
   local entry = owner ~= "" and entries.of(follow(wanted:match("^(.*)[.:]") or ""))
   local result = entry and entry.returns[1] and entry.returns[1].type
-  for _, name in ipairs(members.names(entries.public_classes())) do
+  for _, name in ipairs(introspection.names(entries.public_classes())) do
     local short, method = name:match("[^.]*$"), comments.classes[name].methods[key]
     if method and (result == name or owner == short or owner == "") then
       pages[#pages + 1] = entry_page({ short .. ":" .. key }, entries.of_comment(method))
