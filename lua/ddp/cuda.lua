@@ -26,7 +26,7 @@ function cuda.synchronize(...)
   operators.synchronize(type(device) == "number" and "cuda:" .. device or device)
 end
 
---- Lets float32 products and convolutions round their inputs to TF32's 10 bits, which is faster. It is off at first.
+--- Lets float32 matmuls and convolutions round their inputs to TF32's 10 bits, which is faster. It is off at first.
 ---@param allowed boolean? nil only asks
 ---@return boolean # the setting before the call
 function cuda.allow_tf32(allowed)

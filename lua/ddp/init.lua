@@ -103,7 +103,7 @@ function ddp.profile_range(name, fn, ...)
   return require("ddp.tools.profile").range(name, fn, ...)
 end
 
---- The figures of the last ddp.profile that ended well, the same on every rank.
+--- The statistics of the last ddp.profile that ended well, the same on every rank.
 ---@return ddp.Profile?
 function ddp.last_profile()
   return require("ddp.tools.profile").last

@@ -1,4 +1,5 @@
---- Drives the engine's backward walk, and answers it when it pauses for Lua.
+--- Runs the engine's backward pass. C never calls Lua: at a hook or a function written in Lua the pass pauses, and this
+--- module runs the callback and resumes it. ddp.h calls a pass a `ddp_walk`.
 local autocast = require("ddp.tensor.autocast")
 local call_site = require("ddp.internal.call_site")
 local callbacks = require("ddp.autograd.callbacks")
@@ -13,7 +14,7 @@ local unwind = require("ddp.internal.unwind")
 local C = native.C
 
 local backward_pass = {
-  --- Counts the walks that were started to add to the leaves' gradients.
+  --- Counts the passes that add to the leaves' gradients, and so not those of autograd.grad.
   count = 0,
 }
 
@@ -43,7 +44,7 @@ end
 ---@field create_graph boolean
 
 ---@param request ddp.BackwardRequest
----@param started any receives the walk
+---@param started any receives the pass
 ---@return integer status
 local function begin(request, started)
   local outputs = backward_pass.pointers(request.outputs, #request.outputs)
@@ -104,7 +105,7 @@ local function run_to_end(running, request, line)
   return results
 end
 
---- Runs a walk, and returns the gradient of each input that got one.
+--- Runs a pass, and returns the gradient of each input that got one.
 ---@param request ddp.BackwardRequest
 ---@return table<integer, ddp.Tensor>
 function backward_pass.run(request)

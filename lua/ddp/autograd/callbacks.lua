@@ -4,8 +4,8 @@ local native = require("ddp.internal.native")
 
 local C = native.C
 
---- Takes the paused walk and the gradients, and returns the answers.
----@alias ddp.Callback fun(walk: ffi.cdata*, gradients: ddp.Tensor[]): table<integer, ddp.Tensor>
+--- Takes the paused backward pass and the incoming gradients, and returns the outgoing ones.
+---@alias ddp.Callback fun(pass: ffi.cdata*, gradients: ddp.Tensor[]): table<integer, ddp.Tensor>
 
 local callbacks = {}
 

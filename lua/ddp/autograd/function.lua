@@ -18,7 +18,7 @@ local C = native.C
 ---@field needs_input_grad boolean[] for each argument
 ---@field [string] any
 ---@field package saved { n: integer, [integer]: ddp.Tensor }
----@field package running ffi.cdata*? the paused walk, during backward
+---@field package running ffi.cdata*? the paused pass, during backward
 local Context = {}
 Context.__index = Context
 
@@ -123,7 +123,7 @@ local function record_step(name, number, lists, results)
   return status
 end
 
---- Gives the tensors among `returned` a history that leads to `backward`.
+--- Records a graph node for the tensors among `returned`, whose gradient is `backward`.
 ---@param name string
 ---@param backward function
 ---@param context ddp.autograd.Context

@@ -1,4 +1,4 @@
---- Makes the ranks of a save or load go on together, or fail together.
+--- Makes each stage of a save or load succeed on all ranks, or raise on all.
 local errors = require("ddp.internal.errors")
 local host_collectives = require("ddp.dist.host_collectives")
 
@@ -62,7 +62,7 @@ end
 
 local warned = {}
 
---- Warns once in a process's life of each message that any rank has, from rank 0.
+--- Prints every rank's warnings from rank 0, each only once in the process.
 ---@param call string
 ---@param messages string[]
 function all_or_nothing.warn(call, messages)

@@ -136,7 +136,7 @@ function Capture:fields(visit)
       saved.obstacle = saved.obstacle or any and ("its field %s holds %s"):format(key, any)
       if has_changed then
         local holds_members = record.kinds[key] == "table" and registry.holds_members(value)
-        local is_carried = record.carried[key] or tensor_age.holds_last_share(record, value)
+        local is_carried = record.carried[key] or tensor_age.holds_batch_state(record, value)
         saved.fields[key], saved.carried[key] = value, is_carried and not holds_members or nil
       else
         initial[key] = value

@@ -1,4 +1,5 @@
---- Finds the objects and tensors in the table that the user gives, at any depth of plain tables.
+--- Finds the tensors and the objects in the table that the user gives, at any depth of plain tables. In this folder,
+--- an object is any value with a `state_dict` method.
 local codec = require("ddp.checkpoint.codec")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")

@@ -136,7 +136,7 @@ end
 ---@field ranks integer that saved it
 ---@field varies table<string, boolean> the names under which those differed
 
---- Rank r takes what rank r modulo the saved number of ranks gave.
+--- Rank r reads the part that was saved by rank r % N, where N ranks saved the file.
 ---@param call string
 ---@param path string
 ---@return ddp.checkpoint.Share

@@ -1,7 +1,7 @@
 --- Gradients that no step has used yet, as in the middle of an accumulation.
 ---
---- Of one that a step has used, only its presence is stored. It comes back as zeros, which is all that `zero_grad`
---- could leave of it.
+--- For a gradient that a step has used, the file only notes that it exists. It loads as zeros, since the script would
+--- call `zero_grad` on it next.
 local Optimizer = require("ddp.optim.optimizer")
 local autograd = require("ddp.autograd")
 local backward_pass = require("ddp.autograd.backward_pass")
@@ -73,7 +73,7 @@ local function gradient_for(entry, parameter)
     local zeros = ddp.zeros_like(parameter)
     return entry.values and zeros:copy_(entry.values.data) or zeros
   end
-  -- Only a look-up makes a sparse gradient.
+  -- Only an embedding's backward makes a sparse gradient.
   return ddp.enable_grad(function()
     local leaf = parameter:detach():requires_grad_()
     local rows = nn.functional.embedding(entry.rows.data:to(leaf.device), leaf, { sparse = true })

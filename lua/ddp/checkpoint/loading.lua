@@ -1,4 +1,4 @@
---- One rank's load, and how saved values become live ones.
+--- The state of one rank's load, and the conversion of saved values into live ones, which the script can use.
 ---
 --- Loading first plans: it matches what was saved with what the script has, and notes what is to be done. Only when
 --- that has succeeded on all ranks does anything change.

@@ -1,4 +1,5 @@
---- Matches saved modules with the script's, and gives those what they made or lost after `init`.
+--- Matches saved modules with the script's, and adds or removes the members that they gained or lost after `init`.
+--- A member is a parameter, a buffer or a submodule.
 ---
 --- A member is *late* if it was not there when its module's `init` ended. Only a late one is made anew; any other
 --- that does not fit means that the script has built another model.
@@ -146,7 +147,7 @@ function Plan:tensor(match, member, present)
   end
 end
 
---- A member that the checkpoint lacks goes, if the saved module had dropped it or was yet to gain it.
+--- A member that the checkpoint lacks is removed, if the saved module had dropped it or had not gained it yet.
 ---@private
 ---@param match ddp.checkpoint.Match
 ---@param present ddp.nn.Member
@@ -156,7 +157,7 @@ function Plan:surplus(match, present, key)
   local parameters = present.kind == "module" and tree.tensors(value[registry.RECORD], "parameter")
     or { present.kind == "parameter" and value or nil }
   local is_late = not init_snapshot.is_original(match.record, value)
-  local is_gained = is_late and (present.kind == "buffer" or tensor_age.are_gained(match.record, parameters))
+  local is_gained = is_late and (present.kind == "buffer" or tensor_age.were_added_after_use(match.record, parameters))
   if saved.cleared[key] or (saved.fields[key] ~= nil and not is_late) or is_gained then
     match.dropped[key] = match.member_keys[key]
     for _, parameter in ipairs(parameters) do
@@ -281,7 +282,7 @@ local function rebuild(loading, match)
   registry.refresh(record)
 end
 
---- Changes the models. A wrapper hears of its new members once, at the end, which is a sync point.
+--- Changes the models. A wrapper is told of its new members once, at the end, which is a sync point.
 function Plan:apply()
   local wrappers, detached = {}, {}
   for _, match in ipairs(self.matches) do

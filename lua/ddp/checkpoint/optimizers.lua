@@ -1,6 +1,6 @@
 --- Gives an optimiser its saved state, also for parameters that loading has yet to make.
 ---
---- A parameter that the checkpoint holds is matched as itself, so its position may differ. Others go by position.
+--- A parameter that the checkpoint holds is matched by identity, so its position may differ. Others match by position.
 local errors = require("ddp.internal.errors")
 local state = require("ddp.optim.state")
 
@@ -41,7 +41,7 @@ end
 ---@return function
 ---@return integer group_count
 function optimizers.plan(loading, saved, optimizer)
-  optimizer:state_dict() -- It catches up with its model.
+  optimizer:state_dict() -- This makes it take in its model's new parameters.
   local state_dict, groups = loading:preview(saved.state), {}
   ---@type any
   local saved_groups = type(state_dict) == "table" and state_dict.param_groups

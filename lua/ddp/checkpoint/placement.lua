@@ -1,4 +1,4 @@
---- Where a model's tensors live: their device and dtype, and their keys in a wrapper.
+--- A model's device and dtype, and the keys under which the engine replicates its buffers.
 local input_device = require("ddp.parallel.input_device")
 local tree = require("ddp.nn.tree")
 
@@ -13,7 +13,7 @@ function placement.of(root)
   return input_device.device_of(root) or nil, root.dtype or first and first:is_floating_point() and first.dtype or nil
 end
 
---- What the engine knows a wrapped buffer by.
+--- The tensor that identifies a wrapped model's buffer to the engine, even after the buffer is replaced.
 ---@param record ddp.nn.Record
 ---@param name string
 ---@return ddp.Tensor?

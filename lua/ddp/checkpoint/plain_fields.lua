@@ -1,4 +1,5 @@
---- Gives a module's plain fields their saved values, and puts those that were as `init` left them back to that.
+--- Restores a module's plain fields: those that are not parameters, buffers or submodules. A field that was saved takes
+--- its saved value. One that was not saved, because it had not changed since `init`, is reset from the init snapshot.
 local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
 local init_snapshot = require("ddp.nn.init_snapshot")
@@ -31,7 +32,7 @@ function plain_fields.warn_of_resize(loading, place)
   table.insert(loading.warnings, message:format(place, loading.share.ranks))
 end
 
---- What `init` left in a place. Tables are put back in place, unless this only tries whether it can be done.
+--- The value that `init` left in a field. Tables are restored in place; a dry run only checks that this is possible.
 ---@param record ddp.nn.Record
 ---@param old any from the init snapshot
 ---@param present any

@@ -8,7 +8,7 @@ local random = {}
 local MATH_STATE_BYTES = 32
 local draw, seed = math.random, math.randomseed
 
---- LuaJIT keeps the state of math.random in that function's upvalue. Nil if this build does not, which is tried out.
+--- LuaJIT keeps the state of math.random in that function's upvalue. Nil if a test draw shows that this build does not.
 ---@return ffi.cdata*?
 local function math_state()
   local _, upvalue = debug.getupvalue(draw, 1)

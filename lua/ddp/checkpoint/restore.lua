@@ -1,4 +1,4 @@
---- Gives the script's objects what one rank's share of a checkpoint holds: all of it on all ranks, or nothing.
+--- Loads this rank's part of a checkpoint into the script's objects. Either all ranks load everything, or none changes.
 local Loading = require("ddp.checkpoint.loading")
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
@@ -16,7 +16,7 @@ local registry = require("ddp.nn.registry")
 
 local C = require("ddp.internal.native").C
 
---- Calls `action`, and puts some words before the message of its error.
+--- Calls `action`, and prefixes the message of any error.
 ---@param words string
 ---@param action function
 ---@param ... any
@@ -183,7 +183,7 @@ local function try_objects(call, words, loading, unchecked)
   end
 end
 
---- The values that are no objects.
+--- The saved values that are not objects, which `load` returns.
 ---@param loading ddp.checkpoint.Loading
 ---@return table
 local function plain_values(loading)

@@ -1,4 +1,5 @@
---- What the age of a tensor says of it. Tensors get rising ids.
+--- Tells whether a tensor was made before or after an event: a save, a load, or a loader's last batch. Tensor ids only
+--- rise, so comparing ids compares ages.
 local ddp = require("ddp")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
@@ -20,7 +21,7 @@ end
 ---@param record ddp.nn.Record
 ---@param parameters ddp.Tensor[]
 ---@return boolean
-function tensor_age.are_gained(record, parameters)
+function tensor_age.were_added_after_use(record, parameters)
   for _, parameter in ipairs(parameters) do
     if parameter.id < (first_uses[record] or math.huge) then
       return false
@@ -50,7 +51,7 @@ end
 ---@param record ddp.nn.Record
 ---@param value any
 ---@return boolean
-function tensor_age.holds_last_share(record, value)
+function tensor_age.holds_batch_state(record, value)
   local share, waiting, seen = passes.last_share, { value }, {}
   for _, item in ipairs(share and waiting or {}) do
     if handle.is_tensor(item) then

@@ -1,5 +1,5 @@
---- Which pass of a loader is fetching. A data set that it reaches through another, such as a subset, finds the seed and
---- the epoch here.
+--- The pass that is now fetching a batch; a pass is one run of a loader through an epoch. A data set that is wrapped in
+--- another, such as a subset, finds the seed and the epoch here.
 local unwind = require("ddp.internal.unwind")
 
 local passes = {}

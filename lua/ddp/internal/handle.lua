@@ -85,7 +85,7 @@ end
 
 handle.scope_roots = setmetatable({}, { __mode = "k" })
 
---- Has ddp.scope spare the tensors in a table, or in a function's upvalues, at any depth.
+--- Keeps ddp.scope from freeing the tensors in a table, or in a function's upvalues, at any depth.
 ---@generic T
 ---@param root T
 ---@return T

@@ -1,4 +1,5 @@
---- Plain Lua values as text, for other ranks. A value that cannot travel is sent as the reason, so that all raise.
+--- Serialises plain Lua values for other ranks. In place of a value that cannot be sent goes the reason, so that all
+--- ranks raise.
 local buffer = require("string.buffer")
 local errors = require("ddp.internal.errors")
 

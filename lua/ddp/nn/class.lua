@@ -13,7 +13,7 @@ local class = {}
 
 local RECORD = registry.RECORD
 
---- Every class, and in which place it was made.
+--- Every class, with its number in the order of creation.
 local classes, class_count = setmetatable({}, { __mode = "k" }), 0
 
 ---@param module ddp.nn.Module
@@ -156,7 +156,7 @@ function class.all()
   return list
 end
 
---- Whether a class is `ancestor`, or extends it at any remove.
+--- Whether a class is `ancestor`, or a descendant of it.
 ---@param made ddp.nn.Module?
 ---@param ancestor ddp.nn.Module
 ---@return boolean
@@ -167,7 +167,7 @@ function class.descends_from(made, ancestor)
   return made ~= nil
 end
 
---- Has a snapshot remember all that a definition can change in a class.
+--- Adds to a snapshot every table of a class that a definition can change.
 ---@param made ddp.nn.Module
 ---@param snapshot ddp.TableSnapshot
 function class.remember(made, snapshot)

@@ -23,7 +23,7 @@ class_origin.reloaded_chunk = nil
 
 local declared = setmetatable({}, { __mode = "k" })
 
---- Has a function count as a chunk. The prompt wraps its lines, and its script, in such functions.
+--- Treats a function as a chunk. The prompt wraps its lines, and its script, in such functions.
 ---@param body function
 ---@return function body
 function class_origin.declare_chunk(body)

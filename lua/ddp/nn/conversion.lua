@@ -53,7 +53,7 @@ function conversion.convert(root, device, dtype)
     for _, member in ipairs(members) do
       local tensor = member.value
       if member.kind == "buffer" and tensor.requires_grad and record.kinds[member.name] then
-        -- It has a history, which the new tensor continues.
+        -- It is part of a graph, which the new tensor continues.
         record.module[member.name] = converted(tensor, device, dtype)
       elseif member.kind ~= "module" then
         local data = converted(tensor:detach(), device, dtype)

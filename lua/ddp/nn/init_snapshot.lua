@@ -1,7 +1,8 @@
---- How a module stood when its `init` ended, so that a checkpoint can tell its state from its settings.
+--- A module's fields as they were when its `init` ended. A checkpoint stores only the fields that changed since, so
+--- settings such as a dropout rate come from the script.
 ---
 --- A snapshot holds a shallow copy of the fields, and of each table that they lead to. Tensors and modules appear in
---- the copies as marks, which keep none of them alive.
+--- the copies as marks, which hold only an id and so keep none of them alive.
 local handle = require("ddp.internal.handle")
 local registry = require("ddp.nn.registry")
 

@@ -17,7 +17,7 @@ method_calls.observer = false
 local RECORD = registry.RECORD
 local LIBRARY = errors.LIBRARY
 
---- The names of nn.Module's own methods. A class may override them, but they are no way into the model.
+--- The names of nn.Module's own methods. A class may override them, but they do not count as entering the model.
 local built_in = {}
 
 --- For each module that has reset hooks, when it got the first.

@@ -2,8 +2,8 @@
 ---
 --- A module is an empty table, so that every assignment to it is seen. Its metatable is its record, and its fields
 --- live in `record.fields`. Members in plain tables, and numbered children (which sit in the module itself, for `#`
---- and ipairs), can change unseen. Modules that have them are polled: searched again before each traversal, and
---- at each `registry.poll`.
+--- and ipairs), are indirect: they can change without an assignment to the module. So modules that have them are
+--- searched again before each traversal, and at each `registry.poll`.
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 
@@ -32,7 +32,7 @@ local handle = require("ddp.internal.handle")
 ---@field running string|false the innermost tracked method that is running
 ---@field hooks table<string, function[]>
 ---@field init_snapshot ddp.nn.InitSnapshot?
----@field carried table<string, boolean> by field given a tensor or table since `init`: whether that happened again
+---@field carried table<string, boolean> for each field given a tensor or table since `init`: true if more than once
 ---@field wrapper ddp.nn.Wrapper?
 ---@field device string? of the last `to`, for parameters that are made later
 ---@field dtype string?
@@ -97,7 +97,7 @@ function registry.buffer_policy(tensor)
   return options and options.sync
 end
 
---- "table" is a plain table, which may hold members. A table with a metatable is some other object's business.
+--- "table" is a plain table, which may hold members. Tables with other metatables are never searched.
 ---@param value any
 ---@return ddp.nn.Kind|"table"|nil
 local function kind_of(value)
@@ -320,7 +320,7 @@ local function was_made_before(first, second)
   return first[RECORD] < second[RECORD]
 end
 
---- Looks for members that changed unseen.
+--- Looks for changes among the indirect members.
 ---@return integer changes grows whenever a module gains or loses a parameter or a submodule
 function registry.poll()
   local stale

@@ -1,4 +1,4 @@
---- Walks over a module and those below it, in PyTorch's order: a module's own tensors come before its children's.
+--- Traverses a module and those below it, in PyTorch's order: a module's own tensors come before its children's.
 local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
 local unwind = require("ddp.internal.unwind")

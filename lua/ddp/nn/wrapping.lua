@@ -1,4 +1,4 @@
---- Where a wrapper such as nn.DDP attaches to a model, to hear of new members and to surround calls from outside.
+--- Where a wrapper such as nn.DDP attaches to a model, to be told of new members and to intercept calls from outside.
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
@@ -12,6 +12,7 @@ local tree = require("ddp.nn.tree")
 --- Around the outermost reset method. The second runs before its hooks, and again after them.
 ---@field reset_begins fun()
 ---@field reset_ends fun()
+--- The wrapper's own state, which this folder never reads.
 ---@field replicated ddp.parallel.Replicated|false|nil
 
 ---@class ddp.nn.Wrapper
@@ -78,7 +79,7 @@ end
 local wrapping = {}
 
 --- Attaches `events` to a model and to all its submodules, present and future. Of several wrappers that have a module,
---- all hear of its members, and the last surrounds its calls.
+--- all are told of its members, and the last intercepts its calls.
 ---@param model ddp.nn.Module
 ---@param events ddp.nn.WrapperEvents
 function wrapping.attach(model, events)

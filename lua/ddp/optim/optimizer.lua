@@ -51,12 +51,12 @@ local state = require("ddp.optim.state")
 local Optimizer = {}
 Optimizer.__index = Optimizer
 
---- The data-parallel layer's place: it runs before each step. It is told whether `skip_nonfinite` lets this rank
+--- A hook that ddp.parallel sets, which runs before each step. It is told whether `skip_nonfinite` lets this rank
 --- step, and returns whether it lets all, and whether the gradients have changed since.
 ---@type (fun(optimizer: ddp.optim.Optimizer, is_finite: boolean): boolean, boolean)|false
 Optimizer.before_step = false
 
---- Every optimiser, and in which place it was made.
+--- Every optimiser, with its number in the order of creation.
 ---@type table<ddp.optim.Optimizer, integer>
 Optimizer.made = setmetatable({}, { __mode = "k" })
 local made_count = 0
@@ -99,7 +99,7 @@ local function make_plans(self)
   self.plans, self.rows = plans, rows
 end
 
---- Catches up with the models, and with whatever the user did to `param_groups`.
+--- Returns the groups, after taking in changes to the models and to `param_groups`.
 ---@param self ddp.optim.Optimizer
 ---@param method string
 ---@return ddp.optim.Group[]

@@ -128,7 +128,7 @@ local function optimizers_in(id)
   end)
   for _, optimizer in ipairs(made) do
     local key
-    optimizer:state_dict() -- It catches up with its model.
+    optimizer:state_dict() -- This makes it take in its model's new parameters.
     for _, group in ipairs(optimizer.param_groups) do
       for _, parameter in ipairs(group.params) do
         local _, group_id, serial = operators.describe_replica(parameter)

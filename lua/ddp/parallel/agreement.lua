@@ -1,4 +1,4 @@
---- Checks that ranks mean the same tensors before any is sent, and says in words where they differ.
+--- Checks that all ranks list the same tensors before any is sent, and names the first difference.
 local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")

@@ -12,7 +12,7 @@ local utils = require("ddp.nn.utils")
 
 local C = require("ddp.internal.native").C
 
---- What an optimiser holds of one group of ranks. Those ranks need agree on nothing else in it.
+--- The parameters of an optimiser that one group of ranks replicates. Those ranks need agree only on their settings.
 ---@class ddp.parallel.Subset
 ---@field id integer of the group of ranks
 ---@field parameters ddp.Tensor[]

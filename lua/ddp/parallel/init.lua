@@ -1,7 +1,7 @@
 --- The data-parallel wrapper.
 ---
 --- Wrapping gives every rank rank 0's parameters and buffers. From then on gradient sync belongs to the parameters
---- and to backward, whichever way the model is entered. So the wrapper only stands in for its module: calls, methods
+--- and to backward, whichever way the model is entered. So the wrapper is only a proxy for its module: calls, methods
 --- and fields are the module's, and names gain no prefix.
 local Replicated = require("ddp.parallel.replicated")
 local arguments = require("ddp.internal.arguments")
@@ -42,16 +42,9 @@ local function replicated_of(self, method)
   return not C.ddp_job_is_solo() and self[REPLICATED]
 end
 
----@param succeeded boolean
----@param ... any
----@return any ...
-local function resume_sync(succeeded, ...)
+local function resume_sync()
   paused[#paused] = nil
   operators.pause_models(paused)
-  if not succeeded then
-    unwind.resume((...))
-  end
-  return ...
 end
 
 --- Calls `fn`, in which backward leaves this model's gradients on each rank. The next backward outside, or else the
@@ -67,7 +60,7 @@ function methods:no_sync(fn, ...)
   end
   paused[#paused + 1] = replicated.id
   operators.pause_models(paused)
-  return resume_sync(xpcall(fn, unwind.note, ...))
+  return unwind.finally(resume_sync, nil, fn, ...)
 end
 
 ---@param group integer
@@ -118,7 +111,7 @@ local function events_for(root, replicated, autocasts)
   local device = false ---@type string|false
   local conversions_seen, made_seen = -1, registry.made
 
-  -- A member in a plain table announces itself only by having been made.
+  -- A member put in a plain table triggers no assignment, so search whenever any module or parameter has been made.
   local function look_for_members(...)
     if made_seen ~= registry.made then
       made_seen = registry.made

@@ -17,7 +17,7 @@ local C = require("ddp.internal.native").C
 ---@field kind "parameter"|"mean"|"broadcast"
 ---@field holder ddp.nn.Record
 ---@field field string its name within the holder
----@field key ddp.Tensor? what the engine knows it by, once it does
+---@field key ddp.Tensor? identifies it to the engine, once it is replicated
 
 ---@class ddp.parallel.WrapperOptions
 ---@field bucket_cap_mb number
@@ -48,12 +48,12 @@ Replicated.__index = Replicated
 
 local models_made = 0
 
---- The model whose changes go unanswered for now.
+--- The model for which `update` is suspended.
 ---@type ddp.parallel.Replicated?
 local suspended
 
 ---@param member ddp.nn.Member
----@return string? kind nil for what is the rank's own
+---@return string? kind nil for a member that is not replicated
 local function kind_of(member)
   local kind = member.kind == "buffer" and registry.buffer_policy(member.value) or member.kind
   return kind ~= "none" and kind ~= "module" and kind or nil
@@ -84,7 +84,7 @@ function Replicated:list()
   return found
 end
 
---- Gives each entry that the engine knows its key, and takes from the engine what the model has lost.
+--- Finds the key of each entry that is already replicated, and stops replicating the tensors that the model has lost.
 ---@param listed ddp.parallel.Shared[]
 function Replicated:match(listed)
   local parameters, kept = {}, {}
@@ -154,7 +154,7 @@ function Replicated:send(entries, advice, root)
   self.revision = self.revision + 1
 end
 
---- Runs `fn` while changes to the model go unanswered.
+--- Runs `fn` with `update` suspended, so that its changes to the model send nothing.
 ---@param fn function
 function Replicated:without_updates(fn)
   suspended = self
@@ -195,10 +195,10 @@ function Replicated:add(listed, new, was_pending)
   end
 end
 
---- Follows the model. It is a sync point if there are new tensors, unless this is solo work: they then wait.
+--- Updates the engine's list from the model. New tensors make this a sync point; inside dist.solo they stay pending.
 function Replicated:update()
   if suspended then
-    -- A model that shares modules with the quiet one follows later.
+    -- A model that shares modules with the suspended one is updated later.
     Replicated.pending[self] = suspended ~= self or Replicated.pending[self]
     return
   end

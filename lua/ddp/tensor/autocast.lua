@@ -80,7 +80,7 @@ function autocast.parameter_dtype(input)
   return input:is_floating_point() and not is_narrowed and input.dtype or "float32"
 end
 
---- Calls `fn` in mixed precision: products, convolutions, attention and recurrent layers run in bfloat16, and losses,
+--- Calls `fn` in mixed precision: matmuls, convolutions, attention and recurrent layers run in bfloat16, and losses,
 --- softmax and sums in float32. Parameters and their gradients keep their dtype. `false` switches it off again.
 ---@param dtype "bfloat16"|false
 ---@param fn function or a module

@@ -1,4 +1,4 @@
---- Runs the code that the command line names, and words its failure.
+--- Runs the code that the command line names, and formats its error.
 local traceback = require("ddp.tools.traceback")
 
 local cli = {}

@@ -1,4 +1,4 @@
---- Words an error that the user's code did not catch.
+--- Formats an error that the user's code did not catch.
 local errors = require("ddp.internal.errors")
 local unwind = require("ddp.internal.unwind")
 

@@ -1,4 +1,4 @@
---- `ddp-lua --doctor`: every rank gathers its facts, and rank 0 prints them with advice.
+--- `ddp-lua --doctor`: every rank describes its environment, and rank 0 prints that with advice.
 local advice = require("ddp.tools.doctor.advice")
 local dist = require("ddp.dist")
 local environment = require("ddp.tools.doctor.environment")

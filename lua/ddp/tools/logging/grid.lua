@@ -43,7 +43,7 @@ end
 
 ---@param check ddp.Checks
 ---@param given any
----@return ddp.Tensor # shape (N, C, H, W), without a history
+---@return ddp.Tensor # shape (N, C, H, W), detached
 local function as_batch(check, given)
   local is_list = type(given) == "table" and #given > 0
   check:that("tensor", given, is_list or handle.is_tensor(given), "a tensor, or a list of at least one")

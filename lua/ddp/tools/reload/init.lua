@@ -1,5 +1,5 @@
---- Runs a file again. While it runs, each `extend` in it reopens the class that it made before (ddp.nn.origin), so
---- instances never change hands. If it fails, classes and globals are put back as they were.
+--- Runs a file again. While it runs, each `extend` in it reopens the class that it made before (ddp.nn.class_origin),
+--- so instances keep their class. If it fails, classes and globals are put back as they were.
 local TableSnapshot = require("ddp.internal.table_snapshot")
 local checks = require("ddp.internal.checks")
 local class = require("ddp.nn.class")

@@ -1,4 +1,4 @@
---- Lua's way to say what a syntax error seems to have said in Python.
+--- Suggests the Lua spelling when a syntax error looks like Python.
 local tokenize = require("ddp.tools.repl.tokens")
 
 --- The patterns see tokens between single spaces, with L for a literal.

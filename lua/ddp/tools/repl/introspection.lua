@@ -1,7 +1,7 @@
 --- Looks into values without running the user's code or a collective.
 ---
---- An `__index` table is followed, but a function is not called. The library's own say what they stand for in their
---- metatables: `delegates` lists the tables that are read in turn, and `lazy` those whose keys can be loaded on demand.
+--- An `__index` table is followed, but a function is not called. The library's `__index` functions are described
+--- in their metatables: `delegates` lists the tables that are read in turn, and `lazy` those whose keys load on demand.
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local tensor_methods = require("ddp.tensor")

@@ -1,4 +1,4 @@
---- Words the results of a line. The text holds no address, so equal values read the same on all ranks.
+--- Formats the results of a line. The text holds no address, so equal values read the same on all ranks.
 local tokenize = require("ddp.tools.repl.tokens")
 
 local MAX_DEPTH, MAX_ENTRIES, MAX_VALUES, MAX_STRING, WIDTH = 4, 50, 400, 200, 100

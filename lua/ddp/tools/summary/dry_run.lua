@@ -1,4 +1,4 @@
---- Lets a model run without consequences.
+--- Runs a model without changing it.
 ---
 --- For the dry run, every tensor that the model leads to is swapped for a copy, and its modules leave their wrapper.
 --- Afterwards all their tables get their old entries back. The model's own tensors are never written, so graphs that

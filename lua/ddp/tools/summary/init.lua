@@ -1,4 +1,4 @@
---- A model's layers, output shapes and parameter counts. It is solo work, so one rank may ask alone.
+--- A model's layers, output shapes and parameter counts. It runs under dist.solo, so one rank may ask alone.
 local checks = require("ddp.internal.checks")
 local dist = require("ddp.dist")
 local dry_run = require("ddp.tools.summary.dry_run")
@@ -134,7 +134,7 @@ local function summarise(root, ...)
   if select("#", ...) == 0 then
     return describe(root)
   end
-  -- The wrapper is out of the way in a dry run, so its moving of the inputs is done here.
+  -- A dry run bypasses the wrapper, so move the inputs here as it would.
   local device = input_device.device_of(root)
   return dry_run(function(_, ...)
     return describe(root, observe(root, ...))

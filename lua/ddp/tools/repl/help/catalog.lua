@@ -19,7 +19,7 @@ catalog.SHORT = {
   ["nn.functional"] = "F",
 }
 
---- Places for the library's own hooks.
+--- Fields that hold the library's own hooks, and are not public.
 local INTERNAL = { ["nn.utils.before_clip"] = true }
 
 --- Whether a public value is a table of further names.

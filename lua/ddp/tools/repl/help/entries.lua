@@ -273,7 +273,7 @@ function entries.methods_of(comment)
   return methods
 end
 
---- The library's classes that a user can come by: what public functions take and return, and so on from there.
+--- The library's classes that a user can obtain: what public functions take and return, and so on from there.
 ---@return table<string, ddp.help.Comment>
 function entries.public_classes()
   local found = {}
