@@ -1,4 +1,4 @@
-// A plan for walking several arrays of one shape together. Valid as C and as CUDA C++.
+// A plan for looping over several arrays of one shape together. Valid as C and as CUDA C++.
 //
 // Planning drops dimensions of size 1, orders the rest as they lie in memory, and merges neighbours wherever every
 // operand allows it. So arrays of one dense layout become a single run. Dimension 0 of a loop is its innermost.

@@ -1,6 +1,6 @@
 // The window that a convolution or a pooling slides over an image. Valid as C and as CUDA C++.
 //
-// Along each axis, tap t of the window at output position o lies on input position
+// A tap is one element of the window. Along each axis, tap t of the window at output position o lies on input position
 // o * stride - padding + t * dilation, which may be outside the image.
 #ifndef DDP_KERNELS_WINDOW_H
 #define DDP_KERNELS_WINDOW_H
@@ -52,10 +52,10 @@ typedef struct AveragedSpan {
   int64_t begin, end, count;
 } AveragedSpan;
 
-PORTABLE AveragedSpan averaged_span(const AveragePooling *averaging, const WindowAxis *axis, int64_t position,
+PORTABLE AveragedSpan averaged_span(const AveragePooling *average, const WindowAxis *axis, int64_t position,
                                     int64_t input_length, int64_t output_length) {
   AveragedSpan span;
-  if (averaging->is_adaptive) {
+  if (average->is_adaptive) {
     span.begin = position * input_length / output_length;
     span.end = ((position + 1) * input_length + output_length - 1) / output_length;
     span.count = span.end - span.begin;
@@ -64,7 +64,7 @@ PORTABLE AveragedSpan averaged_span(const AveragePooling *averaging, const Windo
   int64_t first = window_tap(axis, position, 0), end = first + axis->size, padded_end = input_length + axis->padding;
   span.begin = first > 0 ? first : 0;
   span.end = end < input_length ? end : input_length;
-  span.count = averaging->counts_padding ? (end < padded_end ? end : padded_end) - first : span.end - span.begin;
+  span.count = average->counts_padding ? (end < padded_end ? end : padded_end) - first : span.end - span.begin;
   return span;
 }
 

@@ -1,20 +1,8 @@
 // Batch normalisation, in the steps between which ranks could exchange sums. Valid as C and as CUDA C++.
-//
-// Activations and their gradients are contiguous, of one real dtype, and of shape (outer, C, inner): inner is 1 for
-// channels-last memory. All other arrays are (C), contiguous, and of the activations' arithmetic type.
 #ifndef DDP_BACKEND_BATCH_NORM_H
 #define DDP_BACKEND_BATCH_NORM_H
 
-#include "kernels/array.h"
-
-// normal = (input - mean) / sqrt(variance + eps), and output = normal * weight + bias.
-typedef struct Normalization {
-  const Array *input, *mean, *variance;
-  const Array *weight, *bias; // Either may be NULL.
-  double eps;
-  const struct RowGenerator
-      *grad_generator; // Only on the CPU: if set, it makes the values of `grad`, which holds none.
-} Normalization;
+#include "kernels/batch_norm.h"
 
 typedef struct BatchNormKernels {
   // The mean and the biased variance of each channel. The variance stays accurate when the mean is large.

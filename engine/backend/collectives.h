@@ -1,14 +1,15 @@
 // Exchanges between the devices of several ranks. Valid as C and as CUDA C++.
 //
-// A *link* serves one group of ranks. All links of a device queue their work on one stream beside the compute stream,
-// so it overlaps with kernels, and has one order. A *marker* ties one exchange to the compute stream at both ends:
+// A *communicator* serves one group of ranks. All communicators of a device queue their work on one stream beside the
+// compute stream, so it overlaps with kernels, and has one order. A *fence* ties one exchange to the compute stream at
+// both ends:
 //
 //   compute stream   ... mark ........................... rejoin ...
 //   exchange stream         \ begin, the exchange, end /
 //
 // None of the four makes the host wait. Entries are for the main thread, unless they say "any thread"; one thread
-// at a time may use a link. Nothing here fails: ranks cannot agree on anything once an exchange has gone wrong, so a
-// link then gives up, which ends the process.
+// at a time may use a communicator. Nothing here fails: ranks cannot agree on anything once an exchange has gone wrong,
+// so a communicator then gives up, which ends the process.
 #ifndef DDP_BACKEND_COLLECTIVES_H
 #define DDP_BACKEND_COLLECTIVES_H
 
@@ -49,26 +50,26 @@ typedef struct Exchange {
 
 typedef struct CollectiveKernels {
   DeviceComm *(*open)(const DeviceCommSettings *settings); // On the current device.
-  void (*close)(DeviceComm *link);                         // Waits for its work.
-  void (*identify)(DeviceComm *link, char uuid[DEVICE_UUID_BYTES]);
+  void (*close)(DeviceComm *comm);                         // Waits for its work.
+  void (*identify)(DeviceComm *comm, char uuid[DEVICE_UUID_BYTES]);
 
-  StreamFence *(*mark)(DeviceComm *link);
-  void (*begin)(DeviceComm *link, StreamFence *marker);  // Any thread.
-  void (*end)(DeviceComm *link, StreamFence *marker);    // Any thread.
-  void (*rejoin)(DeviceComm *link, StreamFence *marker); // It uses the marker up, also one that never began.
+  StreamFence *(*mark)(DeviceComm *comm);
+  void (*begin)(DeviceComm *comm, StreamFence *fence);  // Any thread.
+  void (*end)(DeviceComm *comm, StreamFence *fence);    // Any thread.
+  void (*rejoin)(DeviceComm *comm, StreamFence *fence); // It uses the fence up, also one that never began.
 
-  // Device to device. One rank makes a token, and all connect with it. From then on, a link also gives up when its
-  // stream stands still for the timeout, whatever the main thread is doing. `exchange` is called, on any thread,
+  // Device to device. One rank makes an id, and all connect with it. From then on, a communicator also gives up when
+  // its stream stands still for the timeout, whatever the main thread is doing. `exchange` is called, on any thread,
   // until it says that all is queued.
-  void (*make_id)(DeviceComm *link, char token[DEVICE_COMM_ID_BYTES]);
-  void (*connect)(DeviceComm *link, const char token[DEVICE_COMM_ID_BYTES]);
-  bool (*exchange)(DeviceComm *link, const Exchange *exchange);
+  void (*make_id)(DeviceComm *comm, char id[DEVICE_COMM_ID_BYTES]);
+  void (*connect)(DeviceComm *comm, const char id[DEVICE_COMM_ID_BYTES]);
+  bool (*exchange)(DeviceComm *comm, const Exchange *exchange);
 
-  // Through the host, on any thread. The copies are queued, between the device and the link's pinned memory;
+  // Through the host, on any thread. The copies are queued, between the device and the communicator's pinned memory;
   // `staged` returns that memory once they have all run, and NULL before.
-  void (*stage)(DeviceComm *link, const void *device_data, int64_t bytes);
-  void (*unstage)(DeviceComm *link, void *device_data, int64_t bytes);
-  void *(*staged)(DeviceComm *link);
+  void (*stage)(DeviceComm *comm, const void *device_data, int64_t bytes);
+  void (*unstage)(DeviceComm *comm, void *device_data, int64_t bytes);
+  void *(*staged)(DeviceComm *comm);
 } CollectiveKernels;
 
 #endif

@@ -5,13 +5,13 @@
 #include "kernels/array.h"
 
 // All arrays are contiguous. The first two are (outer, length, inner), of an arithmetic real type. `weights` has that
-// type too, and it and the int64 `positions`, which count from 1, are (blended length, taps).
+// type too, and it and the int64 `indices`, which count from 1, are (output length, taps).
 typedef struct InterpolationKernels {
-  // blended[o][i] = sum over t of weights[i][t] * source[o][positions[i][t] - 1]
-  void (*forward)(const Array *blended, const Array *source, const Array *positions, const Array *weights);
+  // output[o][i] = sum over t of weights[i][t] * input[o][indices[i][t] - 1]
+  void (*forward)(const Array *output, const Array *input, const Array *indices, const Array *weights);
 
-  // Its transpose, which writes all of `source`.
-  void (*backward)(const Array *source, const Array *blended, const Array *positions, const Array *weights);
+  // Its transpose, which writes all of `input`.
+  void (*backward)(const Array *input, const Array *output, const Array *indices, const Array *weights);
 } InterpolationKernels;
 
 #endif

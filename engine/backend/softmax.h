@@ -1,6 +1,6 @@
 // Softmax and its logarithm. Valid as C and as CUDA C++.
 //
-// All arrays are contiguous, of one real dtype, and of shape (outer, length, inner). A line runs along `length`. One
+// All arrays are contiguous, of one real dtype, and of shape (outer, length, inner). A row runs along `length`. One
 // that holds a NaN or +infinity, or nothing but -infinity, becomes NaN.
 #ifndef DDP_BACKEND_SOFTMAX_H
 #define DDP_BACKEND_SOFTMAX_H

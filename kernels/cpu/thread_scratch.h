@@ -5,6 +5,6 @@
 #include <stddef.h>
 
 // At least `bytes`, aligned to a cache line, until the thread calls again or ends. NULL if memory has run out.
-char *thread_room(size_t bytes);
+char *thread_scratch(size_t bytes);
 
 #endif

@@ -112,8 +112,8 @@ void tile_copy(const Tile *to, const Tile *from, int64_t rows, int64_t columns) 
   } else if (to->row_stride == to->stride * columns && from->row_stride == from->stride * columns) {
     function(to, from, 1, rows * columns);
   } else if (columns < SQUARE && rows > columns) {
-    Tile target = tile_flipped(*to);
-    Tile source = tile_flipped(*from);
+    Tile target = tile_transposed(*to);
+    Tile source = tile_transposed(*from);
     function(&target, &source, columns, rows);
   } else if (to->dtype == from->dtype && dtype_size(to->dtype) == 4 && rows >= SQUARE && columns >= SQUARE &&
              to->stride == 1 && from->stride > 1 && from->row_stride == 1) {
@@ -129,4 +129,11 @@ const void *tile_read_run(const Tile *from, int64_t count, DType dtype, Chunk *b
   }
   tile_copy(&(Tile){buffer, dtype, 1, 0}, from, 1, count);
   return buffer;
+}
+
+void repeat_row(void *rows, int64_t count, const Array *row) {
+  int64_t bytes = row->shape[0] * dtype_size(row->dtype);
+  for (int64_t i = 0; i < count; i++) {
+    memcpy((char *)rows + i * bytes, row->data, bytes);
+  }
 }

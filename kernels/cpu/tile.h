@@ -29,6 +29,9 @@ void tile_copy(const Tile *to, const Tile *from, int64_t rows, int64_t columns);
 // Returns `count` elements of the first row as a contiguous run of `dtype`: in place if they are so, else in `buffer`.
 const void *tile_read_run(const Tile *from, int64_t count, DType dtype, Chunk *buffer);
 
+// Writes `count` adjacent copies of a contiguous vector.
+void repeat_row(void *rows, int64_t count, const Array *row);
+
 static inline void *element_at(const void *data, DType dtype, int64_t offset) {
   return (char *)data + offset * dtype_size(dtype);
 }
@@ -38,10 +41,11 @@ static inline Tile tile_of_run(const Array *array, int64_t offset, int64_t strid
   return (Tile){element_at(array->data, array->dtype, offset), array->dtype, stride, 0};
 }
 
-static inline Tile tile_flipped(Tile tile) { return (Tile){tile.data, tile.dtype, tile.row_stride, tile.stride}; }
+static inline Tile tile_transposed(Tile tile) { return (Tile){tile.data, tile.dtype, tile.row_stride, tile.stride}; }
 
 static inline int64_t smaller(int64_t first, int64_t second) { return first < second ? first : second; }
-static inline int64_t pieces_of(int64_t count, int64_t piece) {
+// The quotient rounded up, but at least 1.
+static inline int64_t ceil_div(int64_t count, int64_t piece) {
   return count <= piece ? 1 : (count + piece - 1) / piece;
 }
 

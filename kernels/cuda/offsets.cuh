@@ -30,7 +30,7 @@ DEVICE int64_t divide(int64_t n, const Divisor &divisor) {
   return n / divisor.size;
 }
 
-template <int OPERANDS> struct Walk {
+template <int OPERANDS> struct OffsetCalculator {
   int64_t count;
   int ndim; // At least 1.
   struct {
@@ -40,45 +40,46 @@ template <int OPERANDS> struct Walk {
 };
 
 // Takes the loop's first operands.
-template <int OPERANDS> static inline Walk<OPERANDS> walk_of(const Loop &loop) {
-  Walk<OPERANDS> walk = {};
-  walk.count = loop_count(&loop, 0);
-  walk.ndim = loop.ndim > 0 ? loop.ndim : 1;
-  for (int d = 0; d < walk.ndim; d++) {
-    walk.dims[d].extent = divisor_of(loop.dims[d].size);
+template <int OPERANDS> static inline OffsetCalculator<OPERANDS> offset_calculator(const Loop &loop) {
+  OffsetCalculator<OPERANDS> positions = {};
+  positions.count = loop_count(&loop, 0);
+  positions.ndim = loop.ndim > 0 ? loop.ndim : 1;
+  for (int d = 0; d < positions.ndim; d++) {
+    positions.dims[d].extent = divisor_of(loop.dims[d].size);
     for (int k = 0; k < OPERANDS; k++) {
-      walk.dims[d].stride[k] = loop.dims[d].stride[k];
+      positions.dims[d].stride[k] = loop.dims[d].stride[k];
     }
   }
-  return walk;
+  return positions;
 }
 
 template <int OPERANDS> struct Offsets { int64_t of[OPERANDS]; };
 
-template <int OPERANDS> DEVICE Offsets<OPERANDS> offsets_at(const Walk<OPERANDS> &walk, int64_t position) {
+template <int OPERANDS>
+DEVICE Offsets<OPERANDS> offsets_at(const OffsetCalculator<OPERANDS> &positions, int64_t position) {
   Offsets<OPERANDS> offsets = {};
   int d = 0;
 #pragma unroll 1
-  for (; d < walk.ndim - 1; d++) {
-    int64_t outer = divide(position, walk.dims[d].extent);
-    int64_t inner = position - outer * walk.dims[d].extent.size;
+  for (; d < positions.ndim - 1; d++) {
+    int64_t outer = divide(position, positions.dims[d].extent);
+    int64_t inner = position - outer * positions.dims[d].extent.size;
     for (int k = 0; k < OPERANDS; k++) {
-      offsets.of[k] += inner * walk.dims[d].stride[k];
+      offsets.of[k] += inner * positions.dims[d].stride[k];
     }
     position = outer;
   }
   for (int k = 0; k < OPERANDS; k++) {
-    offsets.of[k] += position * walk.dims[d].stride[k];
+    offsets.of[k] += position * positions.dims[d].stride[k];
   }
   return offsets;
 }
 
-// A scalar counts as one line of one element.
+// A scalar counts as one slice of one element.
 static inline int64_t length_along(const Array *array, int dim) { return array->ndim > 0 ? array->shape[dim] : 1; }
 static inline int64_t stride_along(const Array *array, int dim) { return array->ndim > 0 ? array->stride[dim] : 0; }
 
-// Plans the starts of the lines along `dim`. The first array gives the shape.
-static inline Loop plan_lines(const Array *const *arrays, int count, int dim) {
+// Plans the starts of the slices along `dim`. The first array gives the shape.
+static inline Loop plan_slices(const Array *const *arrays, int count, int dim) {
   int64_t shape[MAX_DIMS];
   const int64_t *strides[LOOP_MAX_OPERANDS];
   for (int d = 0; d < arrays[0]->ndim; d++) {

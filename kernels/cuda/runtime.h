@@ -1,4 +1,4 @@
-// What CUDA kernels may ask of the module around them. Valid as C and as CUDA C++.
+// What all CUDA kernels share: the current GPU, errors and scratch memory. Valid as C and as CUDA C++.
 //
 // Each GPU has one compute stream, and all kernels, copies and library calls go to it in order. So memory can be
 // reused as soon as the host has queued its last use. Failures unwind by longjmp: hold nothing that has a destructor.
@@ -24,6 +24,15 @@ typedef struct Gpu {
   int capability;   // 90 for sm_90.
 } Gpu;
 
+// How kernels reach the engine, which sets these before its first call. The first two do not return.
+typedef struct CudaCallbacks {
+  void (*fail)(const char *message);
+  void (*fail_out_of_memory)(const char *message);
+  void *(*scratch)(int gpu, int64_t bytes);
+} CudaCallbacks;
+
+extern CudaCallbacks cuda_callbacks;
+
 // The GPU that calls go to. It is also the CUDA runtime's current device.
 extern const Gpu *cuda_gpu;
 
@@ -47,6 +56,9 @@ static inline void cuda_check(cudaError_t status, const char *call) {
 void *cuda_scratch(int64_t bytes);
 
 void cuda_zero(void *data, int64_t bytes);
+
+// Whoever makes the host wait for a GPU counts it here.
+extern int64_t cuda_host_waits;
 
 // The parts of `launch` (launch.cuh) that need no types.
 void cuda_allow_shared(const void *kernel, size_t bytes);

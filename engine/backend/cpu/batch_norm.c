@@ -29,10 +29,10 @@ static double gain(const Normalization *normalization, int64_t channel) {
 static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad,
                                       const RowGenerator *grad_generator) {
   ChannelSum *totals = pool_allocate((size_t)input->shape[1], sizeof *totals);
-  for (Piece piece = first_piece(input); piece.count > 0; next_piece(&piece)) {
-    const Array *part = staged_input(piece_of(input, &piece));
-    ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_room(part) * (int64_t)sizeof *sums);
-    channel_sums(sums, part, center, staged_input(piece_of(grad, &piece)), grad_generator);
+  for (BatchSlice slice = first_slice(input); slice.count > 0; next_slice(&slice)) {
+    const Array *part = upcast_input(slice_of(input, &slice));
+    ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_capacity(part) * (int64_t)sizeof *sums);
+    channel_sums(sums, part, center, upcast_input(slice_of(grad, &slice)), grad_generator);
     for (int64_t c = 0; c < input->shape[1]; c++) {
       totals[c].plain += sums[c].plain;
       totals[c].product += sums[c].product;
@@ -43,14 +43,14 @@ static const ChannelSum *sum_channels(const Array *input, const Array *center, c
 
 // Its output, input and gradient may be of any real dtype.
 static void apply(ChannelAffine whole) {
-  for (Piece piece = first_piece(whole.input); piece.count > 0; next_piece(&piece)) {
-    const Array *part = piece_of(whole.output, &piece);
-    ChannelAffine staged = whole;
-    staged.output = staged_output(part);
-    staged.input = staged_input(piece_of(whole.input, &piece));
-    staged.grad = staged_input(piece_of(whole.grad, &piece));
-    channel_affine(&staged);
-    unstage(part, staged.output);
+  for (BatchSlice slice = first_slice(whole.input); slice.count > 0; next_slice(&slice)) {
+    const Array *part = slice_of(whole.output, &slice);
+    ChannelAffine wide = whole;
+    wide.output = upcast_output(part);
+    wide.input = upcast_input(slice_of(whole.input, &slice));
+    wide.grad = upcast_input(slice_of(whole.grad, &slice));
+    channel_affine(&wide);
+    downcast_output(part, wide.output);
   }
 }
 

@@ -1,4 +1,4 @@
-// Convolution on the CPU: by a method of our own where one excels, else by oneDNN, else by a method that suits, and
+// Convolution on the CPU: by a method of our own where one is fastest, else by oneDNN, else by a method that suits, and
 // otherwise as matrix products over patches of the input.
 #include <string.h>
 
@@ -8,8 +8,9 @@
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/upcast.h"
 #include "core/allocator.h"
+#include "kernels/cpu/nn/convolution/choose_method.h"
 #include "kernels/cpu/nn/convolution/im2col.h"
-#include "kernels/cpu/nn/convolution/methods.h"
+#include "kernels/cpu/tile.h"
 
 // Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
 enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };
@@ -46,19 +47,19 @@ static void convolve_pixels(ConvolutionPass pass, const Convolution *convolution
   Array weights = matrices(convolution, weight->data, filters, depth, filters * depth, depth);
   Array outputs = matrices(convolution, pixels, patches->count, filters, filters, channels);
   if (pass == PASS_FORWARD) {
-    patches_extract(patches);
+    im2col(patches);
     if (bias) {
-      cpu_repeat_row(pixels, patches->count, bias);
+      repeat_row(pixels, patches->count, bias);
     }
     weights = transposed(&weights);
-    cpu_multiply(&outputs, &inputs, &weights, bias != NULL);
+    cpu_matmul(&outputs, &inputs, &weights, bias != NULL);
   } else if (pass == PASS_INPUT_GRADIENT) {
-    cpu_multiply(&inputs, &outputs, &weights, false);
-    patches_add_to_image(patches);
+    cpu_matmul(&inputs, &outputs, &weights, false);
+    col2im(patches);
   } else {
-    patches_extract(patches);
+    im2col(patches);
     outputs = transposed(&outputs);
-    cpu_multiply(&weights, &outputs, &inputs, true);
+    cpu_matmul(&weights, &outputs, &inputs, true);
     if (bias) {
       add_rows(bias, pixels, patches->count);
     }
@@ -71,7 +72,7 @@ static Images images_of(const Array *array) {
   return (Images){array->data, array->shape[2], array->shape[3], array->shape[1]};
 }
 
-static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_excel) {
+static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_beat_library) {
   if (convolution->input->dtype != DTYPE_FLOAT32 || convolution->groups != 1) {
     return false;
   }
@@ -83,7 +84,7 @@ static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolut
                              .bias = convolution->bias ? convolution->bias->data : NULL,
                              .loops = convolution_loops(),
                              .scratch = host_scratch};
-  const ConvolutionMethod *method = convolution_method(&floats, must_excel);
+  const ConvolutionMethod *method = choose_convolution_method(&floats, must_beat_library);
   if (!method) {
     return false;
   }
@@ -128,39 +129,39 @@ static void forward(const Convolution *given) {
   if (onednn_convolve_bfloat16(PASS_FORWARD, given)) {
     return;
   }
-  Convolution staged = *given;
-  staged.input = staged_input(given->input);
-  staged.weight = staged_input(given->weight);
-  staged.bias = staged_input(given->bias);
-  staged.output = staged_output(given->output);
-  convolve(PASS_FORWARD, &staged);
-  unstage(given->output, staged.output);
+  Convolution wide = *given;
+  wide.input = upcast_input(given->input);
+  wide.weight = upcast_input(given->weight);
+  wide.bias = upcast_input(given->bias);
+  wide.output = upcast_output(given->output);
+  convolve(PASS_FORWARD, &wide);
+  downcast_output(given->output, wide.output);
 }
 
 static void input_gradient(const Convolution *given) {
   if (onednn_convolve_bfloat16(PASS_INPUT_GRADIENT, given)) {
     return;
   }
-  Convolution staged = *given;
-  staged.input = staged_output(given->input);
-  staged.weight = staged_input(given->weight);
-  staged.output = staged_input(given->output);
-  convolve(PASS_INPUT_GRADIENT, &staged);
-  unstage(given->input, staged.input);
+  Convolution wide = *given;
+  wide.input = upcast_output(given->input);
+  wide.weight = upcast_input(given->weight);
+  wide.output = upcast_input(given->output);
+  convolve(PASS_INPUT_GRADIENT, &wide);
+  downcast_output(given->input, wide.input);
 }
 
 static void weight_gradient(const Convolution *given) {
   if (onednn_convolve_bfloat16(PASS_WEIGHT_GRADIENT, given)) {
     return;
   }
-  Convolution staged = *given;
-  staged.input = staged_input(given->input);
-  staged.weight = staged_output(given->weight);
-  staged.bias = staged_output(given->bias);
-  staged.output = staged_input(given->output);
-  convolve(PASS_WEIGHT_GRADIENT, &staged);
-  unstage(given->weight, staged.weight);
-  unstage(given->bias, staged.bias);
+  Convolution wide = *given;
+  wide.input = upcast_input(given->input);
+  wide.weight = upcast_output(given->weight);
+  wide.bias = upcast_output(given->bias);
+  wide.output = upcast_input(given->output);
+  convolve(PASS_WEIGHT_GRADIENT, &wide);
+  downcast_output(given->weight, wide.weight);
+  downcast_output(given->bias, wide.bias);
 }
 
 const ConvolutionKernels cpu_convolution = {

@@ -23,7 +23,7 @@ static ChannelAffine activation_of(const FusedValues *fused) {
 static Pooling max_pool_backward_of(const FusedValues *gradient, const ChannelAffine *gate) {
   return (Pooling){.image = &gradient->values,
                    .pooled = &gradient->pooled,
-                   .taps = &gradient->indices,
+                   .indices = &gradient->indices,
                    .window = &gradient->window,
                    .affine = gradient->input.data ? gate : NULL};
 }
@@ -31,24 +31,25 @@ static Pooling max_pool_backward_of(const FusedValues *gradient, const ChannelAf
 static void generate_gradient_rows(const void *gradient, void *rows, int64_t first, int64_t count) {
   ChannelAffine gate = activation_of(gradient);
   Pooling pooling = max_pool_backward_of(gradient, &gate);
-  unpick_pixels(&pooling, rows, first, count);
+  max_pool_backward_pixels(&pooling, rows, first, count);
 }
 
 static void materialize(const FusedValues *fused) {
   ChannelAffine activation = activation_of(fused);
   if (fused->indices.data) {
     Pooling pooling = max_pool_backward_of(fused, &activation);
-    pool_images(POOL_UNPICK, &pooling);
+    pool_images(POOL_MAX_BACKWARD, &pooling);
   } else {
     channel_affine(&activation);
   }
 }
 
-static void max_pool(const Array *pooled, const Array *taps, const FusedValues *activation, const Window *window) {
+static void max_pool(const Array *pooled, const Array *indices, const FusedValues *activation, const Window *window) {
   ChannelAffine affine = activation_of(activation);
   pool_images(
       POOL_MAX,
-      &(Pooling){.image = &activation->values, .pooled = pooled, .taps = taps, .window = window, .affine = &affine});
+      &(Pooling){
+          .image = &activation->values, .pooled = pooled, .indices = indices, .window = window, .affine = &affine});
 }
 
 // Channels that fill no wide vector are bound by arithmetic, not by memory.

@@ -6,12 +6,9 @@
 
 // output[b] = left[b] * right[b], or += with `accumulate`. As backend/matmul.h, except that the dtype is an
 // arithmetic type, and that `output` need only be row-major.
-void cpu_multiply(const Array *output, const Array *left, const Array *right, bool accumulate);
+void cpu_matmul(const Array *output, const Array *left, const Array *right, bool accumulate);
 
 // As MatmulKernels.multiply_and_sum.
-void cpu_multiply_and_sum(const Array *output, const Array *sums, const Array *left, const Array *right);
-
-// Writes `count` adjacent copies of a contiguous vector.
-void cpu_repeat_row(void *rows, int64_t count, const Array *row);
+void cpu_matmul_and_row_sums(const Array *output, const Array *sums, const Array *left, const Array *right);
 
 #endif

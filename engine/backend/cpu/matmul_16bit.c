@@ -1,6 +1,5 @@
 #include "backend/cpu/matmul_16bit.h"
 
-#include "backend/cpu/matmul.h"
 #include "backend/cpu/upcast.h"
 #include "backend/matmul.h"
 #include "core/allocator.h"
@@ -48,9 +47,9 @@ static void multiply_bands(void *context, int64_t begin, int64_t end) {
     void *sums = output->dtype == DTYPE_FLOAT32 ? target.data : factors + BAND_ROWS * depth;
     Array left = widened_rows(factors, bands->left, first, rows), result = matrix_over(sums, rows, columns, columns, 1);
     if (bands->bias) {
-      cpu_repeat_row(sums, rows, bands->bias);
+      repeat_row(sums, rows, bands->bias);
     }
-    multiply_packed(&result, &left, &right, bands->bias != NULL);
+    matmul_packed(&result, &left, &right, bands->bias != NULL);
     right.runs_backwards = !right.runs_backwards;
     if (sums != target.data) {
       tile_copy(&target, &(Tile){sums, DTYPE_FLOAT32, 1, 0}, 1, rows * columns);
@@ -58,16 +57,15 @@ static void multiply_bands(void *context, int64_t begin, int64_t end) {
   }
 }
 
-bool multiply_in_bands(const Array *output, const Array *left, const Array *right, const Array *bias) {
-  int64_t count = pieces_of(output->shape[1], BAND_ROWS),
-          band_elements = BAND_ROWS * (left->shape[2] + right->shape[2]);
+bool matmul_16bit(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  int64_t count = ceil_div(output->shape[1], BAND_ROWS), band_elements = BAND_ROWS * (left->shape[2] + right->shape[2]);
   if (dtype_size(left->dtype) != 2 || output->shape[0] > 1 || count < FEWEST_BANDS_FOR_THREAD * parallel_threads()) {
     return false;
   }
-  const Array *wide = staged_input(right);
+  const Array *wide = upcast_input(right);
   Bands bands = {.output = output,
                  .left = left,
-                 .bias = staged_input(bias),
+                 .bias = upcast_input(bias),
                  .right = pack_matrix(allocator_scratch(DEVICE_CPU, packed_matrix_bytes(wide)), wide),
                  .scratch = allocator_scratch(DEVICE_CPU, parallel_threads() * band_elements * sizeof(float))};
   parallel_for(count, parallel_grain(band_elements), multiply_bands, &bands);

@@ -6,6 +6,6 @@
 #include "kernels/array.h"
 
 // As MatmulKernels.multiply. Returns false, having done nothing, if the arrays are not 16-bit or do not suit bands.
-bool multiply_in_bands(const Array *output, const Array *left, const Array *right, const Array *bias);
+bool matmul_16bit(const Array *output, const Array *left, const Array *right, const Array *bias);
 
 #endif

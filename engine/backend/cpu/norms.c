@@ -10,29 +10,29 @@
 
 static bool has_channels_last(const Array *input) { return input->stride[3] > 1; }
 
-static RowNorm staged_piece(const RowNorm *norm, const Piece *piece) {
-  RowNorm staged = *norm;
-  staged.input = staged_input(piece_of(norm->input, piece));
-  staged.statistics = piece_of(norm->statistics, piece);
-  return staged;
+static RowNorm upcast_slice(const RowNorm *norm, const BatchSlice *slice) {
+  RowNorm wide = *norm;
+  wide.input = upcast_input(slice_of(norm->input, slice));
+  wide.statistics = slice_of(norm->statistics, slice);
+  return wide;
 }
 
 static void forward(const Array *output, const RowNorm *norm) {
-  for (Piece piece = first_piece(output); piece.count > 0; next_piece(&piece)) {
-    RowNorm staged = staged_piece(norm, &piece);
-    const Array *part = piece_of(output, &piece), *result = staged_output(part);
+  for (BatchSlice slice = first_slice(output); slice.count > 0; next_slice(&slice)) {
+    RowNorm wide = upcast_slice(norm, &slice);
+    const Array *part = slice_of(output, &slice), *result = upcast_output(part);
     if (has_channels_last(result)) {
-      group_norm_forward(result, &staged, allocator_scratch(DEVICE_CPU, group_norm_scratch_bytes(result)));
+      group_norm_forward(result, &wide, allocator_scratch(DEVICE_CPU, group_norm_scratch_bytes(result)));
     } else {
-      row_norm_forward(result, &staged);
+      row_norm_forward(result, &wide);
     }
-    unstage(part, result);
+    downcast_output(part, result);
   }
 }
 
-// The first piece writes a parameter's gradient, and each later one a share that is then added.
-static const Array *share_of(const Array *sum, const Piece *piece) {
-  if (!sum || piece->first == 0) {
+// The first slice writes a parameter's gradient, and each later one a share that is then added.
+static const Array *share_of(const Array *sum, const BatchSlice *slice) {
+  if (!sum || slice->first == 0) {
     return sum;
   }
   Array *share = pool_allocate(1, sizeof *share);
@@ -49,16 +49,16 @@ static void add_share(const Array *sum, const Array *share) {
 }
 
 static void backward(const RowNormGradients *gradients, const Array *grad, const RowNorm *norm) {
-  for (Piece piece = first_piece(grad); piece.count > 0; next_piece(&piece)) {
-    RowNorm staged = staged_piece(norm, &piece);
-    const Array *part = piece_of(gradients->input, &piece);
-    RowNormGradients results = {staged_output(part), share_of(gradients->weight, &piece),
-                                share_of(gradients->bias, &piece)};
+  for (BatchSlice slice = first_slice(grad); slice.count > 0; next_slice(&slice)) {
+    RowNorm wide = upcast_slice(norm, &slice);
+    const Array *part = slice_of(gradients->input, &slice);
+    RowNormGradients results = {upcast_output(part), share_of(gradients->weight, &slice),
+                                share_of(gradients->bias, &slice)};
     bool by_pixels = has_channels_last(grad);
-    int64_t bytes = (by_pixels ? group_norm_scratch_bytes : row_norm_scratch_bytes)(staged.input);
-    (by_pixels ? group_norm_backward : row_norm_backward)(&results, staged_input(piece_of(grad, &piece)), &staged,
+    int64_t bytes = (by_pixels ? group_norm_scratch_bytes : row_norm_scratch_bytes)(wide.input);
+    (by_pixels ? group_norm_backward : row_norm_backward)(&results, upcast_input(slice_of(grad, &slice)), &wide,
                                                           allocator_scratch(DEVICE_CPU, bytes));
-    unstage(part, results.input);
+    downcast_output(part, results.input);
     add_share(gradients->weight, results.weight);
     add_share(gradients->bias, results.bias);
   }

@@ -4,38 +4,41 @@
 #include "backend/cpu/upcast.h"
 
 static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pooling pooling) {
-  bool writes_image = pass == POOL_UNPICK || pass == POOL_SPREAD;
-  const Array *taps = pooling.taps;
-  for (Piece piece = first_piece(image); piece.count > 0; next_piece(&piece)) {
-    const Array *part = piece_of(writes_image ? image : pooled, &piece), *result = staged_output(part);
-    const Array *source = staged_input(piece_of(writes_image ? pooled : image, &piece));
+  bool writes_image = pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD;
+  const Array *indices = pooling.indices;
+  for (BatchSlice slice = first_slice(image); slice.count > 0; next_slice(&slice)) {
+    const Array *part = slice_of(writes_image ? image : pooled, &slice), *result = upcast_output(part);
+    const Array *source = upcast_input(slice_of(writes_image ? pooled : image, &slice));
     pooling.pooled = writes_image ? source : result;
     pooling.image = writes_image ? result : source;
-    pooling.taps = piece_of(taps, &piece);
+    pooling.indices = slice_of(indices, &slice);
     pool_images(pass, &pooling);
-    unstage(part, result);
+    downcast_output(part, result);
   }
 }
 
-static void max(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
-  pool(POOL_MAX, pooled, image, (Pooling){.taps = taps, .window = window});
+static void max(const Array *pooled, const Array *indices, const Array *image, const Window *window) {
+  pool(POOL_MAX, pooled, image, (Pooling){.indices = indices, .window = window});
 }
 
-static void pick(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
-  pool(POOL_PICK, pooled, image, (Pooling){.taps = taps, .window = window});
+static void max_gather(const Array *pooled, const Array *indices, const Array *image, const Window *window) {
+  pool(POOL_MAX_GATHER, pooled, image, (Pooling){.indices = indices, .window = window});
 }
 
-static void unpick(const Array *image, const Array *taps, const Array *pooled, const Window *window) {
-  pool(POOL_UNPICK, pooled, image, (Pooling){.taps = taps, .window = window});
+static void max_backward(const Array *image, const Array *indices, const Array *pooled, const Window *window) {
+  pool(POOL_MAX_BACKWARD, pooled, image, (Pooling){.indices = indices, .window = window});
 }
 
-static void average(const Array *pooled, const Array *image, const AveragePooling *averaging) {
-  pool(POOL_AVERAGE, pooled, image, (Pooling){.averaging = averaging});
+static void average(const Array *pooled, const Array *image, const AveragePooling *average) {
+  pool(POOL_AVERAGE, pooled, image, (Pooling){.average = average});
 }
 
-static void spread(const Array *image, const Array *pooled, const AveragePooling *averaging) {
-  pool(POOL_SPREAD, pooled, image, (Pooling){.averaging = averaging});
+static void average_backward(const Array *image, const Array *pooled, const AveragePooling *average) {
+  pool(POOL_AVERAGE_BACKWARD, pooled, image, (Pooling){.average = average});
 }
 
-const PoolingKernels cpu_pooling = {
-    .max = max, .max_gather = pick, .max_backward = unpick, .average = average, .average_backward = spread};
+const PoolingKernels cpu_pooling = {.max = max,
+                                    .max_gather = max_gather,
+                                    .max_backward = max_backward,
+                                    .average = average,
+                                    .average_backward = average_backward};

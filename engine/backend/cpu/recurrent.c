@@ -12,6 +12,7 @@
 #include "core/object.h"
 #include "kernels/cpu/linalg/matmul.h"
 #include "kernels/cpu/nn/recurrent_gates.h"
+#include "kernels/cpu/tile.h"
 
 // Packing takes as long as a few products of a single row.
 enum { FEWEST_STEPS_TO_PACK = 3, RESERVE_ALIGNMENT = 64 };
@@ -102,7 +103,7 @@ static Array transposed(Array source) {
 }
 
 static void multiply(Array output, Array left, Array right, bool accumulate) {
-  cpu_multiply(&output, &left, &right, accumulate);
+  cpu_matmul(&output, &left, &right, accumulate);
 }
 
 static Array input_of_layer(const Stack *stack, int layer) {
@@ -118,7 +119,7 @@ typedef struct StepWeights {
   PackedMatrix packed;
 } StepWeights;
 
-static void take_packing_room(Stack *stack, Array weights) {
+static void allocate_packed_weights(Stack *stack, Array weights) {
   stack->packed =
       stack->steps >= FEWEST_STEPS_TO_PACK ? allocator_scratch(DEVICE_CPU, packed_matrix_bytes(&weights)) : NULL;
 }
@@ -131,7 +132,7 @@ static void multiply_step(const Stack *stack, void *output, const void *left, St
   Array results = matrix(stack, output, stack->batch, weights->matrix.shape[2]);
   Array rows = matrix(stack, (void *)left, stack->batch, weights->matrix.shape[1]);
   if (stack->packed) {
-    multiply_packed(&results, &rows, &weights->packed, accumulate);
+    matmul_packed(&results, &rows, &weights->packed, accumulate);
     weights->packed.runs_backwards = !weights->packed.runs_backwards;
   } else {
     multiply(results, rows, weights->matrix, accumulate);
@@ -198,7 +199,7 @@ static void sweep_forward(const Stack *stack, const Sweep *sweep, Array input, v
 
 static void forward(const RecurrentEnd *last, const Recurrence *recurrence) {
   Stack stack = stack_of(recurrence);
-  take_packing_room(&stack, transposed(matrix_of(&stack, recurrence->parameters->at[HIDDEN_WEIGHT])));
+  allocate_packed_weights(&stack, transposed(matrix_of(&stack, recurrence->parameters->at[HIDDEN_WEIGHT])));
   const void *no_bias = pool_allocate((size_t)stack.gate_width, (size_t)dtype_size(stack.dtype));
   for (int layer = 0; layer < recurrence->layers; layer++) {
     void *output = layer == recurrence->layers - 1 ? last->sequence->data : input_of_layer(&stack, layer + 1).data;
@@ -235,7 +236,7 @@ static void weight_gradients(const Stack *stack, const Array *weight_grad, const
                              Array input) {
   Array output = matrix_of(stack, weight_grad), left = transposed(gates);
   if (bias_grad) {
-    cpu_multiply_and_sum(&output, bias_grad, &left, &input);
+    cpu_matmul_and_row_sums(&output, bias_grad, &left, &input);
   } else {
     multiply(output, left, input, false);
   }
@@ -248,14 +249,14 @@ static void parameter_gradients(const Stack *stack, const Sweep *sweep, Array in
   weight_gradients(stack, grads[INPUT_WEIGHT], grads[INPUT_BIAS], gates, input);
   weight_gradients(stack, grads[HIDDEN_WEIGHT], is_lstm(stack) ? NULL : grads[HIDDEN_BIAS], hidden_gates, previous);
   if (grads[INPUT_BIAS] && is_lstm(stack)) {
-    cpu_repeat_row(grads[HIDDEN_BIAS]->data, 1, grads[INPUT_BIAS]);
+    repeat_row(grads[HIDDEN_BIAS]->data, 1, grads[INPUT_BIAS]);
   }
 }
 
 static void backward(const RecurrentGradients *gradients, const Array *output, const Recurrence *recurrence) {
   (void)output;
   Stack stack = stack_of(recurrence);
-  take_packing_room(&stack, matrix_of(&stack, recurrence->parameters->at[HIDDEN_WEIGHT]));
+  allocate_packed_weights(&stack, matrix_of(&stack, recurrence->parameters->at[HIDDEN_WEIGHT]));
   char *state_grads = allocator_scratch(DEVICE_CPU, 2 * stack.state_bytes);
   // One buffer serves between all layers: both sweeps have read it before their products overwrite it.
   void *between = recurrence->layers > 1 ? allocator_scratch(DEVICE_CPU, output_bytes(&stack)) : NULL;

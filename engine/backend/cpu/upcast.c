@@ -1,13 +1,13 @@
 #include "backend/cpu/upcast.h"
 
-#include "backend/devices.h"
 #include "core/allocator.h"
 #include "core/object.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitives.h"
 #include "kernels/cpu/tile.h"
 
-// For each thread. Three stand-ins of this size fit most second-level caches.
-enum { PIECE_ELEMENTS = 49152 };
+// For each thread. Three wide copies of this size fit most second-level caches.
+enum { SLICE_ELEMENTS = 49152 };
 
 // Copying the whole range of memory that the array spans keeps its strides valid, even those of 0.
 static Array memory_span(const Array *array) {
@@ -25,55 +25,55 @@ static void convert(const Array *destination, const Array *source) {
              .output = &output,
              .input_count = 1,
              .inputs = {{.array = memory_span(source)}}};
-  backend_for(DEVICE_CPU)->map(&map);
+  cpu_map(&map);
 }
 
-const Array *staged_output(const Array *array) {
+const Array *upcast_output(const Array *array) {
   if (!array || array->dtype == dtype_for_arithmetic(array->dtype)) {
     return array;
   }
-  Array *staged = pool_allocate(1, sizeof *staged);
-  *staged = *array;
-  staged->dtype = dtype_for_arithmetic(array->dtype);
-  staged->data = allocator_scratch(DEVICE_CPU, memory_span(array).shape[0] * dtype_size(staged->dtype));
-  return staged;
+  Array *wide = pool_allocate(1, sizeof *wide);
+  *wide = *array;
+  wide->dtype = dtype_for_arithmetic(array->dtype);
+  wide->data = allocator_scratch(DEVICE_CPU, memory_span(array).shape[0] * dtype_size(wide->dtype));
+  return wide;
 }
 
-const Array *staged_input(const Array *array) {
-  const Array *staged = staged_output(array);
-  if (staged != array) {
-    convert(staged, array);
+const Array *upcast_input(const Array *array) {
+  const Array *wide = upcast_output(array);
+  if (wide != array) {
+    convert(wide, array);
   }
-  return staged;
+  return wide;
 }
 
-void unstage(const Array *array, const Array *staged) {
-  if (staged != array) {
-    convert(array, staged);
+void downcast_output(const Array *array, const Array *wide) {
+  if (wide != array) {
+    convert(array, wide);
   }
 }
 
-Piece first_piece(const Array *array) {
+BatchSlice first_slice(const Array *array) {
   int64_t total = array->shape[0];
-  int64_t count = parallel_threads() * pieces_of(PIECE_ELEMENTS, array_numel(array) / total);
-  return (Piece){0, array->dtype == dtype_for_arithmetic(array->dtype) ? total : smaller(count, total), total,
-                 pool_mark()};
+  int64_t count = parallel_threads() * ceil_div(SLICE_ELEMENTS, array_numel(array) / total);
+  return (BatchSlice){0, array->dtype == dtype_for_arithmetic(array->dtype) ? total : smaller(count, total), total,
+                      pool_mark()};
 }
 
-void next_piece(Piece *piece) {
-  pool_drain(piece->pool_mark);
-  piece->first += piece->count;
-  piece->count = smaller(piece->count, piece->total - piece->first);
+void next_slice(BatchSlice *slice) {
+  pool_drain(slice->pool_mark);
+  slice->first += slice->count;
+  slice->count = smaller(slice->count, slice->total - slice->first);
 }
 
-const Array *piece_of(const Array *array, const Piece *piece) {
-  if (!array || piece->count == piece->total) {
+const Array *slice_of(const Array *array, const BatchSlice *slice) {
+  if (!array || slice->count == slice->total) {
     return array;
   }
-  int64_t for_each_sample = array->shape[0] / piece->total;
+  int64_t for_each_sample = array->shape[0] / slice->total;
   Array *part = pool_allocate(1, sizeof *part);
   *part = *array;
-  part->data = element_at(array->data, array->dtype, piece->first * for_each_sample * array->stride[0]);
-  part->shape[0] = piece->count * for_each_sample;
+  part->data = element_at(array->data, array->dtype, slice->first * for_each_sample * array->stride[0]);
+  part->shape[0] = slice->count * for_each_sample;
   return part;
 }

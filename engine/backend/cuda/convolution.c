@@ -1,8 +1,12 @@
 // Convolution: brings the arrays into the form that cuDNN takes, and handles the bias and whatever cuDNN refuses.
 #include <stdio.h>
 
+#include "backend/convolution.h"
 #include "backend/cuda/cudnn_convolution.h"
 #include "backend/cuda/families.h"
+#include "backend/cuda/host.h"
+#include "kernels/cuda/nn/direct_convolution.h"
+#include "kernels/cuda/pointwise/add_bias.h"
 #include "kernels/cuda/primitives.h"
 
 // The array itself if it is channels-last and aligned; otherwise such an array in scratch memory.
@@ -49,7 +53,7 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
   Array output = staged(convolution->output, true, pass == PASS_FORWARD);
   if (!convolve_in_library(pass, convolution, &(ConvolutionData){input.data, weight.data, output.data})) {
     note_slow_pass(pass, convolution);
-    cuda_convolve_directly(pass, convolution);
+    cuda_direct_convolution(pass, convolution);
     return;
   }
   const Array *results[][2] = {[PASS_FORWARD] = {convolution->output, &output},

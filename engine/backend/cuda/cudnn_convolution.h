@@ -2,7 +2,7 @@
 #ifndef DDP_BACKEND_CUDA_CUDNN_CONVOLUTION_H
 #define DDP_BACKEND_CUDA_CUDNN_CONVOLUTION_H
 
-#include "kernels/cuda/nn/direct_convolution.h"
+#include "kernels/convolution.h"
 
 // Dense, channels-last memory that is aligned to 16 bytes. That goes for the weight too.
 typedef struct ConvolutionData {

@@ -1,8 +1,7 @@
-// Indices that are out of range. A kernel notes the first in host memory, and the next wait for the GPU, or poll,
-// raises it. So checking makes the host wait for nothing, and a bad index leaves the CUDA context sound.
+#include "backend/cuda/index_errors.h"
+
 #include <stdlib.h>
 
-#include "backend/cuda/gpus.h"
 #include "kernels/cuda/primitives.h"
 
 // The words of a check, which must outlast its call. There are only as many as operators have index arguments.
@@ -52,13 +51,7 @@ void cuda_raise_index_fault(void) {
   }
 }
 
-// The flag may show before the rest of the note, and queued kernels may meet the same index again: so it then waits.
-void cuda_poll_index_fault(void) {
-  for (Device device = 0; device < MAX_GPUS; device++) {
-    const volatile IndexFault *fault = faults[device].on_host;
-    if (fault && fault->is_set) {
-      cuda_select(device);
-      cuda_synchronize();
-    }
-  }
+bool cuda_has_index_fault(Device device) {
+  const volatile IndexFault *fault = faults[device].on_host;
+  return fault && fault->is_set;
 }

@@ -5,7 +5,7 @@
 #include <cublas_v2.h>
 #include <cudnn.h>
 
-#include "backend/cuda/families.h"
+#include "backend/cuda/host.h"
 
 #ifdef __cplusplus
 extern "C" {

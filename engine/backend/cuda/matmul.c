@@ -7,9 +7,11 @@
 #include <cublasLt.h>
 #include <limits.h>
 
+#include "backend/cuda/families.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/plans.h"
-#include "kernels/cuda/nn/direct_convolution.h"
+#include "kernels/cuda/linalg/direct_matmul.h"
+#include "kernels/cuda/pointwise/add_bias.h"
 
 // Up to these sizes, our own kernel has finished before the library would have launched one.
 enum { TINY_DEPTH = 256, TINY_MULTIPLICATIONS = 1 << 21 };
@@ -23,22 +25,22 @@ typedef struct Operand {
 
 enum { A, B, D, OPERANDS };
 
-typedef struct ProductKey {
+typedef struct MatmulKey {
   int64_t gpu, dtype, uses_tf32, batches, has_bias;
   Operand operands[OPERANDS];
-} ProductKey;
+} MatmulKey;
 
-typedef struct ProductPlan {
-  ProductKey key;
+typedef struct MatmulPlan {
+  MatmulKey key;
   bool is_made, is_supported;
   cublasLtMatmulDesc_t operation;
   cublasLtMatrixLayout_t layouts[OPERANDS];
   cublasLtMatmulPreference_t preference;
   cublasLtMatmulHeuristicResult_t choice;
-} ProductPlan;
+} MatmulPlan;
 
 static void release(void *held) {
-  ProductPlan *plan = held;
+  MatmulPlan *plan = held;
   if (plan->operation) {
     cublasLtMatmulDescDestroy(plan->operation);
   }
@@ -50,10 +52,10 @@ static void release(void *held) {
       cublasLtMatrixLayoutDestroy(plan->layouts[i]);
     }
   }
-  *plan = (ProductPlan){.key = plan->key};
+  *plan = (MatmulPlan){.key = plan->key};
 }
 
-static PlanCache plans = {.key_bytes = sizeof(ProductKey), .plan_bytes = sizeof(ProductPlan), .release = release};
+static PlanCache plans = {.key_bytes = sizeof(MatmulKey), .plan_bytes = sizeof(MatmulPlan), .release = release};
 
 static int64_t alignment_of(uintptr_t address) {
   address |= VECTOR_BYTES;
@@ -78,7 +80,7 @@ static cudaDataType_t library_type(DType dtype) {
   return types[dtype];
 }
 
-static void describe_operand(ProductPlan *plan, int which) {
+static void describe_operand(MatmulPlan *plan, int which) {
   const Operand *operand = &plan->key.operands[which];
   cublasLtMatrixLayout_t *layout = &plan->layouts[which];
   CUBLAS_CHECK(cublasLtMatrixLayoutCreate(layout, library_type((DType)plan->key.dtype), (uint64_t)operand->rows,
@@ -92,20 +94,20 @@ static void describe_operand(ProductPlan *plan, int which) {
   }
 }
 
-static void set_option(const ProductPlan *plan, cublasLtMatmulDescAttributes_t option, int32_t value) {
+static void set_option(const MatmulPlan *plan, cublasLtMatmulDescAttributes_t option, int32_t value) {
   CUBLAS_CHECK(cublasLtMatmulDescSetAttribute(plan->operation, option, &value, sizeof value));
 }
 
-static void set_bias(const ProductPlan *plan, const Array *bias) {
+static void set_bias(const MatmulPlan *plan, const Array *bias) {
   CUBLAS_CHECK(cublasLtMatmulDescSetAttribute(plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias->data,
                                               sizeof bias->data));
 }
 
-static void prefer(const ProductPlan *plan, cublasLtMatmulPreferenceAttributes_t option, uint32_t value) {
+static void prefer(const MatmulPlan *plan, cublasLtMatmulPreferenceAttributes_t option, uint32_t value) {
   CUBLAS_CHECK(cublasLtMatmulPreferenceSetAttribute(plan->preference, option, &value, sizeof value));
 }
 
-static void choose_algorithm(ProductPlan *plan) {
+static void choose_algorithm(MatmulPlan *plan) {
   const Operand *operands = plan->key.operands;
   uint64_t workspace_bytes = WORKSPACE_BYTES;
   CUBLAS_CHECK(cublasLtMatmulPreferenceCreate(&plan->preference));
@@ -127,8 +129,8 @@ static void choose_algorithm(ProductPlan *plan) {
   plan->is_supported = status == CUBLAS_STATUS_SUCCESS && found > 0;
 }
 
-static void make_plan(ProductPlan *plan, const Array *bias) {
-  const ProductKey *key = &plan->key;
+static void make_plan(MatmulPlan *plan, const Array *bias) {
+  const MatmulKey *key = &plan->key;
   release(plan); // An earlier try may have failed halfway.
   cublasComputeType_t compute = key->uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   CUBLAS_CHECK(cublasLtMatmulDescCreate(&plan->operation, key->dtype == DTYPE_FLOAT64 ? CUBLAS_COMPUTE_64F : compute,
@@ -155,18 +157,18 @@ static void check_size(int64_t size) {
 
 // Returns false if the library has no kernel for it.
 static bool multiply_in_library(const Array *output, const Array *left, const Array *right, const Array *bias) {
-  ProductKey key = {.gpu = cuda_gpu->index,
-                    .dtype = output->dtype,
-                    .uses_tf32 = cuda_allows_tf32 && output->dtype == DTYPE_FLOAT32,
-                    .batches = output->shape[0],
-                    .has_bias = bias != NULL,
-                    .operands = {operand_of(right, NULL), operand_of(left, NULL), operand_of(output, bias)}};
+  MatmulKey key = {.gpu = cuda_gpu->index,
+                   .dtype = output->dtype,
+                   .uses_tf32 = cuda_allows_tf32 && output->dtype == DTYPE_FLOAT32,
+                   .batches = output->shape[0],
+                   .has_bias = bias != NULL,
+                   .operands = {operand_of(right, NULL), operand_of(left, NULL), operand_of(output, bias)}};
   check_size(key.batches);
   for (int i = 0; i < OPERANDS; i++) {
     check_size(key.operands[i].columns);
     check_size(key.operands[i].leading);
   }
-  ProductPlan *plan = plan_for(&plans, &key);
+  MatmulPlan *plan = plan_for(&plans, &key);
   if (!plan->is_made) {
     make_plan(plan, bias);
   }
@@ -200,7 +202,7 @@ static void multiply(const Array *output, const Array *left, const Array *right,
       return;
     }
   }
-  cuda_multiply_directly(output, left, right, bias);
+  cuda_direct_matmul(output, left, right, bias);
 }
 
 const MatmulKernels cuda_matmul_kernels = {.multiply = multiply};

@@ -1,5 +1,4 @@
-// Where the caching allocator gets a GPU's blocks. It may ask about any GPU, not only the current one.
-#include "backend/cuda/gpus.h"
+#include "backend/cuda/memory.h"
 
 static void visit(Device device) {
   if (!cuda_gpu || cuda_gpu->index != device) {
@@ -31,8 +30,8 @@ static void *allocate(Device device, size_t bytes) {
 static void give_back(Device device, void *data, size_t bytes) {
   (void)bytes;
   visit(device);
-  cuda_stats.host_waits++;
-  cudaStreamSynchronize(cuda_gpu_at(device)->stream);
+  cuda_host_waits++;
+  cudaStreamSynchronize(cuda_gpus[device].stream);
   cudaFree(data);
   come_back(device);
 }

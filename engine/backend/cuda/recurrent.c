@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/cuda/families.h"
 #include "backend/cuda/libraries.h"
 
 enum { MAX_GATES = 4, BUFFER_ALIGNMENT = 256 };

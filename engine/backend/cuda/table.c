@@ -1,10 +1,47 @@
 // The module's one entry point, and the back-end table that it hands to the engine.
+#include "backend/attention.h"
+#include "backend/batch_norm.h"
+#include "backend/cross_entropy.h"
+#include "backend/cuda/families.h"
 #include "backend/cuda/gpus.h"
+#include "backend/cuda/index_errors.h"
+#include "backend/cuda/transfers.h"
+#include "backend/norms.h"
 #include "backend/optimizers.h"
+#include "backend/pooling.h"
+#include "backend/replicas.h"
+#include "backend/softmax.h"
+#include "kernels/cuda/distributed/replicas.h"
+#include "kernels/cuda/loss/cross_entropy.h"
+#include "kernels/cuda/nn/attention.h"
+#include "kernels/cuda/nn/batch_norm.h"
+#include "kernels/cuda/nn/pooling.h"
+#include "kernels/cuda/nn/row_norm.h"
+#include "kernels/cuda/nn/softmax.h"
 #include "kernels/cuda/primitives.h"
 
 static const OptimizerKernels optimizers = {
     .step = cuda_optimizer_step, .sum_squares = cuda_sum_squares, .scale = cuda_scale_gradients};
+static const BatchNormKernels batch_norm = {.moments = cuda_batch_norm_moments,
+                                            .normalize = cuda_batch_norm_normalize,
+                                            .parameter_gradients = cuda_batch_norm_parameter_gradients,
+                                            .input_gradient = cuda_batch_norm_input_gradient};
+static const PoolingKernels pooling = {.max = cuda_pool_max,
+                                       .max_gather = cuda_pool_max_gather,
+                                       .max_backward = cuda_pool_max_backward,
+                                       .average = cuda_pool_average,
+                                       .average_backward = cuda_pool_average_backward};
+static const SoftmaxKernels softmax = {.forward = cuda_softmax_forward, .backward = cuda_softmax_backward};
+static const NormKernels norms = {.forward = cuda_row_norm_forward, .backward = cuda_row_norm_backward};
+static const AttentionKernels attention = {
+    .accepts = cuda_attention_accepts, .forward = cuda_attention_forward, .backward = cuda_attention_backward};
+static const CrossEntropyKernels cross_entropy = {.forward = cuda_cross_entropy_forward,
+                                                  .backward = cuda_cross_entropy_backward};
+static const ReplicaKernels replicas = {.copy = cuda_replicas_copy,
+                                        .new_reader = cuda_replicas_new_reader,
+                                        .free_reader = cuda_replicas_free_reader,
+                                        .start_digest = cuda_replicas_start_digest,
+                                        .read_digest = cuda_replicas_read_digest};
 
 static const Backend backend = {
     .upload = cuda_upload,
@@ -21,20 +58,21 @@ static const Backend backend = {
     .random = cuda_random,
     .matmul = &cuda_matmul_kernels,
     .convolution = &cuda_convolution,
-    .pooling = &cuda_pooling,
+    .pooling = &pooling,
     .optimizers = &optimizers,
-    .batch_norm = &cuda_batch_norm,
-    .cross_entropy = &cuda_cross_entropy,
-    .softmax = &cuda_softmax,
-    .norms = &cuda_norms,
-    .attention = &cuda_attention,
+    .batch_norm = &batch_norm,
+    .cross_entropy = &cross_entropy,
+    .softmax = &softmax,
+    .norms = &norms,
+    .attention = &attention,
     .recurrent = &cuda_recurrent,
-    .replicas = &cuda_replicas,
+    .replicas = &replicas,
     .collectives = &cuda_collectives,
 };
 
 static ModuleStats statistics(void) {
   cuda_stats.launches = cuda_launch_count;
+  cuda_stats.host_waits = cuda_host_waits;
   return cuda_stats;
 }
 
@@ -51,6 +89,6 @@ __attribute__((visibility("default"))) const Module *ddp_cuda_module(uint64_t ve
   if (version != MODULE_VERSION) {
     return NULL;
   }
-  cuda_host = host;
+  cuda_set_host(host);
   return &module;
 }

@@ -1,17 +1,16 @@
-// Copies between the host and the current GPU, and the waits for it.
-//
-// An upload is put in a ring of pinned segments, and the host goes on. A large one then crosses on a stream of its own
-// into the segment's twin on the device, while the kernels that were queued before it still run; the compute stream
-// only makes the last, short copy. The ring grows while the host is ahead of the GPU, and it waits only at the limit.
+#include "backend/cuda/transfers.h"
+
 #include <string.h>
 
 #include "backend/cuda/gpus.h"
+#include "backend/cuda/index_errors.h"
+#include "backend/cuda/memory.h"
 
 enum { SEGMENT_BYTES = 4 << 20, MOST_SEGMENTS = 64, LEAST_PREFETCH_BYTES = 256 << 10, ALIGNMENT = 256 };
 
 typedef struct Segment {
   char *pinned;
-  char *twin;          // Made when it is first needed.
+  char *device_buffer; // Made when it is first needed.
   cudaEvent_t drained; // Follows its last use on the compute stream.
   struct Segment *next;
 } Segment;
@@ -59,7 +58,7 @@ static void start_next_segment(Ring *ring) {
   } else if (!ring->current || ring->segment_count < MOST_SEGMENTS) {
     add_segment(ring);
   } else {
-    cuda_stats.host_waits++;
+    cuda_host_waits++;
     CUDA_CHECK(cudaEventSynchronize(ring->current->next->drained));
     ring->current = ring->current->next;
   }
@@ -72,10 +71,10 @@ static bool can_prefetch(Ring *ring) {
     CUDA_CHECK(cudaStreamCreateWithFlags(&ring->stream, cudaStreamNonBlocking));
     CUDA_CHECK(cudaEventCreateWithFlags(&ring->arrived, cudaEventDisableTiming));
   }
-  if (!ring->current->twin) {
-    ring->current->twin = cuda_memory.allocate(cuda_gpu->index, SEGMENT_BYTES);
+  if (!ring->current->device_buffer) {
+    ring->current->device_buffer = cuda_memory.allocate(cuda_gpu->index, SEGMENT_BYTES);
   }
-  return ring->current->twin != NULL;
+  return ring->current->device_buffer != NULL;
 }
 
 static void upload_piece(Ring *ring, void *device_data, const void *host_data, size_t bytes) {
@@ -89,11 +88,11 @@ static void upload_piece(Ring *ring, void *device_data, const void *host_data, s
     CUDA_CHECK(cudaMemcpyAsync(device_data, pinned, bytes, cudaMemcpyHostToDevice, cuda_gpu->stream));
     return;
   }
-  char *twin = ring->current->twin + offset;
-  CUDA_CHECK(cudaMemcpyAsync(twin, pinned, bytes, cudaMemcpyHostToDevice, ring->stream));
+  char *device_buffer = ring->current->device_buffer + offset;
+  CUDA_CHECK(cudaMemcpyAsync(device_buffer, pinned, bytes, cudaMemcpyHostToDevice, ring->stream));
   CUDA_CHECK(cudaEventRecord(ring->arrived, ring->stream));
   CUDA_CHECK(cudaStreamWaitEvent(cuda_gpu->stream, ring->arrived, 0));
-  CUDA_CHECK(cudaMemcpyAsync(device_data, twin, bytes, cudaMemcpyDeviceToDevice, cuda_gpu->stream));
+  CUDA_CHECK(cudaMemcpyAsync(device_data, device_buffer, bytes, cudaMemcpyDeviceToDevice, cuda_gpu->stream));
 }
 
 void cuda_upload(void *device_data, const void *host_data, int64_t bytes) {
@@ -105,7 +104,7 @@ void cuda_upload(void *device_data, const void *host_data, int64_t bytes) {
 }
 
 void cuda_synchronize(void) {
-  cuda_stats.host_waits++;
+  cuda_host_waits++;
   CUDA_CHECK(cudaStreamSynchronize(cuda_gpu->stream));
   cuda_raise_index_fault();
 }
@@ -114,4 +113,14 @@ void cuda_download(void *host_data, const void *device_data, int64_t bytes) {
   cuda_stats.downloads++;
   CUDA_CHECK(cudaMemcpyAsync(host_data, device_data, (size_t)bytes, cudaMemcpyDeviceToHost, cuda_gpu->stream));
   cuda_synchronize();
+}
+
+// The flag may show before the rest of the fault, and queued kernels may meet the same index again: so it then waits.
+void cuda_poll_index_fault(void) {
+  for (Device device = 0; device < MAX_GPUS; device++) {
+    if (cuda_has_index_fault(device)) {
+      cuda_select(device);
+      cuda_synchronize();
+    }
+  }
 }

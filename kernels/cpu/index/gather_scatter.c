@@ -1,33 +1,34 @@
-// Gather and scatter. Both walk a "walked" array together with the indices, and reach into an "indexed" one.
+// Gather and scatter. Both loop over a "dense" array, which has the shape of the indices, and reach into an "indexed"
+// one.
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/loop.h"
 #include "kernels/math/elements.h"
 
-enum { WALKED, INDEXED, INDICES, INDEX_OPERANDS };
+enum { DENSE, INDEXED, INDICES, INDEX_OPERANDS };
 
 // One run of the innermost dimension.
 typedef struct IndexRun {
-  void *walked, *indexed;
+  void *dense, *indexed;
   const int64_t *indices;
-  int64_t walked_stride, indexed_stride, index_stride;
+  int64_t dense_stride, indexed_stride, index_stride;
   int64_t count;
   int64_t step, limit; // The stride and size of the indexed dimension.
 } IndexRun;
 
 typedef void (*IndexLoop)(const IndexRun *run);
 
-// `action` moves a value between *walked and *indexed.
+// `action` moves a value between *dense and *indexed.
 #define DEFINE_INDEX_LOOP(name, Stored, action) \
   VECTORISED static void name(const IndexRun *given) { \
     typedef Stored Element; \
     const IndexRun run = *given; \
-    if (run.index_stride == 0 && run.walked_stride == 1 && run.indexed_stride == 1) { \
+    if (run.index_stride == 0 && run.dense_stride == 1 && run.indexed_stride == 1) { \
       if (index_is_within(*run.indices, run.limit)) { \
         Element *row = (Element *)run.indexed + (*run.indices - 1) * run.step; \
         _Pragma("omp simd") for (int64_t i = 0; i < run.count; i++) { \
-          Element *walked = (Element *)run.walked + i; \
+          Element *dense = (Element *)run.dense + i; \
           Element *indexed = row + i; \
           action; \
         } \
@@ -37,7 +38,7 @@ typedef void (*IndexLoop)(const IndexRun *run);
     for (int64_t i = 0; i < run.count; i++) { \
       int64_t index = run.indices[i * run.index_stride]; \
       if (index_is_within(index, run.limit)) { \
-        Element *walked = (Element *)run.walked + i * run.walked_stride; \
+        Element *dense = (Element *)run.dense + i * run.dense_stride; \
         Element *indexed = (Element *)run.indexed + i * run.indexed_stride + (index - 1) * run.step; \
         action; \
       } \
@@ -45,11 +46,11 @@ typedef void (*IndexLoop)(const IndexRun *run);
   }
 
 #define DEFINE_INDEX_LOOPS(name, dtype, Stored, T, unused) \
-  DEFINE_INDEX_LOOP(gather_##name, Stored, *walked = *indexed) \
-  DEFINE_INDEX_LOOP(assign_##name, Stored, *indexed = *walked) \
+  DEFINE_INDEX_LOOP(gather_##name, Stored, *dense = *indexed) \
+  DEFINE_INDEX_LOOP(assign_##name, Stored, *indexed = *dense) \
   DEFINE_INDEX_LOOP(accumulate_##name, Stored, \
                     *indexed = \
-                        encode_##name##_##T(math_add(decode_##name##_##T(*indexed), decode_##name##_##T(*walked))))
+                        encode_##name##_##T(math_add(decode_##name##_##T(*indexed), decode_##name##_##T(*dense))))
 ELEMENT_TYPES(DEFINE_INDEX_LOOPS, )
 
 #define INDEX_LOOP_ENTRY(name, dtype, Stored, T, action) [dtype] = action##_##name,
@@ -58,7 +59,7 @@ static const IndexLoop assignments[DTYPE_COUNT] = {ELEMENT_TYPES(INDEX_LOOP_ENTR
 static const IndexLoop accumulations[DTYPE_COUNT] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, accumulate)};
 
 typedef struct Indexing {
-  const Array *walked, *indexed, *indices;
+  const Array *dense, *indexed, *indices;
   int dim;
   IndexLoop loop;
   int shared_dim; // The dimension that threads divide, or -1.
@@ -66,23 +67,23 @@ typedef struct Indexing {
 
 static void index_part(void *context, int64_t begin, int64_t end) {
   const Indexing *work = context;
-  const Array *walked = work->walked;
+  const Array *dense = work->dense;
   int64_t shape[MAX_DIMS];
   int64_t indexed_strides[MAX_DIMS];
-  for (int d = 0; d < walked->ndim; d++) {
-    shape[d] = d == work->shared_dim ? end - begin : walked->shape[d];
+  for (int d = 0; d < dense->ndim; d++) {
+    shape[d] = d == work->shared_dim ? end - begin : dense->shape[d];
     indexed_strides[d] = d == work->dim ? 0 : work->indexed->stride[d];
   }
-  const int64_t *strides[INDEX_OPERANDS] = {walked->stride, indexed_strides, work->indices->stride};
+  const int64_t *strides[INDEX_OPERANDS] = {dense->stride, indexed_strides, work->indices->stride};
   Loop loop;
-  loop_plan(&loop, walked->ndim, shape, INDEX_OPERANDS, strides, LOOP_MEMORY_ORDER);
+  loop_plan(&loop, dense->ndim, shape, INDEX_OPERANDS, strides, LOOP_MEMORY_ORDER);
   const LoopDim *inner = &loop.dims[0];
-  IndexRun run = {.walked_stride = inner->stride[WALKED],
+  IndexRun run = {.dense_stride = inner->stride[DENSE],
                   .indexed_stride = inner->stride[INDEXED],
                   .index_stride = inner->stride[INDICES],
                   .count = inner->size,
-                  .step = walked->ndim > 0 ? work->indexed->stride[work->dim] : 0,
-                  .limit = walked->ndim > 0 ? work->indexed->shape[work->dim] : 1};
+                  .step = dense->ndim > 0 ? work->indexed->stride[work->dim] : 0,
+                  .limit = dense->ndim > 0 ? work->indexed->shape[work->dim] : 1};
   int64_t run_count = loop_count(&loop, 1);
   for (int64_t position = 0; position < run_count; position++) {
     int64_t offsets[LOOP_MAX_OPERANDS];
@@ -90,8 +91,8 @@ static void index_part(void *context, int64_t begin, int64_t end) {
     for (int k = 0; k < INDEX_OPERANDS && begin > 0; k++) {
       offsets[k] += begin * strides[k][work->shared_dim];
     }
-    run.walked = element_at(walked->data, walked->dtype, offsets[WALKED]);
-    run.indexed = element_at(work->indexed->data, walked->dtype, offsets[INDEXED]);
+    run.dense = element_at(dense->data, dense->dtype, offsets[DENSE]);
+    run.indexed = element_at(work->indexed->data, dense->dtype, offsets[INDEXED]);
     run.indices = (const int64_t *)work->indices->data + offsets[INDICES];
     work->loop(&run);
   }
@@ -100,10 +101,10 @@ static void index_part(void *context, int64_t begin, int64_t end) {
 // Threads divide the outermost dimension but `whole_dim`. A scatter keeps its indexed dimension whole: then one
 // thread owns each output, and adds its sources in order.
 static void run_indexing(Indexing *work, int whole_dim) {
-  const Array *walked = work->walked;
+  const Array *dense = work->dense;
   int shared = -1;
-  for (int d = 0; d < walked->ndim; d++) {
-    if (d != whole_dim && walked->shape[d] > 1 && (shared < 0 || walked->stride[d] > walked->stride[shared])) {
+  for (int d = 0; d < dense->ndim; d++) {
+    if (d != whole_dim && dense->shape[d] > 1 && (shared < 0 || dense->stride[d] > dense->stride[shared])) {
       shared = d;
     }
   }
@@ -113,9 +114,9 @@ static void run_indexing(Indexing *work, int whole_dim) {
     return;
   }
   // Parts of one row should not share cache lines.
-  int64_t narrowest = walked->stride[shared] <= 1 ? 64 : 1;
-  int64_t grain = parallel_grain(array_numel(walked) / walked->shape[shared]);
-  parallel_for(walked->shape[shared], grain > narrowest ? grain : narrowest, index_part, work);
+  int64_t narrowest = dense->stride[shared] <= 1 ? 64 : 1;
+  int64_t grain = parallel_grain(array_numel(dense) / dense->shape[shared]);
+  parallel_for(dense->shape[shared], grain > narrowest ? grain : narrowest, index_part, work);
 }
 
 void cpu_gather(const Array *output, const Array *input, const Array *indices, int dim) {

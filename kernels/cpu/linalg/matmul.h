@@ -7,13 +7,13 @@
 
 // output[b] = left[b] * right[b], or += with `accumulate`. All have three dimensions and one arithmetic type. The
 // elements of an output row are adjacent; other strides are free.
-void multiply_matrices(const Array *output, const Array *left, const Array *right, bool accumulate);
+void matmul_kernel(const Array *output, const Array *left, const Array *right, bool accumulate);
 
 // output[b] = left[b] * right[b] + bias, where `bias` is one contiguous row.
-void multiply_with_bias(const Array *output, const Array *left, const Array *right, const void *bias);
+void matmul_with_bias(const Array *output, const Array *left, const Array *right, const void *bias);
 
 // One product, and the sum of each row of `left`, whose columns are contiguous: the gradients of a weight and its bias.
-void multiply_and_sum_left(const Array *output, const Array *left, const Array *right, void *sums);
+void matmul_and_row_sums(const Array *output, const Array *left, const Array *right, void *sums);
 
 // A (depth, columns) matrix, rearranged once for many products, as in the steps of a recurrent layer.
 typedef struct PackedMatrix {
@@ -27,7 +27,7 @@ typedef struct PackedMatrix {
 int64_t packed_matrix_bytes(const Array *matrix);
 PackedMatrix pack_matrix(void *memory, const Array *matrix);
 
-// As multiply_matrices, with one right matrix for the whole batch.
-void multiply_packed(const Array *output, const Array *left, const PackedMatrix *right, bool accumulate);
+// As matmul_kernel, with one right matrix for the whole batch.
+void matmul_packed(const Array *output, const Array *left, const PackedMatrix *right, bool accumulate);
 
 #endif

@@ -29,7 +29,7 @@ typedef struct Cursor {
   int64_t row_stride, left_step, panel_step;
 } Cursor;
 
-ALWAYS_INLINE Cursor cursor_of(const ProductTile *tile) {
+ALWAYS_INLINE Cursor cursor_of(const MatmulTile *tile) {
   const Strided *left = &tile->left;
   return (Cursor){left->data,          left->data + 3 * left->row_stride,
                   tile->panel.data,    left->row_stride,
@@ -46,24 +46,24 @@ ALWAYS_INLINE void advance(Cursor *at) {
 
 enum { OUTPUT_PACE = CACHE_LINE_BYTES / 2, PANEL_LEAD_BYTES = 512, LEFT_LEAD = 3, MOVED_ROWS = 8 };
 
-// The part of a Lookahead that a tile keeps in registers. When there is nothing left to fetch, its pace is 0.
+// The part of a Prefetch that a tile keeps in registers. When there is nothing left to fetch, its pace is 0.
 typedef struct Fetcher {
   uintptr_t next, run_end;
   int64_t pace;
-  Lookahead *source;
+  Prefetch *source;
 } Fetcher;
 
-ALWAYS_INLINE Fetcher fetcher_of(Lookahead *source) {
+ALWAYS_INLINE Fetcher fetcher_of(Prefetch *source) {
   return source->runs > 0 ? (Fetcher){source->next, source->run_end, source->pace, source}
                           : (Fetcher){(uintptr_t)source, UINTPTR_MAX, 0, source};
 }
 
 // Goes on with `later` when its source is used up.
-ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Lookahead *later) {
+ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Prefetch *later) {
   __builtin_prefetch((const void *)fetcher->next, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere.
   fetcher->next += fetcher->pace;
   if (__builtin_expect(fetcher->next >= fetcher->run_end, 0)) {
-    Lookahead *source = fetcher->source;
+    Prefetch *source = fetcher->source;
     source->run_end += source->stride;
     source->next = source->run_end - source->run_bytes;
     *fetcher = fetcher_of(--source->runs > 0 ? source : later);

@@ -17,32 +17,32 @@ typedef struct Strided {
 
 // Memory that is needed soon, as evenly spaced runs. Tiles fetch it a line at a time between their multiplications,
 // where waiting for it costs nothing.
-typedef struct Lookahead {
+typedef struct Prefetch {
   uintptr_t next, run_end;
   int64_t runs, run_bytes, stride;
   int64_t pace; // The bytes to go on by for each step in depth; at most a line.
-} Lookahead;
+} Prefetch;
 
-static inline Lookahead lookahead_of(const void *data, int64_t runs, int64_t run_bytes, int64_t stride) {
+static inline Prefetch prefetch_of(const void *data, int64_t runs, int64_t run_bytes, int64_t stride) {
   uintptr_t start = (uintptr_t)data, first_line = start - start % CACHE_LINE_BYTES;
-  return (Lookahead){first_line, start + run_bytes, runs, run_bytes + (start - first_line), stride, CACHE_LINE_BYTES};
+  return (Prefetch){first_line, start + run_bytes, runs, run_bytes + (start - first_line), stride, CACHE_LINE_BYTES};
 }
 
 // output = left * panel + addend. The panel's rows are apart, and can be read up to a whole number of vectors.
-typedef struct ProductTile {
+typedef struct MatmulTile {
   Strided output, left, panel;
   Strided addend; // The output itself, a bias with a row stride of 0, or no data.
   int64_t rows, depth, columns;
-  Lookahead lookahead;
+  Prefetch prefetch;
   bool has_output_near; // Otherwise the tile fetches that first.
-} ProductTile;
+} MatmulTile;
 
 // A packed tile of the left matrix ends in a spare column.
 static inline int64_t packed_tile_columns(int64_t depth) { return depth + 1; }
 
 typedef struct TileKernels {
   int64_t element_bytes, lanes, panel_width;
-  void (*multiply)(ProductTile *tile);
+  void (*multiply)(MatmulTile *tile);
 
   // Writes `depth` rows, panel_width apart, each up to a whole number of vectors.
   void (*pack_panel)(void *panel, Strided right, int64_t depth, int64_t columns);

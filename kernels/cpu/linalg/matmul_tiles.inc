@@ -1,4 +1,4 @@
-// The loops of product_tiles.c, for the element type T and tiles that are TILE_VECTORS vectors of VECTOR_BYTES wide.
+// The loops of matmul_tiles.c, for the element type T and tiles that are TILE_VECTORS vectors of VECTOR_BYTES wide.
 #define LANES ((int)(VECTOR_BYTES / sizeof(T)))
 #define WIDTH (TILE_VECTORS * LANES)
 #define Vector NAMED(Vector)
@@ -29,7 +29,7 @@ TARGET ALWAYS_INLINE void NAMED(add_step)(Vector sums[TILE_ROWS][TILE_VECTORS], 
   advance(at);
 }
 
-TARGET __attribute__((noinline)) static void NAMED(store_narrow)(const ProductTile *tile, const T *sums) {
+TARGET __attribute__((noinline)) static void NAMED(store_narrow)(const MatmulTile *tile, const T *sums) {
   for (int64_t i = 0; i < tile->rows; i++, sums += WIDTH) {
     T *output = (T *)(tile->output.data + i * tile->output.row_stride);
     const T *addend = tile->addend.data ? (const T *)(tile->addend.data + i * tile->addend.row_stride) : NULL;
@@ -40,7 +40,7 @@ TARGET __attribute__((noinline)) static void NAMED(store_narrow)(const ProductTi
   }
 }
 
-TARGET ALWAYS_INLINE void NAMED(store_sums)(const ProductTile *tile, Vector sums[TILE_ROWS][TILE_VECTORS], int rows,
+TARGET ALWAYS_INLINE void NAMED(store_sums)(const MatmulTile *tile, Vector sums[TILE_ROWS][TILE_VECTORS], int rows,
                                             int vectors) {
   Vector narrow[TILE_ROWS][TILE_VECTORS];
   bool is_narrow = tile->columns < vectors * LANES;
@@ -68,19 +68,19 @@ TARGET ALWAYS_INLINE void NAMED(store_sums)(const ProductTile *tile, Vector sums
   }
 }
 
-TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(ProductTile *tile, int rows, int vectors) {
+TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(MatmulTile *tile, int rows, int vectors) {
   Vector sums[TILE_ROWS][TILE_VECTORS];
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; i++) {
     sums[i / vectors][i % vectors] = (Vector){0};
   }
   Cursor at = cursor_of(tile);
-  Lookahead output = lookahead_of(tile->output.data, rows, vectors * VECTOR_BYTES, tile->output.row_stride);
+  Prefetch output = prefetch_of(tile->output.data, rows, vectors * VECTOR_BYTES, tile->output.row_stride);
   output.pace = OUTPUT_PACE;
-  Fetcher fetcher = fetcher_of(tile->has_output_near ? &tile->lookahead : &output);
+  Fetcher fetcher = fetcher_of(tile->has_output_near ? &tile->prefetch : &output);
   // One loop, and not unrolled: between copies of it, GCC moves the sums from register to register.
   for (const char *end = at.panel + tile->depth * at.panel_step; at.panel != end;) {
-    fetch_some(&fetcher, &tile->lookahead);
+    fetch_some(&fetcher, &tile->prefetch);
     NAMED(add_step)(sums, &at, rows, vectors);
   }
   fetcher.source->next = fetcher.pace > 0 ? fetcher.next : fetcher.source->next;
@@ -89,7 +89,7 @@ TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(ProductTile *tile, int rows, in
 
 // A function for each shape, since the compiler assigns registers worse in one large one.
 #define SHAPE(rows, vectors) \
-  MULTIPLY_ADD TARGET static void NAMED(multiply_##rows##_by_##vectors)(ProductTile * tile) { \
+  MULTIPLY_ADD TARGET static void NAMED(multiply_##rows##_by_##vectors)(MatmulTile * tile) { \
     NAMED(multiply_shaped)(tile, rows, vectors); \
   }
 #define ENTRY(rows, vectors) [(vectors)-1][(rows)-1] = NAMED(multiply_##rows##_by_##vectors),
@@ -102,8 +102,8 @@ TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(ProductTile *tile, int rows, in
 
 EACH_SHAPE(SHAPE)
 
-static void NAMED(multiply)(ProductTile *tile) {
-  static void (*const shapes[TILE_VECTORS][TILE_ROWS])(ProductTile *) = {EACH_SHAPE(ENTRY)};
+static void NAMED(multiply)(MatmulTile *tile) {
+  static void (*const shapes[TILE_VECTORS][TILE_ROWS])(MatmulTile *) = {EACH_SHAPE(ENTRY)};
   shapes[(tile->columns - 1) / LANES][tile->rows - 1](tile);
 }
 

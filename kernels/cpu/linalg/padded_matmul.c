@@ -6,17 +6,17 @@ enum { PANEL_DEPTH = 256 };
 // More than a share of the second-level cache would be gone again before its use.
 enum { MOST_UPCOMING_BYTES = 64 << 10 };
 
-void upcoming_add(Upcoming *upcoming, Tile matrix, int64_t rows, int64_t columns) {
+void prefetch_queue_add(PrefetchQueue *upcoming, Tile matrix, int64_t rows, int64_t columns) {
   int64_t size = dtype_size(matrix.dtype);
   if (rows * columns * size <= MOST_UPCOMING_BYTES) {
-    upcoming->matrices[upcoming->count] = lookahead_of(matrix.data, rows, columns * size, matrix.row_stride * size);
+    upcoming->matrices[upcoming->count] = prefetch_of(matrix.data, rows, columns * size, matrix.row_stride * size);
     upcoming->matrices[upcoming->count++].pace = CACHE_LINE_BYTES / 2;
   }
 }
 
 // An odd number of cache lines, so that the rows of a column do not compete for one cache set.
 static int64_t row_bytes(DType dtype, int64_t columns) {
-  return (pieces_of(columns * dtype_size(dtype), CACHE_LINE_BYTES) | 1) * CACHE_LINE_BYTES;
+  return (ceil_div(columns * dtype_size(dtype), CACHE_LINE_BYTES) | 1) * CACHE_LINE_BYTES;
 }
 
 int64_t padded_matrix_bytes(DType dtype, int64_t rows, int64_t columns) { return rows * row_bytes(dtype, columns); }
@@ -31,11 +31,11 @@ static Strided strided_from(Tile matrix, int64_t size, int64_t row, int64_t colu
 }
 
 // The last two tiles share their rows evenly, because a low tile waits for its sums.
-static void multiply_strip(const TileKernels *kernels, ProductTile *tile, int64_t rows, Upcoming *upcoming) {
+static void multiply_strip(const TileKernels *kernels, MatmulTile *tile, int64_t rows, PrefetchQueue *upcoming) {
   for (; rows > 0; rows -= tile->rows) {
     tile->rows = rows <= TILE_ROWS ? rows : rows < 2 * TILE_ROWS ? rows / 2 : TILE_ROWS;
-    if (tile->lookahead.runs <= 0 && upcoming->count > 0) {
-      tile->lookahead = upcoming->matrices[--upcoming->count];
+    if (tile->prefetch.runs <= 0 && upcoming->count > 0) {
+      tile->prefetch = upcoming->matrices[--upcoming->count];
     }
     kernels->multiply(tile);
     tile->left.data += tile->rows * tile->left.row_stride;
@@ -44,11 +44,11 @@ static void multiply_strip(const TileKernels *kernels, ProductTile *tile, int64_
   }
 }
 
-void multiply_padded(Tile output, Tile left, Tile right, int64_t rows, int64_t columns, int64_t depth, bool accumulate,
-                     Upcoming *upcoming) {
+void matmul_padded(Tile output, Tile left, Tile right, int64_t rows, int64_t columns, int64_t depth, bool accumulate,
+                   PrefetchQueue *upcoming) {
   const TileKernels *kernels = tile_kernels(output.dtype);
   int64_t size = kernels->element_bytes, padded = (columns + kernels->lanes - 1) & -kernels->lanes;
-  ProductTile tile = {.has_output_near = true};
+  MatmulTile tile = {.has_output_near = true};
   for (int64_t first = 0; first < depth; first += PANEL_DEPTH) {
     for (int64_t column = 0; column < padded; column += kernels->panel_width) {
       tile.output = strided_from(output, size, 0, column);
@@ -60,7 +60,7 @@ void multiply_padded(Tile output, Tile left, Tile right, int64_t rows, int64_t c
       multiply_strip(kernels, &tile, rows, upcoming);
     }
   }
-  if (tile.lookahead.runs > 0) {
-    upcoming->matrices[upcoming->count++] = tile.lookahead;
+  if (tile.prefetch.runs > 0) {
+    upcoming->matrices[upcoming->count++] = tile.prefetch;
   }
 }

@@ -14,15 +14,15 @@ Tile padded_matrix(void *memory, DType dtype, int64_t columns);
 
 // Rows that the kernel will soon copy in or out. A product leaves the memory bus idle, so it prefetches some of them.
 enum { MOST_UPCOMING = 8 };
-typedef struct Upcoming {
-  Lookahead matrices[MOST_UPCOMING];
+typedef struct PrefetchQueue {
+  Prefetch matrices[MOST_UPCOMING];
   int count;
-} Upcoming;
+} PrefetchQueue;
 
-void upcoming_add(Upcoming *upcoming, Tile matrix, int64_t rows, int64_t columns);
+void prefetch_queue_add(PrefetchQueue *upcoming, Tile matrix, int64_t rows, int64_t columns);
 
 // output = left * right, or += with `accumulate`, in float32 or float64. `left` may be a flipped matrix.
-void multiply_padded(Tile output, Tile left, Tile right, int64_t rows, int64_t columns, int64_t depth, bool accumulate,
-                     Upcoming *upcoming);
+void matmul_padded(Tile output, Tile left, Tile right, int64_t rows, int64_t columns, int64_t depth, bool accumulate,
+                   PrefetchQueue *upcoming);
 
 #endif

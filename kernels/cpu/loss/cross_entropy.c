@@ -22,12 +22,12 @@ typedef struct Rows {
 #define LOOPS "kernels/cpu/loss/cross_entropy.inc"
 #include "kernels/cpu/for_reals.inc"
 
-void label_losses(const Array *losses, const CrossEntropy *loss) {
+void cross_entropy_forward(const Array *losses, const CrossEntropy *loss) {
   parallel_for(loss->scores->shape[0], parallel_grain(loss->scores->shape[1]),
                losses->dtype == DTYPE_FLOAT32 ? loss_rows_float : loss_rows_double, &(Rows){loss, losses, NULL});
 }
 
-void label_loss_gradient(const Array *scores_grad, const Array *grad, const CrossEntropy *loss) {
+void cross_entropy_backward(const Array *scores_grad, const Array *grad, const CrossEntropy *loss) {
   parallel_for(loss->scores->shape[0], parallel_grain(loss->scores->shape[1]),
                grad->dtype == DTYPE_FLOAT32 ? gradient_rows_float : gradient_rows_double,
                &(Rows){loss, scores_grad, grad});

@@ -5,8 +5,8 @@
 #include "kernels/cross_entropy.h"
 
 // Writes `losses` and the normalizers.
-void label_losses(const Array *losses, const CrossEntropy *loss);
+void cross_entropy_forward(const Array *losses, const CrossEntropy *loss);
 
-void label_loss_gradient(const Array *scores_grad, const Array *grad, const CrossEntropy *loss);
+void cross_entropy_backward(const Array *scores_grad, const Array *grad, const CrossEntropy *loss);
 
 #endif

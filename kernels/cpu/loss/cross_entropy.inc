@@ -1,4 +1,4 @@
-// The loops of label_loss.c, for the element type T.
+// The loops of cross_entropy.c, for the element type T.
 #include "kernels/cpu/lanes.inc"
 
 // A NaN is missed by the maximum, but not by the sum.
@@ -21,22 +21,22 @@ ALWAYS_INLINE void TYPED(find_normalizers)(T *normalizers, const T *scores, int6
 // The same for some short rows, each in a lane of its own.
 ALWAYS_INLINE void TYPED(find_band_normalizers)(T *normalizers, const T *scores, DType dtype, int64_t rows,
                                                 int64_t classes) {
-  T turned[LONGEST_SHORT_ROW][BAND_ROWS], largest[BAND_ROWS], sums[BAND_ROWS] = {0};
+  T transposed[LONGEST_SHORT_ROW][BAND_ROWS], largest[BAND_ROWS], sums[BAND_ROWS] = {0};
   if (rows < BAND_ROWS) {
-    memset(turned, 0, classes * sizeof *turned);
+    memset(transposed, 0, classes * sizeof *transposed);
   }
-  tile_copy(&(Tile){turned, dtype, 1, BAND_ROWS}, &(Tile){(void *)scores, dtype, classes, 1}, classes, rows);
-  memcpy(largest, turned[0], sizeof largest);
+  tile_copy(&(Tile){transposed, dtype, 1, BAND_ROWS}, &(Tile){(void *)scores, dtype, classes, 1}, classes, rows);
+  memcpy(largest, transposed[0], sizeof largest);
   for (int64_t c = 1; c < classes; c++) {
 #pragma omp simd
     for (int i = 0; i < BAND_ROWS; i++) {
-      largest[i] = turned[c][i] > largest[i] ? turned[c][i] : largest[i];
+      largest[i] = transposed[c][i] > largest[i] ? transposed[c][i] : largest[i];
     }
   }
   for (int64_t c = 0; c < classes; c++) {
 #pragma omp simd
     for (int i = 0; i < BAND_ROWS; i++) {
-      sums[i] += math_flushed_exp(turned[c][i] - largest[i]);
+      sums[i] += math_flushed_exp(transposed[c][i] - largest[i]);
     }
   }
 #pragma omp simd
@@ -58,7 +58,7 @@ ALWAYS_INLINE void TYPED(find_band_shares)(T *restrict shares, const T *scores, 
     }
   }
 #pragma omp simd
-  for (int64_t i = 0; i < pieces_of(rows * classes, BAND_ROWS) * BAND_ROWS; i++) {
+  for (int64_t i = 0; i < ceil_div(rows * classes, BAND_ROWS) * BAND_ROWS; i++) {
     shares[i] = math_flushed_exp(shares[i]);
   }
 }

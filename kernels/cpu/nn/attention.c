@@ -24,7 +24,7 @@ typedef struct Block {
 // A thread's padded matrices. They are of the arithmetic type, and the second line is for backward alone.
 typedef struct Workspace {
   Tile keys, transposed_keys, values, queries, weights, result;
-  Tile transposed_values, output_grads, slopes, key_grads, value_grads;
+  Tile transposed_values, output_grads, weight_grads, key_grads, value_grads;
   char *memory;
   int64_t bytes;
 } Workspace;
@@ -53,7 +53,7 @@ static Workspace workspace_over(void *memory, const Attention *attention, bool i
   if (is_backward) {
     space.transposed_values = add_matrix(&space, dtype, width, keys);
     space.output_grads = add_matrix(&space, dtype, queries, width);
-    space.slopes = add_matrix(&space, dtype, queries, keys);
+    space.weight_grads = add_matrix(&space, dtype, queries, keys);
     space.key_grads = add_matrix(&space, dtype, keys, features);
     space.value_grads = add_matrix(&space, dtype, keys, width);
   }
@@ -87,7 +87,7 @@ static Tile key_rows(const Array *array, const Block *block) {
 static void copy(Tile to, Tile from, int64_t rows, int64_t columns) { tile_copy(&to, &from, rows, columns); }
 
 static int64_t blocks_in_head(const Attention *attention) {
-  return pieces_of(attention->query->shape[2], block_queries(attention));
+  return ceil_div(attention->query->shape[2], block_queries(attention));
 }
 
 static int64_t blocks_in_key_head(const Attention *attention) {
@@ -107,10 +107,10 @@ static Block block_at(const Attention *attention, int64_t index) {
 }
 
 // What the head after that of a block reads and writes, if it comes before `end`.
-static Upcoming head_after(const Job *job, int64_t index, int64_t end) {
+static PrefetchQueue head_after(const Job *job, int64_t index, int64_t end) {
   const Attention *attention = job->attention;
   const AttentionGradients *gradients = job->gradients;
-  Upcoming upcoming = {.count = 0};
+  PrefetchQueue upcoming = {.count = 0};
   if (index + blocks_in_head(attention) >= end) {
     return upcoming;
   }
@@ -120,10 +120,10 @@ static Upcoming head_after(const Job *job, int64_t index, int64_t end) {
   const Array *by_key[] = {attention->key, attention->value, gradients ? gradients->key : NULL,
                            gradients ? gradients->value : NULL};
   for (int i = 0; i < 3 && by_query[i]; i++) {
-    upcoming_add(&upcoming, query_rows(by_query[i], &block), by_query[i]->shape[2], by_query[i]->shape[3]);
+    prefetch_queue_add(&upcoming, query_rows(by_query[i], &block), by_query[i]->shape[2], by_query[i]->shape[3]);
   }
   for (int i = 0; i < 4 && by_key[i]; i++) {
-    upcoming_add(&upcoming, key_rows(by_key[i], &block), by_key[i]->shape[2], by_key[i]->shape[3]);
+    prefetch_queue_add(&upcoming, key_rows(by_key[i], &block), by_key[i]->shape[2], by_key[i]->shape[3]);
   }
   return upcoming;
 }
@@ -134,7 +134,7 @@ static Upcoming head_after(const Job *job, int64_t index, int64_t end) {
 static void load_head(const Workspace *space, const Attention *attention, const Block *block) {
   int64_t length = attention->key->shape[2], features = attention->key->shape[3];
   copy(space->keys, key_rows(attention->key, block), length, features);
-  copy(space->transposed_keys, tile_flipped(space->keys), features, length);
+  copy(space->transposed_keys, tile_transposed(space->keys), features, length);
   copy(space->values, key_rows(attention->value, block), length, attention->value->shape[3]);
 }
 
@@ -142,7 +142,7 @@ static void forward_blocks(void *context, int64_t begin, int64_t end) {
   const Attention *attention = ((const Job *)context)->attention;
   int64_t features = attention->key->shape[3], width = attention->value->shape[3];
   Workspace space = thread_workspace(context);
-  Upcoming upcoming = {.count = 0};
+  PrefetchQueue upcoming = {.count = 0};
   for (int64_t index = begin; index < end; index++) {
     Block block = block_at(attention, index);
     if (block.first == 0) {
@@ -152,33 +152,36 @@ static void forward_blocks(void *context, int64_t begin, int64_t end) {
       load_head(&space, attention, &block);
     }
     copy(space.queries, query_rows(attention->query, &block), block.queries, features);
-    multiply_padded(space.weights, space.queries, space.transposed_keys, block.queries, block.keys, features, false,
-                    &upcoming);
-    (space.weights.dtype == DTYPE_FLOAT32 ? weigh_float : weigh_double)(&space.weights, attention, &block);
-    multiply_padded(space.result, space.weights, space.values, block.queries, width, block.keys, false, &upcoming);
+    matmul_padded(space.weights, space.queries, space.transposed_keys, block.queries, block.keys, features, false,
+                  &upcoming);
+    (space.weights.dtype == DTYPE_FLOAT32 ? softmax_rows_float : softmax_rows_double)(&space.weights, attention,
+                                                                                      &block);
+    matmul_padded(space.result, space.weights, space.values, block.queries, width, block.keys, false, &upcoming);
     copy(query_rows(attention->output, &block), space.result, block.queries, width);
   }
 }
 
-static void backward_block(const Job *job, const Workspace *space, const Block *block, Upcoming *upcoming) {
+static void backward_block(const Job *job, const Workspace *space, const Block *block, PrefetchQueue *upcoming) {
   const Attention *attention = job->attention;
   int64_t features = attention->key->shape[3], width = attention->value->shape[3];
   int64_t queries = block->queries, keys = block->keys;
   copy(space->queries, query_rows(attention->query, block), queries, features);
   copy(space->output_grads, query_rows(job->gradients->output, block), queries, width);
-  multiply_padded(space->weights, space->queries, space->transposed_keys, queries, keys, features, false, upcoming);
-  multiply_padded(space->slopes, space->output_grads, space->transposed_values, queries, keys, width, false, upcoming);
-  (space->weights.dtype == DTYPE_FLOAT32 ? reweigh_float : reweigh_double)(space, attention, block);
-  multiply_padded(space->value_grads, tile_flipped(space->weights), space->output_grads, keys, width, queries, true,
-                  upcoming);
-  multiply_padded(space->key_grads, tile_flipped(space->slopes), space->queries, keys, features, queries, true,
-                  upcoming);
-  multiply_padded(space->result, space->slopes, space->keys, queries, features, keys, false, upcoming);
+  matmul_padded(space->weights, space->queries, space->transposed_keys, queries, keys, features, false, upcoming);
+  matmul_padded(space->weight_grads, space->output_grads, space->transposed_values, queries, keys, width, false,
+                upcoming);
+  (space->weights.dtype == DTYPE_FLOAT32 ? softmax_backward_rows_float : softmax_backward_rows_double)(space, attention,
+                                                                                                       block);
+  matmul_padded(space->value_grads, tile_transposed(space->weights), space->output_grads, keys, width, queries, true,
+                upcoming);
+  matmul_padded(space->key_grads, tile_transposed(space->weight_grads), space->queries, keys, features, queries, true,
+                upcoming);
+  matmul_padded(space->result, space->weight_grads, space->keys, queries, features, keys, false, upcoming);
   copy(query_rows(job->gradients->query, block), space->result, queries, features);
 }
 
 // Leaves the sums cleared for the next head.
-static void hand_over(const Array *gradient, Tile sums, const Block *block) {
+static void store_gradient(const Array *gradient, Tile sums, const Block *block) {
   copy(key_rows(gradient, block), sums, gradient->shape[2], gradient->shape[3]);
   memset(sums.data, 0, padded_matrix_bytes(sums.dtype, gradient->shape[2], gradient->shape[3]));
 }
@@ -189,11 +192,12 @@ static void backward_heads(void *context, int64_t begin, int64_t end) {
   const Attention *attention = job->attention;
   int64_t blocks = blocks_in_key_head(attention);
   Workspace space = thread_workspace(job);
-  Upcoming upcoming = {.count = 0};
+  PrefetchQueue upcoming = {.count = 0};
   for (int64_t head = begin; head < end; head++) {
     Block block = block_at(attention, head * blocks);
     load_head(&space, attention, &block);
-    copy(space.transposed_values, tile_flipped(space.values), attention->value->shape[3], attention->value->shape[2]);
+    copy(space.transposed_values, tile_transposed(space.values), attention->value->shape[3],
+         attention->value->shape[2]);
     for (int64_t index = head * blocks; index < (head + 1) * blocks; index++) {
       block = block_at(attention, index);
       if (block.first == 0) {
@@ -201,8 +205,8 @@ static void backward_heads(void *context, int64_t begin, int64_t end) {
       }
       backward_block(job, &space, &block, &upcoming);
     }
-    hand_over(job->gradients->key, space.key_grads, &block);
-    hand_over(job->gradients->value, space.value_grads, &block);
+    store_gradient(job->gradients->key, space.key_grads, &block);
+    store_gradient(job->gradients->value, space.value_grads, &block);
   }
 }
 

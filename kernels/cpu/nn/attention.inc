@@ -2,7 +2,7 @@
 // Each pass takes all rows before the next starts, which lets the processor overlap the rows.
 #include "kernels/cpu/lanes.inc"
 
-ALWAYS_INLINE int64_t TYPED(padded_keys)(const Block *block) { return pieces_of(block->keys, LANES) * LANES; }
+ALWAYS_INLINE int64_t TYPED(padded_keys)(const Block *block) { return ceil_div(block->keys, LANES) * LANES; }
 
 ALWAYS_INLINE T *TYPED(matrix_row)(const Tile *matrix, int64_t row) {
   return (T *)matrix->data + row * matrix->row_stride;
@@ -58,7 +58,8 @@ VECTORISED static void TYPED(drop_out)(const Tile *matrix, const Attention *atte
 }
 
 // Turns products into weights, and writes the statistics.
-MULTIPLY_ADD VECTORISED static void TYPED(weigh)(const Tile *weights, const Attention *attention, const Block *block) {
+MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Tile *weights, const Attention *attention,
+                                                        const Block *block) {
   int64_t keys = TYPED(padded_keys)(block);
   T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
   TYPED(score)(weights, attention, block);
@@ -88,16 +89,16 @@ MULTIPLY_ADD VECTORISED static void TYPED(weigh)(const Tile *weights, const Atte
   TYPED(drop_out)(weights, attention, block);
 }
 
-// Turns products into weights again, and the weights' gradients in `slopes` into those of the products.
-MULTIPLY_ADD VECTORISED static void TYPED(reweigh)(const Workspace *space, const Attention *attention,
-                                                   const Block *block) {
+// Turns products into weights again, and the weights' gradients in `weight_grads` into those of the products.
+MULTIPLY_ADD VECTORISED static void TYPED(softmax_backward_rows)(const Workspace *space, const Attention *attention,
+                                                                 const Block *block) {
   int64_t keys = TYPED(padded_keys)(block);
   T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
   T expected[LARGE_BLOCK];
   TYPED(score)(&space->weights, attention, block);
-  TYPED(drop_out)(&space->slopes, attention, block);
+  TYPED(drop_out)(&space->weight_grads, attention, block);
   for (int64_t row = 0; row < block->queries; row++) {
-    T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->slopes, row);
+    T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->weight_grads, row);
     T largest = statistics[row][0], share = statistics[row][1], sums[LANES] = {0};
     TYPED(scale_visible)(grads, (T)attention->scale, 0, attention, block, block->first + row);
     for (int64_t first = 0; first < keys; first += LANES) {
@@ -110,7 +111,7 @@ MULTIPLY_ADD VECTORISED static void TYPED(reweigh)(const Workspace *space, const
     expected[row] = TYPED(sum_of_lanes)(sums);
   }
   for (int64_t row = 0; row < block->queries; row++) {
-    T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->slopes, row);
+    T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->weight_grads, row);
 #pragma omp simd
     for (int64_t i = 0; i < keys; i++) {
       grads[i] = scores[i] * (grads[i] - expected[row]);

@@ -44,7 +44,7 @@ static int64_t count_parts(const Array *input) {
   return smaller(1 + smaller(array_numel(input) / PARALLEL_GRAIN, input->shape[0] / BLOCK_ROWS), MOST_PARTS);
 }
 
-int64_t channel_sums_room(const Array *input) { return count_parts(input) * input->shape[1]; }
+int64_t channel_sums_capacity(const Array *input) { return count_parts(input) * input->shape[1]; }
 
 void channel_sums(ChannelSum *sums, const Array *input, const Array *center, const Array *grad,
                   const RowGenerator *grad_generator) {

@@ -29,18 +29,18 @@ typedef struct ChannelSum {
   double plain, product;
 } ChannelSum;
 
-// Makes a few rows of a gradient whose `inner` is 1, just before they are used, so that they never leave the cache.
+// Computes a few rows of a gradient whose `inner` is 1, just before they are used, so that they never leave the cache.
 typedef struct RowGenerator {
-  void (*make)(const void *context, void *rows, int64_t first, int64_t count);
+  void (*generate)(const void *context, void *rows, int64_t first, int64_t count);
   const void *context;
-  void *room; // For a band of rows for each thread.
+  void *scratch; // For a band of rows for each thread.
 } RowGenerator;
 
 // How many rows a band has, for an array whose second size is C.
 int64_t channel_band_rows(const Array *array);
 
 // How many sums channel_sums needs room for. The first C are its results.
-int64_t channel_sums_room(const Array *input);
+int64_t channel_sums_capacity(const Array *input);
 
 // With d = input - center, sums grad and grad * d over each channel; without `grad`, d and d * d. A `grad_generator`
 // stands in for the memory of `grad`. The results do not depend on that, nor on the number of threads.

@@ -1,12 +1,12 @@
-// The loops of channels.c, for the element type T.
+// The loops of channelwise.c, for the element type T.
 
 // At most a band of a gradient's rows.
-ALWAYS_INLINE const T *TYPED(band_of)(const Array *grad, const RowGenerator *maker, int64_t first, int64_t rows) {
-  if (!maker) {
+ALWAYS_INLINE const T *TYPED(band_of)(const Array *grad, const RowGenerator *generator, int64_t first, int64_t rows) {
+  if (!generator) {
     return (const T *)grad->data + first * grad->shape[1];
   }
-  T *band = (T *)maker->room + parallel_thread_index() * channel_band_rows(grad) * grad->shape[1];
-  maker->make(maker->context, band, first, rows);
+  T *band = (T *)generator->scratch + parallel_thread_index() * channel_band_rows(grad) * grad->shape[1];
+  generator->generate(generator->context, band, first, rows);
   return band;
 }
 

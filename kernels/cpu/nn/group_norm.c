@@ -1,4 +1,4 @@
-// A sample takes the two passes of batch norm (channels.h), the second while it is still in the cache. Between them,
+// A sample takes the two passes of batch norm (channelwise.h), the second while it is still in the cache. Between them,
 // the sums of each group's channels are joined in double precision.
 #include "kernels/cpu/nn/group_norm.h"
 
@@ -8,15 +8,15 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
 
-enum { CENTER, SLOPE, OFFSET, GRAD_SLOPE, TERMS };
+enum { CENTER, SCALE, OFFSET, GRAD_SCALE, TERMS };
 
 typedef struct Samples {
   const RowNorm *norm;
   const Array *result, *grad;
-  char *scratch; // Room for each thread, and then each sample's share of the parameters' gradients.
+  char *scratch; // Memory for each thread, and then each sample's share of the parameters' gradients.
 } Samples;
 
-// One sample as (places, all channels, 1), and its thread's room.
+// One sample as (places, all channels, 1), and its thread's scratch.
 typedef struct Sample {
   Array input, result, grad, terms[TERMS];
   ChannelSum *sums;
@@ -37,7 +37,7 @@ static Array pixels_of(const Array *images, int64_t sample) {
 
 static int64_t sums_bytes(const Array *input) {
   Array pixels = pixels_of(input, 0);
-  return channel_sums_room(&pixels) * (int64_t)sizeof(ChannelSum);
+  return channel_sums_capacity(&pixels) * (int64_t)sizeof(ChannelSum);
 }
 
 static int64_t thread_bytes(const Array *input) {
@@ -55,13 +55,13 @@ static ChannelSum *shares_of(const Samples *samples, int64_t sample) {
 
 static Sample sample_at(const Samples *samples, int64_t index) {
   const Array *input = samples->norm->input;
-  char *room = samples->scratch + parallel_thread_index() * thread_bytes(input);
+  char *scratch = samples->scratch + parallel_thread_index() * thread_bytes(input);
   Sample sample = {.input = pixels_of(input, index),
                    .result = pixels_of(samples->result, index),
                    .grad = pixels_of(samples->grad, index),
-                   .sums = (ChannelSum *)room};
+                   .sums = (ChannelSum *)scratch};
   for (int term = 0; term < TERMS; term++) {
-    void *data = element_at(room + sums_bytes(input), input->dtype, term * all_channels(input));
+    void *data = element_at(scratch + sums_bytes(input), input->dtype, term * all_channels(input));
     sample.terms[term] = (Array){data, input->dtype, 1, {all_channels(input)}, {1}};
   }
   return sample;
@@ -72,9 +72,9 @@ static void write_result(const Sample *sample) {
                                   .input = &sample->input,
                                   .grad = sample->grad.data ? &sample->grad : NULL,
                                   .center = &sample->terms[CENTER],
-                                  .scale = &sample->terms[SLOPE],
+                                  .scale = &sample->terms[SCALE],
                                   .offset = &sample->terms[OFFSET],
-                                  .grad_scale = &sample->terms[GRAD_SLOPE]});
+                                  .grad_scale = &sample->terms[GRAD_SCALE]});
 }
 
 static double weight_of(const RowNorm *norm, int64_t channel) {
@@ -97,7 +97,7 @@ static void measure_group(const RowNorm *norm, const Sample *sample, int64_t row
   set_channel_value(norm->statistics, 2 * row + 1, gain);
   for (int64_t c = first; c < end; c++) {
     set_channel_value(&sample->terms[CENTER], c, mean);
-    set_channel_value(&sample->terms[SLOPE], c, gain * weight_of(norm, c));
+    set_channel_value(&sample->terms[SCALE], c, gain * weight_of(norm, c));
     set_channel_value(&sample->terms[OFFSET], c, norm->bias ? channel_value(norm->bias, c) : 0);
   }
 }
@@ -127,8 +127,8 @@ static void differentiate_group(const RowNorm *norm, const Sample *sample, Chann
     moment += shares[c].product * weight_of(norm, c);
   }
   for (int64_t c = first; c < end; c++) {
-    set_channel_value(&sample->terms[GRAD_SLOPE], c, gain * weight_of(norm, c));
-    set_channel_value(&sample->terms[SLOPE], c, -gain * gain * moment / length);
+    set_channel_value(&sample->terms[GRAD_SCALE], c, gain * weight_of(norm, c));
+    set_channel_value(&sample->terms[SCALE], c, -gain * gain * moment / length);
     set_channel_value(&sample->terms[OFFSET], c, -gain * total / length);
   }
 }

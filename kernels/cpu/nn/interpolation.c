@@ -9,35 +9,35 @@
 
 enum { BAND = 1024 };
 
-typedef struct Blend {
-  const Array *blended, *source, *positions, *weights;
-} Blend;
+typedef struct Interpolation {
+  const Array *output, *input, *indices, *weights;
+} Interpolation;
 
 // Where a band starts in each array, and how wide it is.
 typedef struct Band {
-  int64_t blended, source, count;
+  int64_t output, input, count;
 } Band;
 
-ALWAYS_INLINE Band band_at(const Blend *blend, int64_t item) {
-  int64_t inner = blend->source->shape[2], bands = pieces_of(inner, BAND);
+ALWAYS_INLINE Band band_at(const Interpolation *work, int64_t item) {
+  int64_t inner = work->input->shape[2], bands = ceil_div(inner, BAND);
   int64_t outer = item / bands, first = item % bands * BAND;
-  return (Band){outer * blend->blended->shape[1] * inner + first, outer * blend->source->shape[1] * inner + first,
+  return (Band){outer * work->output->shape[1] * inner + first, outer * work->input->shape[1] * inner + first,
                 smaller(BAND, inner - first)};
 }
 
 #define LOOPS "kernels/cpu/nn/interpolation.inc"
 #include "kernels/cpu/for_reals.inc"
 
-static void for_each_band(Blend blend, RangeFunction of_float, RangeFunction of_double) {
-  const int64_t *shape = blend.blended->shape;
-  parallel_for(shape[0] * pieces_of(shape[2], BAND), parallel_grain(shape[1] * smaller(shape[2], BAND)),
-               blend.blended->dtype == DTYPE_FLOAT32 ? of_float : of_double, &blend);
+static void for_each_band(Interpolation work, RangeFunction of_float, RangeFunction of_double) {
+  const int64_t *shape = work.output->shape;
+  parallel_for(shape[0] * ceil_div(shape[2], BAND), parallel_grain(shape[1] * smaller(shape[2], BAND)),
+               work.output->dtype == DTYPE_FLOAT32 ? of_float : of_double, &work);
 }
 
-void interpolate_forward(const Array *blended, const Array *source, const Array *positions, const Array *weights) {
-  for_each_band((Blend){blended, source, positions, weights}, blend_bands_float, blend_bands_double);
+void interpolate_forward(const Array *output, const Array *input, const Array *indices, const Array *weights) {
+  for_each_band((Interpolation){output, input, indices, weights}, forward_bands_float, forward_bands_double);
 }
 
-void interpolate_backward(const Array *source, const Array *blended, const Array *positions, const Array *weights) {
-  for_each_band((Blend){blended, source, positions, weights}, spread_bands_float, spread_bands_double);
+void interpolate_backward(const Array *input, const Array *output, const Array *indices, const Array *weights) {
+  for_each_band((Interpolation){output, input, indices, weights}, backward_bands_float, backward_bands_double);
 }

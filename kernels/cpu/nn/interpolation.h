@@ -4,7 +4,7 @@
 
 #include "kernels/array.h"
 
-void interpolate_forward(const Array *blended, const Array *source, const Array *positions, const Array *weights);
-void interpolate_backward(const Array *source, const Array *blended, const Array *positions, const Array *weights);
+void interpolate_forward(const Array *output, const Array *input, const Array *indices, const Array *weights);
+void interpolate_backward(const Array *input, const Array *output, const Array *indices, const Array *weights);
 
 #endif

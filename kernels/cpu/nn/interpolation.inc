@@ -1,12 +1,13 @@
-// The loops of blends.c, for the element type T. Each is compiled again for an inner size of 1, without its vectors.
+// The loops of interpolation.c, for the element type T. Each is compiled again for an inner size of 1, without its
+// vectors.
 
-ALWAYS_INLINE void TYPED(blend_band)(const Blend *blend, Band band, int64_t inner, int64_t count) {
-  const int64_t *position = blend->positions->data, taps = blend->positions->shape[1];
-  const T *weight = blend->weights->data, *source = (const T *)blend->source->data + band.source;
-  T *result = (T *)blend->blended->data + band.blended;
-  for (int64_t left = blend->positions->shape[0]; left > 0; left--, result += inner) {
+ALWAYS_INLINE void TYPED(forward_band)(const Interpolation *work, Band band, int64_t inner, int64_t count) {
+  const int64_t *index = work->indices->data, taps = work->indices->shape[1];
+  const T *weight = work->weights->data, *input = (const T *)work->input->data + band.input;
+  T *result = (T *)work->output->data + band.output;
+  for (int64_t left = work->indices->shape[0]; left > 0; left--, result += inner) {
     for (int64_t tap = 0; tap < taps; tap++) {
-      const T *values = source + (*position++ - 1) * inner, share = *weight++;
+      const T *values = input + (*index++ - 1) * inner, share = *weight++;
 #pragma omp simd
       for (int64_t i = 0; i < count; i++) {
         result[i] = tap > 0 ? result[i] + share * values[i] : share * values[i];
@@ -15,17 +16,17 @@ ALWAYS_INLINE void TYPED(blend_band)(const Blend *blend, Band band, int64_t inne
   }
 }
 
-ALWAYS_INLINE void TYPED(spread_band)(const Blend *blend, Band band, int64_t inner, int64_t count) {
-  const int64_t *position = blend->positions->data, taps = blend->positions->shape[1];
-  const T *weight = blend->weights->data, *values = (const T *)blend->blended->data + band.blended;
-  T *source = (T *)blend->source->data + band.source;
-  int64_t length = blend->source->shape[1], runs = count == inner ? 1 : length;
+ALWAYS_INLINE void TYPED(backward_band)(const Interpolation *work, Band band, int64_t inner, int64_t count) {
+  const int64_t *index = work->indices->data, taps = work->indices->shape[1];
+  const T *weight = work->weights->data, *values = (const T *)work->output->data + band.output;
+  T *input = (T *)work->input->data + band.input;
+  int64_t length = work->input->shape[1], runs = count == inner ? 1 : length;
   for (int64_t run = 0; run < runs; run++) {
-    memset(source + run * inner, 0, length / runs * count * sizeof(T));
+    memset(input + run * inner, 0, length / runs * count * sizeof(T));
   }
-  for (int64_t left = blend->positions->shape[0]; left > 0; left--, values += inner) {
+  for (int64_t left = work->indices->shape[0]; left > 0; left--, values += inner) {
     for (int64_t tap = 0; tap < taps; tap++) {
-      T *result = source + (*position++ - 1) * inner, share = *weight++;
+      T *result = input + (*index++ - 1) * inner, share = *weight++;
 #pragma omp simd
       for (int64_t i = 0; i < count; i++) {
         result[i] += share * values[i];
@@ -34,18 +35,18 @@ ALWAYS_INLINE void TYPED(spread_band)(const Blend *blend, Band band, int64_t inn
   }
 }
 
-VECTORISED static void TYPED(blend_bands)(void *context, int64_t begin, int64_t end) {
-  const Blend *blend = context;
-  for (int64_t item = begin, inner = blend->source->shape[2]; item < end; item++) {
-    Band band = band_at(blend, item);
-    inner == 1 ? TYPED(blend_band)(blend, band, 1, 1) : TYPED(blend_band)(blend, band, inner, band.count);
+VECTORISED static void TYPED(forward_bands)(void *context, int64_t begin, int64_t end) {
+  const Interpolation *work = context;
+  for (int64_t item = begin, inner = work->input->shape[2]; item < end; item++) {
+    Band band = band_at(work, item);
+    inner == 1 ? TYPED(forward_band)(work, band, 1, 1) : TYPED(forward_band)(work, band, inner, band.count);
   }
 }
 
-VECTORISED static void TYPED(spread_bands)(void *context, int64_t begin, int64_t end) {
-  const Blend *blend = context;
-  for (int64_t item = begin, inner = blend->source->shape[2]; item < end; item++) {
-    Band band = band_at(blend, item);
-    inner == 1 ? TYPED(spread_band)(blend, band, 1, 1) : TYPED(spread_band)(blend, band, inner, band.count);
+VECTORISED static void TYPED(backward_bands)(void *context, int64_t begin, int64_t end) {
+  const Interpolation *work = context;
+  for (int64_t item = begin, inner = work->input->shape[2]; item < end; item++) {
+    Band band = band_at(work, item);
+    inner == 1 ? TYPED(backward_band)(work, band, 1, 1) : TYPED(backward_band)(work, band, inner, band.count);
   }
 }

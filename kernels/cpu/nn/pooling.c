@@ -1,5 +1,5 @@
-// Vectors run along the channels. Threads share out what is written: lines of pooled pixels, or pixels of the image,
-// each of which collects from the windows that cover it. Spreading averages goes by whole samples.
+// Vectors run along the channels. Threads share out what is written: rows of pooled pixels, or pixels of the image,
+// each of which collects from the windows that cover it. The backward of averages goes by whole samples.
 #include "kernels/cpu/nn/pooling.h"
 
 #include <math.h>
@@ -16,13 +16,13 @@ typedef struct Visit {
   int64_t pooled, image; // Of the pixel, and of the window's first tap.
   int64_t row_step, column_step, taps_in_row;
   Span rows, columns; // The taps inside the image.
-  void *taps;
-  bool has_wide_taps;
+  void *indices;
+  bool has_wide_indices;
   bool is_affine, has_relu;
   const void *input, *center, *scale, *offset; // Of Pooling.affine. `image` counts in the input too.
 } Visit;
 
-ALWAYS_INLINE Visit visit_line(const Pooling *pooling, int64_t sample, int64_t y, bool is_affine) {
+ALWAYS_INLINE Visit visit_row(const Pooling *pooling, int64_t sample, int64_t y, bool is_affine) {
   const ChannelAffine *affine = pooling->affine;
   const Window *window = pooling->window;
   const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
@@ -33,8 +33,8 @@ ALWAYS_INLINE Visit visit_line(const Pooling *pooling, int64_t sample, int64_t y
                  .column_step = window->columns.dilation * shape[1],
                  .taps_in_row = window->columns.size,
                  .rows = window_taps_inside(&window->rows, y, shape[2]),
-                 .taps = pooling->taps->data,
-                 .has_wide_taps = pooling->taps->dtype == DTYPE_INT32,
+                 .indices = pooling->indices->data,
+                 .has_wide_indices = pooling->indices->dtype == DTYPE_INT32,
                  .is_affine = is_affine,
                  .has_relu = is_affine && affine->has_relu,
                  .input = is_affine ? affine->input->data : NULL,
@@ -45,51 +45,51 @@ ALWAYS_INLINE Visit visit_line(const Pooling *pooling, int64_t sample, int64_t y
 
 // Loops that change the width of their values are vectorised in pieces that meet in memory, which stalls. These stay
 // in registers.
-typedef uint8_t NarrowTaps __attribute__((vector_size(LANES)));
-typedef uint16_t HalfTaps __attribute__((vector_size(2 * LANES)));
-typedef int32_t WideTaps __attribute__((vector_size(4 * LANES)));
-typedef int32_t FewTaps __attribute__((vector_size(4 * FEW_LANES)));
+typedef uint8_t NarrowIndices __attribute__((vector_size(LANES)));
+typedef uint16_t HalfIndices __attribute__((vector_size(2 * LANES)));
+typedef int32_t WideIndices __attribute__((vector_size(4 * LANES)));
+typedef int32_t FewIndices __attribute__((vector_size(4 * FEW_LANES)));
 
-ALWAYS_INLINE void store_taps(const Visit *visit, int64_t channel, const int32_t *taps, int lanes) {
-  uint8_t *narrow = (uint8_t *)visit->taps + visit->pooled + channel;
-  if (visit->has_wide_taps) {
+ALWAYS_INLINE void store_indices(const Visit *visit, int64_t channel, const int32_t *indices, int lanes) {
+  uint8_t *narrow = (uint8_t *)visit->indices + visit->pooled + channel;
+  if (visit->has_wide_indices) {
     for (int lane = 0; lane < lanes; lane++) {
-      ((int32_t *)visit->taps)[visit->pooled + channel + lane] = taps[lane];
+      ((int32_t *)visit->indices)[visit->pooled + channel + lane] = indices[lane];
     }
   } else if (lanes == LANES) {
-    WideTaps wide;
-    memcpy(&wide, taps, sizeof wide);
-    NarrowTaps bytes = __builtin_convertvector(__builtin_convertvector(wide, HalfTaps), NarrowTaps);
+    WideIndices wide;
+    memcpy(&wide, indices, sizeof wide);
+    NarrowIndices bytes = __builtin_convertvector(__builtin_convertvector(wide, HalfIndices), NarrowIndices);
     memcpy(narrow, &bytes, sizeof bytes);
   } else {
     for (int lane = 0; lane < lanes; lane++) {
-      narrow[lane] = (uint8_t)taps[lane];
+      narrow[lane] = (uint8_t)indices[lane];
     }
   }
 }
 
-ALWAYS_INLINE void load_taps(const Visit *visit, int64_t channel, int32_t *taps, int lanes) {
-  if (visit->has_wide_taps) {
+ALWAYS_INLINE void load_indices(const Visit *visit, int64_t channel, int32_t *indices, int lanes) {
+  if (visit->has_wide_indices) {
     for (int lane = 0; lane < lanes; lane++) {
-      taps[lane] = ((const int32_t *)visit->taps)[visit->pooled + channel + lane];
+      indices[lane] = ((const int32_t *)visit->indices)[visit->pooled + channel + lane];
     }
     return;
   }
-  const uint8_t *narrow = (const uint8_t *)visit->taps + visit->pooled + channel;
+  const uint8_t *narrow = (const uint8_t *)visit->indices + visit->pooled + channel;
   if (lanes == LANES) {
-    NarrowTaps bytes;
+    NarrowIndices bytes;
     memcpy(&bytes, narrow, sizeof bytes);
-    WideTaps wide = __builtin_convertvector(__builtin_convertvector(bytes, HalfTaps), WideTaps);
-    memcpy(taps, &wide, sizeof wide);
+    WideIndices wide = __builtin_convertvector(__builtin_convertvector(bytes, HalfIndices), WideIndices);
+    memcpy(indices, &wide, sizeof wide);
   } else if (lanes == FEW_LANES) {
-    FewTaps few = {narrow[0], narrow[1], narrow[2], narrow[3]};
-    memcpy(taps, &few, sizeof few);
+    FewIndices few = {narrow[0], narrow[1], narrow[2], narrow[3]};
+    memcpy(indices, &few, sizeof few);
   } else {
-    taps[0] = narrow[0];
+    indices[0] = narrow[0];
   }
 }
 
-// A division of 64 bits takes some processors as long as a short line of pixels.
+// A division of 64 bits takes some processors as long as a short row of pixels.
 ALWAYS_INLINE int64_t quotient(int64_t dividend, int64_t divisor) {
   return (dividend | divisor) > INT32_MAX ? dividend / divisor : (int32_t)dividend / (int32_t)divisor;
 }
@@ -108,23 +108,26 @@ ALWAYS_INLINE bool tiles_exactly(const WindowAxis *axis, int64_t windows, int64_
 #define LOOPS "kernels/cpu/nn/pooling.inc"
 #include "kernels/cpu/for_reals.inc"
 
-void unpick_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count) {
+void max_pool_backward_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count) {
   if (pooling->image->dtype == DTYPE_FLOAT32) {
-    unpick_pixels_float(pooling, pixels, first, count);
+    max_pool_backward_pixels_float(pooling, pixels, first, count);
   } else {
-    unpick_pixels_double(pooling, pixels, first, count);
+    max_pool_backward_pixels_double(pooling, pixels, first, count);
   }
 }
 
 void pool_images(PoolingPass pass, const Pooling *pooling) {
-  static const RangeFunction loops[][2] = {[POOL_MAX] = {max_lines_float, max_lines_double},
-                                           [POOL_PICK] = {pick_lines_float, pick_lines_double},
-                                           [POOL_UNPICK] = {unpick_range_float, unpick_range_double},
-                                           [POOL_AVERAGE] = {average_lines_float, average_lines_double},
-                                           [POOL_SPREAD] = {spread_samples_float, spread_samples_double}};
+  static const RangeFunction loops[][2] = {
+      [POOL_MAX] = {max_rows_float, max_rows_double},
+      [POOL_MAX_GATHER] = {max_gather_rows_float, max_gather_rows_double},
+      [POOL_MAX_BACKWARD] = {max_backward_range_float, max_backward_range_double},
+      [POOL_AVERAGE] = {average_rows_float, average_rows_double},
+      [POOL_AVERAGE_BACKWARD] = {average_backward_samples_float, average_backward_samples_double}};
   const int64_t *shape = pooling->pooled->shape;
   int64_t values = array_numel(pooling->image);
-  int64_t count = pass == POOL_UNPICK ? values / shape[1] : pass == POOL_SPREAD ? shape[0] : shape[0] * shape[2];
+  int64_t count = pass == POOL_MAX_BACKWARD       ? values / shape[1]
+                  : pass == POOL_AVERAGE_BACKWARD ? shape[0]
+                                                  : shape[0] * shape[2];
   parallel_for(count, parallel_grain(values / count), loops[pass][pooling->image->dtype == DTYPE_FLOAT64],
                (void *)pooling);
 }

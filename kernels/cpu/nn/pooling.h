@@ -7,27 +7,27 @@
 
 typedef enum PoolingPass {
   POOL_MAX,
-  POOL_PICK,
-  POOL_UNPICK,
-  POOL_UNPICK_TILES, // What POOL_UNPICK becomes when each pixel is in just one window, and so need not be cleared.
+  POOL_MAX_GATHER,
+  POOL_MAX_BACKWARD,
+  POOL_MAX_BACKWARD_DISJOINT, // Where each pixel is in just one window, and so need not be cleared first.
   POOL_AVERAGE,
-  POOL_SPREAD,
+  POOL_AVERAGE_BACKWARD,
 } PoolingPass;
 
-// Either `taps` and `window` are set, or `averaging`.
+// Either `indices` and `window` are set, or `average`.
 typedef struct Pooling {
-  const Array *image, *pooled, *taps;
+  const Array *image, *pooled, *indices;
   const Window *window;
-  const AveragePooling *averaging;
+  const AveragePooling *average;
   // If set, its input lies in memory as the image does. POOL_MAX then compares what it gives in place of the image's
-  // values, and POOL_UNPICK puts nothing where it gives 0 or less. It has no addend or grad.
+  // values, and POOL_MAX_BACKWARD puts nothing where it gives 0 or less. It has no addend or grad.
   const ChannelAffine *affine;
 } Pooling;
 
 void pool_images(PoolingPass pass, const Pooling *pooling);
 
-// Writes `count` pixels of what POOL_UNPICK gives, from pixel `first` of the batch on, to `pixels` instead of the
+// Writes `count` pixels of what POOL_MAX_BACKWARD gives, from pixel `first` of the batch on, to `pixels` instead of the
 // image.
-void unpick_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count);
+void max_pool_backward_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count);
 
 #endif

@@ -30,13 +30,13 @@ ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *imag
   TYPED(load_terms)(&terms, visit, channel, lanes);
   image = visit->is_affine ? visit->input : image;
   T best[LANES], least = visit->has_relu ? 0 : -INFINITY;
-  int32_t taps[LANES];
+  int32_t indices[LANES];
   bool is_empty = visit->rows.begin >= visit->rows.end || visit->columns.begin >= visit->columns.end;
   int32_t first = is_empty ? 0 : (int32_t)(visit->rows.begin * visit->taps_in_row + visit->columns.begin);
 #pragma omp simd
   for (int lane = 0; lane < lanes; lane++) {
     best[lane] = -INFINITY;
-    taps[lane] = first;
+    indices[lane] = first;
   }
   for (int64_t i = visit->rows.begin; i < visit->rows.end; i++) {
     for (int64_t j = visit->columns.begin; j < visit->columns.end; j++) {
@@ -50,30 +50,30 @@ ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *imag
           value = TYPED(affine_value)(&terms, lane, value);
           value = value < least ? least : value;
         }
-        int32_t old_tap = taps[lane], wins = -(int32_t)((value > old) | (value != value));
+        int32_t old_index = indices[lane], wins = -(int32_t)((value > old) | (value != value));
         best[lane] = wins ? value : old;
-        taps[lane] = (tap & wins) | (old_tap & ~wins);
+        indices[lane] = (tap & wins) | (old_index & ~wins);
       }
     }
   }
   TYPED(copy_lanes)(pooled + visit->pooled + channel, best, lanes);
-  store_taps(visit, channel, taps, lanes);
+  store_indices(visit, channel, indices, lanes);
 }
 
-ALWAYS_INLINE void TYPED(follow_taps)(const Visit *visit, T *pooled, T *image, int64_t channel, int lanes, int repeated,
-                                      PoolingPass pass) {
-  bool to_image = pass != POOL_PICK;
+ALWAYS_INLINE void TYPED(gather_or_scatter)(const Visit *visit, T *pooled, T *image, int64_t channel, int lanes,
+                                            int repeated, PoolingPass pass) {
+  bool to_image = pass != POOL_MAX_GATHER;
   TYPED(Lanes) terms;
   TYPED(load_terms)(&terms, visit, channel, lanes);
   T held[LANES] = {0};
-  int32_t taps[LANES];
-  load_taps(visit, channel, taps, lanes);
+  int32_t indices[LANES];
+  load_indices(visit, channel, indices, lanes);
   if (lanes == FEW_LANES) {
     // Writing a lane twice does no harm, but adding to it would.
-    int skipped = pass == POOL_UNPICK ? repeated : 0;
+    int skipped = pass == POOL_MAX_BACKWARD ? repeated : 0;
 #pragma omp simd
     for (int lane = 0; lane < lanes; lane++) {
-      taps[lane] |= -(int32_t)(lane < skipped);
+      indices[lane] |= -(int32_t)(lane < skipped);
     }
   }
   if (to_image) {
@@ -92,11 +92,11 @@ ALWAYS_INLINE void TYPED(follow_taps)(const Visit *visit, T *pooled, T *image, i
       const T *from = to_image ? held : values;
 #pragma omp simd
       for (int lane = 0; lane < lanes; lane++) {
-        T value = from[lane], picked = taps[lane] == tap ? value : 0;
+        T value = from[lane], selected = indices[lane] == tap ? value : 0;
         if (visit->is_affine) {
-          picked = TYPED(affine_value)(&terms, lane, gate[lane]) <= 0 ? 0 : picked;
+          selected = TYPED(affine_value)(&terms, lane, gate[lane]) <= 0 ? 0 : selected;
         }
-        to[lane] = pass == POOL_UNPICK_TILES ? picked : to[lane] + picked;
+        to[lane] = pass == POOL_MAX_BACKWARD_DISJOINT ? selected : to[lane] + selected;
       }
     }
   }
@@ -113,24 +113,24 @@ ALWAYS_INLINE void TYPED(visit_window)(PoolingPass pass, const Visit *visit, T *
     if (pass == POOL_MAX) {
       TYPED(max_lanes)(visit, pooled, image, channel - repeated, lanes);
     } else {
-      TYPED(follow_taps)(visit, pooled, image, channel - repeated, lanes, repeated, pass);
+      TYPED(gather_or_scatter)(visit, pooled, image, channel - repeated, lanes, repeated, pass);
     }
   }
 }
 
-// Visits `count` windows whose `width` columns all count, and whose taps are narrow. Knowing that,
+// Visits `count` windows whose `width` columns all count, and whose indices are narrow. Knowing that,
 // the compiler unrolls loops whose upkeep would cost more than their work.
 ALWAYS_INLINE void TYPED(visit_inner_windows)(PoolingPass pass, Visit visit, T *pooled, T *image, int64_t count,
                                               int64_t pixel, int64_t stride, Span channels, int width) {
   visit.columns = (Span){0, width};
   visit.taps_in_row = width;
-  visit.has_wide_taps = false;
+  visit.has_wide_indices = false;
   for (int64_t x = 0; x < count; x++, visit.pooled += pixel, visit.image += stride * pixel) {
     TYPED(visit_window)(pass, &visit, pooled, image, channels, LANES);
   }
 }
 
-// Visits the windows `xs` of a line, of which only the image's `columns` count, for `channels` in steps of `lanes`.
+// Visits the windows `xs` of a row, of which only the image's `columns` count, for `channels` in steps of `lanes`.
 ALWAYS_INLINE void TYPED(visit_channels)(PoolingPass pass, const Pooling *pooling, Visit visit, T *image, Span xs,
                                          Span columns, Span channels, int lanes) {
   T *pooled = pooling->pooled->data;
@@ -139,7 +139,7 @@ ALWAYS_INLINE void TYPED(visit_channels)(PoolingPass pass, const Pooling *poolin
   int64_t pixel = pooling->image->shape[1];
   int64_t length = columns.end - columns.begin, room = length + axis.padding - window_extent(&axis);
   // NOLINTNEXTLINE(misc-redundant-expression): T is also double, whose speed is not worth the code.
-  bool unrolls = sizeof(T) == sizeof(float) && lanes == LANES && pass != POOL_PICK && !visit.has_wide_taps &&
+  bool unrolls = sizeof(T) == sizeof(float) && lanes == LANES && pass != POOL_MAX_GATHER && !visit.has_wide_indices &&
                  (axis.size == 2 || axis.size == 3);
   int64_t inner_end = unrolls && room >= 0 ? smaller(quotient(room, axis.stride) + 1, xs.end) : 0;
   for (int64_t x = xs.begin; x < xs.end;) {
@@ -182,36 +182,36 @@ ALWAYS_INLINE void TYPED(visit_windows)(PoolingPass pass, const Pooling *pooling
   }
 }
 
-ALWAYS_INLINE void TYPED(visit_lines)(PoolingPass pass, const Pooling *pooling, int64_t begin, int64_t end,
-                                      bool is_affine) {
+ALWAYS_INLINE void TYPED(visit_rows)(PoolingPass pass, const Pooling *pooling, int64_t begin, int64_t end,
+                                     bool is_affine) {
   const int64_t *pooled = pooling->pooled->shape;
   for (int64_t line = begin; line < end; line++) {
     int64_t sample = quotient(line, pooled[2]);
-    Visit visit = visit_line(pooling, sample, line - sample * pooled[2], is_affine);
+    Visit visit = visit_row(pooling, sample, line - sample * pooled[2], is_affine);
     Span xs = {0, pooled[3]}, columns = {0, pooling->image->shape[3]};
     TYPED(visit_windows)(pass, pooling, visit, pooling->image->data, xs, columns);
   }
 }
 
-VECTORISED static void TYPED(max_lines)(void *context, int64_t begin, int64_t end) {
+VECTORISED static void TYPED(max_rows)(void *context, int64_t begin, int64_t end) {
   const Pooling *pooling = context;
   if (pooling->affine) {
-    TYPED(visit_lines)(POOL_MAX, pooling, begin, end, true);
+    TYPED(visit_rows)(POOL_MAX, pooling, begin, end, true);
   } else {
-    TYPED(visit_lines)(POOL_MAX, pooling, begin, end, false);
+    TYPED(visit_rows)(POOL_MAX, pooling, begin, end, false);
   }
 }
 
-VECTORISED static void TYPED(pick_lines)(void *context, int64_t begin, int64_t end) {
-  TYPED(visit_lines)(POOL_PICK, context, begin, end, false);
+VECTORISED static void TYPED(max_gather_rows)(void *context, int64_t begin, int64_t end) {
+  TYPED(visit_rows)(POOL_MAX_GATHER, context, begin, end, false);
 }
 
 // Writes some `columns` of one row of an image to `pixels`.
-ALWAYS_INLINE void TYPED(unpick_row)(PoolingPass pass, const Pooling *pooling, T *pixels, int64_t sample, int64_t row,
-                                     Span columns, bool is_affine) {
+ALWAYS_INLINE void TYPED(max_backward_row)(PoolingPass pass, const Pooling *pooling, T *pixels, int64_t sample,
+                                           int64_t row, Span columns, bool is_affine) {
   const Window *window = pooling->window;
   const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
-  if (pass == POOL_UNPICK) {
+  if (pass == POOL_MAX_BACKWARD) {
     memset(pixels, 0, (columns.end - columns.begin) * pooled[1] * sizeof(T));
   }
   Span ys = windows_over(&window->rows, (Span){row, row + 1}, pooled[2]);
@@ -220,7 +220,7 @@ ALWAYS_INLINE void TYPED(unpick_row)(PoolingPass pass, const Pooling *pooling, T
     int64_t reach = row - window_tap(&window->rows, y, 0);
     int64_t tap = window->rows.dilation > 1 ? quotient(reach, window->rows.dilation) : reach;
     if (window_tap(&window->rows, y, tap) == row) {
-      Visit visit = visit_line(pooling, sample, y, is_affine);
+      Visit visit = visit_row(pooling, sample, y, is_affine);
       if (is_affine) {
         visit.input = (const T *)visit.input + ((sample * shape[2] + row) * shape[3] + columns.begin) * shape[1];
       }
@@ -232,7 +232,8 @@ ALWAYS_INLINE void TYPED(unpick_row)(PoolingPass pass, const Pooling *pooling, T
   }
 }
 
-VECTORISED static void TYPED(unpick_pixels)(const Pooling *pooling, T *pixels, int64_t first, int64_t count) {
+VECTORISED static void TYPED(max_pool_backward_pixels)(const Pooling *pooling, T *pixels, int64_t first,
+                                                       int64_t count) {
   const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
   bool tiles = tiles_exactly(&pooling->window->rows, pooled[2], shape[2]) &&
                tiles_exactly(&pooling->window->columns, pooled[3], shape[3]);
@@ -241,13 +242,13 @@ VECTORISED static void TYPED(unpick_pixels)(const Pooling *pooling, T *pixels, i
     int64_t length = smaller(count, shape[3] - column), row = line - sample * shape[2];
     Span columns = {column, column + length};
     if (tiles && pooling->affine) {
-      TYPED(unpick_row)(POOL_UNPICK_TILES, pooling, pixels, sample, row, columns, true);
+      TYPED(max_backward_row)(POOL_MAX_BACKWARD_DISJOINT, pooling, pixels, sample, row, columns, true);
     } else if (tiles) {
-      TYPED(unpick_row)(POOL_UNPICK_TILES, pooling, pixels, sample, row, columns, false);
+      TYPED(max_backward_row)(POOL_MAX_BACKWARD_DISJOINT, pooling, pixels, sample, row, columns, false);
     } else if (pooling->affine) {
-      TYPED(unpick_row)(POOL_UNPICK, pooling, pixels, sample, row, columns, true);
+      TYPED(max_backward_row)(POOL_MAX_BACKWARD, pooling, pixels, sample, row, columns, true);
     } else {
-      TYPED(unpick_row)(POOL_UNPICK, pooling, pixels, sample, row, columns, false);
+      TYPED(max_backward_row)(POOL_MAX_BACKWARD, pooling, pixels, sample, row, columns, false);
     }
     pixels += length * shape[1];
     first += length;
@@ -255,20 +256,21 @@ VECTORISED static void TYPED(unpick_pixels)(const Pooling *pooling, T *pixels, i
   }
 }
 
-static void TYPED(unpick_range)(void *context, int64_t begin, int64_t end) {
+static void TYPED(max_backward_range)(void *context, int64_t begin, int64_t end) {
   const Pooling *pooling = context;
-  TYPED(unpick_pixels)(pooling, (T *)pooling->image->data + begin * pooling->image->shape[1], begin, end - begin);
+  TYPED(max_pool_backward_pixels)
+  (pooling, (T *)pooling->image->data + begin * pooling->image->shape[1], begin, end - begin);
 }
 
 // Adds each window's mean to its pixel, or each pixel's shares to its window.
 ALWAYS_INLINE void TYPED(add_averages)(const Pooling *pooling, int64_t line, bool to_image) {
-  const AveragePooling *averaging = pooling->averaging;
+  const AveragePooling *average = pooling->average;
   const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
   int64_t channels = shape[1], first_row = line / pooled[2] * shape[2];
-  AveragedSpan rows = averaged_span(averaging, &averaging->window.rows, line % pooled[2], shape[2], pooled[2]);
+  AveragedSpan rows = averaged_span(average, &average->window.rows, line % pooled[2], shape[2], pooled[2]);
   for (int64_t x = 0; x < pooled[3]; x++) {
-    AveragedSpan columns = averaged_span(averaging, &averaging->window.columns, x, shape[3], pooled[3]);
-    T share = 1 / (T)(averaging->divisor ? averaging->divisor : rows.count * columns.count);
+    AveragedSpan columns = averaged_span(average, &average->window.columns, x, shape[3], pooled[3]);
+    T share = 1 / (T)(average->divisor ? average->divisor : rows.count * columns.count);
     T *pixel = (T *)pooling->pooled->data + (line * pooled[3] + x) * channels;
     for (int64_t row = rows.begin; row < rows.end; row++) {
       for (int64_t column = columns.begin; column < columns.end; column++) {
@@ -284,7 +286,7 @@ ALWAYS_INLINE void TYPED(add_averages)(const Pooling *pooling, int64_t line, boo
   }
 }
 
-VECTORISED static void TYPED(average_lines)(void *context, int64_t begin, int64_t end) {
+VECTORISED static void TYPED(average_rows)(void *context, int64_t begin, int64_t end) {
   const Pooling *pooling = context;
   int64_t length = pooling->pooled->shape[3] * pooling->pooled->shape[1];
   for (int64_t line = begin; line < end; line++) {
@@ -293,7 +295,7 @@ VECTORISED static void TYPED(average_lines)(void *context, int64_t begin, int64_
   }
 }
 
-VECTORISED static void TYPED(spread_samples)(void *context, int64_t begin, int64_t end) {
+VECTORISED static void TYPED(average_backward_samples)(void *context, int64_t begin, int64_t end) {
   const Pooling *pooling = context;
   int64_t length = array_numel(pooling->image) / pooling->image->shape[0], lines = pooling->pooled->shape[2];
   for (int64_t sample = begin; sample < end; sample++) {

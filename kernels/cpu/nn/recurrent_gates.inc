@@ -1,4 +1,4 @@
-// The loops of gates.c, for the element type T.
+// The loops of recurrent_gates.c, for the element type T.
 #define ROW(field, width) ((T *)step->field + row * (width))
 
 MULTIPLY_ADD VECTORISED static void TYPED(lstm_rows)(void *context, int64_t begin, int64_t end) {

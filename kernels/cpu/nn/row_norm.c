@@ -26,12 +26,12 @@ void row_norm_forward(const Array *output, const RowNorm *norm) {
 }
 
 static int64_t slab_samples(const Array *input) {
-  int64_t least = pieces_of(LEAST_SLAB_VALUES, input->shape[3]), even = pieces_of(input->shape[0], MOST_SLABS);
+  int64_t least = ceil_div(LEAST_SLAB_VALUES, input->shape[3]), even = ceil_div(input->shape[0], MOST_SLABS);
   return even > least ? even : least;
 }
 
 int64_t row_norm_scratch_bytes(const Array *input) {
-  return pieces_of(input->shape[0], slab_samples(input)) * 2 * input->shape[1] * input->shape[2] *
+  return ceil_div(input->shape[0], slab_samples(input)) * 2 * input->shape[1] * input->shape[2] *
          dtype_size(input->dtype);
 }
 
@@ -39,7 +39,7 @@ void row_norm_backward(const RowNormGradients *gradients, const Array *grad, con
   const int64_t *shape = grad->shape;
   bool is_float = grad->dtype == DTYPE_FLOAT32;
   Rows rows = {norm, gradients->input, grad, scratch, slab_samples(grad)};
-  int64_t slabs = pieces_of(shape[0], rows.slab_samples), parameters = shape[1] * shape[2];
+  int64_t slabs = ceil_div(shape[0], rows.slab_samples), parameters = shape[1] * shape[2];
   memset(scratch, 0, row_norm_scratch_bytes(grad));
   parallel_for(slabs * shape[1], parallel_grain(rows.slab_samples * shape[2] * shape[3]),
                is_float ? slab_gradients_float : slab_gradients_double, &rows);

@@ -100,11 +100,12 @@ ALWAYS_INLINE void TYPED(sum_lanes)(T *totals, T *moments, TYPED(Row) at, int64_
 #pragma omp simd
   for (int i = 0; i < count; i++) {
     int64_t c = first + i;
-    T grad = at.grad[c], turned = grad * (at.input[c] - at.mean) * at.gain, weight = at.weight ? at.weight[c] : 1;
-    at.weight_sums[c] += turned;
+    T grad = at.grad[c], grad_times_normal = grad * (at.input[c] - at.mean) * at.gain,
+      weight = at.weight ? at.weight[c] : 1;
+    at.weight_sums[c] += grad_times_normal;
     at.bias_sums[c] += grad;
     totals[i] += grad * weight;
-    moments[i] += turned * weight;
+    moments[i] += grad_times_normal * weight;
   }
 }
 
@@ -133,13 +134,13 @@ ALWAYS_INLINE void TYPED(sum_channel)(TYPED(Row) * row, int64_t c, int64_t place
   row->moment += moment * weight;
 }
 
-ALWAYS_INLINE void TYPED(gradient_run)(T *result, TYPED(Row) at, T offset, T slope, int64_t c, int step,
+ALWAYS_INLINE void TYPED(gradient_run)(T *result, TYPED(Row) at, T offset, T projection, int64_t c, int step,
                                        int64_t count) {
   int64_t first = c * count;
 #pragma omp simd
   for (int64_t i = 0; i < count; i++) {
     T weighted = at.grad[first + i] * (at.weight ? at.weight[c + i * step] : 1);
-    result[first + i] = (weighted - offset - (at.input[first + i] - at.mean) * at.gain * slope) * at.gain;
+    result[first + i] = (weighted - offset - (at.input[first + i] - at.mean) * at.gain * projection) * at.gain;
   }
 }
 
@@ -166,12 +167,12 @@ ALWAYS_INLINE void TYPED(row_gradients)(const Rows *rows, int64_t index, T *sums
     return;
   }
   T *result = (T *)rows->result->data + index * length;
-  T offset = norm->centers ? (T)(row.total / (double)length) : 0, slope = (T)(row.moment / (double)length);
+  T offset = norm->centers ? (T)(row.total / (double)length) : 0, projection = (T)(row.moment / (double)length);
   if (places == 1) {
-    TYPED(gradient_run)(result, row, offset, slope, 0, 1, channels);
+    TYPED(gradient_run)(result, row, offset, projection, 0, 1, channels);
   }
   for (int64_t c = 0; places > 1 && c < channels; c++) {
-    TYPED(gradient_run)(result, row, offset, slope, c, 0, places);
+    TYPED(gradient_run)(result, row, offset, projection, c, 0, places);
   }
 }
 

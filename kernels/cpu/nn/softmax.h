@@ -4,7 +4,7 @@
 
 #include "kernels/array.h"
 
-void softmax_values(const Array *output, const Array *input, bool is_log);
-void softmax_gradient(const Array *input_grad, const Array *grad, const Array *output, bool is_log);
+void softmax_forward(const Array *output, const Array *input, bool is_log);
+void softmax_backward(const Array *input_grad, const Array *grad, const Array *output, bool is_log);
 
 #endif

@@ -46,36 +46,35 @@ ALWAYS_INLINE double TYPED(weighted_sum)(const T *values, const T *weights, int6
 }
 
 MULTIPLY_ADD VECTORISED static void TYPED(softmax_along)(void *context, int64_t begin, int64_t end) {
-  const Lines lines = *(const Lines *)context;
-  int64_t length = lines.values->shape[1];
-  for (int64_t line = begin; line < end; line++) {
-    const T *input = (const T *)lines.values->data + line * length;
-    T *result = (T *)lines.result->data + line * length;
+  const Rows rows = *(const Rows *)context;
+  int64_t length = rows.values->shape[1];
+  for (int64_t row = begin; row < end; row++) {
+    const T *input = (const T *)rows.values->data + row * length;
+    T *result = (T *)rows.result->data + row * length;
     T largest = TYPED(largest_of)(input, length);
     double total = TYPED(exponentiate)(result, input, largest, length);
-    T factor = (T)(lines.is_log ? log(total) : 1 / total);
-    TYPED(finish_run)(result, input, &largest, &factor, 0, length, lines.is_log);
+    T factor = (T)(rows.is_log ? log(total) : 1 / total);
+    TYPED(finish_run)(result, input, &largest, &factor, 0, length, rows.is_log);
   }
 }
 
 MULTIPLY_ADD VECTORISED static void TYPED(gradient_along)(void *context, int64_t begin, int64_t end) {
-  const Lines lines = *(const Lines *)context;
-  int64_t length = lines.values->shape[1];
-  for (int64_t line = begin; line < end; line++) {
-    const T *output = (const T *)lines.values->data + line * length,
-            *grad = (const T *)lines.grad->data + line * length;
-    T sum = (T)(lines.is_log ? TYPED(weighted_sum)(grad, NULL, length) : TYPED(weighted_sum)(grad, output, length));
-    TYPED(gradient_run)((T *)lines.result->data + line * length, grad, output, &sum, 0, length, lines.is_log);
+  const Rows rows = *(const Rows *)context;
+  int64_t length = rows.values->shape[1];
+  for (int64_t row = begin; row < end; row++) {
+    const T *output = (const T *)rows.values->data + row * length, *grad = (const T *)rows.grad->data + row * length;
+    T sum = (T)(rows.is_log ? TYPED(weighted_sum)(grad, NULL, length) : TYPED(weighted_sum)(grad, output, length));
+    TYPED(gradient_run)((T *)rows.result->data + row * length, grad, output, &sum, 0, length, rows.is_log);
   }
 }
 
 MULTIPLY_ADD VECTORISED static void TYPED(softmax_across)(void *context, int64_t begin, int64_t end) {
-  const Lines lines = *(const Lines *)context;
-  int64_t inner = lines.values->shape[2], span = lines.values->shape[1] * inner, bands = pieces_of(inner, BAND);
+  const Rows rows = *(const Rows *)context;
+  int64_t inner = rows.values->shape[2], span = rows.values->shape[1] * inner, bands = ceil_div(inner, BAND);
   for (int64_t band = begin; band < end; band++) {
     int64_t column = band % bands * BAND, count = smaller(BAND, inner - column), start = band / bands * span + column;
-    const T *input = (const T *)lines.values->data + start;
-    T *result = (T *)lines.result->data + start, largest[BAND], factors[BAND];
+    const T *input = (const T *)rows.values->data + start;
+    T *result = (T *)rows.result->data + start, largest[BAND], factors[BAND];
     double totals[BAND] = {0};
     memcpy(largest, input, count * sizeof(T));
     for (int64_t at = inner; at < span; at += inner) {
@@ -91,30 +90,30 @@ MULTIPLY_ADD VECTORISED static void TYPED(softmax_across)(void *context, int64_t
       }
     }
     for (int64_t i = 0; i < count; i++) {
-      factors[i] = lines.is_log ? math_log((T)totals[i]) : 1 / (T)totals[i];
+      factors[i] = rows.is_log ? math_log((T)totals[i]) : 1 / (T)totals[i];
     }
     for (int64_t at = 0; at < span; at += inner) {
-      TYPED(finish_run)(result + at, input + at, largest, factors, 1, count, lines.is_log);
+      TYPED(finish_run)(result + at, input + at, largest, factors, 1, count, rows.is_log);
     }
   }
 }
 
 MULTIPLY_ADD VECTORISED static void TYPED(gradient_across)(void *context, int64_t begin, int64_t end) {
-  const Lines lines = *(const Lines *)context;
-  int64_t inner = lines.values->shape[2], span = lines.values->shape[1] * inner, bands = pieces_of(inner, BAND);
+  const Rows rows = *(const Rows *)context;
+  int64_t inner = rows.values->shape[2], span = rows.values->shape[1] * inner, bands = ceil_div(inner, BAND);
   for (int64_t band = begin; band < end; band++) {
     int64_t column = band % bands * BAND, count = smaller(BAND, inner - column), start = band / bands * span + column;
-    const T *output = (const T *)lines.values->data + start, *grad = (const T *)lines.grad->data + start;
+    const T *output = (const T *)rows.values->data + start, *grad = (const T *)rows.grad->data + start;
     T sums[BAND] = {0};
     for (int64_t at = 0; at < span; at += inner) {
 #pragma omp simd
       for (int64_t i = 0; i < count; i++) {
         T weight = output[at + i];
-        sums[i] += grad[at + i] * (lines.is_log ? 1 : weight);
+        sums[i] += grad[at + i] * (rows.is_log ? 1 : weight);
       }
     }
     for (int64_t at = 0; at < span; at += inner) {
-      TYPED(gradient_run)((T *)lines.result->data + start + at, grad + at, output + at, sums, 1, count, lines.is_log);
+      TYPED(gradient_run)((T *)rows.result->data + start + at, grad + at, output + at, sums, 1, count, rows.is_log);
     }
   }
 }

@@ -198,8 +198,8 @@ static void map_with_plan(const Map *map) {
   if (!is_buffered && plan.rows == 1) {
     plan.columns = smaller(loop->dims[0].size, UNBUFFERED_RUN);
   }
-  plan.tiles_across = pieces_of(loop->dims[0].size, plan.columns);
-  plan.tiles_down = pieces_of(loop->dims[1].size, plan.rows);
+  plan.tiles_across = ceil_div(loop->dims[0].size, plan.columns);
+  plan.tiles_down = ceil_div(loop->dims[1].size, plan.rows);
   int64_t tile_count = plan.tiles_across * plan.tiles_down * loop_count(loop, 2);
   parallel_for(tile_count, tile_count == 1 ? 1 : parallel_grain(plan.rows * plan.columns), map_tiles, &plan);
 }

@@ -34,7 +34,7 @@ static void generate_chunks(void *context, int64_t begin, int64_t end) {
 }
 
 static void generate(Generator *generator) {
-  parallel_for(pieces_of(array_numel(generator->output), CHUNK), CHUNKS_PER_THREAD, generate_chunks, generator);
+  parallel_for(ceil_div(array_numel(generator->output), CHUNK), CHUNKS_PER_THREAD, generate_chunks, generator);
 }
 
 VECTORISED static void fill_real_range(const Generator *self, int64_t first, int64_t count, Chunk *values) {
@@ -74,7 +74,7 @@ ALWAYS_INLINE void shape_floats(Distribution distribution, const Generator *self
 
 VECTORISED static void fill_narrow_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
   uint32_t words[CHUNK];
-  philox_fill(self->draw, first / PHILOX_WORDS, pieces_of(count, PHILOX_WORDS), words);
+  philox_fill(self->draw, first / PHILOX_WORDS, ceil_div(count, PHILOX_WORDS), words);
   // A constant distribution gives each its own loop.
   if (self->distribution == RANDOM_NORMAL) {
     shape_floats(RANDOM_NORMAL, self, words, count, values->floats);
@@ -87,7 +87,7 @@ VECTORISED static void fill_narrow_draw(const Generator *self, int64_t first, in
 
 static void fill_wide_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
   uint32_t words[2 * CHUNK];
-  philox_fill(self->draw, first / 2, pieces_of(count, 2), words);
+  philox_fill(self->draw, first / 2, ceil_div(count, 2), words);
   int64_t low = encode_int64_double(self->a);
   int64_t high = encode_int64_double(self->b);
   for (int64_t i = 0; i < count; i += 2) {

@@ -9,17 +9,17 @@ typedef union Total {
   int64_t integer;
 } Total;
 
-typedef struct Fold {
+typedef struct Accumulator {
   Total neutral;
 
-  // Folds a contiguous run, no longer than a chunk, into one total.
+  // Accumulates a contiguous run, no longer than a chunk, into one total.
   void (*run)(Total *total, const void *data, int64_t count);
 
-  // Folds each column into a total of its own. Rows are contiguous.
+  // Accumulates each column into a total of its own. Rows are contiguous.
   void (*columns)(Total *totals, const void *data, int64_t rows, int64_t columns, int64_t row_stride);
-} Fold;
+} Accumulator;
 
-// The ARG kinds fold as MAX and MIN do.
-const Fold *fold_for(Reduction reduction, DType arithmetic);
+// The ARG kinds accumulate as MAX and MIN do.
+const Accumulator *accumulator_for(Reduction reduction, DType arithmetic);
 
 #endif

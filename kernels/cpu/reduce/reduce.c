@@ -1,5 +1,6 @@
-// A reduction makes its outputs in groups of neighbours. Where the reduced elements lie together in memory it folds
-// runs of them, one output after another; otherwise the group's outputs are columns, folded side by side.
+// A reduction makes its outputs in groups of neighbours. Where the reduced elements lie together in memory it
+// accumulates runs of them, one output after another; otherwise the group's outputs are columns, accumulated side by
+// side.
 //
 // Threads share the groups or, if there are few, slices of the reduced elements. The shapes alone decide how work is
 // cut, so the result is the same for any number of threads.
@@ -18,7 +19,7 @@ typedef struct ReducePlan {
   Reduction reduction;
   double scale;
   DType arithmetic, wide;
-  const Fold *fold;
+  const Accumulator *accumulator;
   Loop kept, reduced;
   int64_t reduced_count;
   bool by_columns;
@@ -33,7 +34,7 @@ typedef struct Group {
   Total (*slice_totals)[MAX_GROUP];
 } Group;
 
-static void fold_columns(const Group *group, int64_t offset, int64_t rows, Total *totals) {
+static void accumulate_columns(const Group *group, int64_t offset, int64_t rows, Total *totals) {
   const ReducePlan *plan = group->plan;
   Tile tile = tile_of_run(plan->input, offset, plan->kept.dims[0].stride[INPUT]);
   tile.row_stride = plan->reduced.dims[0].stride[INPUT];
@@ -43,25 +44,25 @@ static void fold_columns(const Group *group, int64_t offset, int64_t rows, Total
     tile_copy(&converted, &tile, rows, group->size);
     tile = converted;
   }
-  plan->fold->columns(totals, tile.data, rows, group->size, tile.row_stride);
+  plan->accumulator->columns(totals, tile.data, rows, group->size, tile.row_stride);
 }
 
-static void fold_runs(const Group *group, int64_t offset, int64_t count, Total *totals) {
+static void accumulate_runs(const Group *group, int64_t offset, int64_t count, Total *totals) {
   const ReducePlan *plan = group->plan;
   Chunk buffer;
   for (int64_t i = 0; i < group->size; i++) {
     int64_t start = offset + i * plan->kept.dims[0].stride[INPUT];
     Tile run = tile_of_run(plan->input, start, plan->reduced.dims[0].stride[INPUT]);
-    plan->fold->run(&totals[i], tile_read_run(&run, count, plan->arithmetic, &buffer), count);
+    plan->accumulator->run(&totals[i], tile_read_run(&run, count, plan->arithmetic, &buffer), count);
   }
 }
 
-// Folds the reduced elements from `begin` to `end` of each of the group's outputs.
-static void fold_range(const Group *group, int64_t begin, int64_t end, Total *totals) {
+// Accumulates the reduced elements from `begin` to `end` of each of the group's outputs.
+static void accumulate_range(const Group *group, int64_t begin, int64_t end, Total *totals) {
   const ReducePlan *plan = group->plan;
   const LoopDim *inner = &plan->reduced.dims[0];
   for (int64_t i = 0; i < group->size; i++) {
-    totals[i] = plan->fold->neutral;
+    totals[i] = plan->accumulator->neutral;
   }
   int64_t longest = plan->by_columns ? CHUNK / (int)group->size : CHUNK;
   if (plan->by_columns && plan->input->dtype == plan->arithmetic && plan->kept.dims[0].stride[INPUT] == 1) {
@@ -72,17 +73,18 @@ static void fold_range(const Group *group, int64_t begin, int64_t end, Total *to
     loop_offsets(&plan->reduced, 0, position, offsets);
     int64_t along = position < inner->size ? position : position % inner->size;
     int64_t count = smaller(smaller(end - position, inner->size - along), longest);
-    (plan->by_columns ? fold_columns : fold_runs)(group, group->input_offset + offsets[INPUT], count, totals);
+    (plan->by_columns ? accumulate_columns : accumulate_runs)(group, group->input_offset + offsets[INPUT], count,
+                                                              totals);
     position += count;
   }
 }
 
-static void fold_slices(void *context, int64_t begin, int64_t end) {
+static void accumulate_slices(void *context, int64_t begin, int64_t end) {
   const Group *group = context;
   int64_t count = group->plan->reduced_count;
-  int64_t length = pieces_of(count, group->slice_count);
+  int64_t length = ceil_div(count, group->slice_count);
   for (int64_t slice = begin; slice < end; slice++) {
-    fold_range(group, slice * length, smaller((slice + 1) * length, count), group->slice_totals[slice]);
+    accumulate_range(group, slice * length, smaller((slice + 1) * length, count), group->slice_totals[slice]);
   }
 }
 
@@ -186,7 +188,7 @@ static void reduce_groups(void *context, int64_t begin, int64_t end) {
   Total totals[MAX_GROUP];
   for (int64_t index = begin; index < end; index++) {
     Group group = group_at(plan, index);
-    fold_range(&group, 0, plan->reduced_count, totals);
+    accumulate_range(&group, 0, plan->reduced_count, totals);
     write_group(&group, totals);
   }
 }
@@ -196,8 +198,8 @@ static void reduce_in_slices(const ReducePlan *plan, int64_t index, int64_t slic
   Group group = group_at(plan, index);
   group.slice_count = slice_count;
   group.slice_totals = slice_totals;
-  parallel_for(slice_count, 1, fold_slices, &group);
-  fold_for(plan->reduction, plan->wide)
+  parallel_for(slice_count, 1, accumulate_slices, &group);
+  accumulator_for(plan->reduction, plan->wide)
       ->columns(slice_totals[0], slice_totals[1], slice_count - 1, group.size, MAX_GROUP);
   write_group(&group, slice_totals[0]);
 }
@@ -217,7 +219,7 @@ void cpu_reduce(Reduction reduction, const Array *output, const Array *input, do
   plan.scale = scale;
   plan.arithmetic = dtype_for_arithmetic(reduction == REDUCE_SUM ? output->dtype : input->dtype);
   plan.wide = plan.arithmetic == DTYPE_INT64 ? DTYPE_INT64 : DTYPE_FLOAT64;
-  plan.fold = fold_for(reduction, plan.arithmetic);
+  plan.accumulator = accumulator_for(reduction, plan.arithmetic);
 
   int64_t reduced_shape[MAX_DIMS];
   for (int d = 0; d < input->ndim; d++) {
@@ -233,7 +235,7 @@ void cpu_reduce(Reduction reduction, const Array *output, const Array *input, do
   int64_t most =
       plan.by_columns ? MAX_GROUP : smaller(MAX_GROUP, parallel_grain(8 * smaller(plan.reduced_count, PARALLEL_GRAIN)));
   plan.group_size = smaller(plan.kept.dims[0].size, most);
-  plan.groups_across = pieces_of(plan.kept.dims[0].size, plan.group_size);
+  plan.groups_across = ceil_div(plan.kept.dims[0].size, plan.group_size);
   int64_t group_count = plan.groups_across * loop_count(&plan.kept, 1);
   int64_t group_elements = plan.group_size * plan.reduced_count;
   int64_t slice_count = smaller(MAX_SLICES, group_elements / PARALLEL_GRAIN);

@@ -1,74 +1,8 @@
-// The kernels that go along one whole line of an array at a time: running sums, and sorting.
+// A stable merge sort of each slice, which can stop at the first few elements.
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/primitives.h"
-#include "kernels/cpu/tile.h"
-#include "kernels/loop.h"
+#include "kernels/cpu/reduce/slices.h"
 #include "kernels/math/scalar.h"
-
-enum { INPUT, OUTPUT, POSITIONS, LINE_OPERANDS };
-
-typedef struct Lines {
-  const Array *arrays[LINE_OPERANDS];
-  int64_t strides[LINE_OPERANDS]; // Along a line.
-  Loop starts;
-  int64_t length;
-  DType wide; // Holds any element exactly.
-} Lines;
-
-static int64_t line_length(const Array *array, int dim) { return array->ndim > 0 ? array->shape[dim] : 1; }
-
-static void plan_lines(Lines *lines, int operand_count, int dim) {
-  const Array *input = lines->arrays[INPUT];
-  const int64_t *strides[LINE_OPERANDS];
-  int64_t shape[MAX_DIMS];
-  for (int d = 0; d < input->ndim; d++) {
-    shape[d] = d == dim ? 1 : input->shape[d];
-  }
-  for (int k = 0; k < operand_count; k++) {
-    strides[k] = lines->arrays[k]->stride;
-    lines->strides[k] = input->ndim > 0 ? strides[k][dim] : 0;
-  }
-  loop_plan(&lines->starts, input->ndim, shape, operand_count, strides, LOOP_MEMORY_ORDER);
-  lines->length = line_length(input, dim);
-  lines->wide = dtype_is_real(input->dtype) ? DTYPE_FLOAT64 : DTYPE_INT64;
-}
-
-static Tile line_from(const Lines *lines, int operand, const int64_t *offsets, int64_t first) {
-  int64_t stride = lines->strides[operand];
-  return tile_of_run(lines->arrays[operand], offsets[operand] + first * stride, stride);
-}
-
-static void sum_lines(void *context, int64_t begin, int64_t end) {
-  const Lines *lines = context;
-  Chunk chunk;
-  Tile buffer = {&chunk, lines->wide, 1, 0};
-  for (int64_t line = begin; line < end; line++) {
-    int64_t offsets[LOOP_MAX_OPERANDS];
-    loop_offsets(&lines->starts, 0, line, offsets);
-    double real_sum = 0;
-    int64_t integer_sum = 0;
-    for (int64_t done = 0; done < lines->length; done += CHUNK) {
-      int64_t count = smaller(CHUNK, lines->length - done);
-      Tile input = line_from(lines, INPUT, offsets, done);
-      Tile output = line_from(lines, OUTPUT, offsets, done);
-      tile_copy(&buffer, &input, 1, count);
-      for (int64_t i = 0; i < count; i++) {
-        if (lines->wide == DTYPE_FLOAT64) {
-          chunk.doubles[i] = real_sum += chunk.doubles[i];
-        } else {
-          chunk.integers[i] = integer_sum = math_add(integer_sum, chunk.integers[i]);
-        }
-      }
-      tile_copy(&output, &buffer, 1, count);
-    }
-  }
-}
-
-void cpu_cumsum(const Array *output, const Array *input, int dim) {
-  Lines lines = {.arrays = {input, output}};
-  plan_lines(&lines, 2, dim);
-  parallel_for(loop_count(&lines.starts, 0), parallel_grain(lines.length), sum_lines, &lines);
-}
 
 // Keys order as unsigned integers in the way that their values should.
 typedef struct SortItem {
@@ -77,11 +11,11 @@ typedef struct SortItem {
 } SortItem;
 
 typedef struct Sort {
-  Lines lines;
+  Slices slices;
   bool descending;
-  int64_t wanted; // The first so many of each line.
+  int64_t wanted; // The first so many of each slice.
   int64_t workers;
-  SortItem *scratch; // Two lines for each worker.
+  SortItem *scratch; // Two slices for each worker.
 } Sort;
 
 enum { INSERTION_RUN = 8, SORT_COST = 16 };
@@ -147,16 +81,16 @@ static const SortItem *merge_sort(SortItem *items, SortItem *spare, int64_t coun
 
 // Whenever twice the wanted items are held, the later half in order goes, and so does all that would come after it.
 static const SortItem *sorted_items(const Sort *sort, const int64_t *offsets, SortItem *items) {
-  const Lines *lines = &sort->lines;
-  SortItem *spare = items + lines->length;
+  const Slices *slices = &sort->slices;
+  SortItem *spare = items + slices->length;
   int64_t held = 0, room = 2 * sort->wanted;
   uint64_t last_key = UINT64_MAX;
   Chunk chunk;
-  for (int64_t done = 0; done < lines->length; done += CHUNK) {
-    int64_t count = smaller(CHUNK, lines->length - done);
-    Tile input = line_from(lines, INPUT, offsets, done);
-    tile_copy(&(Tile){&chunk, lines->wide, 1, 0}, &input, 1, count);
-    make_keys(&chunk, lines->wide, count, sort->descending);
+  for (int64_t done = 0; done < slices->length; done += CHUNK) {
+    int64_t count = smaller(CHUNK, slices->length - done);
+    Tile input = slice_from(slices, INPUT, offsets, done);
+    tile_copy(&(Tile){&chunk, slices->wide, 1, 0}, &input, 1, count);
+    make_keys(&chunk, slices->wide, count, sort->descending);
     for (int64_t i = 0; i < count; i++) {
       if ((uint64_t)chunk.integers[i] > last_key) {
         continue;
@@ -173,47 +107,47 @@ static const SortItem *sorted_items(const Sort *sort, const int64_t *offsets, So
 }
 
 static void write_items(const Sort *sort, const int64_t *offsets, const SortItem *items) {
-  const Lines *lines = &sort->lines;
-  const char *input = line_from(lines, INPUT, offsets, 0).data;
-  char *values = line_from(lines, OUTPUT, offsets, 0).data;
-  int64_t *positions = line_from(lines, POSITIONS, offsets, 0).data;
-  int64_t size = dtype_size(lines->arrays[INPUT]->dtype);
+  const Slices *slices = &sort->slices;
+  const char *input = slice_from(slices, INPUT, offsets, 0).data;
+  char *values = slice_from(slices, OUTPUT, offsets, 0).data;
+  int64_t *positions = slice_from(slices, POSITIONS, offsets, 0).data;
+  int64_t size = dtype_size(slices->arrays[INPUT]->dtype);
   for (int64_t i = 0; i < sort->wanted; i++) {
-    positions[i * lines->strides[POSITIONS]] = items[i].position + 1;
-    memcpy(values + i * lines->strides[OUTPUT] * size, input + items[i].position * lines->strides[INPUT] * size,
+    positions[i * slices->strides[POSITIONS]] = items[i].position + 1;
+    memcpy(values + i * slices->strides[OUTPUT] * size, input + items[i].position * slices->strides[INPUT] * size,
            (size_t)size);
   }
 }
 
-static void sort_lines(void *context, int64_t first_worker, int64_t end_worker) {
+static void sort_slices(void *context, int64_t first_worker, int64_t end_worker) {
   const Sort *sort = context;
-  const Lines *lines = &sort->lines;
-  int64_t count = loop_count(&lines->starts, 0);
-  int64_t share = pieces_of(count, sort->workers);
-  SortItem *items = sort->scratch + 2 * first_worker * lines->length;
-  for (int64_t line = first_worker * share; line < smaller(end_worker * share, count); line++) {
+  const Slices *slices = &sort->slices;
+  int64_t count = loop_count(&slices->starts, 0);
+  int64_t share = ceil_div(count, sort->workers);
+  SortItem *items = sort->scratch + 2 * first_worker * slices->length;
+  for (int64_t slice = first_worker * share; slice < smaller(end_worker * share, count); slice++) {
     int64_t offsets[LOOP_MAX_OPERANDS];
-    loop_offsets(&lines->starts, 0, line, offsets);
+    loop_offsets(&slices->starts, 0, slice, offsets);
     write_items(sort, offsets, sorted_items(sort, offsets, items));
   }
 }
 
 static int64_t sort_workers(const Array *input, int dim) {
-  int64_t useful = pieces_of(array_numel(input), PARALLEL_GRAIN / SORT_COST);
-  return smaller(smaller(parallel_threads(), useful), array_numel(input) / line_length(input, dim));
+  int64_t useful = ceil_div(array_numel(input), PARALLEL_GRAIN / SORT_COST);
+  return smaller(smaller(parallel_threads(), useful), array_numel(input) / slice_length(input, dim));
 }
 
 int64_t cpu_sort_scratch_bytes(const Array *input, int dim) {
-  return 2 * sort_workers(input, dim) * line_length(input, dim) * (int64_t)sizeof(SortItem);
+  return 2 * sort_workers(input, dim) * slice_length(input, dim) * (int64_t)sizeof(SortItem);
 }
 
 void cpu_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending,
               void *scratch) {
-  Sort sort = {.lines.arrays = {input, values, positions},
+  Sort sort = {.slices.arrays = {input, values, positions},
                .descending = descending,
-               .wanted = line_length(positions, dim),
+               .wanted = slice_length(positions, dim),
                .workers = sort_workers(input, dim),
                .scratch = scratch};
-  plan_lines(&sort.lines, LINE_OPERANDS, dim);
-  parallel_for(sort.workers, 1, sort_lines, &sort);
+  plan_slices(&sort.slices, SLICE_OPERANDS, dim);
+  parallel_for(sort.workers, 1, sort_slices, &sort);
 }

@@ -9,8 +9,8 @@ template <typename S> static __global__ void combine_ranks(Contributions from) {
     for (int rank = 0; rank < from.ranks; rank++) {
       T value = load((rank == from.rank ? (const S *)from.own : (const S *)from.received + rank * from.pitch) + i);
       // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN.
-      bool wins = value != value || (from.kind == EXCHANGE_MAX ? value > total : value < total);
-      if (rank > 0 && from.kind == EXCHANGE_SUM) {
+      bool wins = value != value || (from.kind == REDUCE_MAX ? value > total : value < total);
+      if (rank > 0 && from.kind == REDUCE_SUM) {
         total += value;
       } else if (rank == 0 || wins) {
         total = value;

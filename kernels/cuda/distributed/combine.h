@@ -2,8 +2,8 @@
 #ifndef DDP_KERNELS_CUDA_DISTRIBUTED_COMBINE_H
 #define DDP_KERNELS_CUDA_DISTRIBUTED_COMBINE_H
 
-#include "backend/collectives.h"
 #include "kernels/cuda/runtime.h"
+#include "kernels/primitives.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,7 +12,7 @@ extern "C" {
 // `count` real numbers from each of `ranks` ranks. Those of rank r start `r * pitch` elements into `received`, but
 // for this rank's, which are at `own`. The result may be there too.
 typedef struct Contributions {
-  ExchangeKind kind;
+  Reduction kind; // A sum, a maximum or a minimum.
   DType dtype;
   const void *own, *received;
   void *result;

@@ -1,9 +1,9 @@
 // Copies and digests over lists of tensors. A launch takes its part of the list as a parameter, and gives each item
 // blocks in proportion to its size.
+#include "kernels/cuda/distributed/replicas.h"
+
 #include <stdlib.h>
 
-#include "backend/cuda/families.h"
-#include "backend/replicas.h"
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/offsets.cuh"
 #include "kernels/cuda/warps.cuh"
@@ -75,7 +75,7 @@ static __global__ void convert(IN_PLACE Batch<CopyItem> batch, DType to, DType f
   }
 }
 
-static void copy(DType to, DType from, const CopyItem *items, int count) {
+void cuda_replicas_copy(DType to, DType from, const CopyItem *items, int count) {
   int64_t size = dtype_size(to);
   void (*same_dtype)(Batch<CopyItem>) = copy_bits<uint64_t>;
   if (size == 4) {
@@ -128,7 +128,7 @@ static __global__ void add_digests(IN_PLACE Batch<DigestItem> batch, unsigned lo
   }
 }
 
-static DigestReader *new_reader(void) {
+DigestReader *cuda_replicas_new_reader(void) {
   DigestReader made = {};
   CUDA_CHECK(cudaMalloc((void **)&made.on_device, sizeof *made.on_device));
   CUDA_CHECK(cudaMallocHost((void **)&made.on_host, sizeof *made.on_host));
@@ -141,7 +141,7 @@ static DigestReader *new_reader(void) {
   return reader;
 }
 
-static void free_reader(DigestReader *reader) {
+void cuda_replicas_free_reader(DigestReader *reader) {
   cudaEventSynchronize(reader->arrival);
   cudaEventDestroy(reader->arrival);
   cudaFreeHost(reader->on_host);
@@ -149,7 +149,7 @@ static void free_reader(DigestReader *reader) {
   free(reader);
 }
 
-static void start_digest(DigestReader *reader, const DigestItem *items, int count) {
+void cuda_replicas_start_digest(DigestReader *reader, const DigestItem *items, int count) {
   cuda_zero(reader->on_device, sizeof *reader->on_device);
   Batch<DigestItem> batch = {};
   for (int done = 0; done < count; done += batch.count) {
@@ -163,19 +163,17 @@ static void start_digest(DigestReader *reader, const DigestItem *items, int coun
   CUDA_CHECK(cudaEventRecord(reader->arrival, cuda_gpu->stream));
 }
 
-static bool read_digest(DigestReader *reader, bool wait, uint64_t *digest) {
+bool cuda_replicas_read_digest(DigestReader *reader, bool wait, uint64_t *digest) {
   cudaError_t status = cudaEventQuery(reader->arrival);
   if (status == cudaErrorNotReady) {
     cudaGetLastError();
     if (!wait) {
       return false;
     }
-    cuda_stats.host_waits++;
+    cuda_host_waits++;
     status = cudaEventSynchronize(reader->arrival);
   }
   cuda_check(status, "the replica check");
   *digest = *reader->on_host;
   return true;
 }
-
-const ReplicaKernels cuda_replicas = {copy, new_reader, free_reader, start_digest, read_digest};

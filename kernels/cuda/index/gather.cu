@@ -8,10 +8,10 @@ enum { OUTPUT, INPUT, INDICES, GATHER_OPERANDS };
 
 // All offsets but those of the indices count Units.
 template <typename Unit>
-static __global__ void gather_units(IN_PLACE Walk<GATHER_OPERANDS> walk, Unit *output, const Unit *input,
-                                    const int64_t *indices, int64_t step, int64_t limit) {
-  FOR_EACH_IN_GRID(position, walk.count) {
-    Offsets<GATHER_OPERANDS> at = offsets_at(walk, position);
+static __global__ void gather_units(IN_PLACE OffsetCalculator<GATHER_OPERANDS> positions, Unit *output,
+                                    const Unit *input, const int64_t *indices, int64_t step, int64_t limit) {
+  FOR_EACH_IN_GRID(position, positions.count) {
+    Offsets<GATHER_OPERANDS> at = offsets_at(positions, position);
     int64_t index = indices[at.of[INDICES]];
     Unit value = {};
     if (index_is_within(index, limit)) {
@@ -24,8 +24,9 @@ static __global__ void gather_units(IN_PLACE Walk<GATHER_OPERANDS> walk, Unit *o
 template <typename Unit>
 static void launch_gather(const Loop &loop, const Array *output, const Array *input, const Array *indices, int64_t step,
                           int64_t limit) {
-  launch(gather_units<Unit>, blocks_for(loop_count(&loop, 0)), BLOCK_THREADS, 0, walk_of<GATHER_OPERANDS>(loop),
-         (Unit *)output->data, (const Unit *)input->data, (const int64_t *)indices->data, step, limit);
+  launch(gather_units<Unit>, blocks_for(loop_count(&loop, 0)), BLOCK_THREADS, 0,
+         offset_calculator<GATHER_OPERANDS>(loop), (Unit *)output->data, (const Unit *)input->data,
+         (const int64_t *)indices->data, step, limit);
 }
 
 // Recounts a loop that moves whole rows in packs of `count` elements, if they all are aligned.
@@ -74,23 +75,23 @@ struct Checking {
   IndexRange range;
   const void *origin;
   IndexFault *fault;
-  Walk<CHECK_OPERANDS> walk;
+  OffsetCalculator<CHECK_OPERANDS> positions;
 };
 
 DEVICE int64_t block_min(int64_t value) { return -block_max(-value); }
 
-// `first` is a position of the walk, or its count if all is well. An earlier fault stays.
+// `first` is a position of the loop, or its count if all is well. An earlier fault stays.
 DEVICE void report(const Checking &work, int64_t first) {
-  if (threadIdx.x == 0 && first < work.walk.count && !work.fault->is_set) {
-    Offsets<CHECK_OPERANDS> at = offsets_at(work.walk, first);
+  if (threadIdx.x == 0 && first < work.positions.count && !work.fault->is_set) {
+    Offsets<CHECK_OPERANDS> at = offsets_at(work.positions, first);
     *work.fault = {1, at.of[ROW_MAJOR], work.indices[at.of[STORED]], work.range.limit, work.origin};
   }
 }
 
 static __global__ void find_bad_index(IN_PLACE Checking work, int64_t *first_of_block) {
-  int64_t first = work.walk.count;
-  FOR_EACH_IN_GRID(position, work.walk.count) {
-    int64_t index = work.indices[offsets_at(work.walk, position).of[STORED]];
+  int64_t first = work.positions.count;
+  FOR_EACH_IN_GRID(position, work.positions.count) {
+    int64_t index = work.indices[offsets_at(work.positions, position).of[STORED]];
     bool is_good = index_is_within(index, work.range.limit) || (work.range.has_ignored && index == work.range.ignored);
     first = is_good ? first : lesser(first, position);
   }
@@ -103,7 +104,7 @@ static __global__ void find_bad_index(IN_PLACE Checking work, int64_t *first_of_
 }
 
 static __global__ void report_first_of_blocks(IN_PLACE Checking work, const int64_t *first_of_block, int64_t blocks) {
-  int64_t first = work.walk.count;
+  int64_t first = work.positions.count;
   FOR_EACH_IN_GRID(block, blocks) { first = lesser(first, first_of_block[block]); }
   report(work, block_min(first));
 }
@@ -118,8 +119,8 @@ void cuda_find_bad_index(const Array *indices, IndexRange range, const void *ori
   const int64_t *strides[] = {indices->stride, row_major};
   Loop loop;
   loop_plan(&loop, indices->ndim, distinct_shape, CHECK_OPERANDS, strides, LOOP_ROW_MAJOR);
-  Checking work = {(const int64_t *)indices->data, range, origin, fault, walk_of<CHECK_OPERANDS>(loop)};
-  unsigned blocks = blocks_for(work.walk.count, CHECKS_PER_BLOCK);
+  Checking work = {(const int64_t *)indices->data, range, origin, fault, offset_calculator<CHECK_OPERANDS>(loop)};
+  unsigned blocks = blocks_for(work.positions.count, CHECKS_PER_BLOCK);
   int64_t *first_of_block = blocks > 1 ? (int64_t *)cuda_scratch(blocks * (int64_t)sizeof(int64_t)) : NULL;
   launch(find_bad_index, blocks, BLOCK_THREADS, 0, work, first_of_block);
   if (first_of_block) {

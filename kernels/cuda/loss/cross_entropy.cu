@@ -1,6 +1,6 @@
 // The loss of kernels/cross_entropy.h and its gradient. A block takes one row at a time.
-#include "backend/cross_entropy.h"
-#include "backend/cuda/families.h"
+#include "kernels/cuda/loss/cross_entropy.h"
+
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/warps.cuh"
 
@@ -106,12 +106,10 @@ static void launch_backward(const Array *scores_grad, const Array *grad, const C
          (const Arithmetic<S> *)grad->data, rows);
 }
 
-static void forward(const Array *losses, const CrossEntropy *loss) {
+void cuda_cross_entropy_forward(const Array *losses, const CrossEntropy *loss) {
   DISPATCH_REAL(loss->scores->dtype, launch_forward, losses, loss);
 }
 
-static void backward(const Array *scores_grad, const Array *grad, const CrossEntropy *loss) {
+void cuda_cross_entropy_backward(const Array *scores_grad, const Array *grad, const CrossEntropy *loss) {
   DISPATCH_REAL(loss->scores->dtype, launch_backward, scores_grad, grad, loss);
 }
-
-const CrossEntropyKernels cuda_cross_entropy = {forward, backward};

@@ -2,9 +2,8 @@
 //
 // Forward is one launch, and so is backward: some blocks own keys and write their gradients, the others own queries.
 // Both make the weights again, which spares atomic additions and so gives the same bits on every run.
-#include "backend/attention.h"
+#include "kernels/cuda/nn/attention.h"
 
-#include "backend/cuda/families.h"
 #include "kernels/cuda/nn/attention_tiles.cuh"
 
 enum { WIDEST_HEAD = 128 };
@@ -129,64 +128,65 @@ DEVICE void summarize(Summary *summaries, const Problem &p, Place place, const f
 }
 
 // Turns a pair's product into its weight after dropout, and that weight's gradient into the product's.
-DEVICE void reweigh(float &weight, float &slope, const Problem &p, Place head, int64_t query, int64_t key, Summary of) {
+DEVICE void weight_and_gradient(float &weight, float &grad, const Problem &p, Place head, int64_t query, int64_t key,
+                                Summary of) {
   float plain = math_exp(score_of(p, head, query, key, weight) - of.largest) * of.share;
   float kept = dropout_of(p, head, query, key);
-  slope = plain * (slope * kept - of.expected) * p.scale;
+  grad = plain * (grad * kept - of.expected) * p.scale;
   weight = plain * kept;
 }
 
 // The shared memory of backward: for each side, the tile that makes scores and the one that makes their gradients.
-template <int WIDTH> struct Room {
+template <int WIDTH> struct BackwardTiles {
   typedef Tiles<WIDTH> T;
   float own[T::OWN_FLOATS], own_second[T::OWN_FLOATS];
   float streamed[T::STREAMED_FLOATS], streamed_second[T::STREAMED_FLOATS], exchange[T::FACTOR_FLOATS];
   Summary summaries[T::STREAMED];
 };
 
-template <int WIDTH> DEVICE void query_gradients(const Problem &p, Place own, Room<WIDTH> &room) {
+template <int WIDTH> DEVICE void query_gradients(const Problem &p, Place own, BackwardTiles<WIDTH> &tiles) {
   typedef Tiles<WIDTH> T;
-  T::template fill<OWN>(room.own, p.query, own);
-  T::template fill<OWN>(room.own_second, p.output_grad, own);
+  T::template fill<OWN>(tiles.own, p.query, own);
+  T::template fill<OWN>(tiles.own_second, p.output_grad, own);
   __syncthreads();
-  summarize<WIDTH, OWN>(room.summaries, p, own, room.own_second);
+  summarize<WIDTH, OWN>(tiles.summaries, p, own, tiles.own_second);
   typename T::Sums query_grad = {};
   for (int64_t first = 0; first < keys_seen(p, own); first += T::STREAMED) {
-    stream_keys<WIDTH>(p, own, first, room.streamed, room.streamed_second);
-    typename T::Products weights, slopes;
-    T::multiply(weights, room.own, room.streamed);
-    T::multiply(slopes, room.own_second, room.streamed_second);
+    stream_keys<WIDTH>(p, own, first, tiles.streamed, tiles.streamed_second);
+    typename T::Products weights, weight_grads;
+    T::multiply(weights, tiles.own, tiles.streamed);
+    T::multiply(weight_grads, tiles.own_second, tiles.streamed_second);
     UNROLLED(r, ROWS) UNROLLED(c, T::COLUMNS) {
-      reweigh(weights[r][c], slopes[r][c], p, own, own.first + own_row(r), first + streamed_row(c),
-              room.summaries[own_row(r)]);
+      weight_and_gradient(weights[r][c], weight_grads[r][c], p, own, own.first + own_row(r), first + streamed_row(c),
+                          tiles.summaries[own_row(r)]);
     }
-    T::accumulate(query_grad, slopes, room.streamed, room.exchange);
+    T::accumulate(query_grad, weight_grads, tiles.streamed, tiles.exchange);
   }
   T::write(p.query_grad, own, query_grad);
 }
 
-template <int WIDTH> DEVICE void key_gradients(const Problem &p, Place own, Room<WIDTH> &room) {
+template <int WIDTH> DEVICE void key_gradients(const Problem &p, Place own, BackwardTiles<WIDTH> &tiles) {
   typedef Tiles<WIDTH> T;
-  T::template fill<OWN>(room.own, p.key, own);
-  T::template fill<OWN>(room.own_second, p.value, own);
+  T::template fill<OWN>(tiles.own, p.key, own);
+  T::template fill<OWN>(tiles.own_second, p.value, own);
   typename T::Sums key_grad = {}, value_grad = {};
   for (int64_t head = own.head * p.sharing; head < (own.head + 1) * p.sharing; head++) {
     for (int64_t first = p.is_causal ? own.first : 0; first < p.query.length; first += T::STREAMED) {
       Place streamed = {own.batch, head, first};
       __syncthreads();
-      T::template fill<T::STREAMED>(room.streamed, p.query, streamed);
-      T::template fill<T::STREAMED>(room.streamed_second, p.output_grad, streamed);
+      T::template fill<T::STREAMED>(tiles.streamed, p.query, streamed);
+      T::template fill<T::STREAMED>(tiles.streamed_second, p.output_grad, streamed);
       __syncthreads();
-      summarize<WIDTH, T::STREAMED>(room.summaries, p, streamed, room.streamed_second);
-      typename T::Products weights, slopes;
-      T::multiply(weights, room.own, room.streamed);
-      T::multiply(slopes, room.own_second, room.streamed_second);
+      summarize<WIDTH, T::STREAMED>(tiles.summaries, p, streamed, tiles.streamed_second);
+      typename T::Products weights, weight_grads;
+      T::multiply(weights, tiles.own, tiles.streamed);
+      T::multiply(weight_grads, tiles.own_second, tiles.streamed_second);
       UNROLLED(r, ROWS) UNROLLED(c, T::COLUMNS) {
-        reweigh(weights[r][c], slopes[r][c], p, streamed, first + streamed_row(c), own.first + own_row(r),
-                room.summaries[streamed_row(c)]);
+        weight_and_gradient(weights[r][c], weight_grads[r][c], p, streamed, first + streamed_row(c),
+                            own.first + own_row(r), tiles.summaries[streamed_row(c)]);
       }
-      T::accumulate(value_grad, weights, room.streamed_second, room.exchange);
-      T::accumulate(key_grad, slopes, room.streamed, room.exchange);
+      T::accumulate(value_grad, weights, tiles.streamed_second, tiles.exchange);
+      T::accumulate(key_grad, weight_grads, tiles.streamed, tiles.exchange);
     }
   }
   T::write(p.key_grad, own, key_grad);
@@ -197,12 +197,12 @@ PORTABLE int64_t query_blocks(const Problem &p) { return p.batches * p.heads * d
 PORTABLE int64_t key_blocks(const Problem &p) { return p.batches * p.heads / p.sharing * divide_up(p.key.length, OWN); }
 
 template <int WIDTH> static __global__ void __launch_bounds__(TILE_THREADS) backward_kernel(Problem p) {
-  DYNAMIC_SHARED(Room<WIDTH>, room);
+  DYNAMIC_SHARED(BackwardTiles<WIDTH>, tiles);
   int64_t block = blockIdx.x, heads = p.heads / p.sharing, all = p.batches * heads;
   if (block < key_blocks(p)) {
-    key_gradients(p, Place{block % all / heads, block % heads, block / all * OWN}, *room);
+    key_gradients(p, Place{block % all / heads, block % heads, block / all * OWN}, *tiles);
   } else {
-    query_gradients(p, query_tile(p, block - key_blocks(p)), *room);
+    query_gradients(p, query_tile(p, block - key_blocks(p)), *tiles);
   }
 }
 
@@ -218,7 +218,8 @@ static Heads heads_of(const Array *array) {
 template <int WIDTH> static void launch_width(const Problem &p) {
   typedef Tiles<WIDTH> T;
   if (p.output_grad.data) {
-    launch(backward_kernel<WIDTH>, (unsigned)(key_blocks(p) + query_blocks(p)), TILE_THREADS, sizeof(Room<WIDTH>), p);
+    launch(backward_kernel<WIDTH>, (unsigned)(key_blocks(p) + query_blocks(p)), TILE_THREADS,
+           sizeof(BackwardTiles<WIDTH>), p);
   } else {
     size_t floats = T::OWN_FLOATS + 2 * T::STREAMED_FLOATS + T::FACTOR_FLOATS;
     launch(forward_kernel<WIDTH>, (unsigned)query_blocks(p), TILE_THREADS, floats * sizeof(float), p);
@@ -248,13 +249,16 @@ static void run(const AttentionGradients *gradients, const Attention *a) {
   width <= 32 ? launch_width<32>(p) : width <= 64 ? launch_width<64>(p) : launch_width<WIDEST_HEAD>(p);
 }
 
-static void forward(const Attention *attention) {
+void cuda_attention_forward(const Attention *attention) {
   AttentionGradients none = {};
   run(&none, attention);
 }
 
-static bool accepts(DType dtype, int64_t width) {
-  return dtype != DTYPE_FLOAT64 && width <= WIDEST_HEAD && cuda_gpu->shared_bytes >= (int)sizeof(Room<WIDEST_HEAD>);
+void cuda_attention_backward(const AttentionGradients *gradients, const Attention *attention) {
+  run(gradients, attention);
 }
 
-const AttentionKernels cuda_attention = {accepts, forward, run};
+bool cuda_attention_accepts(DType dtype, int64_t width) {
+  return dtype != DTYPE_FLOAT64 && width <= WIDEST_HEAD &&
+         cuda_gpu->shared_bytes >= (int)sizeof(BackwardTiles<WIDEST_HEAD>);
+}

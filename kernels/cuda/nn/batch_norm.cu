@@ -1,6 +1,6 @@
 // Batch normalisation, in one launch for each step.
-#include "backend/batch_norm.h"
-#include "backend/cuda/families.h"
+#include "kernels/cuda/nn/batch_norm.h"
+
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/nn/channels.cuh"
 
@@ -92,9 +92,9 @@ CHANNEL_KERNEL find_input_gradient(S *input_grad, const S *grad, const Arithmeti
   int64_t channel = own_channel(channels);
   if (channel < channels.count) {
     Factors<T> factors = factors_of(given, channel);
-    T level = bias_grad[channel] * share, slope = weight_grad[channel] * share * factors.inverse_deviation;
+    T mean_grad = bias_grad[channel] * share, projection = weight_grad[channel] * share * factors.inverse_deviation;
     for_own_gradients(channels, given.input, grad, [&](int64_t offset, WithGradient<T> value) {
-      store(input_grad + offset, (value.grad - level - (value.input - factors.mean) * slope) * factors.scale);
+      store(input_grad + offset, (value.grad - mean_grad - (value.input - factors.mean) * projection) * factors.scale);
     });
   }
 }
@@ -137,22 +137,20 @@ static void launch_input_gradient(const Array *input_grad, const Array *grad, co
          channels);
 }
 
-static void moments(const Array *mean, const Array *variance, const Array *input) {
+void cuda_batch_norm_moments(const Array *mean, const Array *variance, const Array *input) {
   DISPATCH_REAL(input->dtype, launch_moments, mean, variance, input);
 }
 
-static void apply_norm(const Array *output, const Normalization *normalization) {
+void cuda_batch_norm_normalize(const Array *output, const Normalization *normalization) {
   DISPATCH_REAL(output->dtype, launch_normalize, output, normalization);
 }
 
-static void parameter_gradients(const Array *weight_grad, const Array *bias_grad, const Array *grad,
-                                const Normalization *normalization) {
+void cuda_batch_norm_parameter_gradients(const Array *weight_grad, const Array *bias_grad, const Array *grad,
+                                         const Normalization *normalization) {
   DISPATCH_REAL(grad->dtype, launch_sums, weight_grad, bias_grad, grad, normalization);
 }
 
-static void input_gradient(const Array *input_grad, const Array *grad, const Array *weight_grad, const Array *bias_grad,
-                           double share, const Normalization *normalization) {
+void cuda_batch_norm_input_gradient(const Array *input_grad, const Array *grad, const Array *weight_grad,
+                                    const Array *bias_grad, double share, const Normalization *normalization) {
   DISPATCH_REAL(grad->dtype, launch_input_gradient, input_grad, grad, weight_grad, bias_grad, share, normalization);
 }
-
-const BatchNormKernels cuda_batch_norm = {moments, apply_norm, parameter_gradients, input_gradient};

@@ -1,4 +1,4 @@
-// Walks and sums over the values of each channel of an (outer, C, inner) array.
+// Loops and sums over the values of each channel of an (outer, C, inner) array.
 //
 // A thread stays with one channel. A block takes a tile of `width` neighbouring channels: many for channels-last
 // memory and one otherwise, so that a warp reads neighbouring elements either way. The blocks along the grid's y

@@ -93,7 +93,7 @@ template <typename T> static void run_pass(ConvolutionPass pass, const Problem &
   }
 }
 
-void cuda_convolve_directly(ConvolutionPass pass, const Convolution *convolution) {
+void cuda_direct_convolution(ConvolutionPass pass, const Convolution *convolution) {
   const Array *weight = convolution->weight;
   Problem problem = {images_of(convolution->input),
                      images_of(convolution->output),

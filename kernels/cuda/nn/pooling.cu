@@ -1,21 +1,22 @@
 // Pooling. A thread writes one element, so a warp reads neighbouring channels.
-#include "backend/cuda/families.h"
-#include "backend/pooling.h"
+#include "kernels/cuda/nn/pooling.h"
+
 #include "kernels/cuda/nn/images.cuh"
 
 struct Pooling {
   Images image, pooled;
-  AveragePooling averaging; // The passes with taps use only its window.
-  void *taps;
-  bool has_wide_taps;
+  AveragePooling average; // The passes with indices use only its window.
+  void *indices;
+  bool has_wide_indices;
 };
 
-DEVICE int tap_at(const Pooling &pooling, int64_t offset) {
-  return pooling.has_wide_taps ? ((const int32_t *)pooling.taps)[offset] : ((const uint8_t *)pooling.taps)[offset];
+DEVICE int index_at(const Pooling &pooling, int64_t offset) {
+  return pooling.has_wide_indices ? ((const int32_t *)pooling.indices)[offset]
+                                  : ((const uint8_t *)pooling.indices)[offset];
 }
 
-template <typename S> static __global__ void find_maxima(Pooling pooling) {
-  const Window &window = pooling.averaging.window;
+template <typename S> static __global__ void max_kernel(Pooling pooling) {
+  const Window &window = pooling.average.window;
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
     Span rows = window_taps_inside(&window.rows, at.y, pooling.image.height);
@@ -36,19 +37,19 @@ template <typename S> static __global__ void find_maxima(Pooling pooling) {
       }
     }
     store((S *)pooling.pooled.data + offset, best);
-    if (pooling.has_wide_taps) {
-      ((int32_t *)pooling.taps)[offset] = (int32_t)tap;
+    if (pooling.has_wide_indices) {
+      ((int32_t *)pooling.indices)[offset] = (int32_t)tap;
     } else {
-      ((uint8_t *)pooling.taps)[offset] = (uint8_t)tap;
+      ((uint8_t *)pooling.indices)[offset] = (uint8_t)tap;
     }
   }
 }
 
-template <typename S> static __global__ void pick_taps(Pooling pooling) {
-  const Window &window = pooling.averaging.window;
+template <typename S> static __global__ void gather_at_indices(Pooling pooling) {
+  const Window &window = pooling.average.window;
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
-    int64_t tap = tap_at(pooling, offset);
+    int64_t tap = index_at(pooling, offset);
     int64_t y = window_tap(&window.rows, at.y, tap / window.columns.size);
     int64_t x = window_tap(&window.columns, at.x, tap % window.columns.size);
     Arithmetic<S> value = 0;
@@ -59,8 +60,8 @@ template <typename S> static __global__ void pick_taps(Pooling pooling) {
   }
 }
 
-template <typename S> static __global__ void unpick_taps(Pooling pooling) {
-  const Window &window = pooling.averaging.window;
+template <typename S> static __global__ void max_backward_kernel(Pooling pooling) {
+  const Window &window = pooling.average.window;
   FOR_EACH_IN_GRID(offset, pooling.image.count) {
     Place at = place_of(pooling.image, offset);
     Span rows = windows_over(window.rows, at.y, pooling.pooled.height);
@@ -70,7 +71,7 @@ template <typename S> static __global__ void unpick_taps(Pooling pooling) {
       for (int64_t x = columns.begin; x < columns.end; x++) {
         int64_t i = tap_on(window.rows, y, at.y), j = tap_on(window.columns, x, at.x);
         int64_t from = offset_of(pooling.pooled, at.sample, y, x, at.channel);
-        if (i >= 0 && j >= 0 && tap_at(pooling, from) == i * window.columns.size + j) {
+        if (i >= 0 && j >= 0 && index_at(pooling, from) == i * window.columns.size + j) {
           sum += load((const S *)pooling.pooled.data + from);
         }
       }
@@ -85,14 +86,13 @@ struct Patch {
 };
 
 DEVICE Patch patch_of(const Pooling &pooling, int64_t y, int64_t x) {
-  const AveragePooling *averaging = &pooling.averaging;
-  AveragedSpan rows = averaged_span(averaging, &averaging->window.rows, y, pooling.image.height, pooling.pooled.height);
-  AveragedSpan columns =
-      averaged_span(averaging, &averaging->window.columns, x, pooling.image.width, pooling.pooled.width);
-  return {rows, columns, averaging->divisor ? averaging->divisor : rows.count * columns.count};
+  const AveragePooling *average = &pooling.average;
+  AveragedSpan rows = averaged_span(average, &average->window.rows, y, pooling.image.height, pooling.pooled.height);
+  AveragedSpan columns = averaged_span(average, &average->window.columns, x, pooling.image.width, pooling.pooled.width);
+  return {rows, columns, average->divisor ? average->divisor : rows.count * columns.count};
 }
 
-template <typename S> static __global__ void average_patches(Pooling pooling) {
+template <typename S> static __global__ void average_kernel(Pooling pooling) {
   typedef Arithmetic<S> T;
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
@@ -107,21 +107,21 @@ template <typename S> static __global__ void average_patches(Pooling pooling) {
   }
 }
 
-DEVICE Span patches_over(const AveragePooling &averaging, const WindowAxis &axis, int64_t position, int64_t length,
+DEVICE Span patches_over(const AveragePooling &average, const WindowAxis &axis, int64_t position, int64_t length,
                          int64_t count) {
-  if (averaging.is_adaptive) {
+  if (average.is_adaptive) {
     return {position * count / length, divide_up((position + 1) * count, length)};
   }
   return windows_over(axis, position, count);
 }
 
-template <typename S> static __global__ void spread_patches(Pooling pooling) {
+template <typename S> static __global__ void average_backward_kernel(Pooling pooling) {
   typedef Arithmetic<S> T;
-  const AveragePooling &averaging = pooling.averaging;
+  const AveragePooling &average = pooling.average;
   FOR_EACH_IN_GRID(offset, pooling.image.count) {
     Place at = place_of(pooling.image, offset);
-    Span rows = patches_over(averaging, averaging.window.rows, at.y, pooling.image.height, pooling.pooled.height);
-    Span columns = patches_over(averaging, averaging.window.columns, at.x, pooling.image.width, pooling.pooled.width);
+    Span rows = patches_over(average, average.window.rows, at.y, pooling.image.height, pooling.pooled.height);
+    Span columns = patches_over(average, average.window.columns, at.x, pooling.image.width, pooling.pooled.width);
     T sum = 0;
     for (int64_t y = rows.begin; y < rows.end; y++) {
       for (int64_t x = columns.begin; x < columns.end; x++) {
@@ -133,40 +133,39 @@ template <typename S> static __global__ void spread_patches(Pooling pooling) {
   }
 }
 
-enum Pass { POOL_MAX, POOL_PICK, POOL_UNPICK, POOL_AVERAGE, POOL_SPREAD };
+enum Pass { POOL_MAX, POOL_MAX_GATHER, POOL_MAX_BACKWARD, POOL_AVERAGE, POOL_AVERAGE_BACKWARD };
 
 template <typename S> static void launch_pass(Pass pass, const Pooling &pooling) {
-  void (*const kernels[])(Pooling) = {find_maxima<S>, pick_taps<S>, unpick_taps<S>, average_patches<S>,
-                                      spread_patches<S>};
-  int64_t count = pass == POOL_UNPICK || pass == POOL_SPREAD ? pooling.image.count : pooling.pooled.count;
+  void (*const kernels[])(Pooling) = {max_kernel<S>, gather_at_indices<S>, max_backward_kernel<S>, average_kernel<S>,
+                                      average_backward_kernel<S>};
+  int64_t count =
+      pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD ? pooling.image.count : pooling.pooled.count;
   launch(kernels[pass], blocks_for(count), BLOCK_THREADS, 0, pooling);
 }
 
-static void pool(Pass pass, const Array *image, const Array *pooled, const Array *taps,
-                 const AveragePooling &averaging) {
-  Pooling pooling = {images_of(image), images_of(pooled), averaging, taps ? taps->data : NULL,
-                     taps && taps->dtype == DTYPE_INT32};
+static void pool(Pass pass, const Array *image, const Array *pooled, const Array *indices,
+                 const AveragePooling &average) {
+  Pooling pooling = {images_of(image), images_of(pooled), average, indices ? indices->data : NULL,
+                     indices && indices->dtype == DTYPE_INT32};
   DISPATCH_REAL(image->dtype, launch_pass, pass, pooling);
 }
 
-static void maximum(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
-  pool(POOL_MAX, image, pooled, taps, {*window, false, false, 0});
+void cuda_pool_max(const Array *pooled, const Array *indices, const Array *image, const Window *window) {
+  pool(POOL_MAX, image, pooled, indices, {*window, false, false, 0});
 }
 
-static void pick(const Array *pooled, const Array *taps, const Array *image, const Window *window) {
-  pool(POOL_PICK, image, pooled, taps, {*window, false, false, 0});
+void cuda_pool_max_gather(const Array *pooled, const Array *indices, const Array *image, const Window *window) {
+  pool(POOL_MAX_GATHER, image, pooled, indices, {*window, false, false, 0});
 }
 
-static void unpick(const Array *image, const Array *taps, const Array *pooled, const Window *window) {
-  pool(POOL_UNPICK, image, pooled, taps, {*window, false, false, 0});
+void cuda_pool_max_backward(const Array *image, const Array *indices, const Array *pooled, const Window *window) {
+  pool(POOL_MAX_BACKWARD, image, pooled, indices, {*window, false, false, 0});
 }
 
-static void average(const Array *pooled, const Array *image, const AveragePooling *averaging) {
-  pool(POOL_AVERAGE, image, pooled, NULL, *averaging);
+void cuda_pool_average(const Array *pooled, const Array *image, const AveragePooling *average) {
+  pool(POOL_AVERAGE, image, pooled, NULL, *average);
 }
 
-static void spread(const Array *image, const Array *pooled, const AveragePooling *averaging) {
-  pool(POOL_SPREAD, image, pooled, NULL, *averaging);
+void cuda_pool_average_backward(const Array *image, const Array *pooled, const AveragePooling *average) {
+  pool(POOL_AVERAGE_BACKWARD, image, pooled, NULL, *average);
 }
-
-const PoolingKernels cuda_pooling = {maximum, pick, unpick, average, spread};

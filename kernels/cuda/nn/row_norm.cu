@@ -2,8 +2,8 @@
 //
 // Backward is one launch, whose first blocks sum the parameters' gradients while the others write the input's. A large
 // batch is summed in slabs, which a second launch adds up.
-#include "backend/cuda/families.h"
-#include "backend/norms.h"
+#include "kernels/cuda/nn/row_norm.h"
+
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/teams.cuh"
 
@@ -31,15 +31,15 @@ template <typename T> struct Sums {
 template <int TEAM, typename S> static __global__ void normalize_kernel(Rows<S> rows) {
   typedef Arithmetic<S> T;
   int64_t length = rows.channels * rows.places;
-  FOR_EACH_LINE(row, rows.samples * rows.groups, TEAM, blockIdx.x, gridDim.x) {
+  FOR_EACH_ROW(row, rows.samples * rows.groups, TEAM, blockIdx.x, gridDim.x) {
     const S *input = rows.input + row * length;
     T mean = 0, error = 0, squares = 0;
     if (rows.centers) {
-      FOR_EACH_IN_LINE(i, length, TEAM) { mean += load(input + i); }
+      FOR_EACH_IN_ROW(i, length, TEAM) { mean += load(input + i); }
       mean = team_sum<TEAM>(mean) / (T)length;
     }
     // The second pass measures the rounding error of the first one's mean, and takes it out.
-    FOR_EACH_IN_LINE(i, length, TEAM) {
+    FOR_EACH_IN_ROW(i, length, TEAM) {
       T deviation = load(input + i) - mean;
       error += deviation;
       squares += deviation * deviation;
@@ -52,7 +52,7 @@ template <int TEAM, typename S> static __global__ void normalize_kernel(Rows<S> 
       rows.statistics[2 * row + 1] = gain;
     }
     int64_t first = row % rows.groups * rows.channels;
-    FOR_EACH_IN_LINE(i, length, TEAM) {
+    FOR_EACH_IN_ROW(i, length, TEAM) {
       int64_t p = rows.parameter_of(first, i);
       T normal = (load(input + i) - mean) * gain;
       store(rows.result + row * length + i,
@@ -64,19 +64,19 @@ template <int TEAM, typename S> static __global__ void normalize_kernel(Rows<S> 
 template <int TEAM, typename S> DEVICE void input_gradient(const Rows<S> &rows, int64_t row) {
   typedef Arithmetic<S> T;
   int64_t length = rows.channels * rows.places, start = row * length, first = row % rows.groups * rows.channels;
-  T mean = rows.statistics[2 * row], gain = rows.statistics[2 * row + 1], offset = 0, slope = 0;
+  T mean = rows.statistics[2 * row], gain = rows.statistics[2 * row + 1], offset = 0, projection = 0;
   auto weighted = [&](int64_t i) {
     return load(rows.grad + start + i) * (rows.weight ? rows.weight[rows.parameter_of(first, i)] : 1);
   };
   auto normal = [&](int64_t i) { return (load(rows.input + start + i) - mean) * gain; };
-  FOR_EACH_IN_LINE(i, length, TEAM) {
+  FOR_EACH_IN_ROW(i, length, TEAM) {
     offset += weighted(i);
-    slope += weighted(i) * normal(i);
+    projection += weighted(i) * normal(i);
   }
   offset = rows.centers ? team_sum<TEAM>(offset) / (T)length : 0;
-  slope = team_sum<TEAM>(slope) / (T)length;
-  FOR_EACH_IN_LINE(i, length, TEAM) {
-    store(rows.result + start + i, (weighted(i) - offset - normal(i) * slope) * gain);
+  projection = team_sum<TEAM>(projection) / (T)length;
+  FOR_EACH_IN_ROW(i, length, TEAM) {
+    store(rows.result + start + i, (weighted(i) - offset - normal(i) * projection) * gain);
   }
 }
 
@@ -128,7 +128,7 @@ template <int TEAM, typename S> static __global__ void gradients_kernel(Rows<S> 
     parameter_gradients(rows, sums);
     return;
   }
-  FOR_EACH_LINE(row, rows.samples * rows.groups, TEAM, blockIdx.x - sums.blocks, gridDim.x - sums.blocks) {
+  FOR_EACH_ROW(row, rows.samples * rows.groups, TEAM, blockIdx.x - sums.blocks, gridDim.x - sums.blocks) {
     input_gradient<TEAM>(rows, row);
   }
 }
@@ -166,7 +166,7 @@ template <typename S> static Rows<S> rows_of(const Array *result, const Array *g
 }
 
 template <typename S> static bool has_long_rows(const Rows<S> &rows) {
-  return rows.channels * rows.places > LONGEST_WARP_LINE;
+  return rows.channels * rows.places > LONGEST_WARP_ROW;
 }
 
 template <typename S> static unsigned row_blocks(const Rows<S> &rows) {
@@ -202,12 +202,10 @@ static void run_backward(const RowNormGradients *gradients, const Array *grad, c
   }
 }
 
-static void forward(const Array *output, const RowNorm *norm) {
+void cuda_row_norm_forward(const Array *output, const RowNorm *norm) {
   DISPATCH_REAL(output->dtype, run_forward, output, norm);
 }
 
-static void backward(const RowNormGradients *gradients, const Array *grad, const RowNorm *norm) {
+void cuda_row_norm_backward(const RowNormGradients *gradients, const Array *grad, const RowNorm *norm) {
   DISPATCH_REAL(grad->dtype, run_backward, gradients, grad, norm);
 }
-
-const NormKernels cuda_norms = {forward, backward};

@@ -1,10 +1,10 @@
 // Pointwise formulas: the choice of kernel, and the one that takes any dtypes and strides.
-#include "kernels/cuda/pointwise/map.cuh"
+#include "kernels/cuda/pointwise/map_common.cuh"
 #include "kernels/cuda/primitives.h"
 
 template <typename T, int INPUTS> static __global__ void map_elements(IN_PLACE MapWork<T, INPUTS> work, int64_t first) {
-  FOR_EACH_IN_GRID(position, work.walk.count - first) {
-    Offsets<1 + INPUTS> offsets = offsets_at(work.walk, first + position);
+  FOR_EACH_IN_GRID(position, work.positions.count - first) {
+    Offsets<1 + INPUTS> offsets = offsets_at(work.positions, first + position);
     T values[INPUTS][1];
 #pragma unroll
     for (int k = MAP_FIRST_INPUT; k <= INPUTS; k++) {

@@ -1,7 +1,7 @@
 // Pointwise formulas in float32 arithmetic, with one load or store of up to 16 bytes for each operand and thread.
 //
 // Along the innermost dimension each array must be dense and aligned, or repeat one element.
-#include "kernels/cuda/pointwise/map.cuh"
+#include "kernels/cuda/pointwise/map_common.cuh"
 
 // Below this, a second launch for the last few elements costs more than vectors save.
 enum { LEAST_COUNT_WITH_TAIL = 1 << 16 };
@@ -77,21 +77,21 @@ template <int COUNT> DEVICE void write_pack(void *data, DType dtype, int64_t off
   }
 }
 
-// A position of the walk is a pack of COUNT elements.
+// A position of the loop is a pack of COUNT elements.
 template <int COUNT, int INPUTS> static __global__ void map_packs(IN_PLACE MapWork<float, INPUTS> work) {
-  FOR_EACH_IN_GRID(position, work.walk.count) {
-    Offsets<1 + INPUTS> offsets = offsets_at(work.walk, position);
+  FOR_EACH_IN_GRID(position, work.positions.count) {
+    Offsets<1 + INPUTS> offsets = offsets_at(work.positions, position);
     Words words[INPUTS] = {};
     float values[INPUTS][COUNT];
 #pragma unroll
     for (int k = MAP_FIRST_INPUT; k <= INPUTS; k++) {
-      if (work.walk.dims[0].stride[k] != 0) {
+      if (work.positions.dims[0].stride[k] != 0) {
         read_pack<COUNT>(words[k - MAP_FIRST_INPUT], work.data[k], work.dtypes[k], offsets.of[k]);
       }
     }
 #pragma unroll
     for (int k = MAP_FIRST_INPUT; k <= INPUTS; k++) {
-      if (work.walk.dims[0].stride[k] != 0) {
+      if (work.positions.dims[0].stride[k] != 0) {
         decode_pack(values[k - MAP_FIRST_INPUT], words[k - MAP_FIRST_INPUT], work.dtypes[k]);
       } else {
         float repeated = work.data[k] ? load_as<float>(work.data[k], work.dtypes[k], offsets.of[k]) : work.constants[k];

@@ -1,9 +1,9 @@
 // A copy that changes the layout. It passes square tiles through shared memory, so both sides move whole lines.
-#include "kernels/cuda/pointwise/map.cuh"
+#include "kernels/cuda/pointwise/map_common.cuh"
 
 enum { TILE = WARP_THREADS, TILE_ROWS_AT_ONCE = BLOCK_THREADS / TILE, LEAST_SIDE = TILE / 2 };
 
-// The walk's operands. The last two give a tile's first row and column.
+// The loop's operands. The last two give a tile's first row and column.
 enum { TO, FROM, ROW, COLUMN, TILE_OPERANDS };
 
 // The output is dense along a row, and the input along a column.
@@ -12,7 +12,7 @@ struct Transposition {
   const void *from;
   DType to_dtype, from_dtype;
   int64_t rows, columns, to_row_stride, from_column_stride;
-  Walk<TILE_OPERANDS> tiles;
+  OffsetCalculator<TILE_OPERANDS> tiles;
 };
 
 template <typename T> static __global__ void transpose_tiles(IN_PLACE Transposition work) {
@@ -73,7 +73,7 @@ bool map_transposing(const Map *map, const Loop &loop) {
                             columns->size,
                             rows->stride[TO],
                             columns->stride[FROM],
-                            walk_of<TILE_OPERANDS>(tiles)};
+                            offset_calculator<TILE_OPERANDS>(tiles)};
       DISPATCH_ARITHMETIC(map->arithmetic, launch_tiles, work);
       return true;
     }

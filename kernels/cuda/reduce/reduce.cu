@@ -23,8 +23,8 @@ struct Reducing {
   // With shares, the first launch writes these, by output and then by share, and the second reads them.
   void *shared_values;
   int64_t *shared_positions;
-  Walk<2> kept;
-  Walk<1> reduced;
+  OffsetCalculator<2> kept;
+  OffsetCalculator<1> reduced;
 };
 
 template <typename T> struct Sum {
@@ -228,8 +228,18 @@ void cuda_reduce(Reduction reduction, const Array *output, const Array *input, d
   Loop kept, reduced;
   loop_plan(&kept, input->ndim, kept_shape, 2, strides, LOOP_MEMORY_ORDER);
   loop_plan(&reduced, input->ndim, reduced_shape, 1, strides, LOOP_MEMORY_ORDER);
-  Reducing work = {reduction, input->data, output->data, input->dtype, output->dtype,    scale,
-                   0,         0,           NULL,         NULL,         walk_of<2>(kept), walk_of<1>(reduced)};
+  Reducing work = {reduction,
+                   input->data,
+                   output->data,
+                   input->dtype,
+                   output->dtype,
+                   scale,
+                   0,
+                   0,
+                   NULL,
+                   NULL,
+                   offset_calculator<2>(kept),
+                   offset_calculator<1>(reduced)};
   if (reduction == REDUCE_SUM && output->dtype == DTYPE_FLOAT64) {
     launch_teams<void, Sum<double>>(work, DTYPE_FLOAT64, true);
   } else if (reduction == REDUCE_SUM && dtype_is_real(output->dtype)) {

@@ -1,6 +1,6 @@
 // A stable sort: a bitonic network orders runs in shared memory, and rounds of merging double their length.
 //
-// Positions break ties, so no two entries of a line are equal, and each finds its place in a merge by a search.
+// Positions break ties, so no two entries of a slice are equal, and each finds its place in a merge by a search.
 #include "kernels/cuda/reduce/sort.cuh"
 
 #include "kernels/cuda/elements.cuh"
@@ -14,9 +14,9 @@ struct Sorting {
   DType dtype;
   bool descending;
   int64_t length, stride;
-  int run_length; // A power of two. A tile holds several runs if lines are short.
-  int64_t runs_per_line;
-  Walk<1> lines;
+  int run_length; // A power of two. A tile holds several runs if slices are short.
+  int64_t runs_per_slice;
+  OffsetCalculator<1> slices;
 };
 
 DEVICE bool comes_before(SortEntry a, SortEntry b) { return a.key != b.key ? a.key < b.key : a.position < b.position; }
@@ -30,23 +30,23 @@ DEVICE uint64_t key_of(const void *data, DType dtype, int64_t offset) {
   return value != value ? UINT64_MAX : (bits & SORT_KEY_SIGN ? ~bits : bits | SORT_KEY_SIGN);
 }
 
-// Which element a slot of the tiles stands for. Those beyond their line's end are padding.
-DEVICE bool locate(const Sorting &work, int64_t slot, int64_t *line, int64_t *position) {
-  int64_t padded_length = work.runs_per_line * work.run_length;
-  *line = slot / padded_length;
-  *position = slot - *line * padded_length;
-  return *line < work.lines.count && *position < work.length;
+// Which element a slot of the tiles stands for. Those beyond their slice's end are padding.
+DEVICE bool locate(const Sorting &work, int64_t slot, int64_t *slice, int64_t *position) {
+  int64_t padded_length = work.runs_per_slice * work.run_length;
+  *slice = slot / padded_length;
+  *position = slot - *slice * padded_length;
+  return *slice < work.slices.count && *position < work.length;
 }
 
 static __global__ void sort_runs(IN_PLACE Sorting work, int64_t tiles, SortEntry *sorted) {
   __shared__ SortEntry entries[TILE];
   int thread = (int)threadIdx.x, tile_length = 2 * (int)blockDim.x;
   for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    int64_t line, position;
+    int64_t slice, position;
     for (int i = thread; i < tile_length; i += (int)blockDim.x) {
       uint64_t key = UINT64_MAX;
-      if (locate(work, tile * tile_length + i, &line, &position)) {
-        key = key_of(work.input, work.dtype, offsets_at(work.lines, line).of[INPUT] + position * work.stride);
+      if (locate(work, tile * tile_length + i, &slice, &position)) {
+        key = key_of(work.input, work.dtype, offsets_at(work.slices, slice).of[INPUT] + position * work.stride);
         key = work.descending ? ~key : key;
       }
       entries[i] = {key, position};
@@ -66,8 +66,8 @@ static __global__ void sort_runs(IN_PLACE Sorting work, int64_t tiles, SortEntry
       }
     }
     for (int i = thread; i < tile_length; i += (int)blockDim.x) {
-      if (locate(work, tile * tile_length + i, &line, &position)) {
-        sorted[line * work.length + position] = entries[i];
+      if (locate(work, tile * tile_length + i, &slice, &position)) {
+        sorted[slice * work.length + position] = entries[i];
       }
     }
   }
@@ -76,23 +76,23 @@ static __global__ void sort_runs(IN_PLACE Sorting work, int64_t tiles, SortEntry
 static __global__ void merge_runs(SortEntry *merged, const SortEntry *runs, int64_t count, Divisor length,
                                   int64_t run_length) {
   FOR_EACH_IN_GRID(i, count) {
-    int64_t line_start = divide(i, length) * length.size, place = i - line_start;
+    int64_t slice_start = divide(i, length) * length.size, place = i - slice_start;
     int64_t own_run = place & -run_length, other_run = own_run ^ run_length;
     int64_t low = other_run, high = lesser(other_run + run_length, length.size);
     SortEntry entry = runs[i];
     while (low < high) {
       int64_t middle = (low + high) / 2;
-      if (comes_before(runs[line_start + middle], entry)) {
+      if (comes_before(runs[slice_start + middle], entry)) {
         low = middle + 1;
       } else {
         high = middle;
       }
     }
-    merged[line_start + lesser(own_run, other_run) + (place - own_run) + (low - other_run)] = entry;
+    merged[slice_start + lesser(own_run, other_run) + (place - own_run) + (low - other_run)] = entry;
   }
 }
 
-const SortEntry *sort_lines(const Array *input, int dim, const Loop &lines, bool descending) {
+const SortEntry *sort_slices(const Array *input, int dim, const Loop &slices, bool descending) {
   int64_t length = length_along(input, dim);
   int run_length = power_of_two_above(length, TILE);
   Sorting work = {input->data,
@@ -102,11 +102,11 @@ const SortEntry *sort_lines(const Array *input, int dim, const Loop &lines, bool
                   stride_along(input, dim),
                   run_length,
                   divide_up(length, run_length),
-                  walk_of<1>(lines)};
-  int64_t count = work.lines.count * length, bytes = count * (int64_t)sizeof(SortEntry);
+                  offset_calculator<1>(slices)};
+  int64_t count = work.slices.count * length, bytes = count * (int64_t)sizeof(SortEntry);
   SortEntry *sorted = (SortEntry *)cuda_scratch(bytes);
-  SortEntry *spare = work.runs_per_line > 1 ? (SortEntry *)cuda_scratch(bytes) : NULL;
-  int64_t slots = work.lines.count * work.runs_per_line * run_length;
+  SortEntry *spare = work.runs_per_slice > 1 ? (SortEntry *)cuda_scratch(bytes) : NULL;
+  int64_t slots = work.slices.count * work.runs_per_slice * run_length;
   int tile_length = power_of_two_above(greater(slots, 2 * WARP_THREADS), TILE);
   int64_t tiles = divide_up(slots, tile_length);
   launch(sort_runs, blocks_for(tiles, 1), tile_length / 2, 0, work, tiles, sorted);
@@ -124,13 +124,13 @@ struct Arranging {
   int64_t strides[SORT_OPERANDS];
   DType dtype;
   Divisor length;
-  Walk<SORT_OPERANDS> lines;
+  OffsetCalculator<SORT_OPERANDS> slices;
 };
 
 template <typename T> static __global__ void write_sorted(IN_PLACE Arranging work, const SortEntry *sorted) {
-  FOR_EACH_IN_GRID(i, work.lines.count * work.length.size) {
-    int64_t line = divide(i, work.length), place = i - line * work.length.size, position = sorted[i].position;
-    Offsets<SORT_OPERANDS> at = offsets_at(work.lines, line);
+  FOR_EACH_IN_GRID(i, work.slices.count * work.length.size) {
+    int64_t slice = divide(i, work.length), place = i - slice * work.length.size, position = sorted[i].position;
+    Offsets<SORT_OPERANDS> at = offsets_at(work.slices, slice);
     T value = load_as<T>(work.data[INPUT], work.dtype, at.of[INPUT] + position * work.strides[INPUT]);
     store_as(work.data[VALUES], work.dtype, at.of[VALUES] + place * work.strides[VALUES], value);
     ((int64_t *)work.data[POSITIONS])[at.of[POSITIONS] + place * work.strides[POSITIONS]] = position + 1;
@@ -138,16 +138,16 @@ template <typename T> static __global__ void write_sorted(IN_PLACE Arranging wor
 }
 
 template <typename T> static void launch_writing(const Arranging &work, const SortEntry *sorted) {
-  launch(write_sorted<T>, blocks_for(work.lines.count * work.length.size), BLOCK_THREADS, 0, work, sorted);
+  launch(write_sorted<T>, blocks_for(work.slices.count * work.length.size), BLOCK_THREADS, 0, work, sorted);
 }
 
 void cuda_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending) {
   const Array *arrays[] = {input, values, positions};
-  Loop lines = plan_lines(arrays, SORT_OPERANDS, dim);
+  Loop slices = plan_slices(arrays, SORT_OPERANDS, dim);
   Arranging work = {{input->data, values->data, positions->data},
                     {stride_along(input, dim), stride_along(values, dim), stride_along(positions, dim)},
                     input->dtype,
                     divisor_of(length_along(input, dim)),
-                    walk_of<SORT_OPERANDS>(lines)};
-  DISPATCH_ARITHMETIC(input->dtype, launch_writing, work, sort_lines(input, dim, lines, descending));
+                    offset_calculator<SORT_OPERANDS>(slices)};
+  DISPATCH_ARITHMETIC(input->dtype, launch_writing, work, sort_slices(input, dim, slices, descending));
 }

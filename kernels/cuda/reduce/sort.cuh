@@ -1,4 +1,4 @@
-// The order of the elements in each line of an array.
+// The order of the elements in each slice of an array.
 #ifndef DDP_KERNELS_CUDA_REDUCE_SORT_CUH
 #define DDP_KERNELS_CUDA_REDUCE_SORT_CUH
 
@@ -15,7 +15,7 @@ struct alignas(VECTOR_BYTES) SortEntry {
 // Undoes the ascending key of an integer.
 DEVICE int64_t integer_of_key(uint64_t key) { return (int64_t)(key ^ SORT_KEY_SIGN); }
 
-// Returns scratch memory with the sorted entries of line after line. Operand 0 of `lines` is `input`.
-const SortEntry *sort_lines(const Array *input, int dim, const Loop &lines, bool descending);
+// Returns scratch memory with the sorted entries of slice after slice. Operand 0 of `slices` is `input`.
+const SortEntry *sort_slices(const Array *input, int dim, const Loop &slices, bool descending);
 
 #endif

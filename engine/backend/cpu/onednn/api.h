@@ -57,9 +57,9 @@ static inline Layout layout_strided(int ndim, const int64_t *sizes, DType dtype,
   return layout;
 }
 
-static inline dnnl_status_t describe_product(dnnl_primitive_desc_t *description, dnnl_engine_t engine, Layout left,
-                                             Layout right, Layout bias, Layout output,
-                                             const_dnnl_primitive_attr_t attributes) {
+static inline dnnl_status_t describe_matmul(dnnl_primitive_desc_t *description, dnnl_engine_t engine, Layout left,
+                                            Layout right, Layout bias, Layout output,
+                                            const_dnnl_primitive_attr_t attributes) {
 #if DNNL_VERSION_MAJOR >= 3
   return dnnl_matmul_primitive_desc_create(description, engine, left, right, bias, output, attributes);
 #else

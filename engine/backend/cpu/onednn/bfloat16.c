@@ -10,7 +10,7 @@
 
 // Below a vector of channels or columns, the library's kernels run mostly on padding. And below so many multiply-adds,
 // calling a primitive costs more than it saves.
-enum { FEWEST_CHANNELS = 16, SMALLEST_PRODUCT = 65536 };
+enum { FEWEST_CHANNELS = 16, SMALLEST_MATMUL = 65536 };
 
 // With plain AVX-512 the library emulates the instructions, which is slow, but lets these paths be tested there.
 static bool should_use_library(void) {
@@ -38,18 +38,18 @@ bool onednn_convolve_bfloat16(ConvolutionPass pass, const Convolution *convoluti
          shape[0] / convolution->groups >= FEWEST_CHANNELS && onednn_convolve(pass, convolution);
 }
 
-// ---- Products ----
+// ---- Matrix multiplication ----
 
 typedef struct Matrices {
   int64_t shape[3], stride[3];
 } Matrices;
 
-typedef struct ProductKey {
+typedef struct MatmulKey {
   Matrices output, left, right;
   int64_t output_dtype, has_bias, threads;
-} ProductKey;
+} MatmulKey;
 
-_Static_assert(sizeof(ProductKey) <= LONGEST_KEY_BYTES, "the key must fit");
+_Static_assert(sizeof(MatmulKey) <= LONGEST_KEY_BYTES, "the key must fit");
 
 // The library knows its fast layouts by their strides, so a size of 1 gets the stride that it would have in them.
 static Matrices matrices_of(const Array *array) {
@@ -68,8 +68,8 @@ static bool lie_in_sequence(const Matrices *matrices) {
   return stride[0] == (stride[2] == 1 ? shape[1] * stride[1] : shape[2] * stride[2]);
 }
 
-static void prepare_product(Plan *plan, const void *context) {
-  const ProductKey *key = context;
+static void prepare_matmul(Plan *plan, const void *context) {
+  const MatmulKey *key = context;
   // A single matrix has more kernels to choose from than a batch of one.
   int first = key->output.shape[0] == 1, ndim = 3 - first;
   int64_t columns = key->output.shape[2];
@@ -79,7 +79,7 @@ static void prepare_product(Plan *plan, const void *context) {
   Layout bias = key->has_bias ? layout_strided(ndim, row.shape + first, DTYPE_BFLOAT16, row.stride + first) : NULL;
   Layout output = layout_strided(ndim, key->output.shape + first, (DType)key->output_dtype, key->output.stride + first);
   dnnl_primitive_desc_t description = NULL;
-  dnnl_status_t status = describe_product(&description, onednn_engine(), left, right, bias, output, plan_attributes());
+  dnnl_status_t status = describe_matmul(&description, onednn_engine(), left, right, bias, output, plan_attributes());
   if (plan_add_primitive(plan, adopt_description(status, description))) {
     plan_add_memory(plan, INPUT, left);
     plan_add_memory(plan, WEIGHT, right);
@@ -88,20 +88,20 @@ static void prepare_product(Plan *plan, const void *context) {
   }
 }
 
-bool onednn_multiply_bfloat16(const Array *output, const Array *left, const Array *right, const Array *bias) {
+bool onednn_matmul_bfloat16(const Array *output, const Array *left, const Array *right, const Array *bias) {
   static const int names[] = {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_SCRATCHPAD, DNNL_ARG_BIAS};
   int64_t depth = left->shape[2];
   if (!library_takes(left) || depth < FEWEST_CHANNELS || output->shape[2] < FEWEST_CHANNELS ||
-      array_numel(output) < SMALLEST_PRODUCT / depth) {
+      array_numel(output) < SMALLEST_MATMUL / depth) {
     return false;
   }
-  ProductKey key = {matrices_of(output), matrices_of(left), matrices_of(right),
-                    output->dtype,       bias != NULL,      parallel_threads()};
+  MatmulKey key = {matrices_of(output), matrices_of(left), matrices_of(right),
+                   output->dtype,       bias != NULL,      parallel_threads()};
   bool both_repeat = key.left.shape[0] < output->shape[0] && key.right.shape[0] < output->shape[0];
   if (both_repeat || !lie_in_sequence(&key.left) || !lie_in_sequence(&key.right)) {
     return false;
   }
-  const Plan *plan = plan_for(prepare_product, &key, sizeof key);
+  const Plan *plan = plan_for(prepare_matmul, &key, sizeof key);
   if (plan->primitive) {
     void *data[ROLE_COUNT] = {
         [INPUT] = left->data, [OUTPUT] = output->data, [WEIGHT] = right->data, [BIAS] = bias ? bias->data : NULL};
@@ -112,7 +112,7 @@ bool onednn_multiply_bfloat16(const Array *output, const Array *left, const Arra
 
 #else
 
-bool onednn_multiply_bfloat16(const Array *output, const Array *left, const Array *right, const Array *bias) {
+bool onednn_matmul_bfloat16(const Array *output, const Array *left, const Array *right, const Array *bias) {
   (void)output, (void)left, (void)right, (void)bias;
   return false;
 }

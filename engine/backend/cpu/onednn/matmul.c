@@ -32,7 +32,7 @@ static void multiply_range(void *context, int64_t begin, int64_t end) {
   }
 }
 
-bool onednn_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
+bool onednn_matmul(const Array *output, const Array *left, const Array *right, bool accumulate) {
   if (output->dtype != DTYPE_FLOAT32) {
     return false;
   }
@@ -49,7 +49,7 @@ bool onednn_multiply(const Array *output, const Array *left, const Array *right,
 
 #else
 
-bool onednn_multiply(const Array *output, const Array *left, const Array *right, bool accumulate) {
+bool onednn_matmul(const Array *output, const Array *left, const Array *right, bool accumulate) {
   (void)output, (void)left, (void)right, (void)accumulate;
   return false;
 }

@@ -5,14 +5,11 @@
 
 #include "backend/convolution.h"
 
-// Which entry of ConvolutionKernels.
-typedef enum ConvolutionPass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT } ConvolutionPass;
-
 // NULL without the library.
 const char *onednn_version(void);
 
-// As cpu_multiply.
-bool onednn_multiply(const Array *output, const Array *left, const Array *right, bool accumulate);
+// As cpu_matmul.
+bool onednn_matmul(const Array *output, const Array *left, const Array *right, bool accumulate);
 
 bool onednn_convolve(ConvolutionPass pass, const Convolution *convolution);
 

@@ -21,7 +21,7 @@ int64_t taps_inside(const WindowAxis *axis, int64_t input_length, int64_t output
 }
 
 Workspaces workspaces_new(const FloatConvolution *convolution, int64_t bytes) {
-  int64_t aligned = pieces_of(bytes, 64) * 64;
+  int64_t aligned = ceil_div(bytes, 64) * 64;
   return (Workspaces){convolution->scratch(aligned * parallel_threads()), aligned};
 }
 
@@ -36,7 +36,7 @@ int64_t convolution_grain(const FloatConvolution *convolution, int64_t items) {
 }
 
 int64_t count_blocks(int64_t count, int64_t most, int64_t panels) {
-  int64_t blocks = pieces_of(count, most), threads = parallel_threads();
+  int64_t blocks = ceil_div(count, most), threads = parallel_threads();
   while (blocks < count && blocks * panels % threads != 0 && blocks * panels < 8 * threads) {
     blocks++;
   }
@@ -59,16 +59,16 @@ FilterBlock filter_block(const Direction *direction, int64_t row, int64_t depth,
   return block;
 }
 
-Upcoming memory_of(const FilterBlock *block) {
+PrefetchRows memory_of(const FilterBlock *block) {
   return block->row_stride == block->taps
-             ? (Upcoming){block->weight, block->columns, block->rows * block->taps, block->column_stride, 0}
-             : (Upcoming){block->weight, block->rows, block->columns * block->taps, block->row_stride, 0};
+             ? (PrefetchRows){block->weight, block->columns, block->rows * block->taps, block->column_stride, 0}
+             : (PrefetchRows){block->weight, block->rows, block->columns * block->taps, block->row_stride, 0};
 }
 
-Upcoming next_filter_block(const Direction *direction, int64_t row, int64_t depth, int64_t panel) {
+PrefetchRows next_filter_block(const Direction *direction, int64_t row, int64_t depth, int64_t panel) {
   bool ends_panel = row + depth >= direction->source.channels;
   if (ends_panel && (panel + 1) * PANEL >= direction->target.channels) {
-    return (Upcoming){0};
+    return (PrefetchRows){0};
   }
   FilterBlock next = filter_block(direction, ends_panel ? 0 : row + depth, depth, panel + ends_panel);
   return memory_of(&next);
@@ -108,7 +108,7 @@ static void sum_shares(void *context, int64_t begin, int64_t end) {
     GradientShare share = {
         .panels = {larger(0, begin - part * sum->panels), smaller(sum->panels, end - part * sum->panels)},
         .weight = part == 0 ? sum->of->weight : sum->later_parts + (part - 1) * sum->length};
-    for (int64_t block = 0, blocks = pieces_of(length_of(rows), sum->most_rows); block < blocks; block++) {
+    for (int64_t block = 0, blocks = ceil_div(length_of(rows), sum->most_rows); block < blocks; block++) {
       share.rows = share_of(rows, block, blocks);
       share.accumulate = block > 0;
       sum->add(sum->context, &share);
@@ -131,12 +131,12 @@ void sum_weight_gradient(const FloatConvolution *convolution, int64_t rows, int6
   GradientSum sum = {.of = convolution,
                      .rows = rows,
                      .most_rows = most_rows,
-                     .panels = pieces_of(convolution->input.channels, PANEL),
+                     .panels = ceil_div(convolution->input.channels, PANEL),
                      .length = filters * convolution->input.channels * taps_of(&convolution->window),
                      .add = add,
                      .context = context};
   // A part must have rows enough to pay for its copy of the weight.
-  sum.parts = smaller(count_blocks(rows, rows, sum.panels), pieces_of(rows, most_rows / 2));
+  sum.parts = smaller(count_blocks(rows, rows, sum.panels), ceil_div(rows, most_rows / 2));
   int64_t items = sum.parts * sum.panels;
   sum.later_parts = sum.parts > 1 ? convolution->scratch((sum.parts - 1) * sum.length * sizeof(float)) : NULL;
   int64_t bias_bytes = sum.parts * filters * sizeof(float);

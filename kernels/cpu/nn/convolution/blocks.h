@@ -2,7 +2,7 @@
 #ifndef DDP_KERNELS_CPU_NN_CONVOLUTION_BLOCKS_H
 #define DDP_KERNELS_CPU_NN_CONVOLUTION_BLOCKS_H
 
-#include "kernels/cpu/nn/convolution/methods.h"
+#include "kernels/cpu/nn/convolution/method.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
 
@@ -21,7 +21,7 @@ static inline Span panel_of(int64_t panel, int64_t channels) {
 }
 
 // A stride for matrices of `length` floats that spreads their starts over the sets of the cache.
-static inline int64_t spread(int64_t length) { return length | CHANNEL_STEP; }
+static inline int64_t cache_friendly_stride(int64_t length) { return length | CHANNEL_STEP; }
 
 void list_multiples(int64_t *list, int64_t count, int64_t step);
 
@@ -58,7 +58,7 @@ Direction direction_of(const FloatConvolution *convolution, bool is_forward);
 FilterBlock filter_block(const Direction *direction, int64_t row, int64_t depth, int64_t panel);
 
 // The memory of the block that follows that one, down the panel and then on to the next.
-Upcoming next_filter_block(const Direction *direction, int64_t row, int64_t depth, int64_t panel);
+PrefetchRows next_filter_block(const Direction *direction, int64_t row, int64_t depth, int64_t panel);
 
 // The weight's gradient is cut into panels of input channels. If those are too few for the threads, the rows that it is
 // summed over (pixels or tiles) are cut into parts too, each with a sum of its own.
@@ -75,6 +75,6 @@ void sum_weight_gradient(const FloatConvolution *convolution, int64_t rows, int6
 // The gradient of CHANNEL_STEP filters from `filter`, in the channels of a panel.
 FilterBlock gradient_block(const FloatConvolution *convolution, float *weight, int64_t filter, int64_t panel);
 
-Upcoming memory_of(const FilterBlock *block);
+PrefetchRows memory_of(const FilterBlock *block);
 
 #endif

@@ -28,7 +28,7 @@ static bool suits(const FloatConvolution *convolution) {
 }
 
 // On large images the weight and the padding hardly matter.
-static bool excels(const FloatConvolution *convolution) {
+static bool beats_library(const FloatConvolution *convolution) {
   return smaller(convolution->input.channels, convolution->output.channels) >= PANEL &&
          pixels_of(&convolution->output) <= SMALL_IMAGE_PIXELS;
 }
@@ -105,20 +105,19 @@ static void convolve_panel(const Plan *plan, const Pairs *pairs, Span pixels, in
   int64_t channels[MOST_DEPTH], matrix_rows[MOST_DEPTH];
   list_multiples(channels, plan->depth, 1);
   list_multiples(matrix_rows, plan->depth, length_of(columns));
-  IndexedProduct product = {.output =
-                                direction->target.data + pixels.begin * direction->target.channels + columns.begin,
-                            .left_columns = channels,
-                            .right_rows = matrix_rows,
-                            .columns = length_of(columns),
-                            .accumulate = pairs->counts[0] < length_of(pixels),
-                            .bias = direction->bias ? direction->bias + columns.begin : NULL};
+  IndexedMatmul product = {.output = direction->target.data + pixels.begin * direction->target.channels + columns.begin,
+                           .left_columns = channels,
+                           .right_rows = matrix_rows,
+                           .columns = length_of(columns),
+                           .accumulate = pairs->counts[0] < length_of(pixels),
+                           .bias = direction->bias ? direction->bias + columns.begin : NULL};
   if (product.accumulate) {
     start_pixels(direction, pixels, columns);
   }
   for (int64_t row = 0; row < direction->source.channels; row += plan->depth) {
     FilterBlock block = filter_block(direction, row, plan->depth, panel);
     block.matrices = own_floats(plan);
-    block.matrix_stride = spread(block.rows * block.columns);
+    block.matrix_stride = cache_friendly_stride(block.rows * block.columns);
     direction->of->loops->unpack_filters(&block);
     product.upcoming = next_filter_block(direction, row, plan->depth, panel);
     product.left = direction->source.data + row;
@@ -150,9 +149,9 @@ static void convolve_blocks(void *context, int64_t begin, int64_t end) {
 static void convolve(const FloatConvolution *convolution, bool is_forward) {
   int64_t taps = taps_of(&convolution->window);
   int64_t depth = smaller(MOST_DEPTH, MATRIX_ROWS / taps / CHANNEL_STEP * CHANNEL_STEP);
-  Plan plan = plan_for(convolution, is_forward, taps * spread(depth * PANEL));
+  Plan plan = plan_for(convolution, is_forward, taps * cache_friendly_stride(depth * PANEL));
   plan.depth = depth;
-  plan.panels = pieces_of(plan.direction.target.channels, PANEL);
+  plan.panels = ceil_div(plan.direction.target.channels, PANEL);
   plan.blocks = count_blocks(convolution->samples * pixels_of(&plan.direction.target), BLOCK_PIXELS, plan.panels);
   int64_t items = plan.blocks * plan.panels;
   parallel_for(items, convolution_grain(convolution, items), convolve_blocks, &plan);
@@ -192,7 +191,7 @@ static int64_t gradient_pixels(int64_t taps) { return smaller(GRADIENT_PIXELS, l
 static void add_gradient(const void *context, const GradientShare *share) {
   const Plan *plan = context;
   const FloatConvolution *convolution = plan->direction.of;
-  float *matrices = own_floats(plan), *inputs = matrices + plan->taps * spread(CHANNEL_STEP * PANEL);
+  float *matrices = own_floats(plan), *inputs = matrices + plan->taps * cache_friendly_stride(CHANNEL_STEP * PANEL);
   float *outputs = inputs + plan->taps * gradient_pixels(plan->taps) * PANEL;
   bool gathers_inputs = convolution->input.channels > PANEL;
   Pairs pairs = list_pairs(plan, share->rows, CHANNEL_STEP);
@@ -208,14 +207,14 @@ static void add_gradient(const void *context, const GradientShare *share) {
     for (int64_t filter = 0; filter < convolution->output.channels; filter += CHANNEL_STEP) {
       FilterBlock block = gradient_block(convolution, share->weight, filter, panel);
       block.matrices = matrices;
-      block.matrix_stride = spread(block.rows * block.columns);
-      IndexedProduct product = {.left = outputs + filter * (length_of(share->rows) | 1),
-                                .right = gathers_inputs ? inputs : convolution->input.data + columns.begin,
-                                .output_rows = panel_rows,
-                                .left_rows = filters,
-                                .rows = block.rows,
-                                .columns = block.columns,
-                                .upcoming = memory_of(&block)};
+      block.matrix_stride = cache_friendly_stride(block.rows * block.columns);
+      IndexedMatmul product = {.left = outputs + filter * (length_of(share->rows) | 1),
+                               .right = gathers_inputs ? inputs : convolution->input.data + columns.begin,
+                               .output_rows = panel_rows,
+                               .left_rows = filters,
+                               .rows = block.rows,
+                               .columns = block.columns,
+                               .upcoming = memory_of(&block)};
       for (int64_t tap = 0; tap < plan->taps; tap++) {
         product.output = matrices + tap * block.matrix_stride;
         product.left_columns = pairs.targets + tap * BLOCK_PIXELS;
@@ -232,8 +231,8 @@ static void add_gradient(const void *context, const GradientShare *share) {
 static void weight_gradient(const FloatConvolution *convolution) {
   int64_t taps = taps_of(&convolution->window), pixels = gradient_pixels(taps);
   int64_t gathered = taps * pixels * PANEL + (pixels | 1) * convolution->output.channels;
-  Plan plan = plan_for(convolution, true, taps * spread(CHANNEL_STEP * PANEL) + gathered);
+  Plan plan = plan_for(convolution, true, taps * cache_friendly_stride(CHANNEL_STEP * PANEL) + gathered);
   sum_weight_gradient(convolution, convolution->samples * pixels_of(&convolution->output), pixels, add_gradient, &plan);
 }
 
-const ConvolutionMethod convolution_by_taps = {suits, excels, forward, input_gradient, weight_gradient};
+const ConvolutionMethod direct_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};

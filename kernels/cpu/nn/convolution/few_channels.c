@@ -26,7 +26,7 @@ static bool suits(const FloatConvolution *convolution) {
          window->columns.padding <= input->width;
 }
 
-static bool excels(const FloatConvolution *convolution) { return convolution->input.channels <= FEW_CHANNELS; }
+static bool beats_library(const FloatConvolution *convolution) { return convolution->input.channels <= FEW_CHANNELS; }
 
 static void plan_for(Plan *plan, const FloatConvolution *convolution) {
   const WindowAxis *rows = &convolution->window.rows, *columns = &convolution->window.columns;
@@ -86,9 +86,9 @@ static void list_corners(const Plan *plan, int64_t first, int64_t count, int64_t
 }
 
 // The output of the block after the one at `first`, which is far larger than its input.
-static Upcoming next_output(const Plan *plan, int64_t first, int64_t end) {
+static PrefetchRows next_output(const Plan *plan, int64_t first, int64_t end) {
   int64_t next = smaller(first + BLOCK_PIXELS, end), length = smaller(BLOCK_PIXELS, end - next) * plan->filters;
-  return (Upcoming){.row = plan->of->output.data + next * plan->filters, .rows = length > 0, .length = length};
+  return (PrefetchRows){.row = plan->of->output.data + next * plan->filters, .rows = length > 0, .length = length};
 }
 
 static void forward_pixels(void *context, int64_t begin, int64_t end) {
@@ -96,18 +96,18 @@ static void forward_pixels(void *context, int64_t begin, int64_t end) {
   int64_t corners[BLOCK_PIXELS], output_rows[BLOCK_PIXELS];
   list_multiples(output_rows, BLOCK_PIXELS, plan->filters);
   for (int64_t first = begin; first < end; first += BLOCK_PIXELS) {
-    IndexedProduct product = {.output = plan->of->output.data + first * plan->filters,
-                              .left = plan->padded,
-                              .right = plan->table,
-                              .output_rows = output_rows,
-                              .left_rows = corners,
-                              .left_columns = plan->offsets,
-                              .right_rows = plan->table_rows,
-                              .rows = smaller(BLOCK_PIXELS, end - first),
-                              .depth = plan->depth,
-                              .columns = plan->filters,
-                              .bias = plan->of->bias,
-                              .upcoming = next_output(plan, first, end)};
+    IndexedMatmul product = {.output = plan->of->output.data + first * plan->filters,
+                             .left = plan->padded,
+                             .right = plan->table,
+                             .output_rows = output_rows,
+                             .left_rows = corners,
+                             .left_columns = plan->offsets,
+                             .right_rows = plan->table_rows,
+                             .rows = smaller(BLOCK_PIXELS, end - first),
+                             .depth = plan->depth,
+                             .columns = plan->filters,
+                             .bias = plan->of->bias,
+                             .upcoming = next_output(plan, first, end)};
     list_corners(plan, first, product.rows, corners);
     plan->of->loops->multiply(&product);
   }
@@ -126,7 +126,7 @@ static void forward(const FloatConvolution *convolution) {
   parallel_for(plan.pixels, parallel_grain(plan.filters), forward_pixels, &plan);
 }
 
-static int64_t padded_depth(const Plan *plan) { return pieces_of(plan->depth, CHANNEL_STEP) * CHANNEL_STEP; }
+static int64_t padded_depth(const Plan *plan) { return ceil_div(plan->depth, CHANNEL_STEP) * CHANNEL_STEP; }
 
 // A product gives the gradient of each window, which is then added where the window lies. Windows overlap, so threads
 // share out whole samples.
@@ -143,17 +143,17 @@ static void input_gradient_samples(void *context, int64_t begin, int64_t end) {
   for (int64_t sample = begin; sample < end; sample++) {
     memset(plan->padded + sample * plan->sample_length, 0, plan->sample_length * sizeof(float));
     for (int64_t first = sample * pixels; first < (sample + 1) * pixels; first += BLOCK_PIXELS) {
-      IndexedProduct product = {.output = windows,
-                                .left = plan->of->output.data + first * plan->filters,
-                                .right = plan->table,
-                                .output_rows = window_rows,
-                                .left_rows = output_rows,
-                                .left_columns = filters,
-                                .right_rows = filter_rows,
-                                .rows = smaller(BLOCK_PIXELS, (sample + 1) * pixels - first),
-                                .depth = plan->filters,
-                                .columns = width,
-                                .upcoming = next_output(plan, first, end * pixels)};
+      IndexedMatmul product = {.output = windows,
+                               .left = plan->of->output.data + first * plan->filters,
+                               .right = plan->table,
+                               .output_rows = window_rows,
+                               .left_rows = output_rows,
+                               .left_columns = filters,
+                               .right_rows = filter_rows,
+                               .rows = smaller(BLOCK_PIXELS, (sample + 1) * pixels - first),
+                               .depth = plan->filters,
+                               .columns = width,
+                               .upcoming = next_output(plan, first, end * pixels)};
       plan->of->loops->multiply(&product);
       list_corners(plan, first, product.rows, corners);
       for (int64_t k = 0; k < plan->depth; k++) {
@@ -192,18 +192,18 @@ static void weight_gradient_parts(void *context, int64_t begin, int64_t end) {
     float *table = memset(plan->table + part * part_length(plan), 0, part_length(plan) * sizeof(float));
     Span pixels = share_of((Span){0, plan->pixels}, part, plan->parts);
     for (int64_t first = pixels.begin; first < pixels.end; first += BLOCK_PIXELS) {
-      IndexedProduct product = {.output = table,
-                                .left = plan->padded,
-                                .right = plan->of->output.data + first * plan->filters,
-                                .output_rows = plan->table_rows,
-                                .left_rows = plan->offsets,
-                                .left_columns = corners,
-                                .right_rows = output_rows,
-                                .rows = plan->depth,
-                                .depth = smaller(BLOCK_PIXELS, pixels.end - first),
-                                .columns = plan->filters,
-                                .accumulate = true,
-                                .upcoming = next_output(plan, first, pixels.end)};
+      IndexedMatmul product = {.output = table,
+                               .left = plan->padded,
+                               .right = plan->of->output.data + first * plan->filters,
+                               .output_rows = plan->table_rows,
+                               .left_rows = plan->offsets,
+                               .left_columns = corners,
+                               .right_rows = output_rows,
+                               .rows = plan->depth,
+                               .depth = smaller(BLOCK_PIXELS, pixels.end - first),
+                               .columns = plan->filters,
+                               .accumulate = true,
+                               .upcoming = next_output(plan, first, pixels.end)};
       list_corners(plan, first, product.depth, corners);
       plan->of->loops->multiply(&product);
       if (plan->of->bias) {
@@ -217,7 +217,7 @@ static void weight_gradient_parts(void *context, int64_t begin, int64_t end) {
 static void weight_gradient(const FloatConvolution *convolution) {
   Plan plan;
   plan_for(&plan, convolution);
-  plan.parts = smaller(pieces_of(plan.pixels, 8 * BLOCK_PIXELS), MOST_PARTS);
+  plan.parts = smaller(ceil_div(plan.pixels, 8 * BLOCK_PIXELS), MOST_PARTS);
   int64_t length = part_length(&plan);
   plan.table = convolution->scratch(plan.parts * length * sizeof(float));
   parallel_for(convolution->samples, parallel_grain(plan.sample_length), pad_samples, &plan);
@@ -233,4 +233,4 @@ static void weight_gradient(const FloatConvolution *convolution) {
   }
 }
 
-const ConvolutionMethod thin_convolution = {suits, excels, forward, input_gradient, weight_gradient};
+const ConvolutionMethod few_channels_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};

@@ -9,13 +9,13 @@
 
 static int64_t taps_of(const Patches *patches) { return patches->window->rows.size * patches->window->columns.size; }
 
-void patches_extract(const Patches *patches) {
+void im2col(const Patches *patches) {
   parallel_for(patches->count, parallel_grain(patches->image->shape[1] * taps_of(patches)),
                patches->image->dtype == DTYPE_FLOAT32 ? extract_pixels_float : extract_pixels_double, (void *)patches);
 }
 
 // Patches overlap, so threads share out the channels instead of the pixels.
-void patches_add_to_image(const Patches *patches) {
+void col2im(const Patches *patches) {
   parallel_for(patches->image->shape[1], parallel_grain(patches->count * taps_of(patches)),
                patches->image->dtype == DTYPE_FLOAT32 ? add_channels_float : add_channels_double, (void *)patches);
 }

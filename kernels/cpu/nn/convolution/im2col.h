@@ -14,10 +14,10 @@ typedef struct Patches {
   int64_t output_height, output_width;
 } Patches;
 
-void patches_extract(const Patches *patches);
+void im2col(const Patches *patches);
 
-// The transpose of patches_extract.
-void patches_add_to_image(const Patches *patches);
+// The transpose of im2col.
+void col2im(const Patches *patches);
 
 // Adds `count` adjacent rows to a contiguous vector.
 void add_rows(const Array *sums, const void *rows, int64_t count);

@@ -1,4 +1,4 @@
-// The loops of patches.c, for the element type T.
+// The loops of im2col.c, for the element type T.
 
 ALWAYS_INLINE void TYPED(move_patch)(const Patches *patches, int64_t index, Span channels, bool to_image) {
   const Window *window = patches->window;

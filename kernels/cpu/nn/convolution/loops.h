@@ -8,25 +8,25 @@
 enum { CHANNEL_STEP = 16, PANEL = 64, MOST_TAPS = 64 };
 
 // Rows of memory that will be needed next. A product fetches them bit by bit, so that the wait hides behind its work.
-typedef struct Upcoming {
+typedef struct PrefetchRows {
   const float *row;
   int64_t rows, length, stride, fetched;
-} Upcoming;
+} PrefetchRows;
 
 // A matrix product whose operands stay where they lie, and are found through lists of offsets:
 //
 //   output[output_rows[r] + c] = sum over k of left[left_rows[r] + left_columns[k]] * right[right_rows[k] + c]
 //
 // An element's sum is taken in the order of k, whatever the other rows are.
-typedef struct IndexedProduct {
+typedef struct IndexedMatmul {
   float *output;
   const float *left, *right;
   const int64_t *output_rows, *left_rows, *left_columns, *right_rows;
   int64_t rows, depth, columns;
   bool accumulate;
   const float *bias; // Added to every row, unless it is NULL or the product accumulates.
-  Upcoming upcoming;
-} IndexedProduct;
+  PrefetchRows upcoming;
+} IndexedMatmul;
 
 // Part of a weight, as a matrix for each tap. An element is at weight[row * row_stride + column * column_stride + tap],
 // and unpacked at matrices[tap * matrix_stride + row * columns + column]. One of the weight's strides is `taps`.
@@ -45,7 +45,7 @@ typedef struct Transform {
 } Transform;
 
 typedef struct ConvolutionLoops {
-  void (*multiply)(IndexedProduct *product);
+  void (*multiply)(IndexedMatmul *product);
   void (*unpack_filters)(const FilterBlock *block);                // The rows are a multiple of 4.
   void (*pack_filters)(const FilterBlock *block, bool accumulate); // The column stride is `taps`; at most a PANEL wide.
   void (*add_rows)(float *sums, const float *rows, int64_t count, int64_t length, int64_t stride);

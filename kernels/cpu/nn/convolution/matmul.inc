@@ -1,9 +1,9 @@
-// An IndexedProduct, by tiles of sums that stay in registers.
+// An IndexedMatmul, by tiles of sums that stay in registers.
 
 enum { TILE_ROWS = 6, NARROW_TILE_ROWS = 8, LINE_FLOATS = 16 };
 
 // Makes the compiler keep a pointer as it is. Otherwise it splits it into terms, and adds them again in the inner loop.
-#define SETTLE(pointer) __asm__("" : "+r"(pointer))
+#define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
 typedef struct Fetch {
   const float *next;
@@ -11,8 +11,8 @@ typedef struct Fetch {
 } Fetch;
 
 // What one tile fetches: at most a cache line for each step of its depth.
-INLINE Fetch take_upcoming(IndexedProduct *product) {
-  Upcoming *upcoming = &product->upcoming;
+INLINE Fetch take_upcoming(IndexedMatmul *product) {
+  PrefetchRows *upcoming = &product->upcoming;
   if (upcoming->rows <= 0) {
     return (Fetch){product->right, 0};
   }
@@ -28,7 +28,7 @@ INLINE Fetch take_upcoming(IndexedProduct *product) {
   return fetch;
 }
 
-INLINE void multiply_tile(IndexedProduct *product, int64_t row, int64_t column, int rows, int vectors) {
+INLINE void multiply_tile(IndexedMatmul *product, int64_t row, int64_t column, int rows, int vectors) {
   Vector sums[NARROW_TILE_ROWS][TILE_VECTORS];
   const float *left[NARROW_TILE_ROWS], *right = product->right + column;
   const int64_t *left_columns = product->left_columns + product->depth,
@@ -36,15 +36,15 @@ INLINE void multiply_tile(IndexedProduct *product, int64_t row, int64_t column, 
   Fetch fetch = take_upcoming(product);
   UNROLLED for (int r = 0; r < rows; r++) {
     left[r] = product->left + product->left_rows[row + r];
-    SETTLE(left[r]);
+    KEEP_IN_REGISTER(left[r]);
     UNROLLED for (int v = 0; v < vectors; v++) { sums[r][v] = VECTOR(setzero)(); }
   }
-  SETTLE(right);
-  SETTLE(left_columns);
-  SETTLE(right_rows);
+  KEEP_IN_REGISTER(right);
+  KEEP_IN_REGISTER(left_columns);
+  KEEP_IN_REGISTER(right_rows);
   for (int64_t k = -product->depth; k < 0; k++, fetch.next += fetch.step) {
     const float *right_row = right + right_rows[k];
-    SETTLE(right_row);
+    KEEP_IN_REGISTER(right_row);
     Vector factors[TILE_VECTORS];
     __builtin_prefetch(fetch.next, 0, 2);
     UNROLLED for (int v = 0; v < vectors; v++) { factors[v] = VECTOR(loadu)(right_row + v * LANES); }
@@ -69,12 +69,12 @@ INLINE void multiply_tile(IndexedProduct *product, int64_t row, int64_t column, 
 }
 
 // It needs every integer register, so it must not share them with the loops around it.
-TARGET __attribute__((noinline)) static void multiply_tall_tile(IndexedProduct *product, int64_t row, int64_t column) {
+TARGET __attribute__((noinline)) static void multiply_tall_tile(IndexedMatmul *product, int64_t row, int64_t column) {
   multiply_tile(product, row, column, NARROW_TILE_ROWS, TILE_VECTORS / 2);
 }
 
 // The last rows are shared between tiles of four or more where they can be, because a lower tile waits for its sums.
-INLINE void multiply_strip(IndexedProduct *product, int64_t column, int vectors) {
+INLINE void multiply_strip(IndexedMatmul *product, int64_t column, int vectors) {
   int most = vectors == TILE_VECTORS / 2 ? NARROW_TILE_ROWS : TILE_ROWS;
   int64_t row = 0, rows = product->rows;
   for (; rows - row >= most + 4 || rows - row == most; row += most) {
@@ -101,7 +101,7 @@ INLINE void multiply_strip(IndexedProduct *product, int64_t column, int vectors)
   }
 }
 
-TARGET static void multiply(IndexedProduct *product) {
+TARGET static void multiply(IndexedMatmul *product) {
   int64_t column = 0;
   for (; column + TILE_VECTORS * LANES <= product->columns; column += TILE_VECTORS * LANES) {
     multiply_strip(product, column, TILE_VECTORS);

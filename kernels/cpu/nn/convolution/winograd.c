@@ -27,16 +27,16 @@ static bool suits(const FloatConvolution *convolution) {
   const WindowAxis *rows = &convolution->window.rows, *columns = &convolution->window.columns;
   const Images *input = &convolution->input, *output = &convolution->output;
   if (rows->size != 3 || columns->size != 3 || rows->stride != 1 || columns->stride != 1 || rows->dilation != 1 ||
-      columns->dilation != 1 || !convolution_by_taps.suits(convolution)) {
+      columns->dilation != 1 || !direct_convolution.suits(convolution)) {
     return false;
   }
   // The transforms take about as long as half of the products.
-  int64_t products = pieces_of(output->height, TILE) * pieces_of(output->width, TILE) * POINTS;
+  int64_t products = ceil_div(output->height, TILE) * ceil_div(output->width, TILE) * POINTS;
   return products * 3 / 2 <
          taps_inside(rows, input->height, output->height) * taps_inside(columns, input->width, output->width);
 }
 
-static bool excels(const FloatConvolution *convolution) {
+static bool beats_library(const FloatConvolution *convolution) {
   return smaller(convolution->input.channels, convolution->output.channels) > CHANNEL_STEP;
 }
 
@@ -45,8 +45,8 @@ static Plan plan_for(const FloatConvolution *convolution, bool is_forward) {
   Plan plan = {.direction = direction_of(convolution, is_forward),
                .top = is_forward ? top : 2 - top,
                .left = is_forward ? left : 2 - left};
-  plan.tiles_down = pieces_of(plan.direction.target.height, TILE);
-  plan.tiles_across = pieces_of(plan.direction.target.width, TILE);
+  plan.tiles_down = ceil_div(plan.direction.target.height, TILE);
+  plan.tiles_across = ceil_div(plan.direction.target.width, TILE);
   plan.tiles = convolution->samples * plan.tiles_down * plan.tiles_across;
   int64_t bytes = larger(convolution->input.channels, convolution->output.channels) * sizeof(float);
   plan.zeros = memset(convolution->scratch(bytes), 0, bytes);
@@ -87,10 +87,12 @@ ALWAYS_INLINE void find_square(const Plan *plan, Place place, int size, int64_t 
 }
 
 // Points lie by group of channels, point, tile and channel, so that a product reads adjacent memory.
-static int64_t point_stride(const Plan *plan, int64_t group) { return spread(plan->block_tiles * group); }
+static int64_t point_stride(const Plan *plan, int64_t group) {
+  return cache_friendly_stride(plan->block_tiles * group);
+}
 
 static int64_t points_length(const Plan *plan, int64_t channels, int64_t group) {
-  return pieces_of(channels, group) * POINTS * point_stride(plan, group);
+  return ceil_div(channels, group) * POINTS * point_stride(plan, group);
 }
 
 ALWAYS_INLINE void transform_tiles(const Plan *plan, Span tiles, int size, Span channels, int64_t group,
@@ -110,15 +112,14 @@ ALWAYS_INLINE void transform_tiles(const Plan *plan, Span tiles, int size, Span 
   }
 }
 
-// Moves a block of the weight to its points, which are its matrices, or back. The input's gradient turns each filter
-// half round.
-typedef enum FilterMove { TO_POINTS, TURNED_TO_POINTS, FROM_POINTS, ADD_FROM_POINTS } FilterMove;
+// Moves a block of the weight to its points, which are its matrices, or back. The input's gradient flips each filter.
+typedef enum FilterMove { TO_POINTS, FLIPPED_TO_POINTS, FROM_POINTS, ADD_FROM_POINTS } FilterMove;
 
 static void move_filters(const ConvolutionLoops *loops, const FilterBlock *block, FilterMove move) {
   _Alignas(64) float taps[TAPS][FILTER_ROWS * PANEL];
   float *square[TAPS];
   for (int tap = 0; tap < TAPS; tap++) {
-    square[tap] = taps[move == TURNED_TO_POINTS ? TAPS - 1 - tap : tap];
+    square[tap] = taps[move == FLIPPED_TO_POINTS ? TAPS - 1 - tap : tap];
   }
   FilterBlock few = *block;
   few.rows = FILTER_ROWS;
@@ -128,7 +129,7 @@ static void move_filters(const ConvolutionLoops *loops, const FilterBlock *block
   for (int64_t row = 0; row < block->rows; row += FILTER_ROWS) {
     few.weight = block->weight + row * block->row_stride;
     transform.points = block->matrices + row * block->columns;
-    if (move == TO_POINTS || move == TURNED_TO_POINTS) {
+    if (move == TO_POINTS || move == FLIPPED_TO_POINTS) {
       loops->unpack_filters(&few);
       loops->filter_to_points(&transform);
     } else {
@@ -138,19 +139,19 @@ static void move_filters(const ConvolutionLoops *loops, const FilterBlock *block
   }
 }
 
-// Roughly, the lines of the images that hold these tiles. The tiles may go beyond the last.
-static Upcoming lines_of(const Plan *plan, const Images *images, Span tiles) {
+// Roughly, the rows of the images that hold these tiles. The tiles may go beyond the last.
+static PrefetchRows image_rows_of(const Plan *plan, const Images *images, Span tiles) {
   int64_t lines = plan->direction.of->samples * images->height, length = images->width * images->channels;
   Place first = place_of(plan, tiles.begin), last = place_of(plan, tiles.end - 1);
   int64_t begin = smaller(lines, first.sample * images->height + first.down * TILE);
   int64_t end = smaller(lines, last.sample * images->height + smaller(images->height, last.down * TILE + TILE + 1));
-  return (Upcoming){.row = images->data + begin * length, .rows = end > begin, .length = (end - begin) * length};
+  return (PrefetchRows){.row = images->data + begin * length, .rows = end > begin, .length = (end - begin) * length};
 }
 
 static Span next_tiles(Span tiles) { return (Span){tiles.end, tiles.end + length_of(tiles)}; }
 
 // `later` is fetched after what the product names.
-static void multiply_points(const ConvolutionLoops *loops, IndexedProduct product, Upcoming later,
+static void multiply_points(const ConvolutionLoops *loops, IndexedMatmul product, PrefetchRows later,
                             int64_t output_stride, int64_t left_stride, int64_t right_stride) {
   for (int point = 0; point < POINTS; point++) {
     if (product.upcoming.rows == 0) {
@@ -189,26 +190,26 @@ static void convolve_panel(const Plan *plan, Span tiles, int64_t panel, bool has
   for (int64_t row = 0; row < direction->source.channels; row += plan->depth) {
     FilterBlock block = filter_block(direction, row, plan->depth, panel);
     block.matrices = workspace + plan->filters_at;
-    block.matrix_stride = spread(block.rows * block.columns);
+    block.matrix_stride = cache_friendly_stride(block.rows * block.columns);
     if (!has_filters) {
-      move_filters(direction->of->loops, &block, direction->is_forward ? TO_POINTS : TURNED_TO_POINTS);
+      move_filters(direction->of->loops, &block, direction->is_forward ? TO_POINTS : FLIPPED_TO_POINTS);
     }
-    IndexedProduct product = {.output = workspace + plan->sums_at,
-                              .left = workspace + row / plan->depth * POINTS * point_stride(plan, plan->depth),
-                              .right = block.matrices,
-                              .output_rows = panel_rows,
-                              .left_rows = source_rows,
-                              .left_columns = channels,
-                              .right_rows = panel_rows,
-                              .rows = length_of(tiles),
-                              .depth = block.rows,
-                              .columns = block.columns,
-                              .accumulate = row > 0,
-                              .upcoming = next_filter_block(direction, row, plan->depth, panel)};
-    Upcoming later = {0};
+    IndexedMatmul product = {.output = workspace + plan->sums_at,
+                             .left = workspace + row / plan->depth * POINTS * point_stride(plan, plan->depth),
+                             .right = block.matrices,
+                             .output_rows = panel_rows,
+                             .left_rows = source_rows,
+                             .left_columns = channels,
+                             .right_rows = panel_rows,
+                             .rows = length_of(tiles),
+                             .depth = block.rows,
+                             .columns = block.columns,
+                             .accumulate = row > 0,
+                             .upcoming = next_filter_block(direction, row, plan->depth, panel)};
+    PrefetchRows later = {0};
     if (plan->keeps_filters) {
-      product.upcoming = lines_of(plan, &direction->target, tiles);
-      later = lines_of(plan, &direction->source, next_tiles(tiles));
+      product.upcoming = image_rows_of(plan, &direction->target, tiles);
+      later = image_rows_of(plan, &direction->source, next_tiles(tiles));
     }
     multiply_points(direction->of->loops, product, later, point_stride(plan, block.columns),
                     point_stride(plan, plan->depth), block.matrix_stride);
@@ -231,16 +232,16 @@ static void convolve_blocks(void *context, int64_t begin, int64_t end) {
 static void convolve(const FloatConvolution *convolution, bool is_forward) {
   Plan plan = plan_for(convolution, is_forward);
   int64_t sources = plan.direction.source.channels, targets = plan.direction.target.channels;
-  plan.panels = pieces_of(targets, PANEL);
+  plan.panels = ceil_div(targets, PANEL);
   plan.keeps_filters = plan.panels == 1 && sources <= KEPT_DEPTH;
   plan.depth = plan.keeps_filters ? sources : DEPTH;
   plan.blocks =
       count_blocks(plan.tiles, plan.keeps_filters ? KEPT_TILE_CHANNELS / (sources + targets) : MOST_TILES, plan.panels);
-  plan.block_tiles = pieces_of(plan.tiles, plan.blocks);
+  plan.block_tiles = ceil_div(plan.tiles, plan.blocks);
   plan.sums_at = points_length(&plan, sources, plan.depth);
   plan.filters_at = plan.sums_at + points_length(&plan, PANEL, PANEL);
-  plan.workspaces =
-      workspaces_new(convolution, (plan.filters_at + POINTS * spread(plan.depth * PANEL)) * sizeof(float));
+  plan.workspaces = workspaces_new(convolution, (plan.filters_at + POINTS * cache_friendly_stride(plan.depth * PANEL)) *
+                                                    sizeof(float));
   int64_t items = plan.blocks * plan.panels;
   parallel_for(items, convolution_grain(convolution, items), convolve_blocks, &plan);
 }
@@ -263,22 +264,22 @@ static void add_gradient(const void *context, const GradientShare *share) {
     for (int64_t filter = 0; filter < convolution->output.channels; filter += CHANNEL_STEP) {
       FilterBlock block = gradient_block(convolution, share->weight, filter, panel);
       block.matrices = inputs + plan->filters_at;
-      block.matrix_stride = spread(block.rows * block.columns);
-      IndexedProduct product = {.output = block.matrices,
-                                .left = outputs + filter / CHANNEL_STEP * POINTS * point_stride(plan, CHANNEL_STEP),
-                                .right = inputs,
-                                .output_rows = panel_rows,
-                                .left_rows = filters,
-                                .left_columns = output_tiles,
-                                .right_rows = panel_rows,
-                                .rows = block.rows,
-                                .depth = length_of(share->rows),
-                                .columns = block.columns,
-                                .upcoming = memory_of(&block)};
+      block.matrix_stride = cache_friendly_stride(block.rows * block.columns);
+      IndexedMatmul product = {.output = block.matrices,
+                               .left = outputs + filter / CHANNEL_STEP * POINTS * point_stride(plan, CHANNEL_STEP),
+                               .right = inputs,
+                               .output_rows = panel_rows,
+                               .left_rows = filters,
+                               .left_columns = output_tiles,
+                               .right_rows = panel_rows,
+                               .rows = block.rows,
+                               .depth = length_of(share->rows),
+                               .columns = block.columns,
+                               .upcoming = memory_of(&block)};
       // The first two products for a narrow input also fetch the next block's images.
       const Images *images = filter == 0 ? &convolution->output : &convolution->input;
       bool fetches = filter <= CHANNEL_STEP && convolution->input.channels <= PANEL;
-      Upcoming later = fetches ? lines_of(plan, images, next_tiles(share->rows)) : (Upcoming){0};
+      PrefetchRows later = fetches ? image_rows_of(plan, images, next_tiles(share->rows)) : (PrefetchRows){0};
       multiply_points(convolution->loops, product, later, block.matrix_stride, point_stride(plan, CHANNEL_STEP),
                       point_stride(plan, block.columns));
       move_filters(convolution->loops, &block, share->accumulate ? ADD_FROM_POINTS : FROM_POINTS);
@@ -293,9 +294,9 @@ static void weight_gradient(const FloatConvolution *convolution) {
   plan.block_tiles = smaller(plan.tiles, most);
   plan.sums_at = points_length(&plan, PANEL, PANEL);
   plan.filters_at = plan.sums_at + points_length(&plan, convolution->output.channels, CHANNEL_STEP);
-  plan.workspaces =
-      workspaces_new(convolution, (plan.filters_at + POINTS * spread(CHANNEL_STEP * PANEL)) * sizeof(float));
+  plan.workspaces = workspaces_new(
+      convolution, (plan.filters_at + POINTS * cache_friendly_stride(CHANNEL_STEP * PANEL)) * sizeof(float));
   sum_weight_gradient(convolution, plan.tiles, most, add_gradient, &plan);
 }
 
-const ConvolutionMethod winograd_convolution = {suits, excels, forward, input_gradient, weight_gradient};
+const ConvolutionMethod winograd_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};

@@ -1,4 +1,4 @@
-#include "kernels/cpu/nn/convolution/methods.h"
+#include "kernels/cpu/nn/convolution/choose_method.h"
 
 #include <stdlib.h>
 
@@ -15,10 +15,11 @@ const ConvolutionLoops *convolution_loops(void) {
   return NULL;
 }
 
-const ConvolutionMethod *convolution_method(const FloatConvolution *convolution, bool must_excel) {
-  static const ConvolutionMethod *const methods[] = {&thin_convolution, &winograd_convolution, &convolution_by_taps};
+const ConvolutionMethod *choose_convolution_method(const FloatConvolution *convolution, bool must_beat_library) {
+  static const ConvolutionMethod *const methods[] = {&few_channels_convolution, &winograd_convolution,
+                                                     &direct_convolution};
   for (size_t i = 0; convolution->loops && i < sizeof methods / sizeof *methods; i++) {
-    if (methods[i]->suits(convolution) && (!must_excel || methods[i]->excels(convolution))) {
+    if (methods[i]->suits(convolution) && (!must_beat_library || methods[i]->beats_library(convolution))) {
       return methods[i];
     }
   }

@@ -2,8 +2,8 @@
 //
 // The formula and the dtypes are run-time values. All threads take the same branch, which costs nothing beside the
 // memory traffic, and so a handful of kernels serves every formula and every mixture of dtypes.
-#ifndef DDP_KERNELS_CUDA_POINTWISE_MAP_CUH
-#define DDP_KERNELS_CUDA_POINTWISE_MAP_CUH
+#ifndef DDP_KERNELS_CUDA_POINTWISE_MAP_COMMON_CUH
+#define DDP_KERNELS_CUDA_POINTWISE_MAP_COMMON_CUH
 
 #include <type_traits>
 
@@ -18,11 +18,12 @@ template <typename T, int INPUTS> struct MapWork {
   DType dtypes[1 + INPUTS];
   void *data[1 + INPUTS]; // NULL for a constant.
   T constants[1 + INPUTS];
-  Walk<1 + INPUTS> walk;
+  OffsetCalculator<1 + INPUTS> positions;
 };
 
 template <typename T, int INPUTS> static MapWork<T, INPUTS> map_work(const Map *map, const Loop &loop) {
-  MapWork<T, INPUTS> work = {map->formula, {map->output->dtype}, {map->output->data}, {}, walk_of<1 + INPUTS>(loop)};
+  MapWork<T, INPUTS> work = {
+      map->formula, {map->output->dtype}, {map->output->data}, {}, offset_calculator<1 + INPUTS>(loop)};
   for (int k = MAP_FIRST_INPUT; k <= INPUTS; k++) {
     const MapInput *input = &map->inputs[k - MAP_FIRST_INPUT];
     work.data[k] = input->array.data;
