@@ -83,7 +83,7 @@ check_c_compiler_flag("-mmove-max=512 -mstore-max=512" COPIES_WHOLE_VECTORS)
 if(COPIES_WHOLE_VECTORS)
   target_compile_options(engine PRIVATE -mmove-max=512 -mstore-max=512)
 endif()
-set_source_files_properties(engine/core/version.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(engine/api/process.c PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
 # Without errno and traps the compiler can vectorise square roots and conditionals. NaN and infinity stay exact.
 if(NOT DDP_SANITIZE)
   set_source_files_properties(${KERNEL_SOURCES} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")

@@ -1,15 +1,19 @@
-// Backward walks, custom steps and hooks, as ddp.h shows them.
+// Backward passes, custom steps and hooks, as ddp.h shows them.
 #include <stdio.h>
 
 #include "autograd/backward_pass.h"
+#include "autograd/callbacks.h"
 #include "backend/devices.h"
 #include "core/profile.h"
 #include "dispatch/view_tracking.h"
 
+bool ddp_grad_enabled(void) { return modes.grad_enabled; }
+void ddp_set_grad_enabled(bool enabled) { modes.grad_enabled = enabled; }
+
 static void refresh_all(Tensor *const *tensors, int count) {
   for (int i = 0; i < count; i++) {
     if (tensors[i]) {
-      history_refresh(tensors[i]);
+      view_refresh(tensors[i]);
     }
   }
 }
@@ -23,57 +27,59 @@ static void warn_once_of_whole_batch(const ddp_walk_request *request) {
           stderr,
           "%s: warning: autograd.grad was given a result of the whole batch, which every rank differentiates, so it "
           "counts once for each rank; differentiate the local :sum() instead\n",
-          current_site() ? current_site() : "ddp-lua");
+          current_call_site() ? current_call_site() : "ddp-lua");
     }
   }
 }
 
-static void profile_walk(const char *part) {
+static void profile_backward(const char *part) {
   if (profile_is_on()) {
-    profile_enter((ProfileLabel){DDP_PROFILE_BACKWARD, "backward", current_site(), .part = part}, false);
+    profile_enter((ProfileLabel){DDP_PROFILE_BACKWARD, "backward", current_call_site(), .part = part}, false);
   }
 }
 
-ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk) {
+ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **pass) {
   GUARD_BEGIN;
   modes.subject = request->input_count ? "grad" : "backward";
-  profile_walk("plan");
+  profile_backward("plan");
   backend_poll_index_fault(); // A training that reads nothing must not go on with bad labels.
   refresh_all(request->outputs, request->output_count);
   refresh_all(request->inputs, request->input_count);
-  *walk = retain(walk_new(request));
+  *pass = retain(backward_new(request));
   warn_once_of_whole_batch(request);
   GUARD_END;
 }
 
-ddp_status ddp_walk_run(ddp_walk *walk, ddp_pause *pause) {
+ddp_status ddp_walk_run(ddp_walk *pass, ddp_pause *pause) {
   GUARD_BEGIN;
   modes.subject = "backward";
-  profile_walk(NULL);
-  bool done = walk_run(walk, pause);
+  profile_backward(NULL);
+  bool done = backward_run(pass, pause);
   guard_leave(&guard);
   return done ? DDP_OK : DDP_PAUSED;
 }
 
-ddp_status ddp_walk_answer(ddp_walk *walk, ddp_tensor *const *gradients) {
+ddp_status ddp_walk_answer(ddp_walk *pass, ddp_tensor *const *gradients) {
   GUARD_BEGIN;
   modes.subject = "backward";
-  walk_answer(walk, gradients);
+  backward_answer(pass, gradients);
   GUARD_END;
 }
 
-void ddp_walk_end(ddp_walk *walk) { release(walk); }
+void ddp_walk_end(ddp_walk *pass) { release(pass); }
 
-ddp_tensor *ddp_walk_paused_gradient(ddp_walk *walk, int position) {
-  return retain(walk_paused_gradient(walk, position));
+ddp_tensor *ddp_walk_paused_gradient(ddp_walk *pass, int position) {
+  return retain(backward_paused_gradient(pass, position));
 }
 
-ddp_tensor *ddp_walk_result(ddp_walk *walk, int position) { return retain(walk_result(walk, position)); }
+ddp_tensor *ddp_walk_result(ddp_walk *pass, int position) { return retain(backward_result(pass, position)); }
 
-ddp_status ddp_walk_saved_tensor(ddp_walk *walk, int position, ddp_tensor **result) {
+bool ddp_walk_needs_answer(const ddp_walk *pass, int position) { return backward_needs_answer(pass, position); }
+
+ddp_status ddp_walk_saved_tensor(ddp_walk *pass, int position, ddp_tensor **result) {
   GUARD_BEGIN;
   modes.subject = "backward";
-  *result = retain(walk_saved_tensor(walk, position));
+  *result = retain(backward_saved_tensor(pass, position));
   GUARD_END;
 }
 
@@ -119,7 +125,9 @@ ddp_status ddp_record_custom_step(const ddp_custom_step *step, ddp_tensor **resu
 ddp_status ddp_add_gradient_hook(ddp_tensor *tensor, int64_t callback) {
   GUARD_BEGIN;
   modes.subject = "register_hook";
-  history_refresh(tensor);
+  view_refresh(tensor);
   graph_add_hook(tensor, callback);
   GUARD_END;
 }
+
+int64_t ddp_take_dead_callback(void) { return callback_take_retired(); }

@@ -2,14 +2,14 @@
 #include "backend/module.h"
 #include "dispatch/kernel_calls.h"
 
-static Tensor *gpu_count_forward(Call *call) {
+static Tensor *gpu_count_command(Call *call) {
   add_result(call, value_from_integer(backend_gpu_count()));
   return NULL;
 }
 
-OPERATOR(gpu_count, INTERNAL, "", "How many GPUs can be used.", .forward = gpu_count_forward);
+COMMAND(gpu_count, "", "How many GPUs can be used.", gpu_count_command);
 
-static Tensor *synchronize_forward(Call *call) {
+static Tensor *synchronize_command(Call *call) {
   if (is_given(call->args[0])) {
     backend_for(call->device)->synchronize();
   } else {
@@ -18,10 +18,9 @@ static Tensor *synchronize_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(synchronize, INTERNAL, "Device? device", "Waits for a device, or for every GPU in use.",
-         .forward = synchronize_forward);
+COMMAND(synchronize, "Device? device", "Waits for a device, or for every GPU in use.", synchronize_command);
 
-static Tensor *allow_tf32_forward(Call *call) {
+static Tensor *allow_tf32_command(Call *call) {
   const Module *module = backend_module();
   add_result(call, value_from_boolean(module && *module->allows_tf32));
   if (module && is_given(call->args[0])) {
@@ -30,10 +29,10 @@ static Tensor *allow_tf32_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(allow_tf32, INTERNAL, "Bool? allowed", "Sets whether products may use TF32, and returns the previous setting.",
-         .forward = allow_tf32_forward);
+COMMAND(allow_tf32, "Bool? allowed", "Sets whether products may use TF32, and returns the previous setting.",
+        allow_tf32_command);
 
-static Tensor *gpu_statistics_forward(Call *call) {
+static Tensor *gpu_statistics_command(Call *call) {
   ModuleStats stats = backend_module() ? backend_module()->statistics() : (ModuleStats){0};
   add_result(call, value_from_integer(stats.launches));
   add_result(call, value_from_integer(stats.host_waits));
@@ -44,4 +43,4 @@ static Tensor *gpu_statistics_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(gpu_statistics, INTERNAL, "", "The CUDA module's counters.", .forward = gpu_statistics_forward);
+COMMAND(gpu_statistics, "", "The CUDA module's counters.", gpu_statistics_command);

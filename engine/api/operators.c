@@ -11,6 +11,10 @@
 #include "dispatch/profiling.h"
 #include "dispatch/recompute.h"
 #include "dispatch/signature.h"
+#include "generated/operator_list.h"
+
+#define DECLARE_OPERATOR(id) extern const Operator op_##id;
+OPERATOR_LIST(DECLARE_OPERATOR)
 
 #define OPERATOR_ADDRESS(id) &op_##id,
 static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
@@ -32,8 +36,7 @@ static Tensor *times_called(Call *call) {
   return NULL;
 }
 
-OPERATOR(times_called, INTERNAL, "Int index", "How often an operator of this table was called, from Lua or from C.",
-         .composite = times_called);
+COMMAND(times_called, "Int index", "How often an operator of this table was called, from Lua or from C.", times_called);
 
 // Lists and texts live in the pool, so the caller gets a copy.
 static const void *lasting_copy(int result, const void *items, size_t bytes) {
@@ -80,7 +83,7 @@ static ddp_status attempt_call(int index, const ddp_value *arguments, int count,
   Call call;
   int argument_with_nan = anomaly_is_on ? anomaly_find_in_arguments(arguments, count) : -1;
   if (profile_is_on()) {
-    timing_enter_call(op, arguments, count);
+    profile_operator_call(op, arguments, count);
     run_call(&call, op, arguments, count);
     profile_await_devices();
   } else {

@@ -2,6 +2,8 @@
 // taken once too often can change their last bit.
 #include "distributed/replicas.h"
 
+#include "distributed/replica_check.h"
+
 bool ddp_replica_is_settled(const ddp_tensor *key) {
   Replica *replica = replica_of(key);
   if (!replica || !replica_tensor(replica)) {
@@ -25,3 +27,5 @@ void ddp_replica_settle(const ddp_tensor *key) {
     replica->reduced_id = replica->tensor->grad->id;
   }
 }
+
+double ddp_replica_check_seconds(void) { return replica_check_seconds(); }

@@ -8,7 +8,7 @@
 void ddp_tensor_release(ddp_tensor *tensor) { release(tensor); }
 
 void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info) {
-  bool gained_history = history_is_stale(tensor) && tensor->base->requires_grad;
+  bool gained_history = view_is_stale(tensor) && tensor->base->requires_grad;
   info->dtype = dtype_name(tensor->dtype);
   info->device = device_name(tensor->device);
   info->numel = tensor->numel;
@@ -75,3 +75,7 @@ ddp_status ddp_memory_set_limit(const char *device, int64_t bytes) {
   allocator_set_limit(usable_device(device), bytes);
   GUARD_END;
 }
+
+void ddp_memory_empty_cache(void) { allocator_empty_cache(); }
+const bool *ddp_memory_collection_flag(void) { return allocator_collection_flag(); }
+void ddp_memory_collected(int64_t heap_bytes) { allocator_note_collection(heap_bytes); }

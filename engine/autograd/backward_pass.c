@@ -4,9 +4,10 @@
 
 #include "autograd/plan.h"
 #include "autograd/recompute_regions.h"
+#include "core/interrupt.h"
 #include "core/profile.h"
 
-// Each stage changes the walk only after its last allocation, so it can be run again when memory ran out.
+// Each stage changes the pass only after its last allocation, so it can be run again when memory ran out.
 typedef enum Stage {
   STAGE_START,
   STAGE_NODE_HOOKS,
@@ -22,7 +23,7 @@ typedef enum Stage {
 struct ddp_walk {
   Object object;
   Node *root;   // Its edges lead to the outputs.
-  Node *wanted; // Its edges lead to the inputs; NULL in a walk that adds to the leaves.
+  Node *wanted; // Its edges lead to the inputs; NULL in a pass that adds to the leaves.
   Plan *plan;
   bool retain_graph, create_graph;
   Stage stage;
@@ -35,38 +36,38 @@ struct ddp_walk {
   Object *observed;
 };
 
-static const WalkObserver *observer;
+static const BackwardObserver *observer;
 static const GradientArithmetic *arithmetic;
 static StepInspector *inspector;
 
-void walk_set_observer(const WalkObserver *given) { observer = given; }
-void walk_set_inspector(StepInspector *given) { inspector = given; }
-void walk_set_arithmetic(const GradientArithmetic *given) { arithmetic = given; }
+void backward_set_observer(const BackwardObserver *given) { observer = given; }
+void backward_set_inspector(StepInspector *given) { inspector = given; }
+void backward_set_arithmetic(const GradientArithmetic *given) { arithmetic = given; }
 
-static Node *current_node(const Walk *walk) { return walk->plan->nodes[walk->at]; }
-static NodeVisit *current_visit(const Walk *walk) { return &walk->plan->node_visits[walk->at]; }
-static int current_target(const Walk *walk) { return current_visit(walk)->targets[walk->edge]; }
+static Node *current_node(const BackwardPass *pass) { return pass->plan->nodes[pass->at]; }
+static NodeVisit *current_visit(const BackwardPass *pass) { return &pass->plan->node_visits[pass->at]; }
+static int current_target(const BackwardPass *pass) { return current_visit(pass)->targets[pass->edge]; }
 
-static void walk_destroy(void *self) {
-  Walk *walk = self;
+static void backward_destroy(void *self) {
+  BackwardPass *pass = self;
   region_awaited = NULL;
-  if (walk->observed) {
-    observer->abandon(walk->observed);
+  if (pass->observed) {
+    observer->abandon(pass->observed);
   }
-  for (int i = 0; i < walk->delivered_count; i++) {
-    release(walk->delivered[i]);
+  for (int i = 0; i < pass->delivered_count; i++) {
+    release(pass->delivered[i]);
   }
-  for (int i = 0; walk->results && i < walk->wanted->edge_count; i++) {
-    release(walk->results[i]);
+  for (int i = 0; pass->results && i < pass->wanted->edge_count; i++) {
+    release(pass->results[i]);
   }
-  free(walk->delivered);
-  free(walk->results);
-  release(walk->observed);
-  release(walk->hook);
-  release(walk->plan);
-  release(walk->wanted);
-  release(walk->root);
-  free(walk);
+  free(pass->delivered);
+  free(pass->results);
+  release(pass->observed);
+  release(pass->hook);
+  release(pass->plan);
+  release(pass->wanted);
+  release(pass->root);
+  free(pass);
 }
 
 static Node *node_leading_to(Tensor *const *tensors, int count, const char *role) {
@@ -98,77 +99,77 @@ static Tensor *first_gradient(Tensor *given, const Tensor *output) {
   return arithmetic->ones(&form);
 }
 
-Walk *walk_new(const ddp_walk_request *request) {
-  Walk *walk = object_new(sizeof *walk, walk_destroy);
-  walk->retain_graph = request->retain_graph;
-  walk->create_graph = request->create_graph;
-  walk->root = retain(node_leading_to(request->outputs, request->output_count, "output"));
+BackwardPass *backward_new(const ddp_walk_request *request) {
+  BackwardPass *pass = object_new(sizeof *pass, backward_destroy);
+  pass->retain_graph = request->retain_graph;
+  pass->create_graph = request->create_graph;
+  pass->root = retain(node_leading_to(request->outputs, request->output_count, "output"));
   if (request->input_count) {
-    walk->wanted = retain(node_leading_to(request->inputs, request->input_count, "input"));
-    walk->results = checked_calloc((size_t)request->input_count, sizeof(Tensor *));
+    pass->wanted = retain(node_leading_to(request->inputs, request->input_count, "input"));
+    pass->results = checked_calloc((size_t)request->input_count, sizeof(Tensor *));
   }
-  walk->plan = retain(plan_new(walk->root, walk->wanted));
+  pass->plan = retain(plan_new(pass->root, pass->wanted));
   int most_edges = 0;
-  for (int i = 0; i < walk->plan->node_count; i++) {
-    most_edges = walk->plan->nodes[i]->edge_count > most_edges ? walk->plan->nodes[i]->edge_count : most_edges;
+  for (int i = 0; i < pass->plan->node_count; i++) {
+    most_edges = pass->plan->nodes[i]->edge_count > most_edges ? pass->plan->nodes[i]->edge_count : most_edges;
   }
-  walk->delivered = checked_calloc((size_t)most_edges, sizeof(Tensor *));
-  walk->delivered_count = most_edges;
+  pass->delivered = checked_calloc((size_t)most_edges, sizeof(Tensor *));
+  pass->delivered_count = most_edges;
   for (int i = 0; i < request->output_count; i++) {
-    walk->delivered[i] = retain(first_gradient(request->gradients[i], request->outputs[i]));
+    pass->delivered[i] = retain(first_gradient(request->gradients[i], request->outputs[i]));
   }
-  return walk;
+  return pass;
 }
 
-static void start(Walk *walk) {
-  const Plan *plan = walk->plan;
-  if (observer && !walk->wanted) {
-    WalkPlan reach = {{plan->leaves, plan->leaf_count}, plan->nodes + 1, plan->node_count - 1, walk->create_graph};
-    walk->observed = retain(observer->begin(&reach));
+static void start(BackwardPass *pass) {
+  const Plan *plan = pass->plan;
+  if (observer && !pass->wanted) {
+    BackwardPlan reach = {{plan->leaves, plan->leaf_count}, plan->nodes + 1, plan->node_count - 1, pass->create_graph};
+    pass->observed = retain(observer->begin(&reach));
   }
-  walk->stage = STAGE_DELIVER;
+  pass->stage = STAGE_DELIVER;
 }
 
-static Tensor **hooked_gradient(const Walk *walk) {
-  return walk->stage == STAGE_LEAF_HOOKS ? &walk->plan->leaf_visits[current_target(walk)].grad
-                                         : &current_visit(walk)->grads[walk->hook->output];
+static Tensor **hooked_gradient(const BackwardPass *pass) {
+  return pass->stage == STAGE_LEAF_HOOKS ? &pass->plan->leaf_visits[current_target(pass)].grad
+                                         : &current_visit(pass)->grads[pass->hook->output];
 }
 
-static bool pauses_at_hook(Walk *walk, Stage next, ddp_pause *pause) {
-  while (walk->hook && !*hooked_gradient(walk)) {
-    ASSIGN(walk->hook, walk->hook->next);
+static bool pauses_at_hook(BackwardPass *pass, Stage next, ddp_pause *pause) {
+  while (pass->hook && !*hooked_gradient(pass)) {
+    ASSIGN(pass->hook, pass->hook->next);
   }
-  if (!walk->hook) {
-    walk->stage = next;
+  if (!pass->hook) {
+    pass->stage = next;
     return false;
   }
-  *pause = (ddp_pause){.callback = walk->hook->callback, .gradient_count = 1, .answer_count = 1};
+  *pause = (ddp_pause){.callback = pass->hook->callback, .gradient_count = 1, .answer_count = 1};
   return true;
 }
 
 // Keeps the gradients that the caller asked for, of a node or of a leaf.
-static void capture(Walk *walk, const Node *node, const Tensor *leaf, Tensor *const *grads) {
-  for (int i = 0; i < walk->wanted->edge_count; i++) {
-    const Edge *edge = &walk->wanted->edges[i];
+static void capture(BackwardPass *pass, const Node *node, const Tensor *leaf, Tensor *const *grads) {
+  for (int i = 0; i < pass->wanted->edge_count; i++) {
+    const Edge *edge = &pass->wanted->edges[i];
     if (edge->node == node && edge->leaf == leaf) {
-      ASSIGN(walk->results[i], grads[edge->output]);
+      ASSIGN(pass->results[i], grads[edge->output]);
     }
   }
 }
 
-static void leave_node(Walk *walk, Tensor *const *input_grads) {
-  Node *node = current_node(walk);
-  NodeVisit *visit = current_visit(walk);
+static void leave_node(BackwardPass *pass, Tensor *const *input_grads) {
+  Node *node = current_node(pass);
+  NodeVisit *visit = current_visit(pass);
   if (inspector && input_grads) {
     inspector(node, visit->grads, input_grads, visit->needed);
   }
   for (int e = 0; input_grads && e < node->edge_count; e++) {
-    walk->delivered[e] = visit->needed[e] ? retain(input_grads[e]) : NULL;
+    pass->delivered[e] = visit->needed[e] ? retain(input_grads[e]) : NULL;
   }
   for (int i = 0; i < node->output_count; i++) {
     ASSIGN(visit->grads[i], NULL);
   }
-  if (input_grads && !walk->retain_graph) {
+  if (input_grads && !pass->retain_graph) {
     node_free_saved(node);
     // A hook that refers to its own tensor would otherwise keep the graph, and itself, for ever.
     node->has_freed_hooks |= node->hooks != NULL;
@@ -176,15 +177,15 @@ static void leave_node(Walk *walk, Tensor *const *input_grads) {
   } else {
     region_forget(node);
   }
-  walk->edge = 0;
-  walk->stage = STAGE_DELIVER;
+  pass->edge = 0;
+  pass->stage = STAGE_DELIVER;
 }
 
 // Whether a gradient has arrived does not count: ranks may differ in that, and a replay may call collectives.
-static bool pauses_for_replay(Walk *walk, ddp_pause *pause) {
-  Region *region = current_visit(walk)->runs ? region_missing_for(current_node(walk)) : NULL;
+static bool pauses_for_replay(BackwardPass *pass, ddp_pause *pause) {
+  Region *region = current_visit(pass)->runs ? region_missing_for(current_node(pass)) : NULL;
   if (!region) {
-    walk->stage = STAGE_NODE;
+    pass->stage = STAGE_NODE;
     return false;
   }
   region_awaited = region;
@@ -192,11 +193,11 @@ static bool pauses_for_replay(Walk *walk, ddp_pause *pause) {
   return true;
 }
 
-static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
-  Node *node = current_node(walk);
-  NodeVisit *visit = current_visit(walk);
+static bool pauses_at_node(BackwardPass *pass, ddp_pause *pause) {
+  Node *node = current_node(pass);
+  NodeVisit *visit = current_visit(pass);
   if (visit->is_wanted) {
-    capture(walk, node, NULL, visit->grads);
+    capture(pass, node, NULL, visit->grads);
   }
   bool has_work = node->is_collective;
   for (int i = 0; i < node->output_count; i++) {
@@ -206,7 +207,7 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
     }
   }
   if (!visit->runs || !has_work) {
-    leave_node(walk, NULL);
+    leave_node(pass, NULL);
     return false;
   }
   REQUIRE(!node->has_freed_hooks,
@@ -216,8 +217,8 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
   if (node->run) {
     Tensor *few[8] = {NULL};
     Tensor **input_grads = node->edge_count <= 8 ? few : pool_allocate((size_t)node->edge_count, sizeof(Tensor *));
-    node->run(&(Step){node, visit->grads, visit->needed, input_grads, walk->retain_graph});
-    leave_node(walk, input_grads);
+    node->run(&(Step){node, visit->grads, visit->needed, input_grads, pass->retain_graph});
+    leave_node(pass, input_grads);
     return false;
   }
   for (int i = 0; i < node->output_count; i++) {
@@ -229,165 +230,167 @@ static bool pauses_at_node(Walk *walk, ddp_pause *pause) {
   return true;
 }
 
-static void accumulate(const Walk *walk, Tensor **sum, Tensor *grad) {
+static void accumulate(const BackwardPass *pass, Tensor **sum, Tensor *grad) {
   if (!*sum) {
     *sum = retain(grad);
-  } else if (!walk->create_graph && tensor_is_exclusive(*sum)) {
+  } else if (!pass->create_graph && tensor_is_exclusive(*sum)) {
     ASSIGN(*sum, arithmetic->add(*sum, grad, true));
   } else {
-    ASSIGN(*sum, arithmetic->add(grad, *sum, !walk->create_graph && tensor_is_exclusive(grad)));
+    ASSIGN(*sum, arithmetic->add(grad, *sum, !pass->create_graph && tensor_is_exclusive(grad)));
   }
 }
 
-static void deliver(Walk *walk) {
-  Plan *plan = walk->plan;
-  const Node *node = current_node(walk);
-  while (walk->edge < node->edge_count && !current_visit(walk)->needed[walk->edge]) {
-    walk->edge++;
+static void deliver(BackwardPass *pass) {
+  Plan *plan = pass->plan;
+  const Node *node = current_node(pass);
+  while (pass->edge < node->edge_count && !current_visit(pass)->needed[pass->edge]) {
+    pass->edge++;
   }
-  if (walk->edge == node->edge_count) {
-    bool is_last = ++walk->at == plan->node_count;
-    ASSIGN(walk->hook, is_last ? NULL : current_node(walk)->hooks);
-    walk->stage = is_last ? STAGE_FINISH : STAGE_NODE_HOOKS;
+  if (pass->edge == node->edge_count) {
+    bool is_last = ++pass->at == plan->node_count;
+    ASSIGN(pass->hook, is_last ? NULL : current_node(pass)->hooks);
+    pass->stage = is_last ? STAGE_FINISH : STAGE_NODE_HOOKS;
     return;
   }
-  const Edge *edge = &node->edges[walk->edge];
-  int target = current_target(walk);
-  if (walk->delivered[walk->edge]) {
+  const Edge *edge = &node->edges[pass->edge];
+  int target = current_target(pass);
+  if (pass->delivered[pass->edge]) {
     Tensor **sum = edge->leaf ? &plan->leaf_visits[target].grad : &plan->node_visits[target].grads[edge->output];
-    accumulate(walk, sum, arithmetic->conform(walk->delivered[walk->edge], &edge->form));
-    ASSIGN(walk->delivered[walk->edge], NULL);
+    accumulate(pass, sum, arithmetic->conform(pass->delivered[pass->edge], &edge->form));
+    ASSIGN(pass->delivered[pass->edge], NULL);
   }
   if (edge->leaf && --plan->leaf_visits[target].waiting == 0) {
-    ASSIGN(walk->hook, edge->leaf->hooks);
-    walk->stage = STAGE_LEAF_HOOKS;
+    ASSIGN(pass->hook, edge->leaf->hooks);
+    pass->stage = STAGE_LEAF_HOOKS;
   } else {
-    walk->edge++;
+    pass->edge++;
   }
 }
 
-static void finish_leaf(Walk *walk) {
-  Tensor *leaf = walk->plan->leaves[current_target(walk)];
-  LeafVisit *visit = &walk->plan->leaf_visits[current_target(walk)];
+static void finish_leaf(BackwardPass *pass) {
+  Tensor *leaf = pass->plan->leaves[current_target(pass)];
+  LeafVisit *visit = &pass->plan->leaf_visits[current_target(pass)];
   size_t mark = pool_mark();
-  if (walk->wanted) {
-    capture(walk, NULL, leaf, &visit->grad);
+  if (pass->wanted) {
+    capture(pass, NULL, leaf, &visit->grad);
   } else if (visit->grad) {
     Form form = form_of(leaf); // It may have been converted since forward.
     Tensor *grad = arithmetic->conform(visit->grad, &form);
-    ASSIGN(leaf->grad, leaf->grad ? arithmetic->add(leaf->grad, grad, !walk->create_graph && !leaf->grad->requires_grad)
+    ASSIGN(leaf->grad, leaf->grad ? arithmetic->add(leaf->grad, grad, !pass->create_graph && !leaf->grad->requires_grad)
                                   : arithmetic->adopt(grad, leaf));
   }
   ASSIGN(visit->grad, NULL);
   pool_drain(mark);
-  if (walk->observed) {
-    observer->leaf_finished(walk->observed, leaf);
+  if (pass->observed) {
+    observer->leaf_finished(pass->observed, leaf);
   }
-  walk->edge++;
-  walk->stage = STAGE_DELIVER;
+  pass->edge++;
+  pass->stage = STAGE_DELIVER;
 }
 
-static void finish(Walk *walk) {
-  if (walk->observed) {
-    observer->finish(walk->observed);
-    ASSIGN(walk->observed, NULL);
+static void finish(BackwardPass *pass) {
+  if (pass->observed) {
+    observer->finish(pass->observed);
+    ASSIGN(pass->observed, NULL);
   }
-  walk->stage = STAGE_DONE;
+  pass->stage = STAGE_DONE;
 }
 
-static bool advance_or_pause(Walk *walk, ddp_pause *pause) {
-  switch (walk->stage) {
+static bool advance_or_pause(BackwardPass *pass, ddp_pause *pause) {
+  switch (pass->stage) {
   case STAGE_NODE_HOOKS:
-    REQUIRE(!ddp_interrupt_is_pending(), "interrupted");
-    return pauses_at_hook(walk, STAGE_REPLAY, pause);
+    REQUIRE(!interrupt_is_pending(), "interrupted");
+    return pauses_at_hook(pass, STAGE_REPLAY, pause);
   case STAGE_REPLAY:
-    return pauses_for_replay(walk, pause);
+    return pauses_for_replay(pass, pause);
   case STAGE_NODE:
-    return pauses_at_node(walk, pause);
+    return pauses_at_node(pass, pause);
   case STAGE_LEAF_HOOKS:
-    return pauses_at_hook(walk, STAGE_LEAF, pause);
+    return pauses_at_hook(pass, STAGE_LEAF, pause);
   case STAGE_START:
-    start(walk);
+    start(pass);
     return false;
   case STAGE_DELIVER:
-    deliver(walk);
+    deliver(pass);
     return false;
   case STAGE_LEAF:
-    finish_leaf(walk);
+    finish_leaf(pass);
     return false;
   default:
-    finish(walk);
+    finish(pass);
     return false;
   }
 }
 
 // A node's time, and that of adding up what it gave, go to the call that made the node.
-static bool advance_profiled(Walk *walk, ddp_pause *pause) {
-  ProfileLabel label = {.kind = DDP_PROFILE_BACKWARD, .site = current_site()};
-  if (walk->stage == STAGE_NODE || (walk->stage == STAGE_DELIVER && walk->at > 0)) {
-    const Node *node = current_node(walk);
+static bool advance_profiled(BackwardPass *pass, ddp_pause *pause) {
+  ProfileLabel label = {.kind = DDP_PROFILE_BACKWARD, .site = current_call_site()};
+  if (pass->stage == STAGE_NODE || (pass->stage == STAGE_DELIVER && pass->at > 0)) {
+    const Node *node = current_node(pass);
     label.name = node->name;
     label.site = node->site;
     profile_recall(node->origin, &label);
     label.kind = DDP_PROFILE_BACKWARD;
-    label.part = walk->stage == STAGE_NODE ? node->name : "add up gradients";
-  } else if (walk->stage == STAGE_LEAF) {
+    label.part = pass->stage == STAGE_NODE ? node->name : "add up gradients";
+  } else if (pass->stage == STAGE_LEAF) {
     label.name = "store gradients";
-  } else if (walk->stage == STAGE_START || walk->stage == STAGE_FINISH) {
+  } else if (pass->stage == STAGE_START || pass->stage == STAGE_FINISH) {
     label.name = "average gradients";
   } else {
-    return advance_or_pause(walk, pause);
+    return advance_or_pause(pass, pause);
   }
-  profile_enter(label, walk->stage != STAGE_NODE);
-  bool paused = advance_or_pause(walk, pause);
+  profile_enter(label, pass->stage != STAGE_NODE);
+  bool paused = advance_or_pause(pass, pause);
   profile_await_devices();
   return paused;
 }
 
-bool walk_run(Walk *walk, ddp_pause *pause) {
+bool backward_run(BackwardPass *pass, ddp_pause *pause) {
   bool grad_was_enabled = modes.grad_enabled;
-  modes.grad_enabled = walk->create_graph;
+  modes.grad_enabled = pass->create_graph;
   size_t mark = pool_mark();
   bool paused = false;
-  while (!paused && walk->stage != STAGE_DONE) {
-    paused = profile_is_on() ? advance_profiled(walk, pause) : advance_or_pause(walk, pause);
+  while (!paused && pass->stage != STAGE_DONE) {
+    paused = profile_is_on() ? advance_profiled(pass, pause) : advance_or_pause(pass, pause);
     pool_drain(mark);
   }
   modes.grad_enabled = grad_was_enabled;
   return !paused;
 }
 
-Tensor *walk_paused_gradient(const Walk *walk, int position) {
-  return walk->stage == STAGE_NODE ? current_visit(walk)->grads[position] : *hooked_gradient(walk);
+Tensor *backward_paused_gradient(const BackwardPass *pass, int position) {
+  return pass->stage == STAGE_NODE ? current_visit(pass)->grads[position] : *hooked_gradient(pass);
 }
 
-Tensor *walk_saved_tensor(const Walk *walk, int position) { return node_saved(current_node(walk), position); }
-
-bool ddp_walk_needs_answer(const ddp_walk *walk, int position) {
-  return walk->stage != STAGE_NODE || current_visit(walk)->needed[position];
+Tensor *backward_saved_tensor(const BackwardPass *pass, int position) {
+  return node_saved(current_node(pass), position);
 }
 
-void walk_answer(Walk *walk, Tensor *const *gradients) {
-  if (walk->stage == STAGE_REPLAY) {
+bool backward_needs_answer(const BackwardPass *pass, int position) {
+  return pass->stage != STAGE_NODE || current_visit(pass)->needed[position];
+}
+
+void backward_answer(BackwardPass *pass, Tensor *const *gradients) {
+  if (pass->stage == STAGE_REPLAY) {
     return;
   }
-  if (walk->stage == STAGE_NODE) {
-    const Node *node = current_node(walk);
+  if (pass->stage == STAGE_NODE) {
+    const Node *node = current_node(pass);
     for (int e = 0; e < node->edge_count; e++) {
-      if (gradients[e] && current_visit(walk)->needed[e]) {
+      if (gradients[e] && current_visit(pass)->needed[e]) {
         require_fits(gradients[e], &node->edges[e].form, pool_format("gradient %d of %s", e + 1, node->name));
       }
     }
-    leave_node(walk, gradients);
+    leave_node(pass, gradients);
     return;
   }
   if (gradients[0]) {
-    Tensor **grad = hooked_gradient(walk);
+    Tensor **grad = hooked_gradient(pass);
     Form form = form_of(*grad);
     require_fits(gradients[0], &form, "the gradient that a hook returned");
     ASSIGN(*grad, arithmetic->conform(gradients[0], &form));
   }
-  ASSIGN(walk->hook, walk->hook->next);
+  ASSIGN(pass->hook, pass->hook->next);
 }
 
-Tensor *walk_result(const Walk *walk, int input) { return walk->results[input]; }
+Tensor *backward_result(const BackwardPass *pass, int input) { return pass->results[input]; }

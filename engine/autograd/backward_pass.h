@@ -1,35 +1,35 @@
-// The backward walk.
+// The backward pass: the autograd engine.
 //
-// A walk first finds every node and leaf that it will reach, then runs the nodes newest first. A leaf is finished as
-// soon as its last gradient has arrived. All progress lives in the Walk, so it can return to its caller at a hook, a
-// custom step or a region to replay, or when memory runs out, and go on later. Walks may nest.
+// A pass first finds every node and leaf that it will reach, then runs the nodes newest first. A leaf is finished as
+// soon as its last gradient has arrived. All progress lives in the BackwardPass, so it can return to its caller at a
+// hook, a custom step or a region to replay, or when memory runs out, and go on later. Passes may nest.
 #ifndef DDP_AUTOGRAD_BACKWARD_PASS_H
 #define DDP_AUTOGRAD_BACKWARD_PASS_H
 
 #include "autograd/graph.h"
 
-typedef struct ddp_walk Walk;
+typedef struct ddp_walk BackwardPass;
 
-// What a walk that adds to leaves will reach.
-typedef struct WalkPlan {
+// What a pass that adds to leaves will reach.
+typedef struct BackwardPlan {
   Tensors leaves;
   Node *const *nodes; // In the order in which they will run.
   int node_count;
   bool create_graph;
-} WalkPlan;
+} BackwardPlan;
 
-// How the layer above follows the walks that add to leaves. All but `abandon` may fail, but not for lack of
-// memory after they have sent anything: the walk would then call them again.
-typedef struct WalkObserver {
-  Object *(*begin)(const WalkPlan *plan);             // Returns its state, owned by the pool, or NULL to hear no more.
+// How the layer above follows the passes that add to leaves. All but `abandon` may fail, but not for lack of
+// memory after they have sent anything: the pass would then call them again.
+typedef struct BackwardObserver {
+  Object *(*begin)(const BackwardPlan *plan);         // Returns its state, owned by the pool, or NULL to hear no more.
   void (*leaf_finished)(Object *state, Tensor *leaf); // Once for each leaf of the plan; `grad` may be NULL.
   void (*finish)(Object *state);
-  void (*abandon)(Object *state); // The walk ends before `finish` has returned.
-} WalkObserver;
+  void (*abandon)(Object *state); // The pass ends before `finish` has returned.
+} BackwardObserver;
 
-void walk_set_observer(const WalkObserver *given);
+void backward_set_observer(const BackwardObserver *given);
 
-// The differentiable arithmetic that a walk needs from the layer above.
+// The differentiable arithmetic that a pass needs from the layer above.
 typedef struct GradientArithmetic {
   Tensor *(*ones)(const Form *form);
   Tensor *(*zeros)(const Form *form);
@@ -39,24 +39,25 @@ typedef struct GradientArithmetic {
   Tensor *(*to_dense)(Tensor *grad);                     // Only leaves keep a sparse gradient.
 } GradientArithmetic;
 
-void walk_set_arithmetic(const GradientArithmetic *given);
+void backward_set_arithmetic(const GradientArithmetic *given);
 
 // Sees what each node gives its needed edges, and may fail. NULL for none.
 typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads,
                            const bool *needed);
-void walk_set_inspector(StepInspector *given);
+void backward_set_inspector(StepInspector *given);
 
-Walk *walk_new(const ddp_walk_request *request);
+BackwardPass *backward_new(const ddp_walk_request *request);
 
 // Returns true when done, and false when paused.
-bool walk_run(Walk *walk, ddp_pause *pause);
+bool backward_run(BackwardPass *pass, ddp_pause *pause);
 
 // While paused: what the callback is given, and its answer. Any of them may be NULL.
-Tensor *walk_paused_gradient(const Walk *walk, int position);
-Tensor *walk_saved_tensor(const Walk *walk, int position);
-void walk_answer(Walk *walk, Tensor *const *gradients);
+Tensor *backward_paused_gradient(const BackwardPass *pass, int position);
+Tensor *backward_saved_tensor(const BackwardPass *pass, int position);
+bool backward_needs_answer(const BackwardPass *pass, int position);
+void backward_answer(BackwardPass *pass, Tensor *const *gradients);
 
 // The gradient of the request's input, counted from 0, or NULL if none arrived.
-Tensor *walk_result(const Walk *walk, int input);
+Tensor *backward_result(const BackwardPass *pass, int input);
 
 #endif

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "ddp.h"
-
 static int64_t *retired;
 static size_t count, capacity;
 
@@ -19,4 +17,4 @@ void callback_retire(int64_t callback) {
   retired[count++] = callback;
 }
 
-int64_t ddp_take_dead_callback(void) { return count ? retired[--count] : 0; }
+int64_t callback_take_retired(void) { return count ? retired[--count] : 0; }

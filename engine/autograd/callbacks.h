@@ -7,4 +7,7 @@
 // It never fails, so destructors may call it.
 void callback_retire(int64_t callback);
 
+// Returns 0 when there are no more.
+int64_t callback_take_retired(void);
+
 #endif

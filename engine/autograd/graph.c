@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "autograd/callbacks.h"
-#include "autograd/recompute_regions.h"
 #include "core/profile.h"
+
+const SavedTensorHooks *saved_tensor_hooks;
 
 Form form_of(const Tensor *tensor) {
   Form form = {.ndim = tensor->ndim, .dtype = tensor->dtype, .device = tensor->device};
@@ -33,7 +34,7 @@ Node *node_new(const char *name, int edge_count, int saved_count, size_t payload
   Node *node = object_new(bytes + payload_bytes, node_destroy);
   node->name = name;
   node->subject = modes.subject;
-  node->site = current_site();
+  node->site = current_call_site();
   node->origin = profile_origin;
   node->number = ++last_number;
   node->edge_count = edge_count;
@@ -114,8 +115,8 @@ void node_save(Node *node, int slot, Tensor *tensor) {
       .is_set = true,
   };
   tensor->storage->saved_count++;
-  if (region_open_run) {
-    region_note_save(node, slot);
+  if (saved_tensor_hooks) {
+    saved_tensor_hooks->note(node, slot);
   }
 }
 
@@ -125,7 +126,7 @@ Tensor *node_saved(Node *node, int slot) {
   }
   const Saved *saved = &node->saved[slot];
   if (saved->region) {
-    Tensor *activation = region_activation(saved);
+    Tensor *activation = saved_tensor_hooks->fetch(saved);
     return !modes.grad_enabled  ? activation
            : saved->output >= 0 ? alias_with_history(activation, node, saved->output)
                                 : alias_with_history(activation, saved->history, saved->history_output);
@@ -157,7 +158,7 @@ void node_free_saved(Node *node) {
   for (int slot = 0; slot < node->saved_count; slot++) {
     saved_drop_tensor(&node->saved[slot]);
     if (node->saved[slot].region) {
-      region_leave(&node->saved[slot]);
+      saved_tensor_hooks->drop(&node->saved[slot]);
     }
   }
 }

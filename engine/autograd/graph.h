@@ -48,7 +48,7 @@ typedef struct Hook {
   struct Hook *next;
 } Hook;
 
-// One node's turn in a backward walk.
+// One node's turn in a backward pass.
 typedef struct Step {
   Node *node;
   Tensor *const *output_grads; // NULL where none arrived.
@@ -101,6 +101,15 @@ void node_save(Node *node, int slot, Tensor *tensor);
 Tensor *node_saved(Node *node, int slot);
 void node_free_saved(Node *node);
 void saved_drop_tensor(Saved *saved);
+
+// How recomputation takes saved tensors away from their nodes and brings them back. NULL until it is first used.
+typedef struct SavedTensorHooks {
+  void (*note)(Node *node, int slot);   // After each save.
+  Tensor *(*fetch)(const Saved *saved); // These two are for a slot that has a region.
+  void (*drop)(Saved *saved);
+} SavedTensorHooks;
+
+extern const SavedTensorHooks *saved_tensor_hooks;
 
 void graph_add_hook(Tensor *tensor, int64_t callback);
 void graph_remove_hook(Tensor *tensor, int64_t callback);

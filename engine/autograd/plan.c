@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-// Maps nodes and leaves to their index. Walks nest, so the graph itself cannot hold the marks.
+// Maps nodes and leaves to their index. Passes nest, so the graph itself cannot hold the marks.
 typedef struct IndexMap {
   struct Slot {
     const void *key;
@@ -122,7 +122,7 @@ static void allocate_visits(Plan *plan, IndexMap *map) {
   }
 }
 
-// Returns the leaf's index, or -1 if the walk has no use for it.
+// Returns the leaf's index, or -1 if the pass has no use for it.
 static int reach_leaf(Plan *plan, IndexMap *map, Tensor *leaf, bool wants_all) {
   if (wants_all && leaf->requires_grad) {
     map_add(map, leaf);

@@ -1,4 +1,4 @@
-// The first half of a walk: which nodes and leaves it will reach, and in what order.
+// The first half of a pass: which nodes and leaves it will reach, and in what order.
 #ifndef DDP_AUTOGRAD_PLAN_H
 #define DDP_AUTOGRAD_PLAN_H
 

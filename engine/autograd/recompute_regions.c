@@ -66,13 +66,7 @@ static void region_destroy(void *self) {
   free(region);
 }
 
-Region *region_new(int64_t callback) {
-  Region *region = object_new(sizeof *region, region_destroy);
-  region->callback = callback;
-  return region;
-}
-
-void region_leave(Saved *saved) {
+static void region_leave(Saved *saved) {
   leave_place(saved->region, saved->position);
   saved->region = NULL;
   ASSIGN(saved->history, NULL);
@@ -88,7 +82,7 @@ static Place *innermost_place(const Saved *saved, Region **region) {
   return place;
 }
 
-Tensor *region_activation(const Saved *saved) {
+static Tensor *region_activation(const Saved *saved) {
   Region *region;
   const Place *place = innermost_place(saved, &region);
   REQUIRE(place->value, "what %s saved inside recompute was freed by another backward that ran meanwhile", place->name);
@@ -144,7 +138,10 @@ void region_begin_run(Region *region, bool is_replay) {
   region_open_run = retain(run);
 }
 
-void region_note_save(Node *node, int slot) {
+static void region_note_save(Node *node, int slot) {
+  if (!region_open_run) {
+    return;
+  }
   for (Run *run = region_open_run; run; run = enclosing(run)) {
     if (run->count == run->capacity) {
       run->entries = checked_realloc(run->entries, 2 * (size_t)run->capacity + 16, sizeof(Entry));
@@ -256,3 +253,11 @@ const char *region_end_run(void) {
 }
 
 void region_abandon_run(void) { close_run(); }
+
+Region *region_new(int64_t callback) {
+  static const SavedTensorHooks hooks = {region_note_save, region_activation, region_leave};
+  saved_tensor_hooks = &hooks;
+  Region *region = object_new(sizeof *region, region_destroy);
+  region->callback = callback;
+  return region;
+}

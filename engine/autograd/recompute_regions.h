@@ -1,9 +1,9 @@
 // Regions of the graph that keep no activations, and get them back by running their forward code again.
 //
 // While a run is open, each tensor that a node saves takes the next position. When a first run ends, the nodes give up
-// those that were made in it, and keep their position instead. A walk that reaches such a node pauses for the region's
+// those that were made in it, and keep their position instead. A pass that reaches such a node pauses for the region's
 // callback, which replays the code; what the replay's own nodes save fills the positions, and those nodes are thrown
-// away. So there is one graph, which is whole from the start, and one walk.
+// away. So there is one graph, which is whole from the start, and one pass.
 //
 // Runs nest. A first run takes over the regions inside it, and its replay hands them back, so that each level holds
 // activations only while backward is inside it.
@@ -33,15 +33,9 @@ void region_abandon_run(void);
 int region_position(void);
 void region_rewind(int position);
 
-// ---- For the graph and the walk ----
+// ---- For the backward pass ----
 
 extern struct Run *region_open_run;
-
-void region_note_save(Node *node, int slot);
-void region_leave(Saved *saved);
-
-// The activation that a node gave up, without history.
-Tensor *region_activation(const Saved *saved);
 
 // A region that must be replayed before the node can run, or NULL.
 Region *region_missing_for(const Node *node);
@@ -49,7 +43,7 @@ Region *region_missing_for(const Node *node);
 // Gives the node's activations up again, in a graph that is retained.
 void region_forget(const Node *node);
 
-// The region that a walk has paused for, until its replay begins.
+// The region that a pass has paused for, until its replay begins.
 extern Region *region_awaited;
 
 #endif

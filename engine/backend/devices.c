@@ -25,8 +25,8 @@ static const ModuleHost host = {
     .pool_allocate = pool_allocate,
     .allocator_scratch = allocator_scratch,
     .allocator_add_device = allocator_add_device,
-    .empty_cache = ddp_memory_empty_cache,
-    .current_site = current_site,
+    .empty_cache = allocator_empty_cache,
+    .current_call_site = current_call_site,
 };
 
 const Module *backend_module(void) {

@@ -21,7 +21,7 @@ typedef struct ModuleHost {
   void *(*allocator_scratch)(Device device, int64_t bytes);
   void (*allocator_add_device)(Device device, const MemorySource *source, int64_t capacity_bytes);
   void (*empty_cache)(void);
-  const char *(*current_site)(void);
+  const char *(*current_call_site)(void);
 } ModuleHost;
 
 // What the module has done so far, on all GPUs.

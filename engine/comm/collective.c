@@ -11,7 +11,7 @@ Request collective_on_host(const Group *group, const char *name, void *data, int
                        .count = count,
                        .dtype = dtype,
                        .op = op};
-  return (Request){.signature = signature_of(name, NULL), .site = current_site(), .transfer = transfer};
+  return (Request){.signature = signature_of(name, NULL), .site = current_call_site(), .transfer = transfer};
 }
 
 Request collective_without_data(const Group *group, const char *name) {

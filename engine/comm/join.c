@@ -155,7 +155,7 @@ static const char *shadow(Group *group, const Signature *asked) {
   ddp_status status = try_shadow(group, asked);
   group->is_shadowing = false;
   bool has_taken_part = status == DDP_OK || (status == DDP_ERROR && group->traffic.calls > calls_before);
-  return has_taken_part ? NULL : pool_format("%s", ddp_last_error());
+  return has_taken_part ? NULL : pool_format("%s", last_error());
 }
 
 static const char *failure_text(const Group *group, const Message *messages) {

@@ -3,18 +3,20 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/clock.h"
+
 enum { RANKS_BYTES = 64 };
 
 // A time from before this profile belongs to work whose end was not seen.
 static void note_start(double *since) {
   if (*since < profile_started_at()) {
-    *since = ddp_time();
+    *since = clock_seconds();
   }
 }
 
 static void note_end(const Group *group, double *since, const char *name, const char *site, int64_t bytes) {
   profile_add((ProfileLabel){.kind = DDP_PROFILE_TRANSFER, .name = name, .site = site}, (int)group->id, *since,
-              ddp_time(), bytes);
+              clock_seconds(), bytes);
   *since = 0;
 }
 
@@ -82,7 +84,7 @@ void timeline_note_wait(Wait wait) {
     is_over |= wait.calls[i]->outcome != OUTCOME_PENDING;
     name_absent(wait.groups[i], absent);
   }
-  double now = ddp_time();
+  double now = clock_seconds();
   if (since == 0) {
     since = now;
   } else if (is_over || !absent[0] != !awaited[0]) {

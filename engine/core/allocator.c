@@ -200,9 +200,9 @@ void allocator_set_limit(Device device, int64_t bytes) {
 
 ddp_memory_stats allocator_statistics(Device device) { return cache_for(device)->stats; }
 
-const bool *ddp_memory_collection_flag(void) { return &collection_due; }
+const bool *allocator_collection_flag(void) { return &collection_due; }
 
-void ddp_memory_collected(int64_t heap_bytes) {
+void allocator_note_collection(int64_t heap_bytes) {
   static uint64_t collections, stale_before;
   collection_due = false;
   for (int index = 0; index <= MAX_GPUS; index++) {
@@ -216,7 +216,7 @@ void ddp_memory_collected(int64_t heap_bytes) {
   }
 }
 
-void ddp_memory_empty_cache(void) {
+void allocator_empty_cache(void) {
   object_drop_spares();
   for (int index = 0; index <= MAX_GPUS; index++) {
     if (caches[index]) {

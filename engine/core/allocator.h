@@ -8,13 +8,8 @@
 #define DDP_CORE_ALLOCATOR_H
 
 #include "core/device.h"
+#include "core/memory_source.h"
 #include "ddp.h"
-
-// Where a device's blocks come from. Blocks are aligned to at least 64 bytes.
-typedef struct MemorySource {
-  void *(*allocate)(Device device, size_t bytes); // NULL when there is no room.
-  void (*free)(Device device, void *data, size_t bytes);
-} MemorySource;
 
 typedef struct Block {
   void *data;
@@ -37,6 +32,12 @@ void allocator_require_room(Device device, int64_t bytes);
 
 void allocator_set_limit(Device device, int64_t bytes);
 ddp_memory_stats allocator_statistics(Device device);
+
+void allocator_empty_cache(void);
+
+// The flag turns true when a garbage collection is due, and false when one is noted.
+const bool *allocator_collection_flag(void);
+void allocator_note_collection(int64_t heap_bytes);
 
 // Device memory that the pool frees.
 void *allocator_scratch(Device device, int64_t bytes);

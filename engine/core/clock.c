@@ -1,8 +1,8 @@
+#include "core/clock.h"
+
 #include <time.h>
 
-#include "ddp.h"
-
-double ddp_time(void) {
+double clock_seconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/object.h"
-
 enum { MESSAGE_BYTES = 8192 };
 
 THREAD_LOCAL Modes modes = {.grad_enabled = true};
@@ -27,6 +25,39 @@ static void set_message(const char *subject, const char *text) {
   }
   if (message) {
     snprintf(message, MESSAGE_BYTES, "%.200s%s%s", subject ? subject : "", subject ? ": " : "", text);
+  }
+}
+
+typedef struct Cleanup {
+  void (*action)(void *context);
+  void *context;
+} Cleanup;
+
+static THREAD_LOCAL struct {
+  Cleanup *entries;
+  size_t count, capacity;
+} pool;
+
+void pool_defer(void (*action)(void *context), void *context) {
+  if (pool.count == pool.capacity) {
+    size_t capacity = pool.capacity ? 2 * pool.capacity : 256;
+    Cleanup *entries = reallocarray(pool.entries, capacity, sizeof *entries);
+    if (!entries) {
+      action(context);
+      fail_with(DDP_OUT_OF_MEMORY, "out of memory on cpu: cannot keep %zu temporaries", capacity);
+    }
+    pool.entries = entries;
+    pool.capacity = capacity;
+  }
+  pool.entries[pool.count++] = (Cleanup){action, context};
+}
+
+size_t pool_mark(void) { return pool.count; }
+
+void pool_drain(size_t mark) {
+  while (pool.count > mark) {
+    Cleanup entry = pool.entries[--pool.count];
+    entry.action(entry.context);
   }
 }
 
@@ -54,7 +85,7 @@ _Noreturn static void unwind(ddp_status status, const char *subject, const char 
   set_message(subject, text);
   failure = status;
   if (!innermost) {
-    fprintf(stderr, "ddp-lua: %s\n", ddp_last_error());
+    fprintf(stderr, "ddp-lua: %s\n", last_error());
     abort();
   }
   // Deferred actions may point into the frames that the jump abandons.
@@ -80,12 +111,9 @@ void fail_with(ddp_status status, const char *format, ...) {
   unwind(status, NULL, text);
 }
 
-const char *ddp_last_error(void) {
+const char *last_error(void) {
   if (message) {
     return message;
   }
   return failure == DDP_OK ? "" : "out of memory on cpu, even for the message of an error";
 }
-
-bool ddp_grad_enabled(void) { return modes.grad_enabled; }
-void ddp_set_grad_enabled(bool enabled) { modes.grad_enabled = enabled; }

@@ -1,6 +1,6 @@
 // Errors unwind, so engine code checks no return values.
 //
-// fail() jumps to the nearest guard, which drains the pool (object.h) and restores the modes. So whatever a
+// fail() jumps to the nearest guard, which drains the pool and restores the modes. So whatever a
 // function holds across a call that can fail must belong to the pool, and nothing may fail inside an OpenMP region
 // or under a lock. Every public function that can fail is guarded; another thread needs a guard of its own.
 #ifndef DDP_CORE_ERROR_H
@@ -23,6 +23,15 @@ typedef struct Modes {
 } Modes;
 
 extern THREAD_LOCAL Modes modes;
+
+// The pool is the list of what must be undone when a call ends or fails.
+
+// Runs `action`, which must not fail, when the pool is drained.
+void pool_defer(void (*action)(void *context), void *context);
+
+// For a long loop that should not pile up temporaries: drain to a mark each round.
+size_t pool_mark(void);
+void pool_drain(size_t mark);
 
 typedef struct Guard {
   jmp_buf jump;
@@ -52,8 +61,12 @@ _Noreturn void fail_with(ddp_status status, const char *format, ...) PRINTF_LIKE
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
 
-// The script line from ddp_set_site, or NULL. The text is interned: it lasts as long as the process.
-const char *current_site(void);
+// This thread's latest message.
+const char *last_error(void);
+
+// The script line that called the engine, such as "train.lua:48", or NULL. The text lasts as long as the process.
+const char *current_call_site(void);
+void set_call_site(const char *site);
 
 // Returns a lasting copy of `text`, the same one each time.
 const char *intern(const char *text);

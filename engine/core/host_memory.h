@@ -2,7 +2,7 @@
 #ifndef DDP_CORE_HOST_MEMORY_H
 #define DDP_CORE_HOST_MEMORY_H
 
-#include "core/allocator.h"
+#include "core/memory_source.h"
 
 extern const MemorySource host_memory;
 

@@ -36,5 +36,5 @@ const char *intern(const char *text) {
   return entry->text;
 }
 
-const char *current_site(void) { return script_line; }
-void ddp_set_site(const char *site) { script_line = site ? intern(site) : NULL; }
+const char *current_call_site(void) { return script_line; }
+void set_call_site(const char *site) { script_line = site ? intern(site) : NULL; }

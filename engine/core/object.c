@@ -6,16 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Deferred {
-  void (*action)(void *context);
-  void *context;
-} Deferred;
-
-static THREAD_LOCAL struct {
-  Deferred *entries;
-  size_t count, capacity;
-} pool;
-
 _Noreturn static void fail_for_memory(size_t count, size_t size) {
   fail_with(DDP_OUT_OF_MEMORY, "out of memory on cpu: cannot allocate %zu items of %zu bytes", count, size);
 }
@@ -115,20 +105,6 @@ void release(void *object) {
   destroying = false;
 }
 
-void pool_defer(void (*action)(void *context), void *context) {
-  if (pool.count == pool.capacity) {
-    size_t capacity = pool.capacity ? 2 * pool.capacity : 256;
-    Deferred *entries = reallocarray(pool.entries, capacity, sizeof *entries);
-    if (!entries) {
-      action(context);
-      fail_for_memory(capacity, sizeof *entries);
-    }
-    pool.entries = entries;
-    pool.capacity = capacity;
-  }
-  pool.entries[pool.count++] = (Deferred){action, context};
-}
-
 void *pool_adopt(void *object) {
   pool_defer(release, object);
   return object;
@@ -151,13 +127,4 @@ const char *pool_format(const char *format, ...) {
   }
   pool_defer(free, text);
   return text;
-}
-
-size_t pool_mark(void) { return pool.count; }
-
-void pool_drain(size_t mark) {
-  while (pool.count > mark) {
-    Deferred entry = pool.entries[--pool.count];
-    entry.action(entry.context);
-  }
 }

@@ -48,16 +48,9 @@ void release(void *object);
 // Gives one reference to the pool.
 void *pool_adopt(void *object);
 
-// Runs `action`, which must not fail, when the pool is drained.
-void pool_defer(void (*action)(void *context), void *context);
-
 // Zeroed host memory, and formatted text, that the pool frees.
 void *pool_allocate(size_t count, size_t size);
 const char *pool_format(const char *format, ...) PRINTF_LIKE(1);
-
-// For a long loop that should not pile up temporaries: drain to a mark each round.
-size_t pool_mark(void);
-void pool_drain(size_t mark);
 
 // As calloc and realloc, but they fail rather than return NULL.
 void *checked_calloc(size_t count, size_t size);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/clock.h"
 #include "core/object.h"
 
 enum { CHAINS = 4096, MOST_DETAILED_ROWS = 20000, MOST_DEPTH = 256, LABEL_TEXTS = 5, NO_ROW = -1 };
@@ -140,7 +141,7 @@ static void open_span(ProfileLabel label, bool is_minor) {
   pthread_mutex_lock(&lock);
   int32_t row = find_row(label, true);
   pthread_mutex_unlock(&lock);
-  spans[depth - 1] = (Span){.row = row, .is_minor = is_minor, .start = ddp_time(), .outer_origin = profile_origin};
+  spans[depth - 1] = (Span){.row = row, .is_minor = is_minor, .start = clock_seconds(), .outer_origin = profile_origin};
   profile_origin = row == NO_ROW || label.kind == DDP_PROFILE_RANGE ? 0 : first_origin + row;
 }
 
@@ -150,7 +151,7 @@ static void close_span(void *unused) {
     return;
   }
   const Span *span = &spans[depth];
-  double end = ddp_time();
+  double end = clock_seconds();
   profile_origin = span->outer_origin;
   if (depth > 0) {
     innermost()->inner_seconds += end - span->start;
@@ -180,11 +181,11 @@ void profile_add(ProfileLabel label, int track, double start, double end, int64_
 // The host only launches a device's transfer, so what is left of it shows in the next wait for the device.
 void profile_await_devices(void) {
   bool has_communicated = depth > 0 && innermost()->has_communicated;
-  double start = has_communicated ? ddp_time() : 0;
+  double start = has_communicated ? clock_seconds() : 0;
   uses_gpu = synchronize_devices();
   if (uses_gpu && has_communicated) {
-    ProfileLabel label = {.kind = DDP_PROFILE_COMMUNICATION, .name = "device transfer", .site = current_site()};
-    profile_add(label, PROFILE_MAIN_TRACK, start, ddp_time(), 0);
+    ProfileLabel label = {.kind = DDP_PROFILE_COMMUNICATION, .name = "device transfer", .site = current_call_site()};
+    profile_add(label, PROFILE_MAIN_TRACK, start, clock_seconds(), 0);
   }
 }
 
@@ -200,13 +201,13 @@ void profile_recall(int64_t origin, ProfileLabel *label) {
 
 void profile_start(int64_t most_events, bool (*synchronize)(void)) {
   uses_gpu = synchronize();
-  ddp_profile_clear();
+  profile_clear();
   ddp_profile_event *events = checked_calloc((size_t)most_events + 1, sizeof *events);
   synchronize_devices = synchronize;
   pthread_mutex_lock(&lock);
   record.events = events;
   record.most_events = most_events;
-  record.started_at = ddp_time();
+  record.started_at = clock_seconds();
   profile_switch = true;
   pthread_mutex_unlock(&lock);
 }
@@ -218,31 +219,31 @@ double profile_started_at(void) {
   return started_at;
 }
 
-void ddp_profile_set_layer(const char *name) { layer = name ? intern(name) : NULL; }
+void profile_set_layer(const char *name) { layer = name ? intern(name) : NULL; }
 
-void ddp_profile_open_range(const char *name, const char *site) {
+void profile_open_range(const char *name, const char *site) {
   if (profile_is_on()) {
     open_span((ProfileLabel){.kind = DDP_PROFILE_RANGE, .name = name, .site = site}, false);
   }
 }
 
-void ddp_profile_close_range(void) { close_span(NULL); }
+void profile_close_range(void) { close_span(NULL); }
 
-void ddp_profile_stop(ddp_profile_record *result) {
+void profile_stop(ddp_profile_record *result) {
   while (depth > 0) {
     close_span(NULL);
   }
   layer = NULL;
   pthread_mutex_lock(&lock);
   profile_switch = false;
-  *result = (ddp_profile_record){record.started_at,  ddp_time(),         record.cut_at, record.row_count,
+  *result = (ddp_profile_record){record.started_at,  clock_seconds(),    record.cut_at, record.row_count,
                                  record.event_count, record.lost_events, record.events, uses_gpu};
   pthread_mutex_unlock(&lock);
 }
 
-const ddp_profile_row *ddp_profile_row_at(int64_t index) { return &record.rows[index]->sums; }
+const ddp_profile_row *profile_row_at(int64_t index) { return &record.rows[index]->sums; }
 
-void ddp_profile_clear(void) {
+void profile_clear(void) {
   pthread_mutex_lock(&lock);
   first_origin += record.row_count;
   for (int64_t i = 0; i < record.row_count; i++) {

@@ -26,6 +26,15 @@ static inline bool profile_is_on(void) {
 void profile_start(int64_t most_events, bool (*synchronize)(void));
 double profile_started_at(void);
 
+// Rows and events can be read from the stop until they are cleared.
+void profile_stop(ddp_profile_record *result);
+const ddp_profile_row *profile_row_at(int64_t index);
+void profile_clear(void);
+
+// A span that the script has named.
+void profile_open_range(const char *name, const char *site);
+void profile_close_range(void);
+
 // Opens a span of the main thread, which ends when the pool is drained. Texts are copied, and NULL is an empty one.
 // A minor span is left out of the events if it is very short.
 void profile_enter(ProfileLabel label, bool is_minor);
@@ -38,6 +47,7 @@ void profile_add(ProfileLabel label, int track, double start, double end, int64_
 
 // The layer that Lua has named for the operators that follow.
 const char *profile_layer(void);
+void profile_set_layer(const char *name);
 
 // Stands for the operator that is running, or is 0. It may be kept for ever, and read while the profiler is off.
 extern int64_t profile_origin;

@@ -32,11 +32,11 @@ RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {
 RandomDraw random_state(void) { return next; }
 void random_restore(RandomDraw state) { next = state; }
 
-void ddp_random_save(ddp_random_stream *stream) {
+void random_save(ddp_random_stream *stream) {
   *stream = (ddp_random_stream){next.key, next.number, is_shared ? -1 : own_rank};
 }
 
-void ddp_random_resume(const ddp_random_stream *stream) {
+void random_resume(const ddp_random_stream *stream) {
   is_shared = stream->rank < 0;
   next = (RandomDraw){stream->key, stream->draws};
   if (!is_shared && stream->rank != own_rank) {

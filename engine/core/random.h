@@ -2,6 +2,7 @@
 #ifndef DDP_CORE_RANDOM_H
 #define DDP_CORE_RANDOM_H
 
+#include "ddp.h"
 #include "kernels/primitives.h"
 
 // Seeds the stream with 0. Rank 0's streams are a single process's.
@@ -19,5 +20,9 @@ RandomDraw random_fixed_draw(uint64_t seed, uint64_t number);
 // The whole state is the next draw.
 RandomDraw random_state(void);
 void random_restore(RandomDraw state);
+
+// For checkpoints.
+void random_save(ddp_random_stream *stream);
+void random_resume(const ddp_random_stream *stream);
 
 #endif

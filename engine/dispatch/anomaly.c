@@ -2,7 +2,6 @@
 
 #include "autograd/backward_pass.h"
 #include "dispatch/kernel_calls.h"
-#include "ops/sparse/sparse.h"
 
 bool anomaly_is_on;
 
@@ -12,7 +11,7 @@ static bool has_nan(Tensor *tensor) {
   }
   size_t mark = pool_mark();
   // An alias has no history, so looking at it records nothing.
-  bool found = read_number(OP(any, OP(isnan, tensor_alias(stored_values(tensor))))) != 0;
+  bool found = read_number(OP(any, OP(isnan, tensor->sparse ? OP(values, tensor) : tensor_alias(tensor)))) != 0;
   pool_drain(mark);
   return found;
 }
@@ -37,7 +36,7 @@ int anomaly_find_in_arguments(const Value *args, int count) {
 
 // Memory that was never written may hold anything, and so may its views and what is only partly filled.
 static bool may_pass_nan_on(const Call *call, const Tensor *result, int argument_with_nan) {
-  if (call->op == &op_empty || call->op == &op_empty_like) {
+  if (call->op == OP_NAMED(empty) || call->op == OP_NAMED(empty_like)) {
     return true;
   }
   if (argument_with_nan < 0) {
@@ -78,11 +77,10 @@ static void check_step(const Node *node, Tensor *const *output_grads, Tensor *co
   }
 }
 
-static Tensor *set_anomaly_composite(Call *call) {
+static Tensor *set_anomaly_command(Call *call) {
   anomaly_is_on = call->args[0].integer;
-  walk_set_inspector(anomaly_is_on ? check_step : NULL);
+  backward_set_inspector(anomaly_is_on ? check_step : NULL);
   return NULL;
 }
 
-OPERATOR(set_anomaly_detection, INTERNAL, "Bool enabled", "Turns the search for the first NaN on or off.",
-         .composite = set_anomaly_composite);
+COMMAND(set_anomaly_detection, "Bool enabled", "Turns the search for the first NaN on or off.", set_anomaly_command);

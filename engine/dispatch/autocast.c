@@ -122,7 +122,8 @@ static Tensor *converted(Tensor *tensor, DType dtype) {
   }
   size_t mark = pool_mark();
   const char *detail = pool_format("%s to %s", ints_text(shape_of(tensor)), dtype_name(dtype));
-  profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, "autocast", current_site(), profile_layer(), detail, NULL}, false);
+  profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, "autocast", current_call_site(), profile_layer(), detail, NULL},
+                false);
   Tensor *copy = recorded_copy(tensor, dtype);
   profile_await_devices();
   retain(copy);
@@ -159,7 +160,7 @@ void autocast_arguments(Call *call) {
   }
 }
 
-static Tensor *set_autocast_composite(Call *call) {
+static Tensor *set_autocast_command(Call *call) {
   autocast_is_on = call->args[0].integer;
   if (!call->args[1].integer) {
     autocast_forget_weights();
@@ -167,5 +168,4 @@ static Tensor *set_autocast_composite(Call *call) {
   return NULL;
 }
 
-OPERATOR(set_autocast, INTERNAL, "Bool enabled, Bool keeps_weights", "Switches mixed precision on or off.",
-         .composite = set_autocast_composite);
+COMMAND(set_autocast, "Bool enabled, Bool keeps_weights", "Switches mixed precision on or off.", set_autocast_command);

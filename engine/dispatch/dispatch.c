@@ -1,34 +1,11 @@
 #include "dispatch/dispatch.h"
 
-#include <string.h>
-
 #include "dispatch/autocast.h"
 #include "dispatch/fusion.h"
 #include "dispatch/record.h"
 #include "dispatch/view_tracking.h"
-#include "ops/sparse/sparse.h"
 
-void add_result(Call *call, Value value) {
-  REQUIRE(call->result_count < DDP_MAX_RESULTS - 1, "%s has too many results", call->op->name);
-  call->results[call->result_count++] = value;
-}
-
-void save(Call *call, int slot, Tensor *tensor) {
-  while (call->saved_count <= slot) {
-    call->saved[call->saved_count++] = NULL;
-  }
-  call->saved[slot] = tensor;
-}
-
-bool wants_grad(const Call *call, int arg) {
-  Tensors tensors = tensors_in(&call->args[arg]);
-  for (int i = 0; call->recording && i < tensors.count; i++) {
-    if (tensors.at[i]->requires_grad) {
-      return true;
-    }
-  }
-  return false;
-}
+Tensor *(*dispatch_sparse)(Call *call, int arg);
 
 static const char *argument_name(const Call *call, int arg, int item) {
   const char *name = signature_parameter_name(call->op, arg);
@@ -53,7 +30,7 @@ static int inspect_tensors(Call *call) {
       if (tensor->storage->pending && !((op->flags & OP_TAKES_DEFERRED) && storage_deferral(tensor->storage))) {
         storage_wait(tensor->storage);
       }
-      history_refresh(tensor);
+      view_refresh(tensor);
       sparse = sparse < 0 && tensor->sparse ? arg : sparse;
       call->recording |= tensor->requires_grad && modes.grad_enabled;
       if (deciding < 0 && !follows_others(op, tensor)) {
@@ -84,40 +61,29 @@ static void fill_all(const Value *values, int count) {
   }
 }
 
-void dispatch_run(Call *call, Tensor *(*function)(Call *call)) {
-  call->result_count = 0;
-  call->saved_count = 0;
-  Tensor *first = function(call);
-  if (first) {
-    memmove(call->results + 1, call->results, (size_t)call->result_count * sizeof(Value));
-    call->results[0] = value_from_tensor(first);
-    call->result_count++;
-  }
-}
-
 static void run_primitive(Call *call) {
   const Operator *op = call->op;
   bool grad_enabled = modes.grad_enabled;
   Tensor *changed = op->flags & OP_IN_PLACE ? call->args[0].tensor : NULL;
   if (changed) {
-    history_check_change(changed);
+    view_check_change(changed);
     tensor_begin_change(changed);
   }
   call->recording &= op->backward != NULL;
   modes.grad_enabled = false;
-  dispatch_run(call, op->forward);
+  call_run(call, op->forward);
   modes.grad_enabled = grad_enabled;
   if (call->recording) {
     record_call(call);
   }
   if (changed && call->recording) {
-    history_rewritten(changed);
+    view_note_change(changed);
   }
   for (int r = 0; !changed && r < call->result_count; r++) {
     Tensors results = tensors_in(&call->results[r]);
     for (int i = 0; i < results.count; i++) {
       if (op->flags & OP_VIEW) {
-        history_share(results.at[i], call->args[0].tensor);
+        view_link(results.at[i], call->args[0].tensor);
       } else if (call->recording) {
         results.at[i]->is_unrecorded_view = false;
       }
@@ -137,10 +103,10 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
   }
   if (sparse >= 0 && !(op->flags & OP_SPARSE)) {
     fill_all(call->args, call->arg_count);
-    call->results[0] = value_from_tensor(sparse_dispatch(call, sparse));
+    call->results[0] = value_from_tensor(dispatch_sparse(call, sparse));
     call->result_count = 1;
   } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
-    dispatch_run(call, op->composite);
+    call_run(call, op->composite);
   } else {
     run_primitive(call);
   }

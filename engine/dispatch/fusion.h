@@ -15,11 +15,6 @@
 #include "core/deferral.h"
 #include "dispatch/operator.h"
 
-// As OP, but the result may be deferred: the caller only hands it on.
-#define OP_DEFERRING(id, ...) (operator_call_deferring(&op_##id, VALUES(__VA_ARGS__)))
-
-Tensor *operator_call_deferring(const Operator *op, const Value *args, int count);
-
 // `normalization` describes `input`, which is laid out as the result, and `mean`.
 bool defer_normalization(Tensor *result, Tensor *input, Tensor *mean, const Normalization *normalization);
 

@@ -1,7 +1,6 @@
-// Gives the backward walk, which lies below the operators, the few that it needs.
+// Gives the backward pass, which lies below the operators, the few that it needs.
 #include "autograd/backward_pass.h"
 #include "dispatch/kernel_calls.h"
-#include "ops/sparse/sparse.h"
 
 static Tensor *zeros(const Form *form) { return new_zeros(form_shape(form), form->dtype, form->device); }
 
@@ -49,5 +48,5 @@ static Tensor *to_dense(Tensor *grad) { return OP(to_dense, grad); }
 
 __attribute__((constructor)) static void install(void) {
   static const GradientArithmetic arithmetic = {ones, zeros, conform, add, adopt, to_dense};
-  walk_set_arithmetic(&arithmetic);
+  backward_set_arithmetic(&arithmetic);
 }

@@ -64,7 +64,8 @@ enum {
   OP_HOST_SCALARS = 4, // A scalar on the CPU may be mixed with tensors of another device.
   OP_ANY_DEVICES = 8,  // Its tensors may be on different devices.
   OP_COLLECTIVE = 16,  // See Node.is_collective.
-  OP_SPARSE = 32,      // It looks after sparse arguments itself. For other operators, see sparse_dispatch.
+  OP_SPARSE = 32,      // It looks after sparse arguments itself. For other operators, see ops/sparse/sparse_forms.c.
+  OP_COMMAND = 64,
 
   // Its arguments may be deferred, and so may the gradient that its backward is given (dispatch/fusion.h).
   OP_TAKES_DEFERRED = 1 << 8,
@@ -101,18 +102,35 @@ enum { INTERNAL = 0 };
                             .schema = &(struct Schema *){NULL}, \
                             __VA_ARGS__}
 
-#define DECLARE_OPERATOR(id) extern const Operator op_##id;
-#include "generated/operator_list.h"
-OPERATOR_LIST(DECLARE_OPERATOR)
+// An engine command, such as switching autocast on. Lua calls it as it does an operator, but it is handed its
+// arguments as they are: none is converted, moved or recorded.
+#define COMMAND(id, parameters, help_line, function) \
+  OPERATOR(id, INTERNAL, parameters, help_line, .flags = OP_COMMAND | OP_ANY_DEVICES | OP_SPARSE, \
+           .composite = (function))
+
+// The address of an operator. It is declared where it is used, so a new one recompiles only its file and the table.
+#define OP_NAMED(id) \
+  __extension__({ \
+    extern const Operator op_##id; /* NOLINT(readability-redundant-declaration) */ \
+    &op_##id; \
+  })
 
 // Calls an operator and returns its first result: OP(mul, grad, OP(cos, x)), OP(sum, x, INTS(0, 2), YES).
 // Arguments are tensors (NULL is nil), numbers, texts, Ints, Tensors or Values. Trailing ones may be left out.
-#define OP(id, ...) (operator_call(&op_##id, VALUES(__VA_ARGS__), NULL))
+#define OP(id, ...) (operator_call(OP_NAMED(id), VALUES(__VA_ARGS__), NULL))
 
 // The same, and writes all results into an array of DDP_MAX_RESULTS Values.
-#define OP_RESULTS(results, id, ...) (operator_call(&op_##id, VALUES(__VA_ARGS__), results))
+#define OP_RESULTS(results, id, ...) (operator_call(OP_NAMED(id), VALUES(__VA_ARGS__), results))
 
 Tensor *operator_call(const Operator *op, const Value *args, int count, Value *results);
+
+// As OP, but the result may be deferred (dispatch/fusion.h): the caller only hands it on.
+#define OP_DEFERRING(id, ...) (operator_call_deferring(OP_NAMED(id), VALUES(__VA_ARGS__)))
+
+Tensor *operator_call_deferring(const Operator *op, const Value *args, int count);
+
+// Runs the composite or forward function of a call whose arguments are fitted, and lists its results.
+void call_run(Call *call, Tensor *(*function)(Call *call));
 
 // ---- In forward ----
 

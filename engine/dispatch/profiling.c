@@ -13,19 +13,13 @@ static const char *input_text(const Value *value) {
   return tensor->dtype == DTYPE_FLOAT32 ? ints_text(shape_of(tensor)) : tensor_text(tensor);
 }
 
-void timing_enter_call(const Operator *op, const Value *args, int count) {
+void profile_operator_call(const Operator *op, const Value *args, int count) {
   const char *inputs = NULL;
   for (int arg = 0, shown = 0; arg < count && shown < MOST_INPUTS_SHOWN; arg++) {
     if (tensors_in(&args[arg]).count > 0) {
       inputs = shown++ ? pool_format("%s %s", inputs, input_text(&args[arg])) : input_text(&args[arg]);
     }
   }
-  profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, op->name, current_site(), profile_layer(), inputs, NULL}, false);
-}
-
-ddp_status ddp_profile_start(int64_t most_events) {
-  GUARD_BEGIN;
-  modes.subject = "profile";
-  profile_start(most_events, backend_synchronize_gpus);
-  GUARD_END;
+  profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, op->name, current_call_site(), profile_layer(), inputs, NULL},
+                false);
 }

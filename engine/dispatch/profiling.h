@@ -5,6 +5,6 @@
 #include "dispatch/operator.h"
 
 // Opens the call's span, which ends when the pool is drained.
-void timing_enter_call(const Operator *op, const Value *args, int count);
+void profile_operator_call(const Operator *op, const Value *args, int count);
 
 #endif

@@ -19,53 +19,53 @@ typedef struct Touched {
 } Touched;
 
 // One run of the function.
-typedef struct Pass {
+typedef struct RunRecord {
   Object object;
-  struct Pass *outer;
-  struct Pass *first; // Owned. NULL in a first run.
+  struct RunRecord *outer;
+  struct RunRecord *first; // Owned. NULL in a first run.
   RandomDraw draw_before, draw_after;
   uint64_t last_id_before, last_id_after;
   Touched *touched;
   int count, capacity;
-} Pass;
+} RunRecord;
 
-static Pass *open_pass;
+static RunRecord *innermost_run;
 
-static Pass *enclosing(const Pass *pass) { return pass->first ? NULL : pass->outer; }
+static RunRecord *enclosing(const RunRecord *run) { return run->first ? NULL : run->outer; }
 
-static void pass_destroy(void *self) {
-  Pass *pass = self;
-  for (int i = 0; i < pass->count; i++) {
-    release(pass->touched[i].storage);
-    release(pass->touched[i].changed);
-    release(pass->touched[i].copy);
+static void run_destroy(void *self) {
+  RunRecord *run = self;
+  for (int i = 0; i < run->count; i++) {
+    release(run->touched[i].storage);
+    release(run->touched[i].changed);
+    release(run->touched[i].copy);
   }
-  release(pass->first);
-  free(pass->touched);
-  free(pass);
+  release(run->first);
+  free(run->touched);
+  free(run);
 }
 
-static Touched *find_touched(const Pass *pass, const Storage *storage) {
-  for (int i = pass->count - 1; i >= 0; i--) {
-    if (pass->touched[i].storage == storage) {
-      return &pass->touched[i];
+static Touched *find_touched(const RunRecord *run, const Storage *storage) {
+  for (int i = run->count - 1; i >= 0; i--) {
+    if (run->touched[i].storage == storage) {
+      return &run->touched[i];
     }
   }
   return NULL;
 }
 
-static Touched *touch(Pass *pass, Storage *storage, Form form) {
-  Touched *found = find_touched(pass, storage);
+static Touched *touch(RunRecord *run, Storage *storage, Form form) {
+  Touched *found = find_touched(run, storage);
   if (found) {
     return found;
   }
-  if (pass->count == pass->capacity) {
-    pass->touched = checked_realloc(pass->touched, 2 * (size_t)pass->capacity + 8, sizeof(Touched));
-    pass->capacity = 2 * pass->capacity + 8;
+  if (run->count == run->capacity) {
+    run->touched = checked_realloc(run->touched, 2 * (size_t)run->capacity + 8, sizeof(Touched));
+    run->capacity = 2 * run->capacity + 8;
   }
-  pass->touched[pass->count] = (Touched){
+  run->touched[run->count] = (Touched){
       .storage = retain(storage), .version = storage->version, .changed_by = storage->changed_by, .form = form};
-  return &pass->touched[pass->count++];
+  return &run->touched[run->count++];
 }
 
 static Tensor *bytes_of(Storage *storage) {
@@ -82,8 +82,8 @@ static void keep_copy(Touched *touched) {
 }
 
 static void note_use(Tensor *tensor, bool changes) {
-  for (Pass *pass = open_pass; pass && tensor->storage->id <= pass->last_id_before; pass = enclosing(pass)) {
-    Touched *touched = touch(pass, tensor->storage, form_of(tensor));
+  for (RunRecord *run = innermost_run; run && tensor->storage->id <= run->last_id_before; run = enclosing(run)) {
+    Touched *touched = touch(run, tensor->storage, form_of(tensor));
     touched->is_used = true;
     touched->has_history |= tensor->node != NULL;
     if (changes && !tensor->sparse) {
@@ -99,7 +99,7 @@ static void note_change(Tensor *tensor) { note_use(tensor, true); }
 // ---- Calls inside a run ----
 
 typedef struct Attempt {
-  const Pass *pass; // NULL once the call has succeeded.
+  const RunRecord *run; // NULL once the call has succeeded.
   RandomDraw draw;
   int position;
 } Attempt;
@@ -107,7 +107,7 @@ typedef struct Attempt {
 // Memory may run out in only one of the runs, and the call is then made again.
 static void take_back_failure(void *context) {
   const Attempt *attempt = context;
-  if (attempt->pass && attempt->pass == open_pass) {
+  if (attempt->run && attempt->run == innermost_run) {
     random_restore(attempt->draw);
     region_rewind(attempt->position);
   }
@@ -121,10 +121,10 @@ void recompute_dispatch(Call *call, const Operator *op, const Value *args, int c
     }
   }
   Attempt *attempt = pool_allocate(1, sizeof *attempt);
-  *attempt = (Attempt){open_pass, random_state(), region_position()};
+  *attempt = (Attempt){innermost_run, random_state(), region_position()};
   pool_defer(take_back_failure, attempt);
   dispatch(call, op, args, count, true);
-  attempt->pass = NULL;
+  attempt->run = NULL;
 }
 
 // ---- Beginning and ending ----
@@ -133,41 +133,40 @@ static const char *touched_text(const Touched *touched) {
   return pool_format("a %s %s tensor", dtype_name(touched->form.dtype), ints_text(form_shape(&touched->form)));
 }
 
-static Pass *pass_new(Pass *first) {
-  Pass *pass = object_new(sizeof *pass, pass_destroy);
-  pass->first = retain(first);
-  pass->draw_before = random_state();
-  pass->last_id_before = storage_last_id();
-  return pass;
+static RunRecord *run_new(RunRecord *first) {
+  RunRecord *run = object_new(sizeof *run, run_destroy);
+  run->first = retain(first);
+  run->draw_before = random_state();
+  run->last_id_before = storage_last_id();
+  return run;
 }
 
-static void open_run(Pass *pass, Region *region) {
+static void open_run(RunRecord *run, Region *region) {
   autocast_forget_weights(); // Here and at the end, since a replay puts back values and versions.
-  region_begin_run(region, pass->first != NULL);
-  pass->outer = open_pass;
-  open_pass = retain(pass);
+  region_begin_run(region, run->first != NULL);
+  run->outer = innermost_run;
+  innermost_run = retain(run);
   tensor_change_watcher = note_change;
 }
 
-static Tensor *begin_composite(Call *call) {
-  Pass *pass = pass_new(NULL);
+static Tensor *begin_command(Call *call) {
+  RunRecord *run = run_new(NULL);
   Region *region = region_new(call->args[0].integer);
-  region->conditions = retain(pass);
-  open_run(pass, region);
+  region->conditions = retain(run);
+  open_run(run, region);
   return NULL;
 }
 
-OPERATOR(recompute_begin, INTERNAL, "Int callback", "Opens the first run of a region that keeps no activations.",
-         .composite = begin_composite);
+COMMAND(recompute_begin, "Int callback", "Opens the first run of a region that keeps no activations.", begin_command);
 
-static Tensor *replay_composite(Call *call) {
+static Tensor *replay_command(Call *call) {
   (void)call;
   modes.subject = "recompute";
   REQUIRE(region_awaited, "no backward waits for a second run");
-  Pass *first = (Pass *)region_awaited->conditions, *pass = pass_new(first);
+  RunRecord *first = (RunRecord *)region_awaited->conditions, *run = run_new(first);
   for (const Touched *was = first->touched; was < first->touched + first->count; was++) {
     if (was->is_changed) {
-      keep_copy(touch(pass, was->storage, was->form));
+      keep_copy(touch(run, was->storage, was->form));
     } else {
       REQUIRE(was->storage->version == was->version,
               "backward runs the function again, but %s has since changed in place %s that it reads; change a clone, "
@@ -180,27 +179,26 @@ static Tensor *replay_composite(Call *call) {
       run_copy(bytes_of(was->storage), was->copy);
     }
   }
-  open_run(pass, region_awaited);
+  open_run(run, region_awaited);
   region_awaited = NULL;
   random_restore(first->draw_before);
   return NULL;
 }
 
-OPERATOR(recompute_replay, INTERNAL, "", "Opens a second run of the region that backward has paused for.",
-         .composite = replay_composite);
+COMMAND(recompute_replay, "", "Opens a second run of the region that backward has paused for.", replay_command);
 
-static const char *replay_difference(const Pass *pass) {
-  const Pass *first = pass->first;
-  if (pass->draw_after.key != first->draw_after.key || pass->draw_after.number != first->draw_after.number) {
+static const char *replay_difference(const RunRecord *run) {
+  const RunRecord *first = run->first;
+  if (run->draw_after.key != first->draw_after.key || run->draw_after.number != first->draw_after.number) {
     return "it drew other random numbers";
   }
   for (const Touched *was = first->touched; was < first->touched + first->count; was++) {
-    const Touched *now = find_touched(pass, was->storage);
+    const Touched *now = find_touched(run, was->storage);
     if (!now || !now->is_used || now->is_changed != was->is_changed) {
       return pool_format("only one of the runs %s %s", now && now->is_used ? "changed" : "used", touched_text(was));
     }
   }
-  for (const Touched *now = pass->touched; now < pass->touched + pass->count; now++) {
+  for (const Touched *now = run->touched; now < run->touched + run->count; now++) {
     uint64_t id = now->storage->id;
     bool is_cached = id > first->last_id_before && id <= first->last_id_after && !now->has_history && !now->is_changed;
     if (!is_cached && !find_touched(first, now->storage)) {
@@ -210,9 +208,9 @@ static const char *replay_difference(const Pass *pass) {
   return NULL;
 }
 
-static void leave_no_trace(const Pass *pass) {
-  random_restore(pass->draw_before);
-  for (const Touched *touched = pass->touched; touched < pass->touched + pass->count; touched++) {
+static void leave_no_trace(const RunRecord *run) {
+  random_restore(run->draw_before);
+  for (const Touched *touched = run->touched; touched < run->touched + run->count; touched++) {
     if (touched->copy) {
       run_copy(bytes_of(touched->storage), touched->copy);
       touched->storage->version = touched->version;
@@ -222,34 +220,34 @@ static void leave_no_trace(const Pass *pass) {
 }
 
 // Returns a storage whose history the run rewrote, which no copy can bring back, or NULL.
-static const Touched *release_changed(Pass *pass) {
+static const Touched *release_changed(RunRecord *run) {
   const Touched *rewritten = NULL;
-  for (Touched *touched = pass->touched; touched < pass->touched + pass->count; touched++) {
+  for (Touched *touched = run->touched; touched < run->touched + run->count; touched++) {
     rewritten = touched->changed && touched->changed->node ? touched : rewritten;
     ASSIGN(touched->changed, NULL);
   }
   return rewritten;
 }
 
-static Tensor *end_composite(Call *call) {
+static Tensor *end_command(Call *call) {
   modes.subject = "recompute";
-  REQUIRE(open_pass, "no run is open");
-  Pass *pass = pool_adopt(open_pass);
-  open_pass = pass->outer;
+  REQUIRE(innermost_run, "no run is open");
+  RunRecord *run = pool_adopt(innermost_run);
+  innermost_run = run->outer;
   autocast_forget_weights();
-  tensor_change_watcher = open_pass ? note_change : NULL;
-  pass->draw_after = random_state();
-  pass->last_id_after = storage_last_id();
-  const Touched *rewritten = release_changed(pass);
+  tensor_change_watcher = innermost_run ? note_change : NULL;
+  run->draw_after = random_state();
+  run->last_id_after = storage_last_id();
+  const Touched *rewritten = release_changed(run);
   bool succeeded = call->args[0].integer;
-  const char *difference = succeeded && pass->first ? replay_difference(pass) : NULL;
+  const char *difference = succeeded && run->first ? replay_difference(run) : NULL;
   if (succeeded && !rewritten && !difference) {
     difference = region_end_run();
   } else {
     region_abandon_run();
   }
-  if (pass->first) {
-    leave_no_trace(pass);
+  if (run->first) {
+    leave_no_trace(run);
   }
   REQUIRE(!succeeded || !rewritten,
           "the function changed in place %s that it did not make and that carries a gradient, so it cannot be run "
@@ -262,4 +260,4 @@ static Tensor *end_composite(Call *call) {
   return NULL;
 }
 
-OPERATOR(recompute_end, INTERNAL, "Bool succeeded", "Closes the innermost run.", .composite = end_composite);
+COMMAND(recompute_end, "Bool succeeded", "Closes the innermost run.", end_command);

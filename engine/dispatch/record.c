@@ -4,7 +4,6 @@
 
 #include "autograd/backward_pass.h"
 #include "core/deferral.h"
-#include "dispatch/dispatch.h"
 
 // A node's payload. Each tensor argument has an edge; a fused operator saves them all, before its own slots.
 typedef struct Record {
@@ -64,7 +63,7 @@ static void replay_reference(Call *call, const Record *record, Tensor **inputs) 
       call->args[arg].tensors = inputs + record->first_edge[arg];
     }
   }
-  dispatch_run(call, record->op->composite);
+  call_run(call, record->op->composite);
 }
 
 // A backward kernel leaves no graph, so under create_graph the gradient comes from the reference form.
@@ -93,11 +92,11 @@ static void differentiate_reference(const Step *step, const Record *record) {
       }
     }
   }
-  Walk *walk = walk_new(&request);
+  BackwardPass *pass = backward_new(&request);
   ddp_pause pause;
-  walk_run(walk, &pause);
+  backward_run(pass, &pause);
   for (int e = 0, input = 0; e < node->edge_count; e++) {
-    step->input_grads[e] = step->needed[e] ? walk_result(walk, input++) : NULL;
+    step->input_grads[e] = step->needed[e] ? backward_result(pass, input++) : NULL;
   }
 }
 

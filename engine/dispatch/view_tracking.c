@@ -76,7 +76,7 @@ static void take_history(Tensor *tensor, const Tensor *model) {
   tensor->requires_grad = model->requires_grad;
 }
 
-void history_share(Tensor *view, Tensor *source) {
+void view_link(Tensor *view, Tensor *source) {
   view->is_unrecorded_view = source->is_unrecorded_view || (!modes.grad_enabled && source->requires_grad);
   if (!modes.grad_enabled) {
     return;
@@ -85,8 +85,8 @@ void history_share(Tensor *view, Tensor *source) {
   view->rewrites = view->base->rewrites;
 }
 
-void history_refresh(Tensor *tensor) {
-  if (!history_is_stale(tensor)) {
+void view_refresh(Tensor *tensor) {
+  if (!view_is_stale(tensor)) {
     return;
   }
   Tensor *base = tensor->base;
@@ -107,7 +107,7 @@ void history_refresh(Tensor *tensor) {
   tensor->rewrites = base->rewrites;
 }
 
-void history_check_change(const Tensor *tensor) {
+void view_check_change(const Tensor *tensor) {
   REQUIRE(!modes.grad_enabled || !tensor->is_unrecorded_view,
           "cannot change a view that was made under no_grad, of a tensor that requires a gradient; "
           "make the view and the change both inside ddp.no_grad, or both outside");
@@ -119,7 +119,7 @@ void history_check_change(const Tensor *tensor) {
           "cannot change a view of an expanded tensor in place, since its elements share memory; clone it first");
 }
 
-void history_rewritten(Tensor *tensor) {
+void view_note_change(Tensor *tensor) {
   Tensor *base = tensor->base;
   if (!base || base->storage != tensor->storage) {
     ASSIGN(tensor->base, NULL);

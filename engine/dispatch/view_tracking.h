@@ -7,18 +7,18 @@
 
 #include "core/tensor.h"
 
-static inline bool history_is_stale(const Tensor *tensor) {
+static inline bool view_is_stale(const Tensor *tensor) {
   return tensor->base && tensor->rewrites != tensor->base->rewrites;
 }
 
 // A view made under no_grad shares no history, so it may be changed only under no_grad.
-void history_share(Tensor *view, Tensor *source);
-void history_refresh(Tensor *tensor);
+void view_link(Tensor *view, Tensor *source);
+void view_refresh(Tensor *tensor);
 
 // Refuses a change that no gradient could follow.
-void history_check_change(const Tensor *tensor);
+void view_check_change(const Tensor *tensor);
 
 // Call after a change in place has given `tensor` a new node.
-void history_rewritten(Tensor *tensor);
+void view_note_change(Tensor *tensor);
 
 #endif

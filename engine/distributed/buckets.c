@@ -50,7 +50,7 @@ static bool has_room(const Buckets *buckets, int bucket, const Replica *replica,
          transfer_bytes(&buckets->transfers[bucket]) + bytes <= limit;
 }
 
-static void board(Buckets *buckets, int bucket, Replica *replica) {
+static void add_entry(Buckets *buckets, int bucket, Replica *replica) {
   replica->entry = buckets->entry_count++;
   BucketEntry *entry = &buckets->entries[replica->entry];
   *entry = (BucketEntry){.replica = replica, .tensor = retain(replica_tensor(replica)), .bucket = bucket};
@@ -97,24 +97,24 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
     replica->entry = -1;
-    if (!replica->must_travel) {
+    if (!replica->is_sent) {
       continue;
     }
     if (replica->may_be_sparse) {
-      board(buckets, -1, replica);
+      add_entry(buckets, -1, replica);
       continue;
     }
     bool on_host = replica->device == DEVICE_CPU;
     int64_t bytes = array_numel(&replica->form) * dtype_size(wire_dtype(replica));
     if (on_host && bytes > LARGEST_PACKED_ON_HOST) {
-      board(buckets, open_bucket(buckets, replicas->group, replica), replica);
+      add_entry(buckets, open_bucket(buckets, replicas->group, replica), replica);
       continue;
     }
     int *open = &packing[is_averaged(replica)][on_host][replica->form.dtype];
     if (*open == 0 || !has_room(buckets, *open - 1, replica, bytes)) {
       *open = open_bucket(buckets, replicas->group, replica) + 1;
     }
-    board(buckets, *open - 1, replica);
+    add_entry(buckets, *open - 1, replica);
   }
   reverse(buckets);
   buckets->first_late = first_late(buckets, replicas);
@@ -132,7 +132,7 @@ Tensor *buckets_result(Buckets *buckets, const BucketEntry *entry) {
   return window_of(buckets, entry);
 }
 
-static Tensor *luggage(const BucketEntry *entry) {
+static Tensor *tensor_to_send(const BucketEntry *entry) {
   bool is_gradient = entry->tensor && entry->replica->kind == REPLICA_PARAMETER;
   return is_gradient ? entry->tensor->grad : entry->tensor;
 }
@@ -145,7 +145,7 @@ static bool is_laid_out_like(const Tensor *tensor, const Tensor *window) {
 static Tensor *gradient_as_bucket(const Bucket *bucket, const Transfer *transfer) {
   const BucketEntry *entry = bucket->entries;
   const Array *form = &entry->replica->form;
-  const Tensor *grad = entry->next || entry->replica->kind != REPLICA_PARAMETER ? NULL : luggage(entry);
+  const Tensor *grad = entry->next || entry->replica->kind != REPLICA_PARAMETER ? NULL : tensor_to_send(entry);
   bool fits = grad && !grad->requires_grad && tensor_is_exclusive(grad) && grad->dtype == transfer->dtype &&
               grad->device == bucket->device && ints_equal(shape_of(grad), (Ints){form->shape, form->ndim});
   for (int d = 0; fits && d < form->ndim; d++) {
@@ -166,7 +166,7 @@ void buckets_load(Buckets *buckets, int bucket) {
   int64_t end = transfer->count; // The list starts with the last entry.
   for (BucketEntry *entry = loading->entries; entry; entry = entry->next) {
     Tensor *window = window_of(buckets, entry);
-    Tensor *held = luggage(entry);
+    Tensor *held = tensor_to_send(entry);
     if (held) {
       storage_wait(held->storage);
       entry->version = held->storage->version;

@@ -13,7 +13,7 @@
 #include "distributed/replicas.h"
 
 typedef struct BucketEntry {
-  Replica *replica; // Not owned: it lasts until the next census.
+  Replica *replica; // Not owned: it lasts until the next negotiation.
   Tensor *tensor;   // Owned. The parameter or buffer; NULL if this rank no longer has it.
   int bucket;       // Or -1.
   int64_t offset;
@@ -40,7 +40,7 @@ typedef struct Buckets {
   int first_late;
 } Buckets;
 
-// Makes room for every replica, so that the layout that follows a census needs no memory.
+// Makes room for every replica, so that the layout that follows a negotiation needs no memory.
 void buckets_reserve(Buckets *buckets, const Replicas *replicas);
 void buckets_lay_out(Buckets *buckets, const Replicas *replicas);
 void buckets_free(Buckets *buckets);

@@ -28,64 +28,64 @@ static void broadcast_bytes(Group *group, const char *name, void *data, size_t b
 
 // ---- Reductions ----
 
-typedef struct Outline {
+typedef struct BucketSpec {
   int64_t count;
   int32_t dtype, op, root, on_host;
-} Outline;
+} BucketSpec;
 
-void absence_announce_buckets(Group *group, const Buckets *buckets) {
+void join_announce_buckets(Group *group, const Buckets *buckets) {
   if (group->active_count == group->size) {
     return;
   }
-  Outline *outlines = pool_allocate((size_t)buckets->count + 1, sizeof(Outline));
+  BucketSpec *specs = pool_allocate((size_t)buckets->count + 1, sizeof(BucketSpec));
   for (int i = 0; i < buckets->count; i++) {
     const Transfer *transfer = &buckets->transfers[i];
-    outlines[i] =
-        (Outline){transfer->count, transfer->dtype, transfer->op, transfer->root, buckets->at[i].device == DEVICE_CPU};
+    specs[i] = (BucketSpec){transfer->count, transfer->dtype, transfer->op, transfer->root,
+                            buckets->at[i].device == DEVICE_CPU};
   }
-  broadcast_bytes(group, CALL_THAT_ANNOUNCES, outlines, (size_t)buckets->count * sizeof(Outline), ROOT_FIRST_ACTIVE);
+  broadcast_bytes(group, CALL_THAT_ANNOUNCES, specs, (size_t)buckets->count * sizeof(BucketSpec), ROOT_FIRST_ACTIVE);
 }
 
 // A joined rank's sequence: buckets without entries.
-typedef struct StandIn {
+typedef struct ZeroBuckets {
   Object object;
   Buckets buckets;
   BucketSequence sequence;
-} StandIn;
+} ZeroBuckets;
 
-static void destroy_stand_in(void *self) {
-  buckets_free(&((StandIn *)self)->buckets);
+static void destroy_zero_buckets(void *self) {
+  buckets_free(&((ZeroBuckets *)self)->buckets);
   free(self);
 }
 
 static void open_series_of_zeros(Replicas *replicas, const Signature *asked) {
   Group *group = replicas->group;
-  size_t count = (size_t)asked->bytes / sizeof(Outline);
-  Outline *outlines = pool_allocate(count + 1, sizeof(Outline));
-  broadcast_bytes(group, CALL_THAT_ANNOUNCES, outlines, (size_t)asked->bytes, ROOT_FIRST_ACTIVE);
+  size_t count = (size_t)asked->bytes / sizeof(BucketSpec);
+  BucketSpec *specs = pool_allocate(count + 1, sizeof(BucketSpec));
+  broadcast_bytes(group, CALL_THAT_ANNOUNCES, specs, (size_t)asked->bytes, ROOT_FIRST_ACTIVE);
 
-  StandIn *stand_in = object_new(sizeof *stand_in, destroy_stand_in);
-  Buckets *buckets = &stand_in->buckets;
+  ZeroBuckets *zero_buckets = object_new(sizeof *zero_buckets, destroy_zero_buckets);
+  Buckets *buckets = &zero_buckets->buckets;
   buckets->at = checked_calloc(count + 1, sizeof(Bucket));
   buckets->transfers = checked_calloc(count + 1, sizeof(Transfer));
-  for (const Outline *outline = outlines; outline < outlines + count; outline++) {
-    Device device = outline->on_host ? DEVICE_CPU : group->gpu;
-    Tensor *zeros = new_zeros(INTS(outline->count), (DType)outline->dtype, device);
+  for (const BucketSpec *spec = specs; spec < specs + count; spec++) {
+    Device device = spec->on_host ? DEVICE_CPU : group->gpu;
+    Tensor *zeros = new_zeros(INTS(spec->count), (DType)spec->dtype, device);
     Transfer *transfer = &buckets->transfers[buckets->count];
     buckets->at[buckets->count++].flat = retain(zeros);
     *transfer = (Transfer){.transport = group_transport(group, device, *asked),
                            .source = zeros->data,
                            .destination = zeros->data,
-                           .count = outline->count,
+                           .count = spec->count,
                            .dtype = zeros->dtype,
-                           .op = (ReduceOp)outline->op,
-                           .root = outline->root};
+                           .op = (ReduceOp)spec->op,
+                           .root = spec->root};
     transfer_prepare(transfer);
   }
-  stand_in->sequence.transfers = buckets->transfers;
-  progress_open_sequence(group, &stand_in->sequence);
-  stand_in->sequence.ready = buckets->count;
-  ASSIGN(replicas->stand_in, stand_in);
+  zero_buckets->sequence.transfers = buckets->transfers;
+  progress_open_sequence(group, &zero_buckets->sequence);
+  zero_buckets->sequence.ready = buckets->count;
+  ASSIGN(replicas->zero_buckets, zero_buckets);
   replicas->has_missed_reduction = true;
 }
 
@@ -93,21 +93,21 @@ static void close_series_of_zeros(Replicas *replicas, const Signature *asked) {
   void *zeros = pool_allocate((size_t)asked->bytes + 1, 1);
   Request call =
       collective_on_host(replicas->group, asked->name, zeros, asked->bytes, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
-  call.closes = &((StandIn *)replicas->stand_in)->sequence;
+  call.closes = &((ZeroBuckets *)replicas->zero_buckets)->sequence;
   collective_run(replicas->group, &call);
-  ASSIGN(replicas->stand_in, NULL);
+  ASSIGN(replicas->zero_buckets, NULL);
 }
 
-bool absence_answer(Group *group, const Signature *asked) {
+bool join_answer_reduction(Group *group, const Signature *asked) {
   Replicas *replicas = replicas_of(group);
-  const StandIn *stand_in = (const StandIn *)replicas->stand_in;
+  const ZeroBuckets *zero_buckets = (const ZeroBuckets *)replicas->zero_buckets;
   replicas->missed_calls++;
   if (strcmp(asked->name, CALL_THAT_ANNOUNCES) == 0) {
     open_series_of_zeros(replicas, asked);
     return true;
   }
   bool closes = strcmp(asked->name, CALL_THAT_CLOSES) == 0 || strcmp(asked->name, CALL_THAT_GIVES_UP) == 0;
-  if (closes && stand_in && !stand_in->sequence.is_over) {
+  if (closes && zero_buckets && !zero_buckets->sequence.is_over) {
     close_series_of_zeros(replicas, asked);
     return true;
   }
@@ -126,8 +126,8 @@ static void warn_once_of_lost_gradient(const Replica *replica) {
     (void)fprintf(stderr,
                   "ddp-lua: warning: %s%srank %d ran out of data with an unreduced gradient of %s, and the others went "
                   "on without it; inside join, end each rank's accumulation with a step\n",
-                  current_site() ? current_site() : "", current_site() ? ": " : "", group->world_ranks[group->rank],
-                  replica->name);
+                  current_call_site() ? current_call_site() : "", current_call_site() ? ": " : "",
+                  group->world_ranks[group->rank], replica->name);
   }
   has_warned = true;
 }
@@ -171,7 +171,7 @@ static const uint8_t *unite_lists(Replicas *replicas, int root) {
     bool is_known = own < replicas->count && replicas->at[own]->serial == serials[i];
     flags[i] = is_known ? own_flags(replicas->at[own], group->rank == root) : IS_UNKNOWN;
   }
-  unite_bits(group, CALL_THAT_CATCHES_UP, flags, (size_t)count);
+  all_reduce_bits(group, CALL_THAT_CATCHES_UP, flags, (size_t)count);
 
   int kept = 0;
   for (int i = 0, own = 0; own < replicas->count; own++) {
@@ -201,19 +201,19 @@ static Tensor *gradient_of_root(const Replica *replica, uint8_t flags, int root)
     storage_wait(given->storage);
     run_copy(grad, given);
   }
-  take_value_of_root(group, CALL_THAT_CATCHES_UP, grad, root);
+  broadcast_tensor(group, CALL_THAT_CATCHES_UP, grad, root);
   return grad;
 }
 
-void absence_catch_up(Replicas *replicas, int root) {
+void join_catch_up(Replicas *replicas, int root) {
   const uint8_t *flags = unite_lists(replicas, root);
   replicas->has_missed_reduction = false;
   replicas->missed_calls = 0;
-  drift_forget(replicas);
+  replica_check_restart(replicas);
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
     if (flags[i] & ROOT_HAS_IT) {
-      replica_take_value(replica, CALL_THAT_CATCHES_UP, root);
+      replica_broadcast(replica, CALL_THAT_CATCHES_UP, root);
     }
     // Gradients that are still being accumulated stay each rank's own, for the next reduction.
     if (replica->kind != REPLICA_PARAMETER || !(flags[i] & ROOT_HAS_IT) || (flags[i] & IS_UNREDUCED)) {

@@ -12,13 +12,13 @@
 #define CALL_THAT_GIVES_UP "an error in backward"
 
 // Active ranks call it just before they open a sequence. It sends nothing unless a rank has joined.
-void absence_announce_buckets(Group *group, const Buckets *buckets);
+void join_announce_buckets(Group *group, const Buckets *buckets);
 
 // For join_set_shadow_hook.
-bool absence_answer(Group *group, const Signature *asked);
+bool join_answer_reduction(Group *group, const Signature *asked);
 
 // After a join, all ranks take the list, the values and the reduced gradients of `root`.
-void absence_catch_up(Replicas *replicas, int root);
+void join_catch_up(Replicas *replicas, int root);
 
 // A sparse gradient of zeros.
 Tensor *no_rows_like(const Replica *replica);

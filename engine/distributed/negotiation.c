@@ -5,11 +5,11 @@
 #include "ops/loss/loss_counts.h"
 
 // A rank's word on one tensor: flags, and a short check on its form.
-enum { WANTS_TO_TRAVEL = 1, IS_ALIVE = 2, IS_GONE = 4, IS_CHANGED = 8, IS_SPARSE = 16, LACKS_SPARE_CORE = 32 };
+enum { WANTS_TO_SEND = 1, IS_ALIVE = 2, IS_GONE = 4, IS_CHANGED = 8, IS_SPARSE = 16, LACKS_SPARE_CORE = 32 };
 enum { FLAG_BITS = 8, FINGERPRINT_BITS = 28 };
 static const uint64_t FINGERPRINT_MASK = (UINT64_C(1) << FINGERPRINT_BITS) - 1;
 
-void unite_bits(Group *group, const char *call_name, void *data, size_t bytes) {
+void all_reduce_bits(Group *group, const char *call_name, void *data, size_t bytes) {
   Request call = collective_on_host(group, call_name, data, (int64_t)bytes, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
   collective_run(group, &call);
 }
@@ -30,9 +30,9 @@ static uint64_t own_word(Replica *replica) {
     replica_note_form(replica);
     replica_note_change(replica);
     bool is_parameter = replica->kind == REPLICA_PARAMETER;
-    bool has_news = is_parameter ? replica->is_reached || replica_holds_unreduced(replica) : replica->is_changed;
+    bool has_update = is_parameter ? replica->is_reached || replica_holds_unreduced(replica) : replica->is_changed;
     bool is_sparse = is_parameter && (replica->gets_sparse || (tensor->grad && tensor->grad->sparse));
-    flags = IS_ALIVE | (has_news && !replica_is_paused(replica) ? WANTS_TO_TRAVEL : 0) |
+    flags = IS_ALIVE | (has_update && !replica_is_paused(replica) ? WANTS_TO_SEND : 0) |
             (replica->is_changed ? IS_CHANGED : 0) | (is_sparse ? IS_SPARSE : 0);
   }
   uint64_t print = fingerprint(replica);
@@ -41,15 +41,15 @@ static uint64_t own_word(Replica *replica) {
 
 static bool forms_differ(uint64_t word) { return (word >> FLAG_BITS) & (word >> (FLAG_BITS + FINGERPRINT_BITS)); }
 
-static void take_verdict(Replica *replica, uint64_t word) {
+static void apply_outcome(Replica *replica, uint64_t word) {
   replica->is_everywhere = !(word & IS_GONE);
   // A missing gradient counts as zero, but nothing can stand in for a missing buffer.
-  replica->must_travel = (word & WANTS_TO_TRAVEL) && (replica->kind == REPLICA_PARAMETER || replica->is_everywhere);
+  replica->is_sent = (word & WANTS_TO_SEND) && (replica->kind == REPLICA_PARAMETER || replica->is_everywhere);
   replica->may_be_sparse = word & IS_SPARSE;
   replica->must_be_checked = word & IS_CHANGED;
 }
 
-uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_count) {
+uint64_t negotiate(Replicas *replicas, const char *call_name, int64_t loss_count) {
   Group *group = replicas->group;
   uint64_t *words = pool_allocate((size_t)replicas->count + (size_t)group->size, sizeof *words);
   uint64_t of_rank = progress_has_spare_core() ? 0 : LACKS_SPARE_CORE;
@@ -72,8 +72,8 @@ uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_cou
       replica_drop(replica);
       continue;
     }
-    take_verdict(replica, words[i]);
-    if (!different && replica->must_travel && forms_differ(words[i])) {
+    apply_outcome(replica, words[i]);
+    if (!different && replica->is_sent && forms_differ(words[i])) {
       different = replica;
     }
     replicas->at[kept++] = replica;

@@ -7,7 +7,7 @@
 // Sets what all ranks know of each replica, and drops those that are gone everywhere. It fails on all ranks if a
 // tensor that travels has another form on one of them. `loss_count` is as in ops/loss/loss_counts.h. Returns the call's
 // number.
-uint64_t take_census(Replicas *replicas, const char *call_name, int64_t loss_count);
+uint64_t negotiate(Replicas *replicas, const char *call_name, int64_t loss_count);
 
 static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
   uint64_t mixed = (hash + value + 1) * UINT64_C(0x9E3779B97F4A7C15);
@@ -24,6 +24,6 @@ static inline EqualityCheck equality_check_of(uint64_t value) { return (Equality
 static inline bool equality_check_failed(EqualityCheck check) { return (check.value & check.complement) != 0; }
 
 // Ors host memory over the group's ranks, in place.
-void unite_bits(Group *group, const char *call_name, void *data, size_t bytes);
+void all_reduce_bits(Group *group, const char *call_name, void *data, size_t bytes);
 
 #endif

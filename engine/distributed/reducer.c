@@ -16,13 +16,13 @@
 typedef struct Reductions {
   Object object;
   int count;
-  Averaging *at[];
+  GradientReduction *at[];
 } Reductions;
 
 static void abandon(Object *state) {
   Reductions *reductions = (Reductions *)state;
   for (int i = 0; i < reductions->count; i++) {
-    averaging_abandon(reductions->at[i]);
+    reduction_abandon(reductions->at[i]);
   }
 }
 
@@ -40,7 +40,7 @@ static Reductions *new_reductions(void) {
   for (const Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
     groups++;
   }
-  return object_new(sizeof(Reductions) + groups * sizeof(Averaging *), destroy_reductions);
+  return object_new(sizeof(Reductions) + groups * sizeof(GradientReduction *), destroy_reductions);
 }
 
 static Replica *parameter_replica(const Tensor *leaf) {
@@ -60,7 +60,7 @@ static const Replica *first_in_sync(Tensors tensors, const Group *group) {
 }
 
 // `plan` is NULL outside a backward.
-static void mark_reached(Replicas *replicas, const WalkPlan *plan) {
+static void mark_reached(Replicas *replicas, const BackwardPlan *plan) {
   for (int i = 0; i < replicas->count; i++) {
     replicas->at[i]->is_reached = replicas->at[i]->gets_sparse = false;
   }
@@ -72,8 +72,9 @@ static void mark_reached(Replicas *replicas, const WalkPlan *plan) {
   }
   for (int i = 0; plan && !plan->create_graph && i < plan->node_count; i++) {
     const Node *node = plan->nodes[i];
-    Replica *table =
-        node->name == op_sparse_look_up.name && node->edges[0].leaf ? parameter_replica(node->edges[0].leaf) : NULL;
+    Replica *table = node->name == OP_NAMED(sparse_look_up)->name && node->edges[0].leaf
+                         ? parameter_replica(node->edges[0].leaf)
+                         : NULL;
     if (table && table->list == replicas) {
       table->gets_sparse = true;
     }
@@ -82,7 +83,7 @@ static void mark_reached(Replicas *replicas, const WalkPlan *plan) {
 
 // ---- In backward ----
 
-static Object *begin(const WalkPlan *plan) {
+static Object *begin(const BackwardPlan *plan) {
   for (int i = 0; i < plan->leaves.count; i++) {
     Replica *replica = parameter_replica(plan->leaves.at[i]);
     if (replica) {
@@ -98,9 +99,9 @@ static Object *begin(const WalkPlan *plan) {
     if (first_in_sync(plan->leaves, group)) {
       reductions = reductions ? reductions : new_reductions();
       mark_reached(replicas_of(group), plan);
-      Averaging *averaging =
-          averaging_begin(replicas_of(group), "backward", loss_count_among(plan->nodes, plan->node_count));
-      reductions->at[reductions->count++] = retain(averaging);
+      GradientReduction *reduction =
+          reduction_begin(replicas_of(group), "backward", loss_count_among(plan->nodes, plan->node_count));
+      reductions->at[reductions->count++] = retain(reduction);
     }
   }
   return (Object *)reductions;
@@ -110,52 +111,52 @@ static void leaf_finished(Object *state, Tensor *leaf) {
   Reductions *reductions = (Reductions *)state;
   const Replica *replica = parameter_replica(leaf);
   for (int i = 0; replica && i < reductions->count; i++) {
-    averaging_note_finished(reductions->at[i], replica);
+    reduction_note_finished(reductions->at[i], replica);
   }
 }
 
 static void finish(Object *state) {
   Reductions *reductions = (Reductions *)state;
   for (int i = 0; i < reductions->count; i++) {
-    averaging_finish(reductions->at[i]);
+    reduction_finish(reductions->at[i]);
   }
 }
 
 void reducer_start(void) {
-  static const WalkObserver observer = {begin, leaf_finished, finish, abandon};
-  walk_set_observer(&observer);
-  join_set_shadow_hook(absence_answer);
+  static const BackwardObserver observer = {begin, leaf_finished, finish, abandon};
+  backward_set_observer(&observer);
+  join_set_shadow_hook(join_answer_reduction);
 }
 
 // ---- Before a step, or clipping ----
 
 // Or-ed over the ranks.
-typedef struct Intent {
+typedef struct StepMessage {
   EqualityCheck settings;
   EqualityCheck occasion, listings; // See lua/ddp/data/consistency.lua.
   uint64_t has_unreduced, has_nonfinite;
-} Intent;
+} StepMessage;
 
-static Intent own_intent(const Replicas *replicas, Tensors parameters, uint64_t settings) {
-  Intent intent = {0};
+static StepMessage own_message(const Replicas *replicas, Tensors parameters, uint64_t settings) {
+  StepMessage message = {0};
   for (int i = 0; i < replicas->count; i++) {
-    intent.has_unreduced |= replica_holds_unreduced(replicas->at[i]) && !replica_is_paused(replicas->at[i]);
+    message.has_unreduced |= replica_holds_unreduced(replicas->at[i]) && !replica_is_paused(replicas->at[i]);
   }
   for (int i = 0; i < parameters.count; i++) {
     const Replica *replica = parameter_replica(parameters.at[i]);
     if (replica && replica->list == replicas && replica->options.checks_replicas) {
       settings = hash_mix(settings, replica->serial);
-      intent.settings = equality_check_of(settings);
+      message.settings = equality_check_of(settings);
     }
   }
-  return intent;
+  return message;
 }
 
 static void reduce_unreduced(Replicas *replicas) {
   Reductions *reductions = new_reductions();
   mark_reached(replicas, NULL);
-  Averaging *averaging = averaging_begin(replicas, "unreduced gradients", 0);
-  reductions->at[reductions->count++] = retain(averaging);
+  GradientReduction *reduction = reduction_begin(replicas, "unreduced gradients", 0);
+  reductions->at[reductions->count++] = retain(reduction);
   finish(&reductions->object);
 }
 
@@ -175,16 +176,16 @@ static Tensor *agree_on_update(Call *call) {
     }
     REQUIRE(!first->list->is_reducing, "the gradient of %s is still on its way; call it after backward has returned",
             first->name);
-    Intent intent = own_intent(first->list, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
-    intent.has_nonfinite = !is_finite;
-    intent.occasion = equality_check_of((uint64_t)call->args[ARG_OCCASION].integer);
-    intent.listings = equality_check_of((uint64_t)call->args[ARG_LISTINGS].integer);
-    unite_bits(group, name, &intent, sizeof intent);
-    is_finite = !intent.has_nonfinite;
-    listings_differ = equality_check_failed(intent.listings) && !equality_check_failed(intent.occasion);
-    if (listings_differ || (is_step && equality_check_failed(intent.settings))) {
+    StepMessage message = own_message(first->list, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
+    message.has_nonfinite = !is_finite;
+    message.occasion = equality_check_of((uint64_t)call->args[ARG_OCCASION].integer);
+    message.listings = equality_check_of((uint64_t)call->args[ARG_LISTINGS].integer);
+    all_reduce_bits(group, name, &message, sizeof message);
+    is_finite = !message.has_nonfinite;
+    listings_differ = equality_check_failed(message.listings) && !equality_check_failed(message.occasion);
+    if (listings_differ || (is_step && equality_check_failed(message.settings))) {
       disagreeing_group = group->id;
-    } else if (intent.has_unreduced) {
+    } else if (message.has_unreduced) {
       reduce_unreduced(replicas_of(group));
       has_reduced = true;
     }
@@ -205,9 +206,9 @@ static Tensor *agree_on_update(Call *call) {
   return NULL;
 }
 
-OPERATOR(agree_on_update, INTERNAL,
-         "Text name, Tensors parameters, Int settings, Bool is_finite, Int occasion = 0, Int listings = 0",
-         "The one message before a step or clipping, and the reduction of what any rank left unreduced. Returns "
-         "ready, reduced or nonfinite; or the id of a group whose ranks differ in a step's settings or parameters, and "
-         "whether they differ in their listings of files.",
-         .flags = OP_ANY_DEVICES, .composite = agree_on_update);
+COMMAND(agree_on_update,
+        "Text name, Tensors parameters, Int settings, Bool is_finite, Int occasion = 0, Int listings = 0",
+        "The one message before a step or clipping, and the reduction of what any rank left unreduced. Returns "
+        "ready, reduced or nonfinite; or the id of a group whose ranks differ in a step's settings or parameters, and "
+        "whether they differ in their listings of files.",
+        agree_on_update);

@@ -3,7 +3,7 @@
 #ifndef DDP_DISTRIBUTED_REDUCER_H
 #define DDP_DISTRIBUTED_REDUCER_H
 
-// Makes the reducer follow backward walks, and answer for a joined rank.
+// Makes the reducer follow backward passes, and answer for a joined rank.
 void reducer_start(void);
 
 #endif

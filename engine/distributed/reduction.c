@@ -13,100 +13,101 @@
 #include "distributed/replica_check.h"
 #include "ops/sparse/sparse.h"
 
-enum { HAS_GRADIENT = 1, HAS_DENSE_GRADIENT = 2, NEWS_BITS = 2, NEWS_IN_A_BYTE = 4 };
+enum { HAS_GRADIENT = 1, HAS_DENSE_GRADIENT = 2, FLAG_BITS = 2, ENTRIES_IN_A_BYTE = 4 };
 
 // What the closing call ors over the ranks.
 typedef struct Closing {
-  DriftReport drift;
-  uint8_t news[]; // Of each entry.
+  ReplicaDigests check;
+  uint8_t gradient_flags[]; // Of each entry.
 } Closing;
 
-struct Averaging {
+struct GradientReduction {
   Object object;
   Replicas *replicas;
   Buckets buckets;
   BucketSequence sequence;
   const char *site;
-  uint64_t number; // Of the census.
+  uint64_t number; // Of the negotiation.
   Closing *closing;
   bool is_closed, has_ended;
   int loaded, delivered;
   Request failure;
 };
 
-static void destroy_averaging(void *self) {
-  Averaging *averaging = self;
-  buckets_free(&averaging->buckets);
-  free(averaging->closing);
-  free(averaging->failure.messages);
-  free(averaging);
+static void destroy_reduction(void *self) {
+  GradientReduction *reduction = self;
+  buckets_free(&reduction->buckets);
+  free(reduction->closing);
+  free(reduction->failure.messages);
+  free(reduction);
 }
 
-static size_t closing_bytes(int entries) { return sizeof(Closing) + (size_t)entries / NEWS_IN_A_BYTE + 1; }
+static size_t closing_bytes(int entries) { return sizeof(Closing) + (size_t)entries / ENTRIES_IN_A_BYTE + 1; }
 
-Averaging *averaging_begin(Replicas *replicas, const char *call_name, int64_t loss_count) {
-  Averaging *averaging = object_new(sizeof *averaging, destroy_averaging);
-  averaging->replicas = replicas;
-  averaging->site = current_site();
-  averaging->closing = checked_calloc(closing_bytes(replicas->count), 1);
-  buckets_reserve(&averaging->buckets, replicas);
-  averaging->number = take_census(replicas, call_name, loss_count);
-  buckets_lay_out(&averaging->buckets, replicas);
-  absence_announce_buckets(replicas->group, &averaging->buckets);
-  averaging->sequence.transfers = averaging->buckets.transfers;
-  progress_open_sequence(replicas->group, &averaging->sequence);
+GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, int64_t loss_count) {
+  GradientReduction *reduction = object_new(sizeof *reduction, destroy_reduction);
+  reduction->replicas = replicas;
+  reduction->site = current_call_site();
+  reduction->closing = checked_calloc(closing_bytes(replicas->count), 1);
+  buckets_reserve(&reduction->buckets, replicas);
+  reduction->number = negotiate(replicas, call_name, loss_count);
+  buckets_lay_out(&reduction->buckets, replicas);
+  join_announce_buckets(replicas->group, &reduction->buckets);
+  reduction->sequence.transfers = reduction->buckets.transfers;
+  progress_open_sequence(replicas->group, &reduction->sequence);
   replicas->is_reducing = true;
-  return averaging;
+  return reduction;
 }
 
-static void load_next_bucket(Averaging *averaging) {
-  buckets_load(&averaging->buckets, averaging->loaded);
-  averaging->loaded++;
+static void load_next_bucket(GradientReduction *reduction) {
+  buckets_load(&reduction->buckets, reduction->loaded);
+  reduction->loaded++;
 }
 
-void averaging_note_finished(Averaging *averaging, const Replica *replica) {
-  Buckets *buckets = &averaging->buckets;
-  if (replica->list != averaging->replicas || replica->entry < 0 || replica->may_be_sparse) {
+void reduction_note_finished(GradientReduction *reduction, const Replica *replica) {
+  Buckets *buckets = &reduction->buckets;
+  if (replica->list != reduction->replicas || replica->entry < 0 || replica->may_be_sparse) {
     return;
   }
   BucketEntry *entry = &buckets->entries[replica->entry];
   buckets->at[entry->bucket].awaited -= entry->is_awaited;
   entry->is_awaited = false;
 
-  int ready_before = averaging->sequence.ready;
-  while (averaging->loaded < buckets->first_late && buckets->at[averaging->loaded].awaited == 0) {
-    load_next_bucket(averaging);
-    averaging->sequence.ready = averaging->loaded;
+  int ready_before = reduction->sequence.ready;
+  while (reduction->loaded < buckets->first_late && buckets->at[reduction->loaded].awaited == 0) {
+    load_next_bucket(reduction);
+    reduction->sequence.ready = reduction->loaded;
   }
   // After the last bucket the closing call is about to do the work, without a hand-over.
-  if (averaging->sequence.ready > ready_before && averaging->sequence.ready < buckets->count) {
+  if (reduction->sequence.ready > ready_before && reduction->sequence.ready < buckets->count) {
     progress_wake();
   }
 }
 
-static Request closing_call(Averaging *averaging, const char *name, size_t bytes) {
-  Request call = collective_on_host(averaging->replicas->group, name, averaging->closing, (int64_t)bytes, DTYPE_UINT8,
+static Request closing_call(GradientReduction *reduction, const char *name, size_t bytes) {
+  Request call = collective_on_host(reduction->replicas->group, name, reduction->closing, (int64_t)bytes, DTYPE_UINT8,
                                     REDUCE_OP_BITWISE_OR);
-  call.site = averaging->site;
-  call.closes = &averaging->sequence;
+  call.site = reduction->site;
+  call.closes = &reduction->sequence;
   return call;
 }
 
-static void close_series(Averaging *averaging) {
-  Buckets *buckets = &averaging->buckets;
-  while (averaging->loaded < buckets->count) {
-    load_next_bucket(averaging);
+static void close_series(GradientReduction *reduction) {
+  Buckets *buckets = &reduction->buckets;
+  while (reduction->loaded < buckets->count) {
+    load_next_bucket(reduction);
   }
   for (int i = 0; i < buckets->entry_count; i++) {
     const Tensor *grad = buckets->entries[i].tensor ? buckets->entries[i].tensor->grad : NULL;
-    int news = grad ? HAS_GRADIENT | (grad->sparse ? 0 : HAS_DENSE_GRADIENT) : 0;
-    averaging->closing->news[i / NEWS_IN_A_BYTE] |= (uint8_t)(news << (i % NEWS_IN_A_BYTE * NEWS_BITS));
+    int gradient_flags = grad ? HAS_GRADIENT | (grad->sparse ? 0 : HAS_DENSE_GRADIENT) : 0;
+    reduction->closing->gradient_flags[i / ENTRIES_IN_A_BYTE] |=
+        (uint8_t)(gradient_flags << (i % ENTRIES_IN_A_BYTE * FLAG_BITS));
   }
-  averaging->closing->drift = drift_report(averaging->replicas);
-  Request call = closing_call(averaging, CALL_THAT_CLOSES, closing_bytes(buckets->entry_count));
-  averaging->sequence.ready = buckets->count;
-  collective_run(averaging->replicas->group, &call);
-  averaging->is_closed = true;
+  reduction->closing->check = replica_check_digests(reduction->replicas);
+  Request call = closing_call(reduction, CALL_THAT_CLOSES, closing_bytes(buckets->entry_count));
+  reduction->sequence.ready = buckets->count;
+  collective_run(reduction->replicas->group, &call);
+  reduction->is_closed = true;
   buckets_conclude(buckets);
 }
 
@@ -127,12 +128,12 @@ static Tensor *mean_outside_buckets(Group *group, const BucketEntry *entry, bool
   return mean;
 }
 
-static void deliver_gradient(const Averaging *averaging, Tensor *parameter, Tensor *mean, Copies *copies) {
+static void deliver_gradient(const GradientReduction *reduction, Tensor *parameter, Tensor *mean, Copies *copies) {
   Tensor *own = parameter->grad;
   if (own && own->requires_grad) {
     bool was_enabled = modes.grad_enabled;
     modes.grad_enabled = true;
-    ASSIGN(parameter->grad, OP(averaged_gradient, own, mean, averaging->number, averaging->replicas->group->id));
+    ASSIGN(parameter->grad, OP(averaged_gradient, own, mean, reduction->number, reduction->replicas->group->id));
     modes.grad_enabled = was_enabled;
   } else if (own && !mean->sparse && own->storage != mean->storage && tensor_is_dense(own) &&
              !tensor_is_exclusive(own)) {
@@ -159,62 +160,64 @@ static void deliver_buffer(BucketEntry *entry, Tensor *value, Copies *copies) {
   replica_mark_equal(entry->replica);
 }
 
-static void deliver(Averaging *averaging, int position, Copies *copies) {
-  BucketEntry *entry = &averaging->buckets.entries[position];
+static void deliver(GradientReduction *reduction, int position, Copies *copies) {
+  BucketEntry *entry = &reduction->buckets.entries[position];
   Replica *replica = entry->replica;
   if (replica->kind != REPLICA_PARAMETER) {
-    deliver_buffer(entry, buckets_result(&averaging->buckets, entry), copies);
+    deliver_buffer(entry, buckets_result(&reduction->buckets, entry), copies);
     return;
   }
-  int news = averaging->closing->news[position / NEWS_IN_A_BYTE] >> (position % NEWS_IN_A_BYTE * NEWS_BITS);
-  if (news & HAS_GRADIENT) {
+  int gradient_flags =
+      reduction->closing->gradient_flags[position / ENTRIES_IN_A_BYTE] >> (position % ENTRIES_IN_A_BYTE * FLAG_BITS);
+  if (gradient_flags & HAS_GRADIENT) {
     Tensor *mean = entry->bucket < 0
-                       ? mean_outside_buckets(averaging->replicas->group, entry, news & HAS_DENSE_GRADIENT)
-                       : buckets_result(&averaging->buckets, entry);
+                       ? mean_outside_buckets(reduction->replicas->group, entry, gradient_flags & HAS_DENSE_GRADIENT)
+                       : buckets_result(&reduction->buckets, entry);
     if (entry->tensor) {
-      deliver_gradient(averaging, entry->tensor, mean, copies);
+      deliver_gradient(reduction, entry->tensor, mean, copies);
       replica->reduced_id = entry->tensor->grad->id;
     }
   }
   replica->is_unreduced = false;
 }
 
-void averaging_finish(Averaging *averaging) {
-  if (averaging->has_ended) {
+void reduction_finish(GradientReduction *reduction) {
+  if (reduction->has_ended) {
     return;
   }
-  if (!averaging->is_closed) {
-    close_series(averaging);
+  if (!reduction->is_closed) {
+    close_series(reduction);
   }
   size_t mark = pool_mark();
   Copies copies;
   copies.count = 0;
   // Only what has been flushed counts as delivered, but what took a collective must not be repeated.
-  for (int position = averaging->delivered; position < averaging->buckets.entry_count; position++) {
-    deliver(averaging, position, &copies);
-    if (averaging->buckets.entries[position].bucket < 0) {
+  for (int position = reduction->delivered; position < reduction->buckets.entry_count; position++) {
+    deliver(reduction, position, &copies);
+    if (reduction->buckets.entries[position].bucket < 0) {
       copies_flush(&copies);
     }
-    averaging->delivered = copies.count == 0 ? position + 1 : averaging->delivered;
+    reduction->delivered = copies.count == 0 ? position + 1 : reduction->delivered;
   }
   copies_flush(&copies);
   pool_drain(mark);
-  averaging->has_ended = true;
-  averaging->replicas->is_reducing = false;
-  drift_judge(averaging->replicas, &averaging->closing->drift);
+  reduction->has_ended = true;
+  reduction->replicas->is_reducing = false;
+  replica_check_conclude(reduction->replicas, &reduction->closing->check);
 }
 
-// The error may be about to end the job while the others sleep. So the news leaves with this rank's next call.
-void averaging_abandon(Averaging *averaging) {
-  Replicas *replicas = averaging->replicas;
-  if (averaging->has_ended) {
+// The error may be about to end the job while the others sleep. So the gradient_flags leaves with this rank's next
+// call.
+void reduction_abandon(GradientReduction *reduction) {
+  Replicas *replicas = reduction->replicas;
+  if (reduction->has_ended) {
     return;
   }
-  averaging->has_ended = true;
+  reduction->has_ended = true;
   replicas->is_reducing = false;
-  if (!averaging->is_closed) {
-    averaging->failure = closing_call(averaging, CALL_THAT_GIVES_UP, 0);
-    collective_start(replicas->group, &averaging->failure);
-    ASSIGN(replicas->abandoned, averaging);
+  if (!reduction->is_closed) {
+    reduction->failure = closing_call(reduction, CALL_THAT_GIVES_UP, 0);
+    collective_start(replicas->group, &reduction->failure);
+    ASSIGN(replicas->abandoned, reduction);
   }
 }

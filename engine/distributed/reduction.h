@@ -1,7 +1,7 @@
 // One reduction of a group's gradients and changed buffers.
 //
-// It is a sequence (comm/group.h). A census opens it and settles what travels. Each bucket is offered as soon as its
-// gradients are finished, and those of all buckets before it. The closing call tells which gradients any rank had,
+// It is a sequence (comm/group.h). A negotiation opens it and settles what travels. Each bucket is offered as soon as
+// its gradients are finished, and those of all buckets before it. The closing call tells which gradients any rank had,
 // and carries the replica check; only then does each rank take the means. Gradients that may be sparse follow it, each
 // in calls of its own. A rank that fails instead closes the sequence with another call, which stops the other ranks
 // with an error and leaves every rank's own gradients unreduced.
@@ -12,16 +12,16 @@
 
 #include "distributed/replicas.h"
 
-typedef struct Averaging Averaging;
+typedef struct GradientReduction GradientReduction;
 
 // Before it, set `is_reached` and `gets_sparse` of every replica. The pool owns the result, which must be finished or
 // abandoned before it is freed.
-Averaging *averaging_begin(Replicas *replicas, const char *call_name, int64_t loss_count);
+GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, int64_t loss_count);
 
-void averaging_note_finished(Averaging *averaging, const Replica *replica);
-void averaging_finish(Averaging *averaging);
+void reduction_note_finished(GradientReduction *reduction, const Replica *replica);
+void reduction_finish(GradientReduction *reduction);
 
 // It never fails or waits, and does nothing to a reduction that has ended.
-void averaging_abandon(Averaging *averaging);
+void reduction_abandon(GradientReduction *reduction);
 
 #endif

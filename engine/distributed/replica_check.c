@@ -5,6 +5,7 @@
 
 #include "backend/devices.h"
 #include "backend/replicas.h"
+#include "core/clock.h"
 
 // A step passes over each parameter several times, so a slice of this size costs well under a hundredth of it.
 enum { SLICES_IN_A_ROUND = 128, SMALLEST_SLICE_BYTES = 2048, WORD_BYTES = 8, LANES = 4 };
@@ -14,7 +15,7 @@ typedef struct Cursor {
   int64_t offset;
 } Cursor;
 
-typedef struct Drift {
+typedef struct CheckState {
   Object object;
   Cursor on_host, on_gpu;
   Device gpu;
@@ -22,31 +23,31 @@ typedef struct Drift {
   void (*free_reader)(DigestReader *reader);
   bool is_under_way; // A GPU's digest has yet to be compared.
   bool is_urgent;    // It covers a changed parameter.
-} Drift;
+} CheckState;
 
 static double seconds_spent;
 
-double ddp_replica_check_seconds(void) { return seconds_spent; }
+double replica_check_seconds(void) { return seconds_spent; }
 
-static void destroy_drift(void *self) {
-  Drift *drift = self;
-  if (drift->reader) {
-    drift->free_reader(drift->reader);
+static void destroy_check(void *self) {
+  CheckState *check = self;
+  if (check->reader) {
+    check->free_reader(check->reader);
   }
-  free(drift);
+  free(check);
 }
 
-static Drift *drift_of(Replicas *replicas) {
-  if (!replicas->drift) {
-    replicas->drift = retain(object_new(sizeof(Drift), destroy_drift));
+static CheckState *check_of(Replicas *replicas) {
+  if (!replicas->check) {
+    replicas->check = retain(object_new(sizeof(CheckState), destroy_check));
   }
-  return (Drift *)replicas->drift;
+  return (CheckState *)replicas->check;
 }
 
-void drift_forget(Replicas *replicas) {
-  Drift *drift = drift_of(replicas);
-  drift->on_host = drift->on_gpu = (Cursor){0, 0};
-  drift->is_under_way = drift->is_urgent = false;
+void replica_check_restart(Replicas *replicas) {
+  CheckState *check = check_of(replicas);
+  check->on_host = check->on_gpu = (Cursor){0, 0};
+  check->is_under_way = check->is_urgent = false;
 }
 
 // ---- Digests ----
@@ -73,18 +74,18 @@ static uint64_t digest_on_host(const DigestItem *items, int count) {
   return digest;
 }
 
-static const ReplicaKernels *start_digest_on_gpu(Drift *drift, Device gpu, const DigestItem *items, int count) {
+static const ReplicaKernels *start_digest_on_gpu(CheckState *check, Device gpu, const DigestItem *items, int count) {
   const ReplicaKernels *kernels = backend_for(gpu)->replicas;
-  if (drift->reader && drift->gpu != gpu) {
-    drift->free_reader(drift->reader);
-    drift->reader = NULL;
+  if (check->reader && check->gpu != gpu) {
+    check->free_reader(check->reader);
+    check->reader = NULL;
   }
-  if (!drift->reader) {
-    drift->reader = kernels->new_reader();
-    drift->free_reader = kernels->free_reader;
-    drift->gpu = gpu;
+  if (!check->reader) {
+    check->reader = kernels->new_reader();
+    check->free_reader = kernels->free_reader;
+    check->gpu = gpu;
   }
-  kernels->start_digest(drift->reader, items, count);
+  kernels->start_digest(check->reader, items, count);
   return kernels;
 }
 
@@ -153,68 +154,68 @@ static Choice choose(const Replicas *replicas, Cursor *cursor, bool on_host) {
 
 // ---- Comparing ----
 
-DriftReport drift_report(Replicas *replicas) {
-  double start = ddp_time();
-  Drift *drift = drift_of(replicas);
-  Choice choice = choose(replicas, &drift->on_host, true);
-  DriftReport report = {.host = equality_check_of(digest_on_host(choice.items, choice.count))};
-  if (drift->is_under_way) {
+ReplicaDigests replica_check_digests(Replicas *replicas) {
+  double start = clock_seconds();
+  CheckState *check = check_of(replicas);
+  Choice choice = choose(replicas, &check->on_host, true);
+  ReplicaDigests report = {.host = equality_check_of(digest_on_host(choice.items, choice.count))};
+  if (check->is_under_way) {
     // The reader must be free for a parameter that has changed since.
-    bool waits = drift->is_urgent;
+    bool waits = check->is_urgent;
     for (int i = 0; i < replicas->count; i++) {
       waits |= replicas->at[i]->must_be_checked && is_chosen_from(replicas->at[i], false);
     }
     uint64_t digest = 0;
-    report.gpu_is_late = !backend_for(drift->gpu)->replicas->read_digest(drift->reader, waits, &digest);
+    report.gpu_is_late = !backend_for(check->gpu)->replicas->read_digest(check->reader, waits, &digest);
     report.gpu = equality_check_of(digest);
   }
-  seconds_spent += ddp_time() - start;
+  seconds_spent += clock_seconds() - start;
   return report;
 }
 
-void drift_judge(Replicas *replicas, const DriftReport *united) {
-  double start = ddp_time();
-  Drift *drift = drift_of(replicas);
+void replica_check_conclude(Replicas *replicas, const ReplicaDigests *united) {
+  double start = clock_seconds();
+  CheckState *check = check_of(replicas);
   if (equality_check_failed(united->host) || (!united->gpu_is_late && equality_check_failed(united->gpu))) {
-    drift_compare_all(replicas);
+    replica_check_all(replicas);
     return;
   }
   if (!united->gpu_is_late) {
-    Choice choice = choose(replicas, &drift->on_gpu, false);
+    Choice choice = choose(replicas, &check->on_gpu, false);
     if (choice.count > 0) {
-      start_digest_on_gpu(drift, choice.device, choice.items, choice.count);
+      start_digest_on_gpu(check, choice.device, choice.items, choice.count);
     }
-    drift->is_under_way = choice.count > 0;
-    drift->is_urgent = choice.has_changed;
+    check->is_under_way = choice.count > 0;
+    check->is_urgent = choice.has_changed;
   }
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
     replica->is_changed &= replica->kind != REPLICA_PARAMETER || !replica->must_be_checked;
   }
-  seconds_spent += ddp_time() - start;
+  seconds_spent += clock_seconds() - start;
 }
 
-static uint64_t whole_digest(Drift *drift, const Replica *replica) {
+static uint64_t whole_digest(CheckState *check, const Replica *replica) {
   DigestItem item = part_of(replica, 0, bytes_of(replica->tensor));
   if (replica->tensor->device == DEVICE_CPU) {
     return digest_on_host(&item, 1);
   }
   uint64_t digest = 0;
-  const ReplicaKernels *kernels = start_digest_on_gpu(drift, replica->tensor->device, &item, 1);
-  kernels->read_digest(drift->reader, true, &digest);
+  const ReplicaKernels *kernels = start_digest_on_gpu(check, replica->tensor->device, &item, 1);
+  kernels->read_digest(check->reader, true, &digest);
   return digest;
 }
 
-void drift_compare_all(Replicas *replicas) {
-  drift_forget(replicas);
+void replica_check_all(Replicas *replicas) {
+  replica_check_restart(replicas);
   EqualityCheck *checks = pool_allocate((size_t)replicas->count + 1, sizeof(EqualityCheck));
   for (int i = 0; i < replicas->count; i++) {
     if (is_checked(replicas->at[i])) {
       replica_note_change(replicas->at[i]);
-      checks[i] = equality_check_of(whole_digest(drift_of(replicas), replicas->at[i]));
+      checks[i] = equality_check_of(whole_digest(check_of(replicas), replicas->at[i]));
     }
   }
-  unite_bits(replicas->group, "the replica check", checks, (size_t)replicas->count * sizeof(EqualityCheck));
+  all_reduce_bits(replicas->group, "the replica check", checks, (size_t)replicas->count * sizeof(EqualityCheck));
 
   const Replica *first = NULL;
   int others = -1;

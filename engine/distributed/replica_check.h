@@ -12,19 +12,22 @@
 #include "distributed/negotiation.h"
 
 // Or-ed over the ranks.
-typedef struct DriftReport {
+typedef struct ReplicaDigests {
   EqualityCheck host, gpu;
   uint64_t gpu_is_late;
-} DriftReport;
+} ReplicaDigests;
 
-// Both follow a census. The second fails on all ranks if the replicas differ.
-DriftReport drift_report(Replicas *replicas);
-void drift_judge(Replicas *replicas, const DriftReport *united);
+// Both follow a negotiation. The second fails on all ranks if the replicas differ.
+ReplicaDigests replica_check_digests(Replicas *replicas);
+void replica_check_conclude(Replicas *replicas, const ReplicaDigests *united);
 
 // Compares every parameter that is checked, and fails on all ranks if one differs. It waits for the GPU.
-void drift_compare_all(Replicas *replicas);
+void replica_check_all(Replicas *replicas);
 
 // Starts afresh, for ranks that have not all seen the same reductions.
-void drift_forget(Replicas *replicas);
+void replica_check_restart(Replicas *replicas);
+
+// The host's time that reductions have spent on the check so far.
+double replica_check_seconds(void);
 
 #endif

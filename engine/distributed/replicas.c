@@ -17,8 +17,8 @@ static void destroy_replicas(void *self) {
     replica_drop(replicas->at[i]);
   }
   release(replicas->abandoned);
-  release(replicas->drift);
-  release(replicas->stand_in);
+  release(replicas->check);
+  release(replicas->zero_buckets);
   free((void *)replicas->at);
   free(replicas);
 }
@@ -48,7 +48,7 @@ void replica_note_form(Replica *replica) {
 
 void replica_note_change(Replica *replica) {
   const Tensor *tensor = replica->tensor;
-  Stamp after_step = {replica->seen.data, replica->seen.version + 1};
+  VersionStamp after_step = {replica->seen.data, replica->seen.version + 1};
   bool has_stepped = replica->expects_step && stamp_is_current(after_step, tensor) && tensor->storage->changed_by &&
                      strcmp(tensor->storage->changed_by, "step") == 0;
   replica->is_changed |= !has_stepped && !stamp_is_current(replica->seen, tensor);
@@ -66,7 +66,7 @@ bool replica_holds_unreduced(const Replica *replica) {
   return tensor && tensor->grad && (replica->is_unreduced || tensor->grad->id != replica->reduced_id);
 }
 
-void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int root) {
+void broadcast_tensor(Group *group, const char *call_name, Tensor *tensor, int root) {
   storage_wait(tensor->storage);
   Tensor *flat = as_contiguous(tensor);
   Request call = collective_on_tensor(group, call_name, flat, REDUCE_OP_BROADCAST);
@@ -88,18 +88,18 @@ static void make_writable(Tensor *tensor) {
   }
 }
 
-void replica_take_value(Replica *replica, const char *call_name, int root) {
+void replica_broadcast(Replica *replica, const char *call_name, int root) {
   size_t mark = pool_mark();
   Tensor *tensor = replica_tensor(replica);
   if (tensor) {
     if (replica->kind != REPLICA_PARAMETER) {
       make_writable(tensor);
     }
-    take_value_of_root(replica->list->group, call_name, tensor, root);
+    broadcast_tensor(replica->list->group, call_name, tensor, root);
     replica_mark_equal(replica);
   } else {
     Ints shape = {replica->form.shape, replica->form.ndim};
-    take_value_of_root(replica->list->group, call_name, new_zeros(shape, replica->form.dtype, replica->device), root);
+    broadcast_tensor(replica->list->group, call_name, new_zeros(shape, replica->form.dtype, replica->device), root);
   }
   pool_drain(mark);
 }
@@ -147,7 +147,7 @@ void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *n
   }
   replica->holders[replica->holder_count++] = options.model;
   make_writable(tensor);
-  take_value_of_root(replicas->group, "nn.DDP", tensor, root);
+  broadcast_tensor(replicas->group, "nn.DDP", tensor, root);
   replica->serial = replicas->group->call_count;
   replica->list = replicas;
   replica_note_form(replica);

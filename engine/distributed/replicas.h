@@ -1,7 +1,7 @@
 // The tensors that a group keeps equal on its ranks: the parameters and buffers of all its wrapped models.
 //
 // Ranks wrap the same tensors in the same order, so a position in the list means the same on all. Lua collects a
-// model at another time on each rank, so a place outlives its tensor until a census finds it gone everywhere.
+// model at another time on each rank, so a place outlives its tensor until a negotiation finds it gone everywhere.
 //
 // A replica lives as long as its *key* points to it. A parameter is its own key. A buffer may be replaced in every
 // forward, so its key is a tensor that stands for its name.
@@ -21,10 +21,10 @@ typedef struct WrapperOptions {
 } WrapperOptions;
 
 // Tells whether a tensor has changed since.
-typedef struct Stamp {
+typedef struct VersionStamp {
   const void *data;
   uint64_t version;
-} Stamp;
+} VersionStamp;
 
 typedef struct Replicas Replicas;
 
@@ -39,7 +39,7 @@ typedef struct Replica {
   int64_t *holders; // The wrapped models that have it.
   int holder_count;
 
-  // How the tensor travels, as of the last census: its shape and dtype, dense in its own order of dimensions.
+  // How the tensor travels, as of the last negotiation: its shape and dtype, dense in its own order of dimensions.
   Array form;
   Device device;
 
@@ -50,10 +50,10 @@ typedef struct Replica {
   uint64_t reduced_id; // Of the gradient that the last reduction left.
   bool is_changed;     // Other than by a step of all ranks, since it was last found or made equal.
   bool expects_step;   // All ranks have agreed on a step since `seen`.
-  Stamp seen, before_reset;
+  VersionStamp seen, before_reset;
 
-  // What all ranks know, by the last census.
-  bool must_travel, may_be_sparse, must_be_checked, is_everywhere;
+  // What all ranks know, by the last negotiation.
+  bool is_sent, may_be_sparse, must_be_checked, is_everywhere;
   int entry; // Its place in the latest reduction, or -1.
 } Replica;
 
@@ -63,12 +63,12 @@ struct Replicas {
   Replica **at;
   int count, capacity;
   bool is_reducing;
-  bool lacks_spare_core; // Some rank does, by the last census.
+  bool lacks_spare_core; // Some rank does, by the last negotiation.
   Object *abandoned;     // Owned. A reduction that failed here, and that the group may still be reading.
-  Object *drift;         // Owned. The replica check's state (drift.h).
+  Object *check;         // Owned. The replica check's state (replica_check.h).
 
-  // While this rank is out of data (absence.h).
-  Object *stand_in; // Owned.
+  // While this rank is out of data (join.h).
+  Object *zero_buckets; // Owned.
   int64_t missed_calls;
   bool has_missed_reduction;
 };
@@ -96,8 +96,10 @@ static inline Replica *replica_of(const Tensor *key) {
   return replica && replica->list ? replica : NULL;
 }
 
-static inline Stamp stamp_of(const Tensor *tensor) { return (Stamp){tensor->data, tensor->storage->version}; }
-static inline bool stamp_is_current(Stamp stamp, const Tensor *tensor) {
+static inline VersionStamp stamp_of(const Tensor *tensor) {
+  return (VersionStamp){tensor->data, tensor->storage->version};
+}
+static inline bool stamp_is_current(VersionStamp stamp, const Tensor *tensor) {
   return stamp.data == tensor->data && stamp.version == tensor->storage->version;
 }
 
@@ -110,10 +112,10 @@ void replica_mark_equal(Replica *replica);
 bool replica_holds_unreduced(const Replica *replica);
 
 // A broadcast into any dense tensor. `root` is a rank within the group, or ROOT_FIRST_ACTIVE.
-void take_value_of_root(Group *group, const char *call_name, Tensor *tensor, int root);
+void broadcast_tensor(Group *group, const char *call_name, Tensor *tensor, int root);
 
 // The same for a replica, which may be gone on ranks other than the root.
-void replica_take_value(Replica *replica, const char *call_name, int root);
+void replica_broadcast(Replica *replica, const char *call_name, int root);
 
 // The models that are inside no_sync. One of them is enough to pause a replica that models share.
 void set_paused_models(Ints models);

@@ -13,8 +13,7 @@ static Tensor *start_reducer(Call *call) {
   return NULL;
 }
 
-OPERATOR(start_reducer, INTERNAL, "", "Prepares for a wrapped model, which may have no tensors yet.",
-         .composite = start_reducer);
+COMMAND(start_reducer, "", "Prepares for a wrapped model, which may have no tensors yet.", start_reducer);
 
 enum {
   ARG_KEY,
@@ -39,11 +38,10 @@ static Tensor *replicate(Call *call) {
   return NULL;
 }
 
-OPERATOR(replicate, INTERNAL,
-         "Tensor key, Tensor tensor, Text name, {parameter|mean|broadcast} kind, Int group, Int model, "
-         "Int bucket_bytes, DType gradient_dtype, Bool checks_replicas, Int root",
-         "Gives a tensor the root's value, and keeps it equal from then on.", .flags = OP_ANY_DEVICES,
-         .composite = replicate);
+COMMAND(replicate,
+        "Tensor key, Tensor tensor, Text name, {parameter|mean|broadcast} kind, Int group, Int model, "
+        "Int bucket_bytes, DType gradient_dtype, Bool checks_replicas, Int root",
+        "Gives a tensor the root's value, and keeps it equal from then on.", replicate);
 
 static Tensor *stop_replicating(Call *call) {
   Tensor *key = call->args[0].tensor;
@@ -57,8 +55,8 @@ static Tensor *stop_replicating(Call *call) {
   return NULL;
 }
 
-OPERATOR(stop_replicating, INTERNAL, "Tensor key, Int model",
-         "For a tensor that has left a wrapped model. It sends nothing.", .composite = stop_replicating);
+COMMAND(stop_replicating, "Tensor key, Int model", "For a tensor that has left a wrapped model. It sends nothing.",
+        stop_replicating);
 
 static Tensor *replace_buffer(Call *call) {
   Replica *replica = replica_of(call->args[0].tensor);
@@ -69,8 +67,7 @@ static Tensor *replace_buffer(Call *call) {
   return NULL;
 }
 
-OPERATOR(replace_buffer, INTERNAL, "Tensor key, Tensor buffer", "Gives a buffer's place to another tensor.",
-         .flags = OP_ANY_DEVICES, .composite = replace_buffer);
+COMMAND(replace_buffer, "Tensor key, Tensor buffer", "Gives a buffer's place to another tensor.", replace_buffer);
 
 static Tensor *describe_replica(Call *call) {
   const Replica *replica = replica_of(call->args[0].tensor);
@@ -82,8 +79,8 @@ static Tensor *describe_replica(Call *call) {
   return NULL;
 }
 
-OPERATOR(describe_replica, INTERNAL, "Tensor key", "The name, group and serial number of a wrapped tensor, or nil.",
-         .flags = OP_SPARSE, .composite = describe_replica);
+COMMAND(describe_replica, "Tensor key", "The name, group and serial number of a wrapped tensor, or nil.",
+        describe_replica);
 
 static Tensor *has_been_used(Call *call) {
   const Tensor *tensor = call->args[0].tensor;
@@ -92,29 +89,27 @@ static Tensor *has_been_used(Call *call) {
   return NULL;
 }
 
-OPERATOR(has_been_used, INTERNAL, "Tensor parameter", "1 if it has a gradient, or more than its handle holds it.",
-         .composite = has_been_used);
+COMMAND(has_been_used, "Tensor parameter", "1 if it has a gradient, or more than its handle holds it.", has_been_used);
 
 static Tensor *pause_models(Call *call) {
   set_paused_models(ints_of(call->args[0]));
   return NULL;
 }
 
-OPERATOR(pause_models, INTERNAL, "Ints models", "Says which models are inside no_sync.", .composite = pause_models);
+COMMAND(pause_models, "Ints models", "Says which models are inside no_sync.", pause_models);
 
 static Tensor *sync_replicas(Call *call) {
   Tensors keys = tensors_of(call->args[0]);
   modes.subject = "sync_parameters";
   for (int i = 0; i < keys.count; i++) {
     if (replica_of(keys.at[i])) {
-      replica_take_value(replica_of(keys.at[i]), "sync_parameters", ROOT_FIRST_ACTIVE);
+      replica_broadcast(replica_of(keys.at[i]), "sync_parameters", ROOT_FIRST_ACTIVE);
     }
   }
   return NULL;
 }
 
-OPERATOR(sync_replicas, INTERNAL, "Tensors keys", "Gives every rank rank 0's values.", .flags = OP_ANY_DEVICES,
-         .composite = sync_replicas);
+COMMAND(sync_replicas, "Tensors keys", "Gives every rank rank 0's values.", sync_replicas);
 
 // ---- Resets ----
 
@@ -128,7 +123,7 @@ static Tensor *watch_reset(Call *call) {
   return NULL;
 }
 
-OPERATOR(watch_reset, INTERNAL, "Int group", "Notes how the group's tensors stand.", .composite = watch_reset);
+COMMAND(watch_reset, "Int group", "Notes how the group's tensors stand.", watch_reset);
 
 static bool was_reset(const Replica *replica) {
   return replica->kind != REPLICA_MEAN_BUFFER && replica_tensor(replica) &&
@@ -147,44 +142,41 @@ static Tensor *share_reset(Call *call) {
     return NULL;
   }
   modes.subject = "a reset of parameters";
-  unite_bits(replicas->group, modes.subject, is_reset, (size_t)replicas->count);
+  all_reduce_bits(replicas->group, modes.subject, is_reset, (size_t)replicas->count);
   for (int i = 0; i < replicas->count; i++) {
     if (is_reset[i]) {
-      replica_take_value(replicas->at[i], modes.subject, ROOT_FIRST_ACTIVE);
+      replica_broadcast(replicas->at[i], modes.subject, ROOT_FIRST_ACTIVE);
     }
   }
   return NULL;
 }
 
-OPERATOR(share_reset, INTERNAL, "Int group",
-         "If a parameter has changed since watch_reset, all ranks take rank 0's values of whatever has.",
-         .composite = share_reset);
+COMMAND(share_reset, "Int group",
+        "If a parameter has changed since watch_reset, all ranks take rank 0's values of whatever has.", share_reset);
 
 // ---- Whole groups ----
 
 static Tensor *compare_replicas(Call *call) {
   if (job_group(call->args[0].integer)->size > 1) {
-    drift_compare_all(replicas_in(call->args[0]));
+    replica_check_all(replicas_in(call->args[0]));
   }
   return NULL;
 }
 
-OPERATOR(compare_replicas, INTERNAL, "Int group", "The replica check on every parameter, as before a checkpoint.",
-         .composite = compare_replicas);
+COMMAND(compare_replicas, "Int group", "The replica check on every parameter, as before a checkpoint.",
+        compare_replicas);
 
 static Tensor *missed_calls(Call *call) {
   add_result(call, value_from_integer(replicas_in(call->args[0])->missed_calls));
   return NULL;
 }
 
-OPERATOR(missed_calls, INTERNAL, "Int group", "How many calls this rank has answered since it last caught up.",
-         .composite = missed_calls);
+COMMAND(missed_calls, "Int group", "How many calls this rank has answered since it last caught up.", missed_calls);
 
 static Tensor *catch_up(Call *call) {
   modes.subject = "join";
-  absence_catch_up(replicas_in(call->args[0]), (int)call->args[1].integer);
+  join_catch_up(replicas_in(call->args[0]), (int)call->args[1].integer);
   return NULL;
 }
 
-OPERATOR(catch_up, INTERNAL, "Int group, Int root", "After a join, gives every rank the root's wrapped tensors.",
-         .composite = catch_up);
+COMMAND(catch_up, "Int group, Int root", "After a join, gives every rank the root's wrapped tensors.", catch_up);

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/clock.h"
 #include "core/profile.h"
 #include "core/random.h"
 #include "core/tensor.h"
@@ -157,7 +158,7 @@ static Tensor *stack(const Batch *batch) {
 }
 
 ddp_status ddp_images_finish(ddp_image_batch *batch, const char *name, ddp_tensor **images) {
-  double start = profile_is_on() ? ddp_time() : 0;
+  double start = profile_is_on() ? clock_seconds() : 0;
   pthread_mutex_lock(&queue.lock);
   while (batch->claimed < batch->count) {
     fill_next_slot(batch);
@@ -168,7 +169,7 @@ ddp_status ddp_images_finish(ddp_image_batch *batch, const char *name, ddp_tenso
   pthread_mutex_unlock(&queue.lock);
   if (profile_is_on()) {
     ProfileLabel label = {.kind = DDP_PROFILE_WAITING, .name = name, .detail = "images"};
-    profile_add(label, PROFILE_MAIN_TRACK, start, ddp_time(), 0);
+    profile_add(label, PROFILE_MAIN_TRACK, start, clock_seconds(), 0);
   }
   GUARD_BEGIN;
   modes.subject = name;

@@ -1,6 +1,7 @@
 // Operators that are a line or two of others.
 #include <math.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 
 #define ARG(position) (call->args[position].tensor)

@@ -26,14 +26,14 @@ end
 
 local generators = {}
 
---- The list of all operators: each line that starts with OPERATOR( or SOME_OPERATOR( declares one.
+--- The list of all operators: each line that starts with OPERATOR(, SOME_OPERATOR( or COMMAND( declares one.
 ---@param ... string
 ---@return string
 function generators.operators(...)
   local rows = {}
   for _, path in ipairs({ ... }) do
-    for name in read(path):gmatch("\n[%u_]*OPERATOR%(%s*([%w_]+)") do
-      rows[#rows + 1] = ("  X(%s)"):format(name)
+    for macro, name in read(path):gmatch("\n([%u_]+)%(%s*([%w_]+)") do
+      rows[#rows + 1] = (macro:find("OPERATOR$") or macro == "COMMAND") and ("  X(%s)"):format(name) or nil
     end
   end
   table.sort(rows)

@@ -15,7 +15,7 @@ add_compile_options(-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitiz
 add_link_options(-fsanitize=fuzzer,address,undefined -no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
 
 file(GLOB_RECURSE READER_SOURCES CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/engine/core/*.c ${CMAKE_SOURCE_DIR}/engine/io/*.c)
-list(FILTER READER_SOURCES EXCLUDE REGEX "/core/(allocator|host_memory|version)\\.c$")
+list(FILTER READER_SOURCES EXCLUDE REGEX "/core/(allocator|host_memory)\\.c$")
 add_library(readers STATIC ${READER_SOURCES} ${CMAKE_SOURCE_DIR}/kernels/cpu/nn/image_resize.c ${SUPPORT_SOURCES})
 add_dependencies(readers generated_sources)
 target_link_libraries(readers PUBLIC PkgConfig::FILE_LIBRARIES Threads::Threads m)

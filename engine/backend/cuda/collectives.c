@@ -29,7 +29,7 @@ static DeviceComm *open_comm(const DeviceCommSettings *settings) {
   comm->settings = *settings;
   comm->gpu = cuda_gpu;
   comm->main_thread = pthread_self();
-  comm->site = cuda_host->current_site();
+  comm->site = cuda_host->current_call_site();
   comm->shares = allocate(settings, (size_t)settings->size, sizeof(int64_t));
   pthread_mutex_init(&comm->lock, NULL);
   if (!streams[cuda_gpu->index]) {
@@ -87,7 +87,7 @@ static StreamFence *mark(DeviceComm *comm) {
     COMM_CHECK(comm, cudaEventCreateWithFlags(&fence->event, cudaEventDisableTiming));
     comm_leave(comm);
   }
-  fence->site = cuda_host->current_site();
+  fence->site = cuda_host->current_call_site();
   fence->has_ended = false;
   COMM_CHECK(comm, cudaEventRecord(fence->event, comm->gpu->stream));
   return fence;

@@ -37,9 +37,9 @@ static void report(int signal_number) {
   for (int i = 0; i < CRASH_COUNT; i++) {
     append(line, sizeof line, CRASHES[i].signal_number == signal_number ? CRASHES[i].text : "");
   }
-  const char *site = current_site() ? current_site() : call_history_last_site();
+  const char *site = current_call_site() ? current_call_site() : call_history_last_site();
   if (site) {
-    append(line, sizeof line, current_site() ? " in the call at " : " after the collective at ");
+    append(line, sizeof line, current_call_site() ? " in the call at " : " after the collective at ");
     append(line, sizeof line, site);
   }
   append(line, sizeof line, "\n");

@@ -7,6 +7,7 @@
 #include "comm/progress.h"
 #include "comm/watchdog/diagnosis.h"
 #include "comm/watchdog/watchdog.h"
+#include "core/clock.h"
 
 // In a longer gap between two questions, the script had other work or was suspended.
 static const double LONGEST_GAP_SECONDS = 1, LOCK_SECONDS = 1;
@@ -38,7 +39,7 @@ void polling_note(const Group *group, const Request *call) {
     uint64_t stall;
     double asked_at, waited;
   } polls;
-  double now = ddp_time(), before = polls.waited, timeout = progress_timeout_seconds();
+  double now = clock_seconds(), before = polls.waited, timeout = progress_timeout_seconds();
   uint64_t stall = progress_stall();
   polls.waited = stall == polls.stall ? before + fmin(now - polls.asked_at, LONGEST_GAP_SECONDS) : 0;
   polls.stall = stall;

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "comm/progress.h"
+#include "core/clock.h"
 
 // The analyzer knows no way to end a request but MPI_Wait, which would block on a silent rank.
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
@@ -51,7 +52,7 @@ void query_close(void) {
 
 double query_clock(void) {
   static double last_reading, elapsed;
-  double reading = ddp_time();
+  double reading = clock_seconds();
   elapsed += fmin(reading - last_reading, LONGEST_TICK_SECONDS);
   last_reading = reading;
   return elapsed;

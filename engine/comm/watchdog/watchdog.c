@@ -80,7 +80,7 @@ void watchdog_stop(void) {
 }
 
 void watchdog_set_task(const char *task) {
-  watchdog.task_site = current_site();
+  watchdog.task_site = current_call_site();
   watchdog.task = task;
 }
 
@@ -111,7 +111,7 @@ void watchdog_abort(const char *site, const char *reason) {
 
 void watchdog_exit(int exit_code) {
   if (progress_try_lock(1)) {
-    status_record_exit(exit_code, current_site());
+    status_record_exit(exit_code, current_call_site());
     progress_unlock();
     watchdog.exit_code = exit_code;
     sem_post(&watchdog.alarm);

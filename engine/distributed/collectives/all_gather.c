@@ -1,6 +1,7 @@
 // Collectives that gather rows, of which each rank has its own number. A first call tells those numbers.
 #include "comm/job.h"
 #include "comm/tensor_collective.h"
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/collectives/collectives.h"

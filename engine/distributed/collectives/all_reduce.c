@@ -5,6 +5,7 @@
 
 #include "comm/job.h"
 #include "comm/tensor_collective.h"
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 
 int64_t recorded_id(const Group *group) { return group->size > 1 ? group->id : DDP_GROUP_OF_ONE; }

@@ -3,6 +3,7 @@
 // Where the first dimension is reduced, only partial sums travel. Where it is not, each rank reduces its own rows, and
 // the results are joined.
 #include "comm/job.h"
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/collectives/collectives.h"

@@ -1,6 +1,7 @@
 // Looking up rows of a table by id, and one-hot codes. Ids count from 1.
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "ops/sparse/sparse.h"
 

@@ -1,4 +1,5 @@
 // Operators that read and write at positions held in a tensor.
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 
@@ -190,8 +191,8 @@ static Tensor *triangle(Call *call, const Operator *comparison) {
   return OP(where, operator_call(comparison, VALUES(diagonals, call->args[1]), NULL), input, NO);
 }
 
-static Tensor *tril_composite(Call *call) { return triangle(call, &op_le); }
-static Tensor *triu_composite(Call *call) { return triangle(call, &op_ge); }
+static Tensor *tril_composite(Call *call) { return triangle(call, OP_NAMED(le)); }
+static Tensor *triu_composite(Call *call) { return triangle(call, OP_NAMED(ge)); }
 
 OPERATOR(tril, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies above a diagonal.",
          .composite = tril_composite);

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 #include "dispatch/autocast.h"
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 
 enum { LEFT, RIGHT, TRANSPOSE_LEFT, TRANSPOSE_RIGHT, IS_WIDE, BIAS = TRANSPOSE_LEFT };

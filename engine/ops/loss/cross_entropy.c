@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "ops/loss/loss_counts.h"
 

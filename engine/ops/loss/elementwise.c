@@ -1,4 +1,5 @@
 // Losses that compare two tensors element by element. They compute in at least float32.
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "ops/loss/loss_counts.h"
 

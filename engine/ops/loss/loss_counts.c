@@ -36,7 +36,7 @@ void warn_of_unequal_loss_counts(const Group *group, const int64_t *shares) {
                     "ddp-lua: warning: %s%sthe loss is a mean over %" PRId64 " elements on rank %d, but over %" PRId64
                     " on rank %d, and the mean of those means is not the whole batch's; use reduction = "
                     "\"global_mean\", or dist.mean\n",
-                    current_site() ? current_site() : "", current_site() ? ": " : "", shares[first] - 1,
+                    current_call_site() ? current_call_site() : "", current_call_site() ? ": " : "", shares[first] - 1,
                     group->world_ranks[first], shares[rank] - 1, group->world_ranks[rank]);
     }
   }

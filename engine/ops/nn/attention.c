@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 

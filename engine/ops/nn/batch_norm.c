@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
 

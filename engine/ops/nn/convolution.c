@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "dispatch/autocast.h"
+#include "dispatch/checks.h"
 #include "ops/nn/windows.h"
 
 // ---- The primitives ----

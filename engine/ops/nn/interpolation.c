@@ -1,5 +1,6 @@
 // Resizes one dimension of a signal or an image. F.interpolate (lua/ddp/nn/interpolate.lua) does so for each in turn.
 #include "backend/interpolation.h"
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 
 enum { INPUT, SIZES, WEIGHT, BIAS, EPS, CENTERS };

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 
 enum { INPUT, HIDDEN, CELL, WEIGHTS, KIND, LAYERS, BIDIRECTIONAL, BATCH_FIRST, DROPOUT };

@@ -1,6 +1,7 @@
 // softmax and log_softmax.
 #include "backend/softmax.h"
 
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 
 enum { INPUT, DIM, IS_LOG };

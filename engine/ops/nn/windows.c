@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
+
 // Small enough that no arithmetic on a window overflows.
 enum { LARGEST_SETTING = 1 << 30 };
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/optimizers.h"
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "ops/sparse/sparse.h"
 

@@ -9,6 +9,7 @@
 //
 // Everything is checked and allocated before anything changes, so a step that fails can be run again.
 #include "backend/optimizers.h"
+#include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "ops/sparse/sparse.h"
 

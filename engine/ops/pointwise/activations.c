@@ -1,5 +1,6 @@
 // Activations beyond relu, tanh and sigmoid. Each gradient is one formula, a _backward, whose own gradient is written
 // with operators.
+#include "dispatch/checks.h"
 #include "ops/pointwise/pointwise.h"
 
 static Tensor *real_input(const Call *call) {

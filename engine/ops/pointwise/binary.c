@@ -1,6 +1,7 @@
 // Pointwise functions of several inputs.
 #include <math.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/fusion.h"
 #include "ops/pointwise/pointwise.h"
 

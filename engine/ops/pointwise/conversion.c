@@ -3,7 +3,7 @@
 
 #include "dispatch/kernel_calls.h"
 
-// The walk converts a gradient to its input's dtype and device.
+// The pass converts a gradient to its input's dtype and device.
 static void pass_through(const Backward *back) { GIVE(back, 0, back->grad); }
 
 static Tensor *convert_forward(Call *call) {

@@ -2,6 +2,7 @@
 //
 // Outside the graph each is one kernel. Inside it, the ordinary operator runs on a snapshot, which backward may
 // need, and copy_ stores the result and its history.
+#include "dispatch/checks.h"
 #include "dispatch/view_tracking.h"
 #include "ops/pointwise/pointwise.h"
 
@@ -43,7 +44,7 @@ static void require_storable(const Tensor *input, Ints shape, DType dtype) {
 
 static Tensor *through_ordinary(Call *call, const Operator *ordinary) {
   Tensor *input = call->args[0].tensor;
-  history_check_change(input);
+  view_check_change(input);
   Value args[DDP_MAX_ARGUMENTS];
   for (int i = 0; i < call->arg_count; i++) {
     args[i] = call->args[i];
@@ -64,7 +65,7 @@ static Tensor *change(Call *call, const Operator *ordinary, Formula formula, Ten
   }
   int64_t shape[MAX_DIMS];
   require_storable(input, broadcast_shape(inputs, shape), dtype);
-  history_check_change(input);
+  view_check_change(input);
   tensor_begin_change(input);
   run_map(formula, dtype_for_arithmetic(dtype), input, inputs);
   return input;
@@ -73,25 +74,25 @@ static Tensor *change(Call *call, const Operator *ordinary, Formula formula, Ten
 #define ARG(position) (call->args[position].tensor)
 
 static Tensor *add_composite(Call *call) {
-  return ARG(2) ? change(call, &op_add, FORMULA_add_scaled, TENSORS(ARG(0), ARG(1), ARG(2)))
-                : change(call, &op_add, FORMULA_add, TENSORS(ARG(0), ARG(1)));
+  return ARG(2) ? change(call, OP_NAMED(add), FORMULA_add_scaled, TENSORS(ARG(0), ARG(1), ARG(2)))
+                : change(call, OP_NAMED(add), FORMULA_add, TENSORS(ARG(0), ARG(1)));
 }
 
 static Tensor *sub_composite(Call *call) {
-  return ARG(2) ? change(call, &op_sub, FORMULA_add_scaled, TENSORS(ARG(0), ARG(1), negated(ARG(2))))
-                : change(call, &op_sub, FORMULA_sub, TENSORS(ARG(0), ARG(1)));
+  return ARG(2) ? change(call, OP_NAMED(sub), FORMULA_add_scaled, TENSORS(ARG(0), ARG(1), negated(ARG(2))))
+                : change(call, OP_NAMED(sub), FORMULA_sub, TENSORS(ARG(0), ARG(1)));
 }
 
-static Tensor *mul_composite(Call *call) { return change(call, &op_mul, FORMULA_mul, TENSORS(ARG(0), ARG(1))); }
-static Tensor *div_composite(Call *call) { return change(call, &op_div, FORMULA_div, TENSORS(ARG(0), ARG(1))); }
+static Tensor *mul_composite(Call *call) { return change(call, OP_NAMED(mul), FORMULA_mul, TENSORS(ARG(0), ARG(1))); }
+static Tensor *div_composite(Call *call) { return change(call, OP_NAMED(div), FORMULA_div, TENSORS(ARG(0), ARG(1))); }
 
 static Tensor *lerp_composite(Call *call) {
-  return change(call, &op_lerp, FORMULA_lerp, TENSORS(ARG(0), ARG(1), ARG(2)));
+  return change(call, OP_NAMED(lerp), FORMULA_lerp, TENSORS(ARG(0), ARG(1), ARG(2)));
 }
 
-static Tensor *clamp_composite(Call *call) { return through_ordinary(call, &op_clamp); }
-static Tensor *masked_fill_composite(Call *call) { return through_ordinary(call, &op_masked_fill); }
-static Tensor *relu_composite(Call *call) { return change(call, &op_relu, FORMULA_relu, TENSORS(ARG(0))); }
+static Tensor *clamp_composite(Call *call) { return through_ordinary(call, OP_NAMED(clamp)); }
+static Tensor *masked_fill_composite(Call *call) { return through_ordinary(call, OP_NAMED(masked_fill)); }
+static Tensor *relu_composite(Call *call) { return change(call, OP_NAMED(relu), FORMULA_relu, TENSORS(ARG(0))); }
 
 #define IN_PLACE_OPERATOR(id, signature, help, function) \
   OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = (function))

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/view_tracking.h"
 #include "ops/shape/creation.h"
 
@@ -88,7 +89,7 @@ OPERATOR(seeded_permutation, INTERNAL, "Int n, Int seed, Int epoch", "1..n in an
 static Tensor *redraw(Call *call, Distribution distribution) {
   Tensor *input = call->args[0].tensor;
   require_real(input, "input");
-  history_check_change(input);
+  view_check_change(input);
   Tensor *values = tensor_empty(shape_of(input), input->dtype, input->device);
   return OP(copy_, input, drawn(values, distribution, call->args[1].number, call->args[2].number));
 }

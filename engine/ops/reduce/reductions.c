@@ -1,4 +1,5 @@
 // Sums and extremes over dimensions.
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 

@@ -1,6 +1,7 @@
 // Sorting, and drawing positions by weight.
 #include <inttypes.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 

@@ -1,6 +1,7 @@
 // Reductions that are built from sums and extremes.
 #include <math.h>
 
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 

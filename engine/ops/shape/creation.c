@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "dispatch/checks.h"
+
 static const Value *options_of(const Call *call) { return call->args + call->arg_count - 3; }
 
 static DType chosen_dtype(const Call *call, DType fallback) {

@@ -63,7 +63,7 @@ static Tensor *expand_forward(Call *call) {
   return broadcast_window(input, (Ints){sizes, asked.count});
 }
 
-// The walk sums over the repeated dimensions.
+// The pass sums over the repeated dimensions.
 static void expand_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
 OPERATOR(expand, DDP_AS_METHOD, "Tensor input, Shape... size",

@@ -1,6 +1,7 @@
 // Row-sparse tensors: their arithmetic, and the operators that make and inspect them.
 #include "ops/sparse/sparse.h"
 
+#include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 

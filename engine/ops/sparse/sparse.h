@@ -32,8 +32,4 @@ Tensor *stored_values(Tensor *tensor);
 Tensor *read_rows(const Tensor *table, const Tensor *rows);
 void write_rows(Tensor *table, const Tensor *rows, const Tensor *values, bool accumulate);
 
-// What the dispatcher runs for an operator without OP_SPARSE whose argument `arg` is sparse. It fails with advice
-// unless the operator is one of the few that have a sparse form (sparse_forms.c).
-Tensor *sparse_dispatch(Call *call, int arg);
-
 #endif

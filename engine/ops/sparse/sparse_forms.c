@@ -1,6 +1,7 @@
 // The sparse forms of ordinary operators: what it takes to copy, scale, sum and clear gradients.
+#include "dispatch/checks.h"
+#include "dispatch/dispatch.h"
 #include "dispatch/kernel_calls.h"
-#include "dispatch/signature.h"
 #include "dispatch/view_tracking.h"
 #include "ops/sparse/sparse.h"
 
@@ -40,11 +41,11 @@ static Tensor *scaled(Tensor *sparse, const Operator *in_place, Tensor *factor) 
 }
 
 static Tensor *scale_form(Call *call) { return scale(ARG(0), call->op, ARG(1)); }
-static Tensor *div_form(Call *call) { return scaled(ARG(0), &op_div_, ARG(1)); }
-static Tensor *neg_form(Call *call) { return scaled(ARG(0), &op_mul_, tensor_integer(-1)); }
+static Tensor *div_form(Call *call) { return scaled(ARG(0), OP_NAMED(div_), ARG(1)); }
+static Tensor *neg_form(Call *call) { return scaled(ARG(0), OP_NAMED(mul_), tensor_integer(-1)); }
 
 static Tensor *mul_form(Call *call) {
-  return ARG(0)->sparse ? scaled(ARG(0), &op_mul_, ARG(1)) : scaled(ARG(1), &op_mul_, ARG(0));
+  return ARG(0)->sparse ? scaled(ARG(0), OP_NAMED(mul_), ARG(1)) : scaled(ARG(1), OP_NAMED(mul_), ARG(0));
 }
 
 // `other` as add and sub add it to `input`.
@@ -54,7 +55,7 @@ static Tensor *addend(const Call *call) {
           "sparse tensors are not broadcast, but the shapes are %s and %s; call :to_dense() first",
           ints_text(shape_of(ARG(0))), ints_text(shape_of(other)));
   other = ARG(2) ? OP(mul, other, ARG(2)) : other;
-  return call->op == &op_sub || call->op == &op_sub_ ? OP(neg, other) : other;
+  return call->op == OP_NAMED(sub) || call->op == OP_NAMED(sub_) ? OP(neg, other) : other;
 }
 
 static Tensor *add_form(Call *call) {
@@ -71,7 +72,7 @@ static Tensor *add_in_place_form(Call *call) {
   Tensor *input = ARG(0), *other = addend(call);
   require_real(input, "input");
   REQUIRE(other->sparse, "the result is dense, and cannot be stored in a sparse tensor; use add instead");
-  history_check_change(input);
+  view_check_change(input);
   if (input->sparse) {
     const SparseRows *sum = sparse_sum(TENSORS(input, other))->sparse;
     Tensor *values = as_dtype(sum->values, input->dtype);
@@ -91,19 +92,6 @@ static Tensor *norm_form(Call *call) {
   return values->numel ? OP(norm, values, call->args[1]) : new_zeros(NO_INTS, values->dtype, values->device);
 }
 
-static const struct {
-  const Operator *op;
-  Tensor *(*run)(Call *call);
-} forms[] = {
-    {&op_detach, detach_form},  {&op_convert, convert_form},   {&op_to, ordinary_form},
-    {&op_clone, ordinary_form}, {&op_float, ordinary_form},    {&op_double, ordinary_form},
-    {&op_half, ordinary_form},  {&op_bfloat16, ordinary_form}, {&op_cpu, ordinary_form},
-    {&op_cuda, ordinary_form},  {&op_zero_, zero_form},        {&op_mul_, scale_form},
-    {&op_div_, scale_form},     {&op_mul, mul_form},           {&op_div, div_form},
-    {&op_neg, neg_form},        {&op_add, add_form},           {&op_sub, add_form},
-    {&op_norm, norm_form},      {&op_add_, add_in_place_form}, {&op_sub_, add_in_place_form},
-};
-
 // Only dense tensors take part in the graph.
 static Tensor *recorded_densely(const Call *call) {
   REQUIRE(!(call->op->flags & OP_IN_PLACE) || !ARG(0)->sparse,
@@ -115,13 +103,27 @@ static Tensor *recorded_densely(const Call *call) {
   return operator_call(call->op, args, call->arg_count, NULL);
 }
 
-Tensor *sparse_dispatch(Call *call, int arg) {
+static Tensor *run_sparse_form(Call *call, int arg) {
+  const struct {
+    const Operator *op;
+    Tensor *(*run)(Call *call);
+  } forms[] = {
+      {OP_NAMED(detach), detach_form},  {OP_NAMED(convert), convert_form},   {OP_NAMED(to), ordinary_form},
+      {OP_NAMED(clone), ordinary_form}, {OP_NAMED(float), ordinary_form},    {OP_NAMED(double), ordinary_form},
+      {OP_NAMED(half), ordinary_form},  {OP_NAMED(bfloat16), ordinary_form}, {OP_NAMED(cpu), ordinary_form},
+      {OP_NAMED(cuda), ordinary_form},  {OP_NAMED(zero_), zero_form},        {OP_NAMED(mul_), scale_form},
+      {OP_NAMED(div_), scale_form},     {OP_NAMED(mul), mul_form},           {OP_NAMED(div), div_form},
+      {OP_NAMED(neg), neg_form},        {OP_NAMED(add), add_form},           {OP_NAMED(sub), add_form},
+      {OP_NAMED(norm), norm_form},      {OP_NAMED(add_), add_in_place_form}, {OP_NAMED(sub_), add_in_place_form},
+  };
   for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
     if (forms[i].op == call->op) {
-      return call->recording && call->op != &op_detach ? recorded_densely(call) : forms[i].run(call);
+      return call->recording && call->op != OP_NAMED(detach) ? recorded_densely(call) : forms[i].run(call);
     }
   }
   fail("%s is a sparse tensor, which this operator does not take; call :to_dense() on it first, or use its "
        ":indices() and :values()",
        signature_parameter_name(call->op, arg));
 }
+
+__attribute__((constructor)) static void install(void) { dispatch_sparse = run_sparse_form; }

@@ -1,3 +1,0 @@
-#include "ddp.h"
-
-const char *ddp_version(void) { return DDP_VERSION; }
