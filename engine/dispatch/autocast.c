@@ -98,7 +98,7 @@ static Tensor *copy_forward(Call *call) {
 
 static void copy_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
-OPERATOR(autocast_copy, INTERNAL, "Tensor input, DType dtype", "A copy with this dtype, which nothing may change.",
+OPERATOR(_autocast_copy, INTERNAL, "Tensor input, DType dtype", "A copy with this dtype, which nothing may change.",
          .forward = copy_forward, .backward = copy_backward);
 
 static bool is_eligible(const Tensor *tensor) {
@@ -106,7 +106,7 @@ static bool is_eligible(const Tensor *tensor) {
 }
 
 static Tensor *recorded_copy(Tensor *tensor, DType dtype) {
-  Tensor *copy = OP(autocast_copy, tensor, dtype);
+  Tensor *copy = OP(_autocast_copy, tensor, dtype);
   if (copy->node) {
     copy->node->takes_float32 = tensor->dtype == DTYPE_FLOAT32;
   }

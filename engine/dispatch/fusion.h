@@ -3,8 +3,8 @@
 // They stay separate operators with the ordinary graph. But a result is deferred (core/deferral.h): it holds a
 // description of its values (backend/fusion.h), which the next operator extends or reads in place of them:
 //
-//   forward   normalize_channels starts one, plus and relu extend it, and window_maxima reads it.
-//   backward  follow_taps starts one, relu_backward extends it, and the gradient of normalize_channels reads it.
+//   forward   _batch_norm starts one, _add and relu extend it, and _max_pool2d reads it.
+//   backward  _max_pool2d_backward starts one, _relu_backward extends it, and the gradient of _batch_norm reads it.
 //
 // Any other use fills the tensor, in one pass. The functions that defer are given a new result, and return false,
 // having done nothing, if it cannot be fused.

@@ -15,7 +15,7 @@ static Tensor *conform(Tensor *grad, const Form *form) {
     grad = OP(sum_to_size, grad, form_shape(form));
   }
   if (grad->dtype != form->dtype || grad->device != form->device) {
-    grad = OP(convert, grad, form->dtype, form->device);
+    grad = OP(_convert, grad, form->dtype, form->device);
   }
   return grad;
 }

@@ -14,6 +14,8 @@
 //   fused      .forward and .backward both run kernels, and .composite is their reference form. It runs instead
 //              where .is_fused says no, and is differentiated instead of .backward under create_graph.
 //
+// One that scripts do not see is INTERNAL, and its name starts with an underscore.
+//
 // A signature lists `Type name`, `Type? name` (may be nil) or `Type name = default`. What the operator then sees:
 //
 //   Tensor    .tensor              Int     .integer            Ints    ints_of(), from a list or one integer
@@ -101,6 +103,12 @@ enum { INTERNAL = 0 };
                             .help = (help_line), \
                             .schema = &(struct Schema *){NULL}, \
                             __VA_ARGS__}
+
+// A method that is one expression of `call` and of its tensor arguments ARG(0), ARG(1) and so on.
+#define SHORTHAND_OPERATOR(id, parameters, help_line, expression, ...) \
+  static Tensor *id##_shorthand(Call *call) { return expression; } \
+  OPERATOR(id, DDP_AS_METHOD, parameters, help_line, .composite = id##_shorthand, __VA_ARGS__)
+#define ARG(position) (call->args[position].tensor)
 
 // An engine command, such as switching autocast on. Lua calls it as it does an operator, but it is handed its
 // arguments as they are: none is converted, moved or recorded.

@@ -78,7 +78,7 @@ static void differentiate_reference(const Step *step, const Record *record) {
     inputs[e] = node_saved(node, e);
     // An alias for each edge keeps apart inputs that are one tensor, or depend on each other.
     if (step->needed[e]) {
-      inputs[e] = wanted[request.input_count++] = OP(alias, inputs[e]);
+      inputs[e] = wanted[request.input_count++] = OP(_alias, inputs[e]);
     }
   }
   Call call;

@@ -26,18 +26,18 @@ static Tensor *window_on(const Value *window, const Tensor *base) {
   return tensor_window(base, ints_of(window[2]), ints_of(window[3]), window[4].integer);
 }
 
-static Tensor *read_window_forward(Call *call) {
+static Tensor *as_strided_copy_forward(Call *call) {
   return window_on(call->args + 1, copy_like_base(call->args + 1, call->args[0].tensor));
 }
 
-static void read_window_backward(const Backward *back) {
-  GIVE(back, 0, OP(write_window, NIL, back->grad, WINDOW_OF(back->args, 1)));
+static void as_strided_backward(const Backward *back) {
+  GIVE(back, 0, OP(_as_strided_scatter, NIL, back->grad, WINDOW_OF(back->args, 1)));
 }
 
-OPERATOR(read_window, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "A strided window, copied.",
-         .forward = read_window_forward, .backward = read_window_backward);
+OPERATOR(_as_strided_copy, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "A strided window, copied.",
+         .forward = as_strided_copy_forward, .backward = as_strided_backward);
 
-static Tensor *write_window_forward(Call *call) {
+static Tensor *as_strided_scatter_forward(Call *call) {
   Tensor *base = call->args[0].tensor, *values = call->args[1].tensor;
   const Value *window = call->args + 2;
   Tensor *result = base ? copy_like_base(window, base) : zeros_like_base(window, values);
@@ -45,26 +45,26 @@ static Tensor *write_window_forward(Call *call) {
   return result;
 }
 
-static void write_window_backward(const Backward *back) {
-  GIVE(back, 0, OP(write_window, back->grad, 0.0, WINDOW_OF(back->args, 2)));
-  GIVE(back, 1, OP(read_window, back->grad, WINDOW_OF(back->args, 2)));
+static void as_strided_scatter_backward(const Backward *back) {
+  GIVE(back, 0, OP(_as_strided_scatter, back->grad, 0.0, WINDOW_OF(back->args, 2)));
+  GIVE(back, 1, OP(_as_strided_copy, back->grad, WINDOW_OF(back->args, 2)));
 }
 
-OPERATOR(write_window, INTERNAL, "Tensor? base, Operand values, " WINDOW_PARAMETERS,
-         "A copy of the base, or zeros, with a strided window replaced.", .forward = write_window_forward,
-         .backward = write_window_backward);
+OPERATOR(_as_strided_scatter, INTERNAL, "Tensor? base, Operand values, " WINDOW_PARAMETERS,
+         "A copy of the base, or zeros, with a strided window replaced.", .forward = as_strided_scatter_forward,
+         .backward = as_strided_scatter_backward);
 
 // These two only record: the memory already is as they describe.
 static Tensor *same_window_forward(Call *call) { return window_on(call->args + 1, call->args[0].tensor); }
 
-OPERATOR(view_of_base, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "The history of a view.",
-         .forward = same_window_forward, .backward = read_window_backward);
+OPERATOR(_as_strided, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "The history of a view.",
+         .forward = same_window_forward, .backward = as_strided_backward);
 
 static Tensor *same_base_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
 
-OPERATOR(changed_through_view, INTERNAL, "Tensor base, Tensor view, " WINDOW_PARAMETERS,
+OPERATOR(_copy_slices, INTERNAL, "Tensor base, Tensor view, " WINDOW_PARAMETERS,
          "The history of a base whose view was changed.", .forward = same_base_forward,
-         .backward = write_window_backward);
+         .backward = as_strided_scatter_backward);
 
 static int64_t offset_in_base(const Tensor *view) {
   return ((char *)view->data - (char *)view->base->data) / dtype_size(view->dtype);
@@ -100,7 +100,7 @@ void view_refresh(Tensor *tensor) {
   }
   bool grad_enabled = modes.grad_enabled;
   modes.grad_enabled = true;
-  Tensor *window = OP(view_of_base, base, shape_of(base), strides_of(base), ((Ints){distinct, tensor->ndim}),
+  Tensor *window = OP(_as_strided, base, shape_of(base), strides_of(base), ((Ints){distinct, tensor->ndim}),
                       strides_of(tensor), offset_in_base(tensor));
   take_history(tensor, OP(expand, window, shape_of(tensor)));
   modes.grad_enabled = grad_enabled;
@@ -126,7 +126,7 @@ void view_note_change(Tensor *tensor) {
     tensor->rewrites++;
     return;
   }
-  take_history(base, OP(changed_through_view, base, tensor, shape_of(base), strides_of(base), shape_of(tensor),
+  take_history(base, OP(_copy_slices, base, tensor, shape_of(base), strides_of(base), shape_of(tensor),
                         strides_of(tensor), offset_in_base(tensor)));
   // The view is left stale too: its later uses must reach the base's new history, not go round it.
   base->rewrites++;

@@ -72,7 +72,7 @@ static void mark_reached(Replicas *replicas, const BackwardPlan *plan) {
   }
   for (int i = 0; plan && !plan->create_graph && i < plan->node_count; i++) {
     const Node *node = plan->nodes[i];
-    Replica *table = node->name == OP_NAMED(sparse_look_up)->name && node->edges[0].leaf
+    Replica *table = node->name == OP_NAMED(_sparse_embedding)->name && node->edges[0].leaf
                          ? parameter_replica(node->edges[0].leaf)
                          : NULL;
     if (table && table->list == replicas) {

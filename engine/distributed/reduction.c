@@ -133,7 +133,7 @@ static void deliver_gradient(const GradientReduction *reduction, Tensor *paramet
   if (own && own->requires_grad) {
     bool was_enabled = modes.grad_enabled;
     modes.grad_enabled = true;
-    ASSIGN(parameter->grad, OP(averaged_gradient, own, mean, reduction->number, reduction->replicas->group->id));
+    ASSIGN(parameter->grad, OP(_averaged_gradient, own, mean, reduction->number, reduction->replicas->group->id));
     modes.grad_enabled = was_enabled;
   } else if (own && !mean->sparse && own->storage != mean->storage && tensor_is_dense(own) &&
              !tensor_is_exclusive(own)) {

@@ -156,9 +156,9 @@ describe("CUDA primitives", function()
       for _, dtype in ipairs({ "float32", "int64" }) do
         assert_same(function(target, source, rows, elements)
           local spread = rows:expand(count, 6)
-          return operators.put(target, 1, spread, source, true),
-            operators.put(target, 1, spread, source, false),
-            operators.put(target, 1, elements, source, true)
+          return operators._scatter(target, 1, spread, source, true),
+            operators._scatter(target, 1, spread, source, false),
+            operators._scatter(target, 1, elements, source, true)
         end, {
           whole({ limit, 6 }, dtype),
           whole({ count, 6 }, dtype, -9, 9),
@@ -171,10 +171,10 @@ describe("CUDA primitives", function()
 
   it("gather zeros for a bad index, and scatter nothing", function()
     local x, positions = ddp.tensor({ 5, 6 }):cuda(), ddp.tensor({ 0, 2, 3, -1 }, { dtype = "int64" }):cuda()
-    assert_close(operators.take(x, 1, positions), { 0, 6, 0, 0 })
+    assert_close(operators._gather(x, 1, positions), { 0, 6, 0, 0 })
     for _, repeats in ipairs({ 1, 10 }) do
       local many = positions:expand(repeats, 4):reshape(-1)
-      assert_close(operators.put(x, 1, many, ddp.ones({ 4 * repeats }):to(x), true), { 5, 6 + repeats })
+      assert_close(operators._scatter(x, 1, many, ddp.ones({ 4 * repeats }):to(x), true), { 5, 6 + repeats })
     end
   end)
 

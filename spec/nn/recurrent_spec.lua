@@ -85,7 +85,7 @@ describe("recurrent layers", function()
   for _, kind in ipairs({ "LSTM", "GRU" }) do
     it(kind .. " has first and second derivatives", function()
       layers.assert_differentiable(
-        stack_of(operators.recurrent, kind, { steps = 2, batch = 1, features = 1, hidden = 1, directions = 2 })
+        stack_of(operators._recurrent, kind, { steps = 2, batch = 1, features = 1, hidden = 1, directions = 2 })
       )
     end)
 
@@ -95,8 +95,8 @@ describe("recurrent layers", function()
         { steps = 1, batch = 2, features = 3, hidden = 4, directions = 1, bias = false },
         { steps = 3, batch = 2, features = 2, hidden = 55, directions = 1 }, -- Its weights are several blocks.
       }) do
-        local fused, inputs = stack_of(operators.recurrent, kind, sizes)
-        local reference = stack_of(without_last_two(operators.recurrent_reference), kind, sizes)
+        local fused, inputs = stack_of(operators._recurrent, kind, sizes)
+        local reference = stack_of(without_last_two(operators._recurrent_reference), kind, sizes)
         assert_close(layers.result_and_gradients(fused, inputs), layers.result_and_gradients(reference, inputs), 1e-11)
         layers.assert_follows_float64(fused, inputs, "float32", 1e-5)
         layers.assert_follows_float64(fused, inputs, "bfloat16", 3e-2)
@@ -104,7 +104,7 @@ describe("recurrent layers", function()
       end
       if tensors.device == "cpu" then
         local fused, inputs =
-          stack_of(operators.recurrent, kind, { steps = 3, batch = 40, features = 4, hidden = 64, directions = 1 })
+          stack_of(operators._recurrent, kind, { steps = 3, batch = 40, features = 4, hidden = 64, directions = 1 })
         layers.assert_any_thread_count(fused, inputs, "float32", 1e-5)
       end
     end)

@@ -66,25 +66,25 @@ static void gather_backward(const Backward *back) {
   GIVE(back, INPUT, OP(narrow, total, 0, form->shape[0] > 0 ? saved_integer(back, SAVED_START) : 0, form->shape[0]));
 }
 
-OPERATOR(gather_ranks, INTERNAL, "Tensor input, Int group, Text name, Bool may_record, Bool async = false",
+OPERATOR(_gather_collective, INTERNAL, "Tensor input, Int group, Text name, Bool may_record, Bool async = false",
          "All ranks' rows, and the number of each rank's.", .flags = OP_COLLECTIVE, .forward = gather_forward,
          .backward = gather_backward);
 
 static Tensor *with_rows(Tensor *input) { return input->ndim == 0 ? OP(unsqueeze, input, 0) : input; }
 
 Tensor *cat_over_ranks(Group *group, const char *name, Tensor *input) {
-  return OP(gather_ranks, with_rows(input), recorded_id(group), name, modes.grad_enabled);
+  return OP(_gather_collective, with_rows(input), recorded_id(group), name, modes.grad_enabled);
 }
 
 static Tensor *all_gather_composite(Call *call) {
   Value results[DDP_MAX_RESULTS];
-  OP_RESULTS(results, gather_ranks, with_rows(call->args[0].tensor), recorded_id(job_group(call->args[1].integer)),
-             "all_gather", modes.grad_enabled, call->args[2]);
+  OP_RESULTS(results, _gather_collective, with_rows(call->args[0].tensor),
+             recorded_id(job_group(call->args[1].integer)), "all_gather", modes.grad_enabled, call->args[2]);
   add_result(call, results[1]);
   return results[0].tensor;
 }
 
-OPERATOR(all_gather, INTERNAL, "Tensor input, Int group = 0, Bool async = false",
+OPERATOR(_all_gather, INTERNAL, "Tensor input, Int group = 0, Bool async = false",
          "All ranks' rows in one tensor, and the number of each rank's. A scalar is one row.",
          .composite = all_gather_composite);
 

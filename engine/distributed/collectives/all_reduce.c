@@ -87,7 +87,7 @@ Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, R
       origin.group == DDP_GROUP_OF_ONE || !job_is_solo(),
       "inside dist.solo it reaches %s%s%s, which needs the other ranks; detach that result, or compute it inside too",
       origin.name, site ? " at " : "", site ? site : "");
-  return OP(combine_ranks, grad, origin.group, origin.name, op, modes.grad_enabled, NO, 0, 0, origin.number,
+  return OP(_reduce_collective, grad, origin.group, origin.name, op, modes.grad_enabled, NO, 0, 0, origin.number,
             site ? VALUE(site) : NIL);
 }
 
@@ -115,16 +115,16 @@ static void combine_backward(const Backward *back) {
 }
 
 OPERATOR(
-    combine_ranks, INTERNAL, COMBINE_SIGNATURE,
+    _reduce_collective, INTERNAL, COMBINE_SIGNATURE,
     "Combines a tensor over the ranks, and adds up their shares. A gradient gives its forward call's number and line.",
     .flags = OP_COLLECTIVE, .forward = combine_forward, .backward = combine_backward);
 
-OPERATOR(combine_ranks_, INTERNAL, COMBINE_SIGNATURE, "Combines a tensor over the ranks, in place.",
+OPERATOR(_reduce_collective_, INTERNAL, COMBINE_SIGNATURE, "Combines a tensor over the ranks, in place.",
          .flags = OP_IN_PLACE | OP_COLLECTIVE, .forward = combine_forward, .backward = combine_backward);
 
 Tensor *sum_over_ranks(Group *group, const char *name, Tensor *input, int64_t *count) {
   Value results[DDP_MAX_RESULTS];
-  OP_RESULTS(results, combine_ranks, input, recorded_id(group), name, REDUCE_OP_SUM, modes.grad_enabled, NO, 0,
+  OP_RESULTS(results, _reduce_collective, input, recorded_id(group), name, REDUCE_OP_SUM, modes.grad_enabled, NO, 0,
              count ? *count : 0);
   if (count) {
     *count = results[1].integer;
@@ -149,21 +149,21 @@ static Tensor *all_reduce_composite(Call *call) {
     return input;
   }
   return of_whole_batch(
-      group, OP(combine_ranks_, input, recorded_id(group), names[op], op, modes.grad_enabled, call->args[3]));
+      group, OP(_reduce_collective_, input, recorded_id(group), names[op], op, modes.grad_enabled, call->args[3]));
 }
 
-OPERATOR(all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
+OPERATOR(_all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
          "Combines a tensor over the ranks, element by element and in place.", .flags = OP_IN_PLACE | OP_SPARSE,
          .composite = all_reduce_composite);
 
 static Tensor *broadcast_composite(Call *call) {
   const Value *args = call->args;
   Group *group = job_group(args[2].integer);
-  return of_whole_batch(group, OP(combine_ranks_, args[0], recorded_id(group), "broadcast", REDUCE_OP_BROADCAST,
+  return of_whole_batch(group, OP(_reduce_collective_, args[0], recorded_id(group), "broadcast", REDUCE_OP_BROADCAST,
                                   modes.grad_enabled, args[3], args[1]));
 }
 
-OPERATOR(broadcast, INTERNAL, "Tensor input, Int root = 0, Int group = 0, Bool async = false",
+OPERATOR(_broadcast, INTERNAL, "Tensor input, Int root = 0, Int group = 0, Bool async = false",
          "Gives every rank the root's values, in place.", .flags = OP_IN_PLACE, .composite = broadcast_composite);
 
 static Tensor *reduce_scatter_composite(Call *call) {
@@ -174,11 +174,11 @@ static Tensor *reduce_scatter_composite(Call *call) {
   const Value *args = call->args;
   modes.subject = "reduce_scatter";
   REQUIRE(args[0].tensor->ndim > 0, "input is a scalar, which has no rows to share out; use all_reduce");
-  return OP(combine_ranks, args[0], recorded_id(job_group(args[2].integer)), names[args[1].integer], args[1].integer,
-            modes.grad_enabled, args[3]);
+  return OP(_reduce_collective, args[0], recorded_id(job_group(args[2].integer)), names[args[1].integer],
+            args[1].integer, modes.grad_enabled, args[3]);
 }
 
-OPERATOR(reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
+OPERATOR(_reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
          "The reduction of all ranks' tensors, of which each then takes its rows.",
          .composite = reduce_scatter_composite);
 
@@ -219,7 +219,7 @@ static void mean_by_counts_backward(const Backward *back) {
   give_item(back, 0, 0, OP(mul, gradient_over_ranks(back, origin, own_gradient(back), REDUCE_OP_SUM), scale));
 }
 
-OPERATOR(mean_by_counts, INTERNAL, "Tensor sum, Operand count, Int group, Bool may_record", "See global_mean.",
+OPERATOR(_mean_by_counts, INTERNAL, "Tensor sum, Operand count, Int group, Bool may_record", "See global_mean.",
          .flags = OP_COLLECTIVE | OP_HOST_SCALARS, .forward = mean_by_counts_forward,
          .backward = mean_by_counts_backward);
 
@@ -230,10 +230,10 @@ static Tensor *global_mean_composite(Call *call) {
   require_ndim(args[1].tensor, 0, "count");
   REQUIRE(!wants_grad(call, 1), "count cannot carry a gradient; detach it");
   Group *group = job_group(args[2].integer);
-  return of_whole_batch(group, OP(mean_by_counts, args[0], args[1], recorded_id(group), modes.grad_enabled));
+  return of_whole_batch(group, OP(_mean_by_counts, args[0], args[1], recorded_id(group), modes.grad_enabled));
 }
 
-OPERATOR(global_mean, INTERNAL, "Tensor sum, Operand count, Int group = 0",
+OPERATOR(_global_mean, INTERNAL, "Tensor sum, Operand count, Int group = 0",
          "All ranks' sums over all ranks' counts, or 0 where the counts add up to 0.", .flags = OP_HOST_SCALARS,
          .composite = global_mean_composite);
 
@@ -244,6 +244,6 @@ static void averaged_gradient_backward(const Backward *back) {
   give_item(back, 0, 0, gradient_over_ranks(back, origin, own_gradient(back), REDUCE_OP_MEAN));
 }
 
-OPERATOR(averaged_gradient, INTERNAL, "Tensor own, Tensor mean, Int origin, Int group = 0",
+OPERATOR(_averaged_gradient, INTERNAL, "Tensor own, Tensor mean, Int origin, Int group = 0",
          "Returns `mean`, which collective `origin` made of each rank's `own`, with the history of that mean.",
          .flags = OP_COLLECTIVE, .forward = averaged_gradient_forward, .backward = averaged_gradient_backward);

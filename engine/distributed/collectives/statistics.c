@@ -55,7 +55,7 @@ static Tensor *cat_composite(Call *call) {
   return of_whole_batch(group, cat_over_ranks(group, "dist.cat", call->args[INPUT].tensor));
 }
 
-OPERATOR(dist_cat, INTERNAL, "Tensor input, Int group", "All ranks' rows.", .composite = cat_composite);
+OPERATOR(_dist_cat, INTERNAL, "Tensor input, Int group", "All ranks' rows.", .composite = cat_composite);
 
 static Tensor *sum_composite(Call *call) {
   Batch batch = batch_of(call, "dist.sum");
@@ -63,7 +63,7 @@ static Tensor *sum_composite(Call *call) {
   return finished(&batch, whole_sum(&batch, batch.rows, call->args[KEEPDIM], &count));
 }
 
-OPERATOR(dist_sum, INTERNAL, REDUCTION, "The sum of all ranks' rows.", .flags = OP_AUTOCAST_FLOAT32,
+OPERATOR(_dist_sum, INTERNAL, REDUCTION, "The sum of all ranks' rows.", .flags = OP_AUTOCAST_FLOAT32,
          .composite = sum_composite);
 
 static Tensor *whole_mean(const Batch *batch, Value keepdim) {
@@ -78,7 +78,7 @@ static Tensor *mean_composite(Call *call) {
   return finished(&batch, whole_mean(&batch, call->args[KEEPDIM]));
 }
 
-OPERATOR(dist_mean, INTERNAL, REDUCTION, "The mean of all ranks' rows.", .composite = mean_composite);
+OPERATOR(_dist_mean, INTERNAL, REDUCTION, "The mean of all ranks' rows.", .composite = mean_composite);
 
 // It centres first, since the mean of squares less the squared mean cancels badly.
 static Tensor *var_composite(Call *call) {
@@ -96,5 +96,5 @@ static Tensor *var_composite(Call *call) {
   return finished(&batch, OP(div, squares, (double)count > lost ? (double)count - lost : 0.0));
 }
 
-OPERATOR(dist_var, INTERNAL, REDUCTION ", Bool? unbiased, Number? correction", "The variance of all ranks' rows.",
+OPERATOR(_dist_var, INTERNAL, REDUCTION ", Bool? unbiased, Number? correction", "The variance of all ranks' rows.",
          .composite = var_composite);

@@ -23,8 +23,7 @@ static Tensor *normalize_forward(Call *call) {
   for (int arg = INPUT; call->recording && arg <= WEIGHT; arg++) {
     save(call, arg, args[arg].tensor);
   }
-  return OP_DEFERRING(normalize_channels, args[INPUT], args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], NO,
-                      args[EPS]);
+  return OP_DEFERRING(_batch_norm, args[INPUT], args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], NO, args[EPS]);
 }
 
 static Tensor *summed_over_ranks(const Backward *back, Tensor *own) {
@@ -94,7 +93,7 @@ static void normalize_backward(const Backward *back) {
   }
 }
 
-OPERATOR(normalize_across_ranks, INTERNAL,
+OPERATOR(_sync_batch_norm_apply, INTERNAL,
          "Tensor input, Tensor mean, Tensor variance, Tensor? weight, Tensor? bias, Number eps, Int count, Int group, "
          "Int origin, Bool some_input_records",
          "Normalises each channel with the statistics of the group's `count` values, which collective `origin` found.",
@@ -158,7 +157,7 @@ static Tensor *sync_batch_norm_composite(Call *call) {
   int64_t count = request.total_share;
   Moments moments = merged(&table, count);
   Tensor *output =
-      OP_DEFERRING(normalize_across_ranks, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS],
+      OP_DEFERRING(_sync_batch_norm_apply, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS],
                    args[USERS_EPS], count, group->id, number, (bool)(request.records && modes.grad_enabled));
   if (is_given(args[MEAN]) && count > 1) {
     batch_norm_update_running(args, moments, count);
@@ -167,6 +166,6 @@ static Tensor *sync_batch_norm_composite(Call *call) {
   return output;
 }
 
-OPERATOR(sync_batch_norm, INTERNAL, BATCH_NORM_SIGNATURE ", Int group = 0",
+OPERATOR(_sync_batch_norm, INTERNAL, BATCH_NORM_SIGNATURE ", Int group = 0",
          "As batch_norm, over the samples of all ranks. Also returns how many values each channel had.",
          .composite = sync_batch_norm_composite);

@@ -9,7 +9,7 @@ static Tensor *along_rows(Tensor *ids, int64_t width) {
   return tensor_window(ids, INTS(ids->numel, width), INTS(ids->stride[0], 0), 0);
 }
 
-static Tensor *rows_at(Tensor *table, Tensor *ids) { return OP(take, table, 0, along_rows(ids, table->shape[1])); }
+static Tensor *rows_at(Tensor *table, Tensor *ids) { return OP(_gather, table, 0, along_rows(ids, table->shape[1])); }
 
 // ---- The lookup. Its ids are checked, contiguous and int64; `padding` is an id, or 0 for none. ----
 
@@ -17,7 +17,7 @@ enum { LOOKUP_WEIGHT, LOOKUP_IDS, LOOKUP_PADDING, LOOKUP_BY_FREQUENCY, LOOKUP_SP
 
 static Tensor *flat(Tensor *ids) { return tensor_window(ids, INTS(ids->numel), INTS(1), 0); }
 
-static Tensor *look_up_forward(Call *call) {
+static Tensor *embedding_forward(Call *call) {
   Tensor *weight = call->args[LOOKUP_WEIGHT].tensor, *ids = call->args[LOOKUP_IDS].tensor;
   Form form = form_of(ids);
   form.shape[form.ndim++] = weight->shape[1];
@@ -31,7 +31,7 @@ static Tensor *frequencies(Tensor *ids, int64_t row_count) {
   return OP(unsqueeze, read_rows(counts, ids), 1);
 }
 
-static void look_up_backward(const Backward *back) {
+static void embedding_backward(const Backward *back) {
   Ints shape = input_shape(back, LOOKUP_WEIGHT);
   Tensor *ids = flat(saved(back, 0));
   Tensor *grad = OP(reshape, back->grad, INTS(ids->numel, shape.at[1]));
@@ -42,23 +42,23 @@ static void look_up_backward(const Backward *back) {
   if (modes.grad_enabled) {
     grad = is_padding ? OP(masked_fill, grad, OP(unsqueeze, is_padding, 1), 0) : grad;
     Tensor *zeros = broadcast_window(new_zeros(NO_INTS, grad->dtype, grad->device), shape);
-    GIVE(back, LOOKUP_WEIGHT, OP(put, zeros, 0, along_rows(ids, shape.at[1]), grad, YES));
+    GIVE(back, LOOKUP_WEIGHT, OP(_scatter, zeros, 0, along_rows(ids, shape.at[1]), grad, YES));
     return;
   }
   Tensor *rows = is_padding ? OP(masked_fill, ids, is_padding, 0) : ids;
   if (back->args[LOOKUP_SPARSE].integer) {
-    GIVE(back, LOOKUP_WEIGHT, tensor_sparse(shape, is_padding ? rows : OP(clone, ids), OP(row_major_copy, grad)));
+    GIVE(back, LOOKUP_WEIGHT, tensor_sparse(shape, is_padding ? rows : OP(clone, ids), OP(_contiguous, grad)));
   } else {
     GIVE(back, LOOKUP_WEIGHT, sparse_to_dense(tensor_sparse(shape, rows, as_contiguous(grad))));
   }
 }
 
-OPERATOR(look_up, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
-         "The rows of a table, unchecked.", .forward = look_up_forward, .backward = look_up_backward);
+OPERATOR(_embedding, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
+         "The rows of a table, unchecked.", .forward = embedding_forward, .backward = embedding_backward);
 
-OPERATOR(sparse_look_up, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
+OPERATOR(_sparse_embedding, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
          "The same, under a name that tells the reducer of a sparse gradient before it is made.",
-         .forward = look_up_forward, .backward = look_up_backward);
+         .forward = embedding_forward, .backward = embedding_backward);
 
 // ---- What users call ----
 
@@ -92,8 +92,8 @@ static Tensor *embedding_composite(Call *call) {
     REQUIRE(args[MAX_NORM].number >= 0, "max_norm must be at least 0, not %g", args[MAX_NORM].number);
     limit_norms(weight, flat(ids), args[MAX_NORM].number, args[NORM_TYPE].number);
   }
-  return args[SPARSE].integer ? OP(sparse_look_up, weight, ids, padding, NO, YES)
-                              : OP(look_up, weight, ids, padding, args[SCALE_GRAD_BY_FREQ], NO);
+  return args[SPARSE].integer ? OP(_sparse_embedding, weight, ids, padding, NO, YES)
+                              : OP(_embedding, weight, ids, padding, args[SCALE_GRAD_BY_FREQ], NO);
 }
 
 OPERATOR(embedding, DDP_AS_FUNCTIONAL,

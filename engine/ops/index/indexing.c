@@ -3,9 +3,9 @@
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 
-// take and put trust their positions, which are int64 and match the other tensors in every other dimension.
+// _gather and _scatter trust their positions, which are int64 and match the other tensors in every other dimension.
 
-static Tensor *take_forward(Call *call) {
+static Tensor *gather_forward(Call *call) {
   Tensor *input = call->args[0].tensor, *positions = call->args[2].tensor;
   Tensor *result = tensor_empty(shape_of(positions), input->dtype, input->device);
   if (result->numel && input->numel) {
@@ -15,17 +15,17 @@ static Tensor *take_forward(Call *call) {
   return result;
 }
 
-static void take_backward(const Backward *back) {
+static void gather_backward(const Backward *back) {
   Tensor *zeros = broadcast_window(new_zeros(NO_INTS, back->grad->dtype, back->grad->device), input_shape(back, 0));
-  GIVE(back, 0, OP(put, zeros, back->args[1], saved(back, 0), back->grad, YES));
+  GIVE(back, 0, OP(_scatter, zeros, back->args[1], saved(back, 0), back->grad, YES));
 }
 
-OPERATOR(take, INTERNAL, "Tensor input, Dim dim, Tensor positions", "gather, unchecked.", .forward = take_forward,
-         .backward = take_backward);
+OPERATOR(_gather, INTERNAL, "Tensor input, Dim dim, Tensor positions", "gather, unchecked.", .forward = gather_forward,
+         .backward = gather_backward);
 
-static Tensor *put_forward(Call *call) {
+static Tensor *scatter_forward(Call *call) {
   Tensor *positions = call->args[2].tensor, *source = call->args[3].tensor;
-  Tensor *result = OP(row_major_copy, call->args[0]);
+  Tensor *result = OP(_contiguous, call->args[0]);
   if (result->numel && source->numel) {
     backend_for(result->device)
         ->scatter(&result->array, &source->array, &positions->array, (int)call->args[1].integer, call->args[4].integer);
@@ -34,20 +34,20 @@ static Tensor *put_forward(Call *call) {
   return result;
 }
 
-static void put_backward(const Backward *back) {
+static void scatter_backward(const Backward *back) {
   Tensor *grad = back->grad, *positions = saved(back, 0);
   if (back->args[4].integer) {
     GIVE(back, 0, grad);
   } else if (needs(back, 0)) {
     Tensor *zeros = broadcast_window(new_zeros(NO_INTS, grad->dtype, grad->device), shape_of(positions));
-    GIVE(back, 0, OP(put, grad, back->args[1], positions, zeros, NO));
+    GIVE(back, 0, OP(_scatter, grad, back->args[1], positions, zeros, NO));
   }
-  GIVE(back, 3, OP(take, grad, back->args[1], positions));
+  GIVE(back, 3, OP(_gather, grad, back->args[1], positions));
 }
 
-OPERATOR(put, INTERNAL, "Tensor input, Dim dim, Tensor positions, Tensor source, Bool accumulate",
-         "A copy of input with source assigned or added at the positions, unchecked.", .forward = put_forward,
-         .backward = put_backward);
+OPERATOR(_scatter, INTERNAL, "Tensor input, Dim dim, Tensor positions, Tensor source, Bool accumulate",
+         "A copy of input with source assigned or added at the positions, unchecked.", .forward = scatter_forward,
+         .backward = scatter_backward);
 
 static Tensor *at_least_1d(Tensor *tensor) { return tensor->ndim ? tensor : OP(unsqueeze, tensor, 0); }
 
@@ -75,9 +75,9 @@ static Tensor *gather_composite(Call *call) {
   Tensor *input = at_least_1d(call->args[0].tensor), *index = at_least_1d(call->args[2].tensor);
   int dim = wrap_dim(call->args[1].integer, input->ndim);
   if (!index->numel) {
-    return OP(copied_reshape, OP(narrow, input, dim, 0, 0), shape_of(index));
+    return OP(_reshape_copy, OP(narrow, input, dim, 0, 0), shape_of(index));
   }
-  Tensor *result = OP(take, cut_to(input, index, dim, "input"), dim, checked_positions(index, input, dim));
+  Tensor *result = OP(_gather, cut_to(input, index, dim, "input"), dim, checked_positions(index, input, dim));
   return call->args[2].tensor->ndim ? result : OP(squeeze, result);
 }
 
@@ -89,15 +89,16 @@ static Tensor *scattered(Call *call, bool accumulate) {
   Tensor *source = call->args[3].tensor;
   int dim = wrap_dim(call->args[1].integer, input->ndim);
   if (source->is_number) {
-    source = OP(expand, OP(convert, source, input->dtype, input->device), shape_of(index));
+    source = OP(expand, OP(_convert, source, input->dtype, input->device), shape_of(index));
   }
   require_dtype(source, input->dtype, "src");
   source = cut_to(at_least_1d(source), index, -1, "src");
   Tensor *part = cut_to(input, index, dim, "input");
-  Tensor *result = OP(put, part, dim, checked_positions(index, input, dim), source, accumulate);
+  Tensor *result = OP(_scatter, part, dim, checked_positions(index, input, dim), source, accumulate);
   if (part != input) {
-    Tensor *whole = OP(row_major_copy, input);
-    result = OP(write_window, whole, result, shape_of(whole), strides_of(whole), shape_of(part), strides_of(whole), 0);
+    Tensor *whole = OP(_contiguous, input);
+    result = OP(_as_strided_scatter, whole, result, shape_of(whole), strides_of(whole), shape_of(part),
+                strides_of(whole), 0);
   }
   return call->args[0].tensor->ndim ? result : OP(squeeze, result);
 }
@@ -113,7 +114,7 @@ OPERATOR(scatter_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Opera
          .composite = scatter_add_composite);
 
 // A list of positions along `dim`, repeated over the input's other dimensions.
-static Tensor *spread(Tensor *positions, const Tensor *input, int dim) {
+static Tensor *expand_positions(Tensor *positions, const Tensor *input, int dim) {
   int64_t sizes[MAX_DIMS], strides[MAX_DIMS] = {0};
   strides[dim] = positions->ndim ? positions->stride[0] : 0;
   return tensor_window(positions, resized_shape(shape_of(input), dim, positions->numel, sizes),
@@ -125,13 +126,13 @@ static Tensor *checked_list(Tensor *index, const Tensor *input, int dim) {
   REQUIRE(index->device == input->device || index->device == DEVICE_CPU,
           "input is on %s, but index is on %s; move one of them with :to(device)", device_name(input->device),
           device_name(index->device));
-  return spread(on_device(checked_positions(index, input, dim), input->device), input, dim);
+  return expand_positions(on_device(checked_positions(index, input, dim), input->device), input, dim);
 }
 
 static Tensor *index_select_composite(Call *call) {
   Tensor *input = at_least_1d(call->args[0].tensor);
   int dim = wrap_dim(call->args[1].integer, input->ndim);
-  Tensor *result = OP(take, input, dim, checked_list(call->args[2].tensor, input, dim));
+  Tensor *result = OP(_gather, input, dim, checked_list(call->args[2].tensor, input, dim));
   return call->args[0].tensor->ndim ? result : OP(reshape, result, NO_INTS);
 }
 
@@ -143,7 +144,7 @@ static Tensor *index_written(Call *call, bool accumulate) {
   REQUIRE(input->ndim > 0, "input is a scalar, and has no dimension to index");
   int dim = wrap_dim(call->args[1].integer, input->ndim);
   Tensor *positions = checked_list(call->args[2].tensor, input, dim);
-  return OP(put, input, dim, positions, OP(expand, OP(to, source, input), shape_of(positions)), accumulate);
+  return OP(_scatter, input, dim, positions, OP(expand, OP(to, source, input), shape_of(positions)), accumulate);
 }
 
 static Tensor *index_copy_composite(Call *call) { return index_written(call, false); }
@@ -157,23 +158,24 @@ OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand
          .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite);
 
 // Each true element's running count is its place in the result; the others get 0, which scatter skips.
-static Tensor *true_positions_forward(Call *call) {
+static Tensor *nonzero_forward(Call *call) {
   require_dtype(call->args[0].tensor, DTYPE_BOOL, "mask");
   Tensor *mask = OP(flatten, call->args[0]);
   Tensor *places = OP(mul, OP(cumsum, mask, 0), mask);
   Tensor *result = tensor_empty(INTS((int64_t)read_number(OP(sum, mask))), DTYPE_INT64, mask->device);
-  return OP(put, result, 0, places, OP(arange, 1, mask->numel, 1, DTYPE_INT64, mask->device), NO);
+  return OP(_scatter, result, 0, places, OP(arange, 1, mask->numel, 1, DTYPE_INT64, mask->device), NO);
 }
 
-OPERATOR(true_positions, INTERNAL, "Tensor mask", "The row-major positions of the true elements.",
-         .forward = true_positions_forward);
+OPERATOR(_nonzero, INTERNAL, "Tensor mask", "The row-major positions of the true elements.",
+         .forward = nonzero_forward);
 
 static Tensor *flip_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *result = input;
   DimSet set = dim_set(ints_of(call->args[1]), input->ndim);
   for (int d = 0; d < input->ndim; d++) {
     if (has_dim(set, d)) {
-      result = OP(take, result, d, spread(OP(arange, input->shape[d], 1, -1, DTYPE_INT64, input->device), input, d));
+      result = OP(_gather, result, d,
+                  expand_positions(OP(arange, input->shape[d], 1, -1, DTYPE_INT64, input->device), input, d));
     }
   }
   return result == input ? OP(clone, input) : result;

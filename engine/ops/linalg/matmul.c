@@ -42,7 +42,7 @@ static void save_factors(Call *call) {
   save(call, RIGHT, wants_grad(call, LEFT) ? call->args[RIGHT].tensor : NULL);
 }
 
-static Tensor *product_forward(Call *call) {
+static Tensor *matmul_forward(Call *call) {
   Tensor *first = call->args[LEFT].tensor;
   Array left = factor_of(first, call->args[TRANSPOSE_LEFT].integer);
   Array right = factor_of(call->args[RIGHT].tensor, call->args[TRANSPOSE_RIGHT].integer);
@@ -58,19 +58,19 @@ static Tensor *product_forward(Call *call) {
   return output;
 }
 
-static void product_backward(const Backward *back) {
+static void matmul_backward(const Backward *back) {
   bool left = back->args[TRANSPOSE_LEFT].integer, right = back->args[TRANSPOSE_RIGHT].integer;
   GIVE(back, LEFT,
-       left ? OP(matrix_product, saved(back, RIGHT), back->grad, right, YES, autocast_widens(back, LEFT))
-            : OP(matrix_product, back->grad, saved(back, RIGHT), NO, (bool)!right, autocast_widens(back, LEFT)));
+       left ? OP(_matmul, saved(back, RIGHT), back->grad, right, YES, autocast_widens(back, LEFT))
+            : OP(_matmul, back->grad, saved(back, RIGHT), NO, (bool)!right, autocast_widens(back, LEFT)));
   GIVE(back, RIGHT,
-       right ? OP(matrix_product, back->grad, saved(back, LEFT), YES, left, autocast_widens(back, RIGHT))
-             : OP(matrix_product, saved(back, LEFT), back->grad, (bool)!left, NO, autocast_widens(back, RIGHT)));
+       right ? OP(_matmul, back->grad, saved(back, LEFT), YES, left, autocast_widens(back, RIGHT))
+             : OP(_matmul, saved(back, LEFT), back->grad, (bool)!left, NO, autocast_widens(back, RIGHT)));
 }
 
-OPERATOR(matrix_product, INTERNAL,
+OPERATOR(_matmul, INTERNAL,
          "Tensor left, Tensor right, Bool transpose_left, Bool transpose_right, Bool is_wide = false",
-         "Multiplies two matrices, or two batches of them.", .forward = product_forward, .backward = product_backward);
+         "Multiplies two matrices, or two batches of them.", .forward = matmul_forward, .backward = matmul_backward);
 
 // Turns a transposed factor back, and leaves the transposing to the product.
 static Tensor *product(Tensor *left, Tensor *right) {
@@ -80,7 +80,7 @@ static Tensor *product(Tensor *left, Tensor *right) {
     is_transposed[i] = !matrix_is_row_major(&factors[i]->array) && matrix_is_column_major(&factors[i]->array);
     factors[i] = is_transposed[i] ? OP(transpose, factors[i], -2, -1) : factors[i];
   }
-  return OP(matrix_product, factors[0], factors[1], is_transposed[0], is_transposed[1]);
+  return OP(_matmul, factors[0], factors[1], is_transposed[0], is_transposed[1]);
 }
 
 static Tensor *reshaped(Tensor *tensor, Ints shape) {
@@ -157,7 +157,7 @@ static Tensor *bmm_composite(Call *call) {
 OPERATOR(bmm, DDP_AS_METHOD, "Tensor input, Tensor mat2", "Multiplies matrices (B, M, K) by matrices (B, K, N).",
          .flags = OP_AUTOCAST_BFLOAT16, .composite = bmm_composite);
 
-static Tensor *affine_forward(Call *call) {
+static Tensor *linear_forward(Call *call) {
   Tensor *input = call->args[LEFT].tensor, *weight = call->args[RIGHT].tensor;
   Form form = form_of(input);
   form.shape[form.ndim - 1] = weight->shape[0];
@@ -186,19 +186,18 @@ static bool give_weight_and_bias(const Backward *back, Tensor *grad) {
   return true;
 }
 
-static void affine_backward(const Backward *back) {
+static void linear_backward(const Backward *back) {
   Tensor *grad = as_rows(back->grad);
   if (!give_weight_and_bias(back, grad)) {
     GIVE(back, BIAS, grad);
-    GIVE(back, RIGHT, OP(matrix_product, grad, as_rows(saved(back, LEFT)), YES, NO, autocast_widens(back, RIGHT)));
+    GIVE(back, RIGHT, OP(_matmul, grad, as_rows(saved(back, LEFT)), YES, NO, autocast_widens(back, RIGHT)));
   }
   GIVE(back, LEFT,
-       reshaped(OP(matrix_product, grad, saved(back, RIGHT), NO, NO, autocast_widens(back, LEFT)),
-                input_shape(back, LEFT)));
+       reshaped(OP(_matmul, grad, saved(back, RIGHT), NO, NO, autocast_widens(back, LEFT)), input_shape(back, LEFT)));
 }
 
-OPERATOR(affine, INTERNAL, "Tensor input, Tensor weight, Tensor? bias", "The usual case of linear, as one step.",
-         .forward = affine_forward, .backward = affine_backward);
+OPERATOR(_linear, INTERNAL, "Tensor input, Tensor weight, Tensor? bias", "The usual case of linear, as one step.",
+         .forward = linear_forward, .backward = linear_backward);
 
 static Tensor *linear_composite(Call *call) {
   Tensor *input = call->args[LEFT].tensor, *weight = call->args[RIGHT].tensor, *bias = call->args[BIAS].tensor;
@@ -217,7 +216,7 @@ static Tensor *linear_composite(Call *call) {
     is_usual = is_usual && ints_equal(shape_of(bias), INTS(outputs));
   }
   if (is_usual) {
-    return OP(affine, input, weight, bias);
+    return OP(_linear, input, weight, bias);
   }
   Tensor *output = OP(matmul, input, OP(t, weight));
   return bias ? OP(add, output, bias) : output;
@@ -226,3 +225,24 @@ static Tensor *linear_composite(Call *call) {
 OPERATOR(linear, DDP_AS_FUNCTIONAL, "Tensor input, Tensor weight, Tensor? bias",
          "Multiplies the last dimension by the transposed weight, and adds the bias.", .flags = OP_AUTOCAST_BFLOAT16,
          .composite = linear_composite);
+
+static Tensor *checked_matmul(const Call *call, int ndim, int other_ndim, const char *other) {
+  require_ndim(ARG(0), ndim, "input");
+  require_ndim(ARG(1), other_ndim, other);
+  return OP(matmul, ARG(0), ARG(1));
+}
+
+static Tensor *outer_product(const Call *call) {
+  require_ndim(ARG(0), 1, "input");
+  require_ndim(ARG(1), 1, "vec2");
+  return OP(mul, OP(unsqueeze, ARG(0), 1), ARG(1));
+}
+
+SHORTHAND_OPERATOR(mm, "Tensor input, Tensor mat2", "The product of two matrices.", checked_matmul(call, 2, 2, "mat2"),
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_BFLOAT16);
+SHORTHAND_OPERATOR(mv, "Tensor input, Tensor vec", "The product of a matrix and a vector.",
+                   checked_matmul(call, 2, 1, "vec"), .flags = OP_ANY_DEVICES | OP_AUTOCAST_BFLOAT16);
+SHORTHAND_OPERATOR(dot, "Tensor input, Tensor other", "The inner product of two vectors.",
+                   checked_matmul(call, 1, 1, "other"), .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST);
+SHORTHAND_OPERATOR(outer, "Tensor input, Tensor vec2", "The outer product of two vectors.", outer_product(call),
+                   .flags = OP_ANY_DEVICES);

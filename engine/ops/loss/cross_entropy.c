@@ -21,7 +21,7 @@ enum { IGNORED = WEIGHT + 1, SMOOTHING, ARE_LOGITS };
 // Ignored rows get a label that can be looked up.
 static Tensor *usable_labels(Tensor *labels, Tensor *is_ignored) { return OP(masked_fill, labels, is_ignored, 1); }
 
-static Tensor *row_losses_reference(Call *call) {
+static Tensor *cross_entropy_reference(Call *call) {
   const Value *args = call->args;
   Tensor *is_ignored = OP(eq, args[TARGET], args[IGNORED]);
   // An ignored row's scores may be anything, even NaN.
@@ -41,7 +41,7 @@ static Tensor *row_losses_reference(Call *call) {
   return OP(masked_fill, losses, is_ignored, 0);
 }
 
-static bool row_losses_is_fused(const Call *call) {
+static bool cross_entropy_is_fused(const Call *call) {
   const Tensor *weight = call->args[WEIGHT].tensor;
   return backend_for(call->device)->cross_entropy && call->args[SCORES].tensor->numel > 0 &&
          !(weight && weight->requires_grad);
@@ -57,7 +57,7 @@ static CrossEntropy label_loss_of(const Value *args, Tensor *scores, Tensor *lab
                         .smoothing = args[SMOOTHING].number};
 }
 
-static Tensor *row_losses_forward(Call *call) {
+static Tensor *cross_entropy_forward(Call *call) {
   const Value *args = call->args;
   Tensor *scores = args[SCORES].tensor;
   DType dtype = dtype_for_arithmetic(scores->dtype);
@@ -69,7 +69,7 @@ static Tensor *row_losses_forward(Call *call) {
   return losses;
 }
 
-static void row_losses_backward(const Backward *back) {
+static void cross_entropy_backward(const Backward *back) {
   Tensor *scores = saved_arg(back, SCORES), *weight = is_given(back->args[WEIGHT]) ? saved_arg(back, WEIGHT) : NULL;
   CrossEntropy loss = label_loss_of(back->args, scores, saved_arg(back, TARGET), weight, saved(back, 0));
   Tensor *scores_grad = tensor_empty(shape_of(scores), scores->dtype, scores->device);
@@ -77,10 +77,10 @@ static void row_losses_backward(const Backward *back) {
   GIVE(back, SCORES, scores_grad);
 }
 
-OPERATOR(row_losses, INTERNAL,
+OPERATOR(_cross_entropy, INTERNAL,
          "Tensor scores, Tensor labels, Tensor? weight, Int ignored, Number smoothing, Bool are_logits",
-         "The loss of each row of class scores.", .composite = row_losses_reference, .forward = row_losses_forward,
-         .backward = row_losses_backward, .is_fused = row_losses_is_fused);
+         "The loss of each row of class scores.", .composite = cross_entropy_reference,
+         .forward = cross_entropy_forward, .backward = cross_entropy_backward, .is_fused = cross_entropy_is_fused);
 
 // ---- What users call ----
 
@@ -141,7 +141,7 @@ static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *
     result = OP(sum, losses);
     break;
   case GLOBAL_MEAN:
-    result = OP(global_mean, OP(sum, losses), count);
+    result = OP(_global_mean, OP(sum, losses), count);
     break;
   default:
     result = OP(div, OP(sum, losses), count);
@@ -169,7 +169,7 @@ static Tensor *label_loss(const Value *args, double smoothing, bool are_logits) 
   Tensor *labels = checked_indices(target->dtype == DTYPE_UINT8 ? as_dtype(target, DTYPE_INT64) : target, range,
                                    "target", "classes");
   labels = labels->ndim == 1 ? labels : OP(reshape, labels, INTS(labels->numel));
-  Tensor *losses = OP(row_losses, problem.rows, labels, problem.weight, range.ignored, smoothing, are_logits);
+  Tensor *losses = OP(_cross_entropy, problem.rows, labels, problem.weight, range.ignored, smoothing, are_logits);
   Tensor *count = takes_mean(args) ? total_weight(labels, range.ignored, problem.weight) : NULL;
   return reduce_losses(args, &problem, losses, count);
 }

@@ -29,7 +29,7 @@ static Tensor *reduced(const Call *call, Tensor *losses, Value reduction) {
   if (reduction.integer == SUM) {
     losses = OP(sum, losses);
   } else if (reduction.integer == GLOBAL_MEAN) {
-    losses = OP(global_mean, OP(sum, losses), losses->numel);
+    losses = OP(_global_mean, OP(sum, losses), losses->numel);
   }
   return OP(to, losses, result_dtype(call));
 }

@@ -42,11 +42,11 @@ static Tensor *attention_softmax_composite(Call *call) {
   return OP(where, sees_nothing, 0, OP(softmax, OP(where, sees_nothing, 0, scores), -1));
 }
 
-OPERATOR(attention_softmax, INTERNAL, "Tensor scores",
+OPERATOR(_attention_softmax, INTERNAL, "Tensor scores",
          "softmax along the last dimension, with zeros where all scores are -infinity.", .flags = OP_AUTOCAST_FLOAT32,
          .composite = attention_softmax_composite);
 
-static Tensor *attend_reference(Call *call) {
+static Tensor *attention_reference(Call *call) {
   const Value *args = call->args;
   Tensor *query = args[QUERY].tensor, *mask = args[MASK].tensor;
   DType wide = dtype_for_arithmetic(query->dtype);
@@ -61,7 +61,7 @@ static Tensor *attend_reference(Call *call) {
     run_fill(all, 1);
     scores = OP(where, OP(tril, all), scores, -INFINITY);
   }
-  Tensor *weights = OP(attention_softmax, scores);
+  Tensor *weights = OP(_attention_softmax, scores);
   return OP(to, OP(matmul, args[DROPOUT].tensor ? OP(mul, weights, args[DROPOUT]) : weights, value), query->dtype);
 }
 
@@ -70,7 +70,7 @@ static Tensor *attend_reference(Call *call) {
 enum { SAVED_OUTPUT, SAVED_STATISTICS };
 
 // The gradient of a mask is as large as the weights, so the kernels would save no memory.
-static bool attend_is_fused(const Call *call) {
+static bool attention_is_fused(const Call *call) {
   const AttentionKernels *kernels = backend_for(call->device)->attention;
   const Tensor *query = call->args[QUERY].tensor, *value = call->args[VALUE].tensor;
   int64_t width = query->shape[3] > value->shape[3] ? query->shape[3] : value->shape[3];
@@ -111,7 +111,7 @@ static Attention attention_of(Tensor *const *inputs, const Value *args, Tensor *
                      .scale = args[SCALE].number};
 }
 
-static Tensor *attend_forward(Call *call) {
+static Tensor *attention_forward(Call *call) {
   Tensor *inputs[DROPOUT + 1];
   for (int arg = QUERY; arg <= DROPOUT; arg++) {
     inputs[arg] = call->args[arg].tensor;
@@ -156,7 +156,7 @@ static bool new_packed_gradients(Tensor **grads, Tensor *const *inputs) {
   return true;
 }
 
-static void attend_backward(const Backward *back) {
+static void attention_backward(const Backward *back) {
   Tensor *inputs[DROPOUT + 1], *grads[VALUE + 1];
   for (int arg = QUERY; arg <= DROPOUT; arg++) {
     inputs[arg] = saved_arg(back, arg);
@@ -172,10 +172,11 @@ static void attend_backward(const Backward *back) {
   backend_for(back->grad->device)->attention->backward(&gradients, &attention);
 }
 
-OPERATOR(attend, INTERNAL,
+OPERATOR(_attention, INTERNAL,
          "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? dropout, Bool is_causal, Number scale",
-         "Attention over (batch, heads, length, features), with given dropout factors.", .composite = attend_reference,
-         .forward = attend_forward, .backward = attend_backward, .is_fused = attend_is_fused);
+         "Attention over (batch, heads, length, features), with given dropout factors.",
+         .composite = attention_reference, .forward = attention_forward, .backward = attention_backward,
+         .is_fused = attention_is_fused);
 
 // ---- What users call ----
 
@@ -279,7 +280,7 @@ static Tensor *attention_composite(Call *call) {
   }
   Tensor *dropout = args[DROPOUT].number > 0 ? dropout_factors(query, key, args[DROPOUT].number) : NULL;
   double scale = is_given(args[SCALE]) ? args[SCALE].number : 1 / sqrt(fmax(1, (double)query->shape[3]));
-  Tensor *output = OP(attend, query, key, value, mask, dropout, args[IS_CAUSAL], scale);
+  Tensor *output = OP(_attention, query, key, value, mask, dropout, args[IS_CAUSAL], scale);
   int64_t sizes[MAX_DIMS];
   return with_shape(output, resized_shape(weights, weights.count - 1, value->shape[3], sizes));
 }

@@ -145,7 +145,7 @@ static void normalize_backward(const Backward *back) {
 }
 
 // With `training`, the mean and the variance must be the input's own, and the gradient flows through them.
-OPERATOR(normalize_channels, INTERNAL,
+OPERATOR(_batch_norm, INTERNAL,
          "Tensor input, Tensor mean, Tensor variance, Tensor? weight, Tensor? bias, Bool training, Number eps",
          "Normalises each channel with given statistics.", .flags = OP_TAKES_DEFERRED_GRAD,
          .composite = normalize_reference, .forward = normalize_forward, .backward = normalize_backward,
@@ -236,8 +236,8 @@ static Tensor *batch_norm_composite(Call *call) {
     moments.mean = moments.variance = new_vector(input);
     run_fill(moments.mean, 1);
   }
-  Tensor *output = OP_DEFERRING(normalize_channels, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS],
-                                measures, args[USERS_EPS]);
+  Tensor *output = OP_DEFERRING(_batch_norm, input, moments.mean, moments.variance, args[WEIGHT], args[BIAS], measures,
+                                args[USERS_EPS]);
   if (measures && is_given(args[MEAN]) && values_in_channel(input) > 1) {
     batch_norm_update_running(args, moments, values_in_channel(input));
   }

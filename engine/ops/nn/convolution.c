@@ -60,7 +60,7 @@ static void convolution_backward(const Backward *back) {
   Tensor *grad = modes.grad_enabled ? back->grad : as_channels_last(back->grad);
   if (needs(back, SECOND)) {
     Value results[DDP_MAX_RESULTS];
-    OP_RESULTS(results, convolution_weight_gradient, saved(back, FIRST), grad, SAME_SETTINGS(back),
+    OP_RESULTS(results, _convolution_backward_weight, saved(back, FIRST), grad, SAME_SETTINGS(back),
                image_size(input_shape(back, SECOND)), needs(back, BIAS_TERM), autocast_widens(back, SECOND));
     GIVE(back, SECOND, results[0].tensor);
     GIVE(back, BIAS_TERM, results[1].tensor);
@@ -68,11 +68,11 @@ static void convolution_backward(const Backward *back) {
     GIVE(back, BIAS_TERM, OP(sum, grad, INTS(0, 2, 3)));
   }
   GIVE(back, FIRST,
-       OP(convolution_input_gradient, grad, saved(back, SECOND), SAME_SETTINGS(back),
+       OP(_convolution_backward_input, grad, saved(back, SECOND), SAME_SETTINGS(back),
           image_size(input_shape(back, FIRST))));
 }
 
-OPERATOR(convolution, INTERNAL, "Tensor input, Tensor weight, " SETTINGS ", Tensor? bias", "Convolves images.",
+OPERATOR(_convolution, INTERNAL, "Tensor input, Tensor weight, " SETTINGS ", Tensor? bias", "Convolves images.",
          .forward = convolution_forward, .backward = convolution_backward);
 
 static Tensor *input_gradient_forward(Call *call) {
@@ -87,13 +87,13 @@ static Tensor *input_gradient_forward(Call *call) {
 }
 
 static void input_gradient_backward(const Backward *back) {
-  GIVE(back, FIRST, OP(convolution, back->grad, saved(back, SECOND), SAME_SETTINGS(back)));
+  GIVE(back, FIRST, OP(_convolution, back->grad, saved(back, SECOND), SAME_SETTINGS(back)));
   GIVE(back, SECOND,
-       OP(convolution_weight_gradient, back->grad, saved(back, FIRST), SAME_SETTINGS(back),
+       OP(_convolution_backward_weight, back->grad, saved(back, FIRST), SAME_SETTINGS(back),
           image_size(input_shape(back, SECOND))));
 }
 
-OPERATOR(convolution_input_gradient, INTERNAL, "Tensor output, Tensor weight, " SETTINGS ", Ints size",
+OPERATOR(_convolution_backward_input, INTERNAL, "Tensor output, Tensor weight, " SETTINGS ", Ints size",
          "The gradient of a convolution's input.", .forward = input_gradient_forward,
          .backward = input_gradient_backward);
 
@@ -120,15 +120,15 @@ static void weight_gradient_backward(const Backward *back) {
   Tensor *of_weight = back->grads[0], *of_bias = back->args[WITH_BIAS].integer ? back->grads[1] : NULL;
   if (of_weight) {
     GIVE(back, FIRST,
-         OP(convolution_input_gradient, saved(back, SECOND), of_weight, SAME_SETTINGS(back),
+         OP(_convolution_backward_input, saved(back, SECOND), of_weight, SAME_SETTINGS(back),
             image_size(input_shape(back, FIRST))));
-    GIVE(back, SECOND, OP(convolution, saved(back, FIRST), of_weight, SAME_SETTINGS(back), of_bias));
+    GIVE(back, SECOND, OP(_convolution, saved(back, FIRST), of_weight, SAME_SETTINGS(back), of_bias));
   } else if (of_bias) {
     GIVE(back, SECOND, OP(expand, over_channels(of_bias), input_shape(back, SECOND)));
   }
 }
 
-OPERATOR(convolution_weight_gradient, INTERNAL,
+OPERATOR(_convolution_backward_weight, INTERNAL,
          "Tensor input, Tensor output, " SETTINGS ", Ints size, Bool with_bias = false, Bool is_wide = false",
          "The gradients of a convolution's weight and bias.", .forward = weight_gradient_forward,
          .backward = weight_gradient_backward);
@@ -195,7 +195,7 @@ static Tensor *convolve(Call *call, int axes) {
     REQUIRE(strcmp(args[PADDING].text, "valid") == 0, "padding must be \"same\", \"valid\" or integers, not \"%s\"",
             args[PADDING].text);
   }
-  Tensor *output = OP(convolution, pad_ends(images, odd), weight, stride, padding, dilation, args[GROUPS], args[BIAS]);
+  Tensor *output = OP(_convolution, pad_ends(images, odd), weight, stride, padding, dilation, args[GROUPS], args[BIAS]);
   return from_images(output, args[INPUT].tensor, axes);
 }
 
@@ -233,7 +233,7 @@ static Tensor *conv_transpose2d_composite(Call *call) {
     // An output padding of a stride or more makes room for windows that the input has no values for.
     extra[i] = added.at[i] / axis->stride;
   }
-  Tensor *output = OP(convolution_input_gradient, pad_ends(images, extra), args[WEIGHT], stride, padding, dilation,
+  Tensor *output = OP(_convolution_backward_input, pad_ends(images, extra), args[WEIGHT], stride, padding, dilation,
                       args[GROUPS], INTS(size[0], size[1]));
   if (args[BIAS].tensor) {
     output = OP(add, output, over_channels(args[BIAS].tensor));

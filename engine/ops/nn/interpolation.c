@@ -18,7 +18,7 @@ static const Array *around_dim(const Tensor *tensor, int dim, bool has_channels_
   return &tensor_window(tensor, shape, INTS(length * inner, inner, 1), 0)->array;
 }
 
-static Tensor *blend_lines_forward(Call *call) {
+static Tensor *weighted_sum_forward(Call *call) {
   const Value *args = call->args;
   Tensor *input = args[INPUT].tensor;
   int dim = (int)args[DIM].integer;
@@ -38,27 +38,27 @@ static Tensor *blend_lines_forward(Call *call) {
   return output;
 }
 
-static void blend_lines_backward(const Backward *back) {
+static void weighted_sum_backward(const Backward *back) {
   const Value *args = back->args;
   GIVE(back, INPUT,
-       OP(blend_lines, back->grad, args[DIM], input_shape(back, INPUT).at[args[DIM].integer], saved(back, 0),
+       OP(_weighted_sum, back->grad, args[DIM], input_shape(back, INPUT).at[args[DIM].integer], saved(back, 0),
           saved(back, 1), (bool)!args[SPREADS].integer));
 }
 
-OPERATOR(blend_lines, INTERNAL, "Tensor input, Dim dim, Int size, Tensor positions, Tensor weights, Bool spreads",
-         "Weighted sums along a dimension by a kernel, or their transpose; unchecked.", .forward = blend_lines_forward,
-         .backward = blend_lines_backward);
+OPERATOR(_weighted_sum, INTERNAL, "Tensor input, Dim dim, Int size, Tensor positions, Tensor weights, Bool spreads",
+         "Weighted sums along a dimension by a kernel, or their transpose; unchecked.", .forward = weighted_sum_forward,
+         .backward = weighted_sum_backward);
 
-static Tensor *blend(Tensor *input, int dim, Tensor *positions, Tensor *weights) {
+static Tensor *weighted_sum(Tensor *input, int dim, Tensor *positions, Tensor *weights) {
   if (backend_for(input->device)->interpolation) {
-    return OP(blend_lines, input, dim, positions->shape[0], positions, weights, NO);
+    return OP(_weighted_sum, input, dim, positions->shape[0], positions, weights, NO);
   }
   int64_t shape[] = {weights->shape[0], 1, 1, 1, 1, 1, 1, 1};
   Tensor *sum = NULL;
   for (int64_t tap = 0; tap < positions->shape[1]; tap++) {
     Tensor *values = OP(index_select, input, dim, OP(select, positions, 1, tap));
     Tensor *weight = OP(reshape, OP(select, weights, 1, tap), ((Ints){shape, input->ndim - dim}));
-    sum = sum ? OP(add_scaled, sum, values, weight) : OP(mul, values, weight);
+    sum = sum ? OP(_add_scaled, sum, values, weight) : OP(mul, values, weight);
   }
   return sum;
 }
@@ -80,7 +80,7 @@ static Tensor *positions_at(Tensor *whole, int64_t length) { return OP(clamp, OP
 static Tensor *repeated(Tensor *input, int dim, int64_t times) {
   int64_t room[MAX_DIMS];
   Tensor *column = OP(unsqueeze, input, dim + 1);
-  Tensor *copies = OP(row_major_copy, OP(expand, column, resized_shape(shape_of(column), dim + 1, times, room)));
+  Tensor *copies = OP(_contiguous, OP(expand, column, resized_shape(shape_of(column), dim + 1, times, room)));
   return OP(flatten, copies, dim, dim + 1);
 }
 
@@ -88,9 +88,9 @@ static Tensor *nearest(const Call *call, int dim) {
   Tensor *input = call->args[INPUT].tensor;
   int64_t size = call->args[SIZE].integer, times = size / input->shape[dim];
   double spacing = call->args[SPACING].number;
-  bool blends = backend_for(input->device)->interpolation && dtype_is_real(input->dtype);
+  bool has_kernel = backend_for(input->device)->interpolation && dtype_is_real(input->dtype);
   bool repeats = size == times * input->shape[dim] && spacing == 1 / (double)times;
-  if (repeats && !blends) {
+  if (repeats && !has_kernel) {
     return repeated(input, dim, times);
   }
   // PyTorch rounds these in float32 whatever the input's dtype, which decides the ties.
@@ -98,11 +98,12 @@ static Tensor *nearest(const Call *call, int dim) {
                        ? coordinates(call, 0.5, spacing, DTYPE_FLOAT64)
                        : coordinates(call, call->args[MODE].integer == NEAREST_EXACT ? 0.5 : 0, spacing, DTYPE_FLOAT32);
   Tensor *positions = positions_at(OP(long, places), input->shape[dim]);
-  if (!blends) {
+  if (!has_kernel) {
     return OP(index_select, input, dim, positions);
   }
   DType dtype = dtype_for_arithmetic(input->dtype);
-  return blend(OP(to, input, dtype), dim, OP(unsqueeze, positions, 1), OP(ones, INTS(size, 1), dtype, input->device));
+  return weighted_sum(OP(to, input, dtype), dim, OP(unsqueeze, positions, 1),
+                      OP(ones, INTS(size, 1), dtype, input->device));
 }
 
 // Keys's cubic with a = -0.75, for neighbours at these distances, which are up to 2.
@@ -113,7 +114,7 @@ static Tensor *cubic_weights(Tensor *distance) {
   return OP(where, OP(le, distance, 1), near, far);
 }
 
-static Tensor *blended(const Call *call, int dim) {
+static Tensor *linear_or_cubic(const Call *call, int dim) {
   require_real(call->args[INPUT].tensor, "input");
   DType dtype = dtype_for_arithmetic(call->args[INPUT].tensor->dtype);
   Tensor *input = OP(to, call->args[INPUT], dtype);
@@ -127,11 +128,11 @@ static Tensor *blended(const Call *call, int dim) {
   Tensor *offsets = OP(arange, is_linear ? 0 : -1, is_linear ? 1 : 2, 1, DTYPE_INT64, input->device);
   // The offsets meet only fractions, because float32 cannot tell neighbours apart beyond 2^24.
   Tensor *floors = OP(floor, places), *distances = OP(abs, OP(sub, OP(sub, places, floors), offsets));
-  return blend(input, dim, positions_at(OP(add, OP(long, floors), offsets), input->shape[dim]),
-               is_linear ? OP(sub, 1, distances) : cubic_weights(distances));
+  return weighted_sum(input, dim, positions_at(OP(add, OP(long, floors), offsets), input->shape[dim]),
+                      is_linear ? OP(sub, 1, distances) : cubic_weights(distances));
 }
 
-static Tensor *resample_composite(Call *call) {
+static Tensor *interpolate_composite(Call *call) {
   Tensor *input = call->args[INPUT].tensor;
   modes.subject = "interpolate";
   int dim = wrap_dim(call->args[DIM].integer, input->ndim);
@@ -141,10 +142,10 @@ static Tensor *resample_composite(Call *call) {
   int64_t mode = call->args[MODE].integer;
   // A weight of 0 would still spread a NaN or an infinity along a dimension that stays as it is.
   bool stays = mode == LINEAR && call->args[SIZE].integer == input->shape[dim] && dtype_is_real(input->dtype);
-  return OP(to, mode <= NEAREST_EXACT || stays ? nearest(call, dim) : blended(call, dim), input->dtype);
+  return OP(to, mode <= NEAREST_EXACT || stays ? nearest(call, dim) : linear_or_cubic(call, dim), input->dtype);
 }
 
-OPERATOR(resample, INTERNAL,
+OPERATOR(_interpolate, INTERNAL,
          "Tensor input, Dim dim, Int size, Number spacing, {nearest|nearest_exact|linear|cubic} mode, "
          "Bool align_corners",
-         "Resizes one dimension, with outputs `spacing` inputs apart.", .composite = resample_composite);
+         "Resizes one dimension, with outputs `spacing` inputs apart.", .composite = interpolate_composite);

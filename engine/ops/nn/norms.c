@@ -13,7 +13,7 @@ enum { INPUT, SIZES, WEIGHT, BIAS, EPS, CENTERS };
 
 static Tensor *mean_of_rows(Tensor *rows) { return OP(mean, rows, INTS(2, 3), YES); }
 
-static Tensor *normalize_rows_reference(Call *call) {
+static Tensor *row_norm_reference(Call *call) {
   const Value *args = call->args;
   Tensor *input = args[INPUT].tensor;
   Tensor *rows = OP(reshape, OP(to, input, dtype_for_arithmetic(input->dtype)), args[SIZES]);
@@ -31,7 +31,7 @@ static Tensor *normalize_rows_reference(Call *call) {
 
 // ---- The fused form ----
 
-static bool normalize_rows_is_fused(const Call *call) {
+static bool row_norm_is_fused(const Call *call) {
   return backend_for(call->device)->norms && call->args[INPUT].tensor->numel > 0;
 }
 
@@ -73,7 +73,7 @@ static RowNorm row_norm_of(const Value *args, Tensor *input, Tensor *weight, Ten
                    .eps = args[EPS].number};
 }
 
-static Tensor *normalize_rows_forward(Call *call) {
+static Tensor *row_norm_forward(Call *call) {
   const Value *args = call->args;
   const int64_t *sizes = args[SIZES].integers;
   Tensor *input = args[INPUT].tensor, *output = new_like(input, args);
@@ -91,7 +91,7 @@ static Tensor *give_new_gradient(const Backward *back, int arg, DType dtype) {
   return grad;
 }
 
-static void normalize_rows_backward(const Backward *back) {
+static void row_norm_backward(const Backward *back) {
   Tensor *input = saved_arg(back, INPUT), *statistics = saved(back, 0);
   RowNorm norm = row_norm_of(back->args, input, saved_arg(back, WEIGHT), statistics);
   Tensor *input_grad = needs(back, INPUT) ? new_like(input, back->args) : NULL;
@@ -102,10 +102,10 @@ static void normalize_rows_backward(const Backward *back) {
   backend_for(input->device)->norms->backward(&gradients, as_rows(back->grad, input, back->args), &norm);
 }
 
-OPERATOR(normalize_rows, INTERNAL, "Tensor input, Ints sizes, Tensor? weight, Tensor? bias, Number eps, Bool centers",
+OPERATOR(_row_norm, INTERNAL, "Tensor input, Ints sizes, Tensor? weight, Tensor? bias, Number eps, Bool centers",
          "Normalises each group of each sample, with the input seen as (samples, groups, channels, places).",
-         .composite = normalize_rows_reference, .forward = normalize_rows_forward, .backward = normalize_rows_backward,
-         .is_fused = normalize_rows_is_fused);
+         .composite = row_norm_reference, .forward = row_norm_forward, .backward = row_norm_backward,
+         .is_fused = row_norm_is_fused);
 
 // ---- What users call ----
 
@@ -125,7 +125,7 @@ static Tensor *normalize_checked(Tensor *input, Ints sizes, Ints parameter_shape
   check_parameter(weight, input, parameter_shape, "weight");
   check_parameter(bias, input, parameter_shape, "bias");
   REQUIRE(eps >= 0, "eps must not be negative, but is %g", eps);
-  return OP(normalize_rows, input, sizes, weight, bias, eps, centers);
+  return OP(_row_norm, input, sizes, weight, bias, eps, centers);
 }
 
 static Tensor *normalize_last_dims(const Call *call, Tensor *bias, double eps, bool centers) {
@@ -174,3 +174,14 @@ static Tensor *group_norm_composite(Call *call) {
 OPERATOR(group_norm, DDP_AS_FUNCTIONAL, "Tensor input, Int num_groups, Tensor? weight, Tensor? bias, Number eps = 1e-5",
          "Normalises each group of channels in each sample of (N, C, ...), then scales and shifts each channel.",
          .composite = group_norm_composite);
+
+static Tensor *normalize_composite(Call *call) {
+  require_real(ARG(0), "input");
+  Tensor *wide = OP(to, ARG(0), dtype_for_arithmetic(ARG(0)->dtype));
+  Tensor *norms = OP(norm, wide, call->args[1], call->args[2], YES);
+  return OP(to, OP(div, wide, OP(clamp, norms, call->args[3])), ARG(0)->dtype);
+}
+
+OPERATOR(normalize, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 2, Dims dim = 2, Number eps = 1e-12",
+         "Divides by the p-norm along a dimension, or by eps if that is larger.", .flags = OP_AUTOCAST_FLOAT32,
+         .composite = normalize_composite);

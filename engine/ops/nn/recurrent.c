@@ -200,11 +200,11 @@ static void layers_backward(const Backward *back) {
   tensor_begin_change(reserve);
 }
 
-OPERATOR(recurrent_layers, INTERNAL, STACK_SIGNATURE, "LSTM or GRU layers on a float32 or float64 (T, N, features).",
+OPERATOR(_recurrent_layers, INTERNAL, STACK_SIGNATURE, "LSTM or GRU layers on a float32 or float64 (T, N, features).",
          .composite = layers_reference, .forward = layers_forward, .backward = layers_backward,
          .is_fused = layers_are_fused);
 
-OPERATOR(recurrent_reference, INTERNAL, STACK_SIGNATURE, "recurrent_layers, a step at a time from other operators.",
+OPERATOR(_recurrent_reference, INTERNAL, STACK_SIGNATURE, "recurrent_layers, a step at a time from other operators.",
          .composite = layers_reference);
 
 // ---- What the layers call ----
@@ -300,7 +300,7 @@ static Tensor *recurrent_composite(Call *call) {
   for (int part = 0; part < parts; part++) {
     Value results[DDP_MAX_RESULTS];
     sequence = part ? OP(dropout, sequence, args[DROPOUT]) : sequence;
-    sequence = OP_RESULTS(results, recurrent_layers, sequence, part_of(hidden, part * cells, cells),
+    sequence = OP_RESULTS(results, _recurrent_layers, sequence, part_of(hidden, part * cells, cells),
                           part_of(cell, part * cells, cells), ((Tensors){weights + part * count, count}), args[KIND],
                           args[LAYERS].integer / parts, args[BIDIRECTIONAL]);
     hiddens[part] = results[1].tensor;
@@ -314,6 +314,6 @@ static Tensor *recurrent_composite(Call *call) {
   return input->ndim == 3 && args[BATCH_FIRST].integer ? OP(transpose, sequence, 0, 1) : sequence;
 }
 
-OPERATOR(recurrent, INTERNAL, STACK_SIGNATURE ", Bool batch_first, Number dropout",
+OPERATOR(_recurrent, INTERNAL, STACK_SIGNATURE ", Bool batch_first, Number dropout",
          "The output and the last states of LSTM or GRU layers.", .flags = OP_AUTOCAST_BFLOAT16,
          .composite = recurrent_composite);

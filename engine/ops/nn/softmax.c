@@ -17,7 +17,7 @@ static const Array *around_dim(const Tensor *tensor, int dim) {
               ->array;
 }
 
-static Tensor *softmax_lines_forward(Call *call) {
+static Tensor *softmax_forward(Call *call) {
   Tensor *input = as_contiguous(call->args[INPUT].tensor);
   Tensor *output = tensor_empty(shape_of(input), input->dtype, input->device);
   int dim = wrap_dim(call->args[DIM].integer, input->ndim);
@@ -36,7 +36,7 @@ static Tensor *reference_gradient(Tensor *grad, Tensor *output, int dim, bool is
   return OP(mul, output, OP(sub, grad, OP(sum, OP(mul, grad, output), INTS(dim), YES)));
 }
 
-static void softmax_lines_backward(const Backward *back) {
+static void softmax_backward(const Backward *back) {
   Tensor *output = saved(back, 0);
   int dim = wrap_dim(back->args[DIM].integer, output->ndim);
   bool is_log = back->args[IS_LOG].integer;
@@ -52,8 +52,8 @@ static void softmax_lines_backward(const Backward *back) {
 }
 
 // A primitive, since a fused operator would keep its input alive, and the gradient needs only the output.
-OPERATOR(softmax_lines, INTERNAL, "Tensor input, Dim dim, Bool is_log", "softmax or its logarithm, by a kernel.",
-         .forward = softmax_lines_forward, .backward = softmax_lines_backward);
+OPERATOR(_softmax, INTERNAL, "Tensor input, Dim dim, Bool is_log", "softmax or its logarithm, by a kernel.",
+         .forward = softmax_forward, .backward = softmax_backward);
 
 static Tensor *softmax_reference(Tensor *input, int dim, bool is_log) {
   Tensor *wide = OP(to, input, dtype_for_arithmetic(input->dtype));
@@ -67,8 +67,7 @@ static Tensor *either_softmax(const Call *call, bool is_log) {
   Tensor *input = is_given(dtype) ? OP(to, call->args[INPUT], dtype) : call->args[INPUT].tensor;
   require_real(input, "input");
   int dim = wrap_dim(call->args[DIM].integer, input->ndim);
-  return backend_for(call->device)->softmax ? OP(softmax_lines, input, dim, is_log)
-                                            : softmax_reference(input, dim, is_log);
+  return backend_for(call->device)->softmax ? OP(_softmax, input, dim, is_log) : softmax_reference(input, dim, is_log);
 }
 
 static Tensor *softmax_composite(Call *call) { return either_softmax(call, false); }

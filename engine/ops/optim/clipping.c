@@ -106,7 +106,7 @@ static Tensor *gradient_norm_forward(Call *call) {
   return as_dtype(isinf(p) ? OP(amax, shares) : OP(pow, OP(sum, shares), 1 / p), dtype);
 }
 
-OPERATOR(gradient_norm, INTERNAL, "Tensors parameters, Number norm_type = 2",
+OPERATOR(_gradient_norm, INTERNAL, "Tensors parameters, Number norm_type = 2",
          "The norm of all the gradients, as if they were one vector.", .flags = OP_ANY_DEVICES,
          .forward = gradient_norm_forward);
 
@@ -119,7 +119,7 @@ static Tensor *values_to_change(Tensor *grad) {
   return values;
 }
 
-static Tensor *limit_gradient_norm_forward(Call *call) {
+static Tensor *clip_norm_forward(Call *call) {
   Tensors grads = gradients_of(call->args[0]);
   Tensor *norm = call->args[1].tensor;
   modes.subject = "clip_grad_norm_";
@@ -149,11 +149,11 @@ static Tensor *limit_gradient_norm_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(limit_gradient_norm, INTERNAL, "Tensors parameters, Tensor norm, Number max_norm",
+OPERATOR(_clip_grad_norm, INTERNAL, "Tensors parameters, Tensor norm, Number max_norm",
          "Scales gradients that have this norm down to at most max_norm.", .flags = OP_ANY_DEVICES,
-         .forward = limit_gradient_norm_forward);
+         .forward = clip_norm_forward);
 
-static Tensor *limit_gradient_values_forward(Call *call) {
+static Tensor *clip_value_forward(Call *call) {
   Tensors grads = gradients_of(call->args[0]);
   Tensor *least = tensor_number(-call->args[1].number), *most = tensor_number(call->args[1].number);
   modes.subject = "clip_grad_value_";
@@ -164,6 +164,6 @@ static Tensor *limit_gradient_values_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(limit_gradient_values, INTERNAL, "Tensors parameters, Number limit",
+OPERATOR(_clip_grad_value, INTERNAL, "Tensors parameters, Number limit",
          "Clamps each element of the gradients to within limit of 0.", .flags = OP_ANY_DEVICES,
-         .forward = limit_gradient_values_forward);
+         .forward = clip_value_forward);

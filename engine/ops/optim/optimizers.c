@@ -168,7 +168,7 @@ static Tensor *sgd_step_forward(Call *call) {
                                             .nesterov = own[2].integer});
 }
 
-OPERATOR(sgd_step, INTERNAL, STEP_ARGUMENTS "Number momentum, Number dampening, Bool nesterov",
+OPERATOR(_sgd_step, INTERNAL, STEP_ARGUMENTS "Number momentum, Number dampening, Bool nesterov",
          "A step of stochastic gradient descent.", .flags = OP_ANY_DEVICES, .forward = sgd_step_forward);
 
 static Tensor *adam_step_forward(Call *call) {
@@ -182,7 +182,7 @@ static Tensor *adam_step_forward(Call *call) {
                                             .decouples_decay = own[4].integer});
 }
 
-OPERATOR(adam_step, INTERNAL, STEP_ARGUMENTS "Number beta1, Number beta2, Number eps, Bool amsgrad, Bool decoupled",
+OPERATOR(_adam_step, INTERNAL, STEP_ARGUMENTS "Number beta1, Number beta2, Number eps, Bool amsgrad, Bool decoupled",
          "A step of Adam or AdamW.", .flags = OP_ANY_DEVICES, .forward = adam_step_forward);
 
 static Tensor *rmsprop_step_forward(Call *call) {
@@ -194,7 +194,7 @@ static Tensor *rmsprop_step_forward(Call *call) {
                                             .momentum = own[2].number});
 }
 
-OPERATOR(rmsprop_step, INTERNAL, STEP_ARGUMENTS "Number alpha, Number eps, Number momentum, Bool centered",
+OPERATOR(_rmsprop_step, INTERNAL, STEP_ARGUMENTS "Number alpha, Number eps, Number momentum, Bool centered",
          "A step of RMSprop.", .flags = OP_ANY_DEVICES, .forward = rmsprop_step_forward);
 
 // Finite extremes mean finite elements, since a NaN wins both. The host waits for the device only once.
@@ -226,5 +226,5 @@ static Tensor *gradients_are_finite_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(gradients_are_finite, INTERNAL, "Tensors parameters", "Whether no gradient holds a NaN or an infinity.",
+OPERATOR(_gradients_are_finite, INTERNAL, "Tensors parameters", "Whether no gradient holds a NaN or an infinity.",
          .flags = OP_ANY_DEVICES, .forward = gradients_are_finite_forward);

@@ -32,7 +32,7 @@ static Tensor *make_parameter_forward(Call *call) {
   return parameter;
 }
 
-OPERATOR(make_parameter, INTERNAL, "Tensor data, Bool requires_grad = true", "A parameter on the same memory.",
+OPERATOR(_make_parameter, INTERNAL, "Tensor data, Bool requires_grad = true", "A parameter on the same memory.",
          .forward = make_parameter_forward);
 
 static Tensor *set_data_composite(Call *call) {
@@ -55,12 +55,12 @@ static Tensor *set_data_composite(Call *call) {
   return leaf;
 }
 
-OPERATOR(set_data_, INTERNAL, "Tensor input, Tensor data", "Gives a leaf other memory, and converts its gradient.",
+OPERATOR(_set_data_, INTERNAL, "Tensor input, Tensor data", "Gives a leaf other memory, and converts its gradient.",
          .flags = OP_IN_PLACE | OP_ANY_DEVICES, .composite = set_data_composite);
 
 static Tensor *get_grad_composite(Call *call) { return call->args[0].tensor->grad; }
 
-OPERATOR(get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite);
+OPERATOR(_get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite);
 
 static Tensor *set_grad_composite(Call *call) {
   Tensor *leaf = call->args[0].tensor, *grad = call->args[1].tensor;
@@ -76,7 +76,7 @@ static Tensor *set_grad_composite(Call *call) {
   return NULL;
 }
 
-OPERATOR(set_grad, INTERNAL, "Tensor input, Tensor? grad", "Assigns the field grad.",
+OPERATOR(_set_grad, INTERNAL, "Tensor input, Tensor? grad", "Assigns the field grad.",
          .flags = OP_ANY_DEVICES | OP_SPARSE, .composite = set_grad_composite);
 
 static Tensor *zero_grad_forward(Call *call) {
@@ -92,7 +92,7 @@ static Tensor *zero_grad_forward(Call *call) {
   return NULL;
 }
 
-OPERATOR(zero_grad, INTERNAL, "Tensors parameters, Bool set_to_none = true", "Drops or zeroes gradients.",
+OPERATOR(_zero_grad, INTERNAL, "Tensors parameters, Bool set_to_none = true", "Drops or zeroes gradients.",
          .flags = OP_ANY_DEVICES, .forward = zero_grad_forward);
 
 static Tensor *remove_hook_composite(Call *call) {
@@ -100,5 +100,5 @@ static Tensor *remove_hook_composite(Call *call) {
   return NULL;
 }
 
-OPERATOR(remove_hook, INTERNAL, "Tensor input, Int callback", "Removes a gradient hook.",
+OPERATOR(_remove_hook, INTERNAL, "Tensor input, Int callback", "Removes a gradient hook.",
          .composite = remove_hook_composite);

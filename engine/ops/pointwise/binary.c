@@ -7,21 +7,20 @@
 
 #define PAIR "Operand input, Operand other"
 
-POINTWISE_BACKWARD(plus, GIVE(back, 0, t.grad); GIVE(back, 1, t.grad))
-FLAGGED_POINTWISE_OPERATOR(plus, add, OP_TAKES_DEFERRED, INTERNAL, PAIR, "input + other.", SAME_DTYPE, plus_backward,
-                           USES_NONE);
+POINTWISE_BACKWARD(_add, GIVE(back, 0, t.grad); GIVE(back, 1, t.grad))
+FLAGGED_POINTWISE_OPERATOR(_add, add, OP_TAKES_DEFERRED, INTERNAL, PAIR, "input + other.", SAME_DTYPE, USES_NONE);
 
-POINTWISE_BACKWARD(minus, GIVE(back, 0, t.grad); GIVE(back, 1, OP(neg, t.grad)))
-POINTWISE_OPERATOR(minus, sub, INTERNAL, PAIR, "input - other.", NUMERIC_DTYPE, minus_backward, USES_NONE);
+POINTWISE_BACKWARD(_sub, GIVE(back, 0, t.grad); GIVE(back, 1, OP(neg, t.grad)))
+POINTWISE_OPERATOR(_sub, sub, INTERNAL, PAIR, "input - other.", NUMERIC_DTYPE, USES_NONE);
 
-POINTWISE_BACKWARD(add_scaled, GIVE(back, 0, t.grad); GIVE(back, 1, OP(mul, t.grad, t.c));
+POINTWISE_BACKWARD(_add_scaled, GIVE(back, 0, t.grad); GIVE(back, 1, OP(mul, t.grad, t.c));
                    GIVE(back, 2, OP(mul, t.grad, t.b)))
-POINTWISE_OPERATOR(add_scaled, add_scaled, INTERNAL, PAIR ", Operand factor", "input + other * factor.", SAME_DTYPE,
-                   add_scaled_backward, USES_NONE, USES_C, USES_B);
+POINTWISE_OPERATOR(_add_scaled, add_scaled, INTERNAL, PAIR ", Operand factor", "input + other * factor.", SAME_DTYPE,
+                   USES_NONE, USES_C, USES_B);
 
 static Tensor *add_composite(Call *call) {
   Value *args = call->args;
-  return is_given(args[2]) ? OP(add_scaled, args[0], args[1], args[2]) : OP_DEFERRING(plus, args[0], args[1]);
+  return is_given(args[2]) ? OP(_add_scaled, args[0], args[1], args[2]) : OP_DEFERRING(_add, args[0], args[1]);
 }
 
 OPERATOR(add, DDP_AS_METHOD, PAIR ", Operand? alpha", "input + alpha * other.",
@@ -29,7 +28,7 @@ OPERATOR(add, DDP_AS_METHOD, PAIR ", Operand? alpha", "input + alpha * other.",
 
 static Tensor *sub_composite(Call *call) {
   Value *args = call->args;
-  return is_given(args[2]) ? OP(add_scaled, args[0], args[1], negated(args[2].tensor)) : OP(minus, args[0], args[1]);
+  return is_given(args[2]) ? OP(_add_scaled, args[0], args[1], negated(args[2].tensor)) : OP(_sub, args[0], args[1]);
 }
 
 OPERATOR(sub, DDP_AS_METHOD, PAIR ", Operand? alpha", "input - alpha * other.", .flags = OP_HOST_SCALARS,
@@ -57,12 +56,12 @@ static Tensor *exponent_gradient(Terms t) {
   return OP(mul, OP(mul, t.grad, t.y), OP(log, OP(where, is_flat, 1, base)));
 }
 
-POINTWISE_BACKWARD(power, GIVE(back, 0, base_gradient(t)); GIVE(back, 1, exponent_gradient(t)))
-POINTWISE_OPERATOR(power, pow, INTERNAL, "Operand input, Operand exponent", "input ^ exponent.", SAME_DTYPE,
-                   power_backward, USES_A | USES_B, USES_A | USES_B | USES_Y);
+POINTWISE_BACKWARD(_pow, GIVE(back, 0, base_gradient(t)); GIVE(back, 1, exponent_gradient(t)))
+POINTWISE_OPERATOR(_pow, pow, INTERNAL, "Operand input, Operand exponent", "input ^ exponent.", SAME_DTYPE,
+                   USES_A | USES_B, USES_A | USES_B | USES_Y);
 
 // As a product of the input with itself, a square's gradient would take three passes.
-static Tensor *small_power_forward(Call *call) {
+static Tensor *square_or_cube_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   Tensor *result = pointwise_result(TENSORS(input), promoted_dtype(TENSORS(input)), call->device);
   bool is_square = call->args[1].integer == 2;
@@ -72,20 +71,19 @@ static Tensor *small_power_forward(Call *call) {
   return result;
 }
 
-static void small_power_backward(const Backward *back) {
+static void square_or_cube_backward(const Backward *back) {
   int64_t exponent = back->args[1].integer;
-  Tensor *lower = exponent == 2 ? saved(back, 0) : OP(small_power, saved(back, 0), 2);
-  GIVE(back, 0, OP(triple_product, back->grad, lower, exponent));
+  Tensor *lower = exponent == 2 ? saved(back, 0) : OP(_square_or_cube, saved(back, 0), 2);
+  GIVE(back, 0, OP(_triple_product, back->grad, lower, exponent));
 }
 
-OPERATOR(small_power, INTERNAL, "Tensor input, Int exponent", "The square or the cube of real numbers.",
-         .forward = small_power_forward, .backward = small_power_backward);
+OPERATOR(_square_or_cube, INTERNAL, "Tensor input, Int exponent", "The square or the cube of real numbers.",
+         .forward = square_or_cube_forward, .backward = square_or_cube_backward);
 
-POINTWISE_BACKWARD(triple_product, GIVE(back, 0, OP(triple_product, t.grad, t.b, t.c));
-                   GIVE(back, 1, OP(triple_product, t.grad, t.a, t.c)))
-POINTWISE_OPERATOR(triple_product, triple_product, INTERNAL, "Tensor input, Tensor other, Operand factor",
-                   "input * other * factor, for a constant factor.", REAL_DTYPE, triple_product_backward,
-                   USES_B | USES_C, USES_A | USES_C);
+POINTWISE_BACKWARD(_triple_product, GIVE(back, 0, OP(_triple_product, t.grad, t.b, t.c));
+                   GIVE(back, 1, OP(_triple_product, t.grad, t.a, t.c)))
+POINTWISE_OPERATOR(_triple_product, triple_product, INTERNAL, "Tensor input, Tensor other, Operand factor",
+                   "input * other * factor, for a constant factor.", REAL_DTYPE, USES_B | USES_C, USES_A | USES_C);
 
 static Tensor *pow_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *exponent = call->args[1].tensor;
@@ -93,9 +91,9 @@ static Tensor *pow_composite(Call *call) {
   REQUIRE(!(number < 0) || dtype_is_real(promoted_dtype(TENSORS(input, exponent))),
           "%s cannot be raised to the negative power %g; convert it with :float()", tensor_text(input), number);
   if (dtype_is_real(input->dtype) && (number == 1 || number == 2 || number == 3)) {
-    return number == 1 ? OP(mul, input, exponent) : OP(small_power, input, (int64_t)number);
+    return number == 1 ? OP(mul, input, exponent) : OP(_square_or_cube, input, (int64_t)number);
   }
-  return OP(power, input, exponent);
+  return OP(_pow, input, exponent);
 }
 
 OPERATOR(pow, DDP_AS_METHOD, "Operand input, Operand exponent", "input ^ exponent.",
@@ -113,12 +111,11 @@ BINARY_OPERATOR(minimum, DDP_AS_METHOD, PAIR, "The smaller of each pair. NaN win
 
 enum { USES_ALL = USES_A | USES_B | USES_C };
 
-POINTWISE_BACKWARD(clamp_between,
-                   GIVE(back, 0, OP(where, OP(logical_and, OP(ge, t.a, t.b), OP(le, t.a, t.c)), t.grad, 0));
+POINTWISE_BACKWARD(_clamp, GIVE(back, 0, OP(where, OP(logical_and, OP(ge, t.a, t.b), OP(le, t.a, t.c)), t.grad, 0));
                    GIVE(back, 1, OP(where, OP(logical_and, OP(lt, t.a, t.b), OP(lt, t.b, t.c)), t.grad, 0));
                    GIVE(back, 2, OP(where, OP(logical_or, OP(gt, t.a, t.c), OP(lt, t.c, t.b)), t.grad, 0)))
-POINTWISE_OPERATOR(clamp_between, clamp, INTERNAL, "Tensor input, Operand min, Operand max", "Clamps to both bounds.",
-                   SAME_DTYPE, clamp_between_backward, USES_ALL, USES_ALL, USES_ALL);
+POINTWISE_OPERATOR(_clamp, clamp, INTERNAL, "Tensor input, Operand min, Operand max", "Clamps to both bounds.",
+                   SAME_DTYPE, USES_ALL, USES_ALL, USES_ALL);
 
 static Tensor *clamp_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *low = call->args[1].tensor, *high = call->args[2].tensor;
@@ -126,7 +123,7 @@ static Tensor *clamp_composite(Call *call) {
   bool is_real = dtype_is_real(promoted_dtype(TENSORS(input, low ? low : high)));
   low = low ? low : is_real ? tensor_number(-INFINITY) : tensor_integer(INT64_MIN);
   high = high ? high : is_real ? tensor_number(INFINITY) : tensor_integer(INT64_MAX);
-  return OP(clamp_between, input, low, high);
+  return OP(_clamp, input, low, high);
 }
 
 OPERATOR(clamp, DDP_AS_METHOD, "Tensor input, Operand? min, Operand? max", "Limits each element to min..max.",
@@ -135,9 +132,9 @@ OPERATOR(clamp, DDP_AS_METHOD, "Tensor input, Operand? min, Operand? max", "Limi
 POINTWISE_BACKWARD(lerp, GIVE(back, 0, OP(sub, t.grad, OP(mul, t.grad, t.c))); GIVE(back, 1, OP(mul, t.grad, t.c));
                    GIVE(back, 2, OP(mul, t.grad, OP(sub, t.b, t.a))))
 POINTWISE_OPERATOR(lerp, lerp, DDP_AS_METHOD, "Tensor input, Operand end, Operand weight",
-                   "input + weight * (end - input).", REAL_DTYPE, lerp_backward, USES_C, USES_C, USES_A | USES_B);
+                   "input + weight * (end - input).", REAL_DTYPE, USES_C, USES_C, USES_A | USES_B);
 
-static Tensor *choose_forward(Call *call) {
+static Tensor *where_forward(Call *call) {
   Tensor *condition = call->args[0].tensor, *input = call->args[1].tensor, *other = call->args[2].tensor;
   REQUIRE(condition->dtype == DTYPE_BOOL,
           "the condition must be bool, not %s; make one with a comparison such as :gt(0)", tensor_text(condition));
@@ -148,14 +145,14 @@ static Tensor *choose_forward(Call *call) {
   return result;
 }
 
-static void choose_backward(const Backward *back) {
+static void where_backward(const Backward *back) {
   GIVE(back, 1, OP(where, saved(back, 0), back->grad, 0));
   GIVE(back, 2, OP(where, saved(back, 0), 0, back->grad));
 }
 
 OPERATOR(where, DDP_AS_FUNCTION, "Operand condition, Operand input, Operand other",
          "input where the condition holds, and other elsewhere. As a method: input:where(condition, other).",
-         .flags = OP_HOST_SCALARS, .forward = choose_forward, .backward = choose_backward);
+         .flags = OP_HOST_SCALARS, .forward = where_forward, .backward = where_backward);
 
 static Tensor *masked_fill_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *mask = call->args[1].tensor, *value = call->args[2].tensor;
@@ -169,11 +166,16 @@ OPERATOR(masked_fill, DDP_AS_METHOD, "Tensor input, Tensor mask, Operand value",
          "A copy with `value` wherever the mask is true.", .flags = OP_HOST_SCALARS,
          .composite = masked_fill_composite);
 
-TEST_OPERATOR(eq, PAIR, "input == other, for each element.");
-TEST_OPERATOR(ne, PAIR, "input ~= other, for each element.");
-TEST_OPERATOR(lt, PAIR, "input < other, for each element.");
-TEST_OPERATOR(le, PAIR, "input <= other, for each element.");
-TEST_OPERATOR(gt, PAIR, "input > other, for each element.");
-TEST_OPERATOR(ge, PAIR, "input >= other, for each element.");
-TEST_OPERATOR(logical_and, PAIR, "Where both are non-zero.");
-TEST_OPERATOR(logical_or, PAIR, "Where either is non-zero.");
+PREDICATE_OPERATOR(eq, PAIR, "input == other, for each element.");
+PREDICATE_OPERATOR(ne, PAIR, "input ~= other, for each element.");
+PREDICATE_OPERATOR(lt, PAIR, "input < other, for each element.");
+PREDICATE_OPERATOR(le, PAIR, "input <= other, for each element.");
+PREDICATE_OPERATOR(gt, PAIR, "input > other, for each element.");
+PREDICATE_OPERATOR(ge, PAIR, "input >= other, for each element.");
+PREDICATE_OPERATOR(logical_and, PAIR, "Where both are non-zero.");
+PREDICATE_OPERATOR(logical_or, PAIR, "Where either is non-zero.");
+
+SHORTHAND_OPERATOR(clamp_min, "Tensor input, Operand min", "clamp, from below.", OP(clamp, ARG(0), ARG(1)),
+                   .flags = OP_ANY_DEVICES);
+SHORTHAND_OPERATOR(clamp_max, "Tensor input, Operand max", "clamp, from above.", OP(clamp, ARG(0), NIL, ARG(1)),
+                   .flags = OP_ANY_DEVICES);

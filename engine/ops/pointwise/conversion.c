@@ -14,11 +14,11 @@ static Tensor *convert_forward(Call *call) {
   return result;
 }
 
-OPERATOR(convert, INTERNAL, "Tensor input, DType dtype, Device? device", "A copy with this dtype and device.",
+OPERATOR(_convert, INTERNAL, "Tensor input, DType dtype, Device? device", "A copy with this dtype and device.",
          .forward = convert_forward, .backward = pass_through);
 
 static Tensor *converted(Tensor *input, DType dtype, Device device) {
-  return input->dtype == dtype && input->device == device ? input : OP(convert, input, dtype, device);
+  return input->dtype == dtype && input->device == device ? input : OP(_convert, input, dtype, device);
 }
 
 static bool names_device(Value value) {
@@ -45,7 +45,7 @@ static Tensor *to_composite(Call *call) {
       REQUIRE(!is_given(target), "expected a dtype, a device or a tensor, such as \"float32\" or \"cpu\"");
     }
   }
-  return call->args[4].integer ? OP(convert, input, dtype, device) : converted(input, dtype, device);
+  return call->args[4].integer ? OP(_convert, input, dtype, device) : converted(input, dtype, device);
 }
 
 OPERATOR(to, DDP_AS_METHOD, "Tensor input, Any? dtype, Any? device, Bool non_blocking = false, Bool copy = false",
@@ -54,18 +54,18 @@ OPERATOR(to, DDP_AS_METHOD, "Tensor input, Any? dtype, Any? device, Bool non_blo
 
 static Tensor *shorthand_composite(Call *call) { return OP(to, call->args[0], (const char *)call->op->data); }
 
-#define SHORTHAND_OPERATOR(id, target) \
+#define CONVERSION_OPERATOR(id, target) \
   OPERATOR(id, DDP_AS_METHOD, "Tensor input", "The same as to(\"" target "\").", .composite = shorthand_composite, \
            .data = (target))
 
-SHORTHAND_OPERATOR(float, "float32");
-SHORTHAND_OPERATOR(double, "float64");
-SHORTHAND_OPERATOR(half, "float16");
-SHORTHAND_OPERATOR(bfloat16, "bfloat16");
-SHORTHAND_OPERATOR(long, "int64");
-SHORTHAND_OPERATOR(int, "int32");
-SHORTHAND_OPERATOR(byte, "uint8");
-SHORTHAND_OPERATOR(cpu, "cpu");
+CONVERSION_OPERATOR(float, "float32");
+CONVERSION_OPERATOR(double, "float64");
+CONVERSION_OPERATOR(half, "float16");
+CONVERSION_OPERATOR(bfloat16, "bfloat16");
+CONVERSION_OPERATOR(long, "int64");
+CONVERSION_OPERATOR(int, "int32");
+CONVERSION_OPERATOR(byte, "uint8");
+CONVERSION_OPERATOR(cpu, "cpu");
 
 static Tensor *cuda_composite(Call *call) {
   Value index = call->args[1];
@@ -75,7 +75,7 @@ static Tensor *cuda_composite(Call *call) {
 OPERATOR(cuda, DDP_AS_METHOD, "Tensor input, Int? device", "Moves to this rank's GPU, or to the numbered one.",
          .composite = cuda_composite);
 
-static Tensor *clone_composite(Call *call) { return OP(convert, call->args[0], call->args[0].tensor->dtype); }
+static Tensor *clone_composite(Call *call) { return OP(_convert, call->args[0], call->args[0].tensor->dtype); }
 
 OPERATOR(clone, DDP_AS_METHOD, "Tensor input", "A copy through which gradients flow.", .composite = clone_composite);
 
@@ -86,12 +86,12 @@ static Tensor *row_major_forward(Call *call) {
   return result;
 }
 
-OPERATOR(row_major_copy, INTERNAL, "Tensor input", "A contiguous copy.", .forward = row_major_forward,
+OPERATOR(_contiguous, INTERNAL, "Tensor input", "A contiguous copy.", .forward = row_major_forward,
          .backward = pass_through);
 
 static Tensor *contiguous_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
-  return tensor_is_contiguous(input) ? input : OP(row_major_copy, input);
+  return tensor_is_contiguous(input) ? input : OP(_contiguous, input);
 }
 
 OPERATOR(contiguous, DDP_AS_METHOD, "Tensor input", "The tensor itself if it is row-major in memory, or else a copy.",
@@ -99,7 +99,10 @@ OPERATOR(contiguous, DDP_AS_METHOD, "Tensor input", "The tensor itself if it is 
 
 static Tensor *alias_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
 
-OPERATOR(alias, INTERNAL, "Tensor input", "A view of the whole tensor.", .flags = OP_VIEW, .forward = alias_forward,
+OPERATOR(_alias, INTERNAL, "Tensor input", "A view of the whole tensor.", .flags = OP_VIEW, .forward = alias_forward,
          .backward = pass_through);
 
 OPERATOR(detach, DDP_AS_METHOD, "Tensor input", "The same memory without its history.", .forward = alias_forward);
+
+SHORTHAND_OPERATOR(type_as, "Tensor input, Tensor other", "Converts to the other's dtype and device.",
+                   OP(to, ARG(0), ARG(1)), .flags = OP_ANY_DEVICES);

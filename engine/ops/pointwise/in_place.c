@@ -71,8 +71,6 @@ static Tensor *change(Call *call, const Operator *ordinary, Formula formula, Ten
   return input;
 }
 
-#define ARG(position) (call->args[position].tensor)
-
 static Tensor *add_composite(Call *call) {
   return ARG(2) ? change(call, OP_NAMED(add), FORMULA_add_scaled, TENSORS(ARG(0), ARG(1), ARG(2)))
                 : change(call, OP_NAMED(add), FORMULA_add, TENSORS(ARG(0), ARG(1)));

@@ -70,7 +70,7 @@ Terms pointwise_terms(const Backward *back, const Pointwise *pointwise) {
   return (Terms){back->grad, terms[0], terms[1], terms[2], terms[3], terms[RESULT_SLOT]};
 }
 
-bool overwrite_with_slope(Formula formula, Tensor *grad, Tensor *term) {
+bool backward_in_place(Formula formula, Tensor *grad, Tensor *term) {
   if (modes.grad_enabled || anomaly_is_on || grad->requires_grad || !tensor_is_exclusive(grad) ||
       grad->dtype != term->dtype || grad->device != term->device) {
     return false;

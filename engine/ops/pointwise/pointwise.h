@@ -35,39 +35,47 @@ Tensor *pointwise_result(Tensors inputs, DType dtype, Device device);
 
 // OP(name, grad, term) for a _backward operator, as the last use of a step's gradient: if nothing else holds that, the
 // result takes its place, which spares a pass over cold memory.
-#define SPEND_GRADIENT(name, grad, term) \
-  (overwrite_with_slope(FORMULA_##name, grad, term) ? (grad) : OP(name, grad, term))
-bool overwrite_with_slope(Formula formula, Tensor *grad, Tensor *term);
+#define BACKWARD_IN_PLACE(name, grad, term) \
+  (backward_in_place(FORMULA_##name, grad, term) ? (grad) : OP(_##name, grad, term))
+bool backward_in_place(Formula formula, Tensor *grad, Tensor *term);
 
 // -operand. A plain number stays one.
 Tensor *negated(Tensor *operand);
 
 #define POINTWISE_OPERATOR(id, formula, ...) FLAGGED_POINTWISE_OPERATOR(id, formula, 0, __VA_ARGS__)
 
-#define FLAGGED_POINTWISE_OPERATOR(id, formula, more_flags, exposure, signature, help, rule, gradient, ...) \
-  static const Pointwise id##_pointwise = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
+#define FLAGGED_POINTWISE_OPERATOR(id, formula, more_flags, exposure, signature, help, rule, ...) \
+  DECLARE_POINTWISE(id, formula, more_flags, exposure, signature, help, rule, backward_of_##id, __VA_ARGS__)
+#define DECLARE_POINTWISE(id, formula, more_flags, exposure, signature, help, rule, gradient, ...) \
+  static const Pointwise pointwise_##id##_rule = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
   OPERATOR(id, exposure, signature, help, \
            .flags = OP_HOST_SCALARS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
-           .forward = pointwise_forward, .backward = (gradient), .data = &id##_pointwise)
+           .forward = pointwise_forward, .backward = (gradient), .data = &pointwise_##id##_rule)
 
 #define POINTWISE_BACKWARD(id, ...) \
-  static const Pointwise id##_pointwise; \
-  static void id##_backward(const Backward *back) { \
-    Terms t = pointwise_terms(back, &id##_pointwise); \
+  static const Pointwise pointwise_##id##_rule; \
+  static void backward_of_##id(const Backward *back) { \
+    Terms t = pointwise_terms(back, &pointwise_##id##_rule); \
     __VA_ARGS__; \
   }
 
 // In these, each gradient is an expression of the Terms `t`, after the list of those that it uses.
 #define UNARY_OPERATOR(id, exposure, help, rule, uses, gradient) \
   POINTWISE_BACKWARD(id, GIVE(back, 0, gradient)) \
-  POINTWISE_OPERATOR(id, id, exposure, "Tensor input", help, rule, id##_backward, uses)
+  POINTWISE_OPERATOR(id, id, exposure, "Tensor input", help, rule, uses)
 
 #define BINARY_OPERATOR(id, exposure, signature, help, rule, uses_a, gradient_a, uses_b, gradient_b) \
   POINTWISE_BACKWARD(id, GIVE(back, 0, gradient_a); GIVE(back, 1, gradient_b)) \
-  POINTWISE_OPERATOR(id, id, exposure, signature, help, rule, id##_backward, uses_a, uses_b)
+  POINTWISE_OPERATOR(id, id, exposure, signature, help, rule, uses_a, uses_b)
+
+// The backward of an activation as one formula, of the incoming gradient `a` and of the activation's input or result
+// `b`.
+#define BACKWARD_OPERATOR(id, formula, signature, help, uses_b, gradient_b) \
+  POINTWISE_BACKWARD(id, GIVE(back, 0, OP(id, t.grad, t.b)); GIVE(back, 1, gradient_b)) \
+  POINTWISE_OPERATOR(id, formula, INTERNAL, signature, help, REAL_DTYPE, USES_B, uses_b)
 
 // One whose result is bool, and so has no gradient.
-#define TEST_OPERATOR(id, signature, help) \
-  POINTWISE_OPERATOR(id, id, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
+#define PREDICATE_OPERATOR(id, signature, help) \
+  DECLARE_POINTWISE(id, id, 0, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
 
 #endif

@@ -30,28 +30,39 @@ UNARY_OPERATOR(erf, DDP_AS_METHOD, "The error function.", REAL_DTYPE, USES_A,
                OP(mul, OP(mul, t.grad, M_2_SQRTPI), OP(exp, OP(neg, OP(mul, t.a, t.a)))));
 
 static Tensor *relu_gradient(Terms t) {
-  return overwrite_with_slope(FORMULA_relu_backward, t.grad, t.y) ? t.grad : OP_DEFERRING(relu_backward, t.grad, t.y);
+  return backward_in_place(FORMULA_relu_backward, t.grad, t.y) ? t.grad : OP_DEFERRING(_relu_backward, t.grad, t.y);
 }
 
 POINTWISE_BACKWARD(relu, GIVE(back, 0, relu_gradient(t)))
 FLAGGED_POINTWISE_OPERATOR(relu, relu, OP_TAKES_DEFERRED | OP_TAKES_DEFERRED_GRAD, METHOD_AND_FUNCTIONAL,
-                           "Tensor input", "max(x, 0).", NUMERIC_DTYPE, relu_backward, USES_Y);
+                           "Tensor input", "max(x, 0).", NUMERIC_DTYPE, USES_Y);
 
-POINTWISE_BACKWARD(relu_backward, GIVE(back, 0, OP(relu_backward, t.grad, t.b)))
-FLAGGED_POINTWISE_OPERATOR(relu_backward, relu_backward, OP_TAKES_DEFERRED, INTERNAL, "Tensor grad, Tensor result",
-                           "The gradient of relu.", REAL_DTYPE, relu_backward_backward, USES_B, USES_NONE);
+POINTWISE_BACKWARD(_relu_backward, GIVE(back, 0, OP(_relu_backward, t.grad, t.b)))
+FLAGGED_POINTWISE_OPERATOR(_relu_backward, relu_backward, OP_TAKES_DEFERRED, INTERNAL, "Tensor grad, Tensor result",
+                           "The gradient of relu.", REAL_DTYPE, USES_B, USES_NONE);
 
 UNARY_OPERATOR(tanh, METHOD_AND_FUNCTIONAL, "Hyperbolic tangents.", REAL_DTYPE, USES_Y,
-               SPEND_GRADIENT(tanh_backward, t.grad, t.y));
-BINARY_OPERATOR(tanh_backward, INTERNAL, "Tensor grad, Tensor result", "The gradient of tanh.", REAL_DTYPE, USES_B,
-                OP(tanh_backward, t.grad, t.b), USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(mul, t.b, -2)));
+               BACKWARD_IN_PLACE(tanh_backward, t.grad, t.y));
+BACKWARD_OPERATOR(_tanh_backward, tanh_backward, "Tensor grad, Tensor result", "The gradient of tanh.", USES_A | USES_B,
+                  OP(mul, OP(mul, t.grad, t.a), OP(mul, t.b, -2)));
 
 UNARY_OPERATOR(sigmoid, METHOD_AND_FUNCTIONAL, "1 / (1 + exp(-x)).", REAL_DTYPE, USES_Y,
-               SPEND_GRADIENT(sigmoid_backward, t.grad, t.y));
-BINARY_OPERATOR(sigmoid_backward, INTERNAL, "Tensor grad, Tensor result", "The gradient of sigmoid.", REAL_DTYPE,
-                USES_B, OP(sigmoid_backward, t.grad, t.b), USES_A | USES_B,
-                OP(mul, OP(mul, t.grad, t.a), OP(sub, 1, t.b, 2)));
+               BACKWARD_IN_PLACE(sigmoid_backward, t.grad, t.y));
+BACKWARD_OPERATOR(_sigmoid_backward, sigmoid_backward, "Tensor grad, Tensor result", "The gradient of sigmoid.",
+                  USES_A | USES_B, OP(mul, OP(mul, t.grad, t.a), OP(sub, 1, t.b, 2)));
 
-TEST_OPERATOR(isnan, "Tensor input", "Which elements are NaN.");
-TEST_OPERATOR(isfinite, "Tensor input", "Which elements are neither NaN nor infinite.");
-TEST_OPERATOR(logical_not, "Tensor input", "Which elements are zero.");
+PREDICATE_OPERATOR(isnan, "Tensor input", "Which elements are NaN.");
+PREDICATE_OPERATOR(isfinite, "Tensor input", "Which elements are neither NaN nor infinite.");
+PREDICATE_OPERATOR(logical_not, "Tensor input", "Which elements are zero.");
+
+SHORTHAND_OPERATOR(square, "Tensor input", "x * x.",
+                   dtype_is_real(ARG(0)->dtype) ? OP(_square_or_cube, ARG(0), 2) : OP(mul, ARG(0), ARG(0)),
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+SHORTHAND_OPERATOR(reciprocal, "Tensor input", "1 / x.", OP(div, 1, ARG(0)),
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+SHORTHAND_OPERATOR(log2, "Tensor input", "Logarithms to base 2.", OP(div, OP(log, ARG(0)), log(2.0)),
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+SHORTHAND_OPERATOR(log10, "Tensor input", "Logarithms to base 10.", OP(div, OP(log, ARG(0)), log(10.0)),
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+SHORTHAND_OPERATOR(isinf, "Tensor input", "Whether each element is infinite.",
+                   OP(logical_not, OP(logical_or, OP(isfinite, ARG(0)), OP(isnan, ARG(0)))), .flags = OP_ANY_DEVICES);

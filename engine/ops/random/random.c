@@ -83,8 +83,8 @@ static Tensor *seeded_permutation_forward(Call *call) {
   return permutation(tensor_empty(INTS(call->args[0].integer), DTYPE_INT64, DEVICE_CPU), &draw);
 }
 
-OPERATOR(seeded_permutation, INTERNAL, "Int n, Int seed, Int epoch", "1..n in an order that is the same on every rank.",
-         .forward = seeded_permutation_forward);
+OPERATOR(_seeded_permutation, INTERNAL, "Int n, Int seed, Int epoch",
+         "1..n in an order that is the same on every rank.", .forward = seeded_permutation_forward);
 
 static Tensor *redraw(Call *call, Distribution distribution) {
   Tensor *input = call->args[0].tensor;

@@ -26,7 +26,7 @@ OPERATOR(argsort, DDP_AS_METHOD, SORT_SIGNATURE, "The positions, from 1, that so
 static Tensor *values_and_positions(Call *call, int dim, Tensor *positions) {
   Tensor *input = call->args[0].tensor;
   add_result(call, value_from_tensor(positions));
-  return input->ndim ? OP(take, input, dim, positions) : OP(clone, input);
+  return input->ndim ? OP(_gather, input, dim, positions) : OP(clone, input);
 }
 
 static Tensor *sort_composite(Call *call) {
@@ -85,7 +85,7 @@ static Tensor *draw_with_replacement(Tensor *weights, int64_t count) {
   }
   for (; step > 0 && classes > 1; step /= 2) {
     Tensor *further = OP(minimum, OP(add, below, step), classes - 1);
-    below = OP(where, OP(le, OP(take, sums, 1, further), draws), further, below);
+    below = OP(where, OP(le, OP(_gather, sums, 1, further), draws), further, below);
   }
   return OP(add, below, 1);
 }

@@ -88,7 +88,7 @@ static Tensor *repeat_dim(Tensor *input, int dim, int64_t times) {
   Ints shape = shape_of(input);
   int64_t outer = reduced_count(shape, (1U << dim) - 1), inner = reduced_count(shape, ~0U << dim), sizes[MAX_DIMS];
   Tensor *copies = OP(expand, OP(reshape, input, INTS(outer, 1, inner)), INTS(outer, times, inner));
-  return OP(copied_reshape, copies, resized_shape(shape, dim, shape_numel(INTS(times, shape.at[dim])), sizes));
+  return OP(_reshape_copy, copies, resized_shape(shape, dim, shape_numel(INTS(times, shape.at[dim])), sizes));
 }
 
 static Tensor *tile_composite(Call *call) {
@@ -111,7 +111,7 @@ static Tensor *tile_composite(Call *call) {
       copied = true;
     }
   }
-  return copied ? result : OP(row_major_copy, result);
+  return copied ? result : OP(_contiguous, result);
 }
 
 OPERATOR(tile, DDP_AS_METHOD, "Tensor input, Shape... dims", "Repeats the tensor this many times along each dimension.",
@@ -156,7 +156,7 @@ static Tensor *pad_dim(Tensor *input, int dim, int64_t before, int64_t after, co
     return OP(index_select, input, dim, pad_sources(input, dim, before, after, mode));
   }
   Tensor *kept = OP(narrow, input, dim, cut_before, input->shape[dim] - cut_before - cut_after);
-  return OP(widen, kept, dim, before + cut_before, input->shape[dim] + before + after, call->args[3].number);
+  return OP(_narrow_backward, kept, dim, before + cut_before, input->shape[dim] + before + after, call->args[3].number);
 }
 
 static Tensor *pad_composite(Call *call) {
@@ -182,3 +182,29 @@ static Tensor *pad_composite(Call *call) {
 OPERATOR(pad, DDP_AS_FUNCTIONAL,
          "Tensor input, Ints pad, {constant|reflect|replicate|circular} mode = constant, Number? value",
          "Pads the last dimensions by pairs of amounts, the last dimension's first.", .composite = pad_composite);
+
+static Tensor *rolled(Tensor *input, int64_t shift, int64_t given_dim) {
+  int dim = wrap_dim(given_dim, input->ndim);
+  int64_t size = input->ndim ? input->shape[dim] : 0;
+  int64_t moved = size ? (shift % size + size) % size : 0;
+  if (moved == 0) {
+    return OP(clone, input);
+  }
+  Tensor *last = OP(narrow, input, dim, size - moved, moved), *first = OP(narrow, input, dim, 0, size - moved);
+  return OP(cat, TENSORS(last, first), dim);
+}
+
+static Tensor *roll_composite(Call *call) {
+  Tensor *result = ARG(0);
+  Ints shifts = ints_of(call->args[1]), dims = ints_of(call->args[2]);
+  REQUIRE(shifts.count == (dims.count ? dims.count : 1), "shifts is %s, but must hold one shift for each of dims",
+          ints_text(shifts));
+  for (int i = 0; i < dims.count; i++) {
+    result = rolled(result, shifts.at[i], dims.at[i]);
+  }
+  return dims.count ? result : OP(reshape, rolled(OP(flatten, result), shifts.at[0], 0), shape_of(result));
+}
+
+OPERATOR(roll, DDP_AS_METHOD, "Tensor input, Ints shifts, Dims? dims",
+         "Moves elements along dimensions; those that leave at the end come in at the start.",
+         .composite = roll_composite);

@@ -140,3 +140,17 @@ static Tensor *get_default_device_forward(Call *call) {
 
 OPERATOR(get_default_device, DDP_AS_FUNCTION, "", "Where new tensors go when no device is named.",
          .forward = get_default_device_forward);
+
+static Tensor *filled_like(const Call *call, Value fill, const Value *options) {
+  return OP(full, call->args[1], fill, is_given(options[0]) ? options[0] : value_from_integer(ARG(0)->dtype),
+            is_given(options[1]) ? options[1] : value_from_integer(ARG(0)->device), options[2]);
+}
+
+SHORTHAND_OPERATOR(new_zeros, "Tensor input, Shape... size, " CREATION_OPTIONS,
+                   "Zeros of the input's dtype and device.", filled_like(call, value_from_integer(0), call->args + 2),
+                   .flags = OP_ANY_DEVICES);
+SHORTHAND_OPERATOR(new_ones, "Tensor input, Shape... size, " CREATION_OPTIONS, "Ones of the input's dtype and device.",
+                   filled_like(call, value_from_integer(1), call->args + 2), .flags = OP_ANY_DEVICES);
+SHORTHAND_OPERATOR(new_full, "Tensor input, Shape size, Operand fill_value, " CREATION_OPTIONS,
+                   "One value, in the input's dtype and device.", filled_like(call, call->args[2], call->args + 3),
+                   .flags = OP_ANY_DEVICES);

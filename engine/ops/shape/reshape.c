@@ -55,32 +55,32 @@ static bool find_strides(const Tensor *input, Ints shape, int64_t *strides) {
 
 static void restore_shape(const Backward *back) { GIVE(back, 0, OP(reshape, back->grad, input_shape(back, 0))); }
 
-static Tensor *strided_reshape_forward(Call *call) {
+static Tensor *reshape_view_forward(Call *call) {
   return tensor_window(call->args[0].tensor, ints_of(call->args[1]), ints_of(call->args[2]), 0);
 }
 
-OPERATOR(strided_reshape, INTERNAL, "Tensor input, Ints shape, Ints strides", "A reshape that needs no copy.",
-         .flags = OP_VIEW, .forward = strided_reshape_forward, .backward = restore_shape);
+OPERATOR(_reshape_view, INTERNAL, "Tensor input, Ints shape, Ints strides", "A reshape that needs no copy.",
+         .flags = OP_VIEW, .forward = reshape_view_forward, .backward = restore_shape);
 
-static Tensor *copied_reshape_forward(Call *call) {
+static Tensor *reshape_copy_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   Tensor *result = tensor_empty(ints_of(call->args[1]), input->dtype, input->device);
   run_copy(tensor_over(result->storage, 0, shape_of(input), input->dtype), input);
   return result;
 }
 
-OPERATOR(copied_reshape, INTERNAL, "Tensor input, Ints shape", "A reshape into new memory.",
-         .forward = copied_reshape_forward, .backward = restore_shape);
+OPERATOR(_reshape_copy, INTERNAL, "Tensor input, Ints shape", "A reshape into new memory.",
+         .forward = reshape_copy_forward, .backward = restore_shape);
 
 // Returns NULL where no strides can express it.
 static Tensor *view_or_null(Tensor *input, Ints shape) {
   int64_t strides[MAX_DIMS];
-  return find_strides(input, shape, strides) ? OP(strided_reshape, input, shape, ((Ints){strides, shape.count})) : NULL;
+  return find_strides(input, shape, strides) ? OP(_reshape_view, input, shape, ((Ints){strides, shape.count})) : NULL;
 }
 
 static Tensor *reshaped(Tensor *input, Ints shape) {
   Tensor *view = view_or_null(input, shape);
-  return view ? view : OP(copied_reshape, input, shape);
+  return view ? view : OP(_reshape_copy, input, shape);
 }
 
 static Tensor *reshape_composite(Call *call) {
@@ -109,7 +109,7 @@ static Tensor *view_composite(Call *call) {
   REQUIRE(has_channels_innermost(input->base ? input->base : input) || !modes.grad_enabled,
           "a tensor of shape %s with strides %s cannot be viewed as %s; use reshape", ints_text(shape_of(input)),
           ints_text(strides_of(input)), ints_text(shape));
-  Tensor *copy = OP(copied_reshape, input, shape);
+  Tensor *copy = OP(_reshape_copy, input, shape);
   copy->storage->read_only =
       "view had to copy it, so the change would not reach the original; use reshape or contiguous";
   return copy;
@@ -163,3 +163,8 @@ static Tensor *unsqueeze_composite(Call *call) {
 
 OPERATOR(unsqueeze, DDP_AS_METHOD, "Tensor input, Dim dim", "Inserts a dimension of size 1.",
          .composite = unsqueeze_composite);
+
+SHORTHAND_OPERATOR(view_as, "Tensor input, Tensor other", "view, with the other's shape.",
+                   OP(view, ARG(0), shape_of(ARG(1))), .flags = OP_ANY_DEVICES);
+SHORTHAND_OPERATOR(reshape_as, "Tensor input, Tensor other", "reshape, to the other's shape.",
+                   OP(reshape, ARG(0), shape_of(ARG(1))), .flags = OP_ANY_DEVICES);

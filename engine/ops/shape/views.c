@@ -97,14 +97,14 @@ static Tensor *narrow_forward(Call *call) {
 static void narrow_backward(const Backward *back) {
   Ints shape = input_shape(back, 0);
   int dim = wrap_dim(back->args[1].integer, shape.count);
-  GIVE(back, 0, OP(widen, back->grad, dim, from_start(back->args[2].integer, shape.at[dim]), shape.at[dim]));
+  GIVE(back, 0, OP(_narrow_backward, back->grad, dim, from_start(back->args[2].integer, shape.at[dim]), shape.at[dim]));
 }
 
 OPERATOR(narrow, DDP_AS_METHOD, "Tensor input, Dim dim, Dim start, Int length",
          "A view of `length` positions of a dimension.", .flags = OP_VIEW, .forward = narrow_forward,
          .backward = narrow_backward);
 
-static Tensor *widen_forward(Call *call) {
+static Tensor *fill_around_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   int dim = (int)call->args[1].integer;
   int64_t start = call->args[2].integer, size = call->args[3].integer, end = start + input->shape[dim];
@@ -117,12 +117,13 @@ static Tensor *widen_forward(Call *call) {
   return result;
 }
 
-static void widen_backward(const Backward *back) {
+static void fill_around_backward(const Backward *back) {
   GIVE(back, 0, OP(narrow, back->grad, back->args[1], back->args[2], input_shape(back, 0).at[back->args[1].integer]));
 }
 
-OPERATOR(widen, INTERNAL, "Tensor input, Dim dim, Dim start, Int size, Number value = 0",
-         "The opposite of narrow: the rest is filled.", .forward = widen_forward, .backward = widen_backward);
+OPERATOR(_narrow_backward, INTERNAL, "Tensor input, Dim dim, Dim start, Int size, Number value = 0",
+         "The opposite of narrow: the rest is filled.", .forward = fill_around_forward,
+         .backward = fill_around_backward);
 
 static Tensor *select_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -136,7 +137,7 @@ static Tensor *select_composite(Call *call) {
 OPERATOR(select, DDP_AS_METHOD, "Tensor input, Dim dim, Dim index", "A view of one position, without that dimension.",
          .composite = select_composite);
 
-static Tensor *pieces_forward(Call *call) {
+static Tensor *split_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   Ints lengths = ints_of(call->args[1]);
   Tensor **pieces = pool_allocate((size_t)lengths.count, sizeof(Tensor *));
@@ -160,7 +161,7 @@ static Tensor *rejoined(Tensors parts, int dim, Ints shape) {
   return tensor_window(first, shape, strides_of(first), 0);
 }
 
-static void pieces_backward(const Backward *back) {
+static void split_backward(const Backward *back) {
   Ints lengths = ints_of(back->args[1]);
   const Form *form = item_form(back, 0, 0);
   int dim = (int)back->args[2].integer;
@@ -175,12 +176,12 @@ static void pieces_backward(const Backward *back) {
   GIVE(back, 0, whole ? whole : OP(cat, parts, dim));
 }
 
-OPERATOR(pieces, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.", .flags = OP_VIEW,
-         .forward = pieces_forward, .backward = pieces_backward);
+OPERATOR(_split, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.", .flags = OP_VIEW,
+         .forward = split_forward, .backward = split_backward);
 
 static Tensor *give_pieces(Call *call, Ints lengths, int dim) {
   Value results[DDP_MAX_RESULTS];
-  OP_RESULTS(results, pieces, call->args[0], lengths, dim);
+  OP_RESULTS(results, _split, call->args[0], lengths, dim);
   add_result(call, results[0]);
   return NULL;
 }
@@ -229,3 +230,27 @@ static Tensor *chunk_composite(Call *call) {
 
 OPERATOR(chunk, DDP_AS_METHOD, "Tensor input, Int chunks, Dim dim = 1", "A list of at most this many equal views.",
          .composite = chunk_composite);
+
+SHORTHAND_OPERATOR(expand_as, "Tensor input, Tensor other", "expand, to the other's shape.",
+                   OP(expand, ARG(0), shape_of(ARG(1))), .flags = OP_ANY_DEVICES);
+
+static Tensor *unbind_composite(Call *call) {
+  Tensor *input = ARG(0);
+  REQUIRE(input->ndim > 0, "input is a scalar, and has no dimension to take apart");
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  Tensor **slices = NULL;
+  Value results[DDP_MAX_RESULTS] = {NIL};
+  // One split has one gradient of the input's size, where each select would have its own.
+  if (input->shape[dim]) {
+    OP_RESULTS(results, split, input, 1, dim);
+    slices = pool_allocate((size_t)results[0].count, sizeof(Tensor *));
+    for (int i = 0; i < results[0].count; i++) {
+      slices[i] = OP(squeeze, results[0].tensors[i], dim);
+    }
+  }
+  add_result(call, value_from_tensors((Tensors){slices, results[0].count}));
+  return NULL;
+}
+
+OPERATOR(unbind, DDP_AS_METHOD, "Tensor input, Dim dim = 1", "The list of slices along a dimension, without it.",
+         .composite = unbind_composite);

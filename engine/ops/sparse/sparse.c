@@ -54,7 +54,7 @@ void sparse_merge(Tensor *sparse) {
   Tensor *order = tensor_empty_like(sorted, DTYPE_INT64);
   backend_for(sparse->device)->sort(&sorted->array, &order->array, &entries->rows->array, 0, false);
   // Each new row takes the next place. Blanks sort first and equal the 0 that is shifted in, so they take none.
-  Tensor *previous = OP(widen, OP(narrow, sorted, 0, 0, count - 1), 0, 1, count);
+  Tensor *previous = OP(_narrow_backward, OP(narrow, sorted, 0, 0, count - 1), 0, 1, count);
   Tensor *sorted_places = OP(cumsum, OP(ne, sorted, previous), 0);
   Tensor *places = tensor_empty_like(sorted, DTYPE_INT64);
   write_rows(places, order, sorted_places, false);
@@ -69,7 +69,7 @@ void sparse_merge(Tensor *sparse) {
 void sparse_trim(Tensor *sparse) {
   storage_wait(sparse->storage);
   SparseRows *entries = sparse->sparse;
-  Tensor *kept = OP(true_positions, OP(ne, entries->rows, 0));
+  Tensor *kept = OP(_nonzero, OP(ne, entries->rows, 0));
   if (kept->numel < entries->rows->numel) {
     bool was_merged = entries->is_merged;
     tensor_set_entries(sparse, read_rows(entries->rows, kept), read_rows(entries->values, kept));
@@ -80,7 +80,7 @@ void sparse_trim(Tensor *sparse) {
 Tensor *sparse_converted(const Tensor *sparse, DType dtype, Device device) {
   storage_wait(sparse->storage);
   const SparseRows *entries = sparse->sparse;
-  Tensor *values = OP(convert, entries->values, dtype, device);
+  Tensor *values = OP(_convert, entries->values, dtype, device);
   Tensor *copy = tensor_sparse(shape_of(sparse), on_device(entries->rows, device), values);
   copy->sparse->is_merged = entries->is_merged;
   return copy;
@@ -130,22 +130,22 @@ static Tensor *sparse_coo_tensor_forward(Call *call) {
   require_real(values, "values");
   require_shape(values, resized_shape(shape, 0, indices->numel, room), "values");
   Tensor *rows = checked_indices(OP(select, indices, 0, 0), (IndexRange){.limit = shape.at[0]}, "indices", "rows");
-  return tensor_sparse(shape, OP(row_major_copy, rows), OP(row_major_copy, values));
+  return tensor_sparse(shape, OP(_contiguous, rows), OP(_contiguous, values));
 }
 
 OPERATOR(sparse_coo_tensor, DDP_AS_FUNCTION, "Tensor indices, Tensor values, Shape size",
          "A sparse tensor whose row indices[1][i] holds values[i]. Rows that repeat add up.",
          .forward = sparse_coo_tensor_forward);
 
-static Tensor *densify_forward(Call *call) { return sparse_to_dense(call->args[0].tensor); }
-static void densify_backward(const Backward *back) { GIVE(back, 0, back->grad); }
+static Tensor *to_dense_forward(Call *call) { return sparse_to_dense(call->args[0].tensor); }
+static void to_dense_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
-OPERATOR(densify, INTERNAL, "Tensor input", "A dense copy of a sparse tensor.", .flags = OP_SPARSE,
-         .forward = densify_forward, .backward = densify_backward);
+OPERATOR(_to_dense, INTERNAL, "Tensor input", "A dense copy of a sparse tensor.", .flags = OP_SPARSE,
+         .forward = to_dense_forward, .backward = to_dense_backward);
 
 static Tensor *to_dense_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
-  return input->sparse ? OP(densify, input) : input;
+  return input->sparse ? OP(_to_dense, input) : input;
 }
 
 OPERATOR(to_dense, DDP_AS_METHOD, "Tensor input", "A dense copy of a sparse tensor; a dense tensor itself.",

@@ -5,8 +5,6 @@
 #include "dispatch/view_tracking.h"
 #include "ops/sparse/sparse.h"
 
-#define ARG(position) (call->args[position].tensor)
-
 static Tensor *copy_of(const Tensor *sparse) { return sparse_converted(sparse, sparse->dtype, sparse->device); }
 
 static Tensor *ordinary_form(Call *call) { return call->op->composite(call); }
@@ -63,7 +61,7 @@ static Tensor *add_form(Call *call) {
   if (input->sparse && other->sparse) {
     return sparse_sum(TENSORS(input, other));
   }
-  Tensor *sum = OP(convert, input->sparse ? other : input, dtype_promote(input->dtype, other->dtype));
+  Tensor *sum = OP(_convert, input->sparse ? other : input, dtype_promote(input->dtype, other->dtype));
   sparse_add_to(sum, input->sparse ? input : other);
   return sum;
 }
@@ -108,7 +106,7 @@ static Tensor *run_sparse_form(Call *call, int arg) {
     const Operator *op;
     Tensor *(*run)(Call *call);
   } forms[] = {
-      {OP_NAMED(detach), detach_form},  {OP_NAMED(convert), convert_form},   {OP_NAMED(to), ordinary_form},
+      {OP_NAMED(detach), detach_form},  {OP_NAMED(_convert), convert_form},  {OP_NAMED(to), ordinary_form},
       {OP_NAMED(clone), ordinary_form}, {OP_NAMED(float), ordinary_form},    {OP_NAMED(double), ordinary_form},
       {OP_NAMED(half), ordinary_form},  {OP_NAMED(bfloat16), ordinary_form}, {OP_NAMED(cpu), ordinary_form},
       {OP_NAMED(cuda), ordinary_form},  {OP_NAMED(zero_), zero_form},        {OP_NAMED(mul_), scale_form},

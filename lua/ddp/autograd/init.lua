@@ -109,7 +109,7 @@ function autograd.register_hook(tensor, hook)
   return {
     remove = function()
       active = nil
-      operators.remove_hook(tensor, number)
+      operators._remove_hook(tensor, number)
     end,
   }
 end

@@ -121,7 +121,7 @@ function Loader:batches()
     self.epochs_done, self.position = self.epochs_done + 1, 0
   end
   local count, step, position = sample_count(self), global_size(self), self.position
-  local order = self.shuffle and operators.seeded_permutation(count, self.seed, self.epochs_done + 1)
+  local order = self.shuffle and operators._seeded_permutation(count, self.seed, self.epochs_done + 1)
     or ddp.arange(count, { device = "cpu" })
   local pass, fingerprint = { seed = self.seed, epoch = self.epochs_done + 1 }, fingerprint_of(self)
 

@@ -19,7 +19,7 @@ local collectives = {}
 function collectives.all_reduce(...)
   local input, op, group, async = arguments.parse("all_reduce", { "input", "op", "group", "async" }, ...)
   return work.run("all_reduce", async, function(is_async)
-    return call_site.run(operators.all_reduce, input, op, groups.id("all_reduce", group), is_async)
+    return call_site.run(operators._all_reduce, input, op, groups.id("all_reduce", group), is_async)
   end)
 end
 
@@ -31,7 +31,7 @@ function collectives.broadcast(...)
   local input, root, group, async = arguments.parse("broadcast", { "input", "root", "group", "async" }, ...)
   return work.run("broadcast", async, function(is_async)
     local id = groups.id("broadcast", group)
-    return call_site.run(operators.broadcast, input, groups.root("broadcast", group, root), id, is_async)
+    return call_site.run(operators._broadcast, input, groups.root("broadcast", group, root), id, is_async)
   end)
 end
 
@@ -41,7 +41,7 @@ end
 function collectives.all_gather(...)
   local input, group, async = arguments.parse("all_gather", { "input", "group", "async" }, ...)
   return work.run("all_gather", async, function(is_async)
-    local all, lengths = call_site.run(operators.all_gather, input, groups.id("all_gather", group), is_async)
+    local all, lengths = call_site.run(operators._all_gather, input, groups.id("all_gather", group), is_async)
     local is_scalar = input:dim() == 0
     return function()
       local parts = all:split(lengths)
@@ -60,7 +60,7 @@ end
 function collectives.reduce_scatter(...)
   local input, op, group, async = arguments.parse("reduce_scatter", { "input", "op", "group", "async" }, ...)
   return work.run("reduce_scatter", async, function(is_async)
-    local all = call_site.run(operators.reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
+    local all = call_site.run(operators._reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
     local rank, size = groups.rank(group), groups.size(group)
     local least, larger = math.floor(input:size(1) / size), input:size(1) % size
     local length = least + (rank < larger and 1 or 0)
@@ -113,7 +113,7 @@ end
 function collectives.cat(...)
   local input, group, async = arguments.parse("dist.cat", { "input", "group", "async" }, ...)
   return work.run("dist.cat", async, function()
-    return (call_site.run(operators.dist_cat, checks("dist.cat"):tensor("input", input), groups.id("dist.cat", group)))
+    return (call_site.run(operators._dist_cat, checks("dist.cat"):tensor("input", input), groups.id("dist.cat", group)))
   end)
 end
 
@@ -129,7 +129,7 @@ local function reduction(name)
     return work.run(subject, async, function()
       local id, check = groups.id(subject, group), checks(subject)
       if handle.is_tensor(input) then
-        return (call_site.run(operators["dist_" .. name], input, id, dim, keepdim))
+        return (call_site.run(operators["_dist_" .. name], input, id, dim, keepdim))
       end
       check:that("the value", input, type(input) == "number", "a tensor or a number")
       check:that("dim", dim, dim == nil, "left out for a number")
@@ -154,7 +154,7 @@ function collectives.var(...)
   local input, dim, unbiased, keepdim, correction, group, async = arguments.parse("dist.var", VAR_NAMES, ...)
   return work.run("dist.var", async, function()
     checks("dist.var"):tensor("input", input)
-    return (call_site.run(operators.dist_var, input, groups.id("dist.var", group), dim, keepdim, unbiased, correction))
+    return (call_site.run(operators._dist_var, input, groups.id("dist.var", group), dim, keepdim, unbiased, correction))
   end)
 end
 

@@ -58,7 +58,7 @@ function conversion.convert(root, device, dtype)
       elseif member.kind ~= "module" then
         local data = converted(tensor:detach(), device, dtype)
         if data.dtype ~= tensor.dtype or data.device ~= tensor.device then
-          operators.set_data_(tensor, data)
+          operators._set_data_(tensor, data)
         end
       end
     end

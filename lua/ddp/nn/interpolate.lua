@@ -83,7 +83,7 @@ return function(...)
   -- The last dimension is the slowest to index, so it goes first, while an image that grows is still small.
   for dim = dims, 1, -1 do
     local spacing = sizes[dim] == shape[dim + 2] and mode.kernel == "linear" and 1 or spacings[dim]
-    result = operators.resample(result, dim + 2, sizes[dim], spacing, mode.kernel, aligns)
+    result = operators._interpolate(result, dim + 2, sizes[dim], spacing, mode.kernel, aligns)
   end
   return result
 end

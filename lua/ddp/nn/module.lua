@@ -184,7 +184,7 @@ end
 function Module:zero_grad(...)
   local parameters = tree.tensors(tree.record(self, "zero_grad"), "parameter")
   local set_to_none = arguments.parse("zero_grad", { "set_to_none" }, ...)
-  operators.zero_grad(parameters, checks("zero_grad"):boolean("set_to_none", set_to_none, true))
+  operators._zero_grad(parameters, checks("zero_grad"):boolean("set_to_none", set_to_none, true))
 end
 
 --- requires_grad_(requires_grad = true): freezes or unfreezes all parameters.

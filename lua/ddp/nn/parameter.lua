@@ -14,7 +14,7 @@ local function Parameter(...)
   requires_grad = check:boolean("requires_grad", requires_grad, true)
   check:that("the dtype", dtype, not requires_grad or dtype:find("float"), "floating point to be trained")
   registry.made = registry.made + 1
-  return operators.make_parameter(data, requires_grad)
+  return operators._make_parameter(data, requires_grad)
 end
 
 return Parameter

@@ -56,13 +56,13 @@ function utils.clip_grad_norm_(...)
   check:that("norm_type", norm_type, type(norm_type) == "number" and norm_type > 0, "a number above 0, or math.huge")
   is_strict = check:boolean("error_if_nonfinite", is_strict, false)
   parameters = ready_parameters(check, parameters)
-  local norm = operators.gradient_norm(parameters, norm_type)
+  local norm = operators._gradient_norm(parameters, norm_type)
   if is_strict and not norm:isfinite():item() then
     local message = "clip_grad_norm_: the gradients' norm is %s, so they cannot be clipped; "
       .. "ddp.autograd.detect_anomaly finds where a NaN began"
     errors.raise(message, tostring(norm:item()))
   end
-  operators.limit_gradient_norm(parameters, norm, max_norm)
+  operators._clip_grad_norm(parameters, norm, max_norm)
   return norm
 end
 
@@ -73,7 +73,7 @@ function utils.clip_grad_value_(...)
   local check = checks("clip_grad_value_")
   local parameters, limit = arguments.parse(check.subject, { "parameters", "clip_value", "foreach" }, ...)
   limit_of(check, "clip_value", limit)
-  operators.limit_gradient_values(ready_parameters(check, parameters), limit)
+  operators._clip_grad_value(ready_parameters(check, parameters), limit)
 end
 
 return utils

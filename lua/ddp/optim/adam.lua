@@ -30,7 +30,7 @@ local function define(name, weight_decay, decouples)
       check:that("betas", betas, is_valid, "two numbers of at least 0 and below 1")
     end,
     update = function(group, state)
-      operators.adam_step(
+      operators._adam_step(
         group.params,
         state,
         group.lr,

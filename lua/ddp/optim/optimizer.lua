@@ -157,7 +157,7 @@ end
 ---@return boolean
 local function gradients_are_finite(groups)
   for _, group in ipairs(groups) do
-    if #group.params > 0 and not operators.gradients_are_finite(group.params) then
+    if #group.params > 0 and not operators._gradients_are_finite(group.params) then
       return false
     end
   end
@@ -207,7 +207,7 @@ function Optimizer:zero_grad(...)
     set_to_none = checks("zero_grad"):boolean("set_to_none", arguments.parse("zero_grad", { "set_to_none" }, ...), true)
   end
   for index = 1, #groups do
-    operators.zero_grad(groups[index].params, set_to_none)
+    operators._zero_grad(groups[index].params, set_to_none)
   end
 end
 

@@ -19,7 +19,7 @@ return Optimizer.define({
     check:number("alpha", group.alpha, 0, 1)
   end,
   update = function(group, state)
-    operators.rmsprop_step(
+    operators._rmsprop_step(
       group.params,
       state,
       group.lr,

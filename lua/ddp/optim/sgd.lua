@@ -18,7 +18,7 @@ return Optimizer.define({
     check:that("nesterov", true, can_look_ahead or not group.nesterov, "false unless momentum > 0 and dampening is 0")
   end,
   update = function(group, state)
-    operators.sgd_step(
+    operators._sgd_step(
       group.params,
       state,
       group.lr,

@@ -68,7 +68,7 @@ local function pick_for(part, view, at)
       errors.raise("index: a mask of shape %s does not fit shape %s", shape_text(part), shape_text(view))
     end
   end
-  return { dim = at, span = part:dim(), positions = operators.true_positions(part) }
+  return { dim = at, span = part:dim(), positions = operators._nonzero(part) }
 end
 
 ---@param tensor ddp.Tensor

@@ -144,7 +144,7 @@ end
 
 local getters = handle.getters
 getters.shape, getters.ndim, getters.grad, getters.data =
-  methods.size, methods.dim, operators.get_grad, operators.detach
+  methods.size, methods.dim, operators._get_grad, operators.detach
 local READERS = {
   dtype = ffi.string,
   device = ffi.string,
@@ -173,7 +173,7 @@ function metamethods.index(tensor, key)
   return methods[key]
 end
 
-local SETTERS = { grad = "set_grad", requires_grad = "requires_grad_", data = "set_data_" }
+local SETTERS = { grad = "_set_grad", requires_grad = "requires_grad_", data = "_set_data_" }
 
 function metamethods.newindex(tensor, key, value)
   if type(key) ~= "string" then

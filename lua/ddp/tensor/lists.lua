@@ -164,7 +164,7 @@ function lists.tensor(data, ...)
   check:that("device", device, type(device or "") == "string", 'a device such as "cpu"')
   local tensor
   if handle.is_tensor(data) then
-    tensor = operators.convert(data:detach(), dtype or data.dtype, device or nil)
+    tensor = operators._convert(data:detach(), dtype or data.dtype, device or nil)
   else
     local shape, count = measure(data)
     ---@type any, any

@@ -9,35 +9,35 @@ local nn, optim = ddp.nn, ddp.optim
 
 --- By the function whose cases check them.
 local BY_CASES = {
-  add = "plus add_scaled convert widen row_major_copy strided_reshape gpu_statistics times_called",
-  sub = "minus",
-  pow = "power small_power triple_product",
-  clamp = "clamp_between",
-  relu_ = "relu_backward changed_through_view read_window write_window view_of_base",
-  tanh = "tanh_backward",
-  sigmoid = "sigmoid_backward",
-  silu = "swish silu_backward",
-  gelu = "gelu_exact gelu_backward gelu_tanh gelu_tanh_backward",
-  logsigmoid = "log_sigmoid log_sigmoid_backward",
-  leaky_relu = "leak",
-  softplus = "soft_ramp softplus_backward",
-  softmax = "softmax_lines",
-  gather = "take put",
-  split = "pieces",
-  tile = "copied_reshape",
-  matmul = "matrix_product",
-  linear = "affine",
-  conv2d = "convolution convolution_input_gradient convolution_weight_gradient",
-  max_pool2d = "window_maxima follow_taps",
-  avg_pool2d = "window_averages",
-  interpolate = "resample",
-  batch_norm = "normalize_channels",
-  layer_norm = "normalize_rows alias",
-  embedding = "look_up",
-  scaled_dot_product_attention = "attend attention_softmax",
-  cross_entropy = "row_losses",
-  coalesce = "densify",
-  backward = "get_grad",
+  add = "_add _add_scaled _convert _narrow_backward _contiguous _reshape_view gpu_statistics times_called",
+  sub = "_sub",
+  pow = "_pow _square_or_cube _triple_product",
+  clamp = "_clamp",
+  relu_ = "_relu_backward _copy_slices _as_strided_copy _as_strided_scatter _as_strided",
+  tanh = "_tanh_backward",
+  sigmoid = "_sigmoid_backward",
+  silu = "_silu _silu_backward",
+  gelu = "_gelu _gelu_backward _gelu_tanh _gelu_tanh_backward",
+  logsigmoid = "_log_sigmoid _log_sigmoid_backward",
+  leaky_relu = "_leaky_relu",
+  softplus = "_softplus _softplus_backward",
+  softmax = "_softmax",
+  gather = "_gather _scatter",
+  split = "_split",
+  tile = "_reshape_copy",
+  matmul = "_matmul",
+  linear = "_linear",
+  conv2d = "_convolution _convolution_backward_input _convolution_backward_weight",
+  max_pool2d = "_max_pool2d _max_pool2d_backward",
+  avg_pool2d = "_avg_pool2d",
+  interpolate = "_interpolate",
+  batch_norm = "_batch_norm",
+  layer_norm = "_row_norm _alias",
+  embedding = "_embedding",
+  scaled_dot_product_attention = "_attention _attention_softmax",
+  cross_entropy = "_cross_entropy",
+  coalesce = "_to_dense",
+  backward = "_get_grad",
 }
 
 local function leaf(...)
@@ -47,21 +47,21 @@ end
 --- By the spec that checks their values: a text from it, and a call like those that it makes.
 local BY_SPECS = {
   {
-    "set_autocast autocast_copy",
+    "set_autocast _autocast_copy",
     { "spec/autograd/autocast_spec.lua", "ddp.autocast" },
     function()
       ddp.autocast("bfloat16", ddp.matmul, leaf(2), leaf(2))
     end,
   },
   {
-    "blend_lines",
+    "_weighted_sum",
     { "spec/ops/resampling_spec.lua", "F.interpolate" },
     function()
       nn.functional.interpolate(ddp.ones({ 1, 1, 2 }, { device = "cpu" }), 3)
     end,
   },
   {
-    "sgd_step adam_step rmsprop_step gradients_are_finite zero_grad make_parameter set_grad",
+    "_sgd_step _adam_step _rmsprop_step _gradients_are_finite _zero_grad _make_parameter _set_grad",
     { "spec/optim/optimizer_spec.lua", "skip_nonfinite" },
     function()
       for _, class in ipairs({ optim.SGD, optim.Adam, optim.RMSprop }) do
@@ -74,7 +74,7 @@ local BY_SPECS = {
     end,
   },
   {
-    "gradient_norm limit_gradient_norm limit_gradient_values",
+    "_gradient_norm _clip_grad_norm _clip_grad_value",
     { "spec/nn/clipping_spec.lua", "clip_grad_value_" },
     function()
       local weight = leaf(2)
@@ -84,23 +84,23 @@ local BY_SPECS = {
     end,
   },
   {
-    "recurrent recurrent_layers recurrent_reference",
-    { "spec/nn/recurrent_spec.lua", "recurrent_reference" },
+    "_recurrent _recurrent_layers _recurrent_reference",
+    { "spec/nn/recurrent_spec.lua", "_recurrent_reference" },
     function()
       local lstm, x = nn.LSTM(2, 2), leaf(2, 1, 2)
       ddp.autograd.grad(lstm(x):sum(), x, { create_graph = true })
-      operators.recurrent_reference(x, nil, nil, lstm:parameters(), "LSTM", 1, false)
+      operators._recurrent_reference(x, nil, nil, lstm:parameters(), "LSTM", 1, false)
     end,
   },
   {
-    "true_positions",
+    "_nonzero",
     { "spec/tensor/indexing_spec.lua", "takes masks" },
     function()
       assert.equal(1, ddp.ones(2)[ddp.arange(2):gt(1)]:numel())
     end,
   },
   {
-    "sparse_look_up",
+    "_sparse_embedding",
     { "spec/ops/embedding_spec.lua", "sparse = true" },
     function()
       nn.Embedding(2, 2, { sparse = true })(ddp.arange(2))
@@ -121,14 +121,14 @@ local BY_SPECS = {
     end,
   },
   {
-    "remove_hook",
+    "_remove_hook",
     { "spec/autograd/callbacks_spec.lua", ":remove()" },
     function()
       leaf(2):register_hook(print):remove()
     end,
   },
   {
-    "set_data_",
+    "_set_data_",
     { "spec/nn/module_spec.lua", "converts in place" },
     function()
       nn.Linear(1, 1):to("float64")
@@ -142,7 +142,7 @@ local BY_SPECS = {
     end,
   },
   {
-    "seeded_permutation",
+    "_seeded_permutation",
     { "spec/data/loader_spec.lua", "shuffle = true" },
     function()
       ddp.data.Loader(ddp.data.TensorDataset(ddp.ones(4, 1)), { batch_size = 2, shuffle = true }):batches()()
@@ -175,10 +175,11 @@ local BY_SPECS = {
 }
 
 --- spec/dist checks their values.
-local ON_RANKS = [[all_reduce all_gather broadcast reduce_scatter combine_ranks combine_ranks_ gather_ranks dist_cat
-  dist_sum dist_mean dist_var global_mean mean_by_counts sync_batch_norm normalize_across_ranks start_reducer replicate
+local ON_RANKS =
+  [[_all_reduce _all_gather _broadcast _reduce_scatter _reduce_collective _reduce_collective_ _gather_collective _dist_cat
+  _dist_sum _dist_mean _dist_var _global_mean _mean_by_counts _sync_batch_norm _sync_batch_norm_apply start_reducer replicate
   stop_replicating replace_buffer describe_replica pause_models sync_replicas watch_reset share_reset compare_replicas
-  missed_calls catch_up agree_on_update averaged_gradient has_been_used]]
+  missed_calls catch_up agree_on_update _averaged_gradient has_been_used]]
 
 local function use_ranks(library, _, names)
   local dist, layers, table_of = library.dist, library.nn, require("ddp.internal.operators")

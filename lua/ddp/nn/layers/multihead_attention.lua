@@ -173,7 +173,7 @@ function MultiheadAttention:forward(...)
   local mixed, weights
   if need_weights then
     local scores = (q / math.sqrt(self.head_dim)):matmul(k:transpose(3, 4))
-    weights = operators.attention_softmax(mask and scores + mask or scores)
+    weights = operators._attention_softmax(mask and scores + mask or scores)
     weights = operators.dropout(weights, self.dropout, self.training)
     mixed = weights:matmul(v)
     weights = averages and weights:mean(2) or weights

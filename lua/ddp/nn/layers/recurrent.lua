@@ -86,7 +86,7 @@ local function run(layer, x, hidden, cell)
   end
   check:tensor("the input", x)
   local dropout = layer.training and layer.dropout or 0
-  return operators.recurrent(
+  return operators._recurrent(
     x,
     hidden,
     cell,

@@ -31,7 +31,7 @@ SyncBatchNorm.training_step = {
   ---@return number
   run = function(layer, x, mean, variance, weight, bias, training, momentum, eps)
     local id = groups.id(layer.class_name, layer.process_group)
-    return call_site.run(operators.sync_batch_norm, x, mean, variance, weight, bias, training, momentum, eps, id)
+    return call_site.run(operators._sync_batch_norm, x, mean, variance, weight, bias, training, momentum, eps, id)
   end,
 }
 

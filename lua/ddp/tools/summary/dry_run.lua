@@ -16,7 +16,7 @@ local unwind = require("ddp.internal.unwind")
 local function copy_of(tensor)
   local copy, options = tensor:detach():clone(), registry.buffer_options(tensor)
   if tensor.is_parameter then
-    return operators.make_parameter(copy, tensor.requires_grad)
+    return operators._make_parameter(copy, tensor.requires_grad)
   elseif options then
     registry.mark_buffer(copy, options, registry.kind_of(tensor) == "buffer")
   end
