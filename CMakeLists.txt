@@ -23,7 +23,11 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LUAJIT REQUIRED IMPORTED_TARGET luajit)
 find_program(LUAJIT_PROGRAM luajit REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng)
+pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng
+                  libpcre2-8)
+# Only its headers are used here: engine/io/hub/http.c loads the library at the first download.
+pkg_check_modules(CURL REQUIRED libcurl)
+include_directories(SYSTEM ${CURL_INCLUDE_DIRS})
 
 add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wall> $<$<COMPILE_LANGUAGE:C>:-Wextra> $<$<COMPILE_LANGUAGE:C>:-Wshadow>)
 if(DDP_WARNINGS_AS_ERRORS)

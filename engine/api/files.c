@@ -1,7 +1,9 @@
-// Files of tensors, as ddp.h shows them.
+// Entry points for files of tensors, plain files and folders.
 #include "backend/devices.h"
-#include "io/contents.h"
-#include "io/safetensors.h"
+#include "io/file/folder.h"
+#include "io/file/output.h"
+#include "io/tensors/load.h"
+#include "io/tensors/safetensors_write.h"
 
 ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum) {
   GUARD_BEGIN;
@@ -19,7 +21,7 @@ static ddp_status attempt_load(const char *path, const char *name_of_device, ddp
   GUARD_END;
 }
 
-static ddp_status blame_memory_on(const char *path) {
+static ddp_status report_out_of_memory(const char *path) {
   GUARD_BEGIN;
   fail_with(DDP_OUT_OF_MEMORY, "load: %s does not fit: %s", path, ddp_last_error());
   GUARD_END;
@@ -27,7 +29,7 @@ static ddp_status blame_memory_on(const char *path) {
 
 ddp_status ddp_file_load(const char *path, const char *device, ddp_file_contents **contents) {
   ddp_status status = attempt_load(path, device, contents);
-  return status == DDP_OUT_OF_MEMORY ? blame_memory_on(path) : status;
+  return status == DDP_OUT_OF_MEMORY ? report_out_of_memory(path) : status;
 }
 
 bool ddp_file_has_names(const ddp_file_contents *contents) { return contents->has_names; }
@@ -39,3 +41,29 @@ void ddp_file_take_entry(const ddp_file_contents *contents, int64_t position, dd
 }
 
 void ddp_file_release(ddp_file_contents *contents) { release(contents); }
+
+ddp_status ddp_file_write(const char *path, const char *data, size_t bytes) {
+  GUARD_BEGIN;
+  output_write_file(path, data, bytes);
+  GUARD_END;
+}
+
+ddp_status ddp_folder_make(const char *path) {
+  GUARD_BEGIN;
+  folder_make(path);
+  GUARD_END;
+}
+
+ddp_status ddp_folder_list(const char *path, const char *name, ddp_folder_listing *listing) {
+  GUARD_BEGIN;
+  modes.subject = name;
+  *listing = folder_list(path);
+  retain(listing->folders);
+  retain(listing->files);
+  retain(listing->broken_links);
+  GUARD_END;
+}
+
+int64_t ddp_strings_count(const ddp_strings *strings) { return strings->count; }
+const char *ddp_strings_at(const ddp_strings *strings, int64_t position) { return strings_at(strings, position - 1); }
+void ddp_strings_release(ddp_strings *strings) { release(strings); }

@@ -209,6 +209,127 @@ int64_t ddp_file_entry_count(const ddp_file_contents *contents);
 void ddp_file_take_entry(const ddp_file_contents *contents, int64_t position, ddp_file_entry *entry);
 void ddp_file_release(ddp_file_contents *contents);
 
+// ---- Plain files and folders ----
+
+// A list of strings that a function hands out, and the caller releases. Releasing accepts NULL.
+typedef struct ddp_strings ddp_strings;
+
+int64_t ddp_strings_count(const ddp_strings *strings);
+const char *ddp_strings_at(const ddp_strings *strings, int64_t position);
+void ddp_strings_release(ddp_strings *strings);
+
+// The file is replaced whole or not at all.
+ddp_status ddp_file_write(const char *path, const char *data, size_t bytes);
+
+// Also makes the folders above it. One that exists is no error.
+ddp_status ddp_folder_make(const char *path);
+
+// Names in no order. A link counts as what it points to.
+typedef struct ddp_folder_listing {
+  ddp_strings *folders, *files, *broken_links;
+  uint64_t device, inode; // The same by whichever path the folder is reached.
+} ddp_folder_listing;
+
+// `name` is the call that the user made.
+ddp_status ddp_folder_list(const char *path, const char *name, ddp_folder_listing *listing);
+
+// ---- CSV files ----
+
+typedef enum ddp_csv_header { DDP_CSV_HEADER_UNKNOWN, DDP_CSV_HEADER_PRESENT, DDP_CSV_HEADER_ABSENT } ddp_csv_header;
+typedef enum ddp_csv_missing {
+  DDP_CSV_MISSING_REFUSED,
+  DDP_CSV_MISSING_FILLED,
+  DDP_CSV_MISSING_DROPPED,
+} ddp_csv_missing;
+
+// By name, or where that is NULL, by a position from 1 or from -1 at the end.
+typedef struct ddp_csv_column {
+  const char *name;
+  int64_t position;
+} ddp_csv_column;
+
+typedef struct ddp_csv_request {
+  const char *path, *dtype;
+  const char *encoding;    // NULL for that of a byte-order mark, or else UTF-8.
+  char separator, decimal; // 0 to find them from the file.
+  ddp_csv_header header;
+  int64_t skip_rows, skip_footer; // Negative where they are not given.
+  const ddp_csv_column *columns;
+  int32_t column_count; // 0 for all.
+  ddp_csv_missing missing;
+  double filling;
+} ddp_csv_request;
+
+typedef struct ddp_csv_table {
+  ddp_tensor *values; // {rows, columns} on the CPU; float32 if the dtype has 16 bits.
+  ddp_strings *names; // NULL without a header.
+} ddp_csv_table;
+
+ddp_status ddp_csv_read(const ddp_csv_request *request, ddp_csv_table *table);
+
+// ---- JSON ----
+
+enum { DDP_JSON_MAX_DEPTH = 2048 };
+
+typedef enum ddp_json_kind {
+  DDP_JSON_NULL,
+  DDP_JSON_BOOLEAN, // In `integer`.
+  DDP_JSON_INTEGER,
+  DDP_JSON_FLOAT,
+  DDP_JSON_STRING,
+  DDP_JSON_ARRAY,
+  DDP_JSON_OBJECT,
+} ddp_json_kind;
+
+// A document is a list of items in the order of its text: each array or object is followed by its members.
+typedef struct ddp_json_item {
+  ddp_json_kind kind;
+  int64_t size;    // A string's bytes, or the number of members.
+  const char *key; // Of a member of an object.
+  union {
+    int64_t integer;
+    double number;
+    const char *text;
+  };
+} ddp_json_item;
+
+typedef struct ddp_json ddp_json;
+
+// The items last until the document is released.
+ddp_status ddp_json_decode(const char *text, size_t bytes, bool integers_as_floats, ddp_json **document);
+const ddp_json_item *ddp_json_items(const ddp_json *document);
+void ddp_json_release(ddp_json *document);
+
+// Gives a list of one string, with sorted keys. `indent` is up to 31 spaces, or 0 for one line.
+ddp_status ddp_json_encode(const ddp_json_item *items, int64_t count, int indent, ddp_strings **text);
+
+// ---- Regular expressions ----
+
+typedef struct ddp_regex ddp_regex;
+
+// The pattern is PCRE2's, with Unicode classes.
+ddp_status ddp_regex_compile(const char *pattern, ddp_regex **regex);
+void ddp_regex_release(ddp_regex *regex);
+
+// Cuts the text before and after each match. `is_last` tells for each byte whether it ends a piece.
+ddp_status ddp_regex_split(ddp_regex *regex, const char *text, size_t bytes, bool *is_last);
+
+// ---- The Hugging Face hub ----
+
+typedef struct ddp_hub_request {
+  const char *model_url; // Such as "https://huggingface.co/openai-community/gpt2".
+  const char *revision;
+  const char *commit; // What the revision is known to stand for, or NULL.
+  const char *file;
+  const char *token;  // Or NULL.
+  const char *folder; // The model's in the cache. It has a folder "blobs".
+  int32_t stall_seconds;
+} ddp_hub_request;
+
+// Writes FOLDER/snapshots/SNAPSHOT/FILE, whole or not at all. The snapshot is the commit, or the revision if the server
+// names none.
+ddp_status ddp_hub_download(const ddp_hub_request *request, const char **snapshot);
+
 // ---- Images ----
 
 typedef enum ddp_crop { DDP_CROP_NONE, DDP_CROP_CENTER, DDP_CROP_RANDOM, DDP_CROP_RANDOM_RESIZED } ddp_crop;
@@ -241,6 +362,10 @@ typedef struct ddp_image_batch ddp_image_batch;
 ddp_status ddp_images_start(const ddp_image_recipe *recipe, const ddp_image_request *request, ddp_image_batch **batch);
 ddp_status ddp_images_finish(ddp_image_batch *batch, const char *name, ddp_tensor **images);
 void ddp_images_release(ddp_image_batch *batch);
+
+// Both take uint8 {1 or 3, height, width}. The first gives the file's bytes as uint8 on the CPU.
+ddp_status ddp_png_encode(ddp_tensor *image, ddp_tensor **bytes);
+ddp_status ddp_png_write(ddp_tensor *image, const char *path);
 
 // ---- TensorBoard's event files ----
 

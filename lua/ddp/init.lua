@@ -54,6 +54,7 @@ local MODULES = {
   cuda = "ddp.cuda",
   data = "ddp.data",
   dist = "ddp.dist",
+  json = "ddp.json",
   models = "ddp.models",
   nn = "ddp.nn",
   optim = "ddp.optim",

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "io/csv_columns.h"
-#include "io/csv_number.h"
+#include "io/csv/number.h"
+#include "io/csv/table.h"
 #include "spec/fuzzers/support/harness.h"
 
 const char fuzz_seeds[] = "spec/fuzzers/seeds/*.csv";
@@ -29,23 +29,23 @@ static int pick(uint64_t *bits, int count) {
   return choice;
 }
 
-static Value sometimes(uint64_t *bits, Value value) { return pick(bits, 4) == 3 ? value : NIL; }
+static bool is_given(uint64_t *bits) { return pick(bits, 4) == 3; }
 
 void fuzz_one(const Sample *sample) {
-  static const char *const SEPARATORS[] = {",", ";", " ", "\t"}, *const DECIMALS[] = {".", ","};
   compare_with_strtod(sample);
 
-  uint64_t bits = sample->size % 2 ? sample->size * 0x9E3779B97F4A7C15 >> 8 : 0;
-  int dtype = DTYPE_FLOAT64 - pick(&bits, DTYPE_COUNT);
-  Value separator = sometimes(&bits, VALUE(SEPARATORS[sample->size / 2 % 4]));
-  Value decimal = sometimes(&bits, VALUE(DECIMALS[sample->size / 8 % 2]));
-  Value header = sometimes(&bits, value_from_boolean(sample->size & 16));
-  Value skip_rows = sometimes(&bits, VALUE(sample->size % 3));
-  Value skip_footer = sometimes(&bits, VALUE(sample->size / 3 % 3));
-  Value columns = sometimes(&bits, value_from_ints(INTS(-1, sample->size % 5)));
-  Value filling = sometimes(&bits, VALUE(-1.0));
-  Value drops = value_from_boolean(pick(&bits, 4) == 3);
-  Tensor *table = OP(read_csv, sample->path, dtype, separator, decimal, header, skip_rows, skip_footer, columns,
-                     "a" CSV_NAME_END, filling, drops);
+  size_t size = sample->size;
+  uint64_t bits = size % 2 ? size * 0x9E3779B97F4A7C15 >> 8 : 0;
+  ddp_csv_column columns[] = {{.position = -1}, {.name = size % 5 ? NULL : "a", .position = (int64_t)size % 5}};
+  ddp_csv_request request = {.path = sample->path, .columns = columns, .filling = -1};
+  request.dtype = dtype_name(DTYPE_FLOAT64 - pick(&bits, DTYPE_COUNT));
+  request.separator = is_given(&bits) ? ",; \t"[size / 2 % 4] : '\0';
+  request.decimal = is_given(&bits) ? ".,"[size / 8 % 2] : '\0';
+  request.header = is_given(&bits) ? DDP_CSV_HEADER_PRESENT + size / 16 % 2 : DDP_CSV_HEADER_UNKNOWN;
+  request.skip_rows = is_given(&bits) ? (int64_t)size % 3 : -1;
+  request.skip_footer = is_given(&bits) ? (int64_t)size / 3 % 3 : -1;
+  request.column_count = is_given(&bits) ? 2 : 0;
+  request.missing = pick(&bits, 3);
+  const Tensor *table = csv_read(&request).values;
   EXPECT(table->shape[1] > 0 && table->numel * dtype_size(table->dtype) <= table->storage->bytes);
 }

@@ -2,7 +2,9 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "io/image_transform.h"
+#include "io/image/decode.h"
+#include "io/image/orientation.h"
+#include "io/image/transform.h"
 #include "spec/fuzzers/support/harness.h"
 
 const char fuzz_seeds[] = "spec/io/images/*.{jpg,png}";

@@ -1,4 +1,4 @@
-#include "io/contents.h"
+#include "io/tensors/load.h"
 #include "spec/fuzzers/support/harness.h"
 
 const char fuzz_seeds[] = "spec/io/fixtures/*.{npz,pt}";

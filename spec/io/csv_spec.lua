@@ -53,7 +53,7 @@ describe("read_csv", function()
     ["commas between thousands"] = 'a,b\n1.5,-2\n"1,234",0.25\n',
     ["points between thousands"] = "a;b\n1,5;-2\n1.234;0,25\n",
     ["narrow spaces between thousands"] = "a;b\n1,5;-2\n1\226\128\175234;0,25\n",
-    ["Windows-1252 spaces between thousands"] = "a;b\n1,5;-2\n1\160234,0;0,25\n",
+    ["no-break spaces between thousands"] = "a;b\n1,5;-2\n1\194\160234,0;0,25\n",
     ["apostrophes between thousands"] = "a;b\n1.5;-2\n1'234;0.25\n",
     ["a byte-order mark"] = "\239\187\191" .. CLEAN,
     ["UTF-16"] = "\255\254" .. CLEAN:gsub(",", "\t"):gsub(".", "%0\0"),
@@ -95,9 +95,10 @@ describe("read_csv", function()
 
   it("gives names as UTF-8, without their quoting", function()
     assert.same({ 'x "y"', "two\nlines", "a,b" }, (select(2, read('"x ""y""","two\r\nlines","a,b"\r\n1,2,3\r\n'))))
-    assert.same({ "Größe", "€" }, (select(2, read("Gr\246\223e;\128\n1;2\n"))))
+    assert.same({ "Größe", "€" }, (select(2, read("Gr\246\223e;\128\n1;2\n", { encoding = "windows-1252" }))))
     assert.same({ "Größe", "Na" }, (select(2, read("Größe;Na\n1;2\n"))))
     assert.same({ "да" }, (select(2, read("\228\224\n1\n", { encoding = "CP1251" }))))
+    assert_refused("Größe,b\r\n1,2\r\n3,\2554\r\n", nil, "line 3 is not UTF-8", "0xFF", "encoding")
   end)
 
   it("reads tables with no header, no rows or one column", function()

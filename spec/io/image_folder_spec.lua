@@ -128,7 +128,7 @@ describe("ImageFolder's augmentation", function()
     local rows, columns = ddp.arange(height):view(-1, 1):expand(height, width), ddp.arange(width):expand(height, width)
     local map = ddp.stack({ rows, columns, rows * 0 + 1 }, 1):to("uint8")
     return folders.with({ ["a/1.png"] = "" }, function(root)
-      require("ddp.internal.operators").write_png(map, root .. "/a/1.png")
+      require("ddp.internal.png").write(map, root .. "/a/1.png")
       local images = ImageFolder(root, options)
       for index = 2, count do
         images.samples[index] = images.samples[1]

@@ -1,26 +1,12 @@
--- The hub is a folder behind a file:// address. What only a server can say comes from a stand-in for curl.
+-- The hub is a folder behind a file:// address. What only a server can say comes from mock_hub.lua.
 local dir = require("pl.dir")
 local path = require("pl.path")
 local process = require("spec.support.process")
 local utils = require("pl.utils")
 
 local SERVED = "hub/us/tiny/resolve/main/"
-local CACHED = "/it's $HOME/hub/models--us--tiny/"
-
---- It logs each call with the headers that it is given, and plays the part that the model's name asks for.
-local FAKE_CURL = [[#!/bin/sh
-echo "$* $(cat)" | tr '\n' ' ' >>"$0.log"; echo >>"$0.log"
-while [ $# -gt 0 ]; do case $1 in --output) output=$2 ;; --url) url=$2 ;; esac; shift; done
-printf half >"$output"
-printf 'HTTP/2 302\r\nX-Repo-Commit: abc123\r\ncontent-type: text/html\r\n\r\n'
-case $url in
-  */absent/*) printf 'HTTP/2 404\r\n'; exit 22 ;;
-  */gated/*) printf 'HTTP/2 401\r\n'; exit 22 ;;
-  */cut/*) printf 'HTTP/2 200\r\ncurl: (18) transfer closed\n'; exit 18 ;;
-  */portal/*) printf 'HTTP/2 200\r\nContent-Type: text/html\r\n' ;;
-  *) sleep 0.3; printf ' and half' >>"$output"; printf 'HTTP/2 200\r\n' ;;
-esac
-]]
+local CACHE = "/it's $HOME/hub/"
+local DIGITS = ":0123456789abcdefghijklmnopqrstuvwxyz"
 
 --- Prints the content of each named model's weights, or the error.
 local FETCH = [[
@@ -30,11 +16,12 @@ for _, name in ipairs(arg) do
 end]]
 
 describe("the hub", function()
-  local folder
+  local folder, server
 
   local function run(code, names, changes, ranks)
     local env = { HF_ENDPOINT = "file://" .. folder .. "/hub/", HF_HOME = folder .. "/it's $HOME" }
     env.HF_HUB_CACHE, env.HF_HUB_OFFLINE, env.HF_TOKEN, env.HF_TOKEN_PATH = false, false, false, false
+    env.HF_HUB_DISABLE_IMPLICIT_TOKEN, env.no_proxy = false, "127.0.0.1"
     for name, value in pairs(changes or {}) do
       env[name] = value
     end
@@ -42,10 +29,24 @@ describe("the hub", function()
     return utils.split(process.assert_succeeded(process.run_code(code, options)), "\n")
   end
 
-  local function with_fake_curl(changes)
-    process.assert_succeeded(process.run_command({ "chmod", "+x", folder .. "/bin/curl" }))
-    changes.PATH = folder .. "/bin:" .. os.getenv("PATH")
+  --- Starts the mock unless it runs, and adds its address to the variables.
+  local function served(changes)
+    if not server then
+      local pipe = assert(io.popen("exec luajit spec/models/mock_hub.lua " .. utils.quote_arg(folder)))
+      local port, id = pipe:read("*n", "*n")
+      server = { pipe = pipe, port = port, id = id }
+    end
+    changes.HF_ENDPOINT = "http://127.0.0.1:" .. server.port
     return changes
+  end
+
+  --- The requests so far whose path starts so, each as its path, offset and authorization.
+  local function requests(start)
+    local found = {}
+    for line in io.lines(folder .. "/log") do
+      found[#found + 1] = line:sub(1, #start) == start and line:sub(#start + 1) or nil
+    end
+    return found
   end
 
   local function assert_lines_hold(texts, lines)
@@ -56,7 +57,7 @@ describe("the hub", function()
   end
 
   before_each(function()
-    local files = { ["bin/curl"] = FAKE_CURL, ["hub/us/tiny/resolve/v2/model.safetensors"] = "second" }
+    local files = { main = "aaaa", ["hub/us/tiny/resolve/v2/model.safetensors"] = "second" }
     for _, name in ipairs({ "config.json", "model.safetensors", "tokenizer.json" }) do
       files[SERVED .. name] = utils.readfile("spec/models/fixtures/tiny/" .. name, true)
     end
@@ -64,13 +65,15 @@ describe("the hub", function()
   end)
 
   after_each(function()
+    if server then
+      os.execute("kill " .. server.id)
+      server.pipe:close()
+      server = nil
+    end
     dir.rmtree(folder)
   end)
 
   it("downloads a model and its tokenizer, and then needs no network", function()
-    if process.run_command({ "curl", "--version" }).code ~= 0 then
-      return pending("there is no curl")
-    end
     local code = [[
       local ddp = require("ddp")
       local expected = ddp.load("spec/models/fixtures/tiny.safetensors")
@@ -92,30 +95,65 @@ describe("the hub", function()
     assert.same({ "theirs" }, run(FETCH, { "us/tiny" }, { HF_HUB_CACHE = folder .. "/python" }))
   end)
 
-  it("downloads once for all ranks, under the commit's name, with the token off the command line", function()
-    local lines = run(FETCH, { "us/tiny" }, with_fake_curl({ HF_TOKEN = "a'b $c" }), 3)
-    assert.equal(("half and half"):rep(3), table.concat(lines))
-    local calls = utils.readlines(folder .. "/bin/curl.log")
-    assert.equal(1, #calls)
-    assert.equal(" Authorization: Bearer a'b $c ", calls[1]:match("resolve/main/model%.safetensors(.*)"))
-    assert.equal("abc123", utils.readfile(folder .. CACHED .. "refs/main"))
-    assert.is_true(path.isfile(folder .. CACHED .. "snapshots/abc123/model.safetensors"))
+  it("downloads once for all ranks, under the commit's name", function()
+    local lines = run(FETCH, { "us/slow" }, served({ HF_TOKEN = "a'b $c" }), 3)
+    assert.equal(("aaaa:model.safetensors" .. DIGITS):rep(3), table.concat(lines))
+    assert.same({ "main/model.safetensors 0 Bearer a'b $c" }, requests("/us/slow/resolve/"))
+    assert.equal("aaaa", utils.readfile(folder .. CACHE .. "models--us--slow/refs/main"))
+    assert.is_true(path.isfile(folder .. CACHE .. "models--us--slow/snapshots/aaaa/model.safetensors"))
+  end)
+
+  it("sends the stored token, unless that is turned off", function()
+    utils.writefile(folder .. "/token", "stored\n")
+    run(FETCH, { "us/one" }, served({ HF_TOKEN_PATH = folder .. "/token" }))
+    run(FETCH, { "us/two" }, served({ HF_TOKEN_PATH = folder .. "/token", HF_HUB_DISABLE_IMPLICIT_TOKEN = "1" }))
+    local sent = { "one/resolve/main/model.safetensors 0 Bearer stored", "two/resolve/main/model.safetensors 0 -" }
+    assert.same(sent, requests("/us/"))
+  end)
+
+  it("stays on the cached commit when the branch has moved", function()
+    run('require("ddp").models.hub_file("us/tiny", "config.json")', {}, served({}))
+    utils.writefile(folder .. "/main", "bbbb")
+    local ref = folder .. CACHE .. "models--us--tiny/refs/main"
+    assert.same({ "aaaa:model.safetensors" .. DIGITS }, run(FETCH, { "us/tiny" }, served({})))
+    assert.equal("aaaa", utils.readfile(ref))
+    utils.writefile(ref, "dead")
+    assert_lines_hold({ "at the cached commit; for the latest one, delete" }, run(FETCH, { "us/tiny" }, served({})))
+  end)
+
+  it("resumes a dropped download at its commit, or starts it again", function()
+    local lines = run(FETCH, { "us/busy", "us/dropping", "us/rangeless" }, served({}))
+    local file = ":model.safetensors" .. DIGITS
+    assert.same({ "aaaa" .. file, "aaaa" .. file, "bbbb" .. file }, lines)
+    local expected = { "main/model.safetensors 0 -" }
+    for offset = 8, #lines[2], 8 do
+      expected[#expected + 1] = ("aaaa/model.safetensors %d -"):format(offset)
+    end
+    assert.same(expected, requests("/us/dropping/resolve/"))
   end)
 
   it("says why a download failed, and keeps nothing of it", function()
-    local lines = run(FETCH, { "us/absent", "us/gated", "us/cut", "us/portal" }, with_fake_curl({}))
-    assert_lines_hold({ "(404)", "set HF_TOKEN", "transfer closed; check the network", "a web page" }, lines)
-    assert.truthy(lines[1]:find("job.lua:2: hub_file: cannot download file://", 1, true))
+    local names = { "us/absent", "us/gated", "us/cut", "us/long", "us/portal", "us/lying@" .. ("a"):rep(40), "us/odd" }
+    local lines = run(FETCH, names, served({}))
+    local causes = { "(404)", "set HF_TOKEN", "8 bytes came, but the file has 59", "63 bytes came", "a web page" }
+    causes[6], causes[7] = "aaaa, but sent ffff", 'calls its commit "../up"'
+    assert_lines_hold(causes, lines)
+    assert.truthy(lines[1]:find("job.lua:2: hub_file: cannot download http://", 1, true))
+    assert.equal(6, #requests("/us/cut/"))
     for _, file in ipairs(dir.getallfiles(folder .. "/it's $HOME")) do
       assert.equal(".lock", path.extension(file))
     end
   end)
 
-  it("says so if there is no curl, or no place for the cache", function()
-    local without_programs = "local ffi = require('ffi') ffi.cdef('int putenv(const char *);') "
-      .. "local empty = 'PATH=/dev/null' ffi.C.putenv(empty) "
-    assert_lines_hold({ "the curl program was not found" }, run(without_programs .. FETCH, { "us/tiny" }))
-    assert_lines_hold({ "set HF_HOME" }, run(FETCH, { "us/tiny" }, { HF_HOME = folder .. "/bin/curl" }))
+  it("says so if there is no place for the cache", function()
+    assert_lines_hold({ "set HF_HOME" }, run(FETCH, { "us/tiny" }, { HF_HOME = folder .. "/main" }))
+  end)
+
+  it("leaves libcurl out of start-up", function()
+    assert.same(
+      { "nil" },
+      run('print(require("ddp").models and io.open("/proc/self/maps"):read("*a"):find("libcurl"))')
+    )
   end)
 
   it("takes for a model's name only what looks like one", function()

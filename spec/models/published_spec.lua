@@ -1,9 +1,9 @@
 -- Downloads two real models, 400 MB, into Hugging Face's cache. PyTorch's results come from fixtures/make.py.
 local ddp = require("ddp")
-local json = require("ddp.models.json")
+local disk = require("ddp.models.disk")
 local tensors = require("spec.support.tensors")
 
-local EXPECTED = json.read("spec", "spec/models/fixtures/published.json")
+local EXPECTED = disk.read_json("spec", "spec/models/fixtures/published.json")
 
 local function skip_unless_fetched(model, ...)
   for _, name in ipairs({ "config.json", "model.safetensors", ... }) do

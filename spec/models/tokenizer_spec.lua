@@ -1,13 +1,13 @@
 -- The expected pieces and ids are those of Hugging Face's tokenizers: see fixtures/make.py.
 local ddp = require("ddp")
-local json = require("ddp.models.json")
-local piece_end = require("ddp.models.tokenizer.pieces")
+local disk = require("ddp.models.disk")
+local pieces_of = require("ddp.models.tokenizer.pieces")
 local process = require("spec.support.process")
 local tensors = require("spec.support.tensors")
 local utils = require("pl.utils")
 
 local TINY = "spec/models/fixtures/tiny"
-local CASES = json.read("spec", "spec/models/fixtures/tokens.json")
+local CASES = disk.read_json("spec", "spec/models/fixtures/tokens.json")
 local STORED = assert(utils.readfile(TINY .. "/tokenizer.json"))
 
 local function assert_encodes_cases(tokenizer)
@@ -26,10 +26,9 @@ describe("gpt2_tokenizer", function()
 
   it("cuts text where Hugging Face's does", function()
     for _, case in ipairs(CASES) do
-      local pieces, first = {}, 1
-      while first <= #case.text do
-        pieces[#pieces + 1] = case.text:sub(first, piece_end(case.text, first))
-        first = first + #pieces[#pieces]
+      local pieces = {}
+      for piece in pieces_of(case.text) do
+        pieces[#pieces + 1] = piece
       end
       assert.same(case.pieces, pieces)
     end
@@ -38,12 +37,12 @@ describe("gpt2_tokenizer", function()
   it("gives its ids plus 1, from tokenizer.json", function()
     assert_encodes_cases(tokenizer)
     assert.equal(1, tokenizer.eos_token_id)
-    assert.equal(json.read("spec", TINY .. "/config.json").vocab_size, tokenizer.vocab_size)
+    assert.equal(disk.read_json("spec", TINY .. "/config.json").vocab_size, tokenizer.vocab_size)
   end)
 
   it("gives the same from vocab.json and merges.txt", function()
     local lines = { "#version: 0.2" }
-    for _, merge in ipairs(json.read("spec", TINY .. "/tokenizer.json").model.merges) do
+    for _, merge in ipairs(disk.read_json("spec", TINY .. "/tokenizer.json").model.merges) do
       lines[#lines + 1] = table.concat(merge, " ")
     end
     process.with_folder({

@@ -1,10 +1,14 @@
 --- Tables of numbers from CSV files. The engine reads them; this checks the options.
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
-local operators = require("ddp.internal.operators")
+local ffi = require("ffi")
+local handle = require("ddp.internal.handle")
+local memory = require("ddp.internal.memory")
+local native = require("ddp.internal.native")
+local strings = require("ddp.internal.strings")
 
---- The engine takes and gives a list of names as one text, with this after each.
-local NAME_END = "\31"
+local C = native.C
+
 local OPTIONS =
   { "path", "columns", "dtype", "header", "missing", "separator", "decimal", "skip_rows", "skip_footer", "encoding" }
 
@@ -21,25 +25,37 @@ local check = checks("read_csv")
 ---@field skip_footer integer? how many rows at the end are not data
 ---@field encoding string? a name that iconv knows
 
+---@param name string
+---@param value any
+---@param expected string
+---@return string
+local function c_string(name, value, expected)
+  return check:that(name, value, type(value) == "string" and not value:find("%z"), expected)
+end
+
+--- The result points to the names in `columns`.
 ---@param columns any
----@return integer[]? positions with 0 for each name
----@return string names
-local function split_columns(columns)
+---@return ffi.cdata*? list of ddp_csv_column
+---@return integer count
+---@return boolean has_names
+local function column_list(columns)
   if columns == nil then
-    return nil, ""
+    return nil, 0, false
   end
   local is_list = type(columns) == "table" and #columns > 0 and not arguments.is_keywords(columns)
   check:that("columns", columns, is_list, "a list of names or positions")
-  local positions, names = {}, {}
-  for index = 1, table.maxn(columns) do
+  local count, has_names = table.maxn(columns), false
+  ---@type any
+  local list = ffi.new("ddp_csv_column[?]", count)
+  for index = 1, count do
     local column = columns[index]
-    local is_name = type(column) == "string" and not column:find("[%z\31]")
+    local is_name = type(column) == "string" and not column:find("%z")
     local is_position = type(column) == "number" and column % 1 == 0 and column ~= 0 and math.abs(column) < 2 ^ 53
     check:that("each of columns", column, is_name or is_position, "a name, or a position from 1, or from -1 at the end")
-    positions[index] = is_name and 0 or column
-    names[#names + 1] = is_name and column .. NAME_END or nil
+    list[index - 1][is_name and "name" or "position"] = column
+    has_names = has_names or is_name
   end
-  return positions, table.concat(names)
+  return list, count, has_names
 end
 
 ---@param separator any
@@ -58,40 +74,36 @@ end
 local function read_csv(...)
   local path, columns, dtype, header, missing, separator, decimal, skip_rows, skip_footer, encoding =
     arguments.parse("read_csv", OPTIONS, ...)
-  check:that("path", path, type(path) == "string" and not path:find("%z"), "the name of a file")
   local is_missing_valid = missing == nil or missing == "drop" or type(missing) == "number"
   check:that("missing", missing, is_missing_valid, 'a number or "drop"')
   check:that("separator", separator, separator == nil or is_separator(separator), 'one character, such as ";" or "\\t"')
-  local positions, names = split_columns(columns)
-  if header == nil and names ~= "" then
-    header = true
+  local list, count, has_names = column_list(columns)
+  ---@type any, any
+  local request, result = ffi.new("ddp_csv_request"), ffi.new("ddp_csv_table")
+  request.path = c_string("path", path, "the name of a file")
+  request.dtype = c_string("dtype", dtype == nil and "float32" or dtype, 'a name such as "float64"')
+  request.encoding = encoding ~= nil and c_string("encoding", encoding, 'a name such as "windows-1252"') or nil
+  request.separator = separator and separator:byte() or 0
+  request.decimal = decimal ~= nil and check:choice("decimal", decimal, { ".", "," }):byte() or 0
+  if header ~= nil or has_names then
+    request.header = check:boolean("header", header, true) and C.DDP_CSV_HEADER_PRESENT or C.DDP_CSV_HEADER_ABSENT
+  end
+  request.skip_rows = skip_rows ~= nil and check:integer("skip_rows", skip_rows, 0) or -1
+  request.skip_footer = skip_footer ~= nil and check:integer("skip_footer", skip_footer, 0) or -1
+  request.columns, request.column_count = list, count
+  if missing == "drop" then
+    request.missing = C.DDP_CSV_MISSING_DROPPED
+  elseif missing then
+    request.missing, request.filling = C.DDP_CSV_MISSING_FILLED, missing
   end
 
-  local values, joined_names = operators.read_csv({
-    path = path,
-    dtype = dtype == nil and "float32" or dtype,
-    separator = separator,
-    decimal = decimal ~= nil and check:choice("decimal", decimal, { ".", "," }) or nil,
-    header = header,
-    skip_rows = skip_rows ~= nil and check:integer("skip_rows", skip_rows, 0) or nil,
-    skip_footer = skip_footer ~= nil and check:integer("skip_footer", skip_footer, 0) or nil,
-    columns = positions,
-    names = names,
-    missing = missing ~= "drop" and missing or nil,
-    drops_missing = missing == "drop",
-    encoding = encoding,
-  })
-  if dtype and values.dtype ~= dtype then
-    values = values:to(dtype)
-  end
-  if not joined_names then
-    return values, nil
-  end
-  local found = {}
-  for name in joined_names:gmatch("(.-)" .. NAME_END) do
-    found[#found + 1] = name
-  end
-  return values, found
+  -- The request only points to these values, which the closure keeps from the collector.
+  memory.call_retrying(function()
+    return C.ddp_csv_read(request, result), path, dtype, encoding, columns, list
+  end)
+  local values, names = handle.wrap(result.values), result.names ~= nil and strings.take(result.names) or nil
+  memory.collect_if_due()
+  return dtype and values:to(dtype) or values, names
 end
 
 return read_csv

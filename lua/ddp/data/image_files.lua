@@ -1,6 +1,8 @@
 --- Finds the classes and images under a folder, in torchvision's order.
 local errors = require("ddp.internal.errors")
-local operators = require("ddp.internal.operators")
+local ffi = require("ffi")
+local native = require("ddp.internal.native")
+local strings = require("ddp.internal.strings")
 
 ---@param words string
 ---@return table<string, boolean>
@@ -24,20 +26,31 @@ local function ending_of(name)
   return name:lower():match("%.([^.]*)$")
 end
 
+---@param names ffi.cdata* a ddp_strings, which it releases
+---@return string[]
+local function visible(names)
+  local kept = {}
+  for _, name in ipairs(strings.take(names)) do
+    kept[#kept + 1] = name:sub(1, 1) ~= "." and not SYSTEM_FOLDERS[name] and name or nil
+  end
+  return kept
+end
+
 --- What is not hidden in a folder, in byte order, which is how LuaJIT compares strings in any locale.
 ---@param path string
 ---@return { path: string, folders: string[], files: string[], identity: string }
 local function list(path)
-  local entries, identity = operators.list_folder(path, "ImageFolder")
-  local listing = { path = path, folders = {}, files = {}, identity = identity }
-  for kind, name in entries:gmatch("(.)([^/]*)/") do
-    if name:sub(1, 1) ~= "." and not SYSTEM_FOLDERS[name] then
-      -- One without an ending may stand for a folder on a disk that is not mounted.
-      if kind == "?" and READABLE[ending_of(name) or "png"] then
-        errors.raise("ImageFolder: %s/%s is a link to nothing that can be reached; mend or remove it", path, name)
-      end
-      table.insert(kind == "d" and listing.folders or listing.files, name)
+  ---@type any
+  local found = ffi.new("ddp_folder_listing")
+  native.check(native.C.ddp_folder_list(path, "ImageFolder", found))
+  local listing = { path = path, folders = visible(found.folders), files = visible(found.files) }
+  listing.identity = ("%s:%s"):format(found.device, found.inode)
+  for _, name in ipairs(visible(found.broken_links)) do
+    -- One without an ending may stand for a folder on a disk that is not mounted.
+    if READABLE[ending_of(name) or "png"] then
+      errors.raise("ImageFolder: %s/%s is a link to nothing that can be reached; mend or remove it", path, name)
     end
+    table.insert(listing.files, name)
   end
   table.sort(listing.folders)
   table.sort(listing.files)

@@ -1,23 +1,19 @@
 --- What the models' files need of the file system, beyond Lua's own functions.
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
+local json = require("ddp.json")
+local native = require("ddp.internal.native")
 local unwind = require("ddp.internal.unwind")
 
 ffi.cdef([[
-  int disk_make_folder(const char *path, unsigned mode) __asm__("mkdir");
   int disk_descriptor(void *file) __asm__("fileno");
   int disk_lock(int descriptor, int operation) __asm__("flock");
-  int disk_sync(int descriptor) __asm__("fsync");
-  int disk_process_id(void) __asm__("getpid");
-  int disk_host_name(char *name, size_t size) __asm__("gethostname");
   int disk_access(const char *path, int mode) __asm__("access");
-  const char *disk_error_text(int code) __asm__("strerror");
 ]])
 
----@type table<string, any>
-local C = ffi.C
+local C = native.C
 
-local LOCK_EXCLUSIVE, INTERRUPTED, ALL_PERMISSIONS, HOST_NAME_BYTES = 2, 4, tonumber("777", 8), 256
+local LOCK_EXCLUSIVE, INTERRUPTED = 2, 4
 
 local disk = {}
 
@@ -39,20 +35,17 @@ function disk.parent(path)
   return path:match("^(.+)/[^/]*$") or (path:sub(1, 1) == "/" and "/" or ".")
 end
 
+---@param status integer
+---@return string?
+local function problem_of(status)
+  return status ~= C.DDP_OK and ffi.string(C.ddp_last_error()) or nil
+end
+
 --- Makes a folder, and those above it.
 ---@param path string
 ---@return string? problem
 function disk.make_folder(path)
-  for position in (path .. "/"):gmatch("[^/]()/") do
-    local part = path:sub(1, position - 1)
-    if C.disk_make_folder(part, ALL_PERMISSIONS) ~= 0 then
-      local cause = ffi.string(C.disk_error_text(ffi.errno()))
-      if not disk.is_folder(part) then
-        return ("cannot make the folder %s: %s"):format(part, cause)
-      end
-    end
-  end
-  return nil
+  return problem_of(C.ddp_folder_make(path))
 end
 
 ---@param subject string
@@ -71,68 +64,43 @@ function disk.read(subject, path)
   return text --[[@as string]]
 end
 
---- A name beside `path` that no other writer uses. A lock may not reach other hosts, so the name always has the host's.
---- Under a lock it is the same each time, so what a killed writer left is overwritten.
+--- The object or array that a JSON file holds. null is nil, and all numbers are Lua's.
+---@param subject string
 ---@param path string
----@param is_locked boolean
----@return string
-function disk.temporary(path, is_locked)
-  local host = ffi.new("char[?]", HOST_NAME_BYTES + 1)
-  C.disk_host_name(host, HOST_NAME_BYTES)
-  return ("%s.%s-%d.incomplete"):format(path, ffi.string(host), is_locked and 0 or C.disk_process_id())
+---@return table
+function disk.read_json(subject, path)
+  local options = { null_as_nil = true, integers_as_floats = true }
+  local is_json, value = pcall(json.decode, disk.read(subject, path), options)
+  if not is_json then
+    errors.raise("%s: %s is not JSON: %s", subject, path, value:match("json%.decode: (.*)") or value)
+  elseif type(value) ~= "table" then
+    errors.raise("%s: %s holds no JSON object", subject, path)
+  end
+  return value
 end
 
---- Gives a finished file its name, once its bytes are on the disk.
----@param temporary string
----@param path string
----@return string? problem
-function disk.publish(temporary, path)
-  local file, problem = io.open(temporary, "rb")
-  if file then
-    problem = C.disk_sync(C.disk_descriptor(file)) ~= 0 and ffi.string(C.disk_error_text(ffi.errno())) or nil
-    file:close()
-  end
-  problem = problem or disk.make_folder(disk.parent(path)) or select(2, os.rename(temporary, path))
-  if problem then
-    os.remove(temporary)
-  end
-  return problem and ("cannot write %s: %s"):format(path, problem)
-end
-
---- Replaces a file whole or not at all.
+--- Replaces a file whole or not at all, and makes its folder.
 ---@param path string
 ---@param text string
 ---@return string? problem
 function disk.write(path, text)
-  local temporary = disk.temporary(path, false)
-  disk.make_folder(disk.parent(path))
-  local file, problem = io.open(temporary, "wb")
-  if file then
-    local unwritten, unclosed = select(2, file:write(text)), select(2, file:close())
-    problem = unwritten or unclosed
-  end
-  if problem then
-    os.remove(temporary)
-    return ("cannot write %s: %s"):format(path, problem)
-  end
-  return disk.publish(temporary, path)
+  return disk.make_folder(disk.parent(path)) or problem_of(C.ddp_file_write(path, text, #text))
 end
 
---- Calls `fn(is_locked)` while no other process does for this path; or at once, where there are no locks.
+--- Calls `fn` while no other process does for this path; or at once, where there are no locks.
 ---@param path string
----@param fn fun(is_locked: boolean): ...
+---@param fn function
 ---@return any ...
 function disk.with_lock(path, fn)
   disk.make_folder(disk.parent(path))
   local file = io.open(path, "a")
   if not file then
-    return fn(false)
+    return fn()
   end
-  local is_locked
   repeat
-    is_locked = C.disk_lock(C.disk_descriptor(file), LOCK_EXCLUSIVE) == 0
-  until is_locked or ffi.errno() ~= INTERRUPTED
-  return unwind.finally(file.close, file, fn, is_locked)
+    local status = C.disk_lock(C.disk_descriptor(file), LOCK_EXCLUSIVE)
+  until status == 0 or ffi.errno() ~= INTERRUPTED
+  return unwind.finally(file.close, file, fn)
 end
 
 return disk

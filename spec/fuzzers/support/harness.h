@@ -5,7 +5,7 @@
 #ifndef DDP_SPEC_FUZZERS_HARNESS_H
 #define DDP_SPEC_FUZZERS_HARNESS_H
 
-#include "dispatch/operator.h"
+#include "core/tensor.h"
 
 typedef struct Sample {
   const char *path; // Of a file that holds the bytes.
@@ -16,8 +16,7 @@ typedef struct Sample {
 // The files to start from: a glob pattern, which may have braces, from the project's root.
 extern const char fuzz_seeds[];
 
-// Runs under a guard. OP and OP_RESULTS call an operator's function directly, so they fill in no defaults, and each
-// argument must have the kind that the operator reads.
+// Runs under a guard.
 void fuzz_one(const Sample *sample);
 
 _Noreturn void fuzz_report(const char *expectation);

@@ -135,32 +135,10 @@ local BY_SPECS = {
     end,
   },
   {
-    "read_csv",
-    { "spec/io/csv_spec.lua", "read_csv" },
-    function()
-      assert.is_false((pcall(ddp.data.read_csv, "spec/no such file")))
-    end,
-  },
-  {
     "_seeded_permutation",
     { "spec/data/loader_spec.lua", "shuffle = true" },
     function()
       ddp.data.Loader(ddp.data.TensorDataset(ddp.ones(4, 1)), { batch_size = 2, shuffle = true }):batches()()
-    end,
-  },
-  {
-    "list_folder",
-    { "spec/io/image_folder_spec.lua", "ImageFolder" },
-    function()
-      assert.is_false((pcall(ddp.data.ImageFolder, "spec/no such folder")))
-    end,
-  },
-  {
-    "encode_png write_png",
-    { "spec/io/images_spec.lua", "encode_png" },
-    function()
-      operators.encode_png(ddp.ones({ 1, 1, 1 }, { dtype = "uint8" }))
-      assert.is_false((pcall(operators.write_png, ddp.ones(1), "spec/no such folder/image.png")))
     end,
   },
   {

@@ -1,7 +1,9 @@
 --- GPT-2's settings, under Hugging Face's keys. Token ids count from 1 here, and from 0 in config.json.
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
+local ffi = require("ffi")
 local hub = require("ddp.models.hub")
+local json = require("ddp.json")
 
 local config = {}
 
@@ -129,23 +131,21 @@ function config.merge(source, given, stored, state)
   return config.complete(merged)
 end
 
---- The text of config.json. No value needs escaping.
+--- The text of config.json.
 ---@param settings table<string, any>
 ---@return string
 function config.text(settings)
-  local lines = { '{\n  "architectures": ["GPT2LMHeadModel"]', '"model_type": "gpt2"' }
+  local stored = { architectures = { "GPT2LMHeadModel" }, model_type = "gpt2" }
   for _, key in ipairs(config.KEYS) do
     local value = settings[key]
     if TOKEN_KEYS[key] then
-      value = value and value - 1 or "null"
-    elseif type(value) == "string" then
-      value = '"' .. value .. '"'
+      value = value and value - 1 or nil
     elseif key:find("pdrop$") or key == "layer_norm_epsilon" or key == "initializer_range" then
-      value = value % 1 == 0 and ("%.1f"):format(value) or value -- Python tells 0 from 0.0.
+      value = ffi.new("double", value) -- Python tells 0 from 0.0.
     end
-    lines[#lines + 1] = ('"%s": %s'):format(key, tostring(value))
+    stored[key] = type(value) == "nil" and json.null or value
   end
-  return table.concat(lines, ",\n  ") .. "\n}\n"
+  return json.encode(stored, { indent = 2 }) .. "\n"
 end
 
 return config

@@ -5,7 +5,6 @@ local checks = require("ddp.internal.checks")
 local disk = require("ddp.models.disk")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
-local json = require("ddp.models.json")
 
 local hub = {}
 
@@ -17,6 +16,7 @@ local hub = {}
 ---@field file string?
 ---@field model string
 ---@field revision string
+---@field commit string? what the revision stood for when the first file was looked up
 
 local FILE_ENDINGS = { safetensors = true, json = true, npz = true, bin = true, pt = true, pth = true }
 
@@ -88,7 +88,7 @@ end
 ---@return table<string, any>
 function hub.config(source)
   local path = (source.folder and hub.find or hub.get)(source, "config.json")
-  return path and json.read(source.subject, path) or {}
+  return path and disk.read_json(source.subject, path) or {}
 end
 
 --- The weights by name, on the CPU.

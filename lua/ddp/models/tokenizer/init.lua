@@ -4,7 +4,7 @@ local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local merge = require("ddp.models.tokenizer.merging")
-local piece_end = require("ddp.models.tokenizer.pieces")
+local pieces = require("ddp.models.tokenizer.pieces")
 local read_vocabulary = require("ddp.models.tokenizer.vocabulary")
 
 local LONGEST_REMEMBERED, MOST_REMEMBERED = 64, 100000
@@ -53,15 +53,13 @@ end
 ---@param ids integer[]
 local function append_plain(self, text, ids)
   text = self.vocabulary.adds_space and text:find("^[^ ]") and " " .. text or text
-  local first, count = 1, #ids
-  while first <= #text do
-    local last = piece_end(text, first)
-    local piece = text:sub(first, last)
+  local count = #ids
+  for piece in pieces(text) do
     local found = self.remembered[piece] or encode_piece(self, piece)
     for position = 1, #found do
       ids[count + position] = found[position]
     end
-    first, count = last + 1, count + #found
+    count = count + #found
   end
 end
 

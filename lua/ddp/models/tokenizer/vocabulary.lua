@@ -3,7 +3,6 @@
 local disk = require("ddp.models.disk")
 local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
-local json = require("ddp.models.json")
 
 local SUBJECT, END_OF_TEXT = "gpt2_tokenizer", "<|endoftext|>"
 
@@ -90,7 +89,7 @@ end
 ---@param path string
 ---@return ddp.models.Vocabulary
 local function from_one_file(path)
-  local stored = json.read(SUBJECT, path)
+  local stored = disk.read_json(SUBJECT, path)
   local model, cutter = table_or_empty(stored.model), table_or_empty(stored.pre_tokenizer)
   local marks = tostring(model.continuing_subword_prefix or "") .. tostring(model.end_of_word_suffix or "")
   demand((model.type or "BPE") == "BPE" and marks == "" and not model.ignore_merges, path, "its model is no plain BPE")
@@ -105,13 +104,13 @@ end
 ---@param source ddp.models.Source
 ---@return ddp.models.Vocabulary
 local function from_two_files(source)
-  local ids, merges = json.read(SUBJECT, hub.get(source, "vocab.json")), {}
+  local ids, merges = disk.read_json(SUBJECT, hub.get(source, "vocab.json")), {}
   for line in disk.read(SUBJECT, hub.get(source, "merges.txt")):gsub("^#version[^\n]*", ""):gmatch("[^\r\n]+") do
     merges[#merges + 1] = line
   end
   local added = { ids[END_OF_TEXT] and { id = ids[END_OF_TEXT], content = END_OF_TEXT, special = true } }
   local others = hub.find(source, "added_tokens.json")
-  for text, id in pairs(others and json.read(SUBJECT, others) or {}) do
+  for text, id in pairs(others and disk.read_json(SUBJECT, others) or {}) do
     added[#added + 1] = { id = id, content = text, special = text == END_OF_TEXT }
   end
   return build(source.name, ids, merges, added)

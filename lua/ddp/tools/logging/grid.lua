@@ -4,6 +4,7 @@ local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
 local operators = require("ddp.internal.operators")
+local png = require("ddp.internal.png")
 
 local OPTIONS = { "nrow", "padding", "normalize", "value_range", "scale_each", "pad_value" }
 local MAKE_GRID, SAVE_IMAGE = { "tensor", unpack(OPTIONS) }, { "tensor", "path", unpack(OPTIONS) }
@@ -148,7 +149,7 @@ function grid.save_image(...)
     errors.raise(message, grid.describe(batch))
   end
   local is_narrow = batch.dtype ~= "uint8" and batch.dtype ~= "float64"
-  operators.write_png(grid.quantize(build(check, is_narrow and batch:float() or batch, given)), path)
+  png.write(grid.quantize(build(check, is_narrow and batch:float() or batch, given)), path)
 end
 
 return grid

@@ -14,7 +14,7 @@ local histogram = require("ddp.tools.logging.histogram")
 local keywords = require("ddp.internal.keywords")
 local lists = require("ddp.tensor.lists")
 local native = require("ddp.internal.native")
-local operators = require("ddp.internal.operators")
+local png = require("ddp.internal.png")
 
 ffi.cdef("int gethostname(char *name, size_t size);")
 
@@ -201,10 +201,10 @@ local function add_picture(writer, method, default_order, ...)
     in_standard_order(check, check:tensor("img_tensor", given.img_tensor), given.dataformats or default_order)
   if writer.is_writing and batch:numel() > 0 then
     local picture = grid.quantize(grid.arrange(batch, IMAGES_PER_ROW, 0, 0))
-    local png = operators.encode_png(picture)
-    local size = png:numel()
+    local file = png.encode(picture)
+    local size = file:numel()
     ---@type any, any
-    local numbers, bytes = lists.numbers(png), ffi.new("uint8_t[?]", size)
+    local numbers, bytes = lists.numbers(file), ffi.new("uint8_t[?]", size)
     for index = 0, size - 1 do
       bytes[index] = numbers[index]
     end

@@ -1,0 +1,12 @@
+// EXIF's orientation tag, with which a camera notes how it was held instead of turning the pixels.
+#ifndef DDP_IO_IMAGE_ORIENTATION_H
+#define DDP_IO_IMAGE_ORIENTATION_H
+
+#include "io/image/image.h"
+
+// From the TIFF structure of an EXIF block; 1 if it has none that makes sense.
+int exif_orientation(const uint8_t *bytes, size_t size);
+
+bool image_turn_upright(Image *image, ImageProblem *problem);
+
+#endif

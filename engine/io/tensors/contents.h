@@ -1,0 +1,21 @@
+// What a file of tensors holds.
+//
+// The pool owns a Contents. It keeps its own copy of each name and text, and a reference to each tensor.
+#ifndef DDP_IO_TENSORS_CONTENTS_H
+#define DDP_IO_TENSORS_CONTENTS_H
+
+#include "core/tensor.h"
+
+typedef struct ddp_file_contents {
+  Object object;
+  Device device; // Each tensor moves there as it is added.
+  bool has_names;
+  ddp_file_entry *entries;
+  int64_t count, capacity;
+} Contents;
+
+Contents *contents_new(Device device);
+void contents_add_tensor(Contents *contents, const char *name, Tensor *tensor);
+void contents_add_text(Contents *contents, const char *name, const char *text, size_t bytes);
+
+#endif
