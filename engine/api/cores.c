@@ -96,12 +96,6 @@ static int quota_core_count(void) {
   return quota > 0 && period > 0 ? (int)(quota / period) : INT_MAX;
 }
 
-static int local_rank_count(void) {
-  int count = environment_number("OMPI_COMM_WORLD_LOCAL_SIZE");
-  count = count ? count : environment_number("SLURM_STEP_TASKS_PER_NODE");
-  return count ? count : 1;
-}
-
 void ddp_cores_describe(ddp_cores *cores) {
   // A rank may be bound to cores of its own, or to a socket that it shares. Its launcher sees those of all ranks.
   cpu_set_t own = own_cpus();
@@ -109,12 +103,10 @@ void ddp_cores_describe(ddp_cores *cores) {
   CPU_OR(&all, &all, &own);
   cores->usable = minimum(number_cores(&all, cores->core_of_cpu), quota_core_count());
   cores->own = number_cores(&own, cores->core_of_cpu);
-  cores->ranks_on_host = local_rank_count();
-  cores->place_on_host = environment_number("OMPI_COMM_WORLD_LOCAL_RANK");
+  cores->ranks_on_host = launcher_local_size();
+  cores->place_on_host = launcher_local_rank();
   cores->chosen_threads = environment_number("OMP_NUM_THREADS");
-  bool user_named_cores = getenv("OMPI_MCA_hwloc_base_cpu_set") || getenv("OMPI_MCA_hwloc_base_cpu_list") ||
-                          getenv("OMPI_MCA_orte_rankfile") || getenv("OMPI_MCA_rmaps_rank_file_path");
-  cores->is_bound_by_mpirun = getenv("OMPI_MCA_orte_bound_at_launch") && !user_named_cores;
+  cores->is_bound_by_mpirun = launcher_chose_binding();
 }
 
 const char *ddp_cores_advice(const ddp_cores *cores) {

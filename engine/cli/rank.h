@@ -1,4 +1,4 @@
-// A process's way into its job and out of it, be it ddp-lua or another LuaJIT that loaded the library.
+// How a process enters and leaves its job, be it ddp-lua or another LuaJIT that loaded the library.
 #ifndef DDP_CLI_RANK_H
 #define DDP_CLI_RANK_H
 

@@ -26,7 +26,7 @@ static BackgroundCall *first_open;
 static int open_count;
 static int64_t last_ticket;
 
-// What it held goes to the pool, so it lasts to the end of the conclusion, whether that fails or not.
+// Its references go to the pool, so they last until `conclude` has returned or failed.
 static void close_entry(BackgroundCall *entry) {
   BackgroundCall **link = &first_open;
   while (*link != entry) {
@@ -65,7 +65,7 @@ static void conclude(Pending *pending) {
   }
 }
 
-// Lets go of the memory of calls that nobody waits for.
+// Frees the memory of calls that nobody waits for.
 static void conclude_finished(void) {
   for (BackgroundCall *entry = first_open, *next = NULL; entry; entry = next) {
     next = entry->next;

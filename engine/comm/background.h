@@ -1,4 +1,4 @@
-// Calls that go on while the script does.
+// Asynchronous collectives: calls that go on while the script does.
 //
 // Each has a ticket, and is concluded by whatever needs it first: a wait for the ticket, a use of one of its tensors,
 // or the end of the script. That is also where a failure is raised, once.

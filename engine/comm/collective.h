@@ -8,14 +8,14 @@
 // Runs a request that the caller has filled in, but for the size in its signature.
 uint64_t collective_run(Group *group, Request *call);
 
-// Its two halves, between which a caller waits (progress.h). They are for groups of several ranks.
+// The two halves of collective_run, between which the caller waits (progress.h). They are for groups of several ranks.
 void collective_start(Group *group, Request *call);
 uint64_t collective_conclude(Group *group, Request *call);
 
 // How many calls this process has started, in all groups.
 uint64_t collectives_started(void);
 
-// A call at the current script line that combines dense host memory in place. `count` may be 0.
+// A call at the current script line that reduces dense host memory in place. `count` may be 0.
 Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype, ReduceOp op);
 
 // A call that only synchronises, as a barrier does.

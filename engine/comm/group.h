@@ -1,8 +1,8 @@
 // A group of ranks, and the protocol that keeps them in step.
 //
-// Ranks do two kinds of things together. A *call* is a collective that every rank makes in program order. A *sequence*
-// is a list of transfers, the same on all ranks, that each rank gets ready at its own pace: the gradients of one
-// backward. An ordinary call opens a sequence, and a closing call ends it.
+// Ranks do two kinds of things together. A *call* is a collective that every rank makes in program order. A *bucket
+// sequence* is a list of transfers, the same on all ranks, that each rank gets ready at its own pace: the gradient
+// buckets of one backward pass. An ordinary call opens a sequence, and a closing call ends it.
 //
 // Nothing moves before it is agreed in a *round*. A rank that has a call to make, or more of the sequence ready, sends
 // every other rank a small message: how much it has ready, and the signature of its call, if any. Once it holds
@@ -14,16 +14,16 @@
 //   3. If all ranks call, the call runs. Otherwise those that call repeat it in the next round.
 //
 // So a group's transfers have one order on all ranks, whichever parameters each rank reaches and whatever its layers
-// call in backward. No transfer starts that another rank could fail to join, so ranks only ever wait in a round,
-// where each knows whose message is missing. Ending the script and failing in backward are calls like any other, so
-// they meet a waiting rank as a mismatch.
+// call in backward. No transfer starts that another rank could fail to take part in, so ranks only ever wait in a
+// round, where each knows whose message is missing. Ending the script and failing in backward are calls like any other,
+// so they meet a waiting rank as a mismatch.
 //
-// A rank that is out of data has *joined* (join.h). It repeats a call that only listens. When all the others agree on
-// a call, it is told their signature, and makes that call in the next round. While a rank that joined with an error
-// listens, the others' calls fail instead. Listening ends when all ranks listen.
+// A rank that is out of data has *joined* (join.h). It repeats a *listening* call, which matches any other. When all
+// the others agree on a call, it learns their signature, and *shadows* that call in the next round. While a rank that
+// joined with an error listens, the others' calls fail instead. Listening ends when all ranks listen.
 //
-// Rounds are always on the host, over MPI. A small payload on the host rides in the message; any other goes through
-// the group's transport for its device (transport.h). Rounds and transfers never block: progress.h drives them.
+// Rounds are always on the host, over MPI. A small payload on the host travels inline, in the round's message; any
+// other goes through the group's transport for its device. Rounds and transfers never block: progress.h drives them.
 #ifndef DDP_COMM_GROUP_H
 #define DDP_COMM_GROUP_H
 
@@ -50,10 +50,10 @@ typedef struct Request {
   const char *site;  // The script line, or NULL.
   Transfer transfer; // With a count of 0 for a call without data.
   BucketSequence *closes;
-  bool waits_forever; // It sets no deadline for ranks that still answer (watchdog.h).
+  bool waits_forever; // It sets no deadline for ranks that still answer (watchdog/watchdog.h).
   bool ends_script;
-  Role role;       // ROLE_NO_CALL, the default, stands for calling or answering, as this rank stands.
-  int64_t share;   // A count of this rank's own, which rides in the round for nothing.
+  Role role;       // ROLE_NO_CALL, the default, becomes calling or shadowing when the call is queued.
+  int64_t share;   // A count of this rank's own, which travels in the round at no cost.
   int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.
   int64_t total_share;
   bool records; // Whether this rank records the call for backward; afterwards, whether any does.
@@ -83,7 +83,7 @@ typedef struct Group {
   MPI_Comm communicator;  // MPI_COMM_NULL in a group of one, which sends nothing.
   Transport *host_transport, *gpu_transport;
   Device gpu;        // Which the GPU transport serves.
-  bool is_shadowing; // This rank has joined, and its calls are answers.
+  bool is_shadowing; // This rank has joined, and its calls shadow the others'.
   Traffic traffic;
   Object *reducer; // Owned. What the layer above keeps for the group.
 
@@ -97,12 +97,12 @@ typedef struct Group {
   uint64_t call_count, round_count;
   bool in_round;
   bool call_is_agreed;
-  bool sequence_awaits_call; // A rank cannot get more ready before its call is answered, so rounds need ours.
+  bool sequence_awaits_call; // A rank cannot get more ready before its call has run, so rounds need ours.
   bool sequence_is_held;     // It moves only during the calls of this rank: see progress.h.
   Message *messages;         // Of the latest round, by rank.
   MPI_Request *arrivals;     // For each rank, its message's receipt; then, for each rank, our send.
   const void **payloads;
-  Request deadlock_breaker;        // Breaks a cycle of waits at a prompt (lines.h).
+  Request deadlock_breaker;        // Breaks a cycle of waits at a prompt (prompt_sync.h).
   double call_since, bucket_since; // For timeline.h.
   struct Group *next;
 } Group;

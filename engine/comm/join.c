@@ -12,7 +12,7 @@ static bool (*shadow_hook)(Group *group, const Signature *asked);
 
 void join_set_shadow_hook(bool (*hook)(Group *group, const Signature *asked)) { shadow_hook = hook; }
 
-// ---- Answers ----
+// ---- Shadowing ----
 
 // The bits of the value that loses every comparison.
 static uint64_t neutral_bits(DType dtype, ReduceOp op) {

@@ -1,15 +1,15 @@
 // What a rank does when it is out of data and the others are not.
 //
-// It listens in the group, and in those of its own groups that lie within it (group.h has the protocol). It answers
-// each call with values that change nothing: zeros for a sum, an empty part for a gather. It learns all it needs from
-// the signature, so it answers a call of any kind, made in any layer, forward or backward.
+// It listens in the group, and in those of its own groups that lie within it (group.h has the protocol). It *shadows*
+// each call of the others: it makes the same call with values that change nothing, such as zeros for a sum and an empty
+// part for a gather. The signature tells it all it needs, so it shadows calls of any kind, in forward or backward.
 #ifndef DDP_COMM_JOIN_H
 #define DDP_COMM_JOIN_H
 
 #include "comm/group.h"
 
-// Lets the layer above answer calls of its own, such as those that open and close a sequence. It either makes the call
-// that was asked, with neutral values, or returns false.
+// Lets the layer above shadow calls of its own, such as those that open and close a bucket sequence. The hook either
+// makes the call, with neutral values, or returns false.
 void join_set_shadow_hook(bool (*hook)(Group *group, const Signature *asked));
 
 // Shadows the others' calls until all ranks have joined, and fails if any did so with an error. Returns the lowest of

@@ -1,8 +1,10 @@
 #include "comm/launcher.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
+#include <mpi.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -23,7 +25,6 @@ static bool is_parent;
 static _Atomic int rank;
 static int ranks, local_ranks;
 static char session_folder[PATH_MAX];
-static bool *is_quiet;
 
 static Process process_of(pid_t id) {
   char path[64], line[256] = "";
@@ -43,10 +44,12 @@ static Process process_of(pid_t id) {
   return process;
 }
 
+static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
+
 static bool is_launcher(const Process *process) {
-  static const char *const starts[] = {"mpirun", "mpiexec", "orterun", "orted"};
+  static const char *const starts[] = {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"};
   for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
-    if (strncmp(process->name, starts[i], strlen(starts[i])) == 0) {
+    if (starts_with(process->name, starts[i])) {
       return true;
     }
   }
@@ -81,11 +84,40 @@ bool launcher_started_peers(void) {
   return size ? strcmp(size, "1") != 0 : getenv("PMIX_RANK") != NULL;
 }
 
+int launcher_local_size(void) {
+  int size =
+      number_in(getenv("OMPI_COMM_WORLD_LOCAL_SIZE") ? "OMPI_COMM_WORLD_LOCAL_SIZE" : "SLURM_STEP_TASKS_PER_NODE");
+  return size > 0 ? size : 1;
+}
+
+int launcher_local_rank(void) { return number_in("OMPI_COMM_WORLD_LOCAL_RANK"); }
+
+// The folder is removed in the end, so only a name that Open MPI gives to a single job's is trusted: "pid.PID" or
+// "jf.JOB" in version 4, and one with the launcher's process id among its parts in version 5.
+static void find_session_folder(void) {
+  const char *folder = getenv("OMPI_MCA_orte_jobfam_session_dir");
+  folder = folder ? folder : getenv("PMIX_SERVER_TMPDIR");
+  const char *name = folder && ranks > 0 ? strrchr(folder, '/') : NULL;
+  if (!name) {
+    return;
+  }
+  // mpirun may have died before this rank could find it.
+  if (!launcher && launched_ranks_if_on_one_host() && (starts_with(name, "/pid.") || starts_with(name, "/ompi."))) {
+    pid_t named = (pid_t)strtol(strchr(name, '.') + 1, NULL, 10);
+    launcher = named > 0 && !process_of(named).is_alive && has_lost_output() ? named : 0;
+  }
+  char parts[NAME_MAX + 3], id[16];
+  (void)snprintf(parts, sizeof parts, "%s.", name);
+  (void)snprintf(id, sizeof id, ".%d.", launcher);
+  if (starts_with(name, "/pid.") || starts_with(name, "/jf.") || (launcher && strstr(parts, id))) {
+    (void)snprintf(session_folder, sizeof session_folder, "%s", folder);
+  }
+}
+
 void launcher_find(void) {
   rank = getenv("PMIX_RANK") ? number_in("PMIX_RANK") : number_in("PMI_RANK");
   ranks = number_in("OMPI_COMM_WORLD_SIZE");
   local_ranks = number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
-  is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet");
   // A wrapper script or a debugger may stand between the two.
   for (pid_t id = getppid(); ranks > 0 && id > 0 && !launcher;) {
     Process process = process_of(id);
@@ -93,16 +125,7 @@ void launcher_find(void) {
     id = process.parent;
   }
   is_parent = launcher == getppid();
-  const char *folder = getenv("OMPI_MCA_orte_jobfam_session_dir");
-  const char *name = folder ? strrchr(folder, '/') : NULL;
-  if (name && (strncmp(name, "/pid.", strlen("/pid.")) == 0 || strncmp(name, "/jf.", strlen("/jf.")) == 0)) {
-    (void)snprintf(session_folder, sizeof session_folder, "%s", folder);
-  }
-  // The folder is named for mpirun, which may have died before this rank could find it.
-  if (!launcher && name && launched_ranks_if_on_one_host() && strncmp(name, "/pid.", strlen("/pid.")) == 0) {
-    pid_t named = (pid_t)strtol(name + strlen("/pid."), NULL, 10);
-    launcher = named > 0 && !process_of(named).is_alive && has_lost_output() ? named : 0;
-  }
+  find_session_folder();
 }
 
 void launcher_set_rank(int world_rank) { rank = world_rank; }
@@ -113,20 +136,76 @@ const char *launcher_session_folder(void) { return *session_folder ? session_fol
 
 bool launcher_is_gone(void) { return launcher && (is_parent ? getppid() != launcher : !process_of(launcher).is_alive); }
 
-void launcher_unlink_segments(void) {
-  static const char prefix[] = "/vader_segment.";
-  FILE *maps = is_quiet ? fopen("/proc/self/maps", "re") : NULL;
+// Whether the launcher's command line holds any of the texts, which end with NULL. So it does if it cannot be read.
+static bool command_line_may_hold(const char *const *texts) {
+  char path[64], words[4096];
+  (void)snprintf(path, sizeof path, "/proc/%d/cmdline", launcher);
+  FILE *file = fopen(path, "re");
+  if (!file) {
+    return true;
+  }
+  size_t length = fread(words, 1, sizeof words, file);
+  (void)fclose(file);
+  while (*texts && !memmem(words, length, *texts, strlen(*texts))) {
+    texts++;
+  }
+  return *texts != NULL;
+}
+
+bool launcher_chose_binding(void) {
+  if (getenv("PRTE_LAUNCHED")) {
+    static const char *const own_choices[] = {"pe-list", "PE-LIST", "-cpu-", "rankfile", "none", NULL};
+    return !command_line_may_hold(own_choices);
+  }
+  bool user_named_cores = getenv("OMPI_MCA_hwloc_base_cpu_set") || getenv("OMPI_MCA_hwloc_base_cpu_list") ||
+                          getenv("OMPI_MCA_orte_rankfile") || getenv("OMPI_MCA_rmaps_rank_file_path");
+  return getenv("OMPI_MCA_orte_bound_at_launch") && !user_named_cores;
+}
+
+int launcher_output_process(void) {
+  if (!getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMIX_RANK") && !getenv("PMI_RANK")) {
+    return getpid();
+  }
+  // A daemon on another host passes output on, and these options tag each piece or copy it to files.
+  static const char *const options[] = {"-tag-output", "-timestamp-output", "-output-filename", "-xml", NULL};
+  static const char *const options_of_5[] = {"-output", "-xml", NULL};
+  Process process = process_of(launcher);
+  bool is_daemon = starts_with(process.name, "orted") || starts_with(process.name, "prted");
+  return is_daemon || command_line_may_hold(getenv("PRTE_LAUNCHED") ? options_of_5 : options) ? 0 : launcher;
+}
+
+static void for_each_segment(int (*action)(const char *path)) {
+  FILE *maps = fopen("/proc/self/maps", "re");
   if (!maps) {
     return;
   }
   for (char line[PATH_MAX + 128]; fgets(line, sizeof line, maps);) {
-    line[strcspn(line, "\n")] = '\0';
-    const char *path = strchr(line, '/');
-    if (path && strncmp(strrchr(path, '/'), prefix, strlen(prefix)) == 0) {
-      unlink(path);
+    char *name = strrchr(line, '/');
+    if (name && (starts_with(name, "/vader_segment.") || starts_with(name, "/sm_segment."))) {
+      name[strcspn(name, " \n")] = '\0'; // Before " (deleted)".
+      action(strchr(line, '/'));
     }
   }
   (void)fclose(maps);
+}
+
+// Returns 0 if it was not there yet.
+static int create_empty_file(const char *path) {
+  int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  return file < 0 ? -1 : close(file);
+}
+
+void launcher_unlink_segments(void) { for_each_segment(unlink); }
+void launcher_restore_segment_names(void) { for_each_segment(create_empty_file); }
+
+void launcher_abort(int exit_code) {
+  // MPI_Abort prints a banner and then calls this function of PMIx, which Open MPI has loaded unless it has its own
+  // copy.
+  int (*pmix_abort)(int status, const char *message, void *processes, size_t count) = NULL;
+  *(void **)&pmix_abort = launcher ? dlsym(RTLD_DEFAULT, "PMIx_Abort") : NULL;
+  if (!pmix_abort || pmix_abort(exit_code, NULL, NULL, 0) != 0) {
+    MPI_Abort(MPI_COMM_WORLD, exit_code);
+  }
 }
 
 // Other ranks remove the same files, so a failure means nothing.
@@ -141,13 +220,13 @@ static void remove_files(void) {
   for (int attempt = 0; attempt < ATTEMPTS && access(session_folder, F_OK) == 0; attempt++) {
     nftw(session_folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
   }
-  // The folder above is shared by the user's jobs, and goes only if it is empty.
+  // Version 4 has a folder above it, which is shared by the user's jobs, and goes only if it is empty.
   char *last = strrchr(session_folder, '/');
-  if (last) {
+  if (last && (starts_with(last, "/pid.") || starts_with(last, "/jf."))) {
     *last = '\0';
     rmdir(session_folder);
-    *session_folder = '\0';
   }
+  *session_folder = '\0';
   // These come last, since the main thread may still be making them.
   launcher_unlink_segments();
 }
@@ -159,12 +238,6 @@ void launcher_exit_as_orphan(void) {
     kill(0, SIGKILL);
   }
   _exit(EXIT_FAILURE);
-}
-
-void open_mpi_hush(void) {
-  if (is_quiet) {
-    *is_quiet = true;
-  }
 }
 
 // Among them are the remote shells that hang on the unreachable host.
@@ -185,9 +258,9 @@ static void kill_launcher_and_children(void) {
 }
 
 void launcher_kill_after_grace(void) {
-  enum { LOOKS = 200, LOOK_EVERY_NANOSECONDS = 20000000, MOST_FILES = 1 << 16 };
-  static atomic_bool is_limited;
-  if (!launcher || atomic_exchange(&is_limited, true)) {
+  enum { POLLS = 200, POLL_EVERY_NANOSECONDS = 20000000, MOST_FILES = 1 << 16 };
+  static atomic_bool is_scheduled;
+  if (!launcher || atomic_exchange(&is_scheduled, true)) {
     return;
   }
   // The launcher kills this rank's process group, perhaps before the child has run, and waits until its output closes.
@@ -201,12 +274,12 @@ void launcher_kill_after_grace(void) {
   for (int file = 0; file < MOST_FILES; file++) {
     close(file);
   }
-  for (int look = 0; process_of(launcher).is_alive; look++) {
-    if (look == LOOKS) {
+  for (int polls = 0; process_of(launcher).is_alive; polls++) {
+    if (polls == POLLS) {
       kill_launcher_and_children();
       break;
     }
-    nanosleep(&(struct timespec){.tv_nsec = LOOK_EVERY_NANOSECONDS}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = POLL_EVERY_NANOSECONDS}, NULL);
   }
   _exit(EXIT_SUCCESS);
 }

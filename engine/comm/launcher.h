@@ -1,42 +1,63 @@
-// What MPI's standard leaves out, done for Open MPI: ending without its banners, and without leaving its files or
-// processes behind. Under another library or launcher, each of these does nothing.
+// All that the engine knows of launchers: what they tell a rank, and what MPI's standard leaves out about ending a job.
 //
-// The *launcher* is the mpirun, or on other hosts its daemon, that started this rank.
+// The *launcher* is the process that started this rank: Open MPI's mpirun (version 4.1 or 5), or on other hosts its
+// daemon. Under another launcher, such as srun, the functions that need that process do nothing.
 #ifndef DDP_COMM_LAUNCHER_H
 #define DDP_COMM_LAUNCHER_H
 
 #include <stdbool.h>
 
-bool launcher_announces_size(void);
-bool launcher_started_peers(void);
+// ---- From the environment, at any time ----
 
-// Call it first, before any thread starts.
+// Whether this process is one of several, and whether the launcher said how many.
+bool launcher_started_peers(void);
+bool launcher_announces_size(void);
+
+// How many ranks this host has, at least 1, and which of them this one is.
+int launcher_local_size(void);
+int launcher_local_rank(void);
+
+// ---- After launcher_find ----
+
+// Call it before any thread starts.
 void launcher_find(void);
 
-// What the launcher says, which is known before MPI has started: 0 where it says nothing. MPI has the last word.
-void launcher_set_rank(int world_rank);
+// The launcher's process id, or 0.
+int launcher_pid(void);
+
+// This rank's number, which is known before MPI has started: 0 where the launcher does not tell. MPI has the last word.
 int launched_rank(void);
+void launcher_set_rank(int world_rank);
+
+// The job's size if all its ranks are known to be on this host, otherwise 0.
 int launched_ranks_if_on_one_host(void);
 
 // The job's temporary folder on this host, or NULL.
 const char *launcher_session_folder(void);
 
-// Its process id, or 0.
-int launcher_pid(void);
+// Whether mpirun may have bound this rank to cores that the user did not name.
+bool launcher_chose_binding(void);
+
+// The process whose standard output receives this one's unchanged: this one without a launcher, otherwise mpirun, or 0.
+int launcher_output_process(void);
+
+// ---- Ending ----
+
+// Removes the names of Open MPI's shared memory that this rank has mapped, so that it goes with its last user, however
+// that ends. MPI_Finalize complains of missing names, so the second function puts empty files in their place.
+void launcher_unlink_segments(void);
+void launcher_restore_segment_names(void);
+
+// Has the launcher end all ranks, if possible without its banners. MPI must have started. It may return.
+void launcher_abort(int exit_code);
 
 bool launcher_is_gone(void);
-
-// Removes the names of the shared memory that this rank has mapped. It then goes with its last user, however that ends.
-void launcher_unlink_segments(void);
 
 // Does what a launcher that was killed could not: removes the job's files, and ends this rank and its children.
 _Noreturn void launcher_exit_as_orphan(void);
 
-// Keeps this process from printing Open MPI's advice from now on.
-void open_mpi_hush(void);
-
 // A launcher waits for ever to hear that an unreachable host's ranks have ended, and can hang on any host when a rank
-// exits while MPI starts or ends. This leaves a process behind that ends the launcher, unless it ends by itself within
+// exits while MPI starts or ends. This leaves a process behind that kills the launcher, unless it ends by itself within
 // a few seconds.
 void launcher_kill_after_grace(void);
 

@@ -65,17 +65,18 @@ void job_start(const char *device, double timeout_seconds) {
 static void require_same_members(Group *world, const int *ranks, int count) {
   // Each byte says whether a rank's list has that member, or lacks it.
   enum { LISTED = 1, UNLISTED = 2 };
-  uint8_t *votes = memset(pool_allocate((size_t)world->size, 1), UNLISTED, (size_t)world->size);
+  uint8_t *listed_by_any = memset(pool_allocate((size_t)world->size, 1), UNLISTED, (size_t)world->size);
   for (int i = 0; i < count; i++) {
     REQUIRE(ranks[i] >= (i > 0 ? ranks[i - 1] + 1 : 0) && ranks[i] < world->size, "ranks must ascend from 0 to %d",
             world->size - 1);
-    votes[ranks[i]] = LISTED;
+    listed_by_any[ranks[i]] = LISTED;
   }
-  Request call = collective_on_host(world, "new_group", votes, world->size, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
+  Request call = collective_on_host(world, "new_group", listed_by_any, world->size, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
   call.signature.needs_everyone = true;
   collective_run(world, &call);
   for (int rank = 0; rank < world->size; rank++) {
-    REQUIRE(votes[rank] != (LISTED | UNLISTED), "only some ranks list rank %d; all must give the same list", rank);
+    REQUIRE(listed_by_any[rank] != (LISTED | UNLISTED), "only some ranks list rank %d; all must give the same list",
+            rank);
   }
 }
 
@@ -141,7 +142,7 @@ void job_finish(void) {
     job_free_groups();
     uses_mpi = false;
     abort_set_mpi_usable(false);
-    open_mpi_hush(); // It would submit_report that its segments have no names.
+    launcher_restore_segment_names();
     MPI_Finalize();
     watchdog_stop();
   }

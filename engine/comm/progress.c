@@ -1,6 +1,5 @@
 #include "comm/progress.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -9,6 +8,7 @@
 
 #include "comm/threads.h"
 #include "comm/timeline.h"
+#include "kernels/cpu/parallel.h"
 
 // In nanoseconds. A waiting main thread spins, then offers its core to others, then naps.
 enum {
@@ -28,7 +28,7 @@ enum {
   NAP_ON_SPARE_CORE = 10000,
   NAP_ON_SHARED_CORE = 500000,
   // Transfers that keep moving never nap, and the lock is not fair. A watchdog that is shut out for this long is let
-  // in, or its rank would pass for a stopped one.
+  // in, or its rank would be reported as stopped.
   LONGEST_STARVATION = 250000000,
 };
 
@@ -47,11 +47,11 @@ static atomic_int starved_lockers;
 
 static struct {
   pthread_t id;
-  sem_t alarm;
+  sem_t wakeup;
   bool is_started;
   int64_t nap;
-  atomic_bool is_wanted; // Someone has posted the alarm, and the thread has not looked yet.
-  atomic_bool must_give_way;
+  atomic_bool is_wanted; // Someone has posted the semaphore, and the thread has not looked yet.
+  atomic_bool must_release_lock;
   atomic_bool must_stop;
 } thread;
 
@@ -62,16 +62,6 @@ static int64_t now(void) {
 }
 
 static void nap(int64_t nanoseconds) { nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL); }
-
-// Open MPI may yield in every poll that finds nothing. That suits its blocking calls, but here back_off decides.
-static void let_mpi_yield(bool may_yield) {
-  static bool did_yield;
-  bool (*set_yield)(bool) = NULL;
-  *(void **)&set_yield = dlsym(RTLD_DEFAULT, "opal_progress_set_yield_when_idle");
-  if (set_yield) {
-    did_yield |= set_yield(may_yield && did_yield);
-  }
-}
 
 // Only the lock's holder writes, so this needs no atomic addition.
 static void end_stall(void) { atomic_store_explicit(&stall, progress_stall() + 1, memory_order_release); }
@@ -90,15 +80,15 @@ static Progress advance_all(void) {
 
 // MPI reports a message only on the poll after the one that received it, so a single stall proves nothing.
 static Progress advance_until_stalled(void) {
-  enum { PATIENCE = 3 };
+  enum { MOST_STALLS = 3 };
   Progress progress = PROGRESS_MOVED;
   pthread_mutex_lock(&lock);
-  for (int stalls = 0; progress != PROGRESS_IDLE && stalls < PATIENCE;) {
+  for (int stalls = 0; progress != PROGRESS_IDLE && stalls < MOST_STALLS;) {
     if (starved_lockers > 0) {
       progress = PROGRESS_STALLED;
       break;
     }
-    progress = thread.must_give_way || thread.must_stop ? PROGRESS_IDLE : advance_all();
+    progress = thread.must_release_lock || thread.must_stop ? PROGRESS_IDLE : advance_all();
     stalls = progress == PROGRESS_STALLED ? stalls + 1 : 0;
   }
   pthread_mutex_unlock(&lock);
@@ -107,7 +97,7 @@ static Progress advance_until_stalled(void) {
 
 static void *run_thread(void *unused) {
   while (!thread.must_stop) {
-    sem_wait(&thread.alarm);
+    sem_wait(&thread.wakeup);
     thread.is_wanted = false;
     while (advance_until_stalled() == PROGRESS_STALLED) {
       nap(thread.nap);
@@ -118,7 +108,7 @@ static void *run_thread(void *unused) {
 
 bool progress_has_spare_core(void) {
   cpu_set_t allowed;
-  int threads = ddp_get_num_threads();
+  int threads = parallel_threads();
   return host_cores >= (long)host_ranks * (threads + 1) && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
          CPU_COUNT(&allowed) > threads;
 }
@@ -134,17 +124,17 @@ void progress_wake(void) {
     start_thread();
   }
   if (!atomic_exchange(&thread.is_wanted, true)) {
-    sem_post(&thread.alarm);
+    sem_post(&thread.wakeup);
   }
 }
 
-static void take_over(void) {
-  thread.must_give_way = true;
+static void lock_for_main_thread(void) {
+  thread.must_release_lock = true;
   pthread_mutex_lock(&lock);
 }
 
-static void hand_back(bool has_work) {
-  thread.must_give_way = false;
+static void unlock_and_wake(bool has_work) {
+  thread.must_release_lock = false;
   pthread_mutex_unlock(&lock);
   if (has_work) {
     progress_wake();
@@ -155,8 +145,7 @@ void progress_start(int ranks_on_host, double timeout_seconds) {
   timeout = timeout_seconds;
   host_ranks = ranks_on_host;
   host_cores = sysconf(_SC_NPROCESSORS_ONLN);
-  sem_init(&thread.alarm, 0, 0);
-  let_mpi_yield(false);
+  sem_init(&thread.wakeup, 0, 0);
 }
 
 double progress_timeout_seconds(void) { return timeout; }
@@ -164,12 +153,11 @@ double progress_timeout_seconds(void) { return timeout; }
 void progress_stop(void) {
   if (thread.is_started) {
     thread.must_stop = true;
-    sem_post(&thread.alarm);
+    sem_post(&thread.wakeup);
     pthread_join(thread.id, NULL);
     thread.is_started = false;
   }
   all_groups = NULL;
-  let_mpi_yield(true);
 }
 
 // Whether there is work besides the caller's own group's, whose next wait takes care of it.
@@ -183,21 +171,15 @@ static bool others_have_work(const Group *own) {
 }
 
 void progress_add_group(Group *group) {
-  take_over();
+  lock_for_main_thread();
   group->next = all_groups;
   all_groups = group;
-  hand_back(others_have_work(group));
+  unlock_and_wake(others_have_work(group));
 }
 
-void progress_pause(void) {
-  take_over();
-  let_mpi_yield(true);
-}
+void progress_pause(void) { lock_for_main_thread(); }
 
-void progress_resume(void) {
-  let_mpi_yield(false);
-  hand_back(others_have_work(NULL));
-}
+void progress_resume(void) { unlock_and_wake(others_have_work(NULL)); }
 
 static bool shares_the_gpu(const Group *own) {
   for (const Group *group = all_groups; own->gpu_transport && group; group = group->next) {
@@ -227,7 +209,7 @@ static void await_earlier_launches(const Group *own) {
 }
 
 void progress_submit(Group *group, Request *call) {
-  take_over();
+  lock_for_main_thread();
   if (call->role == ROLE_NO_CALL) {
     call->role = group->is_shadowing ? ROLE_SHADOWING : ROLE_CALLING;
   }
@@ -238,15 +220,15 @@ void progress_submit(Group *group, Request *call) {
   call->next = NULL;
   *(group->first_call ? &group->last_call->next : &group->first_call) = call;
   group->last_call = call;
-  hand_back(others_have_work(group));
+  unlock_and_wake(others_have_work(group));
 }
 
 void progress_open_sequence(Group *group, BucketSequence *sequence) {
-  take_over();
+  lock_for_main_thread();
   group->sequence = sequence;
   group->sequence_awaits_call = false;
   group->sequence_is_held = shares_the_gpu(group);
-  hand_back(others_have_work(group));
+  unlock_and_wake(others_have_work(group));
 }
 
 // The watchdog needs the lock to look into a long wait.
@@ -311,9 +293,9 @@ static int wait_for_any(Group *const *groups, Request *const *calls, int count) 
 }
 
 int progress_wait_for_any(Group *const *groups, Request *const *calls, int count) {
-  take_over();
+  lock_for_main_thread();
   int first = wait_for_any(groups, calls, count);
-  hand_back(others_have_work(NULL));
+  unlock_and_wake(others_have_work(NULL));
   return first;
 }
 

@@ -1,4 +1,4 @@
-// Who drives the groups' work.
+// The progress engine: it polls the groups, so that their rounds and transfers move.
 //
 // One lock guards all groups and every use of MPI. A main thread that waits takes the lock and polls by itself, so a
 // blocking call costs no hand-over. While the main thread computes, a communication thread polls instead. That one
@@ -9,7 +9,7 @@
 // sequence moves only while a call of its own group is under way.
 //
 // The communication thread touches no object, allocates no tensor and never fails. Call everything here from the
-// main thread, but for the last part.
+// main thread, except the functions for the watchdog.
 #ifndef DDP_COMM_PROGRESS_H
 #define DDP_COMM_PROGRESS_H
 
@@ -20,7 +20,7 @@ void progress_start(int ranks_on_host, double timeout_seconds);
 double progress_timeout_seconds(void);
 void progress_add_group(Group *group);
 
-// For blocking MPI calls of the main thread's. Give the second to the pool if anything between them can fail.
+// For blocking MPI calls of the main thread's. Defer the second (pool_defer) if anything between them can fail.
 void progress_pause(void);
 void progress_resume(void);
 
@@ -31,7 +31,7 @@ void progress_stop(void);
 void progress_submit(Group *group, Request *call);
 
 // Polls until the call has an outcome, and sleeps more the longer nothing moves. It never gives up, since a call that
-// has been sent cannot be taken back: the watchdog (watchdog.h) ends the job instead.
+// has been sent cannot be taken back: the watchdog (watchdog/watchdog.h) ends the job instead.
 void progress_wait(Group *group, Request *call);
 
 // The same for the first to end of several calls, each of its own group. Returns its position.

@@ -19,11 +19,11 @@ typedef struct Signature {
   uint8_t dtype;
   uint8_t ndim;
   uint8_t on_gpu;
-  uint8_t payload_dtype, payload_on_gpu,
-      op;                 // With `bytes` and `root`, all that a joined rank needs to answer.
-  uint8_t needs_everyone; // A joined rank cannot answer it.
+  // With `bytes` and `root`, these three are all that a joined rank needs to shadow the call.
+  uint8_t payload_dtype, payload_on_gpu, op;
+  uint8_t needs_everyone; // A joined rank cannot shadow it.
   uint8_t opens_gpu;      // The group's GPU transport is made next.
-  uint8_t ends_line;      // The rank is back at the prompt (lines.h), and will never join.
+  uint8_t ends_line;      // The rank is back at the prompt (prompt_sync.h), and will never join.
   uint8_t unused[2];
 } Signature;
 
@@ -31,7 +31,7 @@ typedef enum Role {
   ROLE_NO_CALL, // It only tells how much of the sequence it has ready.
   ROLE_CALLING,
   ROLE_SHADOWING, // It has joined, and makes the others' call with neutral values.
-  ROLE_JOINED,    // It is out of data, and waits to be asked.
+  ROLE_JOINED,    // It is out of data, and listens for the others' next call.
   ROLE_FAILED,    // It has joined with an error.
 } Role;
 
@@ -52,7 +52,7 @@ Signature signature_of(const char *name, const Tensor *tensor);
 // Keeps the end of a site that is too long. NULL gives an empty one.
 void site_copy(char copy[SITE_BYTES], const char *site);
 
-// Words a call, in text that the pool owns. Without `world_ranks`, its root is a rank of the world already.
+// Describes a call, in text that the pool owns. Without `world_ranks`, its root is a rank of the world already.
 const char *signature_text(const Signature *signature, const int *world_ranks, bool with_bytes);
 
 // Lists ranks as "rank 2" or "ranks 0, 3-5", in text that the pool owns.

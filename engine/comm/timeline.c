@@ -75,7 +75,7 @@ static void name_absent(const Group *group, char text[RANKS_BYTES]) {
 }
 
 void timeline_note_wait(Wait wait) {
-  // A whole wait is put down to those who came last.
+  // A whole wait is attributed to the ranks that came last.
   static char awaited[RANKS_BYTES];
   static double since;
   char absent[RANKS_BYTES] = "";

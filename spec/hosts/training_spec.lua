@@ -6,7 +6,7 @@ local function work(ddp, _, layout)
   local on_hosts = require("spec.support.hosts")
   local dist, nn = ddp.dist, ddp.nn
   local rank, size = dist.rank(), dist.world_size()
-  -- No multiple of a piece or a lane, and more pieces than are on their way at once.
+  -- No multiple of a piece or a stripe, and more pieces than are on their way at once.
   local LARGE = 1200003
 
   -- A weighted sum in float64, which a change in the last bit of a narrower element moves.

@@ -27,6 +27,12 @@ void undo_openmp_binding(void) {
   unsetenv("GOMP_CPU_AFFINITY");
 }
 
+int own_core_count(void) {
+  ddp_cores cores;
+  ddp_cores_describe(&cores);
+  return cores.own;
+}
+
 void bind_to_share_of_cores(void) {
   ddp_cores cores;
   ddp_cores_describe(&cores);

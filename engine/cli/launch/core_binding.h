@@ -7,6 +7,8 @@
 // For a launcher: ranks that inherited OMP_PROC_BIND would all pin themselves to the same cores.
 void undo_openmp_binding(void);
 
+int own_core_count(void);
+
 // Confines this rank to its share of the cores that the job may use. With fewer cores than ranks, nothing is bound.
 void bind_to_share_of_cores(void);
 

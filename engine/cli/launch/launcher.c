@@ -22,9 +22,9 @@ static bool can_read_process_memory(void) {
 }
 
 // These go through the environment, where a user's own choice wins.
-static void set_open_mpi_defaults(void) {
-  // A waiting rank would otherwise spin on a core that another rank, or its own computation, needs.
-  setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
+static void set_open_mpi_defaults(int ranks) {
+  // Ranks that share a core must not spin inside MPI. Others wait better by the engine's own rules (comm/progress.c).
+  setenv("OMPI_MCA_mpi_yield_when_idle", ranks > own_core_count() ? "1" : "0", 0);
   // All ranks are on this machine, so probing for networks would only slow the start.
   setenv("OMPI_MCA_pml", "ob1", 0);
   setenv("OMPI_MCA_btl", "self,vader", 0);
@@ -46,7 +46,7 @@ void launch_ranks(const Options *options) {
   char *program = realpath("/proc/self/exe", NULL);
   char ranks[16];
   snprintf(ranks, sizeof ranks, "%d", options->ranks);
-  // Ranks bind themselves (cores.h): mpirun's binding ignores taskset, and fails with fewer cores than ranks.
+  // Ranks bind themselves (core_binding.h): mpirun's binding ignores taskset, and fails with fewer cores than ranks.
   char *start[] = {"mpirun",
                    "--allow-run-as-root",
                    "--oversubscribe",
@@ -69,7 +69,7 @@ void launch_ranks(const Options *options) {
       exit_with_usage_error("out of memory");
     }
   }
-  set_open_mpi_defaults();
+  set_open_mpi_defaults(options->ranks);
   undo_openmp_binding();
   if (options->opens_prompt) {
     fork_terminal_proxy(options->ranks);

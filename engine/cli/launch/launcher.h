@@ -1,5 +1,5 @@
 // `ddp-lua -n RANKS`: becomes mpirun, which starts this program again as each rank. For a prompt a child
-// becomes mpirun instead (attendant.h).
+// becomes mpirun instead (terminal/terminal_proxy.h).
 //
 // mpirun acts on some words wherever they stand (":" and "--mca" among them), so the user's words travel behind a
 // marker, each with a prefix that the rank takes off again.

@@ -37,13 +37,13 @@ void claim_launcher_environment(void) {
   if (!getenv("PMIX_RANK") && !getenv("PMI_RANK") && !getenv("SLURM_STEP_NUM_TASKS")) {
     return;
   }
-  // A script may itself start a launcher, whose ranks have other places.
-  char place[512];
-  (void)snprintf(place, sizeof place, "%s/%s/%s/%s.%s", variable("PMIX_NAMESPACE"), variable("PMIX_RANK"),
+  // A script may itself start a launcher, whose ranks have other identities.
+  char identity[512];
+  (void)snprintf(identity, sizeof identity, "%s/%s/%s/%s.%s", variable("PMIX_NAMESPACE"), variable("PMIX_RANK"),
                  variable("PMI_RANK"), variable("SLURM_JOB_ID"), variable("SLURM_STEP_ID"));
-  if (strcmp(place, variable(CLAIM_VARIABLE)) == 0) {
+  if (strcmp(identity, variable(CLAIM_VARIABLE)) == 0) {
     remove_launcher_variables();
   } else {
-    setenv(CLAIM_VARIABLE, place, 1);
+    setenv(CLAIM_VARIABLE, identity, 1);
   }
 }

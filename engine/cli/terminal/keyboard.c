@@ -14,8 +14,8 @@
 
 #define PASTE_END "\033[201~"
 
-// A rank gets no SIGWINCH, and a signal may go to another thread. So a wait for a key looks up now and then.
-enum { LOOK_EVERY_MILLISECONDS = 100, PASTE_GAP_MILLISECONDS = 2000, USUAL_COLUMNS = 80, SIGNAL_COUNT = 4 };
+// A rank gets no SIGWINCH, and a signal may go to another thread. So a wait for a key polls for both.
+enum { POLL_EVERY_MILLISECONDS = 100, PASTE_GAP_MILLISECONDS = 2000, USUAL_COLUMNS = 80, SIGNAL_COUNT = 4 };
 
 static const int LEAVING_SIGNALS[SIGNAL_COUNT] = {SIGHUP, SIGQUIT, SIGTERM, SIGTSTP};
 static struct sigaction usual_actions[SIGNAL_COUNT], usual_resumption;
@@ -114,7 +114,7 @@ static Keystroke next_byte(char *byte) {
       has_resumed = false;
       return KEY_RESUMED;
     }
-    if (has_input(LOOK_EVERY_MILLISECONDS) && !ddp_interrupt_is_pending()) {
+    if (has_input(POLL_EVERY_MILLISECONDS) && !ddp_interrupt_is_pending()) {
       int taken = take_byte();
       *byte = (char)taken;
       if (taken != EOF || !ddp_interrupt_is_pending()) {

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <wchar.h>
 
-// A terminal then marks the start and the end of a paste.
+// Bracketed paste: the terminal marks the start and the end of pasted text.
 #define PASTE_MARKS_ON "\033[?2004h"
 #define PASTE_MARKS_OFF "\033[?2004l"
 #define PASTE_START "\033[200~"

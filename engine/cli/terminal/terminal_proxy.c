@@ -90,7 +90,7 @@ void take_proxy_streams(void) {
   is_proxied = true;
 }
 
-// ---- In the attendant ----
+// ---- In the proxy ----
 
 static struct {
   pid_t mpirun;

@@ -88,7 +88,8 @@ void reduce_sources(const Transfer *transfer, void *result, const void *const *s
   }
 }
 
-// Gradients' case, a cache line of every rank at a time, so that the waits for all of them overlap.
+// The usual case of gradients. It takes a cache line of every rank at a time, so that the waits for all of them
+// overlap.
 VECTORISED static void add_float32_lines(void *const *results, const void *const *sources, int ranks, int64_t bytes,
                                          float divisor) {
   typedef float HalfLine __attribute__((vector_size(CACHE_LINE_BYTES / 2), aligned(sizeof(float)), may_alias));

@@ -1,7 +1,8 @@
 // The arithmetic of transfers on the host, and how they are cut up.
 //
-// A transfer moves in pieces that fit the cache, so its size has no limit. Each rank combines one share of a piece
-// and hands the result round. Where that second step costs more than it saves, every rank combines the whole piece.
+// A transfer moves in *pieces* that fit the cache, so its size has no limit. A piece is *scattered*: each rank reduces
+// one share of it, and the results are gathered. Where that second step costs more than it saves, every rank reduces
+// the whole piece.
 #ifndef DDP_COMM_TRANSPORT_REDUCE_H
 #define DDP_COMM_TRANSPORT_REDUCE_H
 
@@ -18,10 +19,10 @@ static inline bool piece_is_scattered(int64_t bytes, int ranks) { return ranks >
 // One of `ranks` parts of a piece, in whole cache lines. No share is larger than rank 0's.
 Span even_share(int64_t bytes, int rank, int ranks);
 
-// The part of a piece that `rank` combines: its even share, or the whole of one that is not shared out.
+// The part of a piece that `rank` reduces: its even share, or the whole of one that is not scattered.
 Span piece_share(int64_t bytes, int rank, int ranks);
 
-// Combines `bytes` from each rank's source, in rank order, as the transfer says. The result may be one of them.
+// Reduces `bytes` from each rank's source, in rank order, as the transfer says. The result may be one of them.
 void reduce_sources(const Transfer *transfer, void *result, const void *const *sources, int ranks, int64_t bytes);
 
 // The same with a result for each rank, which is either that rank's source or apart from all.

@@ -23,7 +23,7 @@ typedef struct Relay {
   Transport transport;
   MPI_Comm communicator;
   int hosts, stripes;
-  int first_rank, host_size, place; // Of this host, and this rank's place on it.
+  int first_rank, host_size, place; // Of this host, and this rank's position on it.
   int previous, next;               // The leaders of this rank's stripe on those hosts, or MPI_PROC_NULL.
   double direct_load;               // How often a direct exchange sends the data over the busiest link.
   const void **sources;
@@ -225,13 +225,13 @@ static Relay *relay_new(MPI_Comm communicator, int rank, int hosts, const int *s
   self->hosts = hosts;
   self->slot_count = slot_count;
   find_neighbours(self, rank, starts);
-  size_t neighbours = (size_t)self->host_size;
-  self->sources = (const void **)checked_calloc(neighbours + 1, sizeof(void *));
+  size_t host_ranks = (size_t)self->host_size;
+  self->sources = (const void **)checked_calloc(host_ranks + 1, sizeof(void *));
   for (int i = 0; i < slot_count; i++) {
     Slot *slot = &self->slots[i];
     slot->tag = TAG_FIRST_RELAY + i;
-    slot->requests = (MPI_Request *)checked_calloc(2 * neighbours, sizeof(MPI_Request));
-    slot->received = is_leader(self) ? checked_calloc(neighbours, (size_t)stripe_bytes(self, PIECE_BYTES)) : NULL;
+    slot->requests = (MPI_Request *)checked_calloc(2 * host_ranks, sizeof(MPI_Request));
+    slot->received = is_leader(self) ? checked_calloc(host_ranks, (size_t)stripe_bytes(self, PIECE_BYTES)) : NULL;
   }
   return self;
 }

@@ -4,8 +4,9 @@
 // a running total is relayed from host to host instead, and each adds its own ranks to it; the result comes back the
 // same way. So a link carries the data at most twice in each direction, and the sum keeps its rank order and its bits.
 //
-// Each piece is cut into stripes, so that several ranks of a host share the work: its nth rank is the leader of stripe
-// n. Several pieces are on their way at once, which keeps all links busy.
+// Each piece is cut into *stripes*, so that several ranks of a host share the work: its nth rank is the *leader* of
+// stripe n, which adds the host's values and talks to the neighbouring hosts. Several pieces are on their way at once,
+// which keeps all links busy.
 #ifndef DDP_COMM_TRANSPORT_RELAY_H
 #define DDP_COMM_TRANSPORT_RELAY_H
 

@@ -1,8 +1,8 @@
 // How payloads move, once the ranks have agreed on them.
 //
 // A transport sees the same transfers in the same order on every rank, one at a time, and leaves the same bits on
-// all. The host's transports reduce_sources in rank order, so their results do not depend on how data is cut into
-// transfers or on which of them runs.
+// all. The host's transports reduce in rank order, so their results do not depend on how data is cut into transfers
+// or on which of them runs.
 #ifndef DDP_COMM_TRANSPORT_TRANSPORT_H
 #define DDP_COMM_TRANSPORT_TRANSPORT_H
 
@@ -29,7 +29,7 @@ typedef struct Transport Transport;
 // As a root: the lowest rank that has not joined. The group fills it in, so a transport never sees it.
 enum { ROOT_FIRST_ACTIVE = -2 };
 
-// destination = op of all ranks' sources. The two are dense, and either the same or apart. In a broadcast
+// destination = op(all ranks' sources). The two are dense, and either the same or apart. In a broadcast
 // only the root's source is read; in a gather the source holds this rank's part alone.
 typedef struct Transfer {
   Transport *transport;

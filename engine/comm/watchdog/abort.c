@@ -54,8 +54,7 @@ void abort_all_ranks(int exit_code) {
   if (mpi_is_usable) {
     // If its holder is stuck, the job must end all the same.
     (void)progress_try_lock(LOCK_SECONDS);
-    open_mpi_hush();
-    MPI_Abort(MPI_COMM_WORLD, exit_code);
+    launcher_abort(exit_code);
   }
   _exit(exit_code);
 }

@@ -21,7 +21,7 @@ static const struct {
                           {SIGFPE, "SIGFPE (an arithmetic fault)"},
                           {SIGILL, "SIGILL (an illegal instruction)"}};
 
-static char opening[64];
+static char message_start[64];
 static bool ends_by_abort;
 
 static void append(char *line, size_t size, const char *text) {
@@ -33,7 +33,7 @@ static void append(char *line, size_t size, const char *text) {
 // Lua's own stack cannot be trusted here: compiled code does not keep it up to date.
 static void report(int signal_number) {
   char line[512] = "";
-  append(line, sizeof line, opening);
+  append(line, sizeof line, message_start);
   for (int i = 0; i < CRASH_COUNT; i++) {
     append(line, sizeof line, CRASHES[i].signal_number == signal_number ? CRASHES[i].text : "");
   }
@@ -69,8 +69,8 @@ static void install_if_unhandled(int signal_number, void (*handler)(int)) {
 }
 
 void crash_handlers_install(bool has_peers) {
-  (void)snprintf(opening, sizeof opening, has_peers ? "ddp-lua: rank %d: crashed with " : "ddp-lua: crashed with ",
-                 launched_rank());
+  (void)snprintf(message_start, sizeof message_start,
+                 has_peers ? "ddp-lua: rank %d: crashed with " : "ddp-lua: crashed with ", launched_rank());
   // Dying of the signal makes the launcher print its banners, and is worth that only for a core dump.
   struct rlimit core;
   ends_by_abort = has_peers && getrlimit(RLIMIT_CORE, &core) == 0 && core.rlim_cur == 0;

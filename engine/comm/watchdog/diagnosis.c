@@ -17,7 +17,7 @@ static const double FIRST_QUERY = 0.25, QUERY_INTERVAL = 1, TURN = 0.25, LONGEST
 // Starting MPI, or answering on a busy host, can take seconds when all is well. A short timeout does not forbid that.
 static const double SHORTEST_TIMEOUT = 10, EARLIEST_WARNING = 5, SLACK_AT_START = 2;
 
-// ---- Speaking once ----
+// ---- One report for all ranks ----
 
 static const char *silent_ranks(const RankStatus *statuses, double for_seconds) {
   int ranks = job_launched_size();
@@ -28,7 +28,7 @@ static const char *silent_ranks(const RankStatus *statuses, double for_seconds) 
   return memchr(is_silent, true, (size_t)ranks) ? ranks_text(is_silent, ranks) : NULL;
 }
 
-// Gives the lower ranks that are in the same state the time to speak first.
+// Gives the lower ranks that are in the same state the time to report first.
 static void await_turn(const RankStatus *statuses) {
   int own = launched_rank(), ahead = 0;
   for (int rank = 0; statuses && rank < own; rank++) {

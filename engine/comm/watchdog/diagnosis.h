@@ -1,4 +1,11 @@
-// What the watchdog thread (watchdog.h) concludes from a wait, and how it says so. Each needs a guard and its pool.
+// What the watchdog concludes from a wait that stands still, and how it reports that. It:
+//
+//   - ends the job at once if ranks wait for each other in a cycle, or for this one after it has finished;
+//   - says whom this rank waits for after a tenth of the timeout, and ends the job after all of it;
+//   - in a wait without a deadline, does the same only for a rank that has stopped answering queries.
+//
+// Of the ranks that have the same to report, the lowest prints it, and tells the others that it has. Time for which
+// this process was suspended does not count. The diagnose_ functions are for the watchdog thread, inside a guard.
 #ifndef DDP_COMM_WATCHDOG_DIAGNOSIS_H
 #define DDP_COMM_WATCHDOG_DIAGNOSIS_H
 
@@ -12,7 +19,7 @@
 // progress_stall() at which the cycle was found.
 void diagnosis_set_deadlock_breaker(void (*breaker)(uint64_t stall));
 
-// Called at every look. `task` is what the main thread does inside MPI, or NULL.
+// Called each time the watchdog wakes. `task` is what the main thread does inside MPI, or NULL.
 void diagnose_wait(const char *task, const char *task_site, double timeout_seconds);
 
 void diagnose_and_warn(const char *site, const char *reason);

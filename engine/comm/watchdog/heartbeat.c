@@ -26,11 +26,11 @@ static bool create(const char *path) {
   return true;
 }
 
-// Calls are numbered, so that an answer to an earlier one proves nothing.
+// Requests are numbered, so that an answer to an earlier one proves nothing.
 static int answered_requests;
 
 void heartbeat_answer(void) {
-  while (launcher_session_folder() && access(path_of("call", answered_requests + 1), F_OK) == 0) {
+  while (launcher_session_folder() && access(path_of("request", answered_requests + 1), F_OK) == 0) {
     create(path_of(pool_format("answer-%d", ++answered_requests), launched_rank()));
   }
 }
@@ -40,13 +40,13 @@ const bool *heartbeat_find_absent(void) {
   if (!launcher_session_folder() || ranks == 0) {
     return NULL;
   }
-  int call = answered_requests + 1;
-  create(path_of("call", call));
+  int request = answered_requests + 1;
+  create(path_of("request", request));
   heartbeat_answer();
   nanosleep(&(struct timespec){.tv_sec = 1}, NULL);
   bool *is_absent = pool_allocate((size_t)ranks, sizeof(bool));
   for (int rank = 0; rank < ranks; rank++) {
-    is_absent[rank] = access(path_of(pool_format("answer-%d", call), rank), F_OK) != 0;
+    is_absent[rank] = access(path_of(pool_format("answer-%d", request), rank), F_OK) != 0;
   }
   return is_absent[launched_rank()] ? NULL : is_absent;
 }

@@ -1,13 +1,13 @@
-// Finds the missing ranks where MPI cannot be asked, because it is starting, ending or making a group.
+// Finds the missing ranks where they cannot be queried over MPI, because it is starting, ending or making a group.
 //
-// It goes through files in the launcher's temporary folder, so it works only for a job on one host. For the watchdog
-// thread alone.
+// One rank requests a heartbeat by creating a file in the launcher's session folder, and each living rank's watchdog
+// answers with a file of its own. So it works only for a job on one host. For the watchdog thread alone.
 #ifndef DDP_COMM_WATCHDOG_HEARTBEAT_H
 #define DDP_COMM_WATCHDOG_HEARTBEAT_H
 
 #include <stdbool.h>
 
-// Shows that this rank is alive, once any rank has called the roll.
+// Shows that this rank is alive, if any rank has requested a heartbeat.
 void heartbeat_answer(void);
 
 // Takes a second. Returns whether each rank is absent, in the pool, or NULL if that cannot be known.

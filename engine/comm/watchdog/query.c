@@ -9,8 +9,8 @@
 // The analyzer knows no way to end a request but MPI_Wait, which would block on a silent rank.
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 
-enum { TAG_SIGNAL, TAG_ANSWER };
-enum { QUESTION = NOTICE_COUNT }; // A signal is one byte: a notice, or this.
+enum { TAG_CONTROL, TAG_ANSWER };
+enum { QUERY = NOTICE_COUNT }; // A control message is one byte: a notice, or this.
 
 static const double ANSWER_SECONDS = 1, LOCK_SECONDS = 0.02, LONGEST_TICK_SECONDS = 0.5;
 static const struct timespec POLL_INTERVAL = {.tv_nsec = 5000000};
@@ -58,7 +58,7 @@ double query_clock(void) {
   return elapsed;
 }
 
-static bool enter(void) {
+static bool lock_if_open(void) {
   if (!progress_try_lock(LOCK_SECONDS)) {
     return false;
   }
@@ -76,21 +76,21 @@ static void post(const void *data, size_t bytes, int rank, int tag) {
   MPI_Request_free(&request);
 }
 
-static void send_signal(int rank, int kind) {
-  static const char kinds[] = {NOTICE_WARNED, NOTICE_ENDING, NOTICE_ABANDONING, QUESTION};
-  post(&kinds[kind], 1, rank, TAG_SIGNAL);
+static void send_control(int rank, int kind) {
+  static const char kinds[] = {NOTICE_WARNED, NOTICE_ENDING, NOTICE_ABANDONING, QUERY};
+  post(&kinds[kind], 1, rank, TAG_CONTROL);
 }
 
-static bool take_signal(void) {
+static bool receive_control(void) {
   int has_arrived = 0;
   MPI_Status envelope;
-  MPI_Iprobe(MPI_ANY_SOURCE, TAG_SIGNAL, MPI_COMM_WORLD, &has_arrived, &envelope);
+  MPI_Iprobe(MPI_ANY_SOURCE, TAG_CONTROL, MPI_COMM_WORLD, &has_arrived, &envelope);
   if (!has_arrived) {
     return false;
   }
-  unsigned char kind = QUESTION;
+  unsigned char kind = QUERY;
   int sender = envelope.MPI_SOURCE;
-  MPI_Recv(&kind, 1, MPI_BYTE, sender, TAG_SIGNAL, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Recv(&kind, 1, MPI_BYTE, sender, TAG_CONTROL, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   if (kind < NOTICE_COUNT) {
     heard_at[kind] = query_clock();
   } else {
@@ -101,10 +101,10 @@ static bool take_signal(void) {
 }
 
 // Open MPI looks at its sockets only in every eighth poll or so, and reports a message one poll later.
-static void take_messages(void) {
-  enum { PATIENCE = 10 };
-  for (int misses = 0; misses < PATIENCE;) {
-    misses = take_signal() ? 0 : misses + 1;
+static void receive_messages(void) {
+  enum { MOST_MISSES = 10 };
+  for (int misses = 0; misses < MOST_MISSES;) {
+    misses = receive_control() ? 0 : misses + 1;
   }
   for (int rank = 0; rank < ranks; rank++) {
     int has_arrived = 1;
@@ -117,8 +117,8 @@ static void take_messages(void) {
 
 void query_serve(double seconds) {
   for (double end = query_clock() + seconds;; nanosleep(&POLL_INTERVAL, NULL)) {
-    if (enter()) {
-      take_messages();
+    if (lock_if_open()) {
+      receive_messages();
       progress_unlock();
     }
     if (query_clock() >= end) {
@@ -131,9 +131,9 @@ double query_unanswered_seconds(int rank) {
   return peers[rank].asked_at > 0 ? query_clock() - peers[rank].asked_at : 0;
 }
 
-static bool enter_with_retries(void) {
+static bool lock_with_retries(void) {
   for (double end = query_clock() + ANSWER_SECONDS; is_open && query_clock() < end; nanosleep(&POLL_INTERVAL, NULL)) {
-    if (enter()) {
+    if (lock_if_open()) {
       return true;
     }
   }
@@ -150,14 +150,14 @@ static bool expects_answers(void) {
 }
 
 const RankStatus *query_all_ranks(void) {
-  if (!enter_with_retries()) {
+  if (!lock_with_retries()) {
     return NULL;
   }
   for (int rank = 0; rank < ranks; rank++) {
     Peer *peer = &peers[rank];
     if (rank != own_rank && peer->arrival == MPI_REQUEST_NULL) {
       MPI_Irecv(&peer->answer, sizeof(RankStatus), MPI_BYTE, rank, TAG_ANSWER, MPI_COMM_WORLD, &peer->arrival);
-      send_signal(rank, QUESTION);
+      send_control(rank, QUERY);
       peer->asked_at = query_clock();
     }
   }
@@ -177,13 +177,13 @@ const RankStatus *query_all_ranks(void) {
 }
 
 void query_announce(Notice notice) {
-  if (enter_with_retries()) {
+  if (lock_with_retries()) {
     for (int rank = 0; rank < ranks; rank++) {
       if (rank != own_rank && peers[rank].asked_at == 0) {
-        send_signal(rank, (int)notice);
+        send_control(rank, (int)notice);
       }
     }
-    take_messages();
+    receive_messages();
     progress_unlock();
   }
 }

@@ -1,8 +1,8 @@
-// How the ranks' watchdog threads (watchdog.h) ask each other what they are doing, and agree on who reports it.
+// How the ranks' watchdogs ask each other for their status (rank_status.h), and agree on who reports it.
 //
 // These messages go over MPI_COMM_WORLD, which nothing else uses, and under the progress lock. A rank is not asked
-// again before it has answered, so nothing piles up for a stopped one. All but opening and closing is for the watchdog
-// thread alone.
+// again before it has answered, so nothing piles up for a stopped one. Except for opening and closing, all of this is
+// for the watchdog thread alone.
 #ifndef DDP_COMM_WATCHDOG_QUERY_H
 #define DDP_COMM_WATCHDOG_QUERY_H
 
@@ -22,14 +22,14 @@ void query_close(void);
 // Seconds, less any long time for which this process was suspended.
 double query_clock(void);
 
-// Answers questions and takes in answers and notices, for this long and at least once.
+// Answers queries and takes in answers and notices, for this long and at least once.
 void query_serve(double seconds);
 
 // Asks all ranks, and waits a moment for their answers. Returns a status for each, in the pool, or NULL if another
 // thread is stuck inside MPI.
 const RankStatus *query_all_ranks(void);
 
-// For how long a rank has owed its answer.
+// For how long the latest query to a rank has gone unanswered, or 0.
 double query_unanswered_seconds(int rank);
 
 void query_announce(Notice notice);

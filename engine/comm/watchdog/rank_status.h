@@ -1,6 +1,4 @@
-// What a rank is doing and what it did last, as it tells the others when a wait drags on (inquiry.h).
-//
-// Keeping it costs a call one copy into a ring. Text is made only for a report.
+// What a rank is doing and what it did last, as it answers a query (query.h), and what follows from all ranks' answers.
 #ifndef DDP_COMM_WATCHDOG_RANK_STATUS_H
 #define DDP_COMM_WATCHDOG_RANK_STATUS_H
 
@@ -10,7 +8,7 @@ enum { MOST_REPORTED_GROUPS = 64 };
 
 typedef enum Activity { ACTIVITY_SILENT, ACTIVITY_RUNNING, ACTIVITY_WAITING, ACTIVITY_EXITING } Activity;
 
-// Where a rank stands in one of its groups.
+// How far a rank has come in one of its groups.
 typedef struct GroupProgress {
   uint64_t rounds; // That it has started.
   int32_t group;

@@ -14,7 +14,7 @@
 
 static const double CHECK_EVERY_SECONDS = 0.05, REPORT_SECONDS = 8;
 
-// Another thread's report, for this one to complete.
+// What another thread has to report. The watchdog adds what each rank is doing.
 typedef struct Report {
   atomic_bool is_taken, is_ready;
   const char *site;
@@ -23,7 +23,7 @@ typedef struct Report {
 
 static struct {
   pthread_t thread;
-  sem_t alarm;
+  sem_t wakeup;
   double timeout;
   atomic_bool is_running, must_stop;
   atomic_int exit_code, crash_code;
@@ -31,7 +31,7 @@ static struct {
   Report warning, failure;
 } watchdog;
 
-static ddp_status look(void) {
+static ddp_status check_once(void) {
   GUARD_BEGIN;
   if (watchdog.crash_code) {
     abort_all_ranks(watchdog.crash_code);
@@ -58,23 +58,23 @@ static ddp_status look(void) {
 
 static void *run_thread(void *unused) {
   while (!watchdog.must_stop) {
-    look();
+    check_once();
     struct timespec next = time_from_now(CLOCK_MONOTONIC, CHECK_EVERY_SECONDS);
-    sem_clockwait(&watchdog.alarm, CLOCK_MONOTONIC, &next);
+    sem_clockwait(&watchdog.wakeup, CLOCK_MONOTONIC, &next);
   }
   return unused;
 }
 
 void watchdog_start(double timeout_seconds) {
   watchdog.timeout = timeout_seconds;
-  sem_init(&watchdog.alarm, 0, 0);
+  sem_init(&watchdog.wakeup, 0, 0);
   watchdog.is_running = thread_start(&watchdog.thread, run_thread);
-  REQUIRE(watchdog.is_running, "the system refuses a thread to watchdog the other ranks; raise the limit on processes");
+  REQUIRE(watchdog.is_running, "the system refuses a thread to watch the other ranks; raise the limit on processes");
 }
 
 void watchdog_stop(void) {
   watchdog.must_stop = true;
-  sem_post(&watchdog.alarm);
+  sem_post(&watchdog.wakeup);
   pthread_join(watchdog.thread, NULL);
   watchdog.is_running = false;
 }
@@ -89,7 +89,7 @@ static void submit_report(Report *report, const char *site, const char *reason) 
     report->site = site;
     (void)snprintf(report->reason, sizeof report->reason, "%s", reason);
     report->is_ready = true;
-    sem_post(&watchdog.alarm);
+    sem_post(&watchdog.wakeup);
   }
 }
 
@@ -114,7 +114,7 @@ void watchdog_exit(int exit_code) {
     status_record_exit(exit_code, current_call_site());
     progress_unlock();
     watchdog.exit_code = exit_code;
-    sem_post(&watchdog.alarm);
+    sem_post(&watchdog.wakeup);
     await_abort();
   }
   abort_all_ranks(exit_code);
@@ -123,6 +123,6 @@ void watchdog_exit(int exit_code) {
 void watchdog_abort_after_crash(int exit_code) {
   watchdog.crash_code = exit_code;
   if (watchdog.is_running) {
-    sem_post(&watchdog.alarm);
+    sem_post(&watchdog.wakeup);
   }
 }

@@ -1,16 +1,9 @@
-// The thread that keeps a job from hanging.
+// The watchdog: a thread that keeps a job from hanging.
 //
-// It looks twenty times a second, from before MPI starts until after it has ended, so a wait itself keeps no time. It
-// answers the other ranks' questions (inquiry.h) whatever the script is doing. When the main thread stands still in a
-// wait, it asks them in turn, and then:
-//
-//   - ends the job at once if ranks wait for each other in a cycle, or for this one after it has finished (at a
-//     prompt it breaks a cycle instead: see lines.h);
-//   - says whom this rank waits for after a tenth of the timeout, and ends the job after all of it;
-//   - in a wait without a deadline, does the same only for a rank that has stopped answering.
-//
-// Of the ranks that have the same to report, the lowest reports, and tells the others that it has. Time for which this
-// process was suspended does not count.
+// It wakes twenty times a second, from before MPI starts until after it has ended, so a wait needs no timer of its own.
+// It answers the other ranks' queries (query.h) whatever the script is doing. When the main thread stands still in a
+// wait, it queries them in turn, and acts on the diagnosis (diagnosis.h). It also ends a rank whose launcher was
+// killed.
 #ifndef DDP_COMM_WATCHDOG_WATCHDOG_H
 #define DDP_COMM_WATCHDOG_WATCHDOG_H
 
