@@ -81,7 +81,7 @@ describe("starting ranks", function()
 
   it("binds each rank to cores of its own, whatever OpenMP is told", function()
     if cores_of_one_process() < 2 then
-      pending("needs two cores")
+      pending("not applicable: there is one core")
     end
     local code = "print((io.open('/proc/self/status'):read('*a'):match('Cpus_allowed:%s*(%S+)'):gsub(',', '')))"
     local masks = sorted_lines(process.run_code(code, { ranks = 2, env = { OMP_PROC_BIND = "true" } }))

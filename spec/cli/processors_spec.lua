@@ -58,7 +58,9 @@ end
 describe("an older processor", function()
   for model, vectors in pairs({ Haswell = "AVX2", Nehalem = "SSE alone" }) do
     it(("with %s gives the same gradients up to rounding, and the same bits in a step"):format(vectors), function()
-      if jit.arch ~= "x64" or process.run_command({ "qemu-x86_64", "--version" }).code ~= 0 then
+      if jit.arch ~= "x64" then
+        pending("not applicable: this is no x86-64 build")
+      elseif process.run_command({ "qemu-x86_64", "--version" }).code ~= 0 then
         pending("this needs qemu-x86_64, from the package qemu-user")
       end
       local expected, found = results_under({}), results_under({ "qemu-x86_64", "-cpu", model })

@@ -2,7 +2,7 @@ if require("spec.support").device == "cpu" then
   return
 elseif not os.getenv("DDP_CUDA_MODULE") then
   return it("names a stopped rank that NCCL waits for", function()
-    pending("a real GPU finishes what a stopped process has queued; only the emulated one stops with it")
+    pending("not applicable: a real GPU finishes what a stopped process has queued")
   end)
 end
 

@@ -62,9 +62,12 @@ describe("ddp.profile on several ranks", function()
     end)
   end)
 
-  local can_shift = process.run_command({ "unshare", "--time", "--fork", "--monotonic", 1, "true" }).code == 0
-  local with_shifted_clocks = can_shift and it or pending
-  with_shifted_clocks("aligns ranks whose clocks differ, as on several hosts (needs time namespaces)", function()
+  it("aligns ranks whose clocks differ, as on several hosts", function()
+    if not require("pl.path").exists("/proc/self/ns/time") then
+      pending("not applicable: this kernel has no time namespaces")
+    elseif process.run_command({ "unshare", "--time", "--fork", "--monotonic", 1, "true" }).code ~= 0 then
+      pending("this needs the privilege to make a time namespace")
+    end
     local script = [[
       local ddp = require("ddp")
       local times = ddp.dist.all_gather_object(ddp.time())

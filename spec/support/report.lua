@@ -1,4 +1,7 @@
 --- busted's output: a line for each file, each failure in full, and the totals last.
+---
+--- With DDP_TEST_NO_SKIPS=1 a skipped spec fails, unless its reason starts with "not applicable: ". That is for what
+--- nobody could install or permit, such as a second core.
 return function()
   local busted = require("busted")
   local handler = require("busted.outputHandlers.base")()
@@ -31,11 +34,17 @@ return function()
     io.write((" %.1f s\n"):format(file.duration or 0))
   end)
   on({ "exit" }, function()
-    print_all("Skipped", handler.pendings)
+    local skipped, refused = {}, {}
+    for _, result in ipairs(handler.pendings) do
+      local may_skip = os.getenv("DDP_TEST_NO_SKIPS") ~= "1" or tostring(result.message):find("not applicable: ")
+      table.insert(may_skip and skipped or refused, result)
+    end
+    print_all("Skipped", skipped)
+    print_all("FAILED, as DDP_TEST_NO_SKIPS forbids the skip", refused)
     print_all("FAILED", handler.failures)
     print_all("ERROR", handler.errors)
-    local failed = handler.failuresCount + handler.errorsCount
-    print(("\n%d passed, %d failed, %d skipped"):format(handler.successesCount, failed, handler.pendingsCount))
+    local failed = handler.failuresCount + handler.errorsCount + #refused
+    print(("\n%d passed, %d failed, %d skipped"):format(handler.successesCount, failed, #skipped))
   end)
   return handler
 end

@@ -21,3 +21,4 @@ end
 dofile("spec/support/default_device.lua")
 
 require("busted.runner")({ standalone = false })
+require("spec.support.operator_log").append()

@@ -155,11 +155,13 @@ function calls.targets()
   end
   add("indexing", indexing_call, false)
   add("assignment", indexing_call, true)
-  for name, file in require("pl.utils").readfile("lua/ddp/nn/init.lua"):gmatch('(%w+) = "(ddp%.nn%.layers%.[%w_]+)"') do
-    if package.preload[file] then
-      add(name, layer_call, name, require("ddp").nn[name])
+  local nn, count = require("ddp").nn, #targets
+  for name, module in require("pl.tablex").sort(getmetatable(nn).lazy[1]) do
+    if module:find("^ddp%.nn%.layers%.") then
+      add(name, layer_call, name, nn[name])
     end
   end
+  assert(#targets > count, "no layer was found")
   return targets
 end
 
