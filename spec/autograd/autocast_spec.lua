@@ -83,8 +83,7 @@ describe("ddp.autocast", function()
     found.loss:backward()
     for name, expected in pairs(fixture.values) do
       local actual = (name == "loss" or name == "logits") and found[name] or found[name].grad
-      local largest = ddp.tensor(expected):abs():max():item()
-      assert_close(actual:float():flatten() / largest, ddp.tensor(expected) / largest, 0.02)
+      tensors.assert_close_to_largest(actual:flatten(), ddp.tensor(expected):flatten(), 0.02)
     end
   end)
 

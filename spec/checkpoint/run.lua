@@ -149,7 +149,12 @@ function run.assert_outcome(state, path, tolerance)
   for _, names in ipairs({ outcome, expected }) do
     for name in pairs(names) do
       local actual, wanted = assert(outcome[name], name):cpu(), assert(expected[name], name):cpu()
-      assert(actual:equal(wanted) or tolerance and (actual - wanted):abs():max():item() < tolerance, name .. " differs")
+      if not actual:equal(wanted) then
+        assert(tolerance, name .. " differs")
+        -- A bias before a norm has no gradient, so its moments hold only rounding.
+        local options = { zero = 1e-15 }
+        require("spec.support.tensors").assert_close({ [name] = actual }, { [name] = wanted }, tolerance, options)
+      end
     end
   end
 end

@@ -4,9 +4,10 @@ if require("spec.support").device == "cpu" then
 end
 
 local ddp = require("ddp")
-local assert_close = require("spec.support.tensors").assert_close
 local process = require("spec.support.process")
-local F = ddp.nn.functional
+local tensors = require("spec.support.tensors")
+
+local assert_close, F = tensors.assert_close, ddp.nn.functional
 
 local TOLERANCES = { float64 = 1e-11, float32 = 2e-5, float16 = 2e-3, bfloat16 = 2e-2 }
 
@@ -30,8 +31,7 @@ local function assert_like_cpu(dtype, shapes, compute)
   end
   local actual = results_on("cuda", dtype)
   for i, expected in ipairs(results_on("cpu", "float64")) do
-    local distance = (actual[i]:detach():cpu():to("float64") - expected):abs():max() / expected:abs():max()
-    assert_close(distance:item(), 0, TOLERANCES[dtype])
+    tensors.assert_close_to_largest(actual[i]:detach():cpu(), expected, TOLERANCES[dtype])
   end
 end
 

@@ -48,7 +48,8 @@ describe("nn.DDP with autocast", function()
         loss:backward()
         for position, parameter in ipairs(model:parameters()) do
           assert(parameter.grad.dtype == "float32")
-          support.assert_close(parameter.grad, whole:parameters()[position].grad, 0.01)
+          -- The bias before the norm has a gradient of zero.
+          support.assert_close(parameter.grad, whole:parameters()[position].grad, 0.05, { zero = 1e-3 })
         end
 
         local optimizer = ddp.optim.AdamW(model:parameters())

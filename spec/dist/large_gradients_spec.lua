@@ -51,7 +51,7 @@ local function check_large_gradients(ddp, on)
     collectgarbage()
     backward()
     for _, grad in ipairs({ kept, model.first.grad, model.last.grad }) do
-      on.assert_close((grad - mean * 2):abs():max(), 0, 1e-5)
+      on.assert_close_to_largest(grad, mean * 2, 1e-6)
     end
   end
 

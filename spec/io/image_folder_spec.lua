@@ -160,8 +160,8 @@ describe("ImageFolder's augmentation", function()
     local heights = (batch[{ {}, 1, 6, 4 }] - batch[{ {}, 1, 2, 4 }]) * 2
     local widths = (batch[{ {}, 2, 4, 6 }] - batch[{ {}, 2, 4, 2 }]) * 2
     local areas, shapes = heights * widths / 200 ^ 2, (widths / heights):log() / math.log(2)
-    assert_close({ areas:min(), areas:mean(), areas:max() }, { 0.1, 0.25, 0.4 }, 0.02)
-    assert_close({ shapes:min(), shapes:mean(), shapes:max() }, { -1, 0, 1 }, 0.1)
+    assert_close({ areas:min(), areas:mean(), areas:max() }, { 0.1, 0.25, 0.4 }, 0.05)
+    assert_close(ddp.stack({ shapes:min(), shapes:mean(), shapes:max() }), { -1, 0, 1 }, 0.1)
     local centres = batch:mean({ 3, 4 }):narrow(2, 1, 2)
     assert_close(centres:mean(1), { 100.5, 100.5 }, 0.07)
     assert.is_true(centres:std(1):gt(20):all():item())

@@ -60,7 +60,8 @@ describe("load_image", function()
       local is_rounded = name:find("jpg") or options.resize
       local image = ddp.load_image("spec/io/images/" .. name, next(options) and options or nil)
       assert.equal("float32", image.dtype)
-      assert_close(image, ddp.tensor(samples):view(shape), is_rounded and 1.01 / 255 or 1e-7)
+      assert.same(shape, image.shape)
+      assert.near(0, (image - ddp.tensor(samples):view(shape)):abs():amax():item(), is_rounded and 1.01 / 255 or 1e-7)
     end)
   end
 

@@ -17,7 +17,7 @@ end
 
 local function assert_logits(expected, logits, step)
   local picked = logits:index_select(1, ddp.arange(1, logits:numel(), step))
-  tensors.assert_close(picked - ddp.tensor(expected), ddp.zeros(#expected), 1e-3)
+  tensors.assert_close(picked, expected, 1e-5)
 end
 
 describe("the published weights", function()

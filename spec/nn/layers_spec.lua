@@ -30,7 +30,8 @@ describe("layers", function()
     }) do
       local layer, shape, bound = unpack(case)
       assert.same(shape, layer.weight.shape)
-      assert_close({ largest(layer.weight) / bound, largest(layer.bias) / bound }, { 0.95, 0.95 }, 0.05)
+      assert.near(0.95, largest(layer.weight) / bound, 0.05)
+      assert.near(0.95, largest(layer.bias) / bound, 0.05)
     end
   end)
 

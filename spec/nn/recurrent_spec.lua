@@ -151,7 +151,7 @@ describe("recurrent layers", function()
 
   it("start uniform within 1 / sqrt(hidden_size)", function()
     local values = flattened(unpack(nn.LSTM(4, 16):parameters()))
-    assert_close({ values:amin(), values:amax(), values:std() }, { -0.25, 0.25, 0.25 / math.sqrt(3) }, 0.01)
+    assert_close({ values:amin(), values:amax(), values:std() }, { -0.25, 0.25, 0.25 / math.sqrt(3) }, 0.04)
   end)
 
   it("say to detach or reset a state that is kept between steps", function()

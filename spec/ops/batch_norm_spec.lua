@@ -60,7 +60,7 @@ describe("batch_norm", function()
     local expected = results(x:float())
     for _, input in ipairs({ x, layers.channels_last(x) }) do
       for i, found in ipairs(results(input)) do
-        assert_close((found - expected[i]):abs():amax() / expected[i]:abs():amax(), 0, i <= 2 and 1e-2 or 1e-4)
+        tensors.assert_close_to_largest(found, expected[i], i <= 2 and 1e-2 or 1e-4)
       end
     end
   end)

@@ -77,7 +77,7 @@ describe("conv2d", function()
     local weight = random(2, 2, 1, 1)
     for step = 0, 279 do
       local x = random(1 + step % 270, 2, 1, 2)
-      assert_close((F.conv2d(x:float(), weight:float()) - F.conv2d(x, weight)):abs():amax(), 0, 1e-5)
+      tensors.assert_close_to_largest(F.conv2d(x:float(), weight:float()), F.conv2d(x, weight), 1e-5)
     end
   end)
 

@@ -45,7 +45,9 @@ describe("cross_entropy", function()
       local function by_definition(scores)
         return scores:exp():sum(2):log() - scores:gather(2, targets:unsqueeze(2)):squeeze(2)
       end
-      assert_close(layers.result_and_gradients(losses, { x }), layers.result_and_gradients(by_definition, { x }), 1e-9)
+      -- With one class, all of them are zero.
+      local expected = layers.result_and_gradients(by_definition, { x })
+      assert_close(layers.result_and_gradients(losses, { x }), expected, 1e-9, { zero = 1e-14 })
       layers.assert_follows_float64(losses, { x }, "float32", 1e-5)
     end
   end)

@@ -5,7 +5,7 @@ local tensors = require("spec.support.tensors")
 
 if tensors.device ~= "cpu" then
   return it("defers results only on the CPU", function()
-    pending("this run is on another device")
+    pending("not applicable: this run is on another device")
   end)
 end
 
@@ -104,7 +104,7 @@ describe("norm, relu and max pooling in a row", function()
       local first = dist.rank() * 3 + 1
       local own = run(nn.SyncBatchNorm(18), whole:narrow(1, first, 3))
       for i, expected in ipairs(run(nn.BatchNorm2d(18), whole)) do
-        assert((own[i] - expected:narrow(1, first, 3)):abs():amax():item() < 1e-10)
+        require("spec.support.tensors").assert_close(own[i], expected:narrow(1, first, 3), 1e-10)
       end
     end)
   end)

@@ -90,7 +90,7 @@ describe("group_norm on images with their channels last", function()
       for dtype, tolerance in pairs({ float64 = 1e-9, float32 = 1e-4, bfloat16 = 1e-2 }) do
         local expected = layers.result_and_gradients(NORMS.group_norm.fused, inputs, dtype)
         for i, found in ipairs(layers.result_and_gradients(on_pixels, inputs, dtype)) do
-          tensors.assert_close((found - expected[i]):abs():amax() / expected[i]:abs():amax(), 0, tolerance)
+          tensors.assert_close_to_largest(found, expected[i], tolerance)
         end
       end
       layers.assert_any_thread_count(on_pixels, inputs, "float32", 0)

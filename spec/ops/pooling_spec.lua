@@ -85,7 +85,7 @@ describe("max_pool2d", function()
     local found = layers.result_and_gradients(function(image)
       return F.max_pool2d(image, 20)
     end, { x })
-    assert_close(found, { { { { 400 } } }, x:eq(400):double() * math.cos(1) }, 1e-12)
+    assert_close(found, { { { { 400 } } }, x:eq(400):double() * layers.FIRST_WEIGHT }, 1e-12)
   end)
 
   it("prefers NaN, and then the first of equal values", function()

@@ -30,12 +30,11 @@ end
 
 local function assert_result(parameters, case, tolerance)
   for position, parameter in ipairs(parameters) do
-    local values = parameter:detach()
-    tensors.assert_close(
-      { values:amin(1), values:amax(1) },
-      { case.result[position], case.result[position] },
-      tolerance
-    )
+    -- An element that ends near zero has the rounding of the larger values that it passed through.
+    local values, expected =
+      parameter:detach(), ddp.tensor(case.result[position], { dtype = "float64", device = device })
+    tensors.assert_close_to_largest(values:amin(1), expected, tolerance)
+    tensors.assert_close_to_largest(values:amax(1), expected, tolerance)
   end
 end
 

@@ -50,11 +50,16 @@ function layers.assert_differentiable(fn, inputs)
   assert(ddp.testing.gradcheck(fn, leaves(inputs, "float64"), { second_order = true }))
 end
 
+--- What result_and_gradients weights the first element of a result by: cos(1) in 128ths.
+layers.FIRST_WEIGHT = 69 / 128
+
 --- The result of `fn` in `dtype`, then the gradient of each input under an uneven weighting of that result.
 function layers.result_and_gradients(fn, inputs, dtype)
   inputs = leaves(inputs, dtype or "float64")
   local result = fn(unpack(inputs))
+  -- Every dtype holds these weights exactly, so a narrow one is given the same gradient as float64.
   local weights = ddp.arange(result:numel(), { device = tensors.device }):double():cos():reshape(result.shape)
+  weights = (weights * 128):round() / 128
   return { result:detach(), ddp.autograd.grad((result * weights):sum(), inputs) }
 end
 
@@ -64,8 +69,7 @@ function layers.assert_follows_float64(fn, inputs, dtype, tolerance)
   local expected = layers.result_and_gradients(fn, rounded)
   for i, actual in ipairs(layers.result_and_gradients(fn, rounded, dtype)) do
     assert(actual.dtype == dtype, ("value %d is %s, not %s"):format(i, actual.dtype, dtype))
-    local scale = math.max(1, expected[i]:abs():amax():item())
-    tensors.assert_close(actual:double() / scale, expected[i] / scale, tolerance)
+    tensors.assert_close_to_largest(actual, expected[i], tolerance)
   end
 end
 
@@ -90,8 +94,7 @@ function layers.assert_any_thread_count(fn, inputs, dtype, tolerance)
   end
   ddp.set_num_threads(before)
   for i, expected in ipairs(found[1]) do
-    local error_size = (found[2][i] - expected):abs():amax() / expected:abs():amax()
-    tensors.assert_close(error_size, 0, tolerance)
+    tensors.assert_close_to_largest(found[2][i], expected, tolerance)
   end
 end
 

@@ -4,12 +4,17 @@
 --- this module, and the `values` among the options, which are otherwise those of spec/support/process.lua.
 local tensors = require("spec.support.tensors")
 
-local ranks = { assert_close = tensors.assert_close, assert_raises = tensors.assert_raises }
+local ranks = {
+  assert_close = tensors.assert_close,
+  assert_close_to_largest = tensors.assert_close_to_largest,
+  assert_raises = tensors.assert_raises,
+}
 
 --- The source of a script that calls `body`.
 function ranks.script(body, values)
   assert(debug.getupvalue(body, 1) == nil, "a function that runs on ranks cannot have upvalues")
   local code = "assert(loadstring(%q))(require('ddp'), require('spec.support.ranks'), unpack(%s))"
+    .. " require('spec.support.operator_log').append()"
   return code:format(string.dump(body), require("pl.pretty").write(values or {}))
 end
 

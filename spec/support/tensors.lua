@@ -11,57 +11,102 @@ local function shape_text(tensor)
   return "{" .. table.concat(tensor.shape, ", ") .. "}"
 end
 
-local function numbers_agree(actual, expected, tolerance)
-  if expected ~= expected then
-    return actual ~= actual
-  elseif math.abs(expected) == math.huge then
-    return actual == expected
+--- The finite magnitudes other than zero in nested lists of numbers; nil if `value` holds anything else.
+local function magnitudes(value, found)
+  if type(value) == "number" then
+    found[#found + 1] = value ~= 0 and math.abs(value) < math.huge and math.abs(value) or nil
+    return found
+  elseif type(value) ~= "table" then
+    return nil
   end
-  return math.abs(actual - expected) <= tolerance * math.max(1, math.abs(expected))
+  for key, item in pairs(value) do
+    if type(key) ~= "number" or not magnitudes(item, found) then
+      return nil
+    end
+  end
+  return found
 end
 
---- Returns the first difference in words, or nil.
-local function difference(actual, expected, tolerance, place)
-  if is_tensor(actual) and is_tensor(expected) and shape_text(actual) ~= shape_text(expected) then
-    return ("%s has shape %s, expected %s"):format(place, shape_text(actual), shape_text(expected))
+--- What each element of an expected tensor may be off by, however small it is itself. Sums cancel, so some elements
+--- are small by chance and carry the rounding of the others. The median keeps one huge element from excusing the rest.
+local function least_allowance(sizes, limits)
+  if limits.tolerance == 0 and limits.zero == 0 then
+    return 0
   end
+  table.sort(sizes)
+  if (sizes[#sizes] or 0) <= limits.zero then
+    return limits.zero
+  end
+  return limits.tolerance * sizes[math.ceil(#sizes / 2)]
+end
+
+local function numbers_agree(actual, expected, allowance)
+  if expected ~= expected then
+    return actual ~= actual
+  end
+  return actual == expected or math.abs(expected) < math.huge and math.abs(actual - expected) <= allowance
+end
+
+--- Returns the first difference, as its place and in words, or nil. `least` is known once inside a tensor.
+local function difference(actual, expected, limits, least)
+  if is_tensor(actual) and is_tensor(expected) and shape_text(actual) ~= shape_text(expected) then
+    return "", ("has shape %s, expected %s"):format(shape_text(actual), shape_text(expected))
+  end
+  local is_list_of_tensors = type(actual) == "table" and is_tensor(actual[1]) and not is_tensor(expected)
   if is_tensor(actual) then
     actual = actual:tolist()
   end
   if is_tensor(expected) then
     expected = expected:tolist()
   end
+  local sizes = not least and not is_list_of_tensors and magnitudes(expected, {})
+  least = sizes and least_allowance(sizes, limits) or least
   if type(actual) == "number" and type(expected) == "number" then
-    if not numbers_agree(actual, expected, tolerance) then
-      return ("%s is %.17g, expected %.17g within %g"):format(place, actual, expected, tolerance)
+    local allowance = math.max(least, limits.tolerance * math.abs(expected))
+    if not numbers_agree(actual, expected, allowance) then
+      return "", ("is %.17g, expected %.17g within %g"):format(actual, expected, allowance)
     end
   elseif type(actual) == "table" and type(expected) == "table" then
     if #actual ~= #expected then
-      return ("%s has %d elements, expected %d"):format(place, #actual, #expected)
+      return "", ("has %d elements, expected %d"):format(#actual, #expected)
     end
     for key in pairs(actual) do
       if type(expected[key]) == "nil" then
-        return ("%s[%s] was not expected"):format(place, key)
+        return ("[%s]"):format(key), "was not expected"
       end
     end
     for key, value in pairs(expected) do
-      local found = difference(actual[key], value, tolerance, ("%s[%s]"):format(place, key))
-      if found then
-        return found
+      local place, problem = difference(actual[key], value, limits, least)
+      if place then
+        return ("[%s]%s"):format(key, place), problem
       end
     end
   elseif type(expected) == "nil" or not rawequal(actual, expected) then
-    return ("%s is %s, expected %s"):format(place, tostring(actual), tostring(expected))
+    return "", ("is %s, expected %s"):format(tostring(actual), tostring(expected))
   end
   return nil
 end
 
---- Compares tensors, nested tables or numbers, in any mix. The tolerance (default 1e-5) is absolute up to 1 and
---- relative beyond. Shapes must agree; NaN equals only NaN.
-function tensors.assert_close(actual, expected, tolerance)
-  local found = difference(actual, expected, tolerance or DEFAULT_TOLERANCE, "the value")
-  if found then
-    error(found, 2)
+--- Compares tensors, numbers and tables of them, in any mix; nested lists of numbers count as one tensor.
+--- An element may be off by `tolerance` (1e-5) times its own magnitude or its tensor's median one, whichever is larger.
+--- So a tensor of zeros must be met exactly. Where one is zero only up to rounding, `{ zero = 1e-12 }` is the absolute
+--- tolerance of the expected tensors that lie wholly within it. Shapes must agree; NaN equals only NaN.
+function tensors.assert_close(actual, expected, tolerance, options)
+  local limits = { tolerance = tolerance or DEFAULT_TOLERANCE, zero = options and options.zero or 0 }
+  local place, problem = difference(actual, expected, limits)
+  if place then
+    error(("the value%s %s"):format(place, problem), 2)
+  end
+end
+
+--- For sums in few bits: no element of a tensor is off by more than `tolerance` times the largest expected one.
+function tensors.assert_close_to_largest(actual, expected, tolerance)
+  if shape_text(actual) ~= shape_text(expected) then
+    error(("the value has shape %s, expected %s"):format(shape_text(actual), shape_text(expected)), 2)
+  end
+  local off, largest = (actual:double() - expected:double()):abs():amax():item(), expected:abs():amax():item()
+  if off ~= off or off > (tolerance or DEFAULT_TOLERANCE) * largest then
+    error(("the value is off by %g, where the largest expected element is %g"):format(off, largest), 2)
   end
 end
 

@@ -2,6 +2,7 @@
 local catalogue = require("spec.ops.table.catalogue")
 local ddp = require("ddp")
 local inputs = require("spec.ops.table.inputs")
+local tablex = require("pl.tablex")
 local tensors = require("spec.support.tensors")
 
 local checks = {}
@@ -25,7 +26,7 @@ local function flatten(value, found)
   return found
 end
 
---- The same as in make_fixture.py.
+--- The same as in make_fixture.py, with the numbers of each result in a list of their own.
 local function digest(results)
   local words = {}
   for _, result in ipairs(results) do
@@ -35,7 +36,7 @@ local function digest(results)
       for position, element in ipairs(elements) do
         sums = { sums[1] + element * math.cos(position * 0.7), sums[2] + element * math.cos(position * 2.3) }
       end
-      flatten(elements[1] and math.abs(sums[1]) < math.huge and sums or elements, words)
+      words[#words + 1] = elements[1] and (math.abs(sums[1]) < math.huge and sums or elements)
     else
       words[#words + 1] = type(result) == "number" and result or tostring(result)
     end
@@ -53,7 +54,12 @@ end
 local function pytorch_digest(key)
   local words = {}
   for word in assert(PYTORCH[key], "pytorch.txt lacks this case; run make_fixture.py"):gmatch("%S+") do
-    words[#words + 1] = tonumber(word) or word
+    local number, last = tonumber(word), words[#words]
+    if number and type(last) == "table" then
+      last[#last + 1] = number
+    else
+      words[#words + 1] = number and type(last) == "string" and last:find("]$") and { number } or number or word
+    end
   end
   return words
 end
@@ -121,11 +127,21 @@ local function outcome(name, case, variant)
   return found
 end
 
+local function dense(values)
+  return tablex.imap(function(value)
+    return ddp.is_tensor(value) and value:to_dense():double() or value
+  end, values)
+end
+
+--- Inputs are near 1, so a tensor far below the tolerance is a zero with rounding, as the gradient of a constant is.
+local function assert_close(actual, expected, tolerance)
+  tensors.assert_close(actual, expected, tolerance, { zero = tolerance / 100 })
+end
+
 local function assert_same_outcome(actual, expected, tolerance, what)
   for part, values in pairs(actual) do
-    local agrees, message =
-      pcall(tensors.assert_close, without_dtypes(digest(values)), without_dtypes(digest(expected[part])), tolerance)
-    assert(agrees, ("%s, the digest of the %s differs: %s"):format(what, part, message))
+    local agrees, message = pcall(assert_close, dense(values), dense(expected[part]), tolerance)
+    assert(agrees, ("%s, the %s differ: %s"):format(what, part, message))
   end
 end
 
@@ -142,9 +158,9 @@ local function assert_like_pytorch(name, case, key, size)
     return nil
   end
   local single = outcome(name, case, { size = size, dtype = "float32", first_order = true })
-  tensors.assert_close(digest(single.results), expected, 5e-5)
+  assert_close(digest(single.results), expected, 5e-5)
   local double = outcome(name, case, { size = size })
-  tensors.assert_close(without_dtypes(digest(double.results)), without_dtypes(expected), tolerance_for(double))
+  assert_close(without_dtypes(digest(double.results)), without_dtypes(expected), tolerance_for(double))
   assert_same_outcome(single, double, 5e-4, "in float32")
   return double
 end
