@@ -86,7 +86,11 @@ describe("collectives and layers on unequal and empty shares", function()
         norm(column(on.pick({ 0, 2 }, { 4, 6 })))
         local calls = dist.stats().collectives
         on.assert_close(norm(column({ 8 })), { { 2.236068 } })
-        on.assert_close({ norm.shift, norm.scale, dist.stats().collectives }, { { -3 }, { 1 / math.sqrt(5) }, calls }, 1e-6)
+        on.assert_close(
+          { norm.shift, norm.scale, dist.stats().collectives },
+          { { -3 }, { 1 / math.sqrt(5) }, calls },
+          1e-6
+        )
       end
 
       local tokens = column(on.pick({ 4 }, { 1, 1, 1 }))
