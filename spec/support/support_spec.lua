@@ -100,7 +100,7 @@ describe("the runner", function()
 
   it("records the operators that ran, here and on ranks", function()
     process.with_folder({}, function(folder)
-      local env = { DDP_TEST_OPERATOR_LOG = folder .. "/log" }
+      local env = { DDP_TEST_OPERATOR_LOG = folder }
       local spec = [[it("a", function()
         require("ddp").ones(1):cos()
         require("spec.support.ranks").run(1, function(ddp) ddp.ones(1):sin() end, { device = "cpu" })
