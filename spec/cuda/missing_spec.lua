@@ -33,9 +33,10 @@ describe("without a GPU", function()
     assert.matches("libm.so.6 is not the CUDA module", message_with({ DDP_CUDA_MODULE = "libm.so.6" }))
   end)
 
-  it("still keeps the TF32 setting, which is off at first", function()
-    local allow_tf32 = require("ddp").cuda.allow_tf32
-    assert.same({ false, true, true, false }, { allow_tf32(true), allow_tf32(), allow_tf32(false), allow_tf32() })
+  it("has nothing to wait for, and TF32 is off", function()
+    local cuda = require("ddp").cuda
+    assert.has_no_error(cuda.synchronize)
+    assert.is_false(cuda.allow_tf32())
   end)
 
   if support.device ~= "cpu" then

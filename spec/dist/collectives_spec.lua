@@ -107,7 +107,7 @@ describe("dist", function()
 
   it("weights a global mean by each rank's count", function()
     ranks.run(2, function(ddp, on)
-      local global_mean = require("ddp.internal.operators").global_mean
+      local global_mean = require("ddp.internal.operators")._global_mean
       local sum = ddp.tensor(on.pick(4, 3), { requires_grad = true, device = ddp.dist.device() })
       local mean = global_mean(sum, on.pick(1, 3))
       on.assert_close({ mean, ddp.autograd.grad(mean, sum) }, { 1.75, 0.5 })
