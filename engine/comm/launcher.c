@@ -11,38 +11,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
 
-typedef struct Process {
-  char name[32];
-  bool is_alive;
-  pid_t parent;
-} Process;
+#include "core/process.h"
 
 static pid_t launcher;
 static bool is_parent;
+static pid_t supervisor;
+static int children_pipe = -1;
 static _Atomic int rank;
 static int ranks, local_ranks;
 static char session_folder[PATH_MAX];
-
-static Process process_of(pid_t id) {
-  char path[64], line[256] = "";
-  (void)snprintf(path, sizeof path, "/proc/%d/stat", id);
-  FILE *file = fopen(path, "re");
-  if (!file) {
-    return (Process){.is_alive = kill(id, 0) == 0};
-  }
-  Process process = {0};
-  const char *name = fgets(line, sizeof line, file) ? strchr(line, '(') : NULL, *end = strrchr(line, ')');
-  if (name && end && strlen(end) > strlen(") S ")) {
-    (void)snprintf(process.name, sizeof process.name, "%.*s", (int)(end - name - 1), name + 1);
-    process.is_alive = end[2] != 'Z' && end[2] != 'X';
-    process.parent = (pid_t)strtol(end + 3, NULL, 10);
-  }
-  (void)fclose(file);
-  return process;
-}
 
 static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
 
@@ -125,6 +106,8 @@ void launcher_find(void) {
     id = process.parent;
   }
   is_parent = launcher == getppid();
+  pid_t named = number_in(SUPERVISOR_VARIABLE);
+  supervisor = launcher && process_of(launcher).parent == named ? named : 0;
   find_session_folder();
 }
 
@@ -133,6 +116,34 @@ int launcher_pid(void) { return launcher; }
 int launched_rank(void) { return rank; }
 int launched_ranks_if_on_one_host(void) { return ranks == local_ranks ? ranks : 0; }
 const char *launcher_session_folder(void) { return *session_folder ? session_folder : NULL; }
+
+void launcher_pass_on_termination(void) {
+  static bool is_passed_on;
+  if (launcher && !is_passed_on && launcher_local_rank() == 0 &&
+      has_signal(process_of(launcher).pending_signals, SIGTERM)) {
+    is_passed_on = true;
+    sigqueue(getpid(), SIGTERM, (union sigval){0});
+  }
+}
+
+// The children inherit the reading end of a pipe, and this process alone holds the other. When that closes, the kernel
+// sends the process group the signal that would announce input, which is set to be SIGKILL.
+void launcher_tie_children(void) {
+  int ends[2];
+  if (launcher && getpgrp() == getpid() && pipe(ends) == 0) {
+    children_pipe = ends[0];
+    fcntl(ends[1], F_SETFD, FD_CLOEXEC);
+    fcntl(children_pipe, F_SETOWN, -getpgrp());
+    fcntl(children_pipe, F_SETSIG, SIGKILL);
+    fcntl(children_pipe, F_SETFL, O_ASYNC);
+  }
+}
+
+void launcher_release_children(void) {
+  if (children_pipe >= 0) {
+    fcntl(children_pipe, F_SETFL, 0);
+  }
+}
 
 bool launcher_is_gone(void) { return launcher && (is_parent ? getppid() != launcher : !process_of(launcher).is_alive); }
 
@@ -162,6 +173,11 @@ bool launcher_chose_binding(void) {
   return getenv("OMPI_MCA_orte_bound_at_launch") && !user_named_cores;
 }
 
+static bool is_daemon(void) {
+  Process process = process_of(launcher);
+  return starts_with(process.name, "orted") || starts_with(process.name, "prted");
+}
+
 int launcher_output_process(void) {
   if (!getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMIX_RANK") && !getenv("PMI_RANK")) {
     return getpid();
@@ -169,9 +185,7 @@ int launcher_output_process(void) {
   // A daemon on another host passes output on, and these options tag each piece or copy it to files.
   static const char *const options[] = {"-tag-output", "-timestamp-output", "-output-filename", "-xml", NULL};
   static const char *const options_of_5[] = {"-output", "-xml", NULL};
-  Process process = process_of(launcher);
-  bool is_daemon = starts_with(process.name, "orted") || starts_with(process.name, "prted");
-  return is_daemon || command_line_may_hold(getenv("PRTE_LAUNCHED") ? options_of_5 : options) ? 0 : launcher;
+  return is_daemon() || command_line_may_hold(getenv("PRTE_LAUNCHED") ? options_of_5 : options) ? 0 : launcher;
 }
 
 static void for_each_segment(int (*action)(const char *path)) {
@@ -198,7 +212,37 @@ static int create_empty_file(const char *path) {
 void launcher_unlink_segments(void) { for_each_segment(unlink); }
 void launcher_restore_segment_names(void) { for_each_segment(create_empty_file); }
 
+// An interrupted mpirun reads no more output.
+static void await_output_read(void) {
+  enum { POLLS = 500, POLL_EVERY_NANOSECONDS = 2000000 };
+  int unread = 0;
+  for (int polls = 0; polls < POLLS && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0; polls++) {
+    nanosleep(&(struct timespec){.tv_nsec = POLL_EVERY_NANOSECONDS}, NULL);
+  }
+}
+
+// Version 5's mpirun prints a banner for every abort, but none when it is interrupted. It then exits with 1, so for
+// another code it takes a supervisor to report that. Returns whether the job will end.
+static bool interrupt_mpirun(int exit_code) {
+  if (!getenv("PRTE_LAUNCHED") || !*session_folder || is_daemon() || !(supervisor || exit_code == 1)) {
+    return false;
+  }
+  await_output_read();
+  if (supervisor) {
+    return sigqueue(supervisor, SUPERVISOR_ABORT_SIGNAL, (union sigval){.sival_int = exit_code}) == 0;
+  }
+  // At a second interrupt it would exit without cleaning up.
+  char marker[PATH_MAX + 32];
+  (void)snprintf(marker, sizeof marker, "%s/ddp-lua.interrupted", session_folder);
+  return create_empty_file(marker) != 0 || kill(launcher, SIGINT) == 0;
+}
+
 void launcher_abort(int exit_code) {
+  if (interrupt_mpirun(exit_code)) {
+    for (;;) {
+      pause();
+    }
+  }
   // MPI_Abort prints a banner and then calls this function of PMIx, which Open MPI has loaded unless it has its own
   // copy.
   int (*pmix_abort)(int status, const char *message, void *processes, size_t count) = NULL;

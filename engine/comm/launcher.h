@@ -5,7 +5,13 @@
 #ifndef DDP_COMM_LAUNCHER_H
 #define DDP_COMM_LAUNCHER_H
 
+#include <signal.h>
 #include <stdbool.h>
+
+// `ddp-lua -n` stays as mpirun's parent (cli/launch/supervisor.h), and puts its process id into this variable. A rank
+// can have it end the job by queueing it this signal, with the exit code as the value.
+#define SUPERVISOR_VARIABLE "DDP_SUPERVISOR_PID"
+#define SUPERVISOR_ABORT_SIGNAL SIGRTMIN
 
 // ---- From the environment, at any time ----
 
@@ -48,8 +54,16 @@ int launcher_output_process(void);
 void launcher_unlink_segments(void);
 void launcher_restore_segment_names(void);
 
-// Has the launcher end all ranks, if possible without its banners. MPI must have started. It may return.
+// Has the launcher end all ranks, if possible without its banners. MPI must have started. The caller limits its time.
 void launcher_abort(int exit_code);
+
+// mpirun kills the ranks soon after a SIGTERM, so those who want time to save start it with that signal blocked. If one
+// is pending there, this delivers it to the host's first rank, once. Call it now and then.
+void launcher_pass_on_termination(void);
+
+// Between these two, the programs that the script has started die with this rank, even if it is killed.
+void launcher_tie_children(void);
+void launcher_release_children(void);
 
 bool launcher_is_gone(void);
 

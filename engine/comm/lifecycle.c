@@ -54,9 +54,12 @@ static void start_mpi(double timeout_seconds) {
 void job_start(const char *device, double timeout_seconds) {
   job_want_device(device);
   launcher_find();
+  launcher_tie_children();
   crash_handlers_install(launcher_started_peers());
   if (launcher_started_peers()) {
     start_mpi(timeout_seconds);
+  } else if (launcher_pid()) {
+    watchdog_start(timeout_seconds); // A single rank has only its launcher to watch.
   }
   random_set_rank(job_world()->rank);
   device_set_own_gpu(job_local_rank() % MAX_GPUS);
@@ -144,8 +147,9 @@ void job_finish(void) {
     abort_set_mpi_usable(false);
     launcher_restore_segment_names();
     MPI_Finalize();
-    watchdog_stop();
   }
+  watchdog_stop();
+  launcher_release_children();
 }
 
 void job_abort(int exit_code) {

@@ -386,6 +386,8 @@ void ddp_event_file_release(ddp_event_file *file);
 
 // From the first call on, SIGUSR1 no longer ends this process, but leaves a request.
 void ddp_request_listen(void);
+
+// From the first call on, SIGTERM leaves a request too, and only a second one ends the process.
 bool ddp_request_is_pending(void);
 void ddp_request_clear(void);
 

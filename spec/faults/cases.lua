@@ -13,6 +13,9 @@ local cases = {}
 
 local SECONDS_TO_END = 5
 
+cases.MPIRUN =
+  { "mpirun", "--bind-to", "none", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "1" }
+
 local function start(case, ranks)
   local folder = process.make_folder({ ["job.lua"] = case.code })
   local temporary = folder .. "/temporary"
@@ -24,7 +27,9 @@ local function start(case, ranks)
   local words = { "--timeout", case.timeout or 600, "-e", "require('spec.faults.on_ranks')", folder .. "/job.lua" }
   local wait
   if case.launcher then
-    env.EVENT_NOEPOLL = "1" -- As with -n: it keeps a rare warning of mpirun's own out of the output.
+    -- As with -n: these keep Open MPI's own warnings of file descriptors and networks out of the output.
+    env.EVENT_NOEPOLL, env.OMPI_MCA_opal_event_include = "1", "poll"
+    env.OMPI_MCA_pml, env.OMPI_MCA_btl = "ob1", "self,vader"
     local command = require("pl.List")({ unpack(case.launcher) })
     command:extend({ "-np", ranks, require("spec.support").executable })
     wait = process.start_command(command:extend(words), { env = env })

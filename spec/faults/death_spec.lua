@@ -1,9 +1,6 @@
 local cases = require("spec.faults.cases")
 local process = require("spec.support.process")
 
-local MPIRUN =
-  { "mpirun", "--bind-to", "none", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "1" }
-
 -- Rank 1 does `code`. Rank 2, where there is one, sleeps, and the others wait.
 local function on_rank_1(name, code, check)
   local script =
@@ -14,6 +11,24 @@ end
 local function fails(result)
   process.assert_failed(result)
 end
+
+local function ends_quietly(code)
+  return function(result)
+    assert.same({ code, "" }, { result.code, result.stderr })
+  end
+end
+
+local function at_2_ranks(case)
+  case.only = 2
+  return case
+end
+
+local START_CHILD = [[
+  local program = require("spec.support").executable
+  child = io.popen("echo $$; exec " .. program .. " -e 'require(\"system\").sleep(20)'")
+  print("process " .. child:read("*l"))
+  dist.barrier()
+]]
 
 local function raising(activity, code, launcher)
   return {
@@ -45,23 +60,33 @@ describe("the job ends within 5 s and leaves nothing when", function()
     raising("sleep", "sleep(30)"),
     raising("wait", "dist.barrier()"),
     raising("have finished", ""),
-    raising("wait under plain mpirun", "dist.barrier()", MPIRUN),
+    raising("wait under plain mpirun", "dist.barrier()", cases.MPIRUN),
     crashing("SIGSEGV", 11, "ffi.cast('volatile int *', 8)[0] = 1"),
     crashing("SIGABRT", 6, "ffi.C.abort()"),
     killed("KILL", 9),
     killed("TERM", 15),
-    on_rank_1("the launcher gets Ctrl-C", "signal_launcher('INT')", fails),
-    on_rank_1("the launcher gets SIGTERM", "signal_launcher('TERM')", fails),
+    on_rank_1("the launcher gets Ctrl-C", "signal_launcher('INT')", ends_quietly(130)),
+    on_rank_1("the launcher gets SIGTERM", "signal_launcher('TERM')", ends_quietly(143)),
+    at_2_ranks(on_rank_1("the launcher gets SIGHUP", "signal_launcher('HUP')", ends_quietly(129))),
+    at_2_ranks(on_rank_1("its mpirun gets SIGTERM", "signal_mpirun('TERM')", fails)),
+    at_2_ranks(on_rank_1("its mpirun gets SIGKILL", "signal_mpirun('KILL')", fails)),
+    {
+      name = "the launcher of one rank gets SIGKILL",
+      only = 1,
+      code = "fault() signal_launcher('KILL') sleep(30)",
+      check = fails,
+    },
+    {
+      name = "a rank that has a child gets SIGKILL under plain mpirun",
+      launcher = cases.MPIRUN,
+      only = 2,
+      code = START_CHILD .. "if rank == 1 then fault() signal_self('KILL') end sleep(30)",
+      check = fails,
+    },
     on_rank_1("the launcher gets SIGKILL", "signal_launcher('KILL')", fails),
     {
       name = "the launcher gets SIGKILL while the ranks have children",
-      code = [[
-        local program = require("spec.support").executable
-        child = io.popen("echo $$; exec " .. program .. " -e 'require(\"system\").sleep(20)'")
-        print("process " .. child:read("*l"))
-        dist.barrier()
-        if rank == 1 then fault() signal_launcher("KILL") end
-        sleep(30)]],
+      code = START_CHILD .. "if rank == 1 then fault() signal_launcher('KILL') end sleep(30)",
       check = fails,
     },
     {
@@ -125,6 +150,17 @@ describe("a group's shared memory", function()
   end)
 end)
 
+describe("a program that a rank has started", function()
+  it("outlives a job that ends well", function()
+    process.with_folder({}, function(folder)
+      local code = "os.execute('(while [ ! -e $F/go ] && [ -d $F ]; do sleep 0.05; done; touch $F/done) >&- 2>&- &')"
+      process.assert_succeeded(process.run_code(code, { ranks = 2, env = { F = folder } }))
+      local wait = "touch $0/go; until [ -e $0/done ]; do sleep 0.05; done"
+      process.assert_succeeded(process.run_command({ "sh", "-c", wait, folder }, { timeout = 5 }))
+    end)
+  end)
+end)
+
 describe("SIGUSR1 to the launcher", function()
   cases.define({ it, teardown }, 2, {
     {
@@ -134,7 +170,7 @@ describe("SIGUSR1 to the launcher", function()
         ffi.C.signal(10, ffi.cast("void *", ffi.C.getpid)) -- Any harmless function will do as a handler.
         local child = io.popen("sleep 1.5; echo spared")
         dist.barrier()
-        if rank == 0 then io.popen("sleep 0.5; kill -USR1 " .. ffi.C.getppid()) end
+        if rank == 0 then io.popen("sleep 0.5; kill -USR1 " .. os.getenv("DDP_SUPERVISOR_PID")) end
         assert(ffi.C.sleep(20) > 0, "no signal came")
         assert(child:read("*l") == "spared")]],
       check = process.assert_succeeded,

@@ -4,7 +4,7 @@ local system = require("system")
 
 ffi.cdef("int getpid(void); int getppid(void); int kill(int, int); void abort(void); long clock(void);")
 
-local SIGNALS = { INT = 2, KILL = 9, TERM = 15, STOP = 19 }
+local SIGNALS = { HUP = 1, INT = 2, KILL = 9, USR1 = 10, TERM = 15, STOP = 19 }
 
 local ddp = require("ddp")
 local own_id = ffi.C.getpid()
@@ -31,8 +31,13 @@ function globals.signal_self(name)
   send(name, own_id)
 end
 
-function globals.signal_launcher(name)
+function globals.signal_mpirun(name)
   send(name, ffi.C.getppid())
+end
+
+--- Signals the process that the user started with -n.
+function globals.signal_launcher(name)
+  send(name, tonumber(os.getenv("DDP_SUPERVISOR_PID")))
 end
 
 function globals.await_stop(id)

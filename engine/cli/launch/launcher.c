@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/launch/core_binding.h"
-#include "cli/terminal/terminal_proxy.h"
+#include "cli/launch/supervisor.h"
 
 #define RANK_MARKER "--launched-as-rank"
 #define WORD_PREFIX "="
@@ -21,7 +21,7 @@ static bool can_read_process_memory(void) {
   return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
 }
 
-// These go through the environment, where a user's own choice wins.
+// These go through the environment, where a user's own choice wins. Each version of Open MPI ignores the other's names.
 static void set_open_mpi_defaults(int ranks) {
   // Ranks that share a core must not spin inside MPI. Others wait better by the engine's own rules (comm/progress.c).
   setenv("OMPI_MCA_mpi_yield_when_idle", ranks > own_core_count() ? "1" : "0", 0);
@@ -30,12 +30,17 @@ static void set_open_mpi_defaults(int ranks) {
   setenv("OMPI_MCA_btl", "self,vader", 0);
   // mpirun demands a remote shell even when it has no use for one.
   setenv("OMPI_MCA_plm_rsh_agent", "/bin/false", 0);
+  setenv("PRTE_MCA_plm_ssh_agent", "/bin/false", 0);
   // SIGUSR1 is for the ranks, and would kill the programs that their scripts have started.
   setenv("OMPI_MCA_odls_base_signal_direct_children_only", "1", 0);
+  setenv("PRTE_MCA_odls_base_signal_direct_children_only", "1", 0);
   // With epoll, mpirun now and then warns of a bad file descriptor when several ranks fail at once.
+  // Open MPI must then be told to poll, or version 5 finds no method at all.
   setenv("EVENT_NOEPOLL", "1", 0);
+  setenv("OMPI_MCA_opal_event_include", "poll", 0);
   if (!can_read_process_memory()) {
     setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
+    setenv("OMPI_MCA_smsc", "^cma", 0);
   }
 }
 
@@ -71,9 +76,7 @@ void launch_ranks(const Options *options) {
   }
   set_open_mpi_defaults(options->ranks);
   undo_openmp_binding();
-  if (options->opens_prompt) {
-    fork_terminal_proxy(options->ranks);
-  }
+  fork_supervisor(options->ranks, options->opens_prompt);
   execvp(command[0], command);
   exit_with_usage_error("-n needs Open MPI's mpirun on the PATH (Debian's package is openmpi-bin): %s",
                         strerror(errno));

@@ -1,5 +1,5 @@
-// `ddp-lua -n RANKS`: becomes mpirun, which starts this program again as each rank. For a prompt a child
-// becomes mpirun instead (terminal/terminal_proxy.h).
+// `ddp-lua -n RANKS`: starts mpirun under a supervisor (supervisor.h), and mpirun starts this program again as each
+// rank.
 //
 // mpirun acts on some words wherever they stand (":" and "--mca" among them), so the user's words travel behind a
 // marker, each with a prefix that the rank takes off again.

@@ -1,5 +1,6 @@
 #include "comm/watchdog/crash.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -61,9 +62,15 @@ static void on_broken_pipe(int signal_number) {
   (void)raise(signal_number);
 }
 
+// UCX, which Open MPI 5 may be linked with, takes the signals of a crash as it is loaded. Its report names no rank.
+static bool is_handler_of_ucx(const struct sigaction *action) {
+  Dl_info library;
+  return dladdr(*(void *const *)&action->sa_handler, &library) && strstr(library.dli_fname, "/libucs.");
+}
+
 static void install_if_unhandled(int signal_number, void (*handler)(int)) {
   struct sigaction before, action = {.sa_handler = handler, .sa_flags = SA_ONSTACK | SA_RESETHAND};
-  if (sigaction(signal_number, NULL, &before) == 0 && before.sa_handler == SIG_DFL) {
+  if (sigaction(signal_number, NULL, &before) == 0 && (before.sa_handler == SIG_DFL || is_handler_of_ucx(&before))) {
     sigaction(signal_number, &action, NULL);
   }
 }

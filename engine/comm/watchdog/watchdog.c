@@ -39,6 +39,7 @@ static ddp_status check_once(void) {
   if (launcher_is_gone()) {
     launcher_exit_as_orphan();
   }
+  launcher_pass_on_termination();
   heartbeat_answer();
   query_serve(0);
   if (watchdog.exit_code) {
@@ -73,6 +74,9 @@ void watchdog_start(double timeout_seconds) {
 }
 
 void watchdog_stop(void) {
+  if (!watchdog.is_running) {
+    return;
+  }
   watchdog.must_stop = true;
   sem_post(&watchdog.wakeup);
   pthread_join(watchdog.thread, NULL);

@@ -2,8 +2,8 @@
 //
 // It wakes twenty times a second, from before MPI starts until after it has ended, so a wait needs no timer of its own.
 // It answers the other ranks' queries (query.h) whatever the script is doing. When the main thread stands still in a
-// wait, it queries them in turn, and acts on the diagnosis (diagnosis.h). It also ends a rank whose launcher was
-// killed.
+// wait, it queries them in turn, and acts on the diagnosis (diagnosis.h). It also passes on a SIGTERM that is pending
+// at the launcher, and ends a rank whose launcher was killed.
 #ifndef DDP_COMM_WATCHDOG_WATCHDOG_H
 #define DDP_COMM_WATCHDOG_WATCHDOG_H
 
