@@ -98,7 +98,7 @@ describe("the hub", function()
   it("downloads once for all ranks, under the commit's name", function()
     local lines = run(FETCH, { "us/slow" }, served({ HF_TOKEN = "a'b $c" }), 3)
     assert.equal(("aaaa:model.safetensors" .. DIGITS):rep(3), table.concat(lines))
-    assert.same({ "main/model.safetensors 0 Bearer a'b $c" }, requests("/us/slow/resolve/"))
+    assert.same({ "aaaa/model.safetensors 0 Bearer a'b $c" }, requests("/us/slow/resolve/"))
     assert.equal("aaaa", utils.readfile(folder .. CACHE .. "models--us--slow/refs/main"))
     assert.is_true(path.isfile(folder .. CACHE .. "models--us--slow/snapshots/aaaa/model.safetensors"))
   end)
@@ -107,29 +107,30 @@ describe("the hub", function()
     utils.writefile(folder .. "/token", "stored\n")
     run(FETCH, { "us/one" }, served({ HF_TOKEN_PATH = folder .. "/token" }))
     run(FETCH, { "us/two" }, served({ HF_TOKEN_PATH = folder .. "/token", HF_HUB_DISABLE_IMPLICIT_TOKEN = "1" }))
-    local sent = { "one/resolve/main/model.safetensors 0 Bearer stored", "two/resolve/main/model.safetensors 0 -" }
+    local sent = { "one/resolve/aaaa/model.safetensors 0 Bearer stored", "two/resolve/aaaa/model.safetensors 0 -" }
     assert.same(sent, requests("/us/"))
   end)
 
   it("stays on the cached commit when the branch has moved", function()
-    run('require("ddp").models.hub_file("us/tiny", "config.json")', {}, served({}))
+    run('require("ddp").models.hub_file("us/plain", "config.json")', {}, served({}))
     utils.writefile(folder .. "/main", "bbbb")
-    local ref = folder .. CACHE .. "models--us--tiny/refs/main"
-    assert.same({ "aaaa:model.safetensors" .. DIGITS }, run(FETCH, { "us/tiny" }, served({})))
+    local ref = folder .. CACHE .. "models--us--plain/refs/main"
+    assert.same({ "aaaa:model.safetensors" .. DIGITS }, run(FETCH, { "us/plain" }, served({})))
     assert.equal("aaaa", utils.readfile(ref))
-    utils.writefile(ref, "dead")
+    dir.makepath(folder .. CACHE .. "models--us--tiny/refs")
+    utils.writefile(folder .. CACHE .. "models--us--tiny/refs/main", "dead")
     assert_lines_hold({ "at the cached commit; for the latest one, delete" }, run(FETCH, { "us/tiny" }, served({})))
   end)
 
   it("resumes a dropped download at its commit, or starts it again", function()
-    local lines = run(FETCH, { "us/busy", "us/dropping", "us/rangeless" }, served({}))
+    local lines = run(FETCH, { "us/busy", "us/headless", "us/rangeless" }, served({}))
     local file = ":model.safetensors" .. DIGITS
     assert.same({ "aaaa" .. file, "aaaa" .. file, "bbbb" .. file }, lines)
     local expected = { "main/model.safetensors 0 -" }
     for offset = 8, #lines[2], 8 do
       expected[#expected + 1] = ("aaaa/model.safetensors %d -"):format(offset)
     end
-    assert.same(expected, requests("/us/dropping/resolve/"))
+    assert.same(expected, requests("/us/headless/resolve/"))
   end)
 
   it("says why a download failed, and keeps nothing of it", function()

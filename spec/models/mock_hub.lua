@@ -1,7 +1,7 @@
 -- A stand-in for huggingface.co on the loopback address.
 -- usage: luajit mock_hub.lua FOLDER
 --
--- It prints its port and process id, and logs each request to FOLDER/log. FOLDER/main names the commit of the branch
+-- It prints its port and process id, and logs each GET to FOLDER/log. FOLDER/main names the commit of the branch
 -- main. Every file holds its commit and name, and the model's name picks what goes wrong.
 local ffi = require("ffi")
 
@@ -75,7 +75,7 @@ local function serve(model, commit, file, offset)
   end
   -- Without a length, a client cannot tell a cut body from a whole one.
   headers = headers .. (model == "cut" and "" or ("Content-Length: %d\r\n"):format(#rest))
-  if model == "dropping" or (model == "rangeless" and is_first) then
+  if model == "headless" or (model == "rangeless" and is_first) then
     rest = rest:sub(1, 8)
     write("main", "w", "bbbb")
   elseif model == "cut" then
@@ -84,11 +84,29 @@ local function serve(model, commit, file, offset)
   return response(offset > 0 and 206 or 200, headers, rest)
 end
 
+--- Like some mirrors, "plain" names its commit only in answer to HEAD; "headless" does not know HEAD.
+local function answer_head(model, revision, file)
+  if model == "plain" then
+    local commit = revision == "main" and read("main") or revision
+    return response(200, ("X-Repo-Commit: %s\r\nContent-Length: %d\r\n"):format(commit, #content(commit, file)))
+  end
+  return (model == "headless" or not model) and response(501, "") or redirect(model, revision, file)
+end
+
 local function answer(request)
-  local path, offset = request:match("^GET (%S+)"), tonumber(request:match("\nRange: bytes=(%d+)")) or 0
+  local method, path = request:match("^(%u+) (%S+)")
+  local offset = tonumber(request:match("\nRange: bytes=(%d+)")) or 0
+  local model, revision, file = path:match("^/us/(.-)/resolve/(.-)/(.*)$")
+  if method == "HEAD" then
+    return answer_head(model, revision, file)
+  end
   write("log", "a", ("%s %d %s\n"):format(path, offset, request:match("\nAuthorization: ([^\r]*)") or "-"))
-  local model, commit, file = path:match("^/store/(.-)/(.-)/(.*)$")
-  return model and serve(model, commit, file, offset) or redirect(path:match("^/us/(.-)/resolve/(.-)/(.*)$"))
+  if not model then
+    model, revision, file = path:match("^/store/(.-)/(.-)/(.*)$")
+  elseif model ~= "plain" then
+    return redirect(model, revision, file)
+  end
+  return serve(model, revision, file, offset)
 end
 
 local listener, address = C.socket(AF_INET, SOCK_STREAM, 0), ffi.new("address", AF_INET, { 0, 0 }, { 127, 0, 0, 1 })

@@ -58,13 +58,30 @@ static void refuse_failure(const Download *download, const HttpResponse *respons
   REQUIRE(!is_page || response->bytes == 0 || (ending && strcmp(ending, ".html") == 0), "a web page came in its place");
 }
 
-// Returns NULL once the file is whole, and otherwise why it is not.
-static const char *request_rest(Download *download) {
+static HttpResponse send_request(const Download *download, Output *output) {
   const ddp_hub_request *request = download->request;
   const char *revision = download->commit ? download->commit : request->revision;
   HttpRequest http = {pool_format("%s/resolve/%s/%s", request->model_url, revision, request->file), request->token,
                       download->bytes, download->etag, request->stall_seconds};
-  HttpResponse response = http_get(&http, download->output);
+  return http_request(&http, output);
+}
+
+// Some mirrors name the commit and size only in answer to HEAD. If that is refused, GET will show why.
+static void request_headers(Download *download) {
+  HttpResponse response = send_request(download, NULL);
+  if (response.outcome == HTTP_UNREACHABLE) {
+    refuse_failure(download, &response);
+  }
+  const char *length = http_header(response.headers, "Content-Length");
+  if (response.outcome == HTTP_COMPLETE && length && strtoll(length, NULL, 10) > 0) {
+    download->size = strtoll(length, NULL, 10);
+  }
+  read_headers(download, &response);
+}
+
+// Returns NULL once the file is whole, and otherwise why it is not.
+static const char *request_rest(Download *download) {
+  HttpResponse response = send_request(download, download->output);
   refuse_failure(download, &response);
   read_headers(download, &response);
   download->bytes += response.bytes;
@@ -91,6 +108,7 @@ static void pause_before_retry(int retries) {
 const char *hub_download(const ddp_hub_request *request) {
   Download download = {.request = request, .commit = request->commit, .size = UNKNOWN_SIZE};
   download.output = output_open(pool_format("%s/blobs/download", request->folder));
+  request_headers(&download);
   // Only tries that get no further than any before them count.
   int64_t most_bytes = 0;
   int retries = 0;

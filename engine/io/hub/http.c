@@ -47,7 +47,7 @@ static void end_transfer(void *context) {
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
   Transfer *transfer = context;
   transfer->bytes += (int64_t)(size * count);
-  return output_try_write(transfer->output, data, size * count) ? size * count : 0;
+  return !transfer->output || output_try_write(transfer->output, data, size * count) ? size * count : 0;
 }
 
 static size_t on_header(char *line, size_t size, size_t count, void *context) {
@@ -96,6 +96,7 @@ static void set_options(Transfer *transfer, const HttpRequest *request) {
   curl.easy_setopt(handle, CURLOPT_USERAGENT, "ddp-lua");
   curl.easy_setopt(handle, CURLOPT_HTTPHEADER, transfer->request_headers);
   curl.easy_setopt(handle, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)request->offset);
+  curl.easy_setopt(handle, CURLOPT_NOBODY, transfer->output ? 0L : 1L);
   curl.easy_setopt(handle, CURLOPT_FOLLOWLOCATION, 1L);
   curl.easy_setopt(handle, CURLOPT_MAXREDIRS, 30L);
   curl.easy_setopt(handle, CURLOPT_FAILONERROR, 1L);
@@ -155,7 +156,7 @@ static HttpOutcome outcome_of(CURLcode code, long status) {
   }
 }
 
-HttpResponse http_get(const HttpRequest *request, Output *output) {
+HttpResponse http_request(const HttpRequest *request, Output *output) {
   load_libcurl();
   Transfer *transfer = pool_allocate(1, sizeof *transfer);
   transfer->output = output;
@@ -165,7 +166,9 @@ HttpResponse http_get(const HttpRequest *request, Output *output) {
   set_options(transfer, request);
   CURLcode code = curl.easy_perform(transfer->handle);
   REQUIRE(code != CURLE_ABORTED_BY_CALLBACK, "interrupted");
-  output_require_written(output);
+  if (output) {
+    output_require_written(output);
+  }
 
   HttpResponse response = {.bytes = transfer->bytes, .all_headers = transfer->headers};
   curl.easy_getinfo(transfer->handle, CURLINFO_RESPONSE_CODE, &response.status);
@@ -174,7 +177,10 @@ HttpResponse http_get(const HttpRequest *request, Output *output) {
     response.headers = last;
     last = strstr(last + (*last != 0), "\nHTTP/");
   }
-  response.outcome = outcome_of(code, response.status);
+  curl_off_t time_to_connect = 0;
+  curl.easy_getinfo(transfer->handle, CURLINFO_CONNECT_TIME_T, &time_to_connect);
+  bool never_connected = code == CURLE_OPERATION_TIMEDOUT && time_to_connect == 0;
+  response.outcome = never_connected ? HTTP_UNREACHABLE : outcome_of(code, response.status);
   response.cause = code == CURLE_OK   ? pool_format("the server answered with status %ld", response.status)
                    : *transfer->error ? transfer->error
                                       : curl.easy_strerror(code);

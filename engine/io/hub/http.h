@@ -1,4 +1,4 @@
-// One HTTP GET through libcurl, which knows the system's proxies and certificates.
+// One HTTP request through libcurl, which knows the system's proxies and certificates.
 //
 // libcurl brings thirty libraries that take 8 ms to load, so it is opened by the first request and not at start-up.
 #ifndef DDP_IO_HUB_HTTP_H
@@ -36,8 +36,9 @@ typedef struct HttpResponse {
   const char *all_headers; // Of the redirects too.
 } HttpResponse;
 
-// Appends the body to `output`. It fails if that cannot be written, and on Ctrl-C at a prompt.
-HttpResponse http_get(const HttpRequest *request, Output *output);
+// Appends the body to `output`, or without one, asks only for the headers. It fails if the output cannot be written,
+// and on Ctrl-C at a prompt.
+HttpResponse http_request(const HttpRequest *request, Output *output);
 
 // The latest value of a header, or NULL.
 const char *http_header(const char *headers, const char *name);

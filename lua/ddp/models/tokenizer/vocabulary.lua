@@ -116,6 +116,17 @@ local function from_two_files(source)
   return build(source.name, ids, merges, added)
 end
 
+--- Added tokens come first, since a cached vocab.json stands for a complete set of files.
+---@param source ddp.models.Source
+---@param problem string? why there is no tokenizer.json
+local function fetch_older_files(source, problem)
+  local added, why_not = hub.try(source, "added_tokens.json")
+  local is_settled = added or tostring(why_not):find("(404)", 1, true)
+  if not (is_settled and hub.try(source, "vocab.json")) then
+    errors.raise("%s: %s", SUBJECT, problem)
+  end
+end
+
 ---@param name any
 ---@return ddp.models.Vocabulary
 return function(name)
@@ -125,8 +136,8 @@ return function(name)
   if not path and not hub.find(source, "vocab.json") then
     local problem
     path, problem = hub.try(source, "tokenizer.json")
-    if not path and not hub.try(source, "vocab.json") then
-      errors.raise("%s: %s", SUBJECT, problem)
+    if not path then
+      fetch_older_files(source, problem)
     end
   end
   return path and from_one_file(path) or from_two_files(source)
