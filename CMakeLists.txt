@@ -24,7 +24,7 @@ pkg_check_modules(LUAJIT REQUIRED IMPORTED_TARGET luajit)
 find_program(LUAJIT_PROGRAM luajit REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng
-                  libpcre2-8)
+                  libwebpdemux libwebp libpcre2-8)
 # Only its headers are used here: engine/io/hub/http.c loads the library at the first download.
 pkg_check_modules(CURL REQUIRED libcurl)
 include_directories(SYSTEM ${CURL_INCLUDE_DIRS})

@@ -40,6 +40,7 @@ void ddp_file_take_entry(const ddp_file_contents *contents, int64_t position, dd
   retain(entry->tensor);
 }
 
+ddp_strings *ddp_file_unread_arrays(const ddp_file_contents *contents) { return retain(contents->unread); }
 void ddp_file_release(ddp_file_contents *contents) { release(contents); }
 
 ddp_status ddp_file_write(const char *path, const char *data, size_t bytes) {

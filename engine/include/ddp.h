@@ -185,6 +185,15 @@ ddp_status ddp_add_gradient_hook(ddp_tensor *tensor, int64_t callback);
 // Returns a callback that no graph can reach any more, or 0.
 int64_t ddp_take_dead_callback(void);
 
+// ---- Strings ----
+
+// A list of strings that a function hands out, and the caller releases. Releasing accepts NULL.
+typedef struct ddp_strings ddp_strings;
+
+int64_t ddp_strings_count(const ddp_strings *strings);
+const char *ddp_strings_at(const ddp_strings *strings, int64_t position);
+void ddp_strings_release(ddp_strings *strings);
+
 // ---- Files of tensors ----
 
 // A named tensor, or where `tensor` is NULL, a named text of the file's metadata.
@@ -209,14 +218,10 @@ int64_t ddp_file_entry_count(const ddp_file_contents *contents);
 void ddp_file_take_entry(const ddp_file_contents *contents, int64_t position, ddp_file_entry *entry);
 void ddp_file_release(ddp_file_contents *contents);
 
+// For each array of an npz file that no tensor can hold, its name and then the reason.
+ddp_strings *ddp_file_unread_arrays(const ddp_file_contents *contents);
+
 // ---- Plain files and folders ----
-
-// A list of strings that a function hands out, and the caller releases. Releasing accepts NULL.
-typedef struct ddp_strings ddp_strings;
-
-int64_t ddp_strings_count(const ddp_strings *strings);
-const char *ddp_strings_at(const ddp_strings *strings, int64_t position);
-void ddp_strings_release(ddp_strings *strings);
 
 // The file is replaced whole or not at all.
 ddp_status ddp_file_write(const char *path, const char *data, size_t bytes);
@@ -246,23 +251,31 @@ typedef enum ddp_csv_missing {
 typedef struct ddp_csv_column {
   const char *name;
   int64_t position;
+  const char *const *classes; // Of a column of labels; NULL for all its texts, in byte order.
+  int64_t class_count;
 } ddp_csv_column;
 
 typedef struct ddp_csv_request {
-  const char *path, *dtype;
+  const char *path;
+  const char *dtype;       // NULL for float32, which then refuses a large number whose digits it would change.
   const char *encoding;    // NULL for that of a byte-order mark, or else UTF-8.
   char separator, decimal; // 0 to find them from the file.
+  char comment;            // What starts a line that is left out, or 0.
   ddp_csv_header header;
   int64_t skip_rows, skip_footer; // Negative where they are not given.
-  const ddp_csv_column *columns;
-  int32_t column_count; // 0 for all.
+  const ddp_csv_column *columns;  // Those of the tensor; none for all.
+  const ddp_csv_column *labels;   // Those of the tensor that hold names of classes.
+  const ddp_csv_column *strings;  // Those that are wanted as text.
+  int32_t column_count, label_count, string_count;
   ddp_csv_missing missing;
   double filling;
 } ddp_csv_request;
 
 typedef struct ddp_csv_table {
-  ddp_tensor *values; // {rows, columns} on the CPU; float32 if the dtype has 16 bits.
-  ddp_strings *names; // NULL without a header.
+  ddp_tensor *values;    // {rows, columns} on the CPU; float32 if the dtype has 16 bits.
+  ddp_strings *names;    // NULL without a header.
+  ddp_strings **classes; // The caller gives room for one list for each column of labels,
+  ddp_strings **strings; // and for each column of strings.
 } ddp_csv_table;
 
 ddp_status ddp_csv_read(const ddp_csv_request *request, ddp_csv_table *table);

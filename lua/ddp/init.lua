@@ -71,8 +71,8 @@ function ddp.scope(fn, ...)
   return require("ddp.tensor.scope")(fn, ...)
 end
 
---- load_image(path, resize?, center_crop?, grayscale = false, normalize?, apply_exif_orientation = false): reads a JPEG
---- or PNG file as float32 (C, H, W), from 0 to 1.
+--- load_image(path, resize?, center_crop?, grayscale = false, normalize?, apply_exif_orientation = false): reads a
+--- JPEG, PNG or WebP file as float32 (C, H, W), from 0 to 1.
 ---@param ... any
 ---@return ddp.Tensor
 function ddp.load_image(...)

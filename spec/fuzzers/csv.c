@@ -6,7 +6,7 @@
 #include "io/csv/table.h"
 #include "spec/fuzzers/support/harness.h"
 
-const char fuzz_seeds[] = "spec/fuzzers/seeds/*.csv";
+const char fuzz_seeds[] = "spec/{fuzzers/seeds,io/fixtures}/*.csv";
 
 static void compare_with_strtod(const Sample *sample) {
   char *text = memcpy(pool_allocate(sample->size + 1, 1), sample->bytes, sample->size);
@@ -38,7 +38,7 @@ void fuzz_one(const Sample *sample) {
   uint64_t bits = size % 2 ? size * 0x9E3779B97F4A7C15 >> 8 : 0;
   ddp_csv_column columns[] = {{.position = -1}, {.name = size % 5 ? NULL : "a", .position = (int64_t)size % 5}};
   ddp_csv_request request = {.path = sample->path, .columns = columns, .filling = -1};
-  request.dtype = dtype_name(DTYPE_FLOAT64 - pick(&bits, DTYPE_COUNT));
+  request.dtype = is_given(&bits) ? dtype_name(pick(&bits, DTYPE_COUNT)) : NULL;
   request.separator = is_given(&bits) ? ",; \t"[size / 2 % 4] : '\0';
   request.decimal = is_given(&bits) ? ".,"[size / 8 % 2] : '\0';
   request.header = is_given(&bits) ? DDP_CSV_HEADER_PRESENT + size / 16 % 2 : DDP_CSV_HEADER_UNKNOWN;
@@ -46,6 +46,12 @@ void fuzz_one(const Sample *sample) {
   request.skip_footer = is_given(&bits) ? (int64_t)size / 3 % 3 : -1;
   request.column_count = is_given(&bits) ? 2 : 0;
   request.missing = pick(&bits, 3);
-  const Tensor *table = csv_read(&request).values;
-  EXPECT(table->shape[1] > 0 && table->numel * dtype_size(table->dtype) <= table->storage->bytes);
+  request.comment = is_given(&bits) ? '#' : '\0';
+  request.labels = &columns[0];
+  request.label_count = is_given(&bits);
+  request.strings = &columns[1];
+  request.string_count = is_given(&bits);
+  CsvTable table = csv_read(&request);
+  EXPECT(table.values->numel * dtype_size(table.values->dtype) <= table.values->storage->bytes);
+  EXPECT(request.string_count == 0 || table.strings[0]->count == table.values->shape[0]);
 }

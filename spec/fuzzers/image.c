@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <webp/decode.h>
 #include <zlib.h>
 
 #include "io/image/decode.h"
@@ -7,7 +8,7 @@
 #include "io/image/transform.h"
 #include "spec/fuzzers/support/harness.h"
 
-const char fuzz_seeds[] = "spec/io/images/*.{jpg,png}";
+const char fuzz_seeds[] = "spec/io/images/*.{jpg,png,webp}";
 
 enum {
   MAX_BYTES = 4096, // A longer file may rightly unpack to more than the fuzzer lets one allocation take.
@@ -60,6 +61,11 @@ void fuzz_one(const Sample *sample) {
   exif_orientation(sample->bytes, sample->size);
   uint8_t *bytes = memcpy(pool_allocate(size, 1), sample->bytes, size);
   mend_checksums(bytes, size);
+  // A few bytes of WebP can rightly hold a picture of any size.
+  int width = 0, height = 0;
+  if (WebPGetInfo(bytes, size, &width, &height) && (int64_t)width * height > MAX_TRANSFORMED_PIXELS) {
+    return;
+  }
   Image image = {0};
   ImageProblem problem = {0};
   if (!image_decode(bytes, size, &image, &problem)) {

@@ -11,8 +11,8 @@ local function read(text, options)
   for name, value in pairs(options or {}) do
     settings[name] = value
   end
-  local values, names = ddp.data.read_csv(path, settings)
-  return values:tolist(), names, values
+  local values, names, texts = ddp.data.read_csv(path, settings)
+  return values:tolist(), names, values, texts
 end
 
 local function assert_refused(text, options, ...)
@@ -20,6 +20,10 @@ local function assert_refused(text, options, ...)
   tensors.assert_raises(function()
     ddp.data.read_csv(path, options)
   end, ...)
+end
+
+local function fixture(name)
+  return assert(utils.readfile("spec/io/fixtures/" .. name, true))
 end
 
 local function gzip(text)
@@ -63,7 +67,7 @@ describe("read_csv", function()
     ["CR CR LF"] = CLEAN:gsub("\n", "\r\r\n"),
     ["no final line ending"] = CLEAN:sub(1, -2),
     ["quotes everywhere"] = CLEAN:gsub("[^,\n]+", '"%0"'),
-    ["empty rows"] = '\n,\na,b\n\n1.5,-2\n , \n1234,0.25\n"",""\n\n',
+    ["empty rows"] = '\n,\na,b\n\n1.5,-2\n  \n1234,0.25\n"",""\n\n',
     ["trailing separators"] = "a,b,,\n1.5,-2,\n1234,0.25,,,\n",
     ["spaces around values"] = ' a , "b" \n1.5,\t-2\194\160\n " 1234 " , 0.25\n',
     ["a title"] = "Results of 2024\n" .. CLEAN,
@@ -76,7 +80,7 @@ describe("read_csv", function()
     ["comments"] = '# 1,2 "\n#\na,b\n1.5,-2\n# more\n1234,0.25\n',
     ["numpy's header"] = "# a b\n1.5e+00 -2.0e+00\n1.234e+03 2.5e-01\n",
     ["pandas' index"] = ",a,b\n0,1.5,-2\n1,1234,0.25\n",
-    ["R's row names"] = '"","a","b"\n"x",1.5,-2\n"y",1234,0.25\n',
+    ["R's row names"] = '"","a","b"\n"1",1.5,-2\n"2",1234,0.25\n',
     ["a minus at the end"] = "a;b\n1,5;2,00-\n1234;0,25\n",
     ["other spellings of numbers"] = "a,b\n+15E-1,\226\136\1462.\n001234,.25\n",
   }) do
@@ -169,7 +173,8 @@ describe("read_csv", function()
     assert.same({ { 1.234, 7 } }, (read("a,b\n1.234,7\n")))
   end)
 
-  -- Each: the file, what the error says, the options that settle it, and the values then.
+  -- Each: the file, what the error says, the options that settle it, the values then, and any options of the
+  -- call that fails.
   for name, case in pairs({
     ["1.234"] = {
       "a;b\n1;1.234\n",
@@ -211,19 +216,143 @@ describe("read_csv", function()
       { columns = { 2 }, skip_footer = 1 },
       { { 1 } },
     },
-    ["a Total row"] = { ",a\nx,1\nTotal,9\n,\n", { "line 3", "skip_footer = 1" }, { skip_footer = 1 }, { { 1 } } },
-    ["a row of sums"] = {
-      "a,b\n1,2\n3,4\n5,6\n9,12\n",
-      { "line 5", '"9"', "totals" },
-      { skip_footer = 0 },
-      { { 1, 2 }, { 3, 4 }, { 5, 6 }, { 9, 12 } },
+    ["a row of totals"] = {
+      "who,a\nx,1\ny,8\nTotal,9\n,\n",
+      { "line 4", '"Total"', "skip_footer = 1" },
+      { skip_footer = 1, columns = { 2 } },
+      { { 1 }, { 8 } },
+      { columns = { 2 } },
+    },
+    ["a row of only separators"] = {
+      fixture("all_missing_row.csv"),
+      { "line 3", "missing" },
+      { missing = 0 },
+      { { 1.5, 2.5 }, { 0, 0 }, { 3.5, 4.5 } },
+    },
+    ["a first row of only separators"] = {
+      ",\n3,2\n",
+      { "line 1", "missing" },
+      { missing = 0 },
+      { { 0, 0 }, { 3, 2 } },
+    },
+    ["a row that may be a comment"] = { "a,b\n# 1,2\n3,4\n", { "line 2", "comment" }, { comment = "#" }, { { 3, 4 } } },
+    ["a 0 above fractions"] = {
+      fixture("pandas_one_column.csv"),
+      { "line 1", "header = true" },
+      { header = true },
+      { { 0.5 }, { 1.5 } },
+    },
+    ["text above text"] = {
+      "Ann,NA\nBob,3\n",
+      { "line 1", "header = false" },
+      { header = false, columns = { 2 }, missing = 0 },
+      { { 0 }, { 3 } },
+    },
+    ["row names"] = { ",a\nx,1\n", { '"x"', "labels or strings" }, { strings = { 1 } }, { { 1 } } },
+    ["two tables"] = {
+      "7,2\n\na,b,c\n1,2,3\n4,5,6\n",
+      { "line 3", "skip_rows" },
+      { skip_rows = 2 },
+      { { 1, 2, 3 }, { 4, 5, 6 } },
+    },
+    ["times"] = {
+      "time\n1700000001\n1700000002\n",
+      { "line 2", "1700000001", "dtype" },
+      { dtype = "int64" },
+      { { 1700000001 }, { 1700000002 } },
     },
   }) do
     it("asks what is meant by " .. name, function()
-      assert_refused(case[1], nil, path, unpack(case[2]))
+      assert_refused(case[1], case[5], path, unpack(case[2]))
       assert.same(case[4], (read(case[1], case[3])))
     end)
   end
+
+  it("keeps every row and column that holds data", function()
+    local late = ("5,2,\n"):rep(300) .. "5,2,3\n"
+    for _, case in ipairs({
+      { fixture("hash_text.csv"), { columns = { 2, 3 } }, { { 10, 1 }, { 20, 2 }, { 30, 1 } } },
+      { "# one,4\n# two,5\nthree,6\n", { columns = { 2 }, header = false }, { { 4 }, { 5 }, { 6 } } },
+      { "tag,n\n# one,4\n# a note\n", { columns = { 2 } }, { { 4 } } },
+      { "word n\nand 1\n# 2\n", { columns = { 2 } }, { { 1 }, { 2 } } },
+      { "# n\n1\n# a note\n2\n", {}, { { 1 }, { 2 } } },
+      { "a,b\n1,2\n,\n", { missing = 0 }, { { 1, 2 }, { 0, 0 } } },
+      { "a,b\n1,2\n,\na note,\n", { missing = 0, skip_footer = 1 }, { { 1, 2 } } },
+      { ",a\n3.5,1\n7.25,2\n", {}, { { 3.5, 1 }, { 7.25, 2 } } },
+      { ",a\n0,5\n1,6\n3,7\n", {}, { { 0, 5 }, { 1, 6 }, { 3, 7 } } },
+      { "Unnamed: 0,a\n2,5\n3,6\n", {}, { { 2, 5 }, { 3, 6 } } },
+      { "1,2\n1,2\n1,2\n3,6\n", {}, { { 1, 2 }, { 1, 2 }, { 1, 2 }, { 3, 6 } } },
+      { "word,n\nof,5\nthe,9\ntotal,2\n", { columns = { 2 } }, { { 5 }, { 9 }, { 2 } } },
+      { "Ann,\nBob,3\nCid,4\n", { columns = { 2 }, header = false, missing = 0 }, { { 0 }, { 3 }, { 4 } } },
+      { "who,n\nAnn,\nBob,NA\n\nCid,NA\nDi,4\n", { columns = { 2 }, missing = 0 }, { { 0 }, { 0 }, { 0 }, { 4 } } },
+      { "1,2\n3.5,4.5\n5.5,6.5\n", {}, { { 1, 2 }, { 3.5, 4.5 }, { 5.5, 6.5 } } },
+      { "0\n1\n0\n", {}, { { 0 }, { 1 }, { 0 } } },
+    }) do
+      assert.same(case[3], (read(case[1], case[2])), case[1])
+    end
+    assert.same({ 5, 2, 3 }, read(late, { missing = 0 })[301])
+  end)
+
+  it("knows a header of numbers where the rows below show it", function()
+    for text, names in pairs({
+      [fixture("numeric_header.csv")] = { "400", "410" },
+      ["0,1,2\n0.5,0.25,7.5\n1.5,2.5,0.1\n"] = { "0", "1", "2" },
+      ["0\n0.5\n2.0\n"] = { "0" },
+      [",0\n0,0.5\n1,1.5\n"] = { "0" },
+    }) do
+      for _, options in ipairs({ {}, { header = true } }) do
+        local values, found = read(text, options)
+        assert.same({ 2, names }, { #values, found })
+      end
+    end
+  end)
+
+  it("rounds a large number to float32 only if it is round, or if it is asked to", function()
+    for _, text in ipairs({ "16777217", "-123456789", "1700000001.5", "1.700000001e+09", "1700000001000000001" }) do
+      assert_refused("x\n" .. text, nil, text, "dtype")
+      assert.equal(1, #read("x\n" .. text, { dtype = "float32" }))
+    end
+    read("x\n1e10\n300000000000\n6.02e23\n16777216\n16777218\n1.23456789012e9\n0.123456789012\n")
+    assert.same({ 7, 1 }, ddp.data.read_csv(path).shape)
+  end)
+
+  it("reads text as labels, in byte order or as the classes are listed", function()
+    local file = fixture("text_labels.csv")
+    assert_refused(file, nil, '"oak"', "labels")
+    local values, names, _, text = read(file, { labels = { "species" } })
+    assert.same({ { 5.1, 3.5, 2 }, { 6.2, 2.9, 1 }, { 4.7, 3.2, 2 } }, values)
+    assert.same({ { "length", "width", "species" }, { species = { "elm", "oak" } } }, { names, text.classes })
+    local classes = { [-1] = { "oak", "ash", "elm" } }
+    values, _, _, text = read(file, { labels = classes, columns = { 3 }, dtype = "int64" })
+    assert.same({ { { 1 }, { 3 }, { 1 } }, classes }, { values, text.classes })
+    values, names = read((file:gsub("^.-\n", "")), { labels = { 3 } })
+    assert.same({ 3 }, { #values, names })
+    assert.same({ { 1 }, { 0 }, { 2 } }, (read('land\nNA\n""\nNone\n', { labels = { "land" }, missing = 0 })))
+
+    assert_refused(file, { labels = { species = { "oak" } } }, "line 3", '"elm" is none of the classes')
+    assert_refused(file, { labels = { species = { "oak", "oak" } } }, "twice")
+    assert_refused(file, { labels = { "species" }, columns = { 1 } }, "leaves it out")
+    assert_refused("a,b\nx,1\n,2\n", { labels = { "a" } }, "line 3", "missing")
+    local many = { "word" }
+    for index = 1, 300 do
+      many[index + 1] = ("w%03d"):format(index)
+    end
+    assert_refused(table.concat(many, "\n"), { labels = { "word" }, dtype = "bfloat16" }, "label 257", "dtype")
+  end)
+
+  it("reads text as strings, row for row with the tensor", function()
+    local file = 'text,n\n" Say ""hi"",\r\ntwice ",1\nleft out,\n,3\n007,4\n'
+    local values, names, _, text = read(file, { strings = { "text" }, missing = "drop" })
+    assert.same({ { { 1 }, { 3 }, { 4 } }, { "n" } }, { values, names })
+    assert.same({ text = { ' Say "hi",\ntwice ', "", "007" } }, text.strings)
+
+    file = "Reviews\nreview,mood\nI have 3 cats; 2 purr,good\n# 1 | 2,bad\n\nmean,good\n"
+    values, _, _, text = read(file, { strings = { "review" }, labels = { "mood" } })
+    assert.same({ { 2 }, { 1 }, { 2 } }, values)
+    assert.same({ "I have 3 cats; 2 purr", "# 1 | 2", "mean" }, text.strings.review)
+    values, _, _, text = read("id,tags\n1,2|3|4\n2,5|6|7\n", { strings = { 1, 2 } })
+    assert.same({ { {}, {} }, { { "1", "2" }, { "2|3|4", "5|6|7" } } }, { values, text.strings })
+  end)
 
   it("refuses broken files, and counts lines inside quotes", function()
     assert_refused('"a\r\nb",c\r\n1,2\r\n3,x\r\n', nil, 'line 4, column 2 ("c")', '"x"')
@@ -247,6 +376,10 @@ describe("read_csv", function()
       { { skip_footer = 3 }, "fewer rows" },
       { { columns = { 0 } }, "columns" },
       { { columns = "a" }, "a list" },
+      { { labels = "a" }, "labels" },
+      { { labels = { a = { 1 } } }, "each class" },
+      { { strings = { true } }, "strings" },
+      { { comment = "//" }, "comment" },
       { { missing = "mean" }, "missing" },
       { { dtype = "text" }, "dtype" },
       { { encoding = "none" }, "no encoding" },

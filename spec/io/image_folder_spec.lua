@@ -85,21 +85,20 @@ describe("ImageFolder's listing", function()
     assert_refused({ ["1.png"] = "wide.png" }, nil, "has no classes")
     assert_refused({ ["a/README"] = "" }, { allow_empty = true }, "no folder in")
     local files = { ["a/README"] = "", ["b/1.png"] = "wide.png" }
-    assert_refused(files, nil, "/a holds no JPEG or PNG image", "allow_empty = true")
+    assert_refused(files, nil, "/a holds no image that can be read", "allow_empty = true")
     folders.with(files, function(root)
       assert.same({ 2 }, ImageFolder(root, { allow_empty = true }).targets)
     end)
   end)
 
   it("leaves out no image in silence", function()
-    local files = { ["a/1.png"] = "wide.png", ["a/2.WEBP"] = "", ["a/3.gif"] = "" }
-    assert_refused(files, nil, "a/2.WEBP and 1 more", "skip_unsupported = true")
+    local files = { ["a/1.png"] = "wide.png", ["a/2.BMP"] = "", ["a/3.gif"] = "", ["a/4.WEBP"] = "lossy.webp" }
+    assert_refused(files, nil, "a/2.BMP and 1 more", "skip_unsupported = true")
+    assert_refused({ ["a/1.png"] = "wide.png", ["a/2.heic"] = "" }, nil, "a/2.heic;")
     folders.with(files, function(root)
-      assert.equal(1, ImageFolder(root, { skip_unsupported = true }):size())
-      os.remove(root .. "/a/2.WEBP")
-      local result = process.run_code("print(require('ddp').data.ImageFolder(...):size())", { arguments = { root } })
-      assert.equal("1\n", process.assert_succeeded(result))
-      assert.matches("warning: .*a/3.gif; such files are left out", result.stderr)
+      local images = ImageFolder(root, { skip_unsupported = true })
+      assert.equal(2, images:size())
+      assert.same(ddp.load_image("spec/io/images/lossy.webp"):tolist(), images:get(2):tolist())
     end)
   end)
 

@@ -57,7 +57,7 @@ describe("load_image", function()
         samples[#samples + 1] = tonumber(sample, 16) / (16 ^ width - 1)
       end
       -- PIL rounds to bytes after each step, and builds of libjpeg may differ in their last bit.
-      local is_rounded = name:find("jpg") or options.resize
+      local is_rounded = name:find("jpg") or name:find("lossy") or options.resize
       local image = ddp.load_image("spec/io/images/" .. name, next(options) and options or nil)
       assert.equal("float32", image.dtype)
       assert.same(shape, image.shape)
@@ -90,6 +90,15 @@ describe("load_image", function()
     end
   end)
 
+  it("reads a JPEG whose restart intervals are padded", function()
+    local padded = fixture("padded_restart.jpg")
+    local clean, count = padded:gsub("\1\2\3\4\5\6\7\8\9\10\11\12\13\14\15\16\17\18\19\20\21\22\23\24\255", "\255")
+    assert.equal(1, count)
+    for _, bytes in ipairs({ padded, (clean:gsub("\255[\208-\215]", "stray%0")) }) do
+      assert_close(load_bytes(bytes), load_bytes(clean), 0)
+    end
+  end)
+
   it("refuses a file that is cut anywhere", function()
     process.with_folder({}, function(folder)
       for _, name in ipairs({ "cmyk.jpg", "progressive.jpg", "palette4_transparent.png" }) do
@@ -108,8 +117,11 @@ describe("load_image", function()
     local jpeg, png = fixture("tall.jpg"), fixture("wide.png")
     for _, case in ipairs({
       { "", "is empty" },
-      { "plain text", "is neither JPEG nor PNG: it starts with the bytes 70 6c 61 69" },
-      { "RIFF\0\0\0\0WEBPVP8 ", "is a WebP image by its content" },
+      { "plain text", "is not JPEG, PNG or WebP: it starts with the bytes 70 6c 61 69" },
+      { "GIF89a", "is a GIF image by its content" },
+      { "RIFF\8\0\0\0WEBPVP8 ", "is corrupt (WebP:" },
+      { fixture("lossy.webp"):sub(1, -2), "is cut short" },
+      { fixture("lossless_alpha.webp"):sub(1, 40) .. ("\255"):rep(600), "is corrupt (WebP:" },
       { "<html>404</html>", "is an HTML or XML page" },
       { jpeg:sub(1, -100) .. "\255\217", "is corrupt (JPEG: Corrupt JPEG data: premature end" },
       { jpeg:sub(1, -3) .. ("lost"):rep(20) .. "\255\217", "is corrupt (JPEG:" },

@@ -1,5 +1,6 @@
 local ddp = require("ddp")
 local files = require("spec.support.files")
+local tensors = require("spec.support.tensors")
 
 local function npy_of(dtype, shape, data)
   return files.npy(("{'descr': %s, 'fortran_order': False, 'shape': %s, }\n"):format(dtype, shape), data)
@@ -75,6 +76,25 @@ describe("loading npz", function()
     assert.same({}, (files.load(files.fixture("nothing.npz"))))
     local expected = { ["run/a"] = { dtype = "int32", shape = { 1 }, values = { 1 } } }
     assert.same(expected, files.plain((files.load(files.fixture("repacked.npz")))))
+  end)
+
+  it("gives strings as metadata, and fails for another type only when it is looked up", function()
+    local arrays, texts = files.load(files.fixture("with_class_names.npz"))
+    assert.same(
+      { { 3, 2 }, { 3 }, { "cat", "dog" } },
+      { arrays.x.shape, arrays.y.shape, ddp.json.decode(texts.classes) }
+    )
+    arrays, texts = files.load(files.fixture("mixed.npz"))
+    assert.same({ x = { dtype = "int32", shape = { 1 }, values = { 1 } } }, files.plain(arrays))
+    assert.same({ note = "größer", grid = '[["a","é😀"],["","d"]]', codes = '["ab","c"]' }, texts)
+    assert.is_nil(arrays.absent)
+    local advice =
+      { settings = "Python objects", days = "dates", records = "structured", raw = "|S1", note = "metadata" }
+    for name, text in pairs(advice) do
+      tensors.assert_raises(function()
+        local _ = arrays[name]
+      end, name .. ".npy", text)
+    end
   end)
 
   it("gives the same arrays or an error, wherever it is cut or a bit is flipped", function()

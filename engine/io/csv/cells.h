@@ -4,17 +4,19 @@
 #ifndef DDP_IO_CSV_CELLS_H
 #define DDP_IO_CSV_CELLS_H
 
-#include "io/csv/columns.h"
+#include "io/csv/classes.h"
 
 typedef struct Cells {
   const Layout *layout;
   Ints columns;
+  const Classes **classes; // For each of the columns; NULL for one of numbers.
   DType dtype;
+  bool is_dtype_given; // Then it may round large numbers.
   ddp_csv_missing missing;
   double filling;
   char decimal;               // 0 until it is settled.
   const char *decimal_reason; // For messages.
-  double *values;             // Of the latest row, with NaN for those that are missing.
+  double *values;             // Of the latest row, with NaN for labels and for what is missing.
 } Cells;
 
 // Rows of a 16-bit dtype are stored as float32.

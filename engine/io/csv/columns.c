@@ -1,4 +1,5 @@
 #include "io/csv/columns.h"
+#include "io/csv/number.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -68,22 +69,50 @@ static int64_t find_name(const Layout *layout, const Entry *sorted, const char *
 // pandas writes no name above its index, and calls that "Unnamed: 0" when it has read the file back.
 static bool names_an_index(const char *name) { return !*name || strncmp(name, "Unnamed: 0", 10) == 0; }
 
-static Ints all_but_the_index(const Layout *layout) {
-  int first = 0;
-  while (layout->names && first < layout->width - 1 && names_an_index(layout->names[first])) {
-    first++;
+// Whether a column counts the rows, from 0 or from 1.
+static bool is_running_index(const Layout *layout, int column) {
+  Scanner scanner = layout->data;
+  int64_t next = -1;
+  for (Row row; csv_try_row(&scanner, &row);) {
+    Number number;
+    int64_t value = 0;
+    if (row.extent == 0) {
+      continue;
+    }
+    if (!csv_parse_number(csv_field_at(&row, column), '.', &number) || number.has_mark ||
+        !csv_number_integer(&number, &value) || (next < 0 ? value != 0 && value != 1 : value != next)) {
+      return false;
+    }
+    next = value + 1;
   }
-  int64_t *columns = pool_allocate(layout->width - first, sizeof *columns);
-  for (int column = first; column < layout->width; column++) {
-    columns[column - first] = column;
-  }
-  return (Ints){columns, layout->width - first};
+  return true;
 }
 
-Ints csv_choose_columns(const Layout *layout, const ddp_csv_column *wanted, int count) {
-  if (count == 0) {
-    return all_but_the_index(layout);
+int csv_index_of(Ints columns, int64_t column) {
+  for (int i = 0; i < columns.count; i++) {
+    if (columns.at[i] == column) {
+      return i;
+    }
   }
+  return -1;
+}
+
+Ints csv_default_columns(const Layout *layout, Ints left_out, Ints kept) {
+  int first = 0, count = 0;
+  while (layout->names && first < layout->width - 1 && names_an_index(layout->names[first]) &&
+         csv_index_of(kept, first) < 0 && is_running_index(layout, first)) {
+    first++;
+  }
+  int64_t *columns = pool_allocate(layout->width, sizeof *columns);
+  for (int column = first; column < layout->width; column++) {
+    if (csv_index_of(left_out, column) < 0) {
+      columns[count++] = column;
+    }
+  }
+  return (Ints){columns, count};
+}
+
+Ints csv_find_columns(const Layout *layout, const ddp_csv_column *wanted, int count) {
   int64_t *columns = pool_allocate(count, sizeof *columns);
   const Entry *sorted = NULL;
   for (int i = 0; i < count; i++) {

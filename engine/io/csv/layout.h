@@ -1,7 +1,6 @@
-// Finds the table in a CSV file: its separator, its first row, its header and its width.
+// Finds the table in a CSV file: its separator, its header, its width, and where its rows start and end.
 //
-// Only the first rows are looked at, and reading then holds every row to what was found. A line with numbers is left
-// out as part of a title only if a header follows it, so no wrong finding here loses data in silence.
+// The first rows decide, and reading then holds every row to what was found.
 #ifndef DDP_IO_CSV_LAYOUT_H
 #define DDP_IO_CSV_LAYOUT_H
 
@@ -9,7 +8,8 @@
 #include "io/csv/rows.h"
 
 typedef struct Layout {
-  Scanner data; // At the first row of data.
+  Scanner data;           // Over the rows of data.
+  const char *values_end; // Only empty values lie beyond it.
   int width;
   int64_t first_line; // Of the row that set the width.
   const char **names; // NULL without a header.

@@ -18,7 +18,7 @@ static void free_fields(void *list) { free(((FieldList *)list)->fields); }
 Scanner csv_scanner(const char *path, Text text) {
   FieldList *list = pool_allocate(1, sizeof *list);
   pool_defer(free_fields, list);
-  return (Scanner){.path = path, .at = text.start, .line = 1, .separator = ',', .list = list};
+  return (Scanner){.path = path, .at = text.start, .end = text.end, .line = 1, .separator = ',', .list = list};
 }
 
 static bool ends_line(char c) { return c == '\n' || c == '\r' || c == 0; }
@@ -90,6 +90,7 @@ static void scan_fields(Scanner *scanner, Row *row) {
   const char separator = scanner->separator;
   int count = 0;
   row->extent = 0;
+  row->start = scanner->at;
   row->line = scanner->line;
   for (;;) {
     if (count == list->capacity) {
@@ -109,6 +110,7 @@ static void scan_fields(Scanner *scanner, Row *row) {
     }
     row->extent = field->length > 0 ? count : row->extent;
     row->problem = count > MOST_COLUMNS ? "is past the limit of 4194304 columns" : row->problem;
+    row->problem = field->length == MOST_FIELD_BYTES ? "is past the limit of 1 GiB for a field" : row->problem;
     if (row->problem || ends_line(*scanner->at)) {
       break;
     }
@@ -120,36 +122,39 @@ static void scan_fields(Scanner *scanner, Row *row) {
   scanner->line++;
 }
 
-// A row may well start with "#1" or "#N/A", so a comment needs the space.
-static bool starts_comment(const char *at) { return at[0] == '#' && (at[1] == ' ' || ends_line(at[1])); }
+// Where spaces separate the fields, a comment has as many as it has words.
+static bool has_table_width(Scanner scanner) {
+  Row row = {0};
+  scan_fields(&scanner, &row);
+  return scanner.separator == ' ' ? row.count == scanner.width : row.count >= scanner.width;
+}
 
-bool csv_is_at_end(Scanner scanner) {
-  for (; *scanner.at; csv_skip_line(&scanner)) {
-    const char *at = skip_blanks(scanner.at, '\t');
-    if (!starts_comment(at)) {
-      size_t length = strspn(at, (char[]){scanner.separator, ' ', '\t', '"', 0});
-      bool is_lone_quote =
-          memchr(at, '"', length) && (scanner.separator == ' ' || !memchr(at, scanner.separator, length));
-      if (is_lone_quote || !ends_line(at[length])) {
-        return false;
-      }
-    }
+// A row may well start with "#1" or "#N/A", so a comment needs the space.
+static bool is_comment(const Scanner *scanner, const char *start) {
+  if (scanner->comment) {
+    return *start == scanner->comment;
   }
-  return true;
+  bool has_mark = start[0] == '#' && (start[1] == ' ' || ends_line(start[1]));
+  return has_mark && !(scanner->has_hash_rows && has_table_width(*scanner));
+}
+
+// A table of one column writes a missing value as "".
+static bool is_row_of_missing_values(const Scanner *scanner, const Row *row) {
+  return row->count == 1 ? row->fields[0].is_quoted && scanner->width <= 1
+                         : scanner->width > 0 && row->count >= scanner->width;
 }
 
 bool csv_try_row(Scanner *scanner, Row *row) {
   *row = (Row){0};
-  while (*scanner->at) {
+  while (scanner->at < scanner->end) {
     const char *start = skip_blanks(scanner->at, '\t');
-    if (starts_comment(start)) {
+    if (is_comment(scanner, start)) {
       row->comment = start[1] == ' ' ? start + 2 : NULL;
       csv_skip_line(scanner);
       continue;
     }
     scan_fields(scanner, row);
-    // A lone "" is how a table of one column says that a value is missing.
-    if (row->extent > 0 || row->problem || (row->count == 1 && row->fields[0].is_quoted)) {
+    if (row->extent > 0 || row->problem || is_row_of_missing_values(scanner, row)) {
       return true;
     }
     row->follows_gap = true;
@@ -162,6 +167,22 @@ bool csv_next_row(Scanner *scanner, Row *row) {
   REQUIRE(!row->problem, "%s, line %" PRId64 ", column %d: %s %s", scanner->path, row->line, row->count,
           csv_field_quote(row->fields[row->count - 1]), row->problem);
   return is_there;
+}
+
+void csv_keep_row(Row *row) {
+  size_t bytes = row->count * sizeof *row->fields;
+  row->fields = memcpy(pool_allocate(bytes, 1), row->fields, bytes);
+}
+
+Field csv_field_untrimmed(Field field) {
+  if (!field.is_quoted) {
+    return field;
+  }
+  const char *start = field.start, *end = strchr(field.start + field.length, '"');
+  while (start[-1] != '"') {
+    start--;
+  }
+  return (Field){start, end - start, true};
 }
 
 const char *csv_field_text(Field field) {

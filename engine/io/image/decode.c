@@ -10,6 +10,7 @@
 
 #include "io/image/jpeg.h"
 #include "io/image/png_read.h"
+#include "io/image/webp.h"
 
 enum { SIGNATURE_BYTES = 16, MAX_FILE_BYTES = INT32_MAX };
 
@@ -24,7 +25,7 @@ typedef struct Format {
 static const Format FORMATS[] = {
     {"\xFF\xD8", 0, "a JPEG image", image_decode_jpeg},
     {"\x89PNG", 0, "a PNG image", image_decode_png},
-    {"WEBP", 8, "a WebP image", NULL},
+    {"WEBP", 8, "a WebP image", image_decode_webp},
     {"GIF8", 0, "a GIF image", NULL},
     {"BM", 0, "a BMP image", NULL},
     {"II*", 0, "a TIFF image", NULL},
@@ -41,14 +42,14 @@ static const Format *find_format(const uint8_t *bytes, size_t size, ImageProblem
       if (format->decode) {
         return format;
       }
-      image_refuse(problem, "is %s by its content, but only JPEG and PNG can be read", format->name);
+      image_refuse(problem, "is %s by its content, but only JPEG, PNG and WebP can be read", format->name);
       return NULL;
     }
   }
   if (size < 4) {
     image_refuse(problem, "%s", size == 0 ? "is empty" : "is cut short: it ends within 4 bytes");
   } else {
-    image_refuse(problem, "is neither JPEG nor PNG: it starts with the bytes %02x %02x %02x %02x", bytes[0], bytes[1],
+    image_refuse(problem, "is not JPEG, PNG or WebP: it starts with the bytes %02x %02x %02x %02x", bytes[0], bytes[1],
                  bytes[2], bytes[3]);
   }
   return NULL;

@@ -1,4 +1,4 @@
-// Decodes JPEG and PNG into grey or RGB pixels. Alpha is dropped, and colour profiles and gamma are ignored.
+// Decodes JPEG, PNG and WebP into grey or RGB pixels. Alpha is dropped, and colour profiles and gamma are ignored.
 #ifndef DDP_IO_IMAGE_DECODE_H
 #define DDP_IO_IMAGE_DECODE_H
 

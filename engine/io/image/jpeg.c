@@ -1,7 +1,6 @@
 #include "io/image/jpeg.h"
 
 #include <stdio.h>
-#include <string.h>
 
 // clang-format off: each needs the one before
 #include <jerror.h>
@@ -16,8 +15,6 @@ enum {
   EXIF_MARKER = JPEG_APP0 + 1,
   ARITHMETIC_GAIN = 4,
 };
-
-static const uint8_t EXIF_PREFIX[] = {'E', 'x', 'i', 'f', 0, 0};
 
 typedef struct Decoder {
   struct jpeg_decompress_struct jpeg;
@@ -50,10 +47,11 @@ _Noreturn static void on_error(j_common_ptr jpeg) {
   longjmp(decoder->jump, 1);
 }
 
-// Cameras leave a few stray bytes, or zeros, before a marker. More than that is pixel data that damage left unread.
+// Cameras leave a few stray bytes, or zeros, before a marker, and some pad each restart interval with any bytes.
+// libjpeg may report those only at a later marker. In other files, more bytes are pixel data that damage left unread.
 static bool skipped_padding(const Decoder *decoder) {
   int64_t count = decoder->errors.msg_parm.i[0];
-  if (decoder->jpeg.input_scan_number == 0 || count <= MAX_STRAY_BYTES) {
+  if (decoder->jpeg.input_scan_number == 0 || decoder->jpeg.restart_interval > 0 || count <= MAX_STRAY_BYTES) {
     return true;
   }
   int64_t end = (int64_t)(decoder->size - decoder->jpeg.src->bytes_in_buffer);
@@ -93,8 +91,8 @@ static double least_file_bytes(const struct jpeg_decompress_struct *jpeg) {
 
 static int orientation_of(const struct jpeg_decompress_struct *jpeg) {
   for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next) {
-    if (marker->data_length >= sizeof EXIF_PREFIX && memcmp(marker->data, EXIF_PREFIX, sizeof EXIF_PREFIX) == 0) {
-      return exif_orientation(marker->data + sizeof EXIF_PREFIX, marker->data_length - sizeof EXIF_PREFIX);
+    if (exif_has_prefix(marker->data, marker->data_length)) {
+      return exif_orientation(marker->data, marker->data_length);
     }
   }
   return 1;

@@ -5,6 +5,12 @@
 
 enum { HEADER_BYTES = 8, ENTRY_BYTES = 12, ORIENTATION_TAG = 0x0112, TYPE_LONG = 4 };
 
+static const uint8_t EXIF_PREFIX[] = {'E', 'x', 'i', 'f', 0, 0};
+
+bool exif_has_prefix(const uint8_t *bytes, size_t size) {
+  return size >= sizeof EXIF_PREFIX && memcmp(bytes, EXIF_PREFIX, sizeof EXIF_PREFIX) == 0;
+}
+
 static size_t number_at(const uint8_t *bytes, int width, bool is_big_endian) {
   size_t number = 0;
   for (int i = 0; i < width; i++) {
@@ -15,6 +21,10 @@ static size_t number_at(const uint8_t *bytes, int width, bool is_big_endian) {
 
 // The header gives the byte order and the place of a counted list of entries: tag, type, count and value.
 int exif_orientation(const uint8_t *bytes, size_t size) {
+  if (exif_has_prefix(bytes, size)) {
+    bytes += sizeof EXIF_PREFIX;
+    size -= sizeof EXIF_PREFIX;
+  }
   if (size < HEADER_BYTES || (memcmp(bytes, "II", 2) != 0 && memcmp(bytes, "MM", 2) != 0)) {
     return 1;
   }

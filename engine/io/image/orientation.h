@@ -4,7 +4,10 @@
 
 #include "io/image/image.h"
 
-// From the TIFF structure of an EXIF block; 1 if it has none that makes sense.
+// JPEG starts an EXIF block with a word of its own, and some writers of other formats keep that.
+bool exif_has_prefix(const uint8_t *bytes, size_t size);
+
+// From an EXIF block, with or without that prefix; 1 if it has none that makes sense.
 int exif_orientation(const uint8_t *bytes, size_t size);
 
 bool image_turn_upright(Image *image, ImageProblem *problem);

@@ -12,6 +12,7 @@ static void destroy_contents(void *self) {
     free((char *)contents->entries[i].text);
     release(contents->entries[i].tensor);
   }
+  release(contents->unread);
   free(contents->entries);
   free(contents);
 }
@@ -19,6 +20,7 @@ static void destroy_contents(void *self) {
 Contents *contents_new(Device device) {
   Contents *contents = object_new(sizeof *contents, destroy_contents);
   contents->device = device;
+  contents->unread = retain(strings_new());
   return contents;
 }
 

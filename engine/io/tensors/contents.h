@@ -5,6 +5,7 @@
 #define DDP_IO_TENSORS_CONTENTS_H
 
 #include "core/tensor.h"
+#include "io/text/string_list.h"
 
 typedef struct ddp_file_contents {
   Object object;
@@ -12,6 +13,7 @@ typedef struct ddp_file_contents {
   bool has_names;
   ddp_file_entry *entries;
   int64_t count, capacity;
+  StringList *unread; // For each array that is no tensor, its name and then the reason.
 } Contents;
 
 Contents *contents_new(Device device);

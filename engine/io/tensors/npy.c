@@ -1,9 +1,11 @@
 #include "io/tensors/npy.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "dispatch/kernel_calls.h"
+#include "io/tensors/npy_strings.h"
 #include "io/tensors/stored_array.h"
 
 static const char MAGIC[] = "\x93NUMPY";
@@ -14,6 +16,8 @@ typedef struct Parser {
   const char *name;
   const char *start, *end; // A zero byte follows the end.
   char *next;
+  const char *unsupported; // Why no tensor can hold the array, or NULL.
+  StringArray strings;     // Its kind is 0 for any other array.
 } Parser;
 
 _Noreturn static void fail_expecting(const Parser *parser, const char *expected) {
@@ -97,24 +101,39 @@ static const char *advice_for(char kind) {
 }
 
 static void parse_type(Parser *parser, StoredArray *stored) {
-  REQUIRE(!accept(parser, "["), "%s holds a structured array; save each field as an array of its own, with numpy.savez",
-          parser->name);
+  if (accept(parser, "[")) {
+    parser->unsupported = pool_format(
+        "%s holds a structured array; save each field as an array of its own, with numpy.savez", parser->name);
+    return;
+  }
   const char *description = parse_string(parser);
   const char *code = description + (*description && strchr("<>|=", *description));
   stored->is_big_endian = *description == '>';
   stored->type = element_type_find(FORMAT_NPY, strcmp(code, "?") == 0 ? "b1" : code);
-  REQUIRE(stored->type, "%s has the dtype '%.20s': it holds %s", parser->name, description, advice_for(*code));
+  if (stored->type) {
+    return;
+  }
+  parser->unsupported =
+      pool_format("%s has the dtype '%.20s': it holds %s", parser->name, description, advice_for(*code));
+  long length = *code == 'U' || *code == 'S' ? strtol(code + 1, NULL, 10) : 0;
+  if (length > 0 && length <= INT32_MAX) {
+    parser->strings = (StringArray){.kind = *code, .length = length};
+  }
 }
 
-// Returns whether the values are in Fortran order.
+// Returns whether the values are in Fortran order. It stops at a type that is neither numbers nor strings.
 static bool parse_header(Parser *parser, StoredArray *stored) {
-  bool has_shape = false, has_order = false, is_fortran = false;
+  bool has_type = false, has_shape = false, has_order = false, is_fortran = false;
   expect(parser, "{");
   while (!accept(parser, "}")) {
     const char *key = parse_string(parser);
     expect(parser, ":");
-    if (strcmp(key, "descr") == 0 && !stored->type) {
+    if (strcmp(key, "descr") == 0 && !has_type) {
       parse_type(parser, stored);
+      if (parser->unsupported && !parser->strings.kind) {
+        return false;
+      }
+      has_type = true;
     } else if (strcmp(key, "shape") == 0 && !has_shape) {
       parse_shape(parser, stored);
       has_shape = true;
@@ -136,7 +155,7 @@ static bool parse_header(Parser *parser, StoredArray *stored) {
   if (parser->next != parser->end) {
     fail_expecting(parser, "its end");
   }
-  REQUIRE(stored->type, "%s is corrupt: its npy header lacks 'descr'", parser->name);
+  REQUIRE(has_type, "%s is corrupt: its npy header lacks 'descr'", parser->name);
   REQUIRE(has_shape && has_order, "%s is corrupt: its npy header lacks '%s'", parser->name,
           has_shape ? "fortran_order" : "shape");
   return is_fortran;
@@ -157,7 +176,7 @@ static Parser read_header(Input *input) {
   input_require_at_least(input, bytes, "a description of the array");
   char *text = pool_allocate(bytes + 1, 1);
   input_read(input, text, bytes, "header");
-  return (Parser){name, text, text + bytes, text};
+  return (Parser){name, text, text + bytes, .next = text};
 }
 
 bool starts_as_npy(Input *input) {
@@ -166,18 +185,33 @@ bool starts_as_npy(Input *input) {
   return count > 0 && memcmp(start, MAGIC, count < MAGIC_BYTES ? count : MAGIC_BYTES) == 0;
 }
 
-Tensor *read_npy(Input *input) {
-  Parser parser = read_header(input);
-  StoredArray stored = {0};
-  bool is_fortran = parse_header(&parser, &stored);
-  Tensor *tensor = stored_read_rest(&stored, input);
+static Tensor *read_numbers(Input *input, const StoredArray *stored, bool is_fortran) {
+  Tensor *tensor = stored_read_rest(stored, input);
   if (!is_fortran) {
     return tensor;
   }
   int64_t strides[MAX_DIMS], stride = 1;
-  for (int dim = 0; dim < stored.ndim; dim++) {
+  for (int dim = 0; dim < stored->ndim; dim++) {
     strides[dim] = stride;
-    stride *= stored.shape[dim];
+    stride *= stored->shape[dim];
   }
-  return as_contiguous(tensor_window(tensor, shape_of(tensor), (Ints){strides, stored.ndim}, 0));
+  return as_contiguous(tensor_window(tensor, shape_of(tensor), (Ints){strides, stored->ndim}, 0));
+}
+
+NpyArray read_npy_array(Input *input) {
+  Parser parser = read_header(input);
+  StoredArray stored = {0};
+  bool is_fortran = parse_header(&parser, &stored);
+  if (!parser.unsupported) {
+    return (NpyArray){.tensor = read_numbers(input, &stored, is_fortran)};
+  }
+  parser.strings.is_fortran = is_fortran;
+  return (NpyArray){NULL, parser.strings.kind ? npy_read_strings(input, parser.strings, &stored) : NULL,
+                    parser.unsupported};
+}
+
+Tensor *read_npy(Input *input) {
+  NpyArray array = read_npy_array(input);
+  REQUIRE(array.tensor, "%s", array.unsupported);
+  return array.tensor;
 }

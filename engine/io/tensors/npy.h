@@ -9,4 +9,13 @@
 bool starts_as_npy(Input *input);
 Tensor *read_npy(Input *input);
 
+typedef struct NpyArray {
+  Tensor *tensor;
+  const char *text;        // For strings, as npy_strings.h gives them.
+  const char *unsupported; // Why there is no tensor.
+} NpyArray;
+
+// As read_npy, but a type that tensors lack is no error. The rest of the input may then be unread.
+NpyArray read_npy_array(Input *input);
+
 #endif

@@ -128,10 +128,26 @@ static void add_member(zip_t *archive, const zip_stat_t *entry, const char *path
   pool_defer(close_stream, member.stream);
   Input *input = input_over(member.name, (int64_t)entry->size, read_member, &member);
   bool has_ending = ends_with(entry->name, ".npy");
-  if (has_ending || starts_as_npy(input)) {
-    int length = (int)(strlen(entry->name) - (has_ending ? strlen(".npy") : 0));
-    contents_add_tensor(contents, pool_format("%.*s", length, entry->name), read_npy(input));
+  if (!has_ending && !starts_as_npy(input)) {
+    return;
   }
+  const char *name = pool_format("%.*s", (int)(strlen(entry->name) - (has_ending ? strlen(".npy") : 0)), entry->name);
+  NpyArray array = read_npy_array(input);
+  if (array.tensor) {
+    contents_add_tensor(contents, name, array.tensor);
+    return;
+  }
+  // Only the CRC tells an unknown type from a damaged header.
+  char rest[1 << 14];
+  while (input_read_up_to(input, rest, sizeof rest) > 0) {
+  }
+  if (array.text) {
+    contents_add_text(contents, name, array.text, strlen(array.text));
+  }
+  strings_add(contents->unread, name);
+  strings_add(contents->unread,
+              array.text ? pool_format("%s holds strings, so it is in the metadata, load's second result", member.name)
+                         : array.unsupported);
 }
 
 void read_npz(Input *file, Contents *contents) {
@@ -148,6 +164,7 @@ void read_npz(Input *file, Contents *contents) {
     }
     pool_drain(mark);
   }
+  REQUIRE(contents->count > 0 || contents->unread->count == 0, "%s", strings_at(contents->unread, 1));
   REQUIRE(count == 0 || contents->count > 0,
           "%s is a zip archive with no npy file in it; unpack it, and load one of its files", path);
 }

@@ -14,10 +14,8 @@ local function set_of(words)
   return set
 end
 
-local READABLE = set_of("jpg,jpeg,jpe,jfif,png")
---- torchvision would train on these, so leaving them out needs the user's word.
-local EXPECTED = set_of("bmp,pgm,ppm,tif,tiff,webp")
-local OTHER_IMAGES = set_of("avif,gif,heic,heif,jp2,jxl,pbm,pnm,tga")
+local READABLE = set_of("jpg,jpeg,jpe,jfif,png,webp")
+local OTHER_IMAGES = set_of("avif,bmp,gif,heic,heif,jp2,jxl,pbm,pgm,pnm,ppm,tga,tif,tiff")
 local SYSTEM_FOLDERS = set_of("__MACOSX,__pycache__,@eaDir,lost+found,$RECYCLE.BIN,System Volume Information")
 
 ---@param name string
@@ -78,23 +76,6 @@ local function list_recursively(path, root_identity)
   return listings
 end
 
----@param unsupported string[]
-local function report_unsupported(unsupported)
-  local function summary(example)
-    local others = #unsupported > 1 and (" and %d more"):format(#unsupported - 1) or ""
-    return ("ImageFolder: only JPEG and PNG can be read, not %s%s"):format(example, others)
-  end
-  for _, path in ipairs(unsupported) do
-    if EXPECTED[ending_of(path)] then
-      errors.raise("%s; convert such files, or leave them out with skip_unsupported = true", summary(path))
-    end
-  end
-  if #unsupported > 0 then
-    local message = "ddp-lua: warning: %s; such files are left out, and skip_unsupported = true silences this\n"
-    io.stderr:write(message:format(summary(unsupported[1])))
-  end
-end
-
 ---@param root string with no slash at its end
 ---@param options { allow_empty: boolean, skip_unsupported: boolean }
 ---@return string[] classes
@@ -112,21 +93,23 @@ return function(root, options)
         local ending = ending_of(name)
         if READABLE[ending] then
           samples[#samples + 1] = { listing.path .. "/" .. name, label }
-        elseif EXPECTED[ending] or OTHER_IMAGES[ending] then
+        elseif OTHER_IMAGES[ending] then
           unsupported[#unsupported + 1] = listing.path .. "/" .. name
         end
       end
     end
     empty[#empty + 1] = #samples == before and class or nil
   end
-  if not options.skip_unsupported then
-    report_unsupported(unsupported)
+  if #unsupported > 0 and not options.skip_unsupported then
+    local message = "ImageFolder: only JPEG, PNG and WebP can be read, not %s%s; convert such files, or leave them out "
+      .. "with skip_unsupported = true"
+    errors.raise(message, unsupported[1], #unsupported > 1 and (" and %d more"):format(#unsupported - 1) or "")
   end
   if #samples == 0 then
-    errors.raise("ImageFolder: no folder in %s holds an image that ends in .jpg, .jpeg or .png", root)
+    errors.raise("ImageFolder: no folder in %s holds an image that ends in .jpg, .jpeg, .png or .webp", root)
   elseif #empty > 0 and not options.allow_empty then
     local message =
-      "ImageFolder: %s/%s holds no JPEG or PNG image%s; remove it, or keep its label with allow_empty = true"
+      "ImageFolder: %s/%s holds no image that can be read%s; remove it, or keep its label with allow_empty = true"
     errors.raise(message, root, empty[1], #empty > 1 and (", like %d more"):format(#empty - 1) or "")
   end
   return top.folders, samples

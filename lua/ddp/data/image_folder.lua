@@ -1,4 +1,4 @@
---- JPEG and PNG files in a folder for each class.
+--- JPEG, PNG and WebP files in a folder for each class.
 local checks = require("ddp.internal.checks")
 local consistency = require("ddp.data.consistency")
 local ddp = require("ddp")
@@ -132,7 +132,7 @@ end
 
 --- ImageFolder(root, workers?, allow_empty = false, skip_unsupported = false, resize?, center_crop?, grayscale = false,
 --- normalize?, apply_exif_orientation = false, random_crop?, padding = 0, random_resized_crop?, scale = { 0.08, 1 },
---- ratio = { 3 / 4, 4 / 3 }, random_horizontal_flip = false): the JPEG and PNG files in a folder for each class. Give
+--- ratio = { 3 / 4, 4 / 3 }, random_horizontal_flip = false): the images in a folder for each class. Give
 --- the options by name, and at most one crop.
 ---@param ... any
 ---@return ddp.data.ImageFolder

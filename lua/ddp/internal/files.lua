@@ -6,6 +6,7 @@ local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
+local strings = require("ddp.internal.strings")
 
 local C = native.C
 
@@ -115,6 +116,22 @@ local function take_entries(contents)
   return tensors, metadata, repeated
 end
 
+--- Makes it an error to look up an array that is in the file but not in the table.
+---@param tensors table<string, ddp.Tensor>
+---@param unread string[] names, each followed by the reason
+local function explain_unread(tensors, unread)
+  local reasons = {}
+  for position = 1, #unread, 2 do
+    reasons[unread[position]] = unread[position + 1]
+  end
+  local function raise_if_unread(_, name)
+    if reasons[name] then
+      errors.raise("load: %s", reasons[name])
+    end
+  end
+  setmetatable(tensors, next(reasons) and { __index = raise_if_unread } or nil)
+end
+
 --- load(path, device?): reads a file of tensors, whose format is told by its content. Safetensors and npz give a table
 --- of tensors by name and a table of metadata; npy and IDX give one tensor. Loading never runs code from the file.
 ---@param ... any
@@ -130,6 +147,7 @@ function files.load(...)
   memory.call_retrying(C.ddp_file_load, path, device, result)
   local has_names = C.ddp_file_has_names(result[0])
   local tensors, metadata, repeated = take_entries(result[0])
+  explain_unread(tensors, strings.take(C.ddp_file_unread_arrays(result[0])))
   C.ddp_file_release(result[0])
   memory.collect_if_due()
   if repeated then

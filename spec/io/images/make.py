@@ -112,6 +112,14 @@ for name, options, steps in [
 ]:
     expect(name, options, transforms.Compose(steps)(Image.open(name).convert("RGB")))
 
+colour.save("lossy.webp")
+Image.fromarray(picture(HEIGHT, WIDTH, 4)).save("lossless_alpha.webp", lossless=True, exact=True)
+colour.save("animated.webp", lossless=True, save_all=True, append_images=[ImageOps.invert(colour)])
+colour.crop((0, 0, 4, 3)).save("turned8.webp", lossless=True, exif=exif)
+for name in ["lossy.webp", "lossless_alpha.webp", "animated.webp"]:
+    expect_as_pil(name)
+expect("turned8.webp", "apply_exif_orientation = true", ImageOps.exif_transpose(Image.open("turned8.webp")))
+
 with open("expected.lua", "w") as file:
     file.write("-- Made by make.py. File, options, shape, and the samples in hexadecimal.\n")
     file.write("-- luacheck: no max line length\n-- stylua: ignore\nreturn {\n" + "".join(cases) + "}\n")
