@@ -23,8 +23,7 @@ void ddp_replica_settle(const ddp_tensor *key) {
   if (replica->kind != REPLICA_PARAMETER) {
     replica_mark_equal(replica);
   } else if (replica->tensor->grad) {
-    replica->is_unreduced = false;
-    replica->reduced_id = replica->tensor->grad->id;
+    replica_mark_reduced(replica);
   }
 }
 

@@ -22,6 +22,7 @@ static void node_destroy(void *self) {
   }
   node_free_saved(node);
   release(node->hooks);
+  release(node->loss_count);
   if (node->callback) {
     callback_retire(node->callback);
   }

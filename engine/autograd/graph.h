@@ -69,7 +69,7 @@ struct Node {
   bool is_collective;  // It runs even when no gradient arrives, because other ranks wait for it.
   bool is_whole_batch; // Every rank holds the same result, made from all ranks' inputs.
   bool takes_float32;  // It narrowed a float32 tensor, so its gradient need not be rounded on the way there.
-  int64_t loss_count;  // Of a loss that is a mean over this rank's elements: one more than their number.
+  Object *loss_count;  // Owned. Of a loss that is a mean over this rank's elements (ops/loss/loss_counts.h).
   int edge_count, output_count, saved_count;
   Edge *edges;
   Saved *saved;

@@ -134,11 +134,12 @@ static void exchange_end_of_script(void) {
   }
 }
 
-void job_finish(void) {
+void job_finish(void (*last_calls)(void)) {
   background_wait(0);
   backend_synchronize_gpus(); // Work that nothing has read may yet turn out to have failed.
   if (job_group_count() > 0) {
     exchange_end_of_script();
+    last_calls();
     watchdog_set_task("leaving the job");
     query_close();
     progress_stop();

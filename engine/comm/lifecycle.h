@@ -12,7 +12,8 @@ void job_start(const char *device, double timeout_seconds);
 int64_t job_new_group(const int *ranks, int count);
 
 // Waits for background work and for the other ranks, and ends MPI. Fails if they expected a collective instead.
-void job_finish(void);
+// `last_calls` runs once all ranks have arrived, and may still use the groups.
+void job_finish(void (*last_calls)(void));
 
 // Both end every rank. The second is for os.exit: unless all ranks call it, it shows what each was doing.
 _Noreturn void job_abort(int exit_code);

@@ -26,7 +26,16 @@ static bool is_averaged(const Replica *replica) {
   return replica->kind != REPLICA_BROADCAST_BUFFER && dtype_is_real(replica->form.dtype);
 }
 
+// In float64 the mean of equal float32 values is exact, as it is on two ranks and for narrower ones anyway.
+static bool is_widened(const Replica *replica) {
+  return replica->kind == REPLICA_MEAN_BUFFER && replica->form.dtype == DTYPE_FLOAT32 &&
+         replica->device != DEVICE_CPU && replica->list->group->size > 2;
+}
+
 static DType wire_dtype(const Replica *replica) {
+  if (is_widened(replica)) {
+    return DTYPE_FLOAT64;
+  }
   DType own = replica->form.dtype, widest = replica->options.gradient_dtype;
   return replica->kind == REPLICA_PARAMETER && dtype_is_real(own) && dtype_size(widest) < dtype_size(own) ? widest
                                                                                                           : own;
@@ -93,7 +102,7 @@ static int first_late(const Buckets *buckets, const Replicas *replicas) {
 
 void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
   // For each kind of content, one more than the number of the bucket that is being packed.
-  int packing[2][2][DTYPE_COUNT] = {0};
+  int packing[3][2][DTYPE_COUNT] = {0};
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
     replica->entry = -1;
@@ -110,7 +119,7 @@ void buckets_lay_out(Buckets *buckets, const Replicas *replicas) {
       add_entry(buckets, open_bucket(buckets, replicas->group, replica), replica);
       continue;
     }
-    int *open = &packing[is_averaged(replica)][on_host][replica->form.dtype];
+    int *open = &packing[is_averaged(replica) + is_widened(replica)][on_host][replica->form.dtype];
     if (*open == 0 || !has_room(buckets, *open - 1, replica, bytes)) {
       *open = open_bucket(buckets, replicas->group, replica) + 1;
     }
@@ -158,7 +167,9 @@ void buckets_load(Buckets *buckets, int bucket) {
   Bucket *loading = &buckets->at[bucket];
   Transfer *transfer = &buckets->transfers[bucket];
   Tensor *gradient = bucket >= buckets->first_late ? gradient_as_bucket(loading, transfer) : NULL;
-  ASSIGN(loading->flat, gradient ? gradient : tensor_empty(INTS(transfer->count), transfer->dtype, loading->device));
+  // Copies share a launch only within a dtype, or to a narrow one. So a wider bucket is converted once it is full.
+  DType packed = dtype_size(transfer->dtype) > dtype_size(loading->dtype) ? loading->dtype : transfer->dtype;
+  ASSIGN(loading->flat, gradient ? gradient : tensor_empty(INTS(transfer->count), packed, loading->device));
   transfer->source = transfer->destination = loading->flat->data;
   size_t mark = pool_mark();
   Copies copies;
@@ -171,7 +182,7 @@ void buckets_load(Buckets *buckets, int bucket) {
       storage_wait(held->storage);
       entry->version = held->storage->version;
     }
-    if (held && !loading->entries->next && is_laid_out_like(held, window)) {
+    if (held && !loading->entries->next && packed == transfer->dtype && is_laid_out_like(held, window)) {
       ASSIGN(loading->source, held->storage);
       transfer->source = held->data;
     } else {
@@ -180,6 +191,10 @@ void buckets_load(Buckets *buckets, int bucket) {
     end = entry->offset;
   }
   copies_flush(&copies);
+  if (packed != transfer->dtype) {
+    ASSIGN(loading->flat, as_dtype(loading->flat, transfer->dtype));
+    transfer->source = transfer->destination = loading->flat->data;
+  }
   pool_drain(mark);
   transfer_prepare(transfer);
 }

@@ -26,7 +26,7 @@ typedef struct Bucket {
   BucketEntry *entries;
   int awaited;
   Device device;
-  DType dtype;     // Of its entries; the transfer's may be narrower.
+  DType dtype;     // Of its entries; the transfer's may be another.
   Storage *source; // Owned. Of a lone entry that is read where it lies.
   Tensor *flat;    // Owned.
 } Bucket;

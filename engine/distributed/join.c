@@ -153,7 +153,7 @@ static uint8_t own_flags(Replica *replica, bool is_root) {
 }
 
 // Keeps the replicas that every rank lists, and returns their flags.
-static const uint8_t *unite_lists(Replicas *replicas, int root) {
+static const uint8_t *unite_lists(Replicas *replicas, int root, bool with_flags) {
   Group *group = replicas->group;
   int64_t count = replicas->count;
   broadcast_bytes(group, CALL_THAT_CATCHES_UP, &count, sizeof count, root);
@@ -169,7 +169,11 @@ static const uint8_t *unite_lists(Replicas *replicas, int root) {
       own++;
     }
     bool is_known = own < replicas->count && replicas->at[own]->serial == serials[i];
-    flags[i] = is_known ? own_flags(replicas->at[own], group->rank == root) : IS_UNKNOWN;
+    if (!is_known) {
+      flags[i] = IS_UNKNOWN;
+    } else if (with_flags) {
+      flags[i] = own_flags(replicas->at[own], group->rank == root);
+    }
   }
   all_reduce_bits(group, CALL_THAT_CATCHES_UP, flags, (size_t)count);
 
@@ -190,6 +194,8 @@ static const uint8_t *unite_lists(Replicas *replicas, int root) {
   return flags;
 }
 
+void join_keep_common_replicas(Replicas *replicas) { unite_lists(replicas, 0, false); }
+
 static Tensor *gradient_of_root(const Replica *replica, uint8_t flags, int root) {
   Group *group = replica->list->group;
   Tensor *given = group->rank == root ? replica->tensor->grad : NULL;
@@ -206,7 +212,7 @@ static Tensor *gradient_of_root(const Replica *replica, uint8_t flags, int root)
 }
 
 void join_catch_up(Replicas *replicas, int root) {
-  const uint8_t *flags = unite_lists(replicas, root);
+  const uint8_t *flags = unite_lists(replicas, root, true);
   replicas->has_missed_reduction = false;
   replicas->missed_calls = 0;
   replica_check_restart(replicas);
@@ -223,8 +229,7 @@ void join_catch_up(Replicas *replicas, int root) {
     Tensor *grad = flags[i] & ROOT_HAS_GRADIENT ? gradient_of_root(replica, flags[i], root) : NULL;
     if (replica_tensor(replica) && replicas->group->rank != root) {
       ASSIGN(replica->tensor->grad, grad);
-      replica->reduced_id = grad ? grad->id : 0;
-      replica->is_unreduced = false;
+      replica_mark_reduced(replica);
     }
     pool_drain(mark);
   }

@@ -20,6 +20,9 @@ bool join_answer_reduction(Group *group, const Signature *asked);
 // After a join, all ranks take the list, the values and the reduced gradients of `root`.
 void join_catch_up(Replicas *replicas, int root);
 
+// Drops the replicas that some rank does not list, as after a join that failed. All ranks call it.
+void join_keep_common_replicas(Replicas *replicas);
+
 // A sparse gradient of zeros.
 Tensor *no_rows_like(const Replica *replica);
 

@@ -4,16 +4,6 @@
 
 #include "distributed/replicas.h"
 
-// Sets what all ranks know of each replica, and drops those that are gone everywhere. It fails on all ranks if a
-// tensor that travels has another form on one of them. `loss_count` is as in ops/loss/loss_counts.h. Returns the call's
-// number.
-uint64_t negotiate(Replicas *replicas, const char *call_name, int64_t loss_count);
-
-static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
-  uint64_t mixed = (hash + value + 1) * UINT64_C(0x9E3779B97F4A7C15);
-  return mixed ^ (mixed >> 32);
-}
-
 // Ranks compare a value by or-ing it and its complement: the results overlap only if they differ. A joined rank's
 // zeros change nothing.
 typedef struct EqualityCheck {
@@ -22,6 +12,22 @@ typedef struct EqualityCheck {
 
 static inline EqualityCheck equality_check_of(uint64_t value) { return (EqualityCheck){value, ~value}; }
 static inline bool equality_check_failed(EqualityCheck check) { return (check.value & check.complement) != 0; }
+
+// What a rank says of its mean losses (loss_weights.h). It is or-ed over the ranks.
+typedef struct LossSummary {
+  EqualityCheck counts, unsynced_counts;
+  uint64_t flags;
+} LossSummary;
+
+typedef struct Negotiation {
+  LossSummary losses;
+  int64_t loss_total;   // How many losses this rank's backward has.
+  int64_t *loss_totals; // Afterwards, each rank's. The pool owns them.
+} Negotiation;
+
+// Sets what all ranks know of each replica, and drops those that are gone everywhere. It fails on all ranks if a
+// tensor that travels has another form on one of them. Returns the call's number.
+uint64_t negotiate(Replicas *replicas, const char *call_name, Negotiation *negotiation);
 
 // Ors host memory over the group's ranks, in place.
 void all_reduce_bits(Group *group, const char *call_name, void *data, size_t bytes);

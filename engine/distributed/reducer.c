@@ -7,10 +7,10 @@
 #include "comm/job.h"
 #include "comm/join.h"
 #include "dispatch/kernel_calls.h"
+#include "distributed/gradient_check.h"
 #include "distributed/join.h"
 #include "distributed/negotiation.h"
 #include "distributed/reduction.h"
-#include "ops/loss/loss_counts.h"
 
 // The reductions under way for one backward or step: one for each group, in the order of the groups.
 typedef struct Reductions {
@@ -41,11 +41,6 @@ static Reductions *new_reductions(void) {
     groups++;
   }
   return object_new(sizeof(Reductions) + groups * sizeof(GradientReduction *), destroy_reductions);
-}
-
-static Replica *parameter_replica(const Tensor *leaf) {
-  Replica *replica = replica_of(leaf);
-  return replica && replica->kind == REPLICA_PARAMETER ? replica : NULL;
 }
 
 // The first of the tensors that makes this group's ranks meet, or NULL.
@@ -83,7 +78,23 @@ static void mark_reached(Replicas *replicas, const BackwardPlan *plan) {
 
 // ---- In backward ----
 
+static void note_unsynced_losses(const BackwardPlan *plan, Group *group) {
+  for (int i = 0; group->reducer && !job_is_solo() && i < plan->leaves.count; i++) {
+    const Replica *replica = parameter_replica(plan->leaves.at[i]);
+    if (replica && replica->list->group == group) {
+      const Losses *losses = losses_of(plan, group);
+      if (losses) {
+        loss_weights_note_unsynced(replica->list, losses);
+      }
+      return;
+    }
+  }
+}
+
 static Object *begin(const BackwardPlan *plan) {
+  for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
+    loss_weights_forget_unused(replicas_of(group));
+  }
   for (int i = 0; i < plan->leaves.count; i++) {
     Replica *replica = parameter_replica(plan->leaves.at[i]);
     if (replica) {
@@ -99,9 +110,10 @@ static Object *begin(const BackwardPlan *plan) {
     if (first_in_sync(plan->leaves, group)) {
       reductions = reductions ? reductions : new_reductions();
       mark_reached(replicas_of(group), plan);
-      GradientReduction *reduction =
-          reduction_begin(replicas_of(group), "backward", loss_count_among(plan->nodes, plan->node_count));
+      GradientReduction *reduction = reduction_begin(replicas_of(group), "backward", losses_of(plan, group));
       reductions->at[reductions->count++] = retain(reduction);
+    } else {
+      note_unsynced_losses(plan, group);
     }
   }
   return (Object *)reductions;
@@ -132,13 +144,13 @@ void reducer_start(void) {
 
 // Or-ed over the ranks.
 typedef struct StepMessage {
-  EqualityCheck settings;
+  EqualityCheck settings, gradients;
   EqualityCheck occasion, listings; // See lua/ddp/data/consistency.lua.
   uint64_t has_unreduced, has_nonfinite;
 } StepMessage;
 
-static StepMessage own_message(const Replicas *replicas, Tensors parameters, uint64_t settings) {
-  StepMessage message = {0};
+static StepMessage own_message(Replicas *replicas, Tensors parameters, uint64_t settings) {
+  StepMessage message = {.gradients = equality_check_of(gradient_check_digest(replicas, parameters))};
   for (int i = 0; i < replicas->count; i++) {
     message.has_unreduced |= replica_holds_unreduced(replicas->at[i]) && !replica_is_paused(replicas->at[i]);
   }
@@ -155,9 +167,71 @@ static StepMessage own_message(const Replicas *replicas, Tensors parameters, uin
 static void reduce_unreduced(Replicas *replicas) {
   Reductions *reductions = new_reductions();
   mark_reached(replicas, NULL);
-  GradientReduction *reduction = reduction_begin(replicas, "unreduced gradients", 0);
+  loss_weights_forget_unused(replicas);
+  GradientReduction *reduction = reduction_begin(replicas, "unreduced gradients", NULL);
   reductions->at[reductions->count++] = retain(reduction);
   finish(&reductions->object);
+}
+
+static bool any_is_wrapped(Tensors parameters) {
+  for (int i = 0; i < parameters.count; i++) {
+    if (parameter_replica(parameters.at[i])) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Whether the digests differed, and still do now that unreduced gradients are reduced.
+static bool digests_differ(Replicas *replicas, const char *name, Tensors parameters, const StepMessage *message) {
+  EqualityCheck check = message->gradients;
+  if (message->has_unreduced && equality_check_failed(check)) {
+    check = equality_check_of(gradient_check_digest(replicas, parameters));
+    all_reduce_bits(replicas->group, name, &check, sizeof check);
+  }
+  return equality_check_failed(check);
+}
+
+// A gradient that must not be stepped.
+typedef struct Objection {
+  const char *reason; // NULL if there is none.
+  Tensor *parameter;  // NULL if only other ranks have it.
+} Objection;
+
+static Objection objection_to_step(Replicas *replicas, Tensors parameters, const StepMessage *message) {
+  Objection objection = {0};
+  if (digests_differ(replicas, "step", parameters, message) &&
+      gradient_check_all(replicas, parameters, &objection.parameter)) {
+    objection.reason = "differs";
+  }
+  // A rank that is out of data catches up only on what is wrapped.
+  for (int i = 0; replicas->group->active_count < replicas->group->size && i < parameters.count; i++) {
+    if (!objection.reason && parameters.at[i]->grad && !parameter_replica(parameters.at[i])) {
+      objection = (Objection){"missed", parameters.at[i]};
+    }
+  }
+  return objection;
+}
+
+static void note_step(Tensors parameters) {
+  for (int i = 0; !job_is_solo() && i < parameters.count; i++) {
+    Replica *replica = parameter_replica(parameters.at[i]);
+    if (replica && replica_is_paused(replica)) {
+      ASSIGN(replica->list->unsynced_losses, NULL); // The rank steps by its own gradients.
+    } else if (replica) {
+      replica_note_change(replica);
+      replica->expects_step = true;
+    }
+  }
+}
+
+static int64_t position_among(Tensors tensors, const Tensor *wanted) {
+  for (int i = 0; i < tensors.count; i++) {
+    if (tensors.at[i] == wanted) {
+      return i + 1;
+    }
+  }
+  return 0;
 }
 
 enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE, ARG_OCCASION, ARG_LISTINGS };
@@ -166,17 +240,24 @@ static Tensor *agree_on_update(Call *call) {
   const char *name = intern(call->args[ARG_NAME].text);
   Tensors parameters = tensors_of(call->args[ARG_PARAMETERS]);
   bool is_step = strcmp(name, "step") == 0, is_finite = call->args[ARG_IS_FINITE].integer, has_reduced = false;
+  bool meets_in_world = is_step && !job_is_solo() && !any_is_wrapped(parameters);
   int64_t disagreeing_group = -1;
   bool listings_differ = false;
+  Objection objection = {0};
   modes.subject = name;
-  for (Group *group = job_next_group(NULL); group && disagreeing_group < 0; group = job_next_group(group)) {
+  for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
+    Replicas *replicas = replicas_of(group);
     const Replica *first = first_in_sync(parameters, group);
-    if (!first) {
+    if (!first && !(meets_in_world && group == job_world())) {
+      if (!is_step) {
+        gradient_check_note_clipping(replicas, parameters, false);
+      }
       continue;
     }
-    REQUIRE(!first->list->is_reducing, "the gradient of %s is still on its way; call it after backward has returned",
-            first->name);
-    StepMessage message = own_message(first->list, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
+    REQUIRE(!first || !replicas->is_reducing,
+            "the gradient of %s is still on its way; call it after backward has returned", first->name);
+    StepMessage message = own_message(replicas, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
+    message.has_unreduced &= first != NULL;
     message.has_nonfinite = !is_finite;
     message.occasion = equality_check_of((uint64_t)call->args[ARG_OCCASION].integer);
     message.listings = equality_check_of((uint64_t)call->args[ARG_LISTINGS].integer);
@@ -185,30 +266,39 @@ static Tensor *agree_on_update(Call *call) {
     listings_differ = equality_check_failed(message.listings) && !equality_check_failed(message.occasion);
     if (listings_differ || (is_step && equality_check_failed(message.settings))) {
       disagreeing_group = group->id;
-    } else if (message.has_unreduced) {
-      reduce_unreduced(replicas_of(group));
+      break;
+    }
+    if (message.has_unreduced) {
+      reduce_unreduced(replicas);
       has_reduced = true;
     }
-  }
-  for (int i = 0; is_step && !job_is_solo() && i < parameters.count; i++) {
-    Replica *replica = parameter_replica(parameters.at[i]);
-    if (replica && !replica_is_paused(replica)) {
-      replica_note_change(replica);
-      replica->expects_step = true;
+    if (!is_step) {
+      bool differs = equality_check_failed(message.settings) || digests_differ(replicas, name, parameters, &message);
+      gradient_check_note_clipping(replicas, parameters, !differs);
+    } else if (is_finite) {
+      objection = objection_to_step(replicas, parameters, &message);
     }
+  }
+  if (is_step) {
+    note_step(parameters);
   }
   if (disagreeing_group >= 0) {
     add_result(call, value_from_integer(disagreeing_group));
     add_result(call, value_from_boolean(listings_differ));
+  } else if (objection.reason) {
+    add_result(call, value_from_text(objection.reason));
+    add_result(call, value_from_boolean(false));
+    add_result(call, value_from_integer(position_among(parameters, objection.parameter)));
   } else {
     add_result(call, value_from_text(!is_finite ? "nonfinite" : has_reduced ? "reduced" : "ready"));
   }
   return NULL;
 }
 
-COMMAND(agree_on_update,
-        "Text name, Tensors parameters, Int settings, Bool is_finite, Int occasion = 0, Int listings = 0",
-        "The one message before a step or clipping, and the reduction of what any rank left unreduced. Returns "
-        "ready, reduced or nonfinite; or the id of a group whose ranks differ in a step's settings or parameters, and "
-        "whether they differ in their listings of files.",
-        agree_on_update);
+COMMAND(
+    agree_on_update, "Text name, Tensors parameters, Int settings, Bool is_finite, Int occasion = 0, Int listings = 0",
+    "The one message before a step or clipping, and the reduction of what any rank left unreduced. A step's wrapped "
+    "parameters are of one group. Returns ready, reduced or nonfinite; or the id of a group whose ranks differ in "
+    "a step's settings or parameters, and whether they differ in their listings of files; or, for a gradient that "
+    "differs between ranks or that a joined rank has missed, that word, false, and the parameter's position.",
+    agree_on_update);

@@ -24,6 +24,7 @@ typedef struct Closing {
 struct GradientReduction {
   Object object;
   Replicas *replicas;
+  Losses *losses; // Owned until it ends, since their weights last as long.
   Buckets buckets;
   BucketSequence sequence;
   const char *site;
@@ -36,6 +37,7 @@ struct GradientReduction {
 
 static void destroy_reduction(void *self) {
   GradientReduction *reduction = self;
+  release(reduction->losses);
   buckets_free(&reduction->buckets);
   free(reduction->closing);
   free(reduction->failure.messages);
@@ -44,13 +46,14 @@ static void destroy_reduction(void *self) {
 
 static size_t closing_bytes(int entries) { return sizeof(Closing) + (size_t)entries / ENTRIES_IN_A_BYTE + 1; }
 
-GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, int64_t loss_count) {
+GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, Losses *losses) {
   GradientReduction *reduction = object_new(sizeof *reduction, destroy_reduction);
   reduction->replicas = replicas;
   reduction->site = current_call_site();
   reduction->closing = checked_calloc(closing_bytes(replicas->count), 1);
   buckets_reserve(&reduction->buckets, replicas);
-  reduction->number = negotiate(replicas, call_name, loss_count);
+  reduction->number = negotiate_with_losses(replicas, call_name, losses);
+  reduction->losses = retain(losses);
   buckets_lay_out(&reduction->buckets, replicas);
   join_announce_buckets(replicas->group, &reduction->buckets);
   reduction->sequence.transfers = reduction->buckets.transfers;
@@ -175,7 +178,6 @@ static void deliver(GradientReduction *reduction, int position, Copies *copies) 
                        : buckets_result(&reduction->buckets, entry);
     if (entry->tensor) {
       deliver_gradient(reduction, entry->tensor, mean, copies);
-      replica->reduced_id = entry->tensor->grad->id;
     }
   }
   replica->is_unreduced = false;
@@ -201,13 +203,20 @@ void reduction_finish(GradientReduction *reduction) {
   }
   copies_flush(&copies);
   pool_drain(mark);
+  // Gradients may share a storage, so their versions are final only now.
+  for (int position = 0; position < reduction->buckets.entry_count; position++) {
+    const BucketEntry *entry = &reduction->buckets.entries[position];
+    if (entry->tensor && entry->replica->kind == REPLICA_PARAMETER) {
+      replica_mark_reduced(entry->replica);
+    }
+  }
+  ASSIGN(reduction->losses, NULL);
   reduction->has_ended = true;
   reduction->replicas->is_reducing = false;
   replica_check_conclude(reduction->replicas, &reduction->closing->check);
 }
 
-// The error may be about to end the job while the others sleep. So the gradient_flags leaves with this rank's next
-// call.
+// The error may be about to end the job while the others sleep. So the news leaves with this rank's next call.
 void reduction_abandon(GradientReduction *reduction) {
   Replicas *replicas = reduction->replicas;
   if (reduction->has_ended) {
@@ -215,6 +224,7 @@ void reduction_abandon(GradientReduction *reduction) {
   }
   reduction->has_ended = true;
   replicas->is_reducing = false;
+  ASSIGN(reduction->losses, NULL);
   if (!reduction->is_closed) {
     reduction->failure = closing_call(reduction, CALL_THAT_GIVES_UP, 0);
     collective_start(replicas->group, &reduction->failure);

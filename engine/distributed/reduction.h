@@ -10,13 +10,13 @@
 #ifndef DDP_DISTRIBUTED_REDUCTION_H
 #define DDP_DISTRIBUTED_REDUCTION_H
 
-#include "distributed/replicas.h"
+#include "distributed/loss_weights.h"
 
 typedef struct GradientReduction GradientReduction;
 
 // Before it, set `is_reached` and `gets_sparse` of every replica. The pool owns the result, which must be finished or
-// abandoned before it is freed.
-GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, int64_t loss_count);
+// abandoned before it is freed. `losses` may be NULL.
+GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, Losses *losses);
 
 void reduction_note_finished(GradientReduction *reduction, const Replica *replica);
 void reduction_finish(GradientReduction *reduction);

@@ -1,14 +1,13 @@
 #include "distributed/replica_check.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "backend/devices.h"
-#include "backend/replicas.h"
+#include "comm/job.h"
 #include "core/clock.h"
+#include "distributed/join.h"
 
 // A step passes over each parameter several times, so a slice of this size costs well under a hundredth of it.
-enum { SLICES_IN_A_ROUND = 128, SMALLEST_SLICE_BYTES = 2048, WORD_BYTES = 8, LANES = 4 };
+enum { SLICES_IN_A_ROUND = 128, SMALLEST_SLICE_BYTES = 2048, WORD_BYTES = 8 };
 
 typedef struct Cursor {
   int position;
@@ -18,9 +17,7 @@ typedef struct Cursor {
 typedef struct CheckState {
   Object object;
   Cursor on_host, on_gpu;
-  Device gpu;
-  DigestReader *reader;
-  void (*free_reader)(DigestReader *reader);
+  GpuDigest *digest; // Owned.
   bool is_under_way; // A GPU's digest has yet to be compared.
   bool is_urgent;    // It covers a changed parameter.
 } CheckState;
@@ -31,9 +28,7 @@ double replica_check_seconds(void) { return seconds_spent; }
 
 static void destroy_check(void *self) {
   CheckState *check = self;
-  if (check->reader) {
-    check->free_reader(check->reader);
-  }
+  release(check->digest);
   free(check);
 }
 
@@ -50,64 +45,25 @@ void replica_check_restart(Replicas *replicas) {
   check->is_under_way = check->is_urgent = false;
 }
 
-// ---- Digests ----
-
-static uint64_t digest_on_host(const DigestItem *items, int count) {
-  uint64_t digest = 0;
-  for (const DigestItem *item = items; item < items + count; item++) {
-    uint64_t lanes[LANES] = {item->seed}, words[LANES];
-    for (int64_t done = 0; done < item->bytes; done += (int64_t)sizeof words) {
-      if (item->bytes - done >= (int64_t)sizeof words) {
-        memcpy(words, (const char *)item->data + done, sizeof words);
-      } else {
-        memset(words, 0, sizeof words);
-        memcpy(words, (const char *)item->data + done, (size_t)(item->bytes - done));
-      }
-      for (int lane = 0; lane < LANES; lane++) {
-        lanes[lane] = hash_mix(lanes[lane], words[lane]);
-      }
-    }
-    for (int lane = 0; lane < LANES; lane++) {
-      digest = hash_mix(digest, lanes[lane]);
-    }
-  }
-  return digest;
-}
-
-static const ReplicaKernels *start_digest_on_gpu(CheckState *check, Device gpu, const DigestItem *items, int count) {
-  const ReplicaKernels *kernels = backend_for(gpu)->replicas;
-  if (check->reader && check->gpu != gpu) {
-    check->free_reader(check->reader);
-    check->reader = NULL;
-  }
-  if (!check->reader) {
-    check->reader = kernels->new_reader();
-    check->free_reader = kernels->free_reader;
-    check->gpu = gpu;
-  }
-  kernels->start_digest(check->reader, items, count);
-  return kernels;
-}
+// ---- Choosing what to hash ----
 
 static int64_t bytes_of(const Tensor *tensor) { return tensor->numel * dtype_size(tensor->dtype); }
 
-// Parameters are dense, so their memory is one range.
 static DigestItem part_of(const Replica *replica, int64_t offset, int64_t bytes) {
-  const Tensor *tensor = replica->tensor;
-  storage_wait(tensor->storage);
-  return (DigestItem){(const char *)tensor->data + offset, bytes, (uint32_t)dtype_size(tensor->dtype),
-                      (uint32_t)replica->serial};
+  DigestItem item = digest_item(replica->tensor, replica->serial);
+  item.data = (const char *)item.data + offset;
+  item.bytes = bytes;
+  return item;
 }
 
-// ---- Choosing what to hash ----
-
 static bool is_checked(const Replica *replica) {
-  return replica->kind == REPLICA_PARAMETER && replica->options.checks_replicas && replica_tensor(replica) &&
-         replica->tensor->numel > 0;
+  bool is_checked_parameter = replica->kind == REPLICA_PARAMETER && replica->options.checks_replicas;
+  return (is_checked_parameter || replica->kind == REPLICA_CHECKED_BUFFER) && replica_tensor(replica);
 }
 
 static bool is_chosen_from(const Replica *replica, bool on_host) {
-  return replica->is_everywhere && (replica->device == DEVICE_CPU) == on_host && is_checked(replica);
+  return replica->is_everywhere && (replica->device == DEVICE_CPU) == on_host && is_checked(replica) &&
+         replica->tensor->numel > 0 && (replica->kind == REPLICA_PARAMETER || replica->must_be_checked);
 }
 
 typedef struct Choice {
@@ -166,7 +122,7 @@ ReplicaDigests replica_check_digests(Replicas *replicas) {
       waits |= replicas->at[i]->must_be_checked && is_chosen_from(replicas->at[i], false);
     }
     uint64_t digest = 0;
-    report.gpu_is_late = !backend_for(check->gpu)->replicas->read_digest(check->reader, waits, &digest);
+    report.gpu_is_late = !gpu_digest_read(check->digest, waits, &digest);
     report.gpu = equality_check_of(digest);
   }
   seconds_spent += clock_seconds() - start;
@@ -176,43 +132,56 @@ ReplicaDigests replica_check_digests(Replicas *replicas) {
 void replica_check_conclude(Replicas *replicas, const ReplicaDigests *united) {
   double start = clock_seconds();
   CheckState *check = check_of(replicas);
-  if (equality_check_failed(united->host) || (!united->gpu_is_late && equality_check_failed(united->gpu))) {
-    replica_check_all(replicas);
+  if (replicas->buffer_forms_differ || equality_check_failed(united->host) ||
+      (!united->gpu_is_late && equality_check_failed(united->gpu))) {
+    replica_check_all(replicas, true);
     return;
   }
   if (!united->gpu_is_late) {
     Choice choice = choose(replicas, &check->on_gpu, false);
     if (choice.count > 0) {
-      start_digest_on_gpu(check, choice.device, choice.items, choice.count);
+      gpu_digest_start(&check->digest, choice.device, choice.items, choice.count);
     }
     check->is_under_way = choice.count > 0;
     check->is_urgent = choice.has_changed;
   }
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
-    replica->is_changed &= replica->kind != REPLICA_PARAMETER || !replica->must_be_checked;
+    replica->is_changed &= replica_is_sent_buffer(replica) || !replica->must_be_checked;
   }
   seconds_spent += clock_seconds() - start;
 }
 
-static uint64_t whole_digest(CheckState *check, const Replica *replica) {
-  DigestItem item = part_of(replica, 0, bytes_of(replica->tensor));
-  if (replica->tensor->device == DEVICE_CPU) {
-    return digest_on_host(&item, 1);
+static _Noreturn void report_difference(const char *prefix, const Replica *first, int others) {
+  const char *more = others > 0 ? pool_format(" and %d more", others) : "";
+  if (first->kind == REPLICA_CHECKED_BUFFER) {
+    fail_with(DDP_ERROR,
+              "%sthe ranks changed the buffer %s%s differently. Update it from a global batch, or from dist.sum or "
+              "dist.mean; or give nn.Buffer sync = \"mean\", \"broadcast\" for rank 0's value, or \"none\" for each "
+              "rank's own",
+              prefix, first->name, more);
   }
-  uint64_t digest = 0;
-  const ReplicaKernels *kernels = start_digest_on_gpu(check, replica->tensor->device, &item, 1);
-  kernels->read_digest(check->reader, true, &digest);
-  return digest;
+  fail_with(
+      DDP_ERROR,
+      "%sthe replicas differ between ranks in %s%s. Change or replace parameters in the same way on every rank, or "
+      "call model:sync_parameters() afterwards. If they are meant to differ, pass check_replicas = false to "
+      "nn.DDP",
+      prefix, first->name, more);
 }
 
-void replica_check_all(Replicas *replicas) {
+static bool is_compared(const Replica *replica, bool with_buffers) {
+  return replica->kind == REPLICA_PARAMETER ||
+         (replica->kind == REPLICA_CHECKED_BUFFER && with_buffers && !replica_is_paused(replica));
+}
+
+static void compare_all(Replicas *replicas, bool with_buffers, const char *prefix) {
   replica_check_restart(replicas);
   EqualityCheck *checks = pool_allocate((size_t)replicas->count + 1, sizeof(EqualityCheck));
   for (int i = 0; i < replicas->count; i++) {
-    if (is_checked(replicas->at[i])) {
-      replica_note_change(replicas->at[i]);
-      checks[i] = equality_check_of(whole_digest(check_of(replicas), replicas->at[i]));
+    Replica *replica = replicas->at[i];
+    if (is_checked(replica) && is_compared(replica, with_buffers)) {
+      replica_note_change(replica);
+      checks[i] = equality_check_of(digest_of_tensors(&replicas->digest, TENSORS(replica->tensor)));
     }
   }
   all_reduce_bits(replicas->group, "the replica check", checks, (size_t)replicas->count * sizeof(EqualityCheck));
@@ -222,17 +191,21 @@ void replica_check_all(Replicas *replicas) {
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
     // One that differs stays marked, so that every reduction fails until it is mended.
-    if (replica->kind == REPLICA_PARAMETER) {
-      replica->is_changed = equality_check_failed(checks[i]);
-      first = !first && replica->is_changed ? replica : first;
-      others += replica->is_changed;
-    }
+    bool differs = equality_check_failed(checks[i]);
+    replica->is_changed = differs || (replica->is_changed && !is_compared(replica, with_buffers));
+    first = !first && differs ? replica : first;
+    others += differs;
   }
   if (first) {
-    fail_with(DDP_ERROR,
-              "the replicas differ between ranks in %s%s. Change parameters, and gradients after backward, in the same "
-              "way on every rank, or call model:sync_parameters() afterwards. If they are meant to differ, pass "
-              "check_replicas = false to nn.DDP",
-              first->name, others > 0 ? pool_format(" and %d more", others) : "");
+    report_difference(prefix, first, others);
+  }
+}
+
+void replica_check_all(Replicas *replicas, bool with_buffers) { compare_all(replicas, with_buffers, ""); }
+
+void replica_check_at_end(void) {
+  for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
+    join_keep_common_replicas(replicas_of(group));
+    compare_all(replicas_of(group), true, "at the end of the script, ");
   }
 }

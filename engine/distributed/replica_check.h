@@ -1,7 +1,7 @@
-// The replica check, which finds parameters that differ between ranks.
+// The replica check, which finds parameters, and buffers that declare no sync, that differ between ranks.
 //
-// Each reduction hashes the parameters that any rank changed outside a step, and a rotating slice of the rest. The
-// one digest rides in the closing call. Only if it differs do ranks compare every parameter, to name one.
+// Each reduction hashes those that any rank changed outside a step, and a rotating slice of the other parameters. The
+// one digest rides in the closing call. Only if it differs do ranks compare every tensor, to name one.
 //
 // A GPU's digest is queued after one reduction and rides in a later one. That of a slice rides once it has arrived on
 // all ranks, so nobody waits for it. That of a changed parameter rides in the next, and so holds up only a host that
@@ -21,8 +21,11 @@ typedef struct ReplicaDigests {
 ReplicaDigests replica_check_digests(Replicas *replicas);
 void replica_check_conclude(Replicas *replicas, const ReplicaDigests *united);
 
-// Compares every parameter that is checked, and fails on all ranks if one differs. It waits for the GPU.
-void replica_check_all(Replicas *replicas);
+// Compares all that is checked, and fails on all ranks if one differs. It waits for the GPU.
+void replica_check_all(Replicas *replicas, bool with_buffers);
+
+// The same in every group, once all ranks have come to the end of the script.
+void replica_check_at_end(void);
 
 // Starts afresh, for ranks that have not all seen the same reductions.
 void replica_check_restart(Replicas *replicas);

@@ -18,6 +18,8 @@ static void destroy_replicas(void *self) {
   }
   release(replicas->abandoned);
   release(replicas->check);
+  release(replicas->unsynced_losses);
+  release(replicas->digest);
   release(replicas->zero_buckets);
   free((void *)replicas->at);
   free(replicas);
@@ -64,6 +66,13 @@ void replica_mark_equal(Replica *replica) {
 bool replica_holds_unreduced(const Replica *replica) {
   const Tensor *tensor = replica->kind == REPLICA_PARAMETER ? replica_tensor(replica) : NULL;
   return tensor && tensor->grad && (replica->is_unreduced || tensor->grad->id != replica->reduced_id);
+}
+
+void replica_mark_reduced(Replica *replica) {
+  const Tensor *grad = replica->tensor->grad;
+  replica->reduced_id = grad ? grad->id : 0;
+  replica->reduced_version = grad ? grad->storage->version : 0;
+  replica->is_unreduced = replica->expects_clipping = false;
 }
 
 void broadcast_tensor(Group *group, const char *call_name, Tensor *tensor, int root) {
@@ -144,14 +153,24 @@ void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *n
     replica_remove_holder(replica, options.model);
     replica->is_unreduced = earlier->is_unreduced;
     replica->reduced_id = earlier->reduced_id;
+    replica->reduced_version = earlier->reduced_version;
   }
   replica->holders[replica->holder_count++] = options.model;
   make_writable(tensor);
-  broadcast_tensor(replicas->group, "nn.DDP", tensor, root);
+  if (root == KEEPS_OWN_VALUE) {
+    Request call = collective_without_data(replicas->group, "nn.DDP"); // Its number is the serial.
+    collective_run(replicas->group, &call);
+  } else {
+    broadcast_tensor(replicas->group, "nn.DDP", tensor, root);
+  }
   replica->serial = replicas->group->call_count;
   replica->list = replicas;
   replica_note_form(replica);
-  replica_mark_equal(replica);
+  if (root == KEEPS_OWN_VALUE) {
+    replica->is_changed = true;
+  } else {
+    replica_mark_equal(replica);
+  }
   ASSIGN(key->replica, replica);
   replicas->at[replicas->count++] = retain(replica);
 }

@@ -9,8 +9,14 @@
 #define DDP_DISTRIBUTED_REPLICAS_H
 
 #include "comm/group.h"
+#include "distributed/digest.h"
 
-typedef enum ReplicaKind { REPLICA_PARAMETER, REPLICA_MEAN_BUFFER, REPLICA_BROADCAST_BUFFER } ReplicaKind;
+typedef enum ReplicaKind {
+  REPLICA_PARAMETER,
+  REPLICA_MEAN_BUFFER,
+  REPLICA_BROADCAST_BUFFER,
+  REPLICA_CHECKED_BUFFER, // It never travels: all ranks must change it alike.
+} ReplicaKind;
 
 // Those of the wrapper that gave the tensor last.
 typedef struct WrapperOptions {
@@ -44,12 +50,14 @@ typedef struct Replica {
   Device device;
 
   // What this rank knows.
-  bool is_reached;     // By the backward that is running.
-  bool gets_sparse;    // That backward gives it a sparse gradient.
-  bool is_unreduced;   // A backward has added to its gradient since the last reduction.
-  uint64_t reduced_id; // Of the gradient that the last reduction left.
-  bool is_changed;     // Other than by a step of all ranks, since it was last found or made equal.
-  bool expects_step;   // All ranks have agreed on a step since `seen`.
+  bool is_reached;          // By the backward that is running.
+  bool gets_sparse;         // That backward gives it a sparse gradient.
+  bool is_unreduced;        // A backward has added to its gradient since the last reduction.
+  uint64_t reduced_id;      // Of the gradient that the last reduction left.
+  uint64_t reduced_version; // Of that gradient's storage, when it was last known to be the same on all ranks.
+  bool expects_clipping;    // All ranks have agreed on a clipping since.
+  bool is_changed;          // Other than by a step of all ranks, since it was last found or made equal.
+  bool expects_step;        // All ranks have agreed on a step since `seen`.
   VersionStamp seen, before_reset;
 
   // What all ranks know, by the last negotiation.
@@ -63,9 +71,12 @@ struct Replicas {
   Replica **at;
   int count, capacity;
   bool is_reducing;
-  bool lacks_spare_core; // Some rank does, by the last negotiation.
-  Object *abandoned;     // Owned. A reduction that failed here, and that the group may still be reading.
-  Object *check;         // Owned. The replica check's state (replica_check.h).
+  bool lacks_spare_core;    // Some rank does, by the last negotiation.
+  bool buffer_forms_differ; // In a checked buffer, by the same.
+  Object *abandoned;        // Owned. A reduction that failed here, and that the group may still be reading.
+  Object *check;            // Owned. The replica check's state (replica_check.h).
+  Object *unsynced_losses;  // Owned. The losses behind gradients that no_sync left (loss_weights.h).
+  GpuDigest *digest;        // Owned. For the digests that the host waits for.
 
   // While this rank is out of data (join.h).
   Object *zero_buckets; // Owned.
@@ -75,7 +86,10 @@ struct Replicas {
 
 Replicas *replicas_of(Group *group);
 
-// Gives `tensor` the root's value, and the last place in the list. All active ranks call it.
+enum { KEEPS_OWN_VALUE = ROOT_FIRST_ACTIVE - 1 };
+
+// Gives `tensor` the root's value, and the last place in the list. All active ranks call it. With KEEPS_OWN_VALUE for
+// a root, it counts as changed instead, so that the replica check compares it.
 void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *name, ReplicaKind kind,
                   WrapperOptions options, int root);
 
@@ -96,6 +110,16 @@ static inline Replica *replica_of(const Tensor *key) {
   return replica && replica->list ? replica : NULL;
 }
 
+// NULL unless it is a wrapped parameter.
+static inline Replica *parameter_replica(const Tensor *leaf) {
+  Replica *replica = replica_of(leaf);
+  return replica && replica->kind == REPLICA_PARAMETER ? replica : NULL;
+}
+
+static inline bool replica_is_sent_buffer(const Replica *replica) {
+  return replica->kind == REPLICA_MEAN_BUFFER || replica->kind == REPLICA_BROADCAST_BUFFER;
+}
+
 static inline VersionStamp stamp_of(const Tensor *tensor) {
   return (VersionStamp){tensor->data, tensor->storage->version};
 }
@@ -110,6 +134,9 @@ void replica_mark_equal(Replica *replica);
 
 // Whether it holds a gradient that may be this rank's alone: one that backward added to, or that the user assigned.
 bool replica_holds_unreduced(const Replica *replica);
+
+// Notes that a live parameter's gradient, if it has one, is the same on all ranks.
+void replica_mark_reduced(Replica *replica);
 
 // A broadcast into any dense tensor. `root` is a rank within the group, or ROOT_FIRST_ACTIVE.
 void broadcast_tensor(Group *group, const char *call_name, Tensor *tensor, int root);

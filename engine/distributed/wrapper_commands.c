@@ -34,14 +34,15 @@ static Tensor *replicate(Call *call) {
   WrapperOptions options = {args[ARG_MODEL].integer, args[ARG_BUCKET_BYTES].integer, (DType)args[ARG_DTYPE].integer,
                             args[ARG_CHECKS].integer};
   replicas_add(replicas_in(args[ARG_GROUP]), args[ARG_KEY].tensor, args[ARG_TENSOR].tensor, args[ARG_NAME].text,
-               (ReplicaKind)args[ARG_KIND].integer, options, (int)args[ARG_ROOT].integer);
+               (ReplicaKind)args[ARG_KIND].integer, options,
+               is_given(args[ARG_ROOT]) ? (int)args[ARG_ROOT].integer : KEEPS_OWN_VALUE);
   return NULL;
 }
 
 COMMAND(replicate,
-        "Tensor key, Tensor tensor, Text name, {parameter|mean|broadcast} kind, Int group, Int model, "
-        "Int bucket_bytes, DType gradient_dtype, Bool checks_replicas, Int root",
-        "Gives a tensor the root's value, and keeps it equal from then on.", replicate);
+        "Tensor key, Tensor tensor, Text name, {parameter|mean|broadcast|check} kind, Int group, Int model, "
+        "Int bucket_bytes, DType gradient_dtype, Bool checks_replicas, Int? root",
+        "Keeps a tensor equal on all ranks. It takes the root's value, or without a root is compared.", replicate);
 
 static Tensor *stop_replicating(Call *call) {
   Tensor *key = call->args[0].tensor;
@@ -158,7 +159,7 @@ COMMAND(share_reset, "Int group",
 
 static Tensor *compare_replicas(Call *call) {
   if (job_group(call->args[0].integer)->size > 1) {
-    replica_check_all(replicas_in(call->args[0]));
+    replica_check_all(replicas_in(call->args[0]), false);
   }
   return NULL;
 }

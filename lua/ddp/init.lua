@@ -49,6 +49,10 @@ function ddp.get_num_threads()
   return C.ddp_get_num_threads()
 end
 
+require("ddp.internal.upcalls").check_steps = function()
+  require("ddp.parallel.before_step")
+end
+
 local MODULES = {
   checkpoint = "ddp.checkpoint",
   cuda = "ddp.cuda",

@@ -104,6 +104,7 @@ describe("backward through a wrapped model", function()
 
     model.narrow:to(on.pick("float32", "float64"))
     on.assert_raises(backward, "ranks differ", "narrow.w")
+    model.narrow:to("float32")
   end)
 
   on_two_ranks("serves all models in one exchange, whenever each rank collects them", function(ddp, on)
@@ -136,7 +137,7 @@ describe("backward through a wrapped model", function()
   on_two_ranks("sends nothing for a forward, and brings changed buffers along", function(ddp, on)
     local dist, nn = ddp.dist, ddp.nn
     local module = nn.BatchNorm1d(1)
-    module.flag = nn.Buffer(ddp.zeros({ 1 }))
+    module.flag = nn.Buffer(ddp.zeros({ 1 }), { sync = "broadcast" })
     module.own = nn.Buffer(ddp.zeros({ 1 }), { sync = "none" })
     local model = nn.DDP(module:to(dist.device()))
     local x = ddp.tensor(on.pick({ { 0 }, { 2 } }, { { 1 }, { 5 } }), { device = dist.device() })

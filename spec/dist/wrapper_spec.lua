@@ -83,7 +83,7 @@ describe("a wrapped model", function()
       model:register_reset_hook(function(_, method)
         heard[#heard + 1] = method
       end)
-      model.count = nn.Buffer(scalar(on.pick(5, 6)))
+      model.count = nn.Buffer(scalar(on.pick(5, 6)), "broadcast")
       on.assert_close(model.count, 5)
       local removed = model.cell.v
       assert(calls_in(function()
@@ -170,13 +170,10 @@ describe("a wrapped model", function()
         local model = nn.DDP(nn.Sequential(nn.Linear(40, 40), nn.Linear(40, 1)):to(device), options)
         local optimizer = ddp.optim.SGD(model:parameters(), { lr = lr or 0.01 })
         return model,
-          function(steps, after_backward)
+          function(steps)
             for _ = 1, steps do
               optimizer:zero_grad()
               model(x):sum():backward()
-              if after_backward then
-                after_backward()
-              end
               optimizer:step()
               model[2].bias:item() -- A GPU keeps pace.
             end
@@ -199,9 +196,10 @@ describe("a wrapped model", function()
       train(3)
 
       -- A step hides this one, so only the rotating slice finds it.
-      train(1, function()
-        model[1].weight.grad[{ 39, 7 }] = on.pick(0, 1)
-      end)
+      local hidden = ddp.optim.SGD({ model[1].weight }, { lr = 0.01, momentum = 0.5 })
+      hidden:step()
+      hidden:state_of(model[1].weight).momentum_buffer[{ 39, 7 }] = on.pick(0, 1)
+      hidden:step()
       assert_stops(train, 10, "replicas differ between ranks in 0.weight.")
       model:sync_parameters()
 

@@ -130,7 +130,7 @@ static bool takes_mean(const Value *args) {
   return args[REDUCTION].integer == MEAN || args[REDUCTION].integer == GLOBAL_MEAN;
 }
 
-// `count` is needed for the means.
+// The means divide by `count`, or else by the number of losses.
 static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *losses, Tensor *count) {
   Tensor *result;
   switch (args[REDUCTION].integer) {
@@ -141,13 +141,12 @@ static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *
     result = OP(sum, losses);
     break;
   case GLOBAL_MEAN:
-    result = OP(_global_mean, OP(sum, losses), count);
+    result = OP(_global_mean, OP(sum, losses), count ? VALUE(count) : VALUE(losses->numel));
     break;
   default:
-    result = OP(div, OP(sum, losses), count);
+    result = local_mean_loss(losses, count);
   }
-  result = OP(to, result, problem->losses.dtype);
-  return args[REDUCTION].integer == MEAN ? local_mean_loss(result, losses->numel, count) : result;
+  return OP(to, result, problem->losses.dtype);
 }
 
 static Tensor *total_weight(Tensor *labels, int64_t ignored, Tensor *weight) {
@@ -191,9 +190,7 @@ static Tensor *probability_loss(const Value *args, double smoothing) {
     shares = OP(mul, shares, problem.weight);
   }
   Tensor *losses = OP(neg, OP(sum, OP(mul, OP(log_softmax, widened(problem.rows), 1), shares), 1));
-  Tensor *count = tensor_empty(NO_INTS, DTYPE_INT64, losses->device);
-  run_fill(count, (double)losses->numel);
-  return reduce_losses(args, &problem, losses, count);
+  return reduce_losses(args, &problem, losses, NULL);
 }
 
 static Tensor *cross_entropy_composite(Call *call) {

@@ -24,9 +24,8 @@ static Tensor *difference(const Call *call) { return OP(sub, widened(call, INPUT
 
 static Tensor *reduced(const Call *call, Tensor *losses, Value reduction) {
   if (reduction.integer == MEAN) {
-    return local_mean_loss(OP(to, OP(mean, losses), result_dtype(call)), losses->numel, NULL);
-  }
-  if (reduction.integer == SUM) {
+    losses = local_mean_loss(losses, NULL);
+  } else if (reduction.integer == SUM) {
     losses = OP(sum, losses);
   } else if (reduction.integer == GLOBAL_MEAN) {
     losses = OP(_global_mean, OP(sum, losses), losses->numel);

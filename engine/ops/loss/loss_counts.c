@@ -1,43 +1,68 @@
 #include "ops/loss/loss_counts.h"
 
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
-
 #include "comm/job.h"
 #include "dispatch/kernel_calls.h"
 
-Tensor *local_mean_loss(Tensor *loss, int64_t elements, Tensor *counted) {
-  if (loss->node && job_world()->size > 1) {
-    double count = counted && counted->device == DEVICE_CPU ? read_number(counted) : (double)elements;
-    loss->node->loss_count = 1 + (count >= 0 && count < 0x1p53 ? llround(count) : elements);
-  }
-  return loss;
+enum { LOSSES, COUNT };
+enum { SAVED_COUNT, SAVED_MEAN };
+
+static Tensor *mean_loss_forward(Call *call) {
+  Tensor *losses = call->args[LOSSES].tensor, *count = call->args[COUNT].tensor;
+  Tensor *mean = count ? OP(div, OP(sum, losses), count) : OP(mean, losses);
+  save(call, SAVED_COUNT, count);
+  save(call, SAVED_MEAN, count && wants_grad(call, COUNT) ? mean : NULL);
+  return mean;
 }
 
-int64_t loss_count_among(Node *const *nodes, int node_count) {
-  int64_t share = 0;
-  for (int i = 0; i < node_count; i++) {
-    if (nodes[i]->loss_count > 0) {
-      share += nodes[i]->loss_count - (share > 0);
-    }
-  }
-  return share;
+static Tensor *converted_like(Tensor *scalar, const Tensor *model) {
+  scalar = as_dtype(scalar, model->dtype);
+  return scalar->device == DEVICE_CPU ? scalar : on_device(scalar, model->device);
 }
 
-void warn_of_unequal_loss_counts(const Group *group, const int64_t *shares) {
-  static bool has_warned;
-  int first = -1;
-  for (int rank = 0; rank < group->size && !has_warned; rank++) {
-    first = first < 0 && shares[rank] > 0 ? rank : first;
-    has_warned = shares[rank] > 0 && shares[rank] != shares[first];
-    if (has_warned && group->rank == first) {
-      (void)fprintf(stderr,
-                    "ddp-lua: warning: %s%sthe loss is a mean over %" PRId64 " elements on rank %d, but over %" PRId64
-                    " on rank %d, and the mean of those means is not the whole batch's; use reduction = "
-                    "\"global_mean\", or dist.mean\n",
-                    current_call_site() ? current_call_site() : "", current_call_site() ? ": " : "", shares[first] - 1,
-                    group->world_ranks[first], shares[rank] - 1, group->world_ranks[rank]);
-    }
+static void mean_loss_backward(const Backward *back) {
+  const LossCount *loss = loss_count_of(back->step->node);
+  bool is_weighted = loss && loss->divisor;
+  Ints shape = input_shape(back, LOSSES);
+  int64_t elements = shape_numel(shape);
+  Tensor *divisor = is_weighted ? converted_like(loss->divisor, back->grad) : saved(back, SAVED_COUNT);
+  Tensor *each = divisor ? OP(div, back->grad, divisor) : OP(div, back->grad, elements ? elements : 1);
+  GIVE(back, LOSSES, OP(expand, each, shape));
+  if (needs(back, COUNT)) {
+    REQUIRE(!is_weighted || !modes.grad_enabled,
+            "the gradient of class weights cannot be differentiated again when each rank has a batch of its own; "
+            "detach the weights, or use a loader with global_batch_size");
+    Tensor *mean = is_weighted ? converted_like(loss->whole_mean, each) : saved(back, SAVED_MEAN);
+    give_item(back, COUNT, 0, OP(neg, OP(mul, each, mean)));
   }
+}
+
+OPERATOR(_mean_loss, INTERNAL, "Tensor losses, Tensor? count", "See local_mean_loss.", .forward = mean_loss_forward,
+         .backward = mean_loss_backward);
+
+static void destroy_loss_count(void *self) {
+  LossCount *loss = self;
+  release(loss->on_gpu);
+  release(loss->sum);
+  release(loss->divisor);
+  release(loss->whole_mean);
+  object_free(loss);
+}
+
+Tensor *local_mean_loss(Tensor *losses, Tensor *count) {
+  Tensor *mean = OP(_mean_loss, losses, count);
+  if (!mean->node || job_world()->size == 1) {
+    return mean;
+  }
+  LossCount *loss = object_new(sizeof *loss, destroy_loss_count);
+  loss->site = mean->node->site;
+  if (count && count->device != DEVICE_CPU) {
+    loss->on_gpu = retain(tensor_alias(count));
+  } else {
+    loss->count = count ? read_number(count) : (double)losses->numel;
+  }
+  if (count && count->requires_grad) {
+    loss->sum = retain(OP(sum, tensor_alias(losses)));
+  }
+  mean->node->loss_count = retain(loss);
+  return mean;
 }

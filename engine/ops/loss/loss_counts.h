@@ -1,21 +1,27 @@
-// The warning about losses that each rank averages over a different number of elements.
+// Losses that are a mean over this rank's own elements.
 //
-// Such a loss marks its node with its count. A backward adds up the marks that it reaches, and the sum rides in the
-// exchange that the backward makes anyway.
+// The mean of such means is the whole batch's only if the ranks' counts are equal. So on several ranks the loss's node
+// keeps its count, and a backward may give it another number to divide the gradient by (distributed/loss_weights.h).
 #ifndef DDP_OPS_LOSS_LOSS_COUNTS_H
 #define DDP_OPS_LOSS_LOSS_COUNTS_H
 
 #include "autograd/graph.h"
-#include "comm/group.h"
 
-// Marks and returns `loss`, a mean over `elements`. `counted` may be a scalar that says how many of them count. It is
-// read only on the host, since a GPU must not be waited for.
-Tensor *local_mean_loss(Tensor *loss, int64_t elements, Tensor *counted);
+typedef struct LossCount {
+  Object object;
+  const char *site;
+  double count;
+  Tensor *on_gpu; // Owned. The count instead, where the host would have to wait for it.
+  Tensor *sum;    // Owned. Of the losses, if the count takes a gradient, as that of trained class weights does.
 
-// A share for a call (group.h): 0 if none of the nodes is such a loss.
-int64_t loss_count_among(Node *const *nodes, int node_count);
+  // Owned, and set only while a backward weights the loss. The second is all ranks' mean, and goes with `sum`.
+  Tensor *divisor, *whole_mean;
+} LossCount;
 
-// Warns, once in a job, if these shares of the group's ranks differ.
-void warn_of_unequal_loss_counts(const Group *group, const int64_t *shares);
+// The sum of `losses` divided by the scalar `count`, or their mean if that is NULL.
+Tensor *local_mean_loss(Tensor *losses, Tensor *count);
+
+// NULL unless the node is such a loss.
+static inline LossCount *loss_count_of(const Node *node) { return (LossCount *)node->loss_count; }
 
 #endif

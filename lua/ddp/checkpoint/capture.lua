@@ -56,7 +56,11 @@ function Capture:module(record, path, is_late)
     else
       local options = member.kind == "buffer" and registry.buffer_options(value) or { persistent = true }
       local key = options.sync and placement.buffer_key(record, name)
-      entry.tensor, entry.sync, entry.is_transient = value, options.sync, not options.persistent or nil
+      entry.tensor, entry.is_transient = value, not options.persistent or nil
+      entry.sync, entry.is_checked = options.sync, options.sync == "check" or nil
+      if entry.is_checked then
+        entry.sync = "broadcast" -- Version 1 has no other word for a buffer that ranks share.
+      end
       entry.is_settled = key and C.ddp_replica_is_settled(handle.pointer(key)) or nil
       self:name(value, options.persistent and place or "fields/" .. place)
     end

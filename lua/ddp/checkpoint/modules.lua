@@ -128,7 +128,8 @@ function Plan:tensor(match, member, present)
   elseif (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
     local tensor = known or loading.new_tensor(stored, match.move)
     if not known then
-      tensor = member.sync and Buffer(tensor:clone(), member.sync, not member.is_transient)
+      tensor = member.sync
+          and Buffer(tensor:clone(), member.is_checked and "check" or member.sync, not member.is_transient)
         or Parameter(tensor:clone(), stored.requires_grad == true)
       loading.created[tensor.id] = true
     end

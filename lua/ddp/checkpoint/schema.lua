@@ -31,6 +31,7 @@ local FORMS = {
     module = "module?",
     tensor = "tensor?",
     sync = "string?",
+    is_checked = "boolean?",
     is_transient = "boolean?",
     is_late = "boolean?",
     is_settled = "boolean?",

@@ -8,7 +8,7 @@ local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 
 ---@alias ddp.nn.Kind "parameter"|"buffer"|"module"
----@alias ddp.nn.BufferPolicy "broadcast"|"mean"|"none"
+---@alias ddp.nn.BufferPolicy "check"|"broadcast"|"mean"|"none"
 
 ---@class ddp.nn.Member
 ---@field name string

@@ -9,14 +9,15 @@ local registry = require("ddp.nn.registry")
 local utils = {}
 
 --- The data-parallel layer's place: it runs before clipping looks at a gradient.
----@type fun(parameters: ddp.Tensor[], name: string)|false
+---@type fun(parameters: ddp.Tensor[], name: string, limit: number, norm_type: number?)|false
 utils.before_clip = false
 
 --- Checks the parameters, and returns them as a list whose gradients are ready.
 ---@param check ddp.Checks
 ---@param given any
+---@param ... number the limit, and the type of a norm
 ---@return ddp.Tensor[]
-local function ready_parameters(check, given)
+local function ready_parameters(check, given, ...)
   local parameters = handle.is_tensor(given) and { given } or given
   -- A module, or a table by name, would pass for an empty list.
   local is_list = type(parameters) == "table"
@@ -28,7 +29,7 @@ local function ready_parameters(check, given)
     list[position] = check:tensor("each of the parameters", parameters[position])
   end
   if utils.before_clip then
-    utils.before_clip(list, check.subject)
+    utils.before_clip(list, check.subject, ...)
   end
   return list
 end
@@ -55,7 +56,7 @@ function utils.clip_grad_norm_(...)
   norm_type = norm_type == "inf" and math.huge or norm_type or 2
   check:that("norm_type", norm_type, type(norm_type) == "number" and norm_type > 0, "a number above 0, or math.huge")
   is_strict = check:boolean("error_if_nonfinite", is_strict, false)
-  parameters = ready_parameters(check, parameters)
+  parameters = ready_parameters(check, parameters, max_norm, norm_type)
   local norm = operators._gradient_norm(parameters, norm_type)
   if is_strict and not norm:isfinite():item() then
     local message = "clip_grad_norm_: the gradients' norm is %s, so they cannot be clipped; "
@@ -73,7 +74,7 @@ function utils.clip_grad_value_(...)
   local check = checks("clip_grad_value_")
   local parameters, limit = arguments.parse(check.subject, { "parameters", "clip_value", "foreach" }, ...)
   limit_of(check, "clip_value", limit)
-  operators._clip_grad_value(ready_parameters(check, parameters), limit)
+  operators._clip_grad_value(ready_parameters(check, parameters, limit), limit)
 end
 
 return utils

@@ -10,6 +10,9 @@ local operators = require("ddp.internal.operators")
 local options = require("ddp.optim.options")
 local param_groups = require("ddp.optim.param_groups")
 local state = require("ddp.optim.state")
+local upcalls = require("ddp.internal.upcalls")
+
+local C = require("ddp.internal.native").C
 
 ---@class ddp.optim.Algorithm
 ---@field name string
@@ -307,6 +310,9 @@ local function construct(algorithm, given)
     errors.raise("%s: there are no parameters to optimise; pass model:parameters()", algorithm.name)
   end
   current_groups(self, algorithm.name)
+  if C.ddp_job_size() > 1 or C.ddp_job_is_solo() then
+    upcalls.check_steps()
+  end
   made_count = made_count + 1
   Optimizer.made[self] = made_count
   return handle.keep(self)

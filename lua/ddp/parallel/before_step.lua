@@ -1,5 +1,5 @@
---- What ranks do before a step or clipping: one message, which compares a step's settings and finds out whether any
---- rank has left gradients unreduced.
+--- What ranks do before a step or clipping: one message, which compares a step's settings and the gradients that may
+--- differ, and finds out whether any rank has left gradients unreduced.
 local Optimizer = require("ddp.optim.optimizer")
 local Replicated = require("ddp.parallel.replicated")
 local call_site = require("ddp.internal.call_site")
@@ -8,11 +8,13 @@ local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
+local tree = require("ddp.nn.tree")
 local utils = require("ddp.nn.utils")
 
 local C = require("ddp.internal.native").C
 
 --- The parameters of an optimiser that one group of ranks replicates. Those ranks need agree only on their settings.
+--- The optimiser's unwrapped parameters come last in each subset, or else make one of the world.
 ---@class ddp.parallel.Subset
 ---@field id integer of the group of ranks
 ---@field parameters ddp.Tensor[]
@@ -25,6 +27,17 @@ local function has_lower_id(first, second)
   return first.id < second.id
 end
 
+---@return table<integer, boolean> # by id
+local function unshared_parameters()
+  local ids = {}
+  for record in pairs(Replicated.unshared) do
+    for _, parameter in ipairs(tree.tensors(record, "parameter")) do
+      ids[parameter.id] = true
+    end
+  end
+  return ids
+end
+
 ---@param optimizer ddp.optim.Optimizer
 ---@return ddp.parallel.Subset[] # by ascending id, the order in which all ranks meet
 local function subsets_of(optimizer)
@@ -32,7 +45,7 @@ local function subsets_of(optimizer)
   if known and known.plans == optimizer.plans and known.changes == Replicated.changes then
     return known.subsets
   end
-  local subsets, by_id = {}, {}
+  local subsets, by_id, unwrapped, is_unshared = {}, {}, {}, unshared_parameters()
   for index, group in ipairs(optimizer.param_groups) do
     for _, parameter in ipairs(group.params) do
       local name, id = operators.describe_replica(parameter)
@@ -47,8 +60,16 @@ local function subsets_of(optimizer)
         end
         table.insert(groups[#groups].names, name)
         table.insert(by_id[id].parameters, parameter)
+      elseif not is_unshared[parameter.id] then
+        unwrapped[#unwrapped + 1] = parameter
       end
     end
+  end
+  if #subsets == 0 and #unwrapped > 0 then
+    subsets[1] = { id = 0, parameters = {}, groups = {} }
+  end
+  for _, subset in ipairs(subsets) do
+    table.move(unwrapped, 1, #unwrapped, #subset.parameters + 1, subset.parameters)
   end
   table.sort(subsets, has_lower_id)
   optimizer.subset_cache = { plans = optimizer.plans, changes = Replicated.changes, subsets = subsets }
@@ -137,6 +158,42 @@ local function first_difference(own, group)
   return "they hold other parameters, or the same in another order"
 end
 
+--- How a user can find a parameter that has no name.
+---@param optimizer ddp.optim.Optimizer
+---@param wanted ddp.Tensor?
+---@return string
+local function place_of(optimizer, wanted)
+  for index, group in ipairs(optimizer.param_groups) do
+    for position, parameter in ipairs(group.params) do
+      if rawequal(parameter, wanted) then
+        local shape = table.concat(parameter.shape, ", ")
+        return ("param_groups[%d].params[%d] (%s {%s})"):format(index, position, parameter.dtype, shape)
+      end
+    end
+  end
+  return "a parameter that only other ranks' optimisers hold"
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param reason "differs"|"missed"
+---@param parameter ddp.Tensor?
+local function refuse_gradient(optimizer, reason, parameter)
+  local name = parameter and operators.describe_replica(parameter)
+  if name then
+    errors.raise(
+      "step: the gradient of %s was changed after backward and differs between ranks, so nothing was stepped. "
+        .. "Change gradients in the same way on every rank, or in a hook, which runs before they are averaged",
+      name
+    )
+  end
+  errors.raise(
+    "step: %s is outside nn.DDP, and %s, so nothing was stepped. Make it a member of a wrapped model; "
+      .. "or, if it is meant to be each rank's own, step it inside dist.solo",
+    place_of(optimizer, parameter),
+    reason == "missed" and "the ranks that are out of data would miss this step" or "its gradient differs between ranks"
+  )
+end
+
 ---@param optimizer ddp.optim.Optimizer
 ---@param is_finite boolean
 ---@return boolean is_finite on all ranks
@@ -147,7 +204,7 @@ function Optimizer.before_step(optimizer, is_finite)
   for position = 1, #subsets do
     local subset = subsets[position]
     local hash = settings_hash(optimizer, subset)
-    local outcome, loaders_differ =
+    local outcome, loaders_differ, refused =
       call_site.run(operators.agree_on_update, "step", subset.parameters, hash, is_finite, consistency.totals())
     if loaders_differ then
       consistency.raise(outcome)
@@ -157,6 +214,8 @@ function Optimizer.before_step(optimizer, is_finite)
           .. "use the same settings on every rank",
         first_difference(settings_text(optimizer, subset), outcome)
       )
+    elseif refused then
+      refuse_gradient(optimizer, outcome, subset.parameters[refused])
     end
     is_finite, has_reduced = outcome ~= "nonfinite", has_reduced or outcome == "reduced"
   end
@@ -166,9 +225,11 @@ end
 
 ---@param parameters ddp.Tensor[]
 ---@param name string
-function utils.before_clip(parameters, name)
+---@param limit number
+---@param norm_type number?
+function utils.before_clip(parameters, name, limit, norm_type)
   Replicated.send_pending()
   if #parameters > 0 then
-    call_site.run(operators.agree_on_update, name, parameters, 0, true)
+    call_site.run(operators.agree_on_update, name, parameters, mix(mix(0, limit), norm_type), true)
   end
 end

@@ -210,6 +210,8 @@ return function(module, ...)
   local replicated = (group and group:size() or C.ddp_job_size()) > 1 and Replicated.new(record, group, options)
   if replicated then
     require("ddp.parallel.before_step")
+  elseif group then
+    Replicated.unshared[record], Replicated.changes = true, Replicated.changes + 1
   end
   wrapping.attach(record.module, events_for(record, replicated, autocasts))
   return proxy_for(record)

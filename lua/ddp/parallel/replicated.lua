@@ -14,9 +14,11 @@ local C = require("ddp.internal.native").C
 --- A parameter, or a buffer that ranks share.
 ---@class ddp.parallel.Shared: ddp.parallel.Listed
 ---@field tensor ddp.Tensor
----@field kind "parameter"|"mean"|"broadcast"
+---@field kind "parameter"|"check"|"mean"|"broadcast"
 ---@field holder ddp.nn.Record
 ---@field field string its name within the holder
+---@field places { holder: ddp.nn.Record, field: string }[] those and, for a tied parameter, its others
+---@field is_replacement boolean? whether it is a new parameter in the place of an old one
 ---@field key ddp.Tensor? identifies it to the engine, once it is replicated
 
 ---@class ddp.parallel.WrapperOptions
@@ -33,6 +35,7 @@ local C = require("ddp.internal.native").C
 ---@field options ddp.parallel.WrapperOptions
 ---@field shared ddp.parallel.Shared[]
 ---@field buffers table<ddp.nn.Record, table<string, ddp.parallel.Shared>>
+---@field parameter_places table<ddp.nn.Record, table<string, true>> where the model last had parameters on the list
 ---@field revision integer how often it has gained tensors
 local Replicated = {
   --- Grows whenever any model gains or loses a shared tensor.
@@ -43,6 +46,9 @@ local Replicated = {
   --- The models whose new members have yet to be sent.
   ---@type table<ddp.parallel.Replicated, boolean>
   pending = setmetatable({}, { __mode = "k" }),
+  --- The models that were wrapped on a group of one rank, whose parameters are meant to be that rank's own.
+  ---@type table<ddp.nn.Record, boolean>
+  unshared = setmetatable({}, { __mode = "k" }),
 }
 Replicated.__index = Replicated
 
@@ -66,10 +72,12 @@ function Replicated:list()
   tree.traverse(self.root, function(record, prefix, members)
     for _, member in ipairs(members) do
       local kind, tensor = kind_of(member), member.value
-      if kind and not (kind == "parameter" and seen[tensor.id]) then
+      local place = kind and { holder = record, field = member.name }
+      if kind == "parameter" and seen[tensor.id] then
+        table.insert(seen[tensor.id].places, place)
+      elseif kind then
         local words = kind == "parameter" and kind or ('buffer (sync = "%s")'):format(kind)
         local shape, device = table.concat(tensor.shape, ", "), tensor.device:match("^%a+")
-        seen[tensor.id] = true
         found[#found + 1] = {
           name = prefix .. member.name,
           form = ("a %s {%s} %s on %s"):format(tensor.dtype, shape, words, device),
@@ -77,7 +85,9 @@ function Replicated:list()
           kind = kind,
           holder = record,
           field = member.name,
+          places = { place },
         }
+        seen[tensor.id] = found[#found]
       end
     end
   end)
@@ -96,6 +106,9 @@ function Replicated:match(listed)
     if entry.kind == "parameter" then
       old = parameters[entry.tensor.id]
     end
+    for _, place in ipairs(entry.kind == "parameter" and not old and entry.places or {}) do
+      entry.is_replacement = entry.is_replacement or (self.parameter_places[place.holder] or {})[place.field]
+    end
     if old and old.kind == entry.kind then
       entry.key, kept[old] = old.key, true
       if old.tensor.id ~= entry.tensor.id then
@@ -112,8 +125,12 @@ end
 
 ---@param listed ddp.parallel.Shared[]
 function Replicated:remember(listed)
-  self.shared, self.buffers = {}, {}
+  self.shared, self.buffers, self.parameter_places = {}, {}, {}
   for _, entry in ipairs(listed) do
+    for _, place in ipairs(entry.kind == "parameter" and (entry.key or entry.is_replacement) and entry.places or {}) do
+      self.parameter_places[place.holder] = self.parameter_places[place.holder] or {}
+      self.parameter_places[place.holder][place.field] = true
+    end
     self.shared[#self.shared + 1] = entry.key and entry or nil
     if entry.key and entry.kind ~= "parameter" then
       self.buffers[entry.holder] = self.buffers[entry.holder] or {}
@@ -123,7 +140,8 @@ function Replicated:remember(listed)
   Replicated.changes = Replicated.changes + 1
 end
 
---- A sync point: the entries take rank 0's values.
+--- A sync point: the entries take rank 0's values. One that replaces a parameter is a change to that, so it keeps
+--- its value for the replica check, unless `root` is given.
 ---@param entries ddp.parallel.Shared[]
 ---@param advice string for ranks that differ in them
 ---@param root integer? within the group, if it is not to be rank 0
@@ -147,7 +165,7 @@ function Replicated:send(entries, advice, root)
       math.floor(options.bucket_cap_mb * 2 ^ 20),
       options.gradient_dtype,
       options.check_replicas,
-      root or host_collectives.FIRST_ACTIVE
+      root or not entry.is_replacement and host_collectives.FIRST_ACTIVE or nil
     )
     entry.key = key
   end

@@ -50,7 +50,7 @@ function BatchNorm:init(...)
   if self.track_running_stats then
     self.running_mean = Buffer(vector(), "mean")
     self.running_var = Buffer(vector(), "mean")
-    self.num_batches_tracked = Buffer(ddp.tensor(0, { device = given.device, dtype = "int64" }))
+    self.num_batches_tracked = Buffer(ddp.tensor(0, { device = given.device, dtype = "int64" }), "broadcast")
   end
   self:reset_parameters()
 end
