@@ -81,7 +81,8 @@ model.head:reset_parameters()
 -- A checkpoint holds each rank's hidden state with the model. The place in the text is ours to give.
 local start = { epoch = 1, first = 1 }
 if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
-  start = ddp.checkpoint.load(options.checkpoint, { model = model, optimizer = optimizer })
+  -- The hidden state belongs to a rank's own streams, so on another number of ranks it starts afresh.
+  start = ddp.checkpoint.load(options.checkpoint, { model = model, optimizer = optimizer }, { drop_rank_state = true })
   resets = start.resets
 end
 

@@ -55,10 +55,15 @@ local function resume_resized(ddp, support, folder, saved_ranks)
   local expected = flattened(ddp.checkpoint.load(folder .. "/12").seen, 3 * run.SAMPLES)
   for _, batch_size in ipairs({ false, 2 }) do
     local state = run.build({ seed = 2, batch_size = batch_size or nil })
-    local _, about = run.resume(folder .. "/4", state)
+    local _, about = run.resume(folder .. "/4", state, { drop_rank_state = true })
     local memory = state.model.memory
-    assert(about.ranks == saved_ranks and memory.hidden == nil and state.model.initialized)
-    assert(memory.calls == 4 * (1 + dist.rank() % saved_ranks))
+    assert(about.ranks == saved_ranks and state.model.initialized)
+    if saved_ranks > 1 then
+      assert(memory.hidden == nil and memory.calls == 0 and memory.total:eq(0):all():item())
+      assert(table.concat(about.dropped, " "):find("model.memory.hidden", 1, true))
+    else
+      assert(#about.dropped == 0 and memory.hidden[1]:size(2) == 8 and memory.calls == 4)
+    end
     for _, draw in ipairs({ ddp.rand(1):item(), math.random() }) do
       local drawn = {}
       for _, other in ipairs(dist.all_gather_object(draw)) do
@@ -71,45 +76,86 @@ local function resume_resized(ddp, support, folder, saved_ranks)
   if saved_ranks > 1 then
     support.assert_raises(function()
       ddp.checkpoint.load(folder .. "/3", run.build({ seed = 2 }))
-    end, "held a gradient of its own", "resume on as many ranks")
+    end, "differed in", "model.memory.calls", "the gradient of model.", "resume on as many ranks")
   end
 end
 
-local function keep_or_restart_fields(ddp, _, path)
-  local Net = ddp.nn.Module:extend("Net")
+local function resize_state(ddp, on, path)
+  local nn, dist, checkpoint = ddp.nn, ddp.dist, ddp.checkpoint
+  local Net = nn.Module:extend("Net")
   function Net:init()
-    self.cell = {}
+    self.cell, self.count, self.average = {}, 0, ddp.zeros(4)
+    self.mean, self.first = nn.Buffer(ddp.zeros(1), "mean"), nn.Buffer(ddp.zeros(1), "broadcast")
+    self.own, self.usage = nn.Buffer(ddp.zeros(1), "none"), nn.Buffer(ddp.zeros(1))
   end
   function Net:forward(x)
-    self.statistics = self.statistics or { scale = ddp.full({ 4 }, 7) }
-    self.shift = self.shift or ddp.full({ 4 }, 5)
-    self.seen = (self.seen or 0) + ddp.dist.sum(x)
+    self.average = self.average * 0.9 + dist.mean(x) * 0.1
     self.cell.hidden = x + (self.cell.hidden or 0)
-    self.trace = self.trace or ddp.zeros_like(x)
-    self.trace:add_(x)
-  end
-  local loader = ddp.data.Loader(ddp.data.TensorDataset(ddp.ones(12, 1)), { global_batch_size = 4 })
-  ddp.dist.solo(function(rank)
-    local old = Net()
-    for x in loader:batches() do
-      old(x)
-      if loader.position == 8 then -- Going back assigns every field again.
-        ddp.checkpoint.save(path .. rank, { model = old })
-        ddp.checkpoint.load(path .. rank, { model = old })
-      end
+    self.count = self.count + #x
+    for _, buffer in ipairs({ self.mean, self.first, self.own }) do
+      buffer:add_(x:mean())
     end
-    ddp.checkpoint.save(path .. rank, { model = old })
-  end, ddp.dist.rank())
-  local new = Net()
-  ddp.checkpoint.load(path .. 0, { model = new })
-  assert(new.cell.hidden == nil and new.trace == nil)
-  assert(new.statistics.scale:sum():item() == 28 and new.shift:sum():item() == 20 and new.seen:item() == 12)
+    self.usage:add_(1)
+  end
+  local function meter(sum)
+    return {
+      sum = sum,
+      state_dict = function(self)
+        return { sum = self.sum }
+      end,
+      load_state_dict = function(self, state)
+        self.sum = state.sum
+      end,
+    }
+  end
+  local function save(name, rows)
+    local model, rank = Net(), dist.rank()
+    for _ = 1, 2 do
+      model(ddp.full({ rows }, 1 + 2 * rank))
+    end
+    local metrics = { epoch = 3, seen = 51 - rank, losses = { 1, rank }, nothing = 0 / 0 }
+    checkpoint.save(path .. name, { model = model, meter = meter(rank + 7), same = meter(9), metrics = metrics })
+  end
+  if dist.world_size() == 2 then
+    if dist.rank() == 0 then
+      dist.solo(save, "one", 4)
+    end
+    save("two", on.pick(3, 2))
+    local model = Net()
+    assert(checkpoint.load(path .. "one", { model = model }).metrics.seen == 51)
+    on.assert_close({ model.average, model.cell.hidden, model.count }, { ddp.full({ 4 }, 0.19), { 2, 2, 2, 2 }, 8 })
+    -- On as many ranks there is nothing to drop.
+    assert(
+      checkpoint.load(path .. "two", { model = model }, { drop_rank_state = true }).metrics.seen == on.pick(51, 50)
+    )
+    assert(model.count == on.pick(6, 4))
+    return
+  end
+  local state = { model = Net(), meter = meter(0), same = meter(0) }
+  on.assert_raises(function()
+    checkpoint.load(path .. "two", state)
+  end, "2 ranks that saved it differed in model.own, model.cell, model.count, meter, metrics.losses, metrics.seen;")
+  on.assert_raises(function()
+    checkpoint.load(path .. "two")
+  end, "differed in metrics.losses, metrics.seen;", "drop_rank_state = true")
+  on.assert_raises(function()
+    checkpoint.load(path .. "two", { drop_rank_state = true })
+  end, "options follow the targets")
+  assert(state.same.sum == 0 and state.model.usage:item() == 0)
+
+  local values, about = checkpoint.load(path .. "two", state, { drop_rank_state = true })
+  local model, metrics = state.model, values.metrics
+  assert(#about.dropped == 6 and metrics.epoch == 3 and metrics.seen == nil and metrics.losses == nil)
+  assert(model.count == 0 and model.cell.hidden == nil and state.meter.sum == 0 and state.same.sum == 9)
+  on.assert_close(model.average, ddp.full({ 4 }, 0.19 * 1.8))
+  on.assert_close({ model.mean, model.first, model.own, model.usage }, { { 4 }, { 2 }, { 0 }, { 2 } })
 end
 
 describe("a resumed run", function()
-  it("restarts on more ranks what followed the samples, even in place, and keeps all else", function()
+  it("keeps on more ranks what all saved alike, and names or drops the rest", function()
     process.with_folder({}, function(folder)
-      ranks.run(2, keep_or_restart_fields, { values = { folder .. "/saved" } })
+      ranks.run(2, resize_state, { values = { folder .. "/" } })
+      ranks.run(4, resize_state, { values = { folder .. "/" } })
     end)
   end)
 
@@ -119,9 +165,7 @@ describe("a resumed run", function()
         local options = { values = { folder, count } }
         ranks.run(count > 1 and count or nil, train_through, options)
         ranks.run(count > 1 and count or nil, resume_each, options)
-        local result = ranks.start(3, resume_resized, options)
-        process.assert_succeeded(result)
-        assert.matches("model.memory.hidden followed each rank's samples", result.stderr, 1, true)
+        ranks.run(3, resume_resized, options)
       end)
     end)
   end

@@ -89,8 +89,8 @@ function run.build(options)
   return state
 end
 
-function run.resume(path, state)
-  local values, about = ddp.checkpoint.load(path, state)
+function run.resume(path, state, ...)
+  local values, about = ddp.checkpoint.load(path, state, ...)
   state.step, state.seen = values.step, values.seen
   return values, about
 end

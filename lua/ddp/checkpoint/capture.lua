@@ -3,13 +3,13 @@ local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
 local codec = require("ddp.checkpoint.codec")
 local discovery = require("ddp.checkpoint.discovery")
+local first_use = require("ddp.checkpoint.first_use")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
 local placement = require("ddp.checkpoint.placement")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
-local tensor_age = require("ddp.checkpoint.tensor_age")
 
 local C = require("ddp.internal.native").C
 
@@ -42,8 +42,9 @@ function Capture:module(record, path, is_late)
     return self.modules[record]
   end
   local saved = { class = record.class.class_name, members = {}, fields = {} }
-  tensor_age.note_use(record)
-  saved.cleared, saved.carried, saved.incomplete = {}, {}, {}
+  first_use.note(record)
+  saved.cleared, saved.incomplete = {}, {}
+  saved.carried = {} -- Version 1 requires it, but nothing reads it.
   self.modules[record], self.visits[#self.visits + 1] = saved, { record = record, path = path, is_late = is_late }
   self.writer.substitutes[record.module], saved.is_lazy = saved, record.is_lazy
   for position, member in ipairs(registry.members(record)) do
@@ -130,7 +131,6 @@ function Capture:fields(visit)
   local fields, initial, is_member = init_snapshot.fields_of(record), {}, {}
   for _, member in ipairs(saved.members) do
     is_member[member.key or false] = true
-    saved.carried[member.name] = member.sync == "none" and record.carried[member.name] or nil
   end
   for _, key in ipairs(codec.sorted_keys(fields)) do
     local value, place = fields[key], codec.name_within(visit.path, key)
@@ -139,9 +139,7 @@ function Capture:fields(visit)
       local new, any = self:scan(record, key, value)
       saved.obstacle = saved.obstacle or any and ("its field %s holds %s"):format(key, any)
       if has_changed then
-        local holds_members = record.kinds[key] == "table" and registry.holds_members(value)
-        local is_carried = record.carried[key] or tensor_age.holds_batch_state(record, value)
-        saved.fields[key], saved.carried[key] = value, is_carried and not holds_members or nil
+        saved.fields[key] = value
       else
         initial[key] = value
       end

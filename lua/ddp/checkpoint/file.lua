@@ -134,9 +134,11 @@ end
 ---@class ddp.checkpoint.Share
 ---@field tensors table<string, ddp.Tensor> on the CPU
 ---@field ranks integer that saved it
----@field varies table<string, boolean> the names under which those differed
+---@field varies table<string, boolean> on as many ranks: the names under which those differed
+---@field of_rank table<integer, table<string, ddp.Tensor>> on another number of ranks: what differed from rank 0's
 
---- Rank r reads the part that was saved by rank r % N, where N ranks saved the file.
+--- Each rank reads the part that it saved. On another number of ranks, all read rank 0's, but rank r takes the random
+--- state of rank r % N, where N ranks saved the file.
 ---@param call string
 ---@param path string
 ---@return ddp.checkpoint.Share
@@ -149,12 +151,17 @@ function file.read(call, path)
   end)
   local lines = host_collectives.broadcast_text(call, manifest(all, form_of), 0)
   local share = { tensors = {}, ranks = host_collectives.combine(call, "DDP_MAX", ranks), varies = {} }
-  local own = {}
+  local own, is_resized = {}, share.ranks ~= C.ddp_job_size()
+  share.of_rank = {}
   local function receive(name, tensor)
     local rank, rest = name:match("^rank(%d+)/(.*)$")
-    if rank then
+    rank = tonumber(rank)
+    if rank and is_resized and rest ~= "checkpoint/random" then
+      share.of_rank[rank] = share.of_rank[rank] or {}
+      share.of_rank[rank][rest] = tensor
+    elseif rank then
       share.varies[rest] = true
-      own[rest] = tonumber(rank) == C.ddp_job_rank() % share.ranks and tensor or own[rest]
+      own[rest] = rank == C.ddp_job_rank() % share.ranks and tensor or own[rest]
     else
       share.tensors[name] = tensor
     end

@@ -7,7 +7,6 @@ local autograd = require("ddp.autograd")
 local backward_pass = require("ddp.autograd.backward_pass")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
-local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local nn = require("ddp.nn")
 
@@ -48,21 +47,6 @@ function gradients.capture(writer, parameters)
     end
   end
   return saved
-end
-
---- The mean over other ranks would weigh the micro-batches wrongly.
----@param loading ddp.checkpoint.Loading
-function gradients.check(loading)
-  for _, entry in ipairs(loading.is_resized and loading.saved.gradients or {}) do
-    if loading.live[entry.parameter] and entry.values and loading.share.varies[entry.values.name] then
-      errors.raise(
-        "it was saved while each of %d ranks held a gradient of its own for %s; resume on as many ranks, "
-          .. "and save after a step",
-        loading.share.ranks,
-        entry.parameter.name
-      )
-    end
-  end
 end
 
 ---@param entry table

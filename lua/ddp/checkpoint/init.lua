@@ -2,6 +2,7 @@
 --- see the file.
 local Replicated = require("ddp.parallel.replicated")
 local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
+local arguments = require("ddp.internal.arguments")
 local call_site = require("ddp.internal.call_site")
 local capture = require("ddp.checkpoint.capture")
 local checks = require("ddp.internal.checks")
@@ -77,18 +78,28 @@ function checkpoint.save(path, state)
   all_or_nothing.warn(call, warnings)
 end
 
---- Restores the given objects and the random state. If the file does not fit them, all ranks raise and nothing changes.
+--- load(path, targets?, drop_rank_state = false): restores the given objects and the random state. If the file does not
+--- fit them, all ranks raise and nothing changes. On another number of ranks, that includes state in which the saving
+--- ranks differed, unless `drop_rank_state` asks to go on without it.
 ---@param path string
 ---@param targets table? such as { model = model, optimizer = optimizer }; plain values in it are ignored
+---@param ... any
 ---@return table values the plain values that were saved
----@return { ranks: integer } about how many ranks saved it
-function checkpoint.load(path, targets)
+---@return { ranks: integer, dropped: string[] } about how many ranks saved it, and the names of what was dropped
+function checkpoint.load(path, targets, ...)
   local call = "checkpoint.load"
   local given = targets or {}
+  local drops = checks(call):boolean("drop_rank_state", arguments.parse(call, { "drop_rank_state" }, ...), false)
   begin(call, path, given)
+  all_or_nothing.require_same(call, "drop_rank_state", tostring(drops))
+  -- Plain values among the targets are ignored, so `load(path, { drop_rank_state = true })` would drop nothing.
+  if rawget(given, "drop_rank_state") ~= nil then
+    errors.raise("%s: options follow the targets, as in load(path, {}, { drop_rank_state = true })", call)
+  end
   return ddp.no_grad(function()
     local share = file.read(call, path)
-    return restore(call, path, share, given), { ranks = share.ranks }
+    local values, dropped = restore(call, path, share, given, drops)
+    return values, { ranks = share.ranks, dropped = dropped }
   end)
 end
 

@@ -9,6 +9,7 @@ local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
+local rank_state = require("ddp.checkpoint.rank_state")
 local schema = require("ddp.checkpoint.schema")
 
 local C = require("ddp.internal.native").C
@@ -25,7 +26,8 @@ local C = require("ddp.internal.native").C
 ---@field share ddp.checkpoint.Share
 ---@field saved table the description
 ---@field random table
----@field is_resized boolean whether the number of ranks has changed
+---@field differences ddp.checkpoint.Difference[] between the ranks that saved it, if their number has changed
+---@field drops_rank_state boolean whether it has changed, and the script asks to go on without those
 ---@field forms table<table, string>
 ---@field live table<table, any> what each saved table, tensor, module or object has become
 ---@field skipped table<table, boolean> the saved tensors whose live ones keep their own values
@@ -39,10 +41,11 @@ local Loading = {}
 Loading.__index = Loading
 
 ---@param share ddp.checkpoint.Share
+---@param drops_rank_state boolean
 ---@return ddp.checkpoint.Loading
-function Loading.new(share)
+function Loading.new(share, drops_rank_state)
   local self = {} ---@type any
-  self.share, self.is_resized = share, share.ranks ~= C.ddp_job_size()
+  self.share, self.drops_rank_state = share, drops_rank_state and share.ranks ~= C.ddp_job_size()
   for name in ("live skipped originals claimed copies replaced created warnings"):gmatch("%S+") do
     self[name] = {}
   end
@@ -50,6 +53,7 @@ function Loading.new(share)
   self.random = codec.read("checkpoint/random", share.tensors)
   self.forms = schema(self.saved, "checkpoint")
   schema(self.random, "random")
+  self.differences = rank_state.set_aside(self.saved, self.forms, share)
   for _, original in ipairs(self.saved.originals) do
     self.originals[original] = true
   end
@@ -107,24 +111,6 @@ function Loading:plan_copy(stored, target)
   self.live[stored] = self.live[stored] or target
 end
 
---- Calls `visit` on each tensor within a saved value.
----@param value any
----@param visit fun(stored: ddp.checkpoint.Stored)
-function Loading:each_tensor(value, visit)
-  local waiting, seen = { value }, {}
-  for _, item in ipairs(waiting) do
-    if codec.is_stored(item) then
-      visit(item)
-    elseif type(item) == "table" and not self.forms[item] then
-      for _, inner in next, item do
-        if type(inner) == "table" and not seen[inner] then
-          seen[inner], waiting[#waiting + 1] = true, inner
-        end
-      end
-    end
-  end
-end
-
 --- Where a value goes that is a module's field.
 ---@class ddp.checkpoint.Field
 ---@field record ddp.nn.Record
@@ -157,8 +143,8 @@ function Loading:tensor_for(stored, present, field)
     if Loading.fits(stored, present) and pcall(present.copy_, present, stored.data) then
       self.claimed[present.id] = stored
       return present
-    elseif self.is_resized then
-      return present -- Its size follows this rank's share.
+    elseif self.drops_rank_state then
+      return present
     end
   end
   local tensor = Loading.new_tensor(stored, field and field.move)

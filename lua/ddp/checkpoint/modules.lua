@@ -9,6 +9,7 @@ local call_site = require("ddp.internal.call_site")
 local class = require("ddp.nn.class")
 local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
+local first_use = require("ddp.checkpoint.first_use")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
 local nn = require("ddp.nn")
@@ -16,7 +17,6 @@ local operators = require("ddp.internal.operators")
 local placement = require("ddp.checkpoint.placement")
 local plain_fields = require("ddp.checkpoint.plain_fields")
 local registry = require("ddp.nn.registry")
-local tensor_age = require("ddp.checkpoint.tensor_age")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
@@ -120,12 +120,7 @@ function Plan:tensor(match, member, present)
   local place, known = codec.name_within(match.path, member.name), loading.live[stored]
   local is_original = target and init_snapshot.is_original(match.record, target)
   local fits = target and loading.fits(stored, target)
-  if member.sync == "none" and plain_fields.follows_samples(loading, match.saved, member.name, stored) then
-    plain_fields.warn_of_resize(loading, place)
-    match.dropped[member.key or false] = target
-      and not is_original
-      and not match.record.init_snapshot.fields[member.key]
-  elseif (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
+  if (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
     local tensor = known or loading.new_tensor(stored, match.move)
     if not known then
       tensor = member.sync
@@ -139,7 +134,7 @@ function Plan:tensor(match, member, present)
   elseif member.is_late and known and known.id ~= target.id and is_original then
     loading.replaced[target.id] = true
     table.insert(match.assigned, { member = member, value = known })
-  elseif not fits and (member.is_transient or (target and member.sync == "none" and loading.is_resized)) then
+  elseif not fits and (member.is_transient or (target and member.sync == "none" and loading.drops_rank_state)) then
     loading.skipped[stored] = true
   elseif target then
     loading:plan_copy(stored, target)
@@ -158,7 +153,7 @@ function Plan:surplus(match, present, key)
   local parameters = present.kind == "module" and tree.tensors(value[registry.RECORD], "parameter")
     or { present.kind == "parameter" and value or nil }
   local is_late = not init_snapshot.is_original(match.record, value)
-  local is_gained = is_late and (present.kind == "buffer" or tensor_age.were_added_after_use(match.record, parameters))
+  local is_gained = is_late and (present.kind == "buffer" or first_use.precedes(match.record, parameters))
   if saved.cleared[key] or (saved.fields[key] ~= nil and not is_late) or is_gained then
     match.dropped[key] = match.member_keys[key]
     for _, parameter in ipairs(parameters) do
@@ -203,9 +198,9 @@ function Plan:module(saved, record, path, move, depth)
     local present, kind = unmatched[member.name], member.module and "module" or member.sync and "buffer" or "parameter"
     if present and present.kind ~= kind then
       errors.raise("%s was saved as a %s, but is a %s here", codec.name_within(path, member.name), kind, present.kind)
-    elseif member.module then
+    elseif member.module and not member.is_dropped then
       self:submodule(match, member, present, depth)
-    else
+    elseif not member.is_dropped then
       self:tensor(match, member, present)
     end
     unmatched[member.name], match.member_keys[member.key or false] = nil, true
@@ -268,18 +263,7 @@ local function rebuild(loading, match)
   if match.move.kept_mode ~= nil then
     record.fields.training = mode and (not match.is_blank or match.move.kept_mode)
   end
-  -- Loading's own assignments do not count.
-  for key in pairs(record.carried) do
-    if rawget(record.fields, key) == nil or match.reverted[key] then
-      record.carried[key] = nil
-    else
-      record.carried[key] = false
-    end
-  end
-  for key in pairs(saved.carried) do
-    record.carried[key] = true
-  end
-  tensor_age.note_use(record)
+  first_use.note(record)
   registry.refresh(record)
 end
 
@@ -304,7 +288,6 @@ function Plan:apply()
   if not succeeded then
     error(problem, 0)
   end
-  tensor_age.forget_last_share()
   for _, wrapper in ipairs(wrappers) do
     wrapper:members_changed(wrapper.root, false)
   end

@@ -7,31 +7,6 @@ local registry = require("ddp.nn.registry")
 
 local plain_fields = {}
 
---- Whether a saved value belongs to the samples of one of the ranks that saved it, like a hidden state: it was
---- changed again and again, and holds tensors that were not the same on all. A scalar has no row for a sample.
----@param loading ddp.checkpoint.Loading
----@param saved table a module
----@param key string|integer
----@param value any
----@return boolean
-function plain_fields.follows_samples(loading, saved, key, value)
-  local follows = false
-  if loading.is_resized and saved.carried[key] then
-    loading:each_tensor(value, function(stored)
-      local is_own = loading.share.ranks == 1 or loading.share.varies[stored.name]
-      follows = follows or (is_own and not stored.is_parameter and stored.data:dim() > 0)
-    end)
-  end
-  return follows == true
-end
-
----@param loading ddp.checkpoint.Loading
----@param place string
-function plain_fields.warn_of_resize(loading, place)
-  local message = "%s followed each rank's samples when there were %d, so it starts again as init left it"
-  table.insert(loading.warnings, message:format(place, loading.share.ranks))
-end
-
 --- The value that `init` left in a field. Tables are restored in place; a dry run only checks that this is possible.
 ---@param record ddp.nn.Record
 ---@param old any from the init snapshot
@@ -97,14 +72,11 @@ function plain_fields.plan(loading, match)
     local place, has_changed = codec.name_within(match.path, key), init_snapshot.has_changed(record, key, present[key])
     if not (type(key) == "string" or (type(key) == "number" and key >= 1 and key % 1 == 0)) then
       errors.raise("%s is no name of a field", place)
-    elseif plain_fields.follows_samples(loading, saved, key, saved.fields[key]) then
-      plain_fields.warn_of_resize(loading, place)
-    else
-      match.taken[key] = true
-      if saved.incomplete[key] and not (has_changed and is_from_script(present[key], {})) then
-        local message = "%s held %s, which could not be stored; set it again"
-        table.insert(loading.warnings, message:format(place, tostring(saved.incomplete[key])))
-      end
+    end
+    match.taken[key] = true
+    if saved.incomplete[key] and not (has_changed and is_from_script(present[key], {})) then
+      local message = "%s held %s, which could not be stored; set it again"
+      table.insert(loading.warnings, message:format(place, tostring(saved.incomplete[key])))
     end
   end
   for _, source in ipairs(record.init_snapshot and { present, snapshot } or {}) do

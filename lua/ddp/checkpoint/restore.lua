@@ -12,6 +12,7 @@ local handle = require("ddp.internal.handle")
 local modules = require("ddp.checkpoint.modules")
 local optimizers = require("ddp.checkpoint.optimizers")
 local random = require("ddp.checkpoint.random")
+local rank_state = require("ddp.checkpoint.rank_state")
 local registry = require("ddp.nn.registry")
 
 local C = require("ddp.internal.native").C
@@ -48,6 +49,7 @@ end
 
 ---@class ddp.checkpoint.Plan
 ---@field models ddp.checkpoint.ModulePlan
+---@field dropped string[] the names of the state that is not loaded, because ranks differed in it
 ---@field steps function[] that cannot fail, for after the models
 ---@field group_counts table<any, integer> that optimisers will have, which their schedulers must know
 ---@field unchecked { path: string, value: any, state: any }[] objects that can be checked only by loading them
@@ -80,13 +82,28 @@ local function saved_object(loading, found)
   return is_module and { module = saved } or saved
 end
 
+--- Whether ranks differed in this plain value, or in a list that holds it.
+---@param loading ddp.checkpoint.Loading
+---@param found ddp.checkpoint.Found
+---@return boolean
+local function is_set_aside(loading, found)
+  for _, difference in ipairs(loading.differences) do
+    if not difference.owner and (found.path .. "."):sub(1, #difference.name + 1) == difference.name .. "." then
+      return true
+    end
+  end
+  return false
+end
+
 --- A tensor that the script gives is restored in place. Only one that is trained must fit.
 ---@param loading ddp.checkpoint.Loading
 ---@param found ddp.checkpoint.Found
 local function plan_tensor(loading, found)
   local stored, tensor = discovery.counterpart(loading.saved.values, found), found.value
   local is_trained = tensor.is_parameter or (tensor.requires_grad and tensor.is_leaf)
-  if is_trained and not codec.is_stored(stored) then
+  if is_set_aside(loading, found) then
+    return
+  elseif is_trained and not codec.is_stored(stored) then
     errors.raise("it holds no tensor %s", found.path)
   elseif is_trained then
     loading:plan_copy(stored, tensor)
@@ -151,11 +168,13 @@ local function make_plan(loading, given)
       local has_state = not object.module or (object.state ~= nil and entry.value.state_dict ~= Module.state_dict)
       if has_state and (getmetatable(entry.value) == Optimizer) == are_optimizers then
         loading.live[object] = entry.value
-        explained(entry.path, plan_state, loading, plan, entry, object)
+        if not object.is_dropped then
+          explained(entry.path, plan_state, loading, plan, entry, object)
+        end
       end
     end
   end
-  gradients.check(loading)
+  plan.dropped = rank_state.check(loading)
   if not next(plan.group_counts) then
     warn_of_thawing(loading)
   end
@@ -197,10 +216,12 @@ end
 ---@param path string
 ---@param share ddp.checkpoint.Share
 ---@param given table
+---@param drops_rank_state boolean
 ---@return table values
-return function(call, path, share, given)
+---@return string[] dropped
+return function(call, path, share, given, drops_rank_state)
   local loading = all_or_nothing.run(call, function()
-    return explained(path .. " is damaged", Loading.new, share)
+    return explained(path .. " is damaged", Loading.new, share, drops_rank_state)
   end)
   local misfit = path .. " does not fit, so nothing was loaded"
   local plan = all_or_nothing.run(call, function()
@@ -232,5 +253,5 @@ return function(call, path, share, given)
     return plain_values(loading)
   end)
   all_or_nothing.warn(call, loading.warnings)
-  return values
+  return values, plan.dropped
 end

@@ -80,7 +80,6 @@ function Loader:fetch(indices, pass)
   local offset, length = share.bounds(indices:size(1))
   local first = length > 0 and offset + 1 or 1
   local batches
-  passes.last_share = { length = length, id = indices.id }
   if self.dataset.get_batch then
     batches = { self.dataset:get_batch(indices:narrow(1, first, length), pass) }
   else

@@ -4,10 +4,6 @@ local unwind = require("ddp.internal.unwind")
 
 local passes = {}
 
---- The share that a loader last handed out: its number of samples, and an id below those of all tensors made since.
----@type { length: integer, id: integer }?
-passes.last_share = nil
-
 ---@type ddp.data.Pass?
 local current
 

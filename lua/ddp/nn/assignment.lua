@@ -60,10 +60,6 @@ local function assign_named(record, name, value)
     check_assignment(record, name, value, kind ~= nil and kind ~= "table")
   end
   record.fields[name] = type(value) == "function" and method_calls.intercept_field(name, value) or value
-  -- `self.scale = self.scale or ...` gives the field nothing new.
-  if (type(value) == "cdata" or type(value) == "table") and not rawequal(old, value) then
-    record.carried[name] = record.carried[name] ~= nil
-  end
   if not (kind or old_kind) then
     return
   end

@@ -56,7 +56,6 @@ function class.blank(made)
     order = {},
     kinds = {},
     members = {},
-    carried = {},
     indirect = {},
     indirect_count = 0,
     last_position = 0,

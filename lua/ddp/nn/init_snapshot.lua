@@ -121,7 +121,7 @@ function init_snapshot.take(record, is_alone)
       tables[source][key] = identity and marks[identity] or value
     end
   end
-  record.init_snapshot, record.carried = { fields = tables[own], tables = tables, marks = marks }, {}
+  record.init_snapshot = { fields = tables[own], tables = tables, marks = marks }
   tables[own] = nil
 end
 

@@ -32,7 +32,6 @@ local handle = require("ddp.internal.handle")
 ---@field running string|false the innermost tracked method that is running
 ---@field hooks table<string, function[]>
 ---@field init_snapshot ddp.nn.InitSnapshot?
----@field carried table<string, boolean> for each field given a tensor or table since `init`: true if more than once
 ---@field wrapper ddp.nn.Wrapper?
 ---@field device string? of the last `to`, for parameters that are made later
 ---@field dtype string?

@@ -41,7 +41,7 @@ local function swap_in_copies(roots, snapshot)
         copies[value.id] = copies[value.id] or copy_of(value)
         rawset(source, key, copies[value.id])
       elseif is_module and record and not snapshot.copies[record] then
-        snapshot:add(record, record.order, record.kinds, record.members, record.carried, record.hooks)
+        snapshot:add(record, record.order, record.kinds, record.members, record.hooks)
         records[#records + 1], record.wrapper = record, nil
         open(record.fields)
         open(record.module)
