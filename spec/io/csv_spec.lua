@@ -71,6 +71,7 @@ describe("read_csv", function()
     ["trailing separators"] = "a,b,,\n1.5,-2,\n1234,0.25,,,\n",
     ["spaces around values"] = ' a , "b" \n1.5,\t-2\194\160\n " 1234 " , 0.25\n',
     ["a title"] = "Results of 2024\n" .. CLEAN,
+    ["a title of two words above tabs"] = "My results\n" .. CLEAN:gsub(",", "\t"),
     ["a padded title"] = "Results,\n,\n" .. CLEAN,
     ["a title with commas"] = "Results, final, checked\n" .. CLEAN,
     ["a title with a number"] = "Sales, 2024\n" .. CLEAN,
@@ -247,6 +248,12 @@ describe("read_csv", function()
       { "line 1", "header = false" },
       { header = false, columns = { 2 }, missing = 0 },
       { { 0 }, { 3 } },
+    },
+    ["a short row above an empty line"] = {
+      "Ann,\n\nBob,3\nCid,4\n",
+      { "line 1", "skip_rows = 0" },
+      { skip_rows = 0, header = false, columns = { 2 }, missing = 0 },
+      { { 0 }, { 3 }, { 4 } },
     },
     ["row names"] = { ",a\nx,1\n", { '"x"', "labels or strings" }, { strings = { 1 } }, { { 1 } } },
     ["two tables"] = {

@@ -23,7 +23,7 @@ typedef struct Numbering {
 // What the preview holds below the first row.
 typedef struct Columns {
   int rows;
-  bool has_text;
+  bool has_values;
   bool has_number_below_text;
   bool repeats_text;          // A column holds its first row's text again.
   int fractions, bare_wholes; // These and the next two are of the columns that start with a number.
@@ -77,6 +77,7 @@ static Columns compare_with_rows(const Row *top, Scanner scanner, int count) {
   for (Row row; columns.rows < count && csv_try_row(&scanner, &row); columns.rows++) {
     for (int column = 0; column < row.extent && column < top->extent; column++) {
       Field field = row.fields[column], name = top->fields[column];
+      columns.has_values |= !csv_is_missing(field);
       if (csv_is_number(field)) {
         if (csv_is_number(name)) {
           note_number(&columns, field);
@@ -84,7 +85,6 @@ static Columns compare_with_rows(const Row *top, Scanner scanner, int count) {
           columns.has_number_below_text |= !csv_is_missing(name);
         }
       } else if (!csv_is_missing(field)) {
-        columns.has_text = true;
         columns.repeats_text |= field.length == name.length && memcmp(field.start, name.start, name.length) == 0;
       }
     }
@@ -111,10 +111,13 @@ bool csv_is_header(const Preview *preview, int first) {
   Row top;
   csv_next_row(&scanner, &top);
   csv_keep_row(&top);
-  Columns below = compare_with_rows(&top, scanner, preview->count - first - 1);
+  // Below text, the preview may have passed over rows that start with "# ".
+  scanner.has_hash_rows = summary->numbers == 0;
+  scanner.width = top.extent;
+  Columns below = compare_with_rows(&top, scanner, preview->count - first);
   if (summary->numbers == 0) {
-    if (summary->texts > 0 && !below.has_number_below_text && below.has_text) {
-      refuse(summary, &top, "the columns below its text hold text too");
+    if (summary->texts > 0 && !below.has_number_below_text && (below.has_values || summary->row.comment)) {
+      refuse(summary, &top, "there are no numbers below its text");
     }
     return summary->texts > 0;
   }

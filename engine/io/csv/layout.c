@@ -27,11 +27,12 @@ static const char **names_in(const Row *row, int width) {
 }
 
 static bool starts_with_numbers(const Preview *preview, int first) {
-  bool has_text = false;
+  bool has_number = false, has_text = false;
   for (int i = first; i < preview->count; i++) {
+    has_number |= preview->rows[i].starts_with_number;
     has_text |= preview->rows[i].starts_with_text;
   }
-  return first < preview->count && !has_text;
+  return has_number && !has_text;
 }
 
 // Sets the names, and where the data starts.

@@ -12,6 +12,7 @@ RowSummary csv_summarize(Scanner start, const Row *row) {
     bool is_number = csv_is_number(row->fields[column]), is_text = !is_number && !csv_is_missing(row->fields[column]);
     summary.numbers += is_number;
     summary.texts += is_text;
+    summary.starts_with_number |= column == 0 && is_number;
     summary.starts_with_text |= column == 0 && is_text;
   }
   return summary;

@@ -10,7 +10,7 @@ typedef struct RowSummary {
   Scanner start; // Just after the row above.
   Row row;       // Without its fields.
   int numbers, texts;
-  bool starts_with_text;
+  bool starts_with_number, starts_with_text;
 } RowSummary;
 
 typedef struct Preview {

@@ -39,6 +39,14 @@ static Candidate judge(const Preview *preview, char separator) {
   return candidate;
 }
 
+static bool is_better(Candidate candidate, Candidate best) {
+  // Spaces split at tabs too, and may also split the title evenly.
+  if (candidate.separator == ' ' && best.separator == '\t' && best.evenness != UNEVEN) {
+    return candidate.evenness != UNEVEN && candidate.score > best.score;
+  }
+  return candidate.evenness != best.evenness ? candidate.evenness > best.evenness : candidate.score > best.score;
+}
+
 char csv_find_separator(Preview *preview, Scanner scanner, char decimal) {
   Candidate best = {0};
   char splits_last_row = 0;
@@ -49,7 +57,7 @@ char csv_find_separator(Preview *preview, Scanner scanner, char decimal) {
       continue;
     }
     Candidate candidate = judge(preview, *separator);
-    if (candidate.evenness != best.evenness ? candidate.evenness > best.evenness : candidate.score > best.score) {
+    if (is_better(candidate, best)) {
       best = candidate;
     }
     if (!splits_last_row && *separator != ' ' && preview->rows[preview->count - 1].row.count > 1) {

@@ -115,11 +115,16 @@ static int skip_text_lines(const Preview *preview, int extent, ddp_csv_header he
   for (int i = 0; i < top; i++) {
     const RowSummary *line = &preview->rows[i];
     bool has_gap = top < preview->count && has_gap_between(preview, i, top);
-    bool is_title = line->row.count < extent || (line->row.extent < extent && has_gap) ||
-                    (!rows_start_with_text && line->starts_with_text && (line->row.extent < extent || has_gap));
-    if (!is_title) {
+    bool is_padded = line->row.count >= extent && line->row.extent < extent;
+    bool could_be_row =
+        line->row.count >= extent && (rows_start_with_text || !line->starts_with_text || !(is_padded || has_gap));
+    if (could_be_row && !(is_padded && has_gap)) {
       return i;
     }
+    REQUIRE(!could_be_row || header == DDP_CSV_HEADER_PRESENT,
+            "%s, line %" PRId64 " could be a title or a row that lacks values; give skip_rows = %" PRId64
+            " if it is a row, or skip_rows = %" PRId64,
+            line->start.path, line->row.line, line->row.line - 1, preview->rows[top].row.line - 1);
   }
   if (top > 0 && !preview->rows[top].row.follows_gap && header != DDP_CSV_HEADER_ABSENT) {
     refuse_short_header(preview, top, extent, header);
