@@ -1,7 +1,6 @@
 // Operators that read and write at positions held in a tensor.
 #include "dispatch/checks.h"
-#include "dispatch/dims.h"
-#include "dispatch/kernel_calls.h"
+#include "ops/index/positions.h"
 
 // _gather and _scatter trust their positions, which are int64 and match the other tensors in every other dimension.
 
@@ -113,14 +112,6 @@ OPERATOR(scatter_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Opera
          "A copy with src[i][j] added to result[i][index[i][j]], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
          .composite = scatter_add_composite);
 
-// A list of positions along `dim`, repeated over the input's other dimensions.
-static Tensor *expand_positions(Tensor *positions, const Tensor *input, int dim) {
-  int64_t sizes[MAX_DIMS], strides[MAX_DIMS] = {0};
-  strides[dim] = positions->ndim ? positions->stride[0] : 0;
-  return tensor_window(positions, resized_shape(shape_of(input), dim, positions->numel, sizes),
-                       (Ints){strides, input->ndim}, 0);
-}
-
 static Tensor *checked_list(Tensor *index, const Tensor *input, int dim) {
   REQUIRE(index->ndim <= 1, "index must be a list, but has shape %s", ints_text(shape_of(index)));
   REQUIRE(index->device == input->device || index->device == DEVICE_CPU,
@@ -156,47 +147,3 @@ OPERATOR(index_copy, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operan
 OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
          "A copy with source added at the listed positions of a dimension.",
          .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite);
-
-// Each true element's running count is its place in the result; the others get 0, which scatter skips.
-static Tensor *nonzero_forward(Call *call) {
-  require_dtype(call->args[0].tensor, DTYPE_BOOL, "mask");
-  Tensor *mask = OP(flatten, call->args[0]);
-  Tensor *places = OP(mul, OP(cumsum, mask, 0), mask);
-  Tensor *result = tensor_empty(INTS((int64_t)read_number(OP(sum, mask))), DTYPE_INT64, mask->device);
-  return OP(_scatter, result, 0, places, OP(arange, 1, mask->numel, 1, DTYPE_INT64, mask->device), NO);
-}
-
-OPERATOR(_nonzero, INTERNAL, "Tensor mask", "The row-major positions of the true elements.",
-         .forward = nonzero_forward);
-
-static Tensor *flip_composite(Call *call) {
-  Tensor *input = call->args[0].tensor, *result = input;
-  DimSet set = dim_set(ints_of(call->args[1]), input->ndim);
-  for (int d = 0; d < input->ndim; d++) {
-    if (has_dim(set, d)) {
-      result = OP(_gather, result, d,
-                  expand_positions(OP(arange, input->shape[d], 1, -1, DTYPE_INT64, input->device), input, d));
-    }
-  }
-  return result == input ? OP(clone, input) : result;
-}
-
-OPERATOR(flip, DDP_AS_METHOD, "Tensor input, Dims... dims", "A copy with these dimensions reversed.",
-         .composite = flip_composite);
-
-static Tensor *triangle(Call *call, const Operator *comparison) {
-  Tensor *input = call->args[0].tensor;
-  REQUIRE(input->ndim >= 2, "input must have at least 2 dimensions, but has shape %s", ints_text(shape_of(input)));
-  Tensor *rows = OP(arange, 1, input->shape[input->ndim - 2], 1, DTYPE_INT64, input->device);
-  Tensor *columns = OP(arange, 1, input->shape[input->ndim - 1], 1, DTYPE_INT64, input->device);
-  Tensor *diagonals = OP(sub, columns, OP(unsqueeze, rows, 1));
-  return OP(where, operator_call(comparison, VALUES(diagonals, call->args[1]), NULL), input, NO);
-}
-
-static Tensor *tril_composite(Call *call) { return triangle(call, OP_NAMED(le)); }
-static Tensor *triu_composite(Call *call) { return triangle(call, OP_NAMED(ge)); }
-
-OPERATOR(tril, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies above a diagonal.",
-         .composite = tril_composite);
-OPERATOR(triu, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies below a diagonal.",
-         .composite = triu_composite);

@@ -2,7 +2,7 @@
 #include "backend/interpolation.h"
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
-#include "dispatch/kernel_calls.h"
+#include "ops/index/positions.h"
 
 enum { INPUT, DIM, SIZE };
 
@@ -68,9 +68,14 @@ static Tensor *weighted_sum(Tensor *input, int dim, Tensor *positions, Tensor *w
 enum { SPACING = SIZE + 1, MODE, ALIGN_CORNERS };
 enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
 
+// The numbers of a block of outputs, from 0. For a long signal, the steps towards its positions and weights would take
+// far more memory than the signal, so they are made a block at a time.
+static Tensor *output_numbers(const Tensor *block, int64_t first) {
+  return OP(arange, first, first + block->shape[0] - 1, 1, DTYPE_INT64, block->device);
+}
+
 // Where each output lies among the inputs, counted from 0: (output + shift) * spacing.
-static Tensor *coordinates(const Call *call, double shift, double spacing, DType dtype) {
-  Tensor *outputs = OP(arange, 0, call->args[SIZE].integer - 1, 1, DTYPE_INT64, call->device);
+static Tensor *coordinates(Tensor *outputs, double shift, double spacing, DType dtype) {
   return OP(mul, OP(add, OP(to, outputs, dtype), shift), spacing);
 }
 
@@ -93,11 +98,16 @@ static Tensor *nearest(const Call *call, int dim) {
   if (repeats && !has_kernel) {
     return repeated(input, dim, times);
   }
-  // PyTorch rounds these in float32 whatever the input's dtype, which decides the ties.
-  Tensor *places = repeats
-                       ? coordinates(call, 0.5, spacing, DTYPE_FLOAT64)
-                       : coordinates(call, call->args[MODE].integer == NEAREST_EXACT ? 0.5 : 0, spacing, DTYPE_FLOAT32);
-  Tensor *positions = positions_at(OP(long, places), input->shape[dim]);
+  Tensor *positions = tensor_empty(INTS(size), DTYPE_INT64, input->device);
+  double shift = repeats || call->args[MODE].integer == NEAREST_EXACT ? 0.5 : 0;
+  for (int64_t first = 0; first < size; first += block_length(size)) {
+    size_t mark = pool_mark();
+    Tensor *block = block_of(positions, 0, first, block_length(size));
+    // PyTorch rounds these in float32 whatever the input's dtype, which decides the ties.
+    Tensor *places = coordinates(output_numbers(block, first), shift, spacing, repeats ? DTYPE_FLOAT64 : DTYPE_FLOAT32);
+    run_copy(block, positions_at(OP(long, places), input->shape[dim]));
+    pool_drain(mark);
+  }
   if (!has_kernel) {
     return OP(index_select, input, dim, positions);
   }
@@ -121,15 +131,24 @@ static Tensor *linear_or_cubic(const Call *call, int dim) {
   int64_t size = call->args[SIZE].integer;
   bool is_linear = call->args[MODE].integer == LINEAR;
   double corner_spacing = size > 1 ? (double)(input->shape[dim] - 1) / (double)(size - 1) : 0;
-  Tensor *places = call->args[ALIGN_CORNERS].integer
-                       ? coordinates(call, 0, corner_spacing, dtype)
-                       : OP(sub, coordinates(call, 0.5, call->args[SPACING].number, dtype), 0.5);
-  places = OP(unsqueeze, is_linear ? OP(clamp, places, 0) : places, 1);
   Tensor *offsets = OP(arange, is_linear ? 0 : -1, is_linear ? 1 : 2, 1, DTYPE_INT64, input->device);
-  // The offsets meet only fractions, because float32 cannot tell neighbours apart beyond 2^24.
-  Tensor *floors = OP(floor, places), *distances = OP(abs, OP(sub, OP(sub, places, floors), offsets));
-  return weighted_sum(input, dim, positions_at(OP(add, OP(long, floors), offsets), input->shape[dim]),
-                      is_linear ? OP(sub, 1, distances) : cubic_weights(distances));
+  Tensor *positions = tensor_empty(INTS(size, offsets->numel), DTYPE_INT64, input->device);
+  Tensor *weights = tensor_empty_like(positions, dtype);
+  for (int64_t first = 0; first < size; first += block_length(size)) {
+    size_t mark = pool_mark();
+    Tensor *block = block_of(positions, 0, first, block_length(size)), *outputs = output_numbers(block, first);
+    Tensor *places = call->args[ALIGN_CORNERS].integer
+                         ? coordinates(outputs, 0, corner_spacing, dtype)
+                         : OP(sub, coordinates(outputs, 0.5, call->args[SPACING].number, dtype), 0.5);
+    places = OP(unsqueeze, is_linear ? OP(clamp, places, 0) : places, 1);
+    // The offsets meet only fractions, because float32 cannot tell neighbours apart beyond 2^24.
+    Tensor *floors = OP(floor, places), *distances = OP(abs, OP(sub, OP(sub, places, floors), offsets));
+    run_copy(block, positions_at(OP(add, OP(long, floors), offsets), input->shape[dim]));
+    run_copy(block_of(weights, 0, first, block_length(size)),
+             is_linear ? OP(sub, 1, distances) : cubic_weights(distances));
+    pool_drain(mark);
+  }
+  return weighted_sum(input, dim, positions, weights);
 }
 
 static Tensor *interpolate_composite(Call *call) {

@@ -84,16 +84,22 @@ static Tensor *draw_with_replacement(Tensor *weights, int64_t count) {
     step *= 2;
   }
   for (; step > 0 && classes > 1; step /= 2) {
+    size_t mark = pool_mark();
     Tensor *further = OP(minimum, OP(add, below, step), classes - 1);
-    below = OP(where, OP(le, OP(_gather, sums, 1, further), draws), further, below);
+    run_map(FORMULA_where, DTYPE_INT64, below, TENSORS(OP(le, OP(_gather, sums, 1, further), draws), further, below));
+    pool_drain(mark);
   }
   return OP(add, below, 1);
 }
 
 // Each class waits an exponential time at the rate of its weight, and the first to arrive are drawn.
 static Tensor *draw_without_replacement(Tensor *weights, int64_t count) {
-  Tensor *waits = OP(neg, OP(log, OP(rand_like, weights)));
-  return top_positions(OP(sub, OP(log, weights), OP(log, waits)), count, 1, true);
+  Tensor *keys = OP(rand_like, weights);
+  run_map(FORMULA_log, DTYPE_FLOAT64, keys, TENSORS(keys));
+  run_map(FORMULA_neg, DTYPE_FLOAT64, keys, TENSORS(keys));
+  run_map(FORMULA_log, DTYPE_FLOAT64, keys, TENSORS(keys));
+  run_map(FORMULA_sub, DTYPE_FLOAT64, keys, TENSORS(OP(log, weights), keys));
+  return top_positions(keys, count, 1, true);
 }
 
 static Tensor *multinomial_forward(Call *call) {

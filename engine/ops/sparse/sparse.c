@@ -69,10 +69,10 @@ void sparse_merge(Tensor *sparse) {
 void sparse_trim(Tensor *sparse) {
   storage_wait(sparse->storage);
   SparseRows *entries = sparse->sparse;
-  Tensor *kept = OP(_nonzero, OP(ne, entries->rows, 0));
-  if (kept->numel < entries->rows->numel) {
+  Tensor *is_kept = OP(ne, entries->rows, 0), *rows = OP(_masked_select, entries->rows, 0, is_kept);
+  if (rows->numel < entries->rows->numel) {
     bool was_merged = entries->is_merged;
-    tensor_set_entries(sparse, read_rows(entries->rows, kept), read_rows(entries->values, kept));
+    tensor_set_entries(sparse, rows, OP(_masked_select, entries->values, 0, is_kept));
     entries->is_merged = was_merged;
   }
 }

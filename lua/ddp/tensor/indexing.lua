@@ -53,7 +53,7 @@ end
 ---@class ddp.Pick
 ---@field dim integer
 ---@field span integer how many dimensions it covers
----@field positions ddp.Tensor
+---@field index ddp.Tensor positions, or a mask
 
 ---@param part ddp.Tensor
 ---@param view ddp.Tensor
@@ -61,14 +61,14 @@ end
 ---@return ddp.Pick
 local function pick_for(part, view, at)
   if part.dtype ~= "bool" then
-    return { dim = at, span = 1, positions = part }
+    return { dim = at, span = 1, index = part }
   end
   for dim, size in ipairs(part.shape) do
     if view.shape[at + dim - 1] ~= size then
       errors.raise("index: a mask of shape %s does not fit shape %s", shape_text(part), shape_text(view))
     end
   end
-  return { dim = at, span = part:dim(), positions = operators._nonzero(part) }
+  return { dim = at, span = part:dim(), index = part }
 end
 
 ---@param tensor ddp.Tensor
@@ -100,19 +100,26 @@ local function resolve(tensor, key)
   return view, pick
 end
 
---- The view with the picked dimensions as one, the positions in it from 1, and the shape of what is picked.
+--- The view with the dimensions that a mask covers as one.
 ---@param view ddp.Tensor
 ---@param pick ddp.Pick
----@return ddp.Tensor, ddp.Tensor, integer[]
+---@return ddp.Tensor
 local function flattened(view, pick)
-  local flat = pick.span == 0 and view:unsqueeze(pick.dim) or view:flatten(pick.dim, pick.dim + pick.span - 1)
-  local shape, positions = flat.shape, pick.positions:flatten()
+  return pick.span == 0 and view:unsqueeze(pick.dim) or view:flatten(pick.dim, pick.dim + pick.span - 1)
+end
+
+--- The positions as a list from 1, and the shape of what they pick.
+---@param view ddp.Tensor
+---@param pick ddp.Pick
+---@return ddp.Tensor, integer[]
+local function listed(view, pick)
+  local shape, positions = view.shape, pick.index:flatten()
   local size = table.remove(shape, pick.dim)
-  for offset, picked in ipairs(pick.positions.shape) do
+  for offset, picked in ipairs(pick.index.shape) do
     table.insert(shape, pick.dim + offset - 1, picked)
   end
   local is_from_end = positions:lt(0):logical_and(positions:ge(-size))
-  return flat, operators.where(is_from_end, positions + (size + 1), positions), shape
+  return operators.where(is_from_end, positions + (size + 1), positions), shape
 end
 
 ---@param tensor ddp.Tensor
@@ -122,9 +129,11 @@ function indexing.read(tensor, key)
   local view, pick = resolve(tensor, key)
   if not pick then
     return view
+  elseif pick.index.dtype == "bool" then
+    return operators._masked_select(flattened(view, pick), pick.dim, pick.index:flatten())
   end
-  local flat, positions, shape = flattened(view, pick)
-  return flat:index_select(pick.dim, positions):reshape(shape)
+  local positions, shape = listed(view, pick)
+  return view:index_select(pick.dim, positions):reshape(shape)
 end
 
 --- An assigned tensor may have more dimensions than its place, if those are leading ones of size 1.
@@ -151,14 +160,19 @@ function indexing.write(tensor, key, value)
   if not pick then
     view:copy_(without_leading_ones(value, view:dim()))
     return
+  elseif pick.index.dtype == "bool" then
+    local flat = flattened(view, pick)
+    value = without_leading_ones(value, flat:dim())
+    view:copy_(operators._masked_scatter(flat, pick.dim, pick.index:flatten(), value):reshape(view.shape))
+    return
   end
-  local flat, positions, shape = flattened(view, pick)
+  local positions, shape = listed(view, pick)
   if handle.is_tensor(value) then
-    local flat_shape = flat.shape
+    local flat_shape = view.shape
     flat_shape[pick.dim] = positions:numel()
     value = without_leading_ones(value, #shape):expand(shape):reshape(flat_shape)
   end
-  view:copy_(flat:index_copy(pick.dim, positions, value):reshape(view.shape))
+  view:copy_(view:index_copy(pick.dim, positions, value))
 end
 
 return indexing

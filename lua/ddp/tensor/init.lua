@@ -132,14 +132,23 @@ function methods.allclose(...)
   local a, b, rtol, atol, equal_nan =
     arguments.parse("allclose", { "input", "other", "rtol", "atol", "equal_nan" }, ...)
   local check = checks("allclose")
-  a, b = check:tensor("input", a):detach():double(), check:tensor("other", b):detach():double()
-  local bound = b:abs() * check:number("rtol", rtol, 0, math.huge, 1e-5)
-    + check:number("atol", atol, 0, math.huge, 1e-8)
-  local close = (a - b):abs():le(bound):logical_and(b:isfinite()):logical_or(a:eq(b))
-  if check:boolean("equal_nan", equal_nan, false) then
-    close = close:logical_or(a:isnan():logical_and(b:isnan()))
+  a, b = check:tensor("input", a):detach(), check:tensor("other", b):detach()
+  rtol, atol = check:number("rtol", rtol, 0, math.huge, 1e-5), check:number("atol", atol, 0, math.huge, 1e-8)
+  equal_nan = check:boolean("equal_nan", equal_nan, false)
+  local shape = a:eq(b).shape
+  a, b = a:expand(shape):flatten(), b:expand(shape):flatten()
+  -- The steps are in float64, so they take a block at a time.
+  local count = a:numel()
+  local length = math.max(2 ^ 14, math.ceil(count / 16))
+  for first = 1, count, length do
+    local size = math.min(length, count - first + 1)
+    local x, y = a:narrow(1, first, size):double(), b:narrow(1, first, size):double()
+    local is_close = (x - y):abs():le(y:abs() * rtol + atol):logical_and(y:isfinite()):logical_or(x:eq(y))
+    if not (equal_nan and is_close:logical_or(x:isnan():logical_and(y:isnan())) or is_close):all():item() then
+      return false
+    end
   end
-  return close:all():item()
+  return true
 end
 
 local getters = handle.getters

@@ -1,0 +1,40 @@
+// The lower and upper triangles of matrices.
+#include "ops/index/positions.h"
+
+// The mask of what is kept is made for a block of the longer side at a time.
+static Tensor *triangle(const Call *call, const Operator *keeps) {
+  Tensor *input = call->args[0].tensor;
+  REQUIRE(input->ndim >= 2, "input must have at least 2 dimensions, but has shape %s", ints_text(shape_of(input)));
+  Tensor *result = tensor_empty(shape_of(input), input->dtype, input->device);
+  if (!result->numel) {
+    return result;
+  }
+  int row = input->ndim - 2, column = input->ndim - 1;
+  int64_t rows = input->shape[row], columns = input->shape[column], diagonal = call->args[1].integer;
+  diagonal = diagonal < -rows ? -rows : diagonal > columns ? columns : diagonal;
+  int dim = rows >= columns ? row : column;
+  int64_t length = block_length(rows * columns) / (dim == row ? columns : rows) + 1;
+  for (int64_t first = 0; first < input->shape[dim]; first += length) {
+    size_t mark = pool_mark();
+    Tensor *part = block_of(result, dim, first, length);
+    int64_t shift = dim == row ? diagonal + first : diagonal - first;
+    Tensor *on_diagonal = OP(arange, 1 + shift, part->shape[row] + shift, 1, DTYPE_INT64, input->device);
+    Tensor *numbers = OP(arange, 1, part->shape[column], 1, DTYPE_INT64, input->device);
+    Tensor *kept = operator_call(keeps, VALUES(numbers, OP(unsqueeze, on_diagonal, 1)), NULL);
+    run_map(FORMULA_where, dtype_for_arithmetic(input->dtype), part,
+            TENSORS(kept, block_of(input, dim, first, length), tensor_integer(0)));
+    pool_drain(mark);
+  }
+  return result;
+}
+
+static Tensor *tril_forward(Call *call) { return triangle(call, OP_NAMED(le)); }
+static Tensor *triu_forward(Call *call) { return triangle(call, OP_NAMED(ge)); }
+
+static void tril_backward(const Backward *back) { GIVE(back, 0, OP(tril, back->grad, back->args[1])); }
+static void triu_backward(const Backward *back) { GIVE(back, 0, OP(triu, back->grad, back->args[1])); }
+
+OPERATOR(tril, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies above a diagonal.",
+         .forward = tril_forward, .backward = tril_backward);
+OPERATOR(triu, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies below a diagonal.",
+         .forward = triu_forward, .backward = triu_backward);
