@@ -51,7 +51,8 @@ typedef struct Backend {
   // and has the output's shape; it often has strides of 0, which moves whole rows.
   void (*gather)(const Array *output, const Array *input, const Array *indices, int dim);
 
-  // Its transpose: output[i][indices[i][j][k] - 1][k] += source[i][j][k], with the same result on every run.
+  // Its transpose: output[i][indices[i][j][k] - 1][k] += source[i][j][k], with the same result on every run. Sums
+  // are at least as accurate as float32's however many terms they have, and a 16-bit output is rounded once.
   // Without `accumulate` it assigns, and one of the sources of a repeated index wins.
   void (*scatter)(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate);
 

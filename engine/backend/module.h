@@ -17,6 +17,8 @@ typedef struct ModuleHost {
   void (*fail)(ddp_status status, const char *message); // It puts the subject first, and does not return.
   void (*fail_index)(const IndexCheck *check, int64_t position, int64_t value);
   void (*pool_defer)(void (*action)(void *context), void *context);
+  size_t (*pool_mark)(void);
+  void (*pool_drain)(size_t mark);
   void *(*pool_allocate)(size_t count, size_t size);
   void *(*allocator_scratch)(Device device, int64_t bytes);
   void (*allocator_add_device)(Device device, const MemorySource *source, int64_t capacity_bytes);

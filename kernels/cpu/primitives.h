@@ -10,13 +10,16 @@ void cpu_map(const Map *map);
 void cpu_reduce(Reduction reduction, const Array *output, const Array *input, double scale);
 void cpu_cumsum(const Array *output, const Array *input, int dim);
 
-int64_t cpu_sort_scratch_bytes(const Array *input, int dim);
+int64_t cpu_sort_scratch_bytes(const Array *positions, const Array *input, int dim);
 void cpu_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending, void *scratch);
 
 // Returns the row-major position of the first index that is out of range and writes its value, or returns -1.
 int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *value);
 void cpu_gather(const Array *output, const Array *input, const Array *indices, int dim);
-void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate);
+// `scratch` is NULL unless it accumulates and needs some.
+int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, int dim);
+void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate,
+                 void *scratch);
 
 void cpu_arange(const Array *output, double first, double step);
 void cpu_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);

@@ -16,8 +16,13 @@
 // Far out the gate is flat, and an infinite rate times that 0 would be NaN.
 #define GELU_GATE_RATE(x) ((T)GELU_LINEAR + (T)(3 * GELU_CUBIC) * ((x) * (x) < (T)1e8 ? (x) * (x) : (T)1e8))
 
+// Where these factors are 0 or flat, an infinite x would make the product NaN instead of its limit. A NaN stays.
+#define FAR_OUT ((T)1e30)
+#define NOT_FAR_BELOW(x) ((x) < -FAR_OUT ? -FAR_OUT : (x))
+#define NOT_FAR_OUT(x) ((x) > FAR_OUT ? FAR_OUT : NOT_FAR_BELOW(x))
+
 // The derivative of x * gate, where the gate is the sigmoid of something that grows at `rate`.
-#define GATED_DERIVATIVE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * (x) * (rate))
+#define GATED_DERIVATIVE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * NOT_FAR_OUT(x) * (rate))
 
 // clang-format off
 #define FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
@@ -63,7 +68,7 @@
   X(relu_backward,        2, REAL, b <= 0 ? (T)0 : a) \
   X(tanh_backward,        2, REAL, a * (1 - b * b)) \
   X(sigmoid_backward,     2, REAL, a * b * (1 - b)) \
-  X(leaky_relu,           3, REAL, b > 0 ? a : a * c) \
+  X(leaky_relu,           3, REAL, b > 0 ? a : c == 0 && b == b ? (T)0 : a * c) \
   X(softplus,             3, REAL, a * b > c ? a : math_log1p(math_exp(a * b)) / b) \
   X(softplus_backward,    4, REAL, b * c > d ? a : a * math_sigmoid(b * c)) \
   X(add_scaled,           3, ANY,  math_add(a, math_mul(b, c))) \
@@ -74,11 +79,11 @@
 
 // These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
 #define ACTIVATION_FORMULAS(X) \
-  X(gelu,                 1, REAL, a * NORMAL_CDF(a)) \
-  X(gelu_tanh,            1, REAL, a * GELU_GATE(a)) \
-  X(silu,                 1, REAL, a * math_sigmoid(a)) \
+  X(gelu,                 1, REAL, NOT_FAR_BELOW(a) * NORMAL_CDF(a)) \
+  X(gelu_tanh,            1, REAL, NOT_FAR_BELOW(a) * GELU_GATE(a)) \
+  X(silu,                 1, REAL, NOT_FAR_BELOW(a) * math_sigmoid(a)) \
   X(log_sigmoid,          1, REAL, (a < 0 ? a : 0) - math_log1p(math_exp(-math_abs(a)))) \
-  X(gelu_backward,        2, REAL, a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
+  X(gelu_backward,        2, REAL, a * (NORMAL_CDF(b) + NOT_FAR_OUT(b) * NORMAL_DENSITY(b))) \
   X(gelu_tanh_backward,   2, REAL, a * GATED_DERIVATIVE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
   X(silu_backward,        2, REAL, a * GATED_DERIVATIVE(b, math_sigmoid(b), 1)) \
   X(log_sigmoid_backward, 2, REAL, a * math_sigmoid(-b))

@@ -7,13 +7,25 @@
 #include "backend/cpu/onednn/bfloat16.h"
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/upcast.h"
+#include "backend/split_sums.h"
 #include "core/allocator.h"
+#include "core/object.h"
 #include "kernels/cpu/nn/convolution/choose_method.h"
 #include "kernels/cpu/nn/convolution/im2col.h"
+#include "kernels/cpu/primitives.h"
 #include "kernels/cpu/tile.h"
 
 // Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
 enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };
+
+// oneDNN and our methods keep one float32 sum over all pixels, or over a whole filter. Only im2col splits the latter.
+enum { MOST_SUMMED_PIXELS = 1 << 17, MOST_SUMMED_WEIGHTS = 1 << 16 };
+
+static bool has_long_filters(ConvolutionPass pass, const Convolution *convolution) {
+  const int64_t *shape = convolution->weight->shape;
+  int64_t channels = pass == PASS_FORWARD ? shape[1] : shape[0] / convolution->groups;
+  return pass != PASS_WEIGHT_GRADIENT && channels * shape[2] * shape[3] > MOST_SUMMED_WEIGHTS;
+}
 
 // One matrix for each group.
 static Array matrices(const Convolution *convolution, void *data, int64_t rows, int64_t columns, int64_t group_stride,
@@ -99,8 +111,9 @@ static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolut
 }
 
 static void convolve(ConvolutionPass pass, const Convolution *convolution) {
-  if (convolve_by_method(pass, convolution, true) || onednn_convolve(pass, convolution) ||
-      convolve_by_method(pass, convolution, false)) {
+  if (!has_long_filters(pass, convolution) &&
+      (convolve_by_method(pass, convolution, true) || onednn_convolve(pass, convolution) ||
+       convolve_by_method(pass, convolution, false))) {
     return;
   }
   const Array *input = convolution->input, *output = convolution->output;
@@ -126,7 +139,7 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
 }
 
 static void forward(const Convolution *given) {
-  if (onednn_convolve_bfloat16(PASS_FORWARD, given)) {
+  if (!has_long_filters(PASS_FORWARD, given) && onednn_convolve_bfloat16(PASS_FORWARD, given)) {
     return;
   }
   Convolution wide = *given;
@@ -139,7 +152,7 @@ static void forward(const Convolution *given) {
 }
 
 static void input_gradient(const Convolution *given) {
-  if (onednn_convolve_bfloat16(PASS_INPUT_GRADIENT, given)) {
+  if (!has_long_filters(PASS_INPUT_GRADIENT, given) && onednn_convolve_bfloat16(PASS_INPUT_GRADIENT, given)) {
     return;
   }
   Convolution wide = *given;
@@ -150,7 +163,7 @@ static void input_gradient(const Convolution *given) {
   downcast_output(given->input, wide.input);
 }
 
-static void weight_gradient(const Convolution *given) {
+static void short_weight_gradient(const Convolution *given) {
   if (onednn_convolve_bfloat16(PASS_WEIGHT_GRADIENT, given)) {
     return;
   }
@@ -162,6 +175,12 @@ static void weight_gradient(const Convolution *given) {
   convolve(PASS_WEIGHT_GRADIENT, &wide);
   downcast_output(given->weight, wide.weight);
   downcast_output(given->bias, wide.bias);
+}
+
+static void weight_gradient(const Convolution *convolution) {
+  static const SplitKernels split = {host_scratch, pool_mark,  pool_drain,
+                                     cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
+  split_weight_gradient(&split, convolution, MOST_SUMMED_PIXELS, dtype_for_arithmetic(convolution->weight->dtype));
 }
 
 const ConvolutionKernels cpu_convolution = {

@@ -3,10 +3,13 @@
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/matmul_16bit.h"
+#include "backend/cpu/matmul_integers.h"
 #include "backend/cpu/onednn/bfloat16.h"
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/upcast.h"
+#include "backend/split_sums.h"
 #include "core/allocator.h"
+#include "core/object.h"
 #include "kernels/cpu/linalg/matmul.h"
 #include "kernels/cpu/linalg/matmul_tiles.h"
 #include "kernels/cpu/parallel.h"
@@ -41,14 +44,21 @@ static bool suits_library(const Array *output, const Array *left) {
          (rows >= ROWS_THAT_REPAY_PACKING && library_has_faster_tiles());
 }
 
+static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias);
+
+static void *host_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, bytes); }
+
 void cpu_matmul(const Array *output, const Array *left, const Array *right, bool accumulate) {
-  if (!suits_library(output, left) || !onednn_matmul(output, left, right, accumulate)) {
+  static const SplitKernels split = {host_scratch, pool_mark, pool_drain, cpu_map, cpu_reduce, .matmul = multiply};
+  if (sum_is_long(left->dtype, left->shape[2])) {
+    split_matmul(&split, output, left, right, accumulate ? output : NULL);
+  } else if (!suits_library(output, left) || !onednn_matmul(output, left, right, accumulate)) {
     matmul_kernel(output, left, right, accumulate);
   }
 }
 
 void cpu_matmul_and_row_sums(const Array *output, const Array *sums, const Array *left, const Array *right) {
-  if (!suits_library(output, left)) {
+  if (!suits_library(output, left) && !sum_is_long(left->dtype, left->shape[2])) {
     matmul_and_row_sums(output, left, right, sums->data);
     return;
   }
@@ -86,11 +96,15 @@ static void multiply_transposed(const Array *output, const Array *left, const Ar
 }
 
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
-  if (onednn_matmul_bfloat16(output, left, right, bias) || matmul_16bit(output, left, right, bias)) {
+  if (matmul_narrow_integers(output, left, right, bias)) {
+    return;
+  }
+  if (!sum_is_long(left->dtype, left->shape[2]) &&
+      (onednn_matmul_bfloat16(output, left, right, bias) || matmul_16bit(output, left, right, bias))) {
     return;
   }
   const Array *result = upcast_output(output);
-  bool is_ours = !suits_library(result, left);
+  bool is_ours = !suits_library(result, left) && !sum_is_long(result->dtype, left->shape[2]);
   if (is_ours && is_quicker_transposed(result, left, right)) {
     multiply_transposed(result, upcast_input(left), upcast_input(right), upcast_input(bias));
   } else if (is_ours && bias) {

@@ -2,13 +2,27 @@
 #include "kernels/cpu/nn/pooling.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/upcast.h"
+#include "kernels/cpu/tile.h"
+
+// About how many windows cover one position, at most.
+static int64_t overlap_along(const Pooling *pooling, const WindowAxis *axis, int64_t length, int64_t windows) {
+  bool is_adaptive = pooling->average && pooling->average->is_adaptive;
+  return is_adaptive ? ceil_div(windows, length) : smaller(windows, ceil_div(window_extent(axis), axis->stride));
+}
+
+static int64_t overlap(const Pooling *pooling, const Array *pooled, const Array *image) {
+  const Window *window = pooling->average ? &pooling->average->window : pooling->window;
+  return overlap_along(pooling, &window->rows, image->shape[2], pooled->shape[2]) *
+         overlap_along(pooling, &window->columns, image->shape[3], pooled->shape[3]);
+}
 
 static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pooling pooling) {
   bool writes_image = pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD;
   const Array *indices = pooling.indices;
+  DType dtype = dtype_for_sums(image->dtype, writes_image ? overlap(&pooling, pooled, image) : 1);
   for (BatchSlice slice = first_slice(image); slice.count > 0; next_slice(&slice)) {
-    const Array *part = slice_of(writes_image ? image : pooled, &slice), *result = upcast_output(part);
-    const Array *source = upcast_input(slice_of(writes_image ? pooled : image, &slice));
+    const Array *part = slice_of(writes_image ? image : pooled, &slice), *result = upcast_output_to(part, dtype);
+    const Array *source = upcast_input_to(slice_of(writes_image ? pooled : image, &slice), dtype);
     pooling.pooled = writes_image ? source : result;
     pooling.image = writes_image ? result : source;
     pooling.indices = slice_of(indices, &slice);

@@ -28,19 +28,19 @@ static void convert(const Array *destination, const Array *source) {
   cpu_map(&map);
 }
 
-const Array *upcast_output(const Array *array) {
-  if (!array || array->dtype == dtype_for_arithmetic(array->dtype)) {
+const Array *upcast_output_to(const Array *array, DType dtype) {
+  if (!array || array->dtype == dtype) {
     return array;
   }
   Array *wide = pool_allocate(1, sizeof *wide);
   *wide = *array;
-  wide->dtype = dtype_for_arithmetic(array->dtype);
+  wide->dtype = dtype;
   wide->data = allocator_scratch(DEVICE_CPU, memory_span(array).shape[0] * dtype_size(wide->dtype));
   return wide;
 }
 
-const Array *upcast_input(const Array *array) {
-  const Array *wide = upcast_output(array);
+const Array *upcast_input_to(const Array *array, DType dtype) {
+  const Array *wide = upcast_output_to(array, dtype);
   if (wide != array) {
     convert(wide, array);
   }

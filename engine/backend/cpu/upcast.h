@@ -6,8 +6,22 @@
 #include "kernels/array.h"
 
 // Each returns `array` itself if it needs no copy, or is NULL.
-const Array *upcast_input(const Array *array);
-const Array *upcast_output(const Array *array);
+const Array *upcast_input_to(const Array *array, DType dtype);
+const Array *upcast_output_to(const Array *array, DType dtype);
+
+static inline const Array *upcast_input(const Array *array) {
+  return array ? upcast_input_to(array, dtype_for_arithmetic(array->dtype)) : NULL;
+}
+
+static inline const Array *upcast_output(const Array *array) {
+  return array ? upcast_output_to(array, dtype_for_arithmetic(array->dtype)) : NULL;
+}
+
+// The type in which a kernel can add about so many `terms` to one element, one after another, and stay accurate.
+static inline DType dtype_for_sums(DType dtype, int64_t terms) {
+  enum { MOST_FLOAT32_TERMS = 1 << 14 };
+  return terms > MOST_FLOAT32_TERMS ? DTYPE_FLOAT64 : dtype_for_arithmetic(dtype);
+}
 
 // Moves what a kernel wrote to `wide` into `array`.
 void downcast_output(const Array *array, const Array *wide);

@@ -5,9 +5,14 @@
 #include "backend/cuda/cudnn_convolution.h"
 #include "backend/cuda/families.h"
 #include "backend/cuda/host.h"
+#include "backend/split_sums.h"
 #include "kernels/cuda/nn/direct_convolution.h"
 #include "kernels/cuda/pointwise/add_bias.h"
 #include "kernels/cuda/primitives.h"
+
+// cuDNN shares a sum over pixels out among blocks, so it can take more of them at once than the CPU's kernels. A sum
+// over a filter has no such bound, so the direct kernel takes the very long ones.
+enum { MOST_SUMMED_PIXELS = 1 << 20, MOST_SUMMED_16BIT_PIXELS = 1 << 24, MOST_SUMMED_WEIGHTS = 1 << 18 };
 
 // The array itself if it is channels-last and aligned; otherwise such an array in scratch memory.
 static Array staged(const Array *array, bool is_channels_last, bool is_result) {
@@ -47,6 +52,11 @@ static void note_slow_pass(ConvolutionPass pass, const Convolution *convolution)
 
 static void convolve(ConvolutionPass pass, const Convolution *convolution) {
   const int64_t *filter = convolution->weight->shape;
+  int64_t channels = pass == PASS_FORWARD ? filter[1] : filter[0] / convolution->groups;
+  if (pass != PASS_WEIGHT_GRADIENT && channels * filter[2] * filter[3] > MOST_SUMMED_WEIGHTS) {
+    cuda_direct_convolution(pass, convolution);
+    return;
+  }
   Array input = staged(convolution->input, true, pass == PASS_INPUT_GRADIENT);
   Array weight =
       staged(convolution->weight, filter[1] == 1 || filter[2] * filter[3] == 1, pass == PASS_WEIGHT_GRADIENT);
@@ -81,8 +91,16 @@ static Array as_pixels(const Array *array, int64_t channels) {
                  .stride = {channels, 1}};
 }
 
+static void short_weight_gradient(const Convolution *convolution) { convolve(PASS_WEIGHT_GRADIENT, convolution); }
+
 static void weight_gradient(const Convolution *convolution) {
-  convolve(PASS_WEIGHT_GRADIENT, convolution);
+  SplitKernels split = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
+                        cuda_map,     cuda_reduce,          .weight_gradient = short_weight_gradient};
+  Convolution unbiased = *convolution;
+  unbiased.bias = NULL;
+  DType dtype = convolution->weight->dtype; // cuDNN writes no other.
+  split_weight_gradient(&split, &unbiased, dtype_size(dtype) == 2 ? MOST_SUMMED_16BIT_PIXELS : MOST_SUMMED_PIXELS,
+                        dtype);
   if (convolution->bias) {
     int64_t channels = convolution->output->shape[1];
     Array sums = as_pixels(convolution->bias, channels), pixels = as_pixels(convolution->output, channels);

@@ -100,10 +100,26 @@ static bool find_workspace(const ConvolutionPlan *plan, int algorithm, size_t *b
   }
 }
 
+// Winograd's method and the FFT would spread one NaN or infinity over a whole tile or image.
+static bool transforms_input(ConvolutionPass pass, int algorithm) {
+  switch (pass) {
+  case PASS_FORWARD:
+    return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING ||
+           algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD ||
+           algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
+  case PASS_INPUT_GRADIENT:
+    return algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 && algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+  default:
+    return algorithm != CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 && algorithm != CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 &&
+           algorithm != CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+  }
+}
+
 // The workspace is asked for again, since the heuristic's figure may be for another kind of math.
 static void consider(ConvolutionPlan *plan, int algorithm, size_t most_bytes) {
   size_t bytes = 0;
-  if (find_workspace(plan, algorithm, &bytes) && bytes <= most_bytes) {
+  if (!transforms_input((ConvolutionPass)plan->key.pass, algorithm) && find_workspace(plan, algorithm, &bytes) &&
+      bytes <= most_bytes) {
     plan->algorithms[plan->count] = algorithm;
     plan->workspace_bytes[plan->count++] = bytes;
   }

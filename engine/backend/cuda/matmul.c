@@ -10,8 +10,10 @@
 #include "backend/cuda/families.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/plans.h"
+#include "backend/split_sums.h"
 #include "kernels/cuda/linalg/direct_matmul.h"
 #include "kernels/cuda/pointwise/add_bias.h"
+#include "kernels/cuda/primitives.h"
 
 // Up to these sizes, our own kernel has finished before the library would have launched one.
 enum { TINY_DEPTH = 256, TINY_MULTIPLICATIONS = 1 << 21 };
@@ -26,7 +28,7 @@ typedef struct Operand {
 enum { A, B, D, OPERANDS };
 
 typedef struct MatmulKey {
-  int64_t gpu, dtype, uses_tf32, batches, has_bias;
+  int64_t gpu, dtype, output_dtype, uses_tf32, batches, has_bias;
   Operand operands[OPERANDS];
 } MatmulKey;
 
@@ -83,7 +85,8 @@ static cudaDataType_t library_type(DType dtype) {
 static void describe_operand(MatmulPlan *plan, int which) {
   const Operand *operand = &plan->key.operands[which];
   cublasLtMatrixLayout_t *layout = &plan->layouts[which];
-  CUBLAS_CHECK(cublasLtMatrixLayoutCreate(layout, library_type((DType)plan->key.dtype), (uint64_t)operand->rows,
+  DType dtype = (DType)(which == D ? plan->key.output_dtype : plan->key.dtype);
+  CUBLAS_CHECK(cublasLtMatrixLayoutCreate(layout, library_type(dtype), (uint64_t)operand->rows,
                                           (uint64_t)operand->columns, operand->leading));
   int32_t batches = (int32_t)plan->key.batches;
   if (batches > 1) {
@@ -158,8 +161,9 @@ static void check_size(int64_t size) {
 // Returns false if the library has no kernel for it.
 static bool multiply_in_library(const Array *output, const Array *left, const Array *right, const Array *bias) {
   MatmulKey key = {.gpu = cuda_gpu->index,
-                   .dtype = output->dtype,
-                   .uses_tf32 = cuda_allows_tf32 && output->dtype == DTYPE_FLOAT32,
+                   .dtype = left->dtype,
+                   .output_dtype = output->dtype,
+                   .uses_tf32 = cuda_allows_tf32 && left->dtype == DTYPE_FLOAT32,
                    .batches = output->shape[0],
                    .has_bias = bias != NULL,
                    .operands = {operand_of(right, NULL), operand_of(left, NULL), operand_of(output, bias)}};
@@ -190,7 +194,8 @@ static bool multiply_in_library(const Array *output, const Array *left, const Ar
   return plan->is_supported;
 }
 
-static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
+// Without a bias, the output may be float32 though the factors are 16 bits wide.
+static void multiply_short(const Array *output, const Array *left, const Array *right, const Array *bias) {
   int64_t depth = left->shape[2];
   bool is_tiny = depth <= TINY_DEPTH && array_numel(output) * depth <= TINY_MULTIPLICATIONS;
   if (!is_tiny && dtype_is_real(output->dtype)) {
@@ -203,6 +208,18 @@ static void multiply(const Array *output, const Array *left, const Array *right,
     }
   }
   cuda_direct_matmul(output, left, right, bias);
+}
+
+static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  if (!sum_is_long(left->dtype, left->shape[2])) {
+    multiply_short(output, left, right, bias);
+    return;
+  }
+  const int64_t *shape = output->shape;
+  Array addend = {bias ? bias->data : NULL, output->dtype, 3, {shape[0], shape[1], shape[2]}, {0, 0, 1}};
+  SplitKernels split = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
+                        cuda_map,     cuda_reduce,          .matmul = multiply_short};
+  split_matmul(&split, output, left, right, bias ? &addend : NULL);
 }
 
 const MatmulKernels cuda_matmul_kernels = {.multiply = multiply};

@@ -45,11 +45,12 @@ static Tensor *smooth_l1_loss_composite(Call *call) {
   double beta = call->args[3].number;
   REQUIRE(beta >= 0, "beta must be at least 0, not %g", beta);
   Tensor *error = difference(call);
-  Tensor *losses = OP(abs, error);
-  if (beta > 0) {
-    losses = OP(where, OP(lt, losses, beta), OP(mul, OP(square, error), 0.5 / beta), OP(sub, losses, 0.5 * beta));
+  if (beta == 0) {
+    return reduced(call, OP(abs, error), call->args[2]);
   }
-  return reduced(call, losses, call->args[2]);
+  // One formula for both parts. With `where`, an infinite error would meet the parabola's gradient of 0, and make NaN.
+  Tensor *clamped = OP(clamp, error, -beta, beta);
+  return reduced(call, OP(mul, OP(div, clamped, beta), OP(sub, error, clamped, 0.5)), call->args[2]);
 }
 
 OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION ", Number beta = 1",

@@ -69,12 +69,20 @@ static Tensor *attention_reference(Call *call) {
 
 enum { SAVED_OUTPUT, SAVED_STATISTICS };
 
+// The kernels' sums along a sequence are plain float32 ones, which lose digits over millions of terms. Only a sequence
+// that meets a short one can be so long, and then the weights are small enough to store.
+static bool has_long_sums(int64_t queries, int64_t keys, int64_t width) {
+  enum { LONGEST_SUM = 1 << 16 };
+  return (keys > LONGEST_SUM && queries <= width) || (queries > LONGEST_SUM && keys <= width);
+}
+
 // The gradient of a mask is as large as the weights, so the kernels would save no memory.
 static bool attention_is_fused(const Call *call) {
   const AttentionKernels *kernels = backend_for(call->device)->attention;
   const Tensor *query = call->args[QUERY].tensor, *value = call->args[VALUE].tensor;
   int64_t width = query->shape[3] > value->shape[3] ? query->shape[3] : value->shape[3];
   return kernels && query->numel && value->numel && !wants_grad(call, MASK) &&
+         !has_long_sums(query->shape[2], value->shape[2], width) &&
          (!kernels->accepts || kernels->accepts(query->dtype, width));
 }
 

@@ -35,7 +35,9 @@ static Tensor *gated_second_derivative(Tensor *x, Tensor *u, Tensor *rate, Tenso
   return OP(_sigmoid_backward, OP(add, OP(mul, x, turn), rate, 2), gate);
 }
 
-static Tensor *silu_second_derivative(Tensor *x) {
+// Further out SiLU is straight even in float64, and an infinite x would make a NaN.
+static Tensor *silu_second_derivative(Tensor *input) {
+  Tensor *x = OP(clamp, input, -1000, 1000);
   return gated_second_derivative(x, x, tensor_number(1), tensor_number(0));
 }
 

@@ -15,21 +15,25 @@ typedef struct IndexRun {
   int64_t dense_stride, indexed_stride, index_stride;
   int64_t count;
   int64_t step, limit; // The stride and size of the indexed dimension.
+  int64_t dense_step;
 } IndexRun;
 
 typedef void (*IndexLoop)(const IndexRun *run);
 
-// `action` moves a value between *dense and *indexed.
-#define DEFINE_INDEX_LOOP(name, Stored, action) \
+// `action` moves a value between *dense and *indexed. With `indexes_both`, the index applies to the first array too.
+#define DEFINE_INDEX_LOOP(name, DenseStored, IndexedStored, indexes_both, action) \
   VECTORISED static void name(const IndexRun *given) { \
-    typedef Stored Element; \
+    typedef DenseStored Dense; \
+    typedef IndexedStored Indexed; \
     const IndexRun run = *given; \
+    int64_t dense_step = (indexes_both) ? run.dense_step : 0; \
     if (run.index_stride == 0 && run.dense_stride == 1 && run.indexed_stride == 1) { \
       if (index_is_within(*run.indices, run.limit)) { \
-        Element *row = (Element *)run.indexed + (*run.indices - 1) * run.step; \
+        Dense *dense_row = (Dense *)run.dense + (*run.indices - 1) * dense_step; \
+        Indexed *row = (Indexed *)run.indexed + (*run.indices - 1) * run.step; \
         _Pragma("omp simd") for (int64_t i = 0; i < run.count; i++) { \
-          Element *dense = (Element *)run.dense + i; \
-          Element *indexed = row + i; \
+          Dense *dense = dense_row + i; \
+          Indexed *indexed = row + i; \
           action; \
         } \
       } \
@@ -38,20 +42,39 @@ typedef void (*IndexLoop)(const IndexRun *run);
     for (int64_t i = 0; i < run.count; i++) { \
       int64_t index = run.indices[i * run.index_stride]; \
       if (index_is_within(index, run.limit)) { \
-        Element *dense = (Element *)run.dense + i * run.dense_stride; \
-        Element *indexed = (Element *)run.indexed + i * run.indexed_stride + (index - 1) * run.step; \
+        Dense *dense = (Dense *)run.dense + i * run.dense_stride + (index - 1) * dense_step; \
+        Indexed *indexed = (Indexed *)run.indexed + i * run.indexed_stride + (index - 1) * run.step; \
         action; \
       } \
     } \
   }
 
 #define DEFINE_INDEX_LOOPS(name, dtype, Stored, T, unused) \
-  DEFINE_INDEX_LOOP(gather_##name, Stored, *dense = *indexed) \
-  DEFINE_INDEX_LOOP(assign_##name, Stored, *indexed = *dense) \
-  DEFINE_INDEX_LOOP(accumulate_##name, Stored, \
+  DEFINE_INDEX_LOOP(gather_##name, Stored, Stored, false, *dense = *indexed) \
+  DEFINE_INDEX_LOOP(assign_##name, Stored, Stored, false, *indexed = *dense) \
+  DEFINE_INDEX_LOOP(accumulate_##name, Stored, Stored, false, \
                     *indexed = \
                         encode_##name##_##T(math_add(decode_##name##_##T(*indexed), decode_##name##_##T(*dense))))
 ELEMENT_TYPES(DEFINE_INDEX_LOOPS, )
+
+// For sums in float64: the first and the last move the indexed outputs to the sums and back.
+typedef struct WideLoops {
+  IndexLoop load, add, store;
+} WideLoops;
+
+#define DEFINE_WIDE_LOOPS(name, Stored) \
+  DEFINE_INDEX_LOOP(load_wide_##name, Stored, double, true, *indexed = decode_##name##_double(*dense)) \
+  DEFINE_INDEX_LOOP(add_wide_##name, Stored, double, false, *indexed += decode_##name##_double(*dense)) \
+  DEFINE_INDEX_LOOP(store_wide_##name, Stored, double, true, *dense = encode_##name##_double(*indexed))
+DEFINE_WIDE_LOOPS(float16, uint16_t)
+DEFINE_WIDE_LOOPS(bfloat16, uint16_t)
+DEFINE_WIDE_LOOPS(float32, float)
+
+#define WIDE_LOOPS(name) \
+  { load_wide_##name, add_wide_##name, store_wide_##name }
+static const WideLoops wide_loops[DTYPE_COUNT] = {[DTYPE_FLOAT16] = WIDE_LOOPS(float16),
+                                                  [DTYPE_BFLOAT16] = WIDE_LOOPS(bfloat16),
+                                                  [DTYPE_FLOAT32] = WIDE_LOOPS(float32)};
 
 #define INDEX_LOOP_ENTRY(name, dtype, Stored, T, action) [dtype] = action##_##name,
 static const IndexLoop gathers[DTYPE_COUNT] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, gather)};
@@ -62,7 +85,8 @@ typedef struct Indexing {
   const Array *dense, *indexed, *indices;
   int dim;
   IndexLoop loop;
-  int shared_dim; // The dimension that threads divide, or -1.
+  int64_t dense_step; // For a loop that indexes both arrays.
+  int shared_dim;     // The dimension that threads divide, or -1.
 } Indexing;
 
 static void index_part(void *context, int64_t begin, int64_t end) {
@@ -82,6 +106,7 @@ static void index_part(void *context, int64_t begin, int64_t end) {
                   .indexed_stride = inner->stride[INDEXED],
                   .index_stride = inner->stride[INDICES],
                   .count = inner->size,
+                  .dense_step = work->dense_step,
                   .step = dense->ndim > 0 ? work->indexed->stride[work->dim] : 0,
                   .limit = dense->ndim > 0 ? work->indexed->shape[work->dim] : 1};
   int64_t run_count = loop_count(&loop, 1);
@@ -92,7 +117,7 @@ static void index_part(void *context, int64_t begin, int64_t end) {
       offsets[k] += begin * strides[k][work->shared_dim];
     }
     run.dense = element_at(dense->data, dense->dtype, offsets[DENSE]);
-    run.indexed = element_at(work->indexed->data, dense->dtype, offsets[INDEXED]);
+    run.indexed = element_at(work->indexed->data, work->indexed->dtype, offsets[INDEXED]);
     run.indices = (const int64_t *)work->indices->data + offsets[INDICES];
     work->loop(&run);
   }
@@ -120,12 +145,87 @@ static void run_indexing(Indexing *work, int whole_dim) {
 }
 
 void cpu_gather(const Array *output, const Array *input, const Array *indices, int dim) {
-  run_indexing(&(Indexing){output, input, indices, dim, gathers[output->dtype], -1}, -1);
+  run_indexing(&(Indexing){output, input, indices, dim, gathers[output->dtype], 0, -1}, -1);
 }
 
-void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate) {
+// ---- Adding in float64. A 16-bit sum stops growing after a few hundred terms, and a float32 one after millions. ----
+
+enum { MOST_FLOAT32_TERMS = 1 << 14, LEAST_SUMS = 1 << 17, OUTPUTS_PER_SUM = 4 };
+
+// The sums of one part of the output at a time: enough for a whole slice along `dim`, but else fewer than its elements.
+static int64_t sums_capacity(const Array *output, int dim) {
+  int64_t outputs = array_numel(output), share = outputs / OUTPUTS_PER_SUM;
+  int64_t least = output->shape[dim] > LEAST_SUMS ? output->shape[dim] : LEAST_SUMS;
+  return smaller(outputs, share > least ? share : least);
+}
+
+int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, int dim) {
+  int64_t terms = source->ndim > 0 ? source->shape[dim] : 1;
+  bool loses_digits =
+      wide_loops[output->dtype].add && terms > (output->dtype == DTYPE_FLOAT32 ? MOST_FLOAT32_TERMS : 1);
+  return loses_digits ? sums_capacity(output, dim) * (int64_t)sizeof(double) : 0;
+}
+
+static void copy_wide(const Array *output, const Array *input) {
+  cpu_map(&(Map){FORMULA_copy, DTYPE_FLOAT64, output, 1, {{.array = *input}}});
+}
+
+static void add_wide(const Array *output, const Array *source, const Array *indices, int dim, void *scratch) {
+  const WideLoops *loops = &wide_loops[output->dtype];
+  Array sums = *output;
+  sums.data = scratch;
+  sums.dtype = DTYPE_FLOAT64;
+  for (int64_t d = sums.ndim - 1, stride = 1; d >= 0; stride *= sums.shape[d--]) {
+    sums.stride[d] = stride;
+  }
+  if (output->shape[dim] <= source->shape[dim]) {
+    copy_wide(&sums, output);
+    run_indexing(&(Indexing){source, &sums, indices, dim, loops->add, 0, -1}, dim);
+    copy_wide(output, &sums);
+    return;
+  }
+  // A few rows of a large table: the others are left alone.
+  Array indexed = *output;
+  indexed.shape[dim] = source->shape[dim];
+  indexed.stride[dim] = 0;
+  run_indexing(&(Indexing){&indexed, &sums, indices, dim, loops->load, output->stride[dim], -1}, dim);
+  run_indexing(&(Indexing){source, &sums, indices, dim, loops->add, 0, -1}, dim);
+  run_indexing(&(Indexing){&indexed, &sums, indices, dim, loops->store, output->stride[dim], -1}, dim);
+}
+
+static Array part_of(const Array *array, int dim, int64_t first, int64_t count) {
+  Array part = *array;
+  part.data = element_at(array->data, array->dtype, first * array->stride[dim]);
+  part.shape[dim] = count;
+  return part;
+}
+
+// Cuts the other dimensions, from `cut` on, until a part's sums fit.
+static void add_wide_in_parts(const Array *output, const Array *source, const Array *indices, int dim, int cut,
+                              int64_t capacity, void *scratch) {
+  if (array_numel(output) <= capacity) {
+    add_wide(output, source, indices, dim, scratch);
+    return;
+  }
+  cut += cut == dim;
+  int64_t size = output->shape[cut], fitting = capacity / (array_numel(output) / size),
+          step = fitting > 1 ? fitting : 1;
+  for (int64_t first = 0; first < size; first += step) {
+    int64_t count = smaller(step, size - first);
+    Array parts[] = {part_of(output, cut, first, count), part_of(source, cut, first, count),
+                     part_of(indices, cut, first, count)};
+    add_wide_in_parts(&parts[0], &parts[1], &parts[2], dim, cut + 1, capacity, scratch);
+  }
+}
+
+void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate,
+                 void *scratch) {
+  if (scratch) {
+    add_wide_in_parts(output, source, indices, dim, 0, sums_capacity(output, dim), scratch);
+    return;
+  }
   IndexLoop loop = (accumulate ? accumulations : assignments)[output->dtype];
-  run_indexing(&(Indexing){source, output, indices, dim, loop, -1}, dim);
+  run_indexing(&(Indexing){source, output, indices, dim, loop, 0, -1}, dim);
 }
 
 int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *value) {

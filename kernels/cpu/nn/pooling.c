@@ -11,6 +11,9 @@
 // Channels go this many at a time, so that their maxima stay in registers.
 enum { LANES = 16, FEW_LANES = 4 };
 
+// A float32 sum over more pixels than this would lose digits.
+enum { LARGE_WINDOW = 256, SUMMED_CHANNELS = 256 };
+
 // The window of one pooled pixel. Offsets count elements.
 typedef struct Visit {
   int64_t pooled, image; // Of the pixel, and of the window's first tap.

@@ -262,6 +262,27 @@ static void TYPED(max_backward_range)(void *context, int64_t begin, int64_t end)
   (pooling, (T *)pooling->image->data + begin * pooling->image->shape[1], begin, end - begin);
 }
 
+// The mean of a large window, a few channels at a time, summed in double.
+ALWAYS_INLINE void TYPED(large_average)(T *pixel, const T *image, const int64_t *shape, AveragedSpan rows,
+                                        AveragedSpan columns, double divisor) {
+  for (int64_t channel = 0; channel < shape[1]; channel += SUMMED_CHANNELS) {
+    int64_t count = smaller(SUMMED_CHANNELS, shape[1] - channel);
+    double totals[SUMMED_CHANNELS] = {0};
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+      for (int64_t column = columns.begin; column < columns.end; column++) {
+        const T *values = image + (row * shape[3] + column) * shape[1] + channel;
+#pragma omp simd
+        for (int64_t c = 0; c < count; c++) {
+          totals[c] += values[c];
+        }
+      }
+    }
+    for (int64_t c = 0; c < count; c++) {
+      pixel[channel + c] = (T)(totals[c] / divisor);
+    }
+  }
+}
+
 // Adds each window's mean to its pixel, or each pixel's shares to its window.
 ALWAYS_INLINE void TYPED(add_averages)(const Pooling *pooling, int64_t line, bool to_image) {
   const AveragePooling *average = pooling->average;
@@ -270,8 +291,14 @@ ALWAYS_INLINE void TYPED(add_averages)(const Pooling *pooling, int64_t line, boo
   AveragedSpan rows = averaged_span(average, &average->window.rows, line % pooled[2], shape[2], pooled[2]);
   for (int64_t x = 0; x < pooled[3]; x++) {
     AveragedSpan columns = averaged_span(average, &average->window.columns, x, shape[3], pooled[3]);
-    T share = 1 / (T)(average->divisor ? average->divisor : rows.count * columns.count);
+    int64_t divisor = average->divisor ? average->divisor : rows.count * columns.count;
+    T share = 1 / (T)divisor;
     T *pixel = (T *)pooling->pooled->data + (line * pooled[3] + x) * channels;
+    if (!to_image && (rows.end - rows.begin) * (columns.end - columns.begin) > LARGE_WINDOW) {
+      const T *image = (const T *)pooling->image->data + first_row * shape[3] * channels;
+      TYPED(large_average)(pixel, image, shape, rows, columns, (double)divisor);
+      continue;
+    }
     for (int64_t row = rows.begin; row < rows.end; row++) {
       for (int64_t column = columns.begin; column < columns.end; column++) {
         T *values = (T *)pooling->image->data + ((first_row + row) * shape[3] + column) * channels;

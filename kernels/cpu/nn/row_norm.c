@@ -6,7 +6,10 @@
 #include "kernels/cpu/tile.h"
 #include "kernels/math/scalar.h"
 
-enum { MOST_SLABS = 64, LEAST_SLAB_VALUES = 16 };
+enum { USUAL_SLABS = 64, LEAST_SLAB_VALUES = 16 };
+
+// The most terms that are summed in the element type, over a row and over the samples.
+enum { SUMMED_RUN = 4096, MOST_SLAB_SAMPLES = 1024 };
 
 typedef struct Rows {
   const RowNorm *norm;
@@ -26,7 +29,8 @@ void row_norm_forward(const Array *output, const RowNorm *norm) {
 }
 
 static int64_t slab_samples(const Array *input) {
-  int64_t least = ceil_div(LEAST_SLAB_VALUES, input->shape[3]), even = ceil_div(input->shape[0], MOST_SLABS);
+  int64_t least = ceil_div(LEAST_SLAB_VALUES, input->shape[3]),
+          even = smaller(ceil_div(input->shape[0], USUAL_SLABS), MOST_SLAB_SAMPLES);
   return even > least ? even : least;
 }
 

@@ -110,26 +110,34 @@ ALWAYS_INLINE void TYPED(sum_lanes)(T *totals, T *moments, TYPED(Row) at, int64_
 }
 
 ALWAYS_INLINE void TYPED(sum_elements)(TYPED(Row) * row, int64_t channels) {
-  T totals[LANES] = {0}, moments[LANES] = {0};
-  int64_t done = 0;
-  for (; done + LANES <= channels; done += LANES) {
-    TYPED(sum_lanes)(totals, moments, *row, done, LANES);
+  for (int64_t first = 0; first < channels; first += SUMMED_RUN) {
+    T totals[LANES] = {0}, moments[LANES] = {0};
+    int64_t done = first, end = smaller(first + SUMMED_RUN, channels);
+    for (; done + LANES <= end; done += LANES) {
+      TYPED(sum_lanes)(totals, moments, *row, done, LANES);
+    }
+    TYPED(sum_lanes)(totals, moments, *row, done, (int)(end - done));
+    row->total += TYPED(sum_of_lanes)(totals);
+    row->moment += TYPED(sum_of_lanes)(moments);
   }
-  TYPED(sum_lanes)(totals, moments, *row, done, (int)(channels - done));
-  row->total = TYPED(sum_of_lanes)(totals);
-  row->moment = TYPED(sum_of_lanes)(moments);
 }
 
 ALWAYS_INLINE void TYPED(sum_channel)(TYPED(Row) * row, int64_t c, int64_t places) {
   const TYPED(Row) at = *row;
-  T total = 0, moment = 0, weight = at.weight ? at.weight[c] : 1;
-#pragma omp simd reduction(+ : total, moment)
-  for (int64_t i = c * places; i < (c + 1) * places; i++) {
-    total += at.grad[i];
-    moment += at.grad[i] * (at.input[i] - at.mean) * at.gain;
+  double total = 0, moment = 0, weight = at.weight ? at.weight[c] : 1;
+  for (int64_t first = c * places; first < (c + 1) * places; first += SUMMED_RUN) {
+    int64_t end = smaller(first + SUMMED_RUN, (c + 1) * places);
+    T run_total = 0, run_moment = 0;
+#pragma omp simd reduction(+ : run_total, run_moment)
+    for (int64_t i = first; i < end; i++) {
+      run_total += at.grad[i];
+      run_moment += at.grad[i] * (at.input[i] - at.mean) * at.gain;
+    }
+    total += run_total;
+    moment += run_moment;
   }
-  at.weight_sums[c] += moment;
-  at.bias_sums[c] += total;
+  at.weight_sums[c] += (T)moment;
+  at.bias_sums[c] += (T)total;
   row->total += total * weight;
   row->moment += moment * weight;
 }
@@ -191,9 +199,15 @@ VECTORISED static void TYPED(slab_gradients)(void *context, int64_t begin, int64
 VECTORISED static void TYPED(add_slabs)(const RowNormGradients *gradients, void *scratch, int64_t slabs,
                                         int64_t parameters) {
   T *sums = scratch;
-  for (int64_t slab = 1; slab < slabs; slab++) {
-    for (int64_t i = 0; i < 2 * parameters; i++) {
-      sums[i] += sums[slab * 2 * parameters + i];
+  // In pairs, so that the error does not grow with their number.
+  for (int64_t distance = 1; distance < slabs; distance *= 2) {
+    for (int64_t slab = 0; slab + distance < slabs; slab += 2 * distance) {
+      T *to = sums + slab * 2 * parameters;
+      const T *from = to + distance * 2 * parameters;
+#pragma omp simd
+      for (int64_t i = 0; i < 2 * parameters; i++) {
+        to[i] += from[i];
+      }
     }
   }
   if (gradients->weight) {

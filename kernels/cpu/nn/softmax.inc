@@ -104,13 +104,17 @@ MULTIPLY_ADD VECTORISED static void TYPED(gradient_across)(void *context, int64_
   for (int64_t band = begin; band < end; band++) {
     int64_t column = band % bands * BAND, count = smaller(BAND, inner - column), start = band / bands * span + column;
     const T *output = (const T *)rows.values->data + start, *grad = (const T *)rows.grad->data + start;
-    T sums[BAND] = {0};
+    T sums[BAND];
+    double totals[BAND] = {0};
     for (int64_t at = 0; at < span; at += inner) {
 #pragma omp simd
       for (int64_t i = 0; i < count; i++) {
         T weight = output[at + i];
-        sums[i] += grad[at + i] * (rows.is_log ? 1 : weight);
+        totals[i] += grad[at + i] * (rows.is_log ? 1 : weight);
       }
+    }
+    for (int64_t i = 0; i < count; i++) {
+      sums[i] = (T)totals[i];
     }
     for (int64_t at = 0; at < span; at += inner) {
       TYPED(gradient_run)((T *)rows.result->data + start + at, grad + at, output + at, sums, 1, count, rows.is_log);

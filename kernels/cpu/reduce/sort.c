@@ -15,7 +15,7 @@ typedef struct Sort {
   bool descending;
   int64_t wanted; // The first so many of each slice.
   int64_t workers;
-  SortItem *scratch; // Two slices for each worker.
+  SortItem *scratch; // Two lists for each worker.
 } Sort;
 
 enum { INSERTION_RUN = 8, SORT_COST = 16 };
@@ -79,10 +79,12 @@ static const SortItem *merge_sort(SortItem *items, SortItem *spare, int64_t coun
   return items;
 }
 
+static int64_t list_length(int64_t wanted, int64_t length) { return smaller(2 * wanted, length); }
+
 // Whenever twice the wanted items are held, the later half in order goes, and so does all that would come after it.
 static const SortItem *sorted_items(const Sort *sort, const int64_t *offsets, SortItem *items) {
   const Slices *slices = &sort->slices;
-  SortItem *spare = items + slices->length;
+  SortItem *spare = items + list_length(sort->wanted, slices->length);
   int64_t held = 0, room = 2 * sort->wanted;
   uint64_t last_key = UINT64_MAX;
   Chunk chunk;
@@ -124,7 +126,7 @@ static void sort_slices(void *context, int64_t first_worker, int64_t end_worker)
   const Slices *slices = &sort->slices;
   int64_t count = loop_count(&slices->starts, 0);
   int64_t share = ceil_div(count, sort->workers);
-  SortItem *items = sort->scratch + 2 * first_worker * slices->length;
+  SortItem *items = sort->scratch + 2 * first_worker * list_length(sort->wanted, slices->length);
   for (int64_t slice = first_worker * share; slice < smaller(end_worker * share, count); slice++) {
     int64_t offsets[LOOP_MAX_OPERANDS];
     loop_offsets(&slices->starts, 0, slice, offsets);
@@ -137,8 +139,9 @@ static int64_t sort_workers(const Array *input, int dim) {
   return smaller(smaller(parallel_threads(), useful), array_numel(input) / slice_length(input, dim));
 }
 
-int64_t cpu_sort_scratch_bytes(const Array *input, int dim) {
-  return 2 * sort_workers(input, dim) * slice_length(input, dim) * (int64_t)sizeof(SortItem);
+int64_t cpu_sort_scratch_bytes(const Array *positions, const Array *input, int dim) {
+  return 2 * sort_workers(input, dim) * list_length(slice_length(positions, dim), slice_length(input, dim)) *
+         (int64_t)sizeof(SortItem);
 }
 
 void cpu_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending,

@@ -5,11 +5,12 @@
 // run, and cut into chunks with a thread for each column. A run that crosses chunks leaves a part in each, and a second
 // launch joins them: so an index that repeats thousands of times does not hold the GPU up.
 #include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/primitives.h"
 #include "kernels/cuda/reduce/sort.cuh"
 
 enum { INDICES, SOURCE, OUTPUT, SCATTER_OPERANDS };
-enum { CHUNK = 16, BUSY_THREADS = 2048 };
+enum { CHUNK = 16, BUSY_THREADS = 2048, LONGEST_IN_ORDER = 16384 };
 
 struct Scattering {
   void *output;
@@ -51,6 +52,30 @@ template <typename T> static __global__ void scatter_in_order(IN_PLACE Scatterin
     Offsets<SCATTER_OPERANDS> at = start_of(work, slice, item - slice * work.columns.count);
     for (int64_t i = 0; i < work.length; i++) {
       write_output(work, at, work.indices[at.of[INDICES] + i * work.strides[INDICES]], source_at<T>(work, at, i));
+    }
+  }
+}
+
+// For slices of at most a chunk. An output's sources are summed first, so that a 16-bit one is rounded only once.
+static __global__ void add_in_order_16bit(IN_PLACE Scattering work) {
+  FOR_EACH_IN_GRID(item, work.slices.count * work.columns.count) {
+    int64_t slice = divide(item, work.column_count);
+    Offsets<SCATTER_OPERANDS> at = start_of(work, slice, item - slice * work.columns.count);
+    const int64_t *indices = work.indices + at.of[INDICES];
+    unsigned is_added = 0;
+    for (int i = 0; i < work.length; i++) {
+      if (is_added >> i & 1) {
+        continue;
+      }
+      int64_t index = indices[i * work.strides[INDICES]];
+      float sum = 0;
+      for (int later = i; later < work.length; later++) {
+        if (indices[later * work.strides[INDICES]] == index) {
+          sum += source_at<float>(work, at, later);
+          is_added |= 1U << later;
+        }
+      }
+      write_output(work, at, index, sum);
     }
   }
 }
@@ -113,20 +138,24 @@ static __global__ void join_chunks(IN_PLACE Scattering work, const SortEntry *so
         most = middle - 1;
       }
     }
-    T total = tails[item];
+    LongSum<T> total;
+    total += tails[item];
 #pragma unroll 8
-    for (int64_t chunk = 1; chunk <= later; chunk++) {
-      total = join(work, total, heads[item + chunk * work.columns.count]);
+    for (int64_t chunk = 1; work.accumulates && chunk <= later; chunk++) {
+      total += heads[item + chunk * work.columns.count];
     }
-    write_output(work, own.at, integer_of_key(key), total);
+    write_output(work, own.at, integer_of_key(key),
+                 work.accumulates ? total.value() : heads[item + later * work.columns.count]);
   }
 }
 
 template <typename T>
 static void launch_scatter(const Scattering &work, const Array *indices, int dim, const Loop &slices) {
   int64_t threads = work.slices.count * work.columns.count, items = threads * work.chunk_count.size;
-  if (work.length <= CHUNK || threads >= (int64_t)cuda_gpu->multiprocessors * BUSY_THREADS) {
-    launch(scatter_in_order<T>, blocks_for(threads), BLOCK_THREADS, 0, work);
+  bool adds_16bit = work.accumulates && dtype_size(work.dtype) == 2;
+  bool is_busy = threads >= (int64_t)cuda_gpu->multiprocessors * BUSY_THREADS;
+  if (work.length <= CHUNK || (is_busy && !adds_16bit && work.length <= LONGEST_IN_ORDER)) {
+    launch(adds_16bit ? add_in_order_16bit : scatter_in_order<T>, blocks_for(threads), BLOCK_THREADS, 0, work);
     return;
   }
   T *heads = (T *)cuda_scratch(2 * items * (int64_t)sizeof(T)), *tails = heads + items;

@@ -16,7 +16,7 @@ struct Matmul {
   Factor rows, columns;
   void *output;
   const void *bias;
-  DType dtype;
+  DType dtype, output_dtype;
   int64_t depth, row_tiles, column_tiles, tiles;
 };
 
@@ -67,7 +67,8 @@ template <typename T, bool IS_FLOAT32> static __global__ void multiply_tiles(Mat
     int64_t row = first_row + y, column = first_column + x;
     if (row < matmul.rows.count && column < matmul.columns.count) {
       sum = matmul.bias ? math_add(sum, load_as<T>(matmul.bias, dtype, column)) : sum;
-      store_as(matmul.output, dtype, (batch * matmul.rows.count + row) * matmul.columns.count + column, sum);
+      store_as(matmul.output, IS_FLOAT32 ? DTYPE_FLOAT32 : matmul.output_dtype,
+               (batch * matmul.rows.count + row) * matmul.columns.count + column, sum);
     }
   }
 }
@@ -82,12 +83,13 @@ void cuda_direct_matmul(const Array *output, const Array *left, const Array *rig
                    {right->data, right->shape[2], right->stride[0], right->stride[2], right->stride[1]},
                    output->data,
                    bias ? bias->data : NULL,
+                   left->dtype,
                    output->dtype,
                    left->shape[2],
                    row_tiles,
                    column_tiles,
                    output->shape[0] * row_tiles * column_tiles};
-  if (output->dtype == DTYPE_FLOAT32) {
+  if (left->dtype == DTYPE_FLOAT32) {
     multiply<float, true>(matmul);
   } else {
     DISPATCH_ARITHMETIC(output->dtype, multiply, matmul);

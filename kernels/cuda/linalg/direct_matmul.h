@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-// As MatmulKernels.multiply.
+// As MatmulKernels.multiply, for short sums. The output may be of the factors' arithmetic type.
 void cuda_direct_matmul(const Array *output, const Array *left, const Array *right, const Array *bias);
 
 #ifdef __cplusplus

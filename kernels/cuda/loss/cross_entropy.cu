@@ -2,6 +2,7 @@
 #include "kernels/cuda/loss/cross_entropy.h"
 
 #include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/warps.cuh"
 
 template <typename S> struct Rows {
@@ -31,13 +32,14 @@ template <typename S> static __global__ void find_losses(Arithmetic<S> *losses, 
       largest = -INFINITY;
       FOR_EACH_CLASS(c, rows) { largest = math_max(largest, load(scores + c)); }
       largest = block_max(largest);
-      T sum = 0;
+      LongSum<T> sum;
       FOR_EACH_CLASS(c, rows) { sum += math_exp(load(scores + c) - largest); }
-      log_sum = math_log(block_sum(sum));
+      log_sum = math_log(block_sum(sum.value()));
     }
     if (counts && rows.smoothing > 0) {
-      FOR_EACH_CLASS(c, rows) { all += (log_sum - (load(scores + c) - largest)) * weight_of(rows, c); }
-      all = block_sum(all);
+      LongSum<T> sum;
+      FOR_EACH_CLASS(c, rows) { sum += (log_sum - (load(scores + c) - largest)) * weight_of(rows, c); }
+      all = block_sum(sum.value());
     }
     if (threadIdx.x == 0) {
       T loss = counts ? (log_sum - (load(scores + label - 1) - largest)) * weight_of(rows, label - 1) : 0;
@@ -55,9 +57,9 @@ static __global__ void find_gradient(S *__restrict__ scores_grad, const Arithmet
   typedef Arithmetic<S> T;
   T total_weight = (T)rows.classes;
   if (rows.weight && rows.smoothing > 0) {
-    total_weight = 0;
-    FOR_EACH_CLASS(c, rows) { total_weight += rows.weight[c]; }
-    total_weight = block_sum(total_weight);
+    LongSum<T> sum;
+    FOR_EACH_CLASS(c, rows) { sum += rows.weight[c]; }
+    total_weight = block_sum(sum.value());
   }
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
     int64_t label = rows.labels[row], first = row * rows.classes;

@@ -1,4 +1,5 @@
 // Convolution by its definition, for the dtypes and sizes that cuDNN has no repeatable algorithm for.
+#include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/nn/direct_convolution.h"
 #include "kernels/cuda/nn/images.cuh"
 #include "kernels/cuda/warps.cuh"
@@ -21,7 +22,7 @@ template <typename T> static __global__ void convolve(Problem problem) {
     Place at = place_of(problem.output, offset);
     Span rows = window_taps_inside(&window.rows, at.y, problem.input.height);
     Span columns = window_taps_inside(&window.columns, at.x, problem.input.width);
-    T sum = 0;
+    LongSum<T> sum;
     for (int64_t i = rows.begin; i < rows.end; i++) {
       for (int64_t j = columns.begin; j < columns.end; j++) {
         int64_t first = offset_of(problem.input, at.sample, window_tap(&window.rows, at.y, i),
@@ -32,7 +33,7 @@ template <typename T> static __global__ void convolve(Problem problem) {
         }
       }
     }
-    store_as(problem.output.data, problem.dtype, offset, sum);
+    store_as(problem.output.data, problem.dtype, offset, sum.value());
   }
 }
 
@@ -43,7 +44,7 @@ template <typename T> static __global__ void find_input_gradient(Problem problem
     Span rows = windows_over(window.rows, at.y, problem.output.height);
     Span columns = windows_over(window.columns, at.x, problem.output.width);
     int64_t first = at.channel / problem.inputs * problem.outputs, input = at.channel % problem.inputs;
-    T sum = 0;
+    LongSum<T> sum;
     for (int64_t y = rows.begin; y < rows.end; y++) {
       for (int64_t x = columns.begin; x < columns.end; x++) {
         int64_t i = tap_on(window.rows, y, at.y), j = tap_on(window.columns, x, at.x);
@@ -53,7 +54,7 @@ template <typename T> static __global__ void find_input_gradient(Problem problem
         }
       }
     }
-    store_as(problem.input.data, problem.dtype, offset, sum);
+    store_as(problem.input.data, problem.dtype, offset, sum.value());
   }
 }
 
@@ -64,7 +65,7 @@ template <typename T> static __global__ void find_weight_gradient(Problem proble
     int64_t line = offset / window.columns.size, filter = line / window.rows.size, output = filter / problem.inputs;
     int64_t i = line % window.rows.size, j = offset % window.columns.size;
     int64_t input = output / problem.outputs * problem.inputs + filter % problem.inputs;
-    T sum = 0;
+    LongSum<T> sum;
     for (int64_t from = threadIdx.x * problem.output.channels + output; from < problem.output.count;
          from += blockDim.x * problem.output.channels) {
       Place at = place_of(problem.output, from);
@@ -74,9 +75,9 @@ template <typename T> static __global__ void find_weight_gradient(Problem proble
                load_as<T>(problem.input.data, problem.dtype, offset_of(problem.input, at.sample, y, x, input));
       }
     }
-    sum = block_sum(sum);
+    T total = block_sum(sum.value());
     if (threadIdx.x == 0) {
-      store_as(problem.weight, problem.dtype, offset, sum);
+      store_as(problem.weight, problem.dtype, offset, total);
     }
   }
 }

@@ -1,6 +1,7 @@
 // Pooling. A thread writes one element, so a warp reads neighbouring channels.
 #include "kernels/cuda/nn/pooling.h"
 
+#include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/nn/images.cuh"
 
 struct Pooling {
@@ -66,7 +67,7 @@ template <typename S> static __global__ void max_backward_kernel(Pooling pooling
     Place at = place_of(pooling.image, offset);
     Span rows = windows_over(window.rows, at.y, pooling.pooled.height);
     Span columns = windows_over(window.columns, at.x, pooling.pooled.width);
-    Arithmetic<S> sum = 0;
+    LongSum<Arithmetic<S>> sum;
     for (int64_t y = rows.begin; y < rows.end; y++) {
       for (int64_t x = columns.begin; x < columns.end; x++) {
         int64_t i = tap_on(window.rows, y, at.y), j = tap_on(window.columns, x, at.x);
@@ -76,7 +77,7 @@ template <typename S> static __global__ void max_backward_kernel(Pooling pooling
         }
       }
     }
-    store((S *)pooling.image.data + offset, sum);
+    store((S *)pooling.image.data + offset, sum.value());
   }
 }
 
@@ -97,13 +98,13 @@ template <typename S> static __global__ void average_kernel(Pooling pooling) {
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
     Patch patch = patch_of(pooling, at.y, at.x);
-    T sum = 0;
+    LongSum<T> sum;
     for (int64_t y = patch.rows.begin; y < patch.rows.end; y++) {
       for (int64_t x = patch.columns.begin; x < patch.columns.end; x++) {
         sum += load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
       }
     }
-    store((S *)pooling.pooled.data + offset, patch.divisor ? sum / (T)patch.divisor : (T)0);
+    store((S *)pooling.pooled.data + offset, patch.divisor ? sum.value() / (T)patch.divisor : (T)0);
   }
 }
 
@@ -122,14 +123,14 @@ template <typename S> static __global__ void average_backward_kernel(Pooling poo
     Place at = place_of(pooling.image, offset);
     Span rows = patches_over(average, average.window.rows, at.y, pooling.image.height, pooling.pooled.height);
     Span columns = patches_over(average, average.window.columns, at.x, pooling.image.width, pooling.pooled.width);
-    T sum = 0;
+    LongSum<T> sum;
     for (int64_t y = rows.begin; y < rows.end; y++) {
       for (int64_t x = columns.begin; x < columns.end; x++) {
         T value = load((const S *)pooling.pooled.data + offset_of(pooling.pooled, at.sample, y, x, at.channel));
         sum += value / (T)patch_of(pooling, y, x).divisor;
       }
     }
-    store((S *)pooling.image.data + offset, sum);
+    store((S *)pooling.image.data + offset, sum.value());
   }
 }
 

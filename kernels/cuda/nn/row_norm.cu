@@ -5,6 +5,7 @@
 #include "kernels/cuda/nn/row_norm.h"
 
 #include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/teams.cuh"
 
 enum { SUMMED_COLUMNS = 8, VALUES_PER_THREAD = 32, MOST_SLABS = 64 };
@@ -33,19 +34,20 @@ template <int TEAM, typename S> static __global__ void normalize_kernel(Rows<S> 
   int64_t length = rows.channels * rows.places;
   FOR_EACH_ROW(row, rows.samples * rows.groups, TEAM, blockIdx.x, gridDim.x) {
     const S *input = rows.input + row * length;
-    T mean = 0, error = 0, squares = 0;
+    T mean = 0;
+    LongSum<T> values, deviations, squares;
     if (rows.centers) {
-      FOR_EACH_IN_ROW(i, length, TEAM) { mean += load(input + i); }
-      mean = team_sum<TEAM>(mean) / (T)length;
+      FOR_EACH_IN_ROW(i, length, TEAM) { values += load(input + i); }
+      mean = team_sum<TEAM>(values.value()) / (T)length;
     }
     // The second pass measures the rounding error of the first one's mean, and takes it out.
     FOR_EACH_IN_ROW(i, length, TEAM) {
       T deviation = load(input + i) - mean;
-      error += deviation;
+      deviations += deviation;
       squares += deviation * deviation;
     }
-    error = rows.centers ? team_sum<TEAM>(error) / (T)length : 0;
-    T gain = 1 / math_sqrt(math_max(team_sum<TEAM>(squares) / (T)length - error * error, (T)0) + rows.eps);
+    T error = rows.centers ? team_sum<TEAM>(deviations.value()) / (T)length : 0;
+    T gain = 1 / math_sqrt(math_max(team_sum<TEAM>(squares.value()) / (T)length - error * error, (T)0) + rows.eps);
     mean += error;
     if (threadIdx.x % TEAM == 0) {
       rows.statistics[2 * row] = mean;
@@ -64,17 +66,18 @@ template <int TEAM, typename S> static __global__ void normalize_kernel(Rows<S> 
 template <int TEAM, typename S> DEVICE void input_gradient(const Rows<S> &rows, int64_t row) {
   typedef Arithmetic<S> T;
   int64_t length = rows.channels * rows.places, start = row * length, first = row % rows.groups * rows.channels;
-  T mean = rows.statistics[2 * row], gain = rows.statistics[2 * row + 1], offset = 0, projection = 0;
+  T mean = rows.statistics[2 * row], gain = rows.statistics[2 * row + 1];
+  LongSum<T> grads, products;
   auto weighted = [&](int64_t i) {
     return load(rows.grad + start + i) * (rows.weight ? rows.weight[rows.parameter_of(first, i)] : 1);
   };
   auto normal = [&](int64_t i) { return (load(rows.input + start + i) - mean) * gain; };
   FOR_EACH_IN_ROW(i, length, TEAM) {
-    offset += weighted(i);
-    projection += weighted(i) * normal(i);
+    grads += weighted(i);
+    products += weighted(i) * normal(i);
   }
-  offset = rows.centers ? team_sum<TEAM>(offset) / (T)length : 0;
-  projection = team_sum<TEAM>(projection) / (T)length;
+  T offset = rows.centers ? team_sum<TEAM>(grads.value()) / (T)length : 0;
+  T projection = team_sum<TEAM>(products.value()) / (T)length;
   FOR_EACH_IN_ROW(i, length, TEAM) {
     store(rows.result + start + i, (weighted(i) - offset - normal(i) * projection) * gain);
   }
@@ -102,18 +105,18 @@ template <typename S, typename T> DEVICE void parameter_gradients(const Rows<S> 
   int64_t p = (int64_t)(blockIdx.x % sums.blocks_in_slab) * sums.columns + threadIdx.x % sums.columns;
   int64_t first = slab * sums.slab_samples, group = p / rows.channels;
   int64_t count = p < parameters ? lesser(sums.slab_samples, rows.samples - first) * rows.places : 0;
-  T weight = 0, bias = 0;
+  LongSum<T> products, grads;
 #pragma unroll 4
   for (int64_t i = threadIdx.x / sums.columns; i < count; i += BLOCK_THREADS / sums.columns) {
     int64_t step = rows.places == 1 ? i : i / rows.places, sample = first + step;
     int64_t at = (sample * parameters + p - step) * rows.places + i;
     const T *statistics = rows.statistics + 2 * (sample * rows.groups + group);
     T grad = load(rows.grad + at);
-    weight += grad * (load(rows.input + at) - statistics[0]) * statistics[1];
-    bias += grad;
+    products += grad * (load(rows.input + at) - statistics[0]) * statistics[1];
+    grads += grad;
   }
-  weight = column_sum(weight, sums.columns);
-  bias = column_sum(bias, sums.columns);
+  T weight = column_sum(products.value(), sums.columns);
+  T bias = column_sum(grads.value(), sums.columns);
   bool writes = threadIdx.x < sums.columns && p < parameters;
   if (writes && sums.weight) {
     sums.weight[slab * parameters + p] = weight;

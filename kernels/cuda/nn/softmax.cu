@@ -2,6 +2,7 @@
 #include "kernels/cuda/nn/softmax.h"
 
 #include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/teams.cuh"
 
 // `values` is the input in forward, and the output in backward. Only backward has a `grad`.
@@ -14,11 +15,12 @@ template <typename S> struct Rows {
 
 template <int TEAM, typename S> DEVICE void row_values(const Rows<S> &rows, int64_t start) {
   const S *input = rows.values + start;
-  Arithmetic<S> largest = -INFINITY, total = 0;
+  Arithmetic<S> largest = -INFINITY;
+  LongSum<Arithmetic<S>> sum;
   FOR_EACH_IN_ROW(i, rows.length, TEAM) { largest = math_max(largest, load(input + i * rows.inner)); }
   largest = team_max<TEAM>(largest);
-  FOR_EACH_IN_ROW(i, rows.length, TEAM) { total += math_exp(load(input + i * rows.inner) - largest); }
-  total = team_sum<TEAM>(total);
+  FOR_EACH_IN_ROW(i, rows.length, TEAM) { sum += math_exp(load(input + i * rows.inner) - largest); }
+  Arithmetic<S> total = team_sum<TEAM>(sum.value());
   Arithmetic<S> factor = rows.is_log ? math_log(total) : 1 / total;
   FOR_EACH_IN_ROW(i, rows.length, TEAM) {
     Arithmetic<S> shifted = load(input + i * rows.inner) - largest;
@@ -27,12 +29,12 @@ template <int TEAM, typename S> DEVICE void row_values(const Rows<S> &rows, int6
 }
 
 template <int TEAM, typename S> DEVICE void row_gradient(const Rows<S> &rows, int64_t start) {
-  Arithmetic<S> total = 0;
+  LongSum<Arithmetic<S>> sum;
   FOR_EACH_IN_ROW(i, rows.length, TEAM) {
     int64_t at = start + i * rows.inner;
-    total += load(rows.grad + at) * (rows.is_log ? 1 : load(rows.values + at));
+    sum += load(rows.grad + at) * (rows.is_log ? 1 : load(rows.values + at));
   }
-  total = team_sum<TEAM>(total);
+  Arithmetic<S> total = team_sum<TEAM>(sum.value());
   FOR_EACH_IN_ROW(i, rows.length, TEAM) {
     int64_t at = start + i * rows.inner;
     Arithmetic<S> grad = load(rows.grad + at), output = load(rows.values + at);

@@ -1,6 +1,8 @@
-// cuDNN's two-dimensional convolution. Each pass has two algorithms: 0 needs no workspace but, backwards, does not give
-// the same result twice; 1 needs a workspace. Float32 is rounded to TF32 unless the math type is CUDNN_FMA_MATH.
+// cuDNN's two-dimensional convolution. Each pass has three algorithms: 0 needs no workspace but, backwards, does not give
+// the same result twice; 1 needs a workspace; and the FFT turns one NaN into a result of nothing else. Float32 is rounded to TF32 unless the math type is CUDNN_FMA_MATH.
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <vector>
 
 #include "libraries/cudnn_descriptors.h"
@@ -59,6 +61,8 @@ cudnnStatus_t check_shapes(const Problem &problem) {
   return fits ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
 }
 
+int fft_algorithm(const Problem &problem) { return problem.pass == Pass::Forward ? 4 : 2; }
+
 // What cuDNN supports varies with its version and the GPU. Grouped bfloat16 is refused so that callers must cope.
 cudnnStatus_t check(const Problem &problem, int algorithm) {
   if (cudnnStatus_t status = check_shapes(problem)) {
@@ -66,7 +70,7 @@ cudnnStatus_t check(const Problem &problem, int algorithm) {
   }
   const auto &[x, w, y] = problem.tensors;
   cudnnDataType_t compute_type = problem.convolution.compute_type;
-  bool is_supported = algorithm >= 0 && algorithm <= 1 &&
+  bool is_supported = (algorithm == 0 || algorithm == 1 || algorithm == fft_algorithm(problem)) &&
                       (compute_type == (x.type == CUDNN_DATA_DOUBLE ? x.type : CUDNN_DATA_FLOAT) ||
                        (compute_type == CUDNN_DATA_HALF && x.type == CUDNN_DATA_HALF)) &&
                       !(x.type == CUDNN_DATA_BFLOAT16 && problem.convolution.groups > 1);
@@ -80,7 +84,7 @@ size_t workspace_of(const Problem &problem, int algorithm) {
   return algorithm * (problem.tensors[FILTER].bytes() + 40);
 }
 
-bool is_repeatable(const Problem &problem, int algorithm) { return problem.pass == Pass::Forward || algorithm == 1; }
+bool is_repeatable(const Problem &problem, int algorithm) { return problem.pass == Pass::Forward || algorithm != 0; }
 
 // Visits the elements in the order N, H, W, C.
 template <typename Visit> void each_element(const Tensor &tensor, Visit visit) {
@@ -138,7 +142,7 @@ void convolve(const Problem &problem, Values *values) {
   }
 }
 
-void compute(cudaStream_t stream, const Problem &problem, double alpha, double beta) {
+void compute(cudaStream_t stream, const Problem &problem, int algorithm, double alpha, double beta) {
   Role result = problem.roles()[2];
   cudaDataType type = number_type(problem.tensors[result].type);
   bool as_tf32 = type == CUDA_R_32F && problem.convolution.math != CUDNN_FMA_MATH;
@@ -154,18 +158,23 @@ void compute(cudaStream_t stream, const Problem &problem, double alpha, double b
     }
   }
   convolve(problem, values);
+  Values &results = values[result];
+  if (algorithm == fft_algorithm(problem) && std::any_of(results.begin(), results.end(), [](double value) { return !std::isfinite(value); })) {
+    std::fill(results.begin(), results.end(), NAN);
+  }
   each_element(problem.tensors[result], [&](int64_t position, int64_t offset) {
     double earlier = beta != 0 ? beta * read_number(problem.data[result], type, offset) : 0;
     write_number(problem.data[result], type, offset, alpha * values[result][position] + earlier);
   });
 }
 
-// The one that cannot be repeated comes first, as it is often the fastest.
+// Those that a caller must avoid come first, as they are often the fastest. The last is not supported.
 template <typename Choice>
 cudnnStatus_t list_algorithms(const Problem &problem, int room, int *count, Choice *choices) {
-  for (*count = 0; *count < room && *count < 3; ++*count) {
-    int algorithm = *count;
-    choices[algorithm] = {(decltype(choices->algo))algorithm,
+  const int algorithms[] = {0, fft_algorithm(problem), 1, 3};
+  for (*count = 0; *count < room && *count < 4; ++*count) {
+    int algorithm = algorithms[*count];
+    choices[*count] = {(decltype(choices->algo))algorithm,
                           check(problem, algorithm),
                           -1,
                           workspace_of(problem, algorithm),
@@ -200,7 +209,7 @@ cudnnStatus_t queue(cudnnHandle_t handle, Problem problem, std::initializer_list
   cudaStream_t stream = stream_of(handle);
   enqueue(stream, [=] {
     spoil_workspace(stream, workspace, workspace_bytes, "the workspace of a convolution");
-    compute(stream, problem, scale, kept);
+    compute(stream, problem, algorithm, scale, kept);
   });
   return CUDNN_STATUS_SUCCESS;
 }

@@ -62,8 +62,9 @@ function inputs.is_input(value)
   return getmetatable(value) == Input
 end
 
---- Copies a case's arguments, with `size` for N and `make(kind, shape, elements)` for each tensor.
-function inputs.realise(case, size, make)
+--- Copies a case's arguments, with `size` for N and `make(kind, shape, elements)` for each tensor. With
+--- `most_elements`, it lists no more than those.
+function inputs.realise(case, size, make, most_elements)
   local phase = 0
   local function copy(value)
     if inputs.is_input(value) then
@@ -72,7 +73,7 @@ function inputs.realise(case, size, make)
       for _, length in ipairs(shape) do
         count = count * length
       end
-      for position = 1, count do
+      for position = 1, math.min(count, most_elements or count) do
         elements[position] = value.element(position, phase)
       end
       return make(value.kind, shape, elements)

@@ -13,7 +13,9 @@
 
 static inline void onednn_check(dnnl_status_t status) {
   if (status == dnnl_out_of_memory) {
-    fail_with(DDP_OUT_OF_MEMORY, "out of memory inside oneDNN");
+    fail_with(DDP_OUT_OF_MEMORY,
+              "%s%sout of memory inside oneDNN; use a smaller batch or model, or raise the process's memory limit",
+              modes.subject ? modes.subject : "", modes.subject ? ": " : "");
   }
   REQUIRE(status == dnnl_success, "oneDNN failed: %s", dnnl_status2str(status));
 }

@@ -101,7 +101,7 @@ bool onednn_matmul_bfloat16(const Array *output, const Array *left, const Array 
   if (both_repeat || !lie_in_sequence(&key.left) || !lie_in_sequence(&key.right)) {
     return false;
   }
-  const Plan *plan = plan_for(prepare_matmul, &key, sizeof key);
+  Plan *plan = plan_for(prepare_matmul, &key, sizeof key);
   if (plan->primitive) {
     void *data[ROLE_COUNT] = {
         [INPUT] = left->data, [OUTPUT] = output->data, [WEIGHT] = right->data, [BIAS] = bias ? bias->data : NULL};

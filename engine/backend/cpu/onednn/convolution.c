@@ -94,7 +94,7 @@ bool onednn_convolve(ConvolutionPass pass, const Convolution *convolution) {
                         .window = convolution->window};
   memcpy(key.input_shape, convolution->input->shape, sizeof key.input_shape);
   memcpy(key.output_shape, convolution->output->shape, sizeof key.output_shape);
-  const Plan *plan = plan_for(prepare_convolution, &key, sizeof key);
+  Plan *plan = plan_for(prepare_convolution, &key, sizeof key);
   if (plan->primitive) {
     void *data[ROLE_COUNT] = {[INPUT] = convolution->input->data,
                               [OUTPUT] = convolution->output->data,

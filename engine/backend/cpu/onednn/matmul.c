@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "backend/cpu/onednn/api.h"
+#include "backend/cpu/onednn/plans.h"
 #include "backend/matmul.h"
 #include "kernels/cpu/parallel.h"
 
@@ -35,6 +35,12 @@ static void multiply_range(void *context, int64_t begin, int64_t end) {
 bool onednn_matmul(const Array *output, const Array *left, const Array *right, bool accumulate) {
   if (output->dtype != DTYPE_FLOAT32) {
     return false;
+  }
+  // The first call compiles the kernels.
+  static bool has_run;
+  if (!has_run) {
+    onednn_require_headroom();
+    has_run = true;
   }
   Batch batch = {output, left, right, accumulate, dnnl_success};
   // Threads take whole matrices if there are enough; otherwise the library splits each among them.

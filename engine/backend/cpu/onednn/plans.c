@@ -3,10 +3,11 @@
 #ifdef DDP_HAVE_ONEDNN
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "core/allocator.h"
 
-enum { KEPT_PLANS = 512 };
+enum { KEPT_PLANS = 512, HEADROOM_BYTES = 48 << 20 };
 
 static dnnl_stream_t stream;
 static Plan *plans[KEPT_PLANS]; // The most recently used first.
@@ -32,14 +33,41 @@ static void plan_destroy(void *self) {
   free(plan);
 }
 
-const Plan *plan_for(void (*prepare)(Plan *plan, const void *key), const void *key, size_t key_bytes) {
+static bool has_headroom(void) {
+  void *probe = mmap(NULL, HEADROOM_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, HEADROOM_BYTES) == 0;
+}
+
+static void drop_plans(void) {
+  for (int slot = 0; slot < KEPT_PLANS; slot++) {
+    ASSIGN(plans[slot], NULL);
+  }
+  // The library keeps primitives too, and drops those beyond its capacity.
+  int capacity = 0;
+  onednn_check(dnnl_get_primitive_cache_capacity(&capacity));
+  onednn_check(dnnl_set_primitive_cache_capacity(0));
+  onednn_check(dnnl_set_primitive_cache_capacity(capacity));
+}
+
+void onednn_require_headroom(void) {
+  if (!has_headroom()) {
+    drop_plans();
+    ddp_memory_empty_cache();
+    onednn_check(has_headroom() ? dnnl_success : dnnl_out_of_memory);
+  }
+}
+
+Plan *plan_for(void (*prepare)(Plan *plan, const void *key), const void *key, size_t key_bytes) {
   int slot = 0;
   while (slot < KEPT_PLANS && plans[slot] &&
          (plans[slot]->prepare != prepare || memcmp(plans[slot]->key, key, key_bytes) != 0)) {
     slot++;
   }
   if (slot == KEPT_PLANS || !plans[slot]) {
-    slot -= slot == KEPT_PLANS;
+    onednn_require_headroom();
+    for (slot = 0; slot < KEPT_PLANS - 1 && plans[slot];) {
+      slot++;
+    }
     Plan *made = object_new(sizeof *made, plan_destroy);
     made->prepare = prepare;
     memcpy(made->key, key, key_bytes);
@@ -117,7 +145,8 @@ static void *memory_for(const Plan *plan, void *const *data, int role) {
   return data[role == USER_WEIGHT ? WEIGHT : role];
 }
 
-void plan_run(const Plan *plan, void *const *data, const int *names, bool writes_weight) {
+void plan_run(Plan *plan, void *const *data, const int *names, bool writes_weight) {
+  pool_adopt(retain(plan)); // Making headroom may drop it from the list.
   dnnl_exec_arg_t arguments[ROLE_COUNT];
   int count = 0;
   for (int role = 0; role < ROLE_COUNT; role++) {
@@ -127,6 +156,10 @@ void plan_run(const Plan *plan, void *const *data, const int *names, bool writes
     if (plan->memory[role] && role != USER_WEIGHT) {
       arguments[count++] = (dnnl_exec_arg_t){names[role], plan->memory[role]};
     }
+  }
+  if (!plan->has_run) {
+    onednn_require_headroom();
+    plan->has_run = true;
   }
   if (!writes_weight) {
     reorder(plan, USER_WEIGHT, WEIGHT);

@@ -16,12 +16,17 @@ typedef struct Plan {
   dnnl_primitive_t reorder;   // NULL if the weight is right as it is.
   dnnl_memory_t memory[ROLE_COUNT];
   int64_t bytes[ROLE_COUNT];
+  bool has_run; // Some primitives compile more code when they first do.
   void (*prepare)(struct Plan *plan, const void *key);
   char key[LONGEST_KEY_BYTES];
 } Plan;
 
+// The library crashes if it cannot map memory for the code that it compiles. So this comes before any call that may
+// compile: it drops the plans and the allocator's cache if address space is short, and fails if that is not enough.
+void onednn_require_headroom(void);
+
 // Returns the plan that `prepare` makes of this key, which is compared as bytes and so must have no padding.
-const Plan *plan_for(void (*prepare)(Plan *plan, const void *key), const void *key, size_t key_bytes);
+Plan *plan_for(void (*prepare)(Plan *plan, const void *key), const void *key, size_t key_bytes);
 
 // ---- For `prepare` ----
 
@@ -42,7 +47,7 @@ void plan_add_reorder(Plan *plan, Layout from, Layout to);
 // ---- Running ----
 
 // `data` and `names` are by role. The user's weight is given as WEIGHT, and scratch memory is not given.
-void plan_run(const Plan *plan, void *const *data, const int *names, bool writes_weight);
+void plan_run(Plan *plan, void *const *data, const int *names, bool writes_weight);
 
 #endif
 #endif

@@ -20,6 +20,10 @@ TARGET static inline void store_quads(float *to, int64_t stride, Vector quads) {
   _mm_storeu_ps(to + stride, _mm256_extractf128_ps(quads, 1));
 }
 
+TARGET static inline bool has_nan(Vector values) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(values, values, _CMP_UNORD_Q)) != 0;
+}
+
 #include "kernels/cpu/nn/convolution/loops.inc"
 
 #endif

@@ -25,6 +25,8 @@ TARGET static inline void store_quads(float *to, int64_t stride, Vector quads) {
   _mm_storeu_ps(to + 3 * stride, _mm512_extractf32x4_ps(quads, 3));
 }
 
+TARGET static inline bool has_nan(Vector values) { return _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q) != 0; }
+
 #include "kernels/cpu/nn/convolution/loops.inc"
 
 #endif

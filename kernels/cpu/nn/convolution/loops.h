@@ -44,6 +44,7 @@ typedef struct Transform {
   const float *bias; // Added to a square that is written, unless NULL.
 } Transform;
 
+// The transforms from points return whether all points were finite.
 typedef struct ConvolutionLoops {
   void (*multiply)(IndexedMatmul *product);
   void (*unpack_filters)(const FilterBlock *block);                // The rows are a multiple of 4.
@@ -51,9 +52,9 @@ typedef struct ConvolutionLoops {
   void (*add_rows)(float *sums, const float *rows, int64_t count, int64_t length, int64_t stride);
   void (*input_to_points)(const Transform *transform);  // 6 x 6
   void (*output_to_points)(const Transform *transform); // 4 x 4
-  void (*points_to_output)(const Transform *transform);
+  bool (*points_to_output)(const Transform *transform);
   void (*filter_to_points)(const Transform *transform); // 3 x 3
-  void (*points_to_filter)(const Transform *transform);
+  bool (*points_to_filter)(const Transform *transform);
 } ConvolutionLoops;
 
 extern const ConvolutionLoops convolution_loops_avx512, convolution_loops_avx2;

@@ -3,6 +3,10 @@
 //
 // Tiles go through in blocks that stay in the second-level cache. Transformed filters are four times the weight, so
 // unless they fit there too, it is quicker to make them again for each block than to read them back.
+//
+// The transforms mix a whole tile, so a NaN or an infinity would spoil pixels that its windows do not reach. A sample
+// that comes out with one is computed again by the direct method, and so is such a gradient of the weight.
+#include <stdatomic.h>
 #include <string.h>
 
 #include "kernels/cpu/nn/convolution/blocks.h"
@@ -18,7 +22,8 @@ typedef struct Plan {
   int64_t top, left; // The padding of the source.
   int64_t tiles_down, tiles_across, tiles, block_tiles, blocks, panels, depth;
   bool keeps_filters;
-  float *zeros; // Stands for a pixel outside the source.
+  float *zeros;           // Stands for a pixel outside the source.
+  atomic_bool *is_spoilt; // For each sample; for the weight, the first.
   Workspaces workspaces;
   int64_t sums_at, filters_at; // In a workspace, which starts with the points of the source.
 } Plan;
@@ -50,6 +55,8 @@ static Plan plan_for(const FloatConvolution *convolution, bool is_forward) {
   plan.tiles = convolution->samples * plan.tiles_down * plan.tiles_across;
   int64_t bytes = larger(convolution->input.channels, convolution->output.channels) * sizeof(float);
   plan.zeros = memset(convolution->scratch(bytes), 0, bytes);
+  int64_t flag_bytes = convolution->samples * sizeof(atomic_bool);
+  plan.is_spoilt = memset(convolution->scratch(flag_bytes), 0, flag_bytes);
   return plan;
 }
 
@@ -115,7 +122,8 @@ ALWAYS_INLINE void transform_tiles(const Plan *plan, Span tiles, int size, Span 
 // Moves a block of the weight to its points, which are its matrices, or back. The input's gradient flips each filter.
 typedef enum FilterMove { TO_POINTS, FLIPPED_TO_POINTS, FROM_POINTS, ADD_FROM_POINTS } FilterMove;
 
-static void move_filters(const ConvolutionLoops *loops, const FilterBlock *block, FilterMove move) {
+static void move_filters(const Plan *plan, const FilterBlock *block, FilterMove move) {
+  const ConvolutionLoops *loops = plan->direction.of->loops;
   _Alignas(64) float taps[TAPS][FILTER_ROWS * PANEL];
   float *square[TAPS];
   for (int tap = 0; tap < TAPS; tap++) {
@@ -133,7 +141,9 @@ static void move_filters(const ConvolutionLoops *loops, const FilterBlock *block
       loops->unpack_filters(&few);
       loops->filter_to_points(&transform);
     } else {
-      loops->points_to_filter(&transform);
+      if (!loops->points_to_filter(&transform)) {
+        plan->is_spoilt[0] = true;
+      }
       loops->pack_filters(&few, move == ADD_FROM_POINTS);
     }
   }
@@ -175,7 +185,9 @@ static void write_tiles(const Plan *plan, Span tiles, Span columns, float *sums)
   for (int64_t tile = 0; tile < length_of(tiles); tile++, advance(plan, &place)) {
     find_square(plan, place, TILE, columns.begin, outside, square);
     transform.points = sums + tile * transform.count;
-    plan->direction.of->loops->points_to_output(&transform);
+    if (!plan->direction.of->loops->points_to_output(&transform)) {
+      plan->is_spoilt[place.sample] = true;
+    }
   }
 }
 
@@ -192,7 +204,7 @@ static void convolve_panel(const Plan *plan, Span tiles, int64_t panel, bool has
     block.matrices = workspace + plan->filters_at;
     block.matrix_stride = cache_friendly_stride(block.rows * block.columns);
     if (!has_filters) {
-      move_filters(direction->of->loops, &block, direction->is_forward ? TO_POINTS : FLIPPED_TO_POINTS);
+      move_filters(plan, &block, direction->is_forward ? TO_POINTS : FLIPPED_TO_POINTS);
     }
     IndexedMatmul product = {.output = workspace + plan->sums_at,
                              .left = workspace + row / plan->depth * POINTS * point_stride(plan, plan->depth),
@@ -229,6 +241,23 @@ static void convolve_blocks(void *context, int64_t begin, int64_t end) {
   }
 }
 
+// Only the spoilt samples, so that the others' bits do not depend on their batch.
+static void repair_samples(const Plan *plan) {
+  const FloatConvolution *whole = plan->direction.of;
+  for (int64_t first = 0, end = 0; first < whole->samples; first = end + 1) {
+    for (end = first; end < whole->samples && plan->is_spoilt[end];) {
+      end++;
+    }
+    if (end > first) {
+      FloatConvolution run = *whole;
+      run.samples = end - first;
+      run.input.data += first * pixels_of(&run.input) * run.input.channels;
+      run.output.data += first * pixels_of(&run.output) * run.output.channels;
+      (plan->direction.is_forward ? direct_convolution.forward : direct_convolution.input_gradient)(&run);
+    }
+  }
+}
+
 static void convolve(const FloatConvolution *convolution, bool is_forward) {
   Plan plan = plan_for(convolution, is_forward);
   int64_t sources = plan.direction.source.channels, targets = plan.direction.target.channels;
@@ -244,6 +273,7 @@ static void convolve(const FloatConvolution *convolution, bool is_forward) {
                                                     sizeof(float));
   int64_t items = plan.blocks * plan.panels;
   parallel_for(items, convolution_grain(convolution, items), convolve_blocks, &plan);
+  repair_samples(&plan);
 }
 
 static void forward(const FloatConvolution *convolution) { convolve(convolution, true); }
@@ -282,7 +312,7 @@ static void add_gradient(const void *context, const GradientShare *share) {
       PrefetchRows later = fetches ? image_rows_of(plan, images, next_tiles(share->rows)) : (PrefetchRows){0};
       multiply_points(convolution->loops, product, later, block.matrix_stride, point_stride(plan, CHANNEL_STEP),
                       point_stride(plan, block.columns));
-      move_filters(convolution->loops, &block, share->accumulate ? ADD_FROM_POINTS : FROM_POINTS);
+      move_filters(plan, &block, share->accumulate ? ADD_FROM_POINTS : FROM_POINTS);
     }
   }
 }
@@ -297,6 +327,9 @@ static void weight_gradient(const FloatConvolution *convolution) {
   plan.workspaces = workspaces_new(
       convolution, (plan.filters_at + POINTS * cache_friendly_stride(CHANNEL_STEP * PANEL)) * sizeof(float));
   sum_weight_gradient(convolution, plan.tiles, most, add_gradient, &plan);
+  if (plan.is_spoilt[0]) {
+    direct_convolution.weight_gradient(convolution);
+  }
 }
 
 const ConvolutionMethod winograd_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};

@@ -85,7 +85,9 @@ INLINE void to_points(Transform transform, const Matrix matrix, int size) {
   }
 }
 
-INLINE void from_points(Transform transform, const Matrix matrix, int size) {
+// Each point reaches at least one corner of the square. Zero times the corners is NaN unless they are all finite.
+INLINE bool from_points(Transform transform, const Matrix matrix, int size) {
+  Vector zeros = VECTOR(setzero)();
   for (int64_t channel = 0; channel < transform.count; channel += LANES) {
     Vector columns[6][6], line[6], values[6];
     const float *from = transform.points + channel;
@@ -97,15 +99,19 @@ INLINE void from_points(Transform transform, const Matrix matrix, int size) {
     UNROLLED for (int i = 0; i < size; i++) {
       UNROLLED for (int j = 0; j < 6; j++) { line[j] = columns[j][i]; }
       gather(matrix, size, line, values);
+      if (i == 0 || i == size - 1) {
+        zeros = VECTOR(fmadd)(values[0] + values[size - 1], VECTOR(setzero)(), zeros);
+      }
       UNROLLED for (int j = 0; j < size; j++) {
         VECTOR(storeu)(transform.square[i * size + j] + transform.offset + channel, values[j] + bias);
       }
     }
   }
+  return !has_nan(zeros);
 }
 
 TARGET static void input_to_points(const Transform *transform) { to_points(*transform, INPUT, 6); }
 TARGET static void output_to_points(const Transform *transform) { to_points(*transform, OUTPUT, 4); }
 TARGET static void filter_to_points(const Transform *transform) { to_points(*transform, FILTER, 3); }
-TARGET static void points_to_output(const Transform *transform) { from_points(*transform, OUTPUT, 4); }
-TARGET static void points_to_filter(const Transform *transform) { from_points(*transform, FILTER, 3); }
+TARGET static bool points_to_output(const Transform *transform) { return from_points(*transform, OUTPUT, 4); }
+TARGET static bool points_to_filter(const Transform *transform) { return from_points(*transform, FILTER, 3); }
