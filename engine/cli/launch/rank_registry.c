@@ -11,6 +11,8 @@
 
 #include "cli/options.h"
 #include "cli/terminal/terminal_proxy.h"
+#include "comm/launcher.h"
+#include "core/process.h"
 
 #define ADDRESS_VARIABLE "DDP_SUPERVISOR_SOCKET"
 
@@ -55,6 +57,14 @@ pid_t registry_process(int rank) {
   return id > 0 && getsid(id) == registry.session ? id : 0;
 }
 
+// The rank of a supervisor that was killed goes on, until its watchdog removes the job's files and ends it.
+static void fail_unless_orphaned(int rank, int reason) {
+  const char *supervisor = getenv(SUPERVISOR_VARIABLE);
+  if (supervisor && process_of((pid_t)strtol(supervisor, NULL, 10)).is_alive) {
+    exit_with_usage_error("rank %d cannot reach the process that -n started: %s", rank, strerror(reason));
+  }
+}
+
 void register_with_supervisor(void) {
   const char *name = getenv(ADDRESS_VARIABLE), *rank_text = getenv("OMPI_COMM_WORLD_RANK");
   if (!name || !rank_text) {
@@ -71,7 +81,7 @@ void register_with_supervisor(void) {
       send(connection, &rank, sizeof rank, MSG_NOSIGNAL) != sizeof rank ||
       read(connection, &settings, sizeof settings) != sizeof settings ||
       (settings.has_prompt && !receive_streams(connection, rank == 0))) {
-    exit_with_usage_error("rank %d cannot reach the process that -n started: %s", rank, strerror(errno));
+    fail_unless_orphaned(rank, errno);
   }
   close(connection);
   if (settings.ignores_hangup) {
