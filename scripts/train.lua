@@ -14,7 +14,7 @@ local options = ddp.options("Trains a convolutional network on Fashion-MNIST, an
   { "--autocast", "flag", help = "computes in bfloat16, and keeps the weights in float32" },
   { "--data", "path", help = "the folder of IDX files (default: that of Debian's dataset-fashion-mnist)" },
   { "--seed", "integer", default = 0, help = "decides the first weights and the order of the images" },
-  { "--checkpoint", "path", help = "resumes from this file, and saves it after each epoch and on SIGUSR1" },
+  { "--checkpoint", "path", help = "resumes from this file, saves it each epoch and on SIGTERM or SIGUSR1" },
   { "--logdir", "path", help = "writes the loss and the test accuracy to this folder, for TensorBoard" },
 })
 
@@ -65,7 +65,7 @@ local function steps_done()
 end
 
 ---@param epoch integer
----@return boolean is_finished false if SIGUSR1 has asked the job to stop
+---@return boolean is_finished false if a signal has asked the job to stop
 local function train(epoch)
   model:train()
   local steps = math.ceil((train_loader.dataset:size() - train_loader.position) / options.batch_size)

@@ -13,7 +13,7 @@ local options = ddp.options("Trains an LSTM to predict the next byte of a text."
   { "--length", "count", default = 32, help = "bytes of each stream in a step" },
   { "--width", "count", default = 96, help = "the size of the hidden state" },
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
-  { "--checkpoint", "path", help = "resumes from this file; on SIGUSR1, saves it and stops" },
+  { "--checkpoint", "path", help = "resumes from this file; on SIGTERM or SIGUSR1, saves and stops" },
 })
 local BYTES = 256
 

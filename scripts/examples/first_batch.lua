@@ -10,7 +10,7 @@ local options = ddp.options("Trains a model that takes its shapes and first valu
   { "--points", "count", default = 1000, help = "how many points there are" },
   { "--batch-size", "count", default = 50, help = "points in each step, over all ranks" },
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
-  { "--checkpoint", "path", help = "resumes from this file; on SIGUSR1, saves it and stops" },
+  { "--checkpoint", "path", help = "resumes from this file; on SIGTERM or SIGUSR1, saves and stops" },
 })
 
 --- Subtracts a learned centre, which starts as the mean of the first whole batch.

@@ -36,6 +36,39 @@ describe("starting ranks", function()
     assert.same({ "0/2", "1/2" }, sorted_lines(under_mpirun({ "-np", "2", support.executable, "-e", PRINT_RANK })))
   end)
 
+  it("runs with the library of the mpirun that starts it", function()
+    local version = process.assert_succeeded(process.run_command({ "mpirun", "--version" })):match("%d+%.%d+%.%d+")
+    assert.matches(version, process.run({ "--doctor" }, { ranks = 2 }).stdout, 1, true)
+  end)
+
+  it("takes the terminal's input, Ctrl-Z and Ctrl-C as one process does", function()
+    local code = [[
+      local dist, sleep = require("ddp").dist, require("system").sleep
+      dist.print("ready\n> ")
+      dist.print(dist.rank() == 0 and io.read():upper() .. " " .. io.open("/proc/self/stat"):read("*n"))
+      for _ = 1, 300 do sleep(0.1) end]]
+    process.with_folder({}, function(folder)
+      local terminal = require("spec.support.terminal")(folder, { "-n", "2", "-e", code })
+      finally(function()
+        terminal:close()
+      end)
+      local function await_state(id, pattern)
+        local script = 'until grep -q "^State:.$1" /proc/$0/status; do sleep 0.02; done'
+        process.assert_succeeded(process.run_command({ "sh", "-c", script, id, pattern }, { timeout = 10 }))
+      end
+      terminal:type("rank\r")
+      terminal:expect("RANK ")
+      local rank_id = terminal:expect("\n")
+      terminal:type("\26")
+      await_state(rank_id, "T")
+      await_state(terminal.id, "T")
+      terminal:signal(18) -- SIGCONT
+      await_state(rank_id, "[RS]")
+      terminal:type("\3")
+      assert.equal(130, terminal:wait())
+    end)
+  end)
+
   it("works with fewer cores than ranks, and keeps to those cores", function()
     local ALLOWED = "return io.open('/proc/self/status'):read('*a'):match('Cpus_allowed_list:%s*(%S+)')"
     local cpu = loadstring(ALLOWED)():match("%d+$")

@@ -123,7 +123,8 @@ function checkpoint.exists(path)
   return host_collectives.combine(call, "DDP_MAX", exists and 1 or 0) == 1
 end
 
---- Whether SIGUSR1 has reached any rank. It turns true on all ranks in the same call, and stays so.
+--- Whether SIGUSR1 or SIGTERM has reached any rank. It turns true on all ranks in the same call, and stays so.
+--- From the first call on, only a second SIGTERM ends the job.
 ---@return boolean
 function checkpoint.requested()
   return host_collectives.combine("checkpoint.requested", "DDP_MAX", C.ddp_request_is_pending() and 1 or 0) == 1
