@@ -32,10 +32,16 @@ typedef enum Distribution {
   RANDOM_INTEGER,   // From a to b, both included.
 } Distribution;
 
+// The elements of a draw that an array takes: runs of `length`, one `period` apart, from `first` on. Zeros mean all.
+typedef struct DrawPart {
+  int64_t first, length, period;
+} DrawPart;
+
 // Element i of a draw depends only on (key, number, i), so on no thread count and no device.
 typedef struct RandomDraw {
   uint64_t key;
   uint64_t number;
+  DrawPart part;
 } RandomDraw;
 
 // Indices must lie in 1..limit or, with `has_ignored`, equal `ignored`.

@@ -103,13 +103,15 @@ ddp_status ddp_record_custom_step(const ddp_custom_step *step, ddp_tensor **resu
   refresh_all(step->inputs, step->input_count);
   refresh_all(step->saved, step->saved_count);
   Node *node =
-      node_new(intern(step->name), step->input_count, step->saved_count, (size_t)step->output_count * sizeof(Form));
+      node_new(intern(step->name), step->input_count, step->saved_count, (size_t)step->output_count * sizeof(Edge));
   node->outputs = node->payload;
   for (int i = 0; i < step->input_count; i++) {
     node_connect(node, i, step->inputs[i]);
   }
   for (int i = 0; i < step->output_count; i++) {
     results[i] = tensor_alias(step->outputs[i]);
+    results[i]->sources = step->outputs[i]->sources;
+    split_assign(&results[i]->split, step->outputs[i]->split);
     node_add_output(node, results[i]);
   }
   for (int i = 0; i < step->saved_count; i++) {

@@ -1,5 +1,6 @@
 // Entry points for files of tensors, plain files and folders.
 #include "backend/devices.h"
+#include "dispatch/placement/shares.h"
 #include "io/file/folder.h"
 #include "io/file/output.h"
 #include "io/tensors/load.h"
@@ -8,7 +9,13 @@
 ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum) {
   GUARD_BEGIN;
   modes.subject = "save";
-  write_safetensors(path, entries, count, with_checksum);
+  modes.grad_enabled = false;
+  ddp_file_entry *whole = pool_allocate((size_t)count, sizeof *whole);
+  for (int64_t i = 0; i < count; i++) {
+    whole[i] = entries[i];
+    whole[i].tensor = whole_of(entries[i].tensor);
+  }
+  write_safetensors(path, whole, count, with_checksum);
   GUARD_END;
 }
 

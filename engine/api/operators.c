@@ -108,3 +108,10 @@ ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value 
   ddp_status status = attempt_call(index, arguments, count, results);
   return status == DDP_OUT_OF_MEMORY && collectives_started() != sent_before ? refuse_repetition() : status;
 }
+
+ddp_status ddp_call_unless_collective(int index, const ddp_value *arguments, int count, ddp_value *results) {
+  modes.stops_for_site = true;
+  ddp_status status = ddp_call(index, arguments, count, results);
+  modes.stops_for_site = false;
+  return status;
+}

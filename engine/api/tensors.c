@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/shares.h"
 #include "dispatch/view_tracking.h"
 
 void ddp_tensor_release(ddp_tensor *tensor) { release(tensor); }
 
-void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info) {
+static void describe(const Tensor *tensor, ddp_tensor_info *info) {
   bool gained_history = view_is_stale(tensor) && tensor->base->requires_grad;
   info->dtype = dtype_name(tensor->dtype);
   info->device = device_name(tensor->device);
@@ -22,6 +23,18 @@ void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info) {
   info->is_sparse = tensor->sparse != NULL;
   info->id = tensor->id;
   info->version = tensor->storage->version;
+  info->is_from_whole_batch = tensor->sources == FROM_WHOLE_BATCH;
+  info->is_from_own_rows = tensor->sources & FROM_OWN_ROWS;
+}
+
+void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info) {
+  info->split_dim = is_split(tensor) ? tensor->split.dim + 1 : 0;
+  if (is_split(tensor)) {
+    Tensor whole = whole_description(tensor);
+    describe(&whole, info);
+  } else {
+    describe(tensor, info);
+  }
 }
 
 static Device usable_device(const char *name) {
@@ -46,9 +59,14 @@ ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, 
   GUARD_END;
 }
 
-ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers) {
-  GUARD_BEGIN;
+static void read_numbers(Tensor *tensor, double *numbers) {
   tensor_refuse_sparse(tensor);
+  require_current(tensor);
+  if (is_split(tensor)) {
+    modes.subject = "a read";
+    modes.grad_enabled = false;
+    tensor = whole_of(tensor);
+  }
   if (tensor->numel == 1) {
     *numbers = read_number(tensor);
   } else {
@@ -59,6 +77,11 @@ ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers) {
   for (int64_t i = 0; i < tensor->numel; i++) {
     numbers[i] = isnan(numbers[i]) ? NAN : numbers[i];
   }
+}
+
+ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers) {
+  GUARD_BEGIN;
+  read_numbers(tensor, numbers);
   GUARD_END;
 }
 

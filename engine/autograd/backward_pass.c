@@ -32,15 +32,19 @@ struct ddp_walk {
   Hook *hook;         // The next hook of the current node or leaf.
   Tensor **delivered; // Owned: the current node's gradient for each edge.
   int delivered_count;
+  Tensor **shown; // Owned: the gradients that the caller is paused for, as one process would have them.
+  int shown_count;
   Tensor **results;
   Object *observed;
 };
 
 static const BackwardObserver *observer;
 static const GradientArithmetic *arithmetic;
+static const SplitGradients *split_gradients;
 static StepInspector *inspector;
 
 void backward_set_observer(const BackwardObserver *given) { observer = given; }
+void backward_set_split_gradients(const SplitGradients *given) { split_gradients = given; }
 void backward_set_inspector(StepInspector *given) { inspector = given; }
 void backward_set_arithmetic(const GradientArithmetic *given) { arithmetic = given; }
 
@@ -48,8 +52,45 @@ static Node *current_node(const BackwardPass *pass) { return pass->plan->nodes[p
 static NodeVisit *current_visit(const BackwardPass *pass) { return &pass->plan->node_visits[pass->at]; }
 static int current_target(const BackwardPass *pass) { return current_visit(pass)->targets[pass->edge]; }
 
+// ---- Gradients that a script sees or gives ----
+
+static Tensor *to_script(Tensor *grad, GradientOwner owner) {
+  return grad && (owner.split.partition || owner.feeds_split) ? split_gradients->to_script(grad, owner) : grad;
+}
+
+static Tensor *from_script(Tensor *grad, GradientOwner owner) {
+  bool converts = owner.split.partition || owner.feeds_split || is_split(grad);
+  return grad && converts ? split_gradients->from_script(grad, owner) : grad;
+}
+
+static GradientOwner current_leaf_owner(const BackwardPass *pass, const Form *form) {
+  const Tensor *leaf = pass->plan->leaves[current_target(pass)];
+  bool feeds_split = pass->plan->leaf_visits[current_target(pass)].feeds_split;
+  return (GradientOwner){form, leaf->split, feeds_split, leaf->has_own_gradient};
+}
+
+static GradientOwner current_node_owner(const BackwardPass *pass, const Form *form, Split split) {
+  return (GradientOwner){form, split, current_visit(pass)->feeds_split, current_node(pass)->is_own};
+}
+
+static void drop_shown(BackwardPass *pass) {
+  while (pass->shown_count > 0) {
+    release(pass->shown[--pass->shown_count]);
+  }
+}
+
+static void show(BackwardPass *pass, Tensor *grad, GradientOwner owner) {
+  pass->shown = checked_realloc(pass->shown, (size_t)pass->shown_count + 1, sizeof(Tensor *));
+  Tensor *shown = to_script(grad, owner);
+  pass->shown[pass->shown_count++] = retain(shown);
+}
+
+// ---- The pass ----
+
 static void backward_destroy(void *self) {
   BackwardPass *pass = self;
+  drop_shown(pass);
+  free(pass->shown);
   region_awaited = NULL;
   if (pass->observed) {
     observer->abandon(pass->observed);
@@ -81,22 +122,31 @@ static Node *node_leading_to(Tensor *const *tensors, int count, const char *role
   return node;
 }
 
-static void require_fits(const Tensor *grad, const Form *form, const char *source) {
-  REQUIRE(ints_equal(shape_of(grad), form_shape(form)), "%s has shape %s, but it is for a tensor of shape %s", source,
-          ints_text(shape_of(grad)), ints_text(form_shape(form)));
+static void require_fits(const Tensor *grad, const Form *form, Split split, const char *source) {
+  Form wanted = *form;
+  if (split.partition) {
+    wanted.shape[split.dim] = split.partition->size;
+  }
+  Tensor whole = whole_description(grad);
+  REQUIRE(ints_equal(shape_of(&whole), form_shape(&wanted)) ||
+              (!is_split(grad) && ints_equal(shape_of(grad), form_shape(form))),
+          "%s has shape %s, but it is for a tensor of shape %s", source, ints_text(shape_of(&whole)),
+          ints_text(form_shape(&wanted)));
   REQUIRE(dtype_is_real(grad->dtype), "%s is %s, but a gradient must be floating-point", source,
           dtype_name(grad->dtype));
 }
 
 static Tensor *first_gradient(Tensor *given, const Tensor *output) {
   Form form = form_of(output);
+  GradientOwner owner = {&form, output->split, false, false};
   if (given) {
-    require_fits(given, &form, "the gradient");
-    return given;
+    require_fits(given, &form, output->split, "the gradient");
+    return from_script(given, owner);
   }
-  REQUIRE(output->numel == 1, "the output is %s, not a single value; reduce it with sum or mean, or pass its gradient",
-          tensor_text(output));
-  return arithmetic->ones(&form);
+  Tensor whole = whole_description(output);
+  REQUIRE(whole.numel == 1, "the output is %s, not a single value; reduce it with sum or mean, or pass its gradient",
+          tensor_text(&whole));
+  return from_script(arithmetic->ones(&form), owner);
 }
 
 BackwardPass *backward_new(const ddp_walk_request *request) {
@@ -115,9 +165,13 @@ BackwardPass *backward_new(const ddp_walk_request *request) {
   }
   pass->delivered = checked_calloc((size_t)most_edges, sizeof(Tensor *));
   pass->delivered_count = most_edges;
+  Modes outer = modes;
+  modes.grad_enabled = request->create_graph;
+  modes.placement = IGNORING_SPLITS;
   for (int i = 0; i < request->output_count; i++) {
     pass->delivered[i] = retain(first_gradient(request->gradients[i], request->outputs[i]));
   }
+  modes = outer;
   return pass;
 }
 
@@ -135,6 +189,11 @@ static Tensor **hooked_gradient(const BackwardPass *pass) {
                                          : &current_visit(pass)->grads[pass->hook->output];
 }
 
+static GradientOwner hooked_owner(const BackwardPass *pass, const Form *form) {
+  return pass->stage == STAGE_LEAF_HOOKS ? current_leaf_owner(pass, form)
+                                         : current_node_owner(pass, form, pass->hook->split);
+}
+
 static bool pauses_at_hook(BackwardPass *pass, Stage next, ddp_pause *pause) {
   while (pass->hook && !*hooked_gradient(pass)) {
     ASSIGN(pass->hook, pass->hook->next);
@@ -143,6 +202,8 @@ static bool pauses_at_hook(BackwardPass *pass, Stage next, ddp_pause *pause) {
     pass->stage = next;
     return false;
   }
+  Form form = form_of(*hooked_gradient(pass));
+  show(pass, *hooked_gradient(pass), hooked_owner(pass, &form));
   *pause = (ddp_pause){.callback = pass->hook->callback, .gradient_count = 1, .answer_count = 1};
   return true;
 }
@@ -151,8 +212,10 @@ static bool pauses_at_hook(BackwardPass *pass, Stage next, ddp_pause *pause) {
 static void capture(BackwardPass *pass, const Node *node, const Tensor *leaf, Tensor *const *grads) {
   for (int i = 0; i < pass->wanted->edge_count; i++) {
     const Edge *edge = &pass->wanted->edges[i];
-    if (edge->node == node && edge->leaf == leaf) {
-      ASSIGN(pass->results[i], grads[edge->output]);
+    if (edge->node == node && edge->leaf == leaf && !pass->results[i]) {
+      GradientOwner owner =
+          leaf ? current_leaf_owner(pass, &edge->form) : current_node_owner(pass, &edge->form, edge->split);
+      pass->results[i] = retain(to_script(grads[edge->output], owner));
     }
   }
 }
@@ -221,10 +284,12 @@ static bool pauses_at_node(BackwardPass *pass, ddp_pause *pause) {
     leave_node(pass, input_grads);
     return false;
   }
-  for (int i = 0; i < node->output_count; i++) {
-    if (!visit->grads[i] && dtype_is_real(node->outputs[i].dtype)) {
-      visit->grads[i] = retain(arithmetic->zeros(&node->outputs[i]));
+  for (int i = pass->shown_count; i < node->output_count; i++) {
+    const Edge *output = &node->outputs[i];
+    if (!visit->grads[i] && dtype_is_real(output->form.dtype)) {
+      visit->grads[i] = retain(arithmetic->zeros(&output->form));
     }
+    show(pass, visit->grads[i], current_node_owner(pass, &output->form, output->split));
   }
   *pause = (ddp_pause){node->callback, node->output_count, node->edge_count};
   return true;
@@ -276,8 +341,12 @@ static void finish_leaf(BackwardPass *pass) {
   } else if (visit->grad) {
     Form form = form_of(leaf); // It may have been converted since forward.
     Tensor *grad = arithmetic->conform(visit->grad, &form);
+    if (is_split(leaf) || (visit->feeds_split && !split_gradients->is_reduced_later(leaf))) {
+      grad = to_script(grad, current_leaf_owner(pass, &form));
+    }
     ASSIGN(leaf->grad, leaf->grad ? arithmetic->add(leaf->grad, grad, !pass->create_graph && !leaf->grad->requires_grad)
                                   : arithmetic->adopt(grad, leaf));
+    split_assign(&leaf->grad->split, leaf->split);
   }
   ASSIGN(visit->grad, NULL);
   pool_drain(mark);
@@ -346,21 +415,20 @@ static bool advance_profiled(BackwardPass *pass, ddp_pause *pause) {
 }
 
 bool backward_run(BackwardPass *pass, ddp_pause *pause) {
-  bool grad_was_enabled = modes.grad_enabled;
+  Modes outer = modes;
   modes.grad_enabled = pass->create_graph;
+  modes.placement = IGNORING_SPLITS;
   size_t mark = pool_mark();
   bool paused = false;
   while (!paused && pass->stage != STAGE_DONE) {
     paused = profile_is_on() ? advance_profiled(pass, pause) : advance_or_pause(pass, pause);
     pool_drain(mark);
   }
-  modes.grad_enabled = grad_was_enabled;
+  modes = outer;
   return !paused;
 }
 
-Tensor *backward_paused_gradient(const BackwardPass *pass, int position) {
-  return pass->stage == STAGE_NODE ? current_visit(pass)->grads[position] : *hooked_gradient(pass);
-}
+Tensor *backward_paused_gradient(const BackwardPass *pass, int position) { return pass->shown[position]; }
 
 Tensor *backward_saved_tensor(const BackwardPass *pass, int position) {
   return node_saved(current_node(pass), position);
@@ -370,27 +438,45 @@ bool backward_needs_answer(const BackwardPass *pass, int position) {
   return pass->stage != STAGE_NODE || current_visit(pass)->needed[position];
 }
 
-void backward_answer(BackwardPass *pass, Tensor *const *gradients) {
-  if (pass->stage == STAGE_REPLAY) {
-    return;
-  }
-  if (pass->stage == STAGE_NODE) {
-    const Node *node = current_node(pass);
-    for (int e = 0; e < node->edge_count; e++) {
-      if (gradients[e] && current_visit(pass)->needed[e]) {
-        require_fits(gradients[e], &node->edges[e].form, pool_format("gradient %d of %s", e + 1, node->name));
-      }
+static void answer_for_node(BackwardPass *pass, Tensor *const *gradients) {
+  const Node *node = current_node(pass);
+  const NodeVisit *visit = current_visit(pass);
+  Tensor **converted = pool_allocate((size_t)node->edge_count, sizeof(Tensor *));
+  for (int e = 0; e < node->edge_count; e++) {
+    const Edge *edge = &node->edges[e];
+    if (gradients[e] && visit->needed[e]) {
+      require_fits(gradients[e], &edge->form, edge->split, pool_format("gradient %d of %s", e + 1, node->name));
+      // A function of this rank's own rows gives this rank's part of every gradient, also of a parameter's.
+      converted[e] = from_script(gradients[e], current_node_owner(pass, &edge->form, edge->split));
     }
-    leave_node(pass, gradients);
-    return;
   }
-  if (gradients[0]) {
-    Tensor **grad = hooked_gradient(pass);
-    Form form = form_of(*grad);
-    require_fits(gradients[0], &form, "the gradient that a hook returned");
-    ASSIGN(*grad, arithmetic->conform(gradients[0], &form));
+  leave_node(pass, converted);
+}
+
+static void answer_for_hook(BackwardPass *pass, Tensor *answer) {
+  Tensor **grad = hooked_gradient(pass);
+  Form form = form_of(*grad);
+  GradientOwner owner = hooked_owner(pass, &form);
+  // A hook that returns nothing may still have changed what it was shown.
+  answer = answer || pass->shown[0] == *grad ? answer : pass->shown[0];
+  if (answer) {
+    require_fits(answer, &form, owner.split, "the gradient that a hook returned");
+    ASSIGN(*grad, arithmetic->conform(from_script(answer, owner), &form));
   }
   ASSIGN(pass->hook, pass->hook->next);
+}
+
+void backward_answer(BackwardPass *pass, Tensor *const *gradients) {
+  Modes outer = modes;
+  modes.grad_enabled = pass->create_graph;
+  modes.placement = IGNORING_SPLITS;
+  if (pass->stage == STAGE_NODE) {
+    answer_for_node(pass, gradients);
+  } else if (pass->stage != STAGE_REPLAY) {
+    answer_for_hook(pass, gradients[0]);
+  }
+  drop_shown(pass);
+  modes = outer;
 }
 
 Tensor *backward_result(const BackwardPass *pass, int input) { return pass->results[input]; }

@@ -41,6 +41,23 @@ typedef struct GradientArithmetic {
 
 void backward_set_arithmetic(const GradientArithmetic *given);
 
+// A tensor whose gradient a script sees or gives.
+typedef struct GradientOwner {
+  const Form *form;
+  Split split;
+  bool feeds_split; // It went into work on shares, in this pass.
+  bool is_own;      // See Node.is_own.
+} GradientOwner;
+
+// Converts between the gradients that this rank's pass works with and those that one process would have.
+typedef struct SplitGradients {
+  Tensor *(*to_script)(Tensor *grad, GradientOwner owner);
+  Tensor *(*from_script)(Tensor *grad, GradientOwner owner);
+  bool (*is_reduced_later)(const Tensor *leaf); // Then its `grad` is left as this rank has it.
+} SplitGradients;
+
+void backward_set_split_gradients(const SplitGradients *given);
+
 // Sees what each node gives its needed edges, and may fail. NULL for none.
 typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads,
                            const bool *needed);

@@ -19,6 +19,10 @@ static void node_destroy(void *self) {
   for (int i = 0; i < node->edge_count; i++) {
     release(node->edges[i].node);
     release(node->edges[i].leaf);
+    release(node->edges[i].split.partition);
+  }
+  for (int i = 0; node->outputs && i < node->output_count; i++) {
+    release(node->outputs[i].split.partition);
   }
   node_free_saved(node);
   release(node->hooks);
@@ -29,8 +33,11 @@ static void node_destroy(void *self) {
   object_free(node);
 }
 
+static uint64_t last_number;
+
+GraphAge graph_age(void) { return (GraphAge){last_number, tensor_last_id()}; }
+
 Node *node_new(const char *name, int edge_count, int saved_count, size_t payload_bytes) {
-  static uint64_t last_number;
   size_t bytes = sizeof(Node) + (size_t)edge_count * sizeof(Edge) + (size_t)saved_count * sizeof(Saved);
   Node *node = object_new(bytes + payload_bytes, node_destroy);
   node->name = name;
@@ -38,6 +45,7 @@ Node *node_new(const char *name, int edge_count, int saved_count, size_t payload
   node->site = current_call_site();
   node->origin = profile_origin;
   node->number = ++last_number;
+  node->is_on_shares = is_in_split_rule();
   node->edge_count = edge_count;
   node->saved_count = saved_count;
   node->edges = (Edge *)(node + 1);
@@ -57,6 +65,7 @@ void node_connect(Node *node, int edge, Tensor *input) {
   }
   Edge *connected = &node->edges[edge];
   connected->form = form_of(input);
+  connected->split = (Split){retain(input->split.partition), input->split.dim};
   if (input->node) {
     connected->node = retain(input->node);
     connected->output = input->output;
@@ -82,7 +91,8 @@ void node_add_output(Node *node, Tensor *tensor) {
   int output = node->output_count++;
   node->is_whole_batch |= output == 0 && !node->is_collective && follows_whole_batch(node);
   if (node->outputs) {
-    node->outputs[output] = form_of(tensor);
+    node->outputs[output].form = form_of(tensor);
+    split_assign(&node->outputs[output].split, tensor->split);
   }
   if (dtype_is_real(tensor->dtype)) {
     ASSIGN(tensor->node, node);
@@ -94,6 +104,8 @@ void node_add_output(Node *node, Tensor *tensor) {
 static Tensor *alias_with_history(const Tensor *tensor, Node *node, int output) {
   Tensor *alias = tensor_alias(tensor);
   alias->is_number = tensor->is_number;
+  alias->sources = tensor->sources;
+  alias->split = (Split){retain(tensor->split.partition), tensor->split.dim};
   alias->node = retain(node);
   alias->output = output;
   alias->requires_grad = node != NULL;
@@ -164,9 +176,41 @@ void node_free_saved(Node *node) {
   }
 }
 
+static void mark_own_leaf(Tensor *leaf, GraphAge since) {
+  leaf->has_own_gradient |= !leaf->is_parameter && !(leaf->sources == FROM_WHOLE_BATCH) && leaf->id > since.tensor;
+}
+
+static bool marks_own_node(Node *node, GraphAge since) {
+  bool marks = node && !node->is_own && !node->is_on_shares && !node->is_collective && node->number > since.node;
+  return marks && (node->is_own = true);
+}
+
+void graph_mark_own(Tensor *tensor, GraphAge since) {
+  if (!tensor->node && tensor->requires_grad) {
+    mark_own_leaf(tensor, since);
+  }
+  typedef struct Waiting {
+    const Node *node;
+    struct Waiting *next;
+  } Waiting;
+  Waiting first = {tensor->node, NULL};
+  for (Waiting *at = marks_own_node(tensor->node, since) ? &first : NULL; at; at = at->next) {
+    for (const Edge *edge = at->node->edges; edge < at->node->edges + at->node->edge_count; edge++) {
+      if (edge->leaf) {
+        mark_own_leaf(edge->leaf, since);
+      } else if (marks_own_node(edge->node, since)) {
+        Waiting *added = pool_allocate(1, sizeof *added);
+        *added = (Waiting){edge->node, at->next};
+        at->next = added;
+      }
+    }
+  }
+}
+
 static void hook_destroy(void *self) {
   Hook *hook = self;
   callback_retire(hook->callback);
+  release(hook->split.partition);
   release(hook->next);
   free(hook);
 }
@@ -184,6 +228,7 @@ void graph_add_hook(Tensor *tensor, int64_t callback) {
   REQUIRE(tensor->requires_grad, "this tensor does not require a gradient, so the hook would never run");
   Hook *hook = object_new(sizeof *hook, hook_destroy);
   hook->callback = callback;
+  split_assign(&hook->split, tensor->split);
   hook->output = tensor->node ? tensor->output : 0;
   *find_hook(tensor, callback) = retain(hook);
 }

@@ -24,6 +24,7 @@ typedef struct Edge {
   int output;
   Tensor *leaf;
   Form form;
+  Split split; // Owned.
 } Edge;
 
 typedef struct Saved {
@@ -45,6 +46,7 @@ typedef struct Hook {
   Object object;
   int64_t callback;
   int output;
+  Split split; // Owned.
   struct Hook *next;
 } Hook;
 
@@ -68,12 +70,14 @@ struct Node {
   int64_t callback;
   bool is_collective;  // It runs even when no gradient arrives, because other ranks wait for it.
   bool is_whole_batch; // Every rank holds the same result, made from all ranks' inputs.
+  bool is_on_shares;   // A split rule recorded it.
+  bool is_own;         // Its results are this rank's own rows, although a split tensor was made of them.
   bool takes_float32;  // It narrowed a float32 tensor, so its gradient need not be rounded on the way there.
   Object *loss_count;  // Owned. Of a loss that is a mean over this rank's elements (ops/loss/loss_counts.h).
   int edge_count, output_count, saved_count;
   Edge *edges;
   Saved *saved;
-  Form *outputs; // Of a node with a callback.
+  Edge *outputs; // Of a node with a callback. Only their forms and splits are set.
   Hook *hooks;
   bool has_freed_hooks;
   void *payload; // For `run`; freed with the node.
@@ -101,6 +105,17 @@ void node_save(Node *node, int slot, Tensor *tensor);
 Tensor *node_saved(Node *node, int slot);
 void node_free_saved(Node *node);
 void saved_drop_tensor(Saved *saved);
+
+// Tells the nodes and leaves that are made later from those that exist. Zeros are older than all.
+typedef struct GraphAge {
+  uint64_t node, tensor;
+} GraphAge;
+
+GraphAge graph_age(void);
+
+// For a tensor that has become a share: marks it, and all that it was computed from since `since`, as this rank's own.
+// That stops at parameters and at the results of split rules.
+void graph_mark_own(Tensor *tensor, GraphAge since);
 
 // How recomputation takes saved tensors away from their nodes and brings them back. NULL until it is first used.
 typedef struct SavedTensorHooks {

@@ -144,6 +144,20 @@ static int reach_node(const Plan *plan, const IndexMap *map, const Node *node) {
   return index >= 0 && (plan->node_visits[index].runs || plan->node_visits[index].is_wanted) ? index : -1;
 }
 
+static void find_what_feeds_splits(Plan *plan) {
+  for (int i = 0; i < plan->node_count; i++) {
+    const Node *node = plan->nodes[i];
+    const NodeVisit *visit = &plan->node_visits[i];
+    for (int e = 0; (node->is_on_shares || visit->feeds_split) && e < node->edge_count; e++) {
+      if (visit->needed[e] && node->edges[e].leaf) {
+        plan->leaf_visits[visit->targets[e]].feeds_split = true;
+      } else if (visit->needed[e]) {
+        plan->node_visits[visit->targets[e]].feeds_split = true;
+      }
+    }
+  }
+}
+
 Plan *plan_new(Node *root, const Node *wanted) {
   Plan *plan = object_new(sizeof *plan, plan_destroy);
   IndexMap map = {0};
@@ -170,5 +184,6 @@ Plan *plan_new(Node *root, const Node *wanted) {
       }
     }
   }
+  find_what_feeds_splits(plan);
   return plan;
 }

@@ -5,16 +5,18 @@
 #include "autograd/graph.h"
 
 typedef struct NodeVisit {
-  Tensor **grads; // Owned: the sum so far for each output.
-  bool *needed;   // For each edge.
-  int *targets;   // For each needed edge, the index of its node or leaf in the plan.
-  bool runs;      // Some edge is needed.
-  bool is_wanted; // The caller asked for the gradient of one of its outputs.
+  Tensor **grads;   // Owned: the sum so far for each output.
+  bool *needed;     // For each edge.
+  int *targets;     // For each needed edge, the index of its node or leaf in the plan.
+  bool runs;        // Some edge is needed.
+  bool is_wanted;   // The caller asked for the gradient of one of its outputs.
+  bool feeds_split; // Its results went into work on shares.
 } NodeVisit;
 
 typedef struct LeafVisit {
   Tensor *grad; // Owned: the sum so far.
   int waiting;  // Edges that have yet to deliver.
+  bool feeds_split;
 } LeafVisit;
 
 // It borrows the nodes and leaves: the root keeps them alive.

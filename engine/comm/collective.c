@@ -42,6 +42,7 @@ void collective_start(Group *group, Request *call) {
   call->signature.payload_dtype = (uint8_t)transfer->dtype;
   call->signature.payload_on_gpu = transfer->transport != group->host_transport;
   call->signature.op = (uint8_t)transfer->op;
+  call->signature.on_split |= is_in_split_rule();
   if (transfer->count > 0) {
     transfer_prepare(&call->transfer);
   }

@@ -60,6 +60,9 @@ const char *signature_text(const Signature *signature, const int *world_ranks, b
   } else if (with_bytes) {
     text = pool_format("%s (%lld bytes)", text, (long long)signature->bytes);
   }
+  if (signature->on_split) {
+    text = pool_format("%s of a split tensor", text);
+  }
   if (signature->on_gpu) {
     text = pool_format("%s on cuda", text);
   }
@@ -109,6 +112,14 @@ const char *mismatch_report(uint64_t number, const Message *messages, const int 
     bool has_site = rows[row].site[0] != '\0';
     report = pool_format("%s  %-*s  %-*s%s%s\n", report, ranks_width, rows[row].ranks, has_site ? call_width : 0,
                          rows[row].call, has_site ? "   " : "", rows[row].site);
+  }
+  for (int rank = 0; rank < ranks; rank++) {
+    if (messages[rank].signature.on_split) {
+      return pool_format(
+          "%sReading, printing or reducing a split tensor is a collective, so every rank must do it, in the "
+          "same order. For this rank's rows alone, use data.share(x).",
+          report);
+    }
   }
   return pool_format("%sEvery rank must call the same collectives in the same order. For work on one rank, "
                      "use dist.solo.",

@@ -24,7 +24,8 @@ typedef struct Signature {
   uint8_t needs_everyone; // A joined rank cannot shadow it.
   uint8_t opens_gpu;      // The group's GPU transport is made next.
   uint8_t ends_line;      // The rank is back at the prompt (prompt_sync.h), and will never join.
-  uint8_t unused[2];
+  uint8_t on_split;       // A split tensor made it a collective.
+  uint8_t unused;
 } Signature;
 
 typedef enum Role {

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MESSAGE_BYTES = 8192 };
 
@@ -99,6 +100,10 @@ void fail(const char *format, ...) {
   va_start(values, format);
   vsnprintf(text, sizeof text, format, values);
   va_end(values);
+  if (modes.placement == ON_SHARES) {
+    size_t length = strlen(text);
+    snprintf(text + length, sizeof text - length, " (sizes and positions are those of this rank's share of the batch)");
+  }
   unwind(DDP_ERROR, modes.subject, text);
 }
 

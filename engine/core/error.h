@@ -16,13 +16,25 @@
 // that is loaded late, as by `require`, so all of the engine's must stay small.
 #define THREAD_LOCAL __attribute__((tls_model("initial-exec"))) _Thread_local
 
+// How an operator treats split tensors (dispatch/placement/rules.h).
+typedef enum SplitMode {
+  ON_WHOLE,        // As the whole that they stand for.
+  IGNORING_SPLITS, // As their shares, for the engine's own work, such as backward.
+  IN_SPLIT_RULE,   // The same, on behalf of an operator that was given one.
+  ON_SHARES,       // The same, while that operator itself runs.
+} SplitMode;
+
 // State that a function may change for a while and need not restore on failure.
 typedef struct Modes {
   bool grad_enabled;
+  bool stops_for_site; // Instead of a collective that has no call site, the call fails with DDP_PAUSED.
+  SplitMode placement;
   const char *subject; // What the user called; it starts each message.
 } Modes;
 
 extern THREAD_LOCAL Modes modes;
+
+static inline bool is_in_split_rule(void) { return modes.placement >= IN_SPLIT_RULE; }
 
 // The pool is the list of what must be undone when a call ends or fails.
 

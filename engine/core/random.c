@@ -25,9 +25,9 @@ void random_seed(uint64_t seed, bool shared) {
   next = (RandomDraw){.key = stream_key(seed, shared ? 0 : (uint64_t)own_rank)};
 }
 
-RandomDraw random_next_draw(void) { return (RandomDraw){next.key, next.number++}; }
+RandomDraw random_next_draw(void) { return (RandomDraw){.key = next.key, .number = next.number++}; }
 RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {
-  return (RandomDraw){stream_key(seed, UINT64_MAX), number};
+  return (RandomDraw){.key = stream_key(seed, UINT64_MAX), .number = number};
 }
 RandomDraw random_state(void) { return next; }
 void random_restore(RandomDraw state) { next = state; }
@@ -38,7 +38,7 @@ void random_save(ddp_random_stream *stream) {
 
 void random_resume(const ddp_random_stream *stream) {
   is_shared = stream->rank < 0;
-  next = (RandomDraw){stream->key, stream->draws};
+  next = (RandomDraw){.key = stream->key, .number = stream->draws};
   if (!is_shared && stream->rank != own_rank) {
     // The number of draws goes in, so that a rank which is added twice in a run does not repeat itself.
     next = (RandomDraw){.key = stream_key(stream->key + mix(stream->draws), (uint64_t)own_rank + 1)};

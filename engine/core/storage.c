@@ -13,6 +13,7 @@ static void storage_destroy(void *self) {
   }
   release(storage->pending);
   release(storage->owner);
+  release(storage->original);
   object_free(storage);
 }
 

@@ -25,6 +25,10 @@ typedef struct Storage {
   int saved_count;         // How many graph nodes hold it for backward.
   Block *block;
   Object *owner; // Owned. Keeps borrowed memory alive.
+
+  // Of a copy that stands for a view, because its rows have moved between ranks: what it was made from. Owned.
+  struct Storage *original;
+  uint64_t original_version;
 } Storage;
 
 Storage *storage_new(Device device, int64_t bytes);

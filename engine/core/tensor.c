@@ -13,12 +13,16 @@ static void tensor_destroy(void *self) {
   release(tensor->base);
   release(tensor->hooks);
   release(tensor->replica);
+  release(tensor->split.partition);
   object_free(tensor);
 }
 
+static uint64_t last_id;
+
+uint64_t tensor_last_id(void) { return last_id; }
+
 // It has no memory and no strides yet.
 static Tensor *tensor_new(Ints shape, DType dtype, Device device) {
-  static uint64_t last_id;
   int64_t numel = shape_numel(shape);
   Tensor *tensor = object_new(sizeof *tensor, tensor_destroy);
   tensor->id = ++last_id;
@@ -62,7 +66,7 @@ static void find_order(const Tensor *tensor, int *order) {
   for (int i = 0; i < tensor->ndim; i++) {
     for (int j = i + 1; j < tensor->ndim; j++) {
       int outer = order[i], inner = order[j];
-      bool comparable = tensor->shape[outer] > 1 && tensor->shape[inner] > 1 && tensor->stride[outer] > 0;
+      bool comparable = whole_size(tensor, outer) > 1 && whole_size(tensor, inner) > 1 && tensor->stride[outer] > 0;
       if (comparable && tensor->stride[outer] < tensor->stride[inner]) {
         order[i] = inner;
         order[j] = outer;
@@ -174,6 +178,26 @@ void tensor_rebind(Tensor *tensor, const Tensor *source) {
   ASSIGN(tensor->storage, source->storage);
   ASSIGN(tensor->base, NULL);
   tensor->is_unrecorded_view = false;
+}
+
+Tensor whole_description(const Tensor *tensor) {
+  Tensor whole = *tensor;
+  if (!is_split(tensor)) {
+    return whole;
+  }
+  int dim = tensor->split.dim;
+  int64_t size = tensor->split.partition->size, share = tensor->shape[dim] ? tensor->shape[dim] : 1;
+  whole.shape[dim] = size;
+  whole.numel = shape_numel(shape_of(&whole));
+  whole.split.partition = NULL;
+  // The dimensions that lie outside the split one in memory step over all its positions.
+  for (int d = 0; d < tensor->ndim && size > 0 && tensor->stride[dim] > 0; d++) {
+    bool is_outside = tensor->stride[d] > tensor->stride[dim] || (tensor->stride[d] == tensor->stride[dim] && d < dim);
+    if (is_outside && tensor->stride[d] >= tensor->stride[dim] * share) {
+      whole.stride[d] += tensor->stride[d] / share * (size - share);
+    }
+  }
+  return whole;
 }
 
 bool tensor_is_contiguous(const Tensor *tensor) { return is_laid_out(tensor, row_major); }

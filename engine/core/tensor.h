@@ -7,6 +7,7 @@
 #define DDP_CORE_TENSOR_H
 
 #include "core/dtype.h"
+#include "core/partition.h"
 #include "core/storage.h"
 
 // A borrowed list of integers.
@@ -37,6 +38,18 @@ typedef struct SparseRows {
   bool is_merged; // See sparse_merge (ops/sparse/sparse.h).
 } SparseRows;
 
+// How a tensor is spread over the ranks (dispatch/placement/rules.h). `partition` is NULL for an ordinary tensor.
+typedef struct Split {
+  Partition *partition;
+  int dim;
+} Split;
+
+// What an ordinary tensor was computed from, as far as the engine has seen.
+enum {
+  FROM_WHOLE_BATCH = 1, // A reduction of a split tensor, which every rank holds.
+  FROM_OWN_ROWS = 2,    // A share, or a draw from the rank's own stream.
+};
+
 struct ddp_tensor {
   Object object;
   union {
@@ -52,10 +65,13 @@ struct ddp_tensor {
   uint64_t id;
   bool is_number;    // It stands for a plain number, which gives way in type promotion.
   bool is_parameter; // Made by nn.Parameter.
+  uint8_t sources;   // FROM_WHOLE_BATCH and FROM_OWN_ROWS.
+  Split split;       // Owned. Of a split tensor, all other fields describe this rank's share.
 
   // Autograd's part (autograd/graph.h). The tensor owns each pointer.
   bool requires_grad;
   bool is_unrecorded_view; // Made under no_grad, on the memory of a tensor that requires a gradient.
+  bool has_own_gradient;   // Of a leaf: see Node.is_own.
   int output;              // Which output of `node` this is.
   struct Node *node;       // The step that made it; NULL for a leaf.
   Tensor *grad;            // Of a leaf.
@@ -67,6 +83,22 @@ struct ddp_tensor {
 
 static inline Ints shape_of(const Tensor *tensor) { return (Ints){tensor->shape, tensor->ndim}; }
 static inline Ints strides_of(const Tensor *tensor) { return (Ints){tensor->stride, tensor->ndim}; }
+
+static inline bool is_split(const Tensor *tensor) { return tensor && tensor->split.partition; }
+
+// Stores a reference to the partition, and releases the one that was there.
+static inline void split_assign(Split *place, Split split) {
+  ASSIGN(place->partition, split.partition);
+  place->dim = split.dim;
+}
+
+// The size, and the whole description, that a script sees. The copy holds no references, and its data is the share's.
+static inline int64_t whole_size(const Tensor *tensor, int dim) {
+  return is_split(tensor) && dim == tensor->split.dim ? tensor->split.partition->size : tensor->shape[dim];
+}
+Tensor whole_description(const Tensor *tensor);
+
+uint64_t tensor_last_id(void);
 
 // Fails on a negative size, too many dimensions, or a product that overflows.
 int64_t shape_numel(Ints shape);

@@ -4,6 +4,7 @@
 
 #include "core/profile.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 bool autocast_is_on;
 
@@ -99,7 +100,7 @@ static Tensor *copy_forward(Call *call) {
 static void copy_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
 OPERATOR(_autocast_copy, INTERNAL, "Tensor input, DType dtype", "A copy with this dtype, which nothing may change.",
-         .forward = copy_forward, .backward = copy_backward);
+         .forward = copy_forward, .backward = copy_backward, .split = split_like_input);
 
 static bool is_eligible(const Tensor *tensor) {
   return dtype_is_real(tensor->dtype) && tensor->dtype != DTYPE_FLOAT64 && !tensor->is_number;

@@ -1,11 +1,10 @@
 #include "dispatch/dispatch.h"
 
+#include "core/deferral.h"
 #include "dispatch/autocast.h"
-#include "dispatch/fusion.h"
-#include "dispatch/record.h"
+#include "dispatch/execute.h"
+#include "dispatch/placement/placement.h"
 #include "dispatch/view_tracking.h"
-
-Tensor *(*dispatch_sparse)(Call *call, int arg);
 
 static const char *argument_name(const Call *call, int arg, int item) {
   const char *name = signature_parameter_name(call->op, arg);
@@ -16,13 +15,20 @@ static bool follows_others(const Operator *op, const Tensor *tensor) {
   return tensor->device == DEVICE_CPU && (tensor->is_number || (tensor->ndim == 0 && (op->flags & OP_HOST_SCALARS)));
 }
 
-// Brings the tensor arguments up to date, and finds the device and whether to record. Returns the first sparse
-// argument, or -1.
-static int inspect_tensors(Call *call) {
+typedef struct Inputs {
+  bool has_split;
+  uint8_t sources;
+} Inputs;
+
+// Brings the tensor arguments up to date, and finds the device and whether to record.
+static Inputs inspect_tensors(Call *call) {
   const Operator *op = call->op;
-  int deciding_item = 0, deciding = -1, sparse = -1;
+  Inputs inputs = {0};
+  int deciding_item = 0, deciding = -1;
   call->device = DEVICE_CPU;
   call->recording = false;
+  call->sparse_arg = -1;
+  call->split = (Split){0};
   for (int arg = 0; arg < call->arg_count; arg++) {
     Tensors tensors = tensors_in(&call->args[arg]);
     for (int i = 0; i < tensors.count; i++) {
@@ -31,7 +37,10 @@ static int inspect_tensors(Call *call) {
         storage_wait(tensor->storage);
       }
       view_refresh(tensor);
-      sparse = sparse < 0 && tensor->sparse ? arg : sparse;
+      require_current(tensor);
+      inputs.has_split |= is_split(tensor);
+      inputs.sources |= tensor->is_parameter ? 0 : tensor->sources;
+      call->sparse_arg = call->sparse_arg < 0 && tensor->sparse ? arg : call->sparse_arg;
       call->recording |= tensor->requires_grad && modes.grad_enabled;
       if (deciding < 0 && !follows_others(op, tensor)) {
         deciding = arg;
@@ -49,43 +58,17 @@ static int inspect_tensors(Call *call) {
     backend_for((Device)call->args[position].integer);
     call->device = deciding < 0 ? (Device)call->args[position].integer : call->device;
   }
-  return sparse;
+  return inputs;
 }
 
-static void fill_all(const Value *values, int count) {
-  for (int position = 0; position < count; position++) {
-    Tensors tensors = tensors_in(&values[position]);
-    for (int i = 0; i < tensors.count; i++) {
-      storage_fill(tensors.at[i]->storage);
-    }
-  }
-}
-
-static void run_primitive(Call *call) {
-  const Operator *op = call->op;
-  bool grad_enabled = modes.grad_enabled;
-  Tensor *changed = op->flags & OP_IN_PLACE ? call->args[0].tensor : NULL;
-  if (changed) {
-    view_check_change(changed);
-    tensor_begin_change(changed);
-  }
-  call->recording &= op->backward != NULL;
-  modes.grad_enabled = false;
-  call_run(call, op->forward);
-  modes.grad_enabled = grad_enabled;
-  if (call->recording) {
-    record_call(call);
-  }
-  if (changed && call->recording) {
-    view_note_change(changed);
-  }
-  for (int r = 0; !changed && r < call->result_count; r++) {
+static void note_sources(const Call *call, uint8_t sources) {
+  for (int r = 0; r < call->result_count; r++) {
     Tensors results = tensors_in(&call->results[r]);
     for (int i = 0; i < results.count; i++) {
-      if (op->flags & OP_VIEW) {
-        view_link(results.at[i], call->args[0].tensor);
-      } else if (call->recording) {
-        results.at[i]->is_unrecorded_view = false;
+      Tensor *result = results.at[i];
+      result->sources |= sources;
+      if (result->base && (call->op->flags & OP_IN_PLACE)) {
+        result->base->sources |= sources;
       }
     }
   }
@@ -97,18 +80,20 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
   ListRoom room;
   call->op = op;
   call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
-  int sparse = inspect_tensors(call);
-  if (from_script && sparse < 0 && autocast_applies_to(op)) {
+  Inputs inputs = inspect_tensors(call);
+  if (from_script && call->sparse_arg < 0 && autocast_applies_to(op)) {
     autocast_arguments(call);
   }
-  if (sparse >= 0 && !(op->flags & OP_SPARSE)) {
-    fill_all(call->args, call->arg_count);
-    call->results[0] = value_from_tensor(dispatch_sparse(call, sparse));
-    call->result_count = 1;
-  } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
-    call_run(call, op->composite);
+  if (op->flags & OP_COMMAND) {
+    modes.placement = IGNORING_SPLITS;
+  }
+  if (inputs.has_split && modes.placement == ON_WHOLE) {
+    execute_on_split(call);
   } else {
-    run_primitive(call);
+    execute_call(call);
+    if (inputs.sources && from_script) {
+      note_sources(call, inputs.sources);
+    }
   }
   modes = outer;
 }

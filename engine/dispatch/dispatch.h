@@ -7,7 +7,4 @@
 // Fills `call`, whose results then belong to the pool.
 void dispatch(Call *call, const Operator *op, const Value *args, int count, bool from_script);
 
-// Runs an operator without OP_SPARSE whose argument `arg` is sparse, or fails with advice. ops/sparse sets it.
-extern Tensor *(*dispatch_sparse)(Call *call, int arg);
-
 #endif

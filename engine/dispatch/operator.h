@@ -14,6 +14,8 @@
 //   fused      .forward and .backward both run kernels, and .composite is their reference form. It runs instead
 //              where .is_fused says no, and is differentiated instead of .backward under create_graph.
 //
+// `.split` names its rule for split tensors (dispatch/placement/rules.h).
+//
 // One that scripts do not see is INTERNAL, and its name starts with an underscore.
 //
 // A signature lists `Type name`, `Type? name` (may be nil) or `Type name = default`. What the operator then sees:
@@ -45,6 +47,8 @@ typedef struct Call {
   int arg_count;
   Device device; // Of the tensor arguments, or else of the Device argument.
   bool recording;
+  int sparse_arg; // The first argument that is sparse, or -1.
+  Split split;    // While it runs on shares: how its leading argument is split. Otherwise without a partition.
   int result_count;
   Value results[DDP_MAX_RESULTS];
   int saved_count;
@@ -90,8 +94,9 @@ struct Operator {
   Tensor *(*forward)(Call *call);
   void (*backward)(const Backward *back);
   bool (*is_fused)(const Call *call);
-  const void *data;       // For functions that serve several operators.
-  struct Schema **schema; // The signature, parsed on first use.
+  bool (*split)(Call *call); // How split tensors pass through it; without a rule, it gathers them.
+  const void *data;          // For functions that serve several operators.
+  struct Schema **schema;    // The signature, parsed on first use.
 };
 
 enum { INTERNAL = 0 };

@@ -9,8 +9,8 @@ static const char *input_text(const Value *value) {
   if (tensors.count != 1) {
     return pool_format("%d tensors", tensors.count);
   }
-  const Tensor *tensor = tensors.at[0];
-  return tensor->dtype == DTYPE_FLOAT32 ? ints_text(shape_of(tensor)) : tensor_text(tensor);
+  Tensor whole = whole_description(tensors.at[0]);
+  return whole.dtype == DTYPE_FLOAT32 ? ints_text(shape_of(&whole)) : tensor_text(&whole);
 }
 
 void profile_operator_call(const Operator *op, const Value *args, int count) {

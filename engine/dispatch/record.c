@@ -55,6 +55,7 @@ static void replay_reference(Call *call, const Record *record, Tensor **inputs) 
   call->device = record->device;
   call->arg_count = record->arg_count;
   call->recording = true;
+  call->split = (Split){0};
   for (int arg = 0; arg < record->arg_count; arg++) {
     call->args[arg] = record->args[arg];
     if (call->args[arg].kind == DDP_TENSOR) {

@@ -299,6 +299,16 @@ int signature_bind(const Operator *op, const Value *given, int count, bool from_
 
 int64_t signature_calls(const Operator *op) { return schema_of(op)->calls; }
 int signature_device_position(const Operator *op) { return schema_of(op)->device_position; }
+int signature_dim_position(const Operator *op) {
+  const Schema *schema = schema_of(op);
+  for (int i = 0; i < schema->count; i++) {
+    if (schema->parameters[i].type == TYPE_DIM || schema->parameters[i].type == TYPE_DIMS) {
+      return i;
+    }
+  }
+  return -1;
+}
+
 const char *signature_parameter_name(const Operator *op, int position) {
   return schema_of(op)->parameters[position].name;
 }

@@ -19,6 +19,8 @@ int64_t signature_calls(const Operator *op);
 
 // The position of the Device parameter, or -1.
 int signature_device_position(const Operator *op);
+// The position of the first Dim or Dims parameter, or -1.
+int signature_dim_position(const Operator *op);
 const char *signature_parameter_name(const Operator *op, int position);
 
 #endif

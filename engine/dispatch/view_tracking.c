@@ -98,12 +98,13 @@ void view_refresh(Tensor *tensor) {
   for (int d = 0; d < tensor->ndim; d++) {
     distinct[d] = tensor->stride[d] == 0 && tensor->shape[d] > 1 ? 1 : tensor->shape[d];
   }
-  bool grad_enabled = modes.grad_enabled;
+  Modes outer = modes;
   modes.grad_enabled = true;
+  modes.placement = outer.placement == ON_WHOLE ? IGNORING_SPLITS : outer.placement;
   Tensor *window = OP(_as_strided, base, shape_of(base), strides_of(base), ((Ints){distinct, tensor->ndim}),
                       strides_of(tensor), offset_in_base(tensor));
   take_history(tensor, OP(expand, window, shape_of(tensor)));
-  modes.grad_enabled = grad_enabled;
+  modes = outer;
   tensor->rewrites = base->rewrites;
 }
 
@@ -126,8 +127,11 @@ void view_note_change(Tensor *tensor) {
     tensor->rewrites++;
     return;
   }
+  SplitMode placement = modes.placement;
+  modes.placement = placement == ON_WHOLE ? IGNORING_SPLITS : placement;
   take_history(base, OP(_copy_slices, base, tensor, shape_of(base), strides_of(base), shape_of(tensor),
                         strides_of(tensor), offset_in_base(tensor)));
+  modes.placement = placement;
   // The view is left stale too: its later uses must reach the base's new history, not go round it.
   base->rewrites++;
 }

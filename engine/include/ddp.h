@@ -18,7 +18,7 @@ typedef enum ddp_status {
   DDP_OK,
   DDP_ERROR,
   DDP_OUT_OF_MEMORY, // Nothing was changed: release tensors and call again.
-  DDP_PAUSED,        // A backward walk waits for its caller.
+  DDP_PAUSED,        // The caller has something to do first.
 } ddp_status;
 
 const char *ddp_version(void);
@@ -51,8 +51,10 @@ typedef struct ddp_tensor_info {
   bool is_contiguous;
   bool is_parameter;
   bool is_sparse;
-  uint64_t id;      // Unique among the tensors of this process.
-  uint64_t version; // Grows with each change in place.
+  uint64_t id;       // Unique among the tensors of this process.
+  uint64_t version;  // Grows with each change in place.
+  int32_t split_dim; // Of a tensor that is spread over the ranks, or else 0. The sizes above are those of the whole.
+  bool is_from_whole_batch, is_from_own_rows; // What an ordinary tensor is known to be computed from.
 } ddp_tensor_info;
 
 void ddp_tensor_release(ddp_tensor *tensor);
@@ -129,6 +131,10 @@ void ddp_operator_describe(int index, ddp_operator_info *info);
 
 // Results end at the first DDP_NIL. Lists and texts among them last until the next call.
 ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value *results);
+
+// The same, but if split tensors make it a collective and no site is set, it changes nothing and returns DDP_PAUSED.
+// So a caller whose lines are costly to find looks for one only then.
+ddp_status ddp_call_unless_collective(int index, const ddp_value *arguments, int count, ddp_value *results);
 
 // ---- Autograd ----
 
@@ -576,6 +582,16 @@ ddp_status ddp_job_join(int64_t group, int *last_active);
 
 // Joins after an error, without waiting. The others' next collective fails, and so does their join.
 ddp_status ddp_job_give_up_join(int64_t group);
+
+// ---- Global batches ----
+
+// The size of the script's latest batch if that is a global one, or else DDP_OWN_BATCH.
+enum { DDP_OWN_BATCH = -1 };
+void ddp_batch_set_latest(int64_t global_size);
+int64_t ddp_batch_global_size(void);
+
+// How many split tensors operators have had to gather so far.
+int64_t ddp_batch_gathers(void);
 
 // ---- A prompt ----
 

@@ -34,6 +34,11 @@ SCALAR PhiloxBlock philox(RandomDraw draw, uint64_t block) {
   return state;
 }
 
+// Which element of the draw goes to this place of the array.
+SCALAR int64_t draw_position(DrawPart part, int64_t place) {
+  return part.length ? part.first + place / part.length * part.period + place % part.length : place;
+}
+
 // The type that a draw is computed in.
 PORTABLE DType random_arithmetic(Distribution distribution, DType dtype) {
   if (distribution == RANDOM_INTEGER) {

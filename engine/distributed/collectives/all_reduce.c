@@ -199,12 +199,13 @@ static Tensor *mean_by_counts_forward(Call *call) {
   run_map(FORMULA_copy, DTYPE_FLOAT64, count, TENSORS(call->args[1].tensor));
 
   Group *group = job_group(call->args[2].integer);
-  Request request = collective_on_tensor(group, "global_mean", totals, REDUCE_OP_SUM);
-  request.signature = signature_of("global_mean", own_sum);
+  const char *name = call->args[4].integer ? modes.subject : "global_mean";
+  Request request = collective_on_tensor(group, name, totals, REDUCE_OP_SUM);
+  request.signature = signature_of(name, own_sum);
   run_recorded(call, group, &request, call->args[3].integer, NULL);
 
   run_map(FORMULA_div, DTYPE_FLOAT64, sum, TENSORS(sum, count));
-  run_map(FORMULA_where, DTYPE_FLOAT64, mean, TENSORS(count, sum, zero));
+  run_map(FORMULA_where, DTYPE_FLOAT64, mean, TENSORS(count, sum, call->args[4].integer ? sum : zero));
   if (call->recording) {
     run_map(FORMULA_div, DTYPE_FLOAT64, sum, TENSORS(one, count));
     run_map(FORMULA_where, DTYPE_FLOAT64, scale, TENSORS(count, sum, zero));
@@ -214,12 +215,14 @@ static Tensor *mean_by_counts_forward(Call *call) {
 }
 
 static void mean_by_counts_backward(const Backward *back) {
-  Origin origin = {back->args[2].integer, "global_mean", saved_integer(back, SAVED_NUMBER)};
+  Origin origin = {back->args[2].integer, back->args[4].integer ? node_label(back->step->node) : "global_mean",
+                   saved_integer(back, SAVED_NUMBER)};
   Tensor *scale = saved(back, SAVED_SCALE);
   give_item(back, 0, 0, OP(mul, gradient_over_ranks(back, origin, own_gradient(back), REDUCE_OP_SUM), scale));
 }
 
-OPERATOR(_mean_by_counts, INTERNAL, "Tensor sum, Operand count, Int group, Bool may_record", "See global_mean.",
+OPERATOR(_mean_by_counts, INTERNAL,
+         "Tensor sum, Operand count, Int group, Bool may_record, Bool is_nan_of_none = false", "See global_mean.",
          .flags = OP_COLLECTIVE | OP_HOST_SCALARS, .forward = mean_by_counts_forward,
          .backward = mean_by_counts_backward);
 

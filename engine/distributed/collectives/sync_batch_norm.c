@@ -6,6 +6,7 @@
 #include "comm/tensor_collective.h"
 #include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "distributed/collectives/collectives.h"
 #include "ops/nn/batch_norm.h"
 
@@ -138,10 +139,10 @@ static Tensor *sync_batch_norm_composite(Call *call) {
   const Value *args = call->args;
   Tensor *input = args[INPUT].tensor;
   Group *group = job_group(args[USERS_GROUP].integer);
-  modes.subject = NAME;
+  modes.subject = is_in_split_rule() ? modes.subject : NAME;
   batch_norm_check(args);
   REQUIRE(input->shape[1] > 0, "input %s has no channels", ints_text(shape_of(input)));
-  if (group->size == 1 || !args[TRAINING].integer) {
+  if (group->size == 1 || !args[TRAINING].integer || (input->sources == FROM_WHOLE_BATCH && !is_split(input))) {
     add_result(call, VALUE(values_in_channel(input)));
     return OP_DEFERRING(batch_norm, input, args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS], args[TRAINING],
                         args[MOMENTUM], args[USERS_EPS]);
@@ -166,6 +167,18 @@ static Tensor *sync_batch_norm_composite(Call *call) {
   return output;
 }
 
+// On the world it is batch_norm. On a smaller group it takes that group's shares.
+static bool split_sync_batch_norm(Call *call) {
+  if (call->args[TRAINING].integer) {
+    before_split_collective();
+  }
+  if (split_rows(call, 1U << 1)) {
+    return true;
+  }
+  call->args[USERS_GROUP].integer = DDP_GROUP_OF_ONE; // What is gathered is whole already.
+  return false;
+}
+
 OPERATOR(_sync_batch_norm, INTERNAL, BATCH_NORM_SIGNATURE ", Int group = 0",
          "As batch_norm, over the samples of all ranks. Also returns how many values each channel had.",
-         .composite = sync_batch_norm_composite);
+         .composite = sync_batch_norm_composite, .split = split_sync_batch_norm);

@@ -117,7 +117,7 @@ ImageBatch *image_batch_start(const ddp_image_recipe *recipe, const ddp_image_re
   made->recipe = *recipe;
   made->count = request->count;
   for (int64_t i = 0; i < made->count; i++) {
-    made->slots[i].draw = (RandomDraw){epoch_key(request), request->indices[i]};
+    made->slots[i].draw = (RandomDraw){.key = epoch_key(request), .number = request->indices[i]};
     made->slots[i].path = strdup(request->paths[i]);
     if (!made->slots[i].path) {
       free_batch(made);

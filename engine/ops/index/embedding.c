@@ -3,6 +3,7 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
 static Tensor *along_rows(Tensor *ids, int64_t width) {
@@ -25,10 +26,10 @@ static Tensor *embedding_forward(Call *call) {
   return tensor_over(rows_at(weight, flat(ids))->storage, 0, form_shape(&form), weight->dtype);
 }
 
-static Tensor *frequencies(Tensor *ids, int64_t row_count) {
+static Tensor *uses_of_rows(Tensor *ids, int64_t row_count) {
   Tensor *counts = new_zeros(INTS(row_count), DTYPE_INT64, ids->device);
   write_rows(counts, ids, OP(ones_like, ids), true);
-  return OP(unsqueeze, read_rows(counts, ids), 1);
+  return counts;
 }
 
 static void embedding_backward(const Backward *back) {
@@ -36,7 +37,7 @@ static void embedding_backward(const Backward *back) {
   Tensor *ids = flat(saved(back, 0));
   Tensor *grad = OP(reshape, back->grad, INTS(ids->numel, shape.at[1]));
   if (back->args[LOOKUP_BY_FREQUENCY].integer) {
-    grad = OP(div, grad, frequencies(ids, shape.at[0]));
+    grad = OP(div, grad, OP(unsqueeze, read_rows(uses_of_rows(ids, shape.at[0]), ids), 1));
   }
   Tensor *is_padding = back->args[LOOKUP_PADDING].integer ? OP(eq, ids, back->args[LOOKUP_PADDING]) : NULL;
   if (modes.grad_enabled) {
@@ -96,11 +97,40 @@ static Tensor *embedding_composite(Call *call) {
                               : OP(_embedding, weight, ids, padding, args[SCALE_GRAD_BY_FREQ], NO);
 }
 
+// max_norm and scale_grad_by_freq depend on the ids of the whole batch, so the ranks add up how often they use each.
+static bool split_embedding(Call *call) {
+  Value *args = call->args, max_norm = args[MAX_NORM];
+  Tensor *ids = ARG(INPUT), *weight = ARG(WEIGHT);
+  bool by_frequency = args[SCALE_GRAD_BY_FREQ].integer && !args[SPARSE].integer;
+  if (!is_split(ids) || is_split(weight) || weight->ndim != 2 || !(max_norm.number >= 0)) {
+    return false;
+  }
+  if (!is_given(max_norm) && !by_frequency) {
+    return split_rows(call, 0);
+  }
+  before_split_collective();
+  require_real(weight, "weight");
+  Tensor *own = as_contiguous(checked_indices(ids, (IndexRange){.limit = weight->shape[0]}, "input", "ids"));
+  Tensor *uses = all_reduce_shares(uses_of_rows(flat(own), weight->shape[0]), REDUCE_OP_SUM, ids->split.partition);
+  if (is_given(max_norm) && weight->numel) {
+    Tensor *ids_or_blanks = OP(mul, OP(arange, 1, uses->numel, 1, DTYPE_INT64, uses->device), OP(gt, uses, 0));
+    limit_norms(weight, ids_or_blanks, max_norm.number, args[NORM_TYPE].number);
+  }
+  args[MAX_NORM] = NIL;
+  args[SCALE_GRAD_BY_FREQ].integer &= !by_frequency;
+  run_on_shares(call, ids->split);
+  if (by_frequency) {
+    Tensor *rows = call->results[0].tensor, *counts = OP(embedding, own, OP(unsqueeze, uses, 1));
+    give_result(call, OP(_with_gradient_of, OP(detach, rows), OP(div, rows, counts)));
+  }
+  return mark_results(call, ids->split);
+}
+
 OPERATOR(embedding, DDP_AS_FUNCTIONAL,
          "Tensor input, Tensor weight, Dim? padding_idx, Number? max_norm, Number norm_type = 2, "
          "Bool scale_grad_by_freq = false, Bool sparse = false",
          "The rows of weight that the ids in input name, from 1. With sparse, the gradient holds only those rows.",
-         .composite = embedding_composite);
+         .composite = embedding_composite, .split = split_embedding);
 
 static Tensor *one_hot_composite(Call *call) {
   Tensor *labels = call->args[0].tensor;
@@ -117,5 +147,15 @@ static Tensor *one_hot_composite(Call *call) {
   return OP(long, OP(eq, OP(unsqueeze, labels, -1), all));
 }
 
+static bool split_one_hot(Call *call) {
+  if (call->args[1].integer == -1 && ARG(0)->dtype == DTYPE_INT64) {
+    modes.placement = ON_WHOLE;
+    call->args[1].integer = (int64_t)read_number(OP(clamp, OP(amax, ARG(0)), 1));
+    modes.placement = IN_SPLIT_RULE;
+  }
+  return split_rows(call, 0);
+}
+
 OPERATOR(one_hot, DDP_AS_FUNCTIONAL, "Tensor input, Int num_classes = -1",
-         "Adds a last dimension that is 1 at each label, from 1, and 0 elsewhere.", .composite = one_hot_composite);
+         "Adds a last dimension that is 1 at each label, from 1, and 0 elsewhere.", .composite = one_hot_composite,
+         .split = split_one_hot);

@@ -1,4 +1,5 @@
 // Reverses dimensions.
+#include "dispatch/placement/rules.h"
 #include "ops/index/positions.h"
 
 // Each block is the reverse of the one as far from the other end, so one list of positions serves them all.
@@ -33,4 +34,4 @@ static Tensor *flip_forward(Call *call) {
 static void flip_backward(const Backward *back) { GIVE(back, 0, OP(flip, back->grad, back->args[1])); }
 
 OPERATOR(flip, DDP_AS_METHOD, "Tensor input, Dims... dims", "A copy with these dimensions reversed.",
-         .forward = flip_forward, .backward = flip_backward);
+         .forward = flip_forward, .backward = flip_backward, .split = split_along_dims);

@@ -1,6 +1,7 @@
 // Operators that read and write at positions held in a tensor.
 #include "dispatch/checks.h"
 #include "ops/index/positions.h"
+#include "ops/index/split_indexing.h"
 
 // _gather and _scatter trust their positions, which are int64 and match the other tensors in every other dimension.
 
@@ -81,7 +82,7 @@ static Tensor *gather_composite(Call *call) {
 }
 
 OPERATOR(gather, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index",
-         "result[i][j] = input[i][index[i][j]], for dim 2.", .composite = gather_composite);
+         "result[i][j] = input[i][index[i][j]], for dim 2.", .composite = gather_composite, .split = split_gather);
 
 static Tensor *scattered(Call *call, bool accumulate) {
   Tensor *input = at_least_1d(call->args[0].tensor), *index = at_least_1d(call->args[2].tensor);
@@ -107,10 +108,10 @@ static Tensor *scatter_add_composite(Call *call) { return scattered(call, true);
 
 OPERATOR(scatter, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
          "A copy with result[i][index[i][j]] = src[i][j], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
-         .composite = scatter_composite);
+         .composite = scatter_composite, .split = split_scatter);
 OPERATOR(scatter_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
          "A copy with src[i][j] added to result[i][index[i][j]], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
-         .composite = scatter_add_composite);
+         .composite = scatter_add_composite, .split = split_scatter);
 
 static Tensor *checked_list(Tensor *index, const Tensor *input, int dim) {
   REQUIRE(index->ndim <= 1, "index must be a list, but has shape %s", ints_text(shape_of(index)));
@@ -128,7 +129,7 @@ static Tensor *index_select_composite(Call *call) {
 }
 
 OPERATOR(index_select, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index", "The listed positions of a dimension.",
-         .flags = OP_ANY_DEVICES, .composite = index_select_composite);
+         .flags = OP_ANY_DEVICES, .composite = index_select_composite, .split = split_index_select);
 
 static Tensor *index_written(Call *call, bool accumulate) {
   Tensor *input = call->args[0].tensor, *source = call->args[3].tensor;
@@ -143,7 +144,7 @@ static Tensor *index_add_composite(Call *call) { return index_written(call, true
 
 OPERATOR(index_copy, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
          "A copy with source at the listed positions of a dimension.", .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST,
-         .composite = index_copy_composite);
+         .composite = index_copy_composite, .split = split_index_write);
 OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
          "A copy with source added at the listed positions of a dimension.",
-         .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite);
+         .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite, .split = split_index_write);

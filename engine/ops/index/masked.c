@@ -1,5 +1,6 @@
 // x[mask], and assignment to it. The mask is a list of bools along one dimension.
 #include "ops/index/positions.h"
+#include "ops/index/split_indexing.h"
 
 enum { INPUT, DIM, MASK, SOURCE };
 
@@ -67,7 +68,7 @@ static void masked_select_backward(const Backward *back) {
 
 OPERATOR(_masked_select, INTERNAL, "Tensor input, Dim dim, Tensor mask",
          "The slices of a dimension at which the mask is true.", .flags = OP_ANY_DEVICES,
-         .forward = masked_select_forward, .backward = masked_select_backward);
+         .forward = masked_select_forward, .backward = masked_select_backward, .split = split_masked_select);
 
 static Tensor *masked_scatter_forward(Call *call) {
   Tensor *mask = mask_beside_input(call), *result = OP(_contiguous, call->args[INPUT]);
@@ -86,4 +87,4 @@ static void masked_scatter_backward(const Backward *back) {
 
 OPERATOR(_masked_scatter, INTERNAL, "Tensor input, Dim dim, Tensor mask, Operand source",
          "A copy of input with source, broadcast, in the slices at which the mask is true.", .flags = OP_ANY_DEVICES,
-         .forward = masked_scatter_forward, .backward = masked_scatter_backward);
+         .forward = masked_scatter_forward, .backward = masked_scatter_backward, .split = split_masked_scatter);

@@ -1,4 +1,5 @@
 // The lower and upper triangles of matrices.
+#include "dispatch/placement/rules.h"
 #include "ops/index/positions.h"
 
 // The mask of what is kept is made for a block of the longer side at a time.
@@ -34,7 +35,9 @@ static Tensor *triu_forward(Call *call) { return triangle(call, OP_NAMED(ge)); }
 static void tril_backward(const Backward *back) { GIVE(back, 0, OP(tril, back->grad, back->args[1])); }
 static void triu_backward(const Backward *back) { GIVE(back, 0, OP(triu, back->grad, back->args[1])); }
 
+static bool split_matrices(Call *call) { return split_rows(call, last_dims(ARG(0), 2)); }
+
 OPERATOR(tril, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies above a diagonal.",
-         .forward = tril_forward, .backward = tril_backward);
+         .forward = tril_forward, .backward = tril_backward, .split = split_matrices);
 OPERATOR(triu, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies below a diagonal.",
-         .forward = triu_forward, .backward = triu_backward);
+         .forward = triu_forward, .backward = triu_backward, .split = split_matrices);

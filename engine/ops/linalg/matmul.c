@@ -9,6 +9,7 @@
 #include "dispatch/autocast.h"
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 enum { LEFT, RIGHT, TRANSPOSE_LEFT, TRANSPOSE_RIGHT, IS_WIDE, BIAS = TRANSPOSE_LEFT };
 
@@ -142,9 +143,45 @@ static Tensor *matmul_composite(Call *call) {
   return reshaped(result, (Ints){shape, ndim});
 }
 
+// Dimensions are named by their distance from the result's end: batches, then rows, then columns. INNER is summed over.
+enum { INNER, COLUMNS, ROWS };
+
+static int role_of_dim(const Tensor *factor, int side, int dim) {
+  int distance = factor->ndim - dim;
+  bool is_inner = factor->ndim == 1 || distance == (side == LEFT ? 1 : 2);
+  return is_inner ? INNER : distance;
+}
+
+static bool split_matmul(Call *call) {
+  int leader = is_split(ARG(LEFT)) ? LEFT : RIGHT, other = LEFT + RIGHT - leader;
+  Split split = ARG(leader)->split, others = {split.partition, NO_DIM};
+  int role = role_of_dim(ARG(leader), leader, split.dim);
+  for (int d = 0; d < ARG(other)->ndim; d++) {
+    others.dim = role_of_dim(ARG(other), other, d) == role ? d : others.dim;
+  }
+  int64_t size = others.dim == NO_DIM ? split.partition->size : whole_size(ARG(other), others.dim);
+  bool is_own = ARG(other)->sources & FROM_OWN_ROWS;
+  if (size != split.partition->size && (role == INNER ? !is_own : split.partition->size == 1)) {
+    return false;
+  }
+  if (role == INNER) {
+    before_split_collective();
+  }
+  align_argument(call, other, others);
+  run_on_shares(call, split);
+  Tensor *result = call->results[0].tensor;
+  if (role == INNER) {
+    Tensor *wide = OP(to, result, dtype_for_arithmetic(result->dtype));
+    return give_result(call, OP(to, all_reduce_shares(wide, REDUCE_OP_SUM, split.partition), result->dtype));
+  }
+  // A vector gives the result no rows, or no columns.
+  int missing = (role > ROWS && ARG(LEFT)->ndim == 1) + (role > COLUMNS && ARG(RIGHT)->ndim == 1);
+  return mark_results(call, (Split){split.partition, result->ndim - role + missing});
+}
+
 OPERATOR(matmul, DDP_AS_METHOD, "Tensor input, Tensor other",
          "The matrix product. A vector counts as a row or a column, and leading dimensions broadcast.",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = matmul_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = matmul_composite, .split = split_matmul);
 
 static Tensor *bmm_composite(Call *call) {
   const Tensor *left = call->args[LEFT].tensor, *right = call->args[RIGHT].tensor;
@@ -155,7 +192,7 @@ static Tensor *bmm_composite(Call *call) {
 }
 
 OPERATOR(bmm, DDP_AS_METHOD, "Tensor input, Tensor mat2", "Multiplies matrices (B, M, K) by matrices (B, K, N).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = bmm_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = bmm_composite, .split = split_matmul);
 
 static Tensor *linear_forward(Call *call) {
   Tensor *input = call->args[LEFT].tensor, *weight = call->args[RIGHT].tensor;
@@ -222,9 +259,20 @@ static Tensor *linear_composite(Call *call) {
   return bias ? OP(add, output, bias) : output;
 }
 
+static bool split_linear(Call *call) {
+  if (split_rows(call, last_dims(ARG(LEFT), 1))) {
+    return true;
+  }
+  if (is_split(ARG(RIGHT)) && !ARG(BIAS) && ARG(RIGHT)->ndim == 2) {
+    modes.placement = ON_WHOLE;
+    return give_result(call, OP(matmul, ARG(LEFT), OP(t, ARG(RIGHT))));
+  }
+  return false;
+}
+
 OPERATOR(linear, DDP_AS_FUNCTIONAL, "Tensor input, Tensor weight, Tensor? bias",
          "Multiplies the last dimension by the transposed weight, and adds the bias.", .flags = OP_AUTOCAST_BFLOAT16,
-         .composite = linear_composite);
+         .composite = linear_composite, .split = split_linear);
 
 static Tensor *checked_matmul(const Call *call, int ndim, int other_ndim, const char *other) {
   require_ndim(ARG(0), ndim, "input");
@@ -239,10 +287,12 @@ static Tensor *outer_product(const Call *call) {
 }
 
 SHORTHAND_OPERATOR(mm, "Tensor input, Tensor mat2", "The product of two matrices.", checked_matmul(call, 2, 2, "mat2"),
-                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_BFLOAT16);
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_BFLOAT16, .split = split_matmul);
 SHORTHAND_OPERATOR(mv, "Tensor input, Tensor vec", "The product of a matrix and a vector.",
-                   checked_matmul(call, 2, 1, "vec"), .flags = OP_ANY_DEVICES | OP_AUTOCAST_BFLOAT16);
+                   checked_matmul(call, 2, 1, "vec"), .flags = OP_ANY_DEVICES | OP_AUTOCAST_BFLOAT16,
+                   .split = split_matmul);
 SHORTHAND_OPERATOR(dot, "Tensor input, Tensor other", "The inner product of two vectors.",
-                   checked_matmul(call, 1, 1, "other"), .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST);
+                   checked_matmul(call, 1, 1, "other"), .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST,
+                   .split = split_matmul);
 SHORTHAND_OPERATOR(outer, "Tensor input, Tensor vec2", "The outer product of two vectors.", outer_product(call),
-                   .flags = OP_ANY_DEVICES);
+                   .flags = OP_ANY_DEVICES, .split = split_decomposes);

@@ -8,7 +8,9 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "ops/loss/loss_counts.h"
+#include "ops/loss/reduction.h"
 
 enum { SCORES, TARGET, WEIGHT };
 
@@ -85,10 +87,8 @@ OPERATOR(_cross_entropy, INTERNAL,
 // ---- What users call ----
 
 enum { IGNORE_INDEX = WEIGHT + 1, REDUCTION, LABEL_SMOOTHING };
-enum { MEAN, SUM, NONE, GLOBAL_MEAN };
 
-#define LOSS_SIGNATURE \
-  "Tensor input, Tensor target, Tensor? weight, Int ignore_index = -100, {mean|sum|none|global_mean} reduction = mean"
+#define LOSS_SIGNATURE "Tensor input, Tensor target, Tensor? weight, Int ignore_index = -100, " LOSS_REDUCTION
 
 typedef struct Problem {
   Tensor *rows;   // (N, C)
@@ -126,9 +126,7 @@ static Problem read_problem(const Value *args) {
   return problem;
 }
 
-static bool takes_mean(const Value *args) {
-  return args[REDUCTION].integer == MEAN || args[REDUCTION].integer == GLOBAL_MEAN;
-}
+static bool takes_mean(const Value *args) { return args[REDUCTION].integer != SUM && args[REDUCTION].integer != NONE; }
 
 // The means divide by `count`, or else by the number of losses.
 static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *losses, Tensor *count) {
@@ -139,6 +137,9 @@ static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *
     break;
   case SUM:
     result = OP(sum, losses);
+    break;
+  case SPLIT_MEAN:
+    result = split_mean_loss(OP(sum, losses), VALUE(count));
     break;
   case GLOBAL_MEAN:
     result = OP(_global_mean, OP(sum, losses), count ? VALUE(count) : VALUE(losses->numel));
@@ -200,12 +201,29 @@ static Tensor *cross_entropy_composite(Call *call) {
                                                          : label_loss(call->args, smoothing, true);
 }
 
+static bool split_class_loss(Call *call) {
+  const Tensor *scores = ARG(SCORES), *target = ARG(TARGET);
+  bool has_labels = !dtype_is_real(target->dtype);
+  Split split = scores->split;
+  if (!is_split(scores) && is_split(target)) {
+    split = (Split){target->split.partition, target->split.dim + (has_labels && target->split.dim > 0)};
+  }
+  if (!split.partition || split.dim == 1 || scores->ndim < 2 || target->ndim != scores->ndim - has_labels) {
+    return false;
+  }
+  Split of_losses = {split.partition, split.dim - (split.dim > 0)};
+  align_argument(call, SCORES, split);
+  align_argument(call, TARGET, has_labels ? of_losses : split);
+  align_argument(call, WEIGHT, (Split){NULL, NO_DIM});
+  return run_loss_on_shares(call, REDUCTION, of_losses);
+}
+
 OPERATOR(cross_entropy, DDP_AS_FUNCTIONAL, LOSS_SIGNATURE ", Number label_smoothing = 0",
          "The cross entropy of logits (N, C, ...) against labels from 1 to C, or against probabilities.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = cross_entropy_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = cross_entropy_composite, .split = split_class_loss);
 
 static Tensor *nll_loss_composite(Call *call) { return label_loss(call->args, 0, false); }
 
 OPERATOR(nll_loss, DDP_AS_FUNCTIONAL, LOSS_SIGNATURE,
          "The negative log-likelihood of labels from 1 to C, given log-probabilities (N, C, ...).",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = nll_loss_composite);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = nll_loss_composite, .split = split_class_loss);

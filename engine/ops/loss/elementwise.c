@@ -1,12 +1,11 @@
 // Losses that compare two tensors element by element. They compute in at least float32.
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "ops/loss/loss_counts.h"
+#include "ops/loss/reduction.h"
 
 enum { INPUT, TARGET };
-enum { MEAN, SUM, NONE, GLOBAL_MEAN };
-
-#define REDUCTION "{mean|sum|none|global_mean} reduction = mean"
 
 static DType result_dtype(const Call *call) {
   DType dtype = promoted_dtype(TENSORS(call->args[INPUT].tensor, call->args[TARGET].tensor));
@@ -27,6 +26,8 @@ static Tensor *reduced(const Call *call, Tensor *losses, Value reduction) {
     losses = local_mean_loss(losses, NULL);
   } else if (reduction.integer == SUM) {
     losses = OP(sum, losses);
+  } else if (reduction.integer == SPLIT_MEAN) {
+    losses = split_mean_loss(OP(sum, losses), VALUE(losses->numel));
   } else if (reduction.integer == GLOBAL_MEAN) {
     losses = OP(_global_mean, OP(sum, losses), losses->numel);
   }
@@ -36,10 +37,16 @@ static Tensor *reduced(const Call *call, Tensor *losses, Value reduction) {
 static Tensor *mse_loss_composite(Call *call) { return reduced(call, OP(square, difference(call)), call->args[2]); }
 static Tensor *l1_loss_composite(Call *call) { return reduced(call, OP(abs, difference(call)), call->args[2]); }
 
-OPERATOR(mse_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION, "The squared error.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = mse_loss_composite);
-OPERATOR(l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION, "The absolute error.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = l1_loss_composite);
+static bool split_elementwise_loss(Call *call) {
+  Split split = align_broadcast(call);
+  return split.partition &&
+         run_loss_on_shares(call, call->op == OP_NAMED(binary_cross_entropy_with_logits) ? 3 : 2, split);
+}
+
+OPERATOR(mse_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION, "The squared error.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = mse_loss_composite, .split = split_elementwise_loss);
+OPERATOR(l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION, "The absolute error.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = l1_loss_composite, .split = split_elementwise_loss);
 
 static Tensor *smooth_l1_loss_composite(Call *call) {
   double beta = call->args[3].number;
@@ -53,9 +60,9 @@ static Tensor *smooth_l1_loss_composite(Call *call) {
   return reduced(call, OP(mul, OP(div, clamped, beta), OP(sub, error, clamped, 0.5)), call->args[2]);
 }
 
-OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " REDUCTION ", Number beta = 1",
+OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION ", Number beta = 1",
          "The absolute error, rounded to a parabola within beta of 0.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = smooth_l1_loss_composite);
+         .composite = smooth_l1_loss_composite, .split = split_elementwise_loss);
 
 static Tensor *weights_for(const Tensor *input, Tensor *weights, const char *argument) {
   int64_t room[MAX_DIMS];
@@ -81,6 +88,6 @@ static Tensor *binary_cross_entropy_composite(Call *call) {
 }
 
 OPERATOR(binary_cross_entropy_with_logits, DDP_AS_FUNCTIONAL,
-         "Tensor input, Tensor target, Tensor? weight, " REDUCTION ", Tensor? pos_weight",
+         "Tensor input, Tensor target, Tensor? weight, " LOSS_REDUCTION ", Tensor? pos_weight",
          "The cross entropy of sigmoid(input) against probabilities, computed stably.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = binary_cross_entropy_composite);
+         .composite = binary_cross_entropy_composite, .split = split_elementwise_loss);

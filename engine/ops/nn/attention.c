@@ -10,6 +10,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 enum { QUERY, KEY, VALUE, MASK, DROPOUT, IS_CAUSAL, SCALE, ENABLE_GQA };
 
@@ -262,10 +263,11 @@ static Tensor *in_four_dims(Tensor *tensor, Ints batch, int64_t heads) {
   return with_shape(tensor, INTS(shape_numel(batch), heads, rows, columns));
 }
 
-static Tensor *dropout_factors(const Tensor *query, const Tensor *key, double p) {
+static Tensor *dropout_factors(const Call *call, Ints weights, const Tensor *query, const Tensor *key) {
   Tensor *one = tensor_empty(NO_INTS, dtype_for_arithmetic(query->dtype), query->device);
   run_fill(one, 1);
-  return OP(dropout, broadcast_window(one, INTS(query->shape[0], query->shape[1], query->shape[2], key->shape[2])), p);
+  Tensor *factors = OP(dropout, mark_split(broadcast_window(one, weights), call->split), call->args[DROPOUT]);
+  return OP(reshape, factors, INTS(query->shape[0], query->shape[1], query->shape[2], key->shape[2]));
 }
 
 static Tensor *attention_composite(Call *call) {
@@ -286,15 +288,35 @@ static Tensor *attention_composite(Call *call) {
     key = with_repeated_heads(key, heads);
     value = with_repeated_heads(value, heads);
   }
-  Tensor *dropout = args[DROPOUT].number > 0 ? dropout_factors(query, key, args[DROPOUT].number) : NULL;
+  Tensor *dropout = args[DROPOUT].number > 0 ? dropout_factors(call, weights, query, key) : NULL;
   double scale = is_given(args[SCALE]) ? args[SCALE].number : 1 / sqrt(fmax(1, (double)query->shape[3]));
   Tensor *output = OP(_attention, query, key, value, mask, dropout, args[IS_CAUSAL], scale);
   int64_t sizes[MAX_DIMS];
   return with_shape(output, resized_shape(weights, weights.count - 1, value->shape[3], sizes));
 }
 
+// Batches and heads are independent, but for heads that share their keys.
+static bool split_attention(Call *call) {
+  for (int arg = QUERY; arg <= MASK; arg++) {
+    if (is_split(ARG(arg)) && ARG(arg)->ndim - ARG(arg)->split.dim < (call->args[ENABLE_GQA].integer ? 4 : 3)) {
+      return false;
+    }
+  }
+  bool has_split_input = is_split(ARG(QUERY)) || is_split(ARG(KEY)) || is_split(ARG(VALUE));
+  int from_end = is_split(ARG(MASK)) ? ARG(MASK)->ndim - ARG(MASK)->split.dim : 0;
+  if (!has_split_input && size_from_end(ARG(QUERY), from_end) != ARG(MASK)->split.partition->size) {
+    return false;
+  }
+  Split split = align_broadcast(call);
+  if (!split.partition) {
+    return false;
+  }
+  run_on_shares(call, split);
+  return mark_results(call, split);
+}
+
 OPERATOR(scaled_dot_product_attention, DDP_AS_FUNCTIONAL,
          "Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Number dropout_p = 0, Bool is_causal = false, "
          "Number? scale, Bool enable_gqa = false",
          "softmax(query * key' * scale + attn_mask) * value. In a bool mask, true lets a query see a key.",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = attention_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = attention_composite, .split = split_attention);

@@ -9,6 +9,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 // ---- Layouts ----
 
@@ -244,6 +245,25 @@ static Tensor *batch_norm_composite(Call *call) {
   return output;
 }
 
+static bool split_batch_norm(Call *call) {
+  const Value *args = call->args;
+  Split split = ARG(INPUT)->split;
+  if (!args[TRAINING].integer) {
+    return split_rows(call, 1U << 1);
+  }
+  for (int arg = MEAN; arg <= BIAS; arg++) {
+    split.partition = is_split(ARG(arg)) ? NULL : split.partition;
+  }
+  if (!split.partition || split.dim == 1 || ARG(INPUT)->ndim < 2 || ARG(INPUT)->shape[1] == 0) {
+    return false;
+  }
+  before_split_collective();
+  Tensor *output = OP_DEFERRING(_sync_batch_norm, args[INPUT], args[MEAN], args[VARIANCE], args[WEIGHT], args[BIAS],
+                                YES, args[MOMENTUM], args[USERS_EPS]);
+  after_split_collective(split.partition);
+  return give_result(call, mark_split(output, split));
+}
+
 OPERATOR(batch_norm, DDP_AS_FUNCTIONAL, BATCH_NORM_SIGNATURE,
          "Normalises each channel of (N, C, ...): in training by the batch's statistics, which move the running ones.",
-         .composite = batch_norm_composite);
+         .composite = batch_norm_composite, .split = split_batch_norm);

@@ -10,6 +10,7 @@
 
 #include "dispatch/autocast.h"
 #include "dispatch/checks.h"
+#include "dispatch/placement/rules.h"
 #include "ops/nn/windows.h"
 
 // ---- The primitives ----
@@ -205,13 +206,15 @@ static Tensor *conv2d_composite(Call *call) { return convolve(call, 2); }
 #define CONVOLUTION_SIGNATURE \
   "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Any? padding, Ints dilation = 1, Int groups = 1"
 
+static bool split_signals(Call *call) { return split_rows(call, last_dims(ARG(INPUT), 2)); }
+
 OPERATOR(conv1d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, K) over signals (N, C, L). Padding is a number, \"same\" or \"valid\".",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv1d_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv1d_composite, .split = split_signals);
 
 OPERATOR(conv2d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, KH, KW) over images (N, C, H, W). Padding is numbers, \"same\" or \"valid\".",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv2d_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv2d_composite, .split = split_images);
 
 static Tensor *conv_transpose2d_composite(Call *call) {
   const Value *args = call->args;
@@ -245,4 +248,4 @@ OPERATOR(conv_transpose2d, DDP_AS_FUNCTIONAL,
          "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Ints padding = 0, Ints output_padding = 0, "
          "Int groups = 1, Ints dilation = 1",
          "The transpose of conv2d, which enlarges images. The weight is (C, O / groups, KH, KW).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv_transpose2d_composite);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv_transpose2d_composite, .split = split_images);

@@ -2,6 +2,7 @@
 #include "backend/interpolation.h"
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
+#include "dispatch/placement/rules.h"
 #include "ops/index/positions.h"
 
 enum { INPUT, DIM, SIZE };
@@ -167,4 +168,5 @@ static Tensor *interpolate_composite(Call *call) {
 OPERATOR(_interpolate, INTERNAL,
          "Tensor input, Dim dim, Int size, Number spacing, {nearest|nearest_exact|linear|cubic} mode, "
          "Bool align_corners",
-         "Resizes one dimension, with outputs `spacing` inputs apart.", .composite = interpolate_composite);
+         "Resizes one dimension, with outputs `spacing` inputs apart.", .composite = interpolate_composite,
+         .split = split_along_dims);

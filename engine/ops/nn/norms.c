@@ -6,6 +6,7 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 enum { INPUT, SIZES, WEIGHT, BIAS, EPS, CENTERS };
 
@@ -143,10 +144,12 @@ static Tensor *layer_norm_composite(Call *call) {
   return normalize_last_dims(call, call->args[BIAS].tensor, call->args[EPS].number, true);
 }
 
+static bool split_last_dims(Call *call) { return split_rows(call, last_dims(ARG(INPUT), call->args[1].count)); }
+
 OPERATOR(layer_norm, DDP_AS_FUNCTIONAL,
          "Tensor input, Ints normalized_shape, Tensor? weight, Tensor? bias, Number eps = 1e-5",
          "Gives the last dimensions a mean of 0 and a variance of 1, then scales and shifts them.",
-         .composite = layer_norm_composite);
+         .composite = layer_norm_composite, .split = split_last_dims);
 
 static Tensor *rms_norm_composite(Call *call) {
   Value eps = call->args[3];
@@ -156,7 +159,7 @@ static Tensor *rms_norm_composite(Call *call) {
 
 OPERATOR(rms_norm, DDP_AS_FUNCTIONAL, "Tensor input, Ints normalized_shape, Tensor? weight, Number? eps",
          "Divides the last dimensions by their root mean square. eps defaults to the precision of the arithmetic.",
-         .composite = rms_norm_composite);
+         .composite = rms_norm_composite, .split = split_last_dims);
 
 static Tensor *group_norm_composite(Call *call) {
   const Value *args = call->args;
@@ -171,9 +174,11 @@ static Tensor *group_norm_composite(Call *call) {
                            INTS(channels), args[WEIGHT].tensor, args[BIAS].tensor, args[EPS].number, true);
 }
 
+static bool split_samples(Call *call) { return split_rows(call, ~1U); }
+
 OPERATOR(group_norm, DDP_AS_FUNCTIONAL, "Tensor input, Int num_groups, Tensor? weight, Tensor? bias, Number eps = 1e-5",
          "Normalises each group of channels in each sample of (N, C, ...), then scales and shifts each channel.",
-         .composite = group_norm_composite);
+         .composite = group_norm_composite, .split = split_samples);
 
 static Tensor *normalize_composite(Call *call) {
   require_real(ARG(0), "input");
@@ -184,4 +189,4 @@ static Tensor *normalize_composite(Call *call) {
 
 OPERATOR(normalize, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 2, Dims dim = 2, Number eps = 1e-12",
          "Divides by the p-norm along a dimension, or by eps if that is larger.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = normalize_composite);
+         .composite = normalize_composite, .split = split_decomposes);

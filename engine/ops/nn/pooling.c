@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 #include "dispatch/fusion.h"
+#include "dispatch/placement/rules.h"
 #include "ops/nn/windows.h"
 
 enum { INPUT, KERNEL_SIZE, STRIDE, PADDING };
@@ -126,7 +127,7 @@ OPERATOR(max_pool2d, DDP_AS_FUNCTIONAL,
          "Tensor input, Ints kernel_size, Ints? stride, Ints padding = 0, Ints dilation = 1, Bool ceil_mode = false, "
          "Bool return_indices = false",
          "The maximum of each window of images (N, C, H, W). Indices count an image's pixels row by row, from 1.",
-         .flags = OP_TAKES_DEFERRED, .composite = max_pool2d_composite);
+         .flags = OP_TAKES_DEFERRED, .composite = max_pool2d_composite, .split = split_images);
 
 // ---- Averages ----
 
@@ -175,7 +176,7 @@ static Tensor *avg_pool2d_composite(Call *call) {
 OPERATOR(avg_pool2d, DDP_AS_FUNCTIONAL,
          "Tensor input, Ints kernel_size, Ints? stride, Ints padding = 0, Bool ceil_mode = false, "
          "Bool count_include_pad = true, Int? divisor_override",
-         "The mean of each window of images (N, C, H, W).", .composite = avg_pool2d_composite);
+         "The mean of each window of images (N, C, H, W).", .composite = avg_pool2d_composite, .split = split_images);
 
 static Tensor *adaptive_avg_pool2d_composite(Call *call) {
   Tensor *input = call->args[INPUT].tensor;
@@ -184,4 +185,5 @@ static Tensor *adaptive_avg_pool2d_composite(Call *call) {
 }
 
 OPERATOR(adaptive_avg_pool2d, DDP_AS_FUNCTIONAL, "Tensor input, Ints output_size",
-         "Averages images (N, C, H, W) down to a given size.", .composite = adaptive_avg_pool2d_composite);
+         "Averages images (N, C, H, W) down to a given size.", .composite = adaptive_avg_pool2d_composite,
+         .split = split_images);

@@ -8,6 +8,7 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 enum { INPUT, HIDDEN, CELL, WEIGHTS, KIND, LAYERS, BIDIRECTIONAL, BATCH_FIRST, DROPOUT };
 
@@ -299,7 +300,7 @@ static Tensor *recurrent_composite(Call *call) {
   Tensor **hiddens = new_list(parts), **last_cells = new_list(parts);
   for (int part = 0; part < parts; part++) {
     Value results[DDP_MAX_RESULTS];
-    sequence = part ? OP(dropout, sequence, args[DROPOUT]) : sequence;
+    sequence = part ? OP(dropout, mark_split(sequence, (Split){call->split.partition, 1}), args[DROPOUT]) : sequence;
     sequence = OP_RESULTS(results, _recurrent_layers, sequence, part_of(hidden, part * cells, cells),
                           part_of(cell, part * cells, cells), ((Tensors){weights + part * count, count}), args[KIND],
                           args[LAYERS].integer / parts, args[BIDIRECTIONAL]);
@@ -314,6 +315,30 @@ static Tensor *recurrent_composite(Call *call) {
   return input->ndim == 3 && args[BATCH_FIRST].integer ? OP(transpose, sequence, 0, 1) : sequence;
 }
 
+static bool split_recurrent(Call *call) {
+  Split split = {NULL, call->args[BATCH_FIRST].integer ? 0 : 1};
+  for (int arg = CELL; arg >= INPUT; arg--) {
+    if (ARG(arg) &&
+        (ARG(arg)->ndim != 3 || (is_split(ARG(arg)) && ARG(arg)->split.dim != (arg == INPUT ? split.dim : 1)))) {
+      return false;
+    }
+    split.partition = is_split(ARG(arg)) ? ARG(arg)->split.partition : split.partition;
+  }
+  if (!split.partition) {
+    return false;
+  }
+  Split of_state = {split.partition, 1};
+  align_argument(call, INPUT, split);
+  align_argument(call, HIDDEN, of_state);
+  align_argument(call, CELL, of_state);
+  align_argument(call, WEIGHTS, (Split){NULL, NO_DIM});
+  run_on_shares(call, split);
+  for (int r = 0; r < call->result_count; r++) {
+    mark_result(call, r, r == 0 ? split : of_state);
+  }
+  return true;
+}
+
 OPERATOR(_recurrent, INTERNAL, STACK_SIGNATURE ", Bool batch_first, Number dropout",
          "The output and the last states of LSTM or GRU layers.", .flags = OP_AUTOCAST_BFLOAT16,
-         .composite = recurrent_composite);
+         .composite = recurrent_composite, .split = split_recurrent);

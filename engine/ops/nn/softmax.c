@@ -3,6 +3,7 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 enum { INPUT, DIM, IS_LOG };
 
@@ -74,7 +75,8 @@ static Tensor *softmax_composite(Call *call) { return either_softmax(call, false
 static Tensor *log_softmax_composite(Call *call) { return either_softmax(call, true); }
 
 OPERATOR(softmax, DDP_AS_METHOD | DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DType? dtype",
-         "exp(x) / sum(exp(x)) along a dimension.", .flags = OP_AUTOCAST_FLOAT32, .composite = softmax_composite);
+         "exp(x) / sum(exp(x)) along a dimension.", .flags = OP_AUTOCAST_FLOAT32, .composite = softmax_composite,
+         .split = split_along_dims);
 OPERATOR(log_softmax, DDP_AS_METHOD | DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DType? dtype",
-         "The logarithm of softmax, computed stably.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = log_softmax_composite);
+         "The logarithm of softmax, computed stably.", .flags = OP_AUTOCAST_FLOAT32, .composite = log_softmax_composite,
+         .split = split_along_dims);

@@ -4,6 +4,7 @@
 #include "backend/optimizers.h"
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
 static Tensors gradients_of(Value parameters) {
@@ -106,9 +107,26 @@ static Tensor *gradient_norm_forward(Call *call) {
   return as_dtype(isinf(p) ? OP(amax, shares) : OP(pow, OP(sum, shares), 1 / p), dtype);
 }
 
+// The norm of the split gradients' norms, over the ranks, stands in for them.
+static bool split_gradient_norm(Call *call) {
+  before_split_collective();
+  Tensors all = tensors_of(call->args[0]);
+  Tensor **shares = pool_allocate((size_t)all.count, sizeof(Tensor *));
+  Tensor **others = pool_allocate((size_t)all.count + 1, sizeof(Tensor *));
+  int share_count = 0, other_count = 0;
+  for (int i = 0; i < all.count; i++) {
+    *(is_split(all.at[i]) ? &shares[share_count++] : &others[other_count++]) = all.at[i];
+  }
+  Tensor *own = OP(unsqueeze, OP(_gradient_norm, ((Tensors){shares, share_count}), call->args[1]), 0);
+  Tensor *norms = OP(_gather_collective, own, 0, modes.subject, NO);
+  others[other_count] = tensor_alias(norms);
+  ASSIGN(others[other_count]->grad, norms);
+  return give_result(call, OP(_gradient_norm, ((Tensors){others, other_count + 1}), call->args[1]));
+}
+
 OPERATOR(_gradient_norm, INTERNAL, "Tensors parameters, Number norm_type = 2",
          "The norm of all the gradients, as if they were one vector.", .flags = OP_ANY_DEVICES,
-         .forward = gradient_norm_forward);
+         .forward = gradient_norm_forward, .split = split_gradient_norm);
 
 static Tensor *values_to_change(Tensor *grad) {
   Tensor *values = stored_values(grad);
@@ -151,7 +169,7 @@ static Tensor *clip_norm_forward(Call *call) {
 
 OPERATOR(_clip_grad_norm, INTERNAL, "Tensors parameters, Tensor norm, Number max_norm",
          "Scales gradients that have this norm down to at most max_norm.", .flags = OP_ANY_DEVICES,
-         .forward = clip_norm_forward);
+         .forward = clip_norm_forward, .split = split_ignores);
 
 static Tensor *clip_value_forward(Call *call) {
   Tensors grads = gradients_of(call->args[0]);
@@ -166,4 +184,4 @@ static Tensor *clip_value_forward(Call *call) {
 
 OPERATOR(_clip_grad_value, INTERNAL, "Tensors parameters, Number limit",
          "Clamps each element of the gradients to within limit of 0.", .flags = OP_ANY_DEVICES,
-         .forward = clip_value_forward);
+         .forward = clip_value_forward, .split = split_ignores);

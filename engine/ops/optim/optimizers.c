@@ -11,6 +11,7 @@
 #include "backend/optimizers.h"
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
 enum { ARG_PARAMETERS, ARG_STATE, ARG_LR, ARG_WEIGHT_DECAY, ARG_MAXIMIZE, ARG_OWN };
@@ -118,6 +119,7 @@ static void commit(const Prepared *prepared, const OptimizerItem *item) {
       tensor_begin_change(prepared->state[slot]);
     } else if (prepared->state[slot]) {
       tensor_rebind(prepared->row[1 + slot], prepared->state[slot]);
+      split_assign(&prepared->row[1 + slot]->split, prepared->parameter->split);
     }
   }
   if (prepared->dense != prepared->parameter) {
@@ -169,7 +171,8 @@ static Tensor *sgd_step_forward(Call *call) {
 }
 
 OPERATOR(_sgd_step, INTERNAL, STEP_ARGUMENTS "Number momentum, Number dampening, Bool nesterov",
-         "A step of stochastic gradient descent.", .flags = OP_ANY_DEVICES, .forward = sgd_step_forward);
+         "A step of stochastic gradient descent.", .flags = OP_ANY_DEVICES, .forward = sgd_step_forward,
+         .split = split_ignores);
 
 static Tensor *adam_step_forward(Call *call) {
   const Value *own = call->args + ARG_OWN;
@@ -183,7 +186,7 @@ static Tensor *adam_step_forward(Call *call) {
 }
 
 OPERATOR(_adam_step, INTERNAL, STEP_ARGUMENTS "Number beta1, Number beta2, Number eps, Bool amsgrad, Bool decoupled",
-         "A step of Adam or AdamW.", .flags = OP_ANY_DEVICES, .forward = adam_step_forward);
+         "A step of Adam or AdamW.", .flags = OP_ANY_DEVICES, .forward = adam_step_forward, .split = split_ignores);
 
 static Tensor *rmsprop_step_forward(Call *call) {
   const Value *own = call->args + ARG_OWN;
@@ -195,7 +198,7 @@ static Tensor *rmsprop_step_forward(Call *call) {
 }
 
 OPERATOR(_rmsprop_step, INTERNAL, STEP_ARGUMENTS "Number alpha, Number eps, Number momentum, Bool centered",
-         "A step of RMSprop.", .flags = OP_ANY_DEVICES, .forward = rmsprop_step_forward);
+         "A step of RMSprop.", .flags = OP_ANY_DEVICES, .forward = rmsprop_step_forward, .split = split_ignores);
 
 // Finite extremes mean finite elements, since a NaN wins both. The host waits for the device only once.
 static bool gradients_are_finite_on(Device device, Tensors parameters) {
@@ -226,5 +229,14 @@ static Tensor *gradients_are_finite_forward(Call *call) {
   return NULL;
 }
 
+static bool split_are_finite(Call *call) {
+  before_split_collective();
+  run_on_shares(call, (Split){0});
+  int64_t failures = !call->results[0].integer;
+  all_reduce_counts(&failures, 1, even_partition(0));
+  call->results[0].integer = failures == 0;
+  return true;
+}
+
 OPERATOR(_gradients_are_finite, INTERNAL, "Tensors parameters", "Whether no gradient holds a NaN or an infinity.",
-         .flags = OP_ANY_DEVICES, .forward = gradients_are_finite_forward);
+         .flags = OP_ANY_DEVICES, .forward = gradients_are_finite_forward, .split = split_are_finite);

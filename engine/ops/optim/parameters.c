@@ -1,5 +1,6 @@
 // Parameters and other leaves: their flags, gradients and memory.
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
 static void set_requires_grad(Tensor *tensor, bool required) {
@@ -19,7 +20,7 @@ static Tensor *requires_grad_composite(Call *call) {
 
 OPERATOR(requires_grad_, DDP_AS_METHOD, "Tensor input, Bool requires_grad = true",
          "Sets whether backward computes this leaf's gradient.", .flags = OP_IN_PLACE,
-         .composite = requires_grad_composite);
+         .composite = requires_grad_composite, .split = split_ignores);
 
 // A leaf's gradient and optimiser state are laid out like it, so it must be dense.
 static Tensor *dense(Tensor *tensor) { return tensor_is_dense(tensor) ? tensor : as_contiguous(tensor); }
@@ -55,12 +56,27 @@ static Tensor *set_data_composite(Call *call) {
   return leaf;
 }
 
+// A split leaf follows its new data. An ordinary one stays whole.
+static bool split_set_data(Call *call) {
+  Tensor *leaf = ARG(0), *data = ARG(1);
+  if (!is_split(leaf)) {
+    return false;
+  }
+  bool keeps_grad = is_split(data) && data->split.dim == leaf->split.dim &&
+                    partition_equal(data->split.partition, leaf->split.partition);
+  split_ignores(call);
+  split_assign(&leaf->split, data->split);
+  ASSIGN(leaf->grad, keeps_grad && leaf->grad ? mark_split(leaf->grad, leaf->split) : NULL);
+  return true;
+}
+
 OPERATOR(_set_data_, INTERNAL, "Tensor input, Tensor data", "Gives a leaf other memory, and converts its gradient.",
-         .flags = OP_IN_PLACE | OP_ANY_DEVICES, .composite = set_data_composite);
+         .flags = OP_IN_PLACE | OP_ANY_DEVICES, .composite = set_data_composite, .split = split_set_data);
 
 static Tensor *get_grad_composite(Call *call) { return call->args[0].tensor->grad; }
 
-OPERATOR(_get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite);
+OPERATOR(_get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite,
+         .split = split_ignores);
 
 static Tensor *set_grad_composite(Call *call) {
   Tensor *leaf = call->args[0].tensor, *grad = call->args[1].tensor;
@@ -76,8 +92,19 @@ static Tensor *set_grad_composite(Call *call) {
   return NULL;
 }
 
+static bool split_set_grad(Call *call) {
+  if (!is_split(ARG(0))) {
+    return false;
+  }
+  if (ARG(1) && ARG(1)->ndim == ARG(0)->ndim) {
+    align_argument(call, 1, ARG(0)->split);
+    call->args[1].tensor = is_split(ARG(1)) ? ARG(1) : mark_split(OP(_alias, ARG(1)), ARG(0)->split);
+  }
+  return split_ignores(call);
+}
+
 OPERATOR(_set_grad, INTERNAL, "Tensor input, Tensor? grad", "Assigns the field grad.",
-         .flags = OP_ANY_DEVICES | OP_SPARSE, .composite = set_grad_composite);
+         .flags = OP_ANY_DEVICES | OP_SPARSE, .composite = set_grad_composite, .split = split_set_grad);
 
 static Tensor *zero_grad_forward(Call *call) {
   Tensors leaves = tensors_of(call->args[0]);
@@ -87,13 +114,14 @@ static Tensor *zero_grad_forward(Call *call) {
       ASSIGN(leaf->grad, NULL);
     } else if (leaf->grad) {
       ASSIGN(leaf->grad, leaf->grad->requires_grad ? OP(zeros_like, leaf) : OP(zero_, leaf->grad));
+      split_assign(&leaf->grad->split, leaf->split);
     }
   }
   return NULL;
 }
 
 OPERATOR(_zero_grad, INTERNAL, "Tensors parameters, Bool set_to_none = true", "Drops or zeroes gradients.",
-         .flags = OP_ANY_DEVICES, .forward = zero_grad_forward);
+         .flags = OP_ANY_DEVICES, .forward = zero_grad_forward, .split = split_ignores);
 
 static Tensor *remove_hook_composite(Call *call) {
   graph_remove_hook(call->args[0].tensor, call->args[1].integer);
@@ -101,4 +129,4 @@ static Tensor *remove_hook_composite(Call *call) {
 }
 
 OPERATOR(_remove_hook, INTERNAL, "Tensor input, Int callback", "Removes a gradient hook.",
-         .composite = remove_hook_composite);
+         .composite = remove_hook_composite, .split = split_ignores);

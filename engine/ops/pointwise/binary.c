@@ -3,6 +3,7 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/fusion.h"
+#include "dispatch/placement/rules.h"
 #include "ops/pointwise/pointwise.h"
 
 #define PAIR "Operand input, Operand other"
@@ -24,7 +25,7 @@ static Tensor *add_composite(Call *call) {
 }
 
 OPERATOR(add, DDP_AS_METHOD, PAIR ", Operand? alpha", "input + alpha * other.",
-         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .composite = add_composite);
+         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .composite = add_composite, .split = split_pointwise);
 
 static Tensor *sub_composite(Call *call) {
   Value *args = call->args;
@@ -32,7 +33,7 @@ static Tensor *sub_composite(Call *call) {
 }
 
 OPERATOR(sub, DDP_AS_METHOD, PAIR ", Operand? alpha", "input - alpha * other.", .flags = OP_HOST_SCALARS,
-         .composite = sub_composite);
+         .composite = sub_composite, .split = split_pointwise);
 
 BINARY_OPERATOR(mul, DDP_AS_METHOD, PAIR, "input * other.", SAME_DTYPE, USES_B, OP(mul, t.grad, t.b), USES_A,
                 OP(mul, t.grad, t.a));
@@ -78,7 +79,7 @@ static void square_or_cube_backward(const Backward *back) {
 }
 
 OPERATOR(_square_or_cube, INTERNAL, "Tensor input, Int exponent", "The square or the cube of real numbers.",
-         .forward = square_or_cube_forward, .backward = square_or_cube_backward);
+         .forward = square_or_cube_forward, .backward = square_or_cube_backward, .split = split_like_input);
 
 POINTWISE_BACKWARD(_triple_product, GIVE(back, 0, OP(_triple_product, t.grad, t.b, t.c));
                    GIVE(back, 1, OP(_triple_product, t.grad, t.a, t.c)))
@@ -97,7 +98,7 @@ static Tensor *pow_composite(Call *call) {
 }
 
 OPERATOR(pow, DDP_AS_METHOD, "Operand input, Operand exponent", "input ^ exponent.",
-         .flags = OP_HOST_SCALARS | OP_AUTOCAST_FLOAT32, .composite = pow_composite);
+         .flags = OP_HOST_SCALARS | OP_AUTOCAST_FLOAT32, .composite = pow_composite, .split = split_pointwise);
 
 // A tie shares the gradient.
 static Tensor *winner_gradient(Terms t, Tensor *loses) {
@@ -127,7 +128,7 @@ static Tensor *clamp_composite(Call *call) {
 }
 
 OPERATOR(clamp, DDP_AS_METHOD, "Tensor input, Operand? min, Operand? max", "Limits each element to min..max.",
-         .flags = OP_HOST_SCALARS, .composite = clamp_composite);
+         .flags = OP_HOST_SCALARS, .composite = clamp_composite, .split = split_pointwise);
 
 POINTWISE_BACKWARD(lerp, GIVE(back, 0, OP(sub, t.grad, OP(mul, t.grad, t.c))); GIVE(back, 1, OP(mul, t.grad, t.c));
                    GIVE(back, 2, OP(mul, t.grad, OP(sub, t.b, t.a))))
@@ -152,7 +153,7 @@ static void where_backward(const Backward *back) {
 
 OPERATOR(where, DDP_AS_FUNCTION, "Operand condition, Operand input, Operand other",
          "input where the condition holds, and other elsewhere. As a method: input:where(condition, other).",
-         .flags = OP_HOST_SCALARS, .forward = where_forward, .backward = where_backward);
+         .flags = OP_HOST_SCALARS, .forward = where_forward, .backward = where_backward, .split = split_pointwise);
 
 static Tensor *masked_fill_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *mask = call->args[1].tensor, *value = call->args[2].tensor;
@@ -163,8 +164,8 @@ static Tensor *masked_fill_composite(Call *call) {
 }
 
 OPERATOR(masked_fill, DDP_AS_METHOD, "Tensor input, Tensor mask, Operand value",
-         "A copy with `value` wherever the mask is true.", .flags = OP_HOST_SCALARS,
-         .composite = masked_fill_composite);
+         "A copy with `value` wherever the mask is true.", .flags = OP_HOST_SCALARS, .composite = masked_fill_composite,
+         .split = split_pointwise);
 
 PREDICATE_OPERATOR(eq, PAIR, "input == other, for each element.");
 PREDICATE_OPERATOR(ne, PAIR, "input ~= other, for each element.");
@@ -176,6 +177,6 @@ PREDICATE_OPERATOR(logical_and, PAIR, "Where both are non-zero.");
 PREDICATE_OPERATOR(logical_or, PAIR, "Where either is non-zero.");
 
 SHORTHAND_OPERATOR(clamp_min, "Tensor input, Operand min", "clamp, from below.", OP(clamp, ARG(0), ARG(1)),
-                   .flags = OP_ANY_DEVICES);
+                   .flags = OP_ANY_DEVICES, .split = split_pointwise);
 SHORTHAND_OPERATOR(clamp_max, "Tensor input, Operand max", "clamp, from above.", OP(clamp, ARG(0), NIL, ARG(1)),
-                   .flags = OP_ANY_DEVICES);
+                   .flags = OP_ANY_DEVICES, .split = split_pointwise);

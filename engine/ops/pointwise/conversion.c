@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 // The pass converts a gradient to its input's dtype and device.
 static void pass_through(const Backward *back) { GIVE(back, 0, back->grad); }
@@ -15,7 +16,7 @@ static Tensor *convert_forward(Call *call) {
 }
 
 OPERATOR(_convert, INTERNAL, "Tensor input, DType dtype, Device? device", "A copy with this dtype and device.",
-         .forward = convert_forward, .backward = pass_through);
+         .forward = convert_forward, .backward = pass_through, .split = split_like_input);
 
 static Tensor *converted(Tensor *input, DType dtype, Device device) {
   return input->dtype == dtype && input->device == device ? input : OP(_convert, input, dtype, device);
@@ -50,13 +51,13 @@ static Tensor *to_composite(Call *call) {
 
 OPERATOR(to, DDP_AS_METHOD, "Tensor input, Any? dtype, Any? device, Bool non_blocking = false, Bool copy = false",
          "Converts to a dtype, a device, both, or those of another tensor. It copies only if it must.",
-         .flags = OP_ANY_DEVICES, .composite = to_composite);
+         .flags = OP_ANY_DEVICES, .composite = to_composite, .split = split_like_input);
 
 static Tensor *shorthand_composite(Call *call) { return OP(to, call->args[0], (const char *)call->op->data); }
 
 #define CONVERSION_OPERATOR(id, target) \
   OPERATOR(id, DDP_AS_METHOD, "Tensor input", "The same as to(\"" target "\").", .composite = shorthand_composite, \
-           .data = (target))
+           .data = (target), .split = split_like_input)
 
 CONVERSION_OPERATOR(float, "float32");
 CONVERSION_OPERATOR(double, "float64");
@@ -73,11 +74,12 @@ static Tensor *cuda_composite(Call *call) {
 }
 
 OPERATOR(cuda, DDP_AS_METHOD, "Tensor input, Int? device", "Moves to this rank's GPU, or to the numbered one.",
-         .composite = cuda_composite);
+         .composite = cuda_composite, .split = split_like_input);
 
 static Tensor *clone_composite(Call *call) { return OP(_convert, call->args[0], call->args[0].tensor->dtype); }
 
-OPERATOR(clone, DDP_AS_METHOD, "Tensor input", "A copy through which gradients flow.", .composite = clone_composite);
+OPERATOR(clone, DDP_AS_METHOD, "Tensor input", "A copy through which gradients flow.", .composite = clone_composite,
+         .split = split_like_input);
 
 static Tensor *row_major_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -87,22 +89,33 @@ static Tensor *row_major_forward(Call *call) {
 }
 
 OPERATOR(_contiguous, INTERNAL, "Tensor input", "A contiguous copy.", .forward = row_major_forward,
-         .backward = pass_through);
+         .backward = pass_through, .split = split_like_input);
 
 static Tensor *contiguous_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
   return tensor_is_contiguous(input) ? input : OP(_contiguous, input);
 }
 
+// A share of one row may be contiguous where the whole is not, and the result would then be the input on that rank
+// only.
+static bool split_contiguous(Call *call) {
+  Tensor whole = whole_description(ARG(0));
+  if (tensor_is_contiguous(&whole)) {
+    return split_like_input(call);
+  }
+  return give_result(call, mark_split(OP(_contiguous, ARG(0)), ARG(0)->split));
+}
+
 OPERATOR(contiguous, DDP_AS_METHOD, "Tensor input", "The tensor itself if it is row-major in memory, or else a copy.",
-         .composite = contiguous_composite);
+         .composite = contiguous_composite, .split = split_contiguous);
 
 static Tensor *alias_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
 
 OPERATOR(_alias, INTERNAL, "Tensor input", "A view of the whole tensor.", .flags = OP_VIEW, .forward = alias_forward,
-         .backward = pass_through);
+         .backward = pass_through, .split = split_like_input);
 
-OPERATOR(detach, DDP_AS_METHOD, "Tensor input", "The same memory without its history.", .forward = alias_forward);
+OPERATOR(detach, DDP_AS_METHOD, "Tensor input", "The same memory without its history.", .forward = alias_forward,
+         .split = split_like_input);
 
 SHORTHAND_OPERATOR(type_as, "Tensor input, Tensor other", "Converts to the other's dtype and device.",
-                   OP(to, ARG(0), ARG(1)), .flags = OP_ANY_DEVICES);
+                   OP(to, ARG(0), ARG(1)), .flags = OP_ANY_DEVICES, .split = split_like_input);

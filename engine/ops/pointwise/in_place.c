@@ -3,6 +3,7 @@
 // Outside the graph each is one kernel. Inside it, the ordinary operator runs on a snapshot, which backward may
 // need, and copy_ stores the result and its history.
 #include "dispatch/checks.h"
+#include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
 #include "ops/pointwise/pointwise.h"
 
@@ -18,7 +19,8 @@ static void copy_backward(const Backward *back) {
 }
 
 OPERATOR(copy_, DDP_AS_METHOD, "Tensor input, Operand src", "Copies src, of any dtype and device, broadcasting it.",
-         .flags = OP_IN_PLACE | OP_ANY_DEVICES, .forward = copy_forward, .backward = copy_backward);
+         .flags = OP_IN_PLACE | OP_ANY_DEVICES, .forward = copy_forward, .backward = copy_backward,
+         .split = split_pointwise);
 
 static Tensor *fill_composite(Call *call) {
   require_ndim(call->args[1].tensor, 0, "value");
@@ -26,12 +28,12 @@ static Tensor *fill_composite(Call *call) {
 }
 
 OPERATOR(fill_, DDP_AS_METHOD, "Tensor input, Operand value", "Sets every element.",
-         .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = fill_composite);
+         .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = fill_composite, .split = split_pointwise);
 
 static Tensor *zero_composite(Call *call) { return OP(copy_, call->args[0], 0); }
 
 OPERATOR(zero_, DDP_AS_METHOD, "Tensor input", "Sets every element to 0.", .flags = OP_IN_PLACE,
-         .composite = zero_composite);
+         .composite = zero_composite, .split = split_pointwise);
 
 static void require_storable(const Tensor *input, Ints shape, DType dtype) {
   REQUIRE(ints_equal(shape, shape_of(input)), "the result has shape %s, and cannot be stored in input of shape %s",
@@ -93,7 +95,8 @@ static Tensor *masked_fill_composite(Call *call) { return through_ordinary(call,
 static Tensor *relu_composite(Call *call) { return change(call, OP_NAMED(relu), FORMULA_relu, TENSORS(ARG(0))); }
 
 #define IN_PLACE_OPERATOR(id, signature, help, function) \
-  OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = (function))
+  OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = (function), \
+           .split = split_pointwise)
 
 IN_PLACE_OPERATOR(add_, "Tensor input, Operand other, Operand? alpha", "add, in place.", add_composite);
 IN_PLACE_OPERATOR(sub_, "Tensor input, Operand other, Operand? alpha", "sub, in place.", sub_composite);

@@ -3,6 +3,7 @@
 #define DDP_OPS_POINTWISE_POINTWISE_H
 
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 // The result's dtype, given the inputs' promoted one.
 typedef enum ResultRule {
@@ -50,7 +51,8 @@ Tensor *negated(Tensor *operand);
   static const Pointwise pointwise_##id##_rule = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
   OPERATOR(id, exposure, signature, help, \
            .flags = OP_HOST_SCALARS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
-           .forward = pointwise_forward, .backward = (gradient), .data = &pointwise_##id##_rule)
+           .forward = pointwise_forward, .split = split_pointwise, .backward = (gradient), \
+           .data = &pointwise_##id##_rule)
 
 #define POINTWISE_BACKWARD(id, ...) \
   static const Pointwise pointwise_##id##_rule; \

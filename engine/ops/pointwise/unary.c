@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "dispatch/fusion.h"
+#include "dispatch/placement/rules.h"
 #include "ops/pointwise/pointwise.h"
 
 #define METHOD_AND_FUNCTIONAL (DDP_AS_METHOD | DDP_AS_FUNCTIONAL)
@@ -57,12 +58,13 @@ PREDICATE_OPERATOR(logical_not, "Tensor input", "Which elements are zero.");
 
 SHORTHAND_OPERATOR(square, "Tensor input", "x * x.",
                    dtype_is_real(ARG(0)->dtype) ? OP(_square_or_cube, ARG(0), 2) : OP(mul, ARG(0), ARG(0)),
-                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32, .split = split_like_input);
 SHORTHAND_OPERATOR(reciprocal, "Tensor input", "1 / x.", OP(div, 1, ARG(0)),
-                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32, .split = split_like_input);
 SHORTHAND_OPERATOR(log2, "Tensor input", "Logarithms to base 2.", OP(div, OP(log, ARG(0)), log(2.0)),
-                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32, .split = split_like_input);
 SHORTHAND_OPERATOR(log10, "Tensor input", "Logarithms to base 10.", OP(div, OP(log, ARG(0)), log(10.0)),
-                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32);
+                   .flags = OP_ANY_DEVICES | OP_AUTOCAST_FLOAT32, .split = split_like_input);
 SHORTHAND_OPERATOR(isinf, "Tensor input", "Whether each element is infinite.",
-                   OP(logical_not, OP(logical_or, OP(isfinite, ARG(0)), OP(isnan, ARG(0)))), .flags = OP_ANY_DEVICES);
+                   OP(logical_not, OP(logical_or, OP(isfinite, ARG(0)), OP(isnan, ARG(0)))), .flags = OP_ANY_DEVICES,
+                   .split = split_like_input);

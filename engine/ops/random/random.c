@@ -5,14 +5,29 @@
 #include <math.h>
 
 #include "dispatch/checks.h"
+#include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
 #include "ops/shape/creation.h"
 
-// Values go by row-major position, whatever the layout, so that they are the same on every device.
-static Tensor *drawn(Tensor *tensor, Distribution distribution, double a, double b) {
+// Values go by row-major position in the whole tensor, whatever the layout or the split, so that they are the same on
+// every device and any number of ranks.
+static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, double a, double b) {
+  const Partition *partition = split.partition;
+  const PartitionRun *run = partition ? partition_only_run(partition) : NULL;
+  if (partition && !run && tensor->numel) {
+    int64_t sizes[MAX_DIMS];
+    Ints shape = resized_shape(shape_of(tensor), split.dim, partition->size, sizes);
+    Tensor *whole = tensor_empty(shape, tensor->dtype, tensor->device);
+    run_copy(tensor, cut_share(drawn(whole, (Split){0}, distribution, a, b), split));
+    return tensor;
+  }
   Tensor *values =
       tensor_is_contiguous(tensor) ? tensor : tensor_empty(shape_of(tensor), tensor->dtype, tensor->device);
   RandomDraw draw = random_next_draw();
+  if (run) {
+    int64_t inner = reduced_count(shape_of(tensor), ~0U << (split.dim + 1));
+    draw.part = (DrawPart){run->start * inner, run->length * inner, partition->period * inner};
+  }
   if (values->numel) {
     backend_for(values->device)->random(&values->array, distribution, a, b, draw);
   }
@@ -22,25 +37,29 @@ static Tensor *drawn(Tensor *tensor, Distribution distribution, double a, double
   return tensor;
 }
 
-static Tensor *drawn_real(Tensor *tensor, Distribution distribution, double a, double b) {
+static Tensor *drawn_real(Tensor *tensor, Split split, Distribution distribution) {
   REQUIRE(dtype_is_real(tensor->dtype), "the dtype must be floating-point, not %s", dtype_name(tensor->dtype));
-  return drawn(tensor, distribution, a, b);
+  return drawn(tensor, split, distribution, 0, 1);
 }
 
 static Tensor *sized(const Call *call) { return creation_empty(call, ints_of(call->args[0]), DTYPE_FLOAT32); }
-static Tensor *rand_forward(Call *call) { return drawn_real(sized(call), RANDOM_UNIFORM, 0, 1); }
-static Tensor *randn_forward(Call *call) { return drawn_real(sized(call), RANDOM_NORMAL, 0, 1); }
-static Tensor *rand_like_forward(Call *call) { return drawn_real(creation_empty_like(call), RANDOM_UNIFORM, 0, 1); }
-static Tensor *randn_like_forward(Call *call) { return drawn_real(creation_empty_like(call), RANDOM_NORMAL, 0, 1); }
+static Tensor *rand_forward(Call *call) { return drawn_real(sized(call), (Split){0}, RANDOM_UNIFORM); }
+static Tensor *randn_forward(Call *call) { return drawn_real(sized(call), (Split){0}, RANDOM_NORMAL); }
+static Tensor *rand_like_forward(Call *call) {
+  return drawn_real(creation_empty_like(call), ARG(0)->split, RANDOM_UNIFORM);
+}
+static Tensor *randn_like_forward(Call *call) {
+  return drawn_real(creation_empty_like(call), ARG(0)->split, RANDOM_NORMAL);
+}
 
 OPERATOR(rand, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Uniform values in [0, 1).",
          .forward = rand_forward);
 OPERATOR(randn, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "Standard normal values.",
          .forward = randn_forward);
 OPERATOR(rand_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Uniform values in [0, 1), like input.",
-         .forward = rand_like_forward);
+         .forward = rand_like_forward, .split = split_like_input);
 OPERATOR(randn_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Standard normal values, like input.",
-         .forward = randn_like_forward);
+         .forward = randn_like_forward, .split = split_like_input);
 
 static Tensor *randint_forward(Call *call) {
   int64_t low = call->args[0].integer, high = call->args[1].integer;
@@ -52,7 +71,7 @@ static Tensor *randint_forward(Call *call) {
   int64_t least = result->dtype == DTYPE_INT32 ? INT32_MIN : 0;
   REQUIRE(result->dtype >= DTYPE_INT64 || (low >= least && high <= most), "%s cannot hold %" PRId64 " to %" PRId64,
           dtype_name(result->dtype), low, high);
-  return drawn(result, RANDOM_INTEGER, (double)low, (double)high);
+  return drawn(result, (Split){0}, RANDOM_INTEGER, (double)low, (double)high);
 }
 
 OPERATOR(randint, DDP_AS_FUNCTION, "Int low, Int high, Shape size, " CREATION_OPTIONS,
@@ -91,7 +110,7 @@ static Tensor *redraw(Call *call, Distribution distribution) {
   require_real(input, "input");
   view_check_change(input);
   Tensor *values = tensor_empty(shape_of(input), input->dtype, input->device);
-  return OP(copy_, input, drawn(values, distribution, call->args[1].number, call->args[2].number));
+  return OP(copy_, input, drawn(values, input->split, distribution, call->args[1].number, call->args[2].number));
 }
 
 static Tensor *uniform_composite(Call *call) {
@@ -106,9 +125,9 @@ static Tensor *normal_composite(Call *call) {
 }
 
 OPERATOR(uniform_, DDP_AS_METHOD, "Tensor input, Number from = 0, Number to = 1", "Fills with uniform values.",
-         .flags = OP_IN_PLACE, .composite = uniform_composite);
+         .flags = OP_IN_PLACE, .composite = uniform_composite, .split = split_like_input);
 OPERATOR(normal_, DDP_AS_METHOD, "Tensor input, Number mean = 0, Number std = 1", "Fills with normal values.",
-         .flags = OP_IN_PLACE, .composite = normal_composite);
+         .flags = OP_IN_PLACE, .composite = normal_composite, .split = split_like_input);
 
 static Tensor *dropout_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -119,12 +138,13 @@ static Tensor *dropout_composite(Call *call) {
   }
   require_real(input, "input");
   Tensor *mask = tensor_empty(shape_of(input), input->dtype, input->device);
-  drawn(mask, RANDOM_BERNOULLI, 1 - p, p < 1 ? 1 / (1 - p) : 0);
+  drawn(mask, input->split, RANDOM_BERNOULLI, 1 - p, p < 1 ? 1 / (1 - p) : 0);
   return call->args[3].integer ? OP(mul_, input, mask) : OP(mul, input, mask);
 }
 
 OPERATOR(dropout, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 0.5, Bool training = true, Bool inplace = false",
-         "Zeroes each element with probability p, and scales the rest by 1 / (1 - p).", .composite = dropout_composite);
+         "Zeroes each element with probability p, and scales the rest by 1 / (1 - p).", .composite = dropout_composite,
+         .split = split_like_input);
 
 static Tensor *manual_seed_forward(Call *call) {
   random_seed((uint64_t)call->args[0].integer, call->args[1].integer);

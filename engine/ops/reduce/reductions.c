@@ -2,6 +2,8 @@
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
+#include "ops/reduce/split_reductions.h"
 
 #define REDUCTION "Tensor input, Dims? dim, Bool keepdim = false"
 
@@ -41,7 +43,7 @@ static void sum_backward(const Backward *back) {
 }
 
 OPERATOR(sum, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The sum over some or all dimensions. Integers give int64.",
-         .flags = OP_AUTOCAST_FLOAT32, .forward = sum_forward, .backward = sum_backward);
+         .flags = OP_AUTOCAST_FLOAT32, .forward = sum_forward, .backward = sum_backward, .split = split_sum);
 
 static Tensor *mean_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -59,10 +61,10 @@ static void mean_backward(const Backward *back) {
 }
 
 OPERATOR(mean, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The mean over some or all dimensions.",
-         .forward = mean_forward, .backward = mean_backward);
+         .forward = mean_forward, .backward = mean_backward, .split = split_mean);
 
 static Tensor *sum_to_size_composite(Call *call) {
-  Tensor *input = call->args[0].tensor;
+  Tensor seen = seen_by_script(ARG(0)), *input = &seen;
   Ints shape = ints_of(call->args[1]);
   int64_t dims[MAX_DIMS];
   int count = 0;
@@ -74,11 +76,11 @@ static Tensor *sum_to_size_composite(Call *call) {
     }
   }
   REQUIRE(fits, "shape %s cannot be summed to %s", ints_text(shape_of(input)), ints_text(shape));
-  return OP(reshape, count ? OP(sum, input, ((Ints){dims, count})) : input, shape);
+  return OP(reshape, count ? OP(sum, ARG(0), ((Ints){dims, count})) : ARG(0), shape);
 }
 
 OPERATOR(sum_to_size, DDP_AS_METHOD, "Tensor input, Shape... size", "The opposite of broadcasting.",
-         .composite = sum_to_size_composite);
+         .composite = sum_to_size_composite, .split = split_decomposes);
 
 static Tensor *extreme_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -97,9 +99,9 @@ static void extreme_backward(const Backward *back) {
 }
 
 OPERATOR(amax, DDP_AS_METHOD, REDUCTION, "The largest value over some or all dimensions.", .forward = extreme_forward,
-         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MAX});
+         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MAX}, .split = split_amax);
 OPERATOR(amin, DDP_AS_METHOD, REDUCTION, "The smallest value over some or all dimensions.", .forward = extreme_forward,
-         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MIN});
+         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MIN}, .split = split_amin);
 
 static Tensor *position_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -115,10 +117,10 @@ static Tensor *position_forward(Call *call) {
 
 OPERATOR(argmax, DDP_AS_METHOD, "Tensor input, Dim? dim, Bool keepdim = false",
          "The position of the first largest value, from 1.", .forward = position_forward,
-         .data = &(const Reduction){REDUCE_ARGMAX});
+         .data = &(const Reduction){REDUCE_ARGMAX}, .split = split_argmax);
 OPERATOR(argmin, DDP_AS_METHOD, "Tensor input, Dim? dim, Bool keepdim = false",
          "The position of the first smallest value, from 1.", .forward = position_forward,
-         .data = &(const Reduction){REDUCE_ARGMIN});
+         .data = &(const Reduction){REDUCE_ARGMIN}, .split = split_argmin);
 
 static Tensor *best(Call *call, bool largest) {
   Value input = call->args[0], other = call->args[1];
@@ -144,10 +146,10 @@ static Tensor *min_composite(Call *call) { return best(call, false); }
 
 OPERATOR(max, DDP_AS_METHOD, "Tensor input, Any? dim, Bool keepdim = false",
          "The largest value; along a dimension, the values and their positions; with a tensor, maximum.",
-         .flags = OP_HOST_SCALARS, .composite = max_composite);
+         .flags = OP_HOST_SCALARS, .composite = max_composite, .split = split_max);
 OPERATOR(min, DDP_AS_METHOD, "Tensor input, Any? dim, Bool keepdim = false",
          "The smallest value; along a dimension, the values and their positions; with a tensor, minimum.",
-         .flags = OP_HOST_SCALARS, .composite = min_composite);
+         .flags = OP_HOST_SCALARS, .composite = min_composite, .split = split_min);
 
 static Tensor *any_forward(Call *call) {
   return OP(ne, OP(sum, as_dtype(call->args[0].tensor, DTYPE_BOOL), call->args[1], call->args[2]), 0);
@@ -157,8 +159,10 @@ static Tensor *all_forward(Call *call) {
   return OP(eq, OP(sum, OP(logical_not, call->args[0]), call->args[1], call->args[2]), 0);
 }
 
-OPERATOR(any, DDP_AS_METHOD, REDUCTION, "Whether any element is non-zero, as a bool tensor.", .forward = any_forward);
-OPERATOR(all, DDP_AS_METHOD, REDUCTION, "Whether every element is non-zero, as a bool tensor.", .forward = all_forward);
+OPERATOR(any, DDP_AS_METHOD, REDUCTION, "Whether any element is non-zero, as a bool tensor.", .forward = any_forward,
+         .split = split_any);
+OPERATOR(all, DDP_AS_METHOD, REDUCTION, "Whether every element is non-zero, as a bool tensor.", .forward = all_forward,
+         .split = split_all);
 
 static Tensor *cumsum_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -179,4 +183,5 @@ static void cumsum_backward(const Backward *back) {
 }
 
 OPERATOR(cumsum, DDP_AS_METHOD, "Tensor input, Dim dim, DType? dtype", "Running sums along a dimension.",
-         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward);
+         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward,
+         .split = split_along_dims);

@@ -4,6 +4,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 static Tensor *sorted_positions_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -21,7 +22,7 @@ static Tensor *sorted_positions_forward(Call *call) {
 #define SORT_SIGNATURE "Tensor input, Dim dim = -1, Bool descending = false, Bool stable = false"
 
 OPERATOR(argsort, DDP_AS_METHOD, SORT_SIGNATURE, "The positions, from 1, that sort a dimension. It is always stable.",
-         .forward = sorted_positions_forward);
+         .forward = sorted_positions_forward, .split = split_along_dims);
 
 static Tensor *values_and_positions(Call *call, int dim, Tensor *positions) {
   Tensor *input = call->args[0].tensor;
@@ -36,7 +37,7 @@ static Tensor *sort_composite(Call *call) {
 
 OPERATOR(sort, DDP_AS_METHOD, SORT_SIGNATURE,
          "The values in order, and their positions. Equal values keep their order, and NaN is the largest.",
-         .composite = sort_composite);
+         .composite = sort_composite, .split = split_along_dims);
 
 static Tensor *top_positions(Tensor *input, int64_t count, int dim, bool largest) {
   // A NaN wins argmin too, though it sorts as the largest.
@@ -65,7 +66,7 @@ static Tensor *topk_composite(Call *call) {
 
 OPERATOR(topk, DDP_AS_METHOD, "Tensor input, Int k, Dim dim = -1, Bool largest = true, Bool sorted = true",
          "The k largest or smallest values along a dimension, in order, and their positions.",
-         .composite = topk_composite);
+         .composite = topk_composite, .split = split_along_dims);
 
 // The back end reports it as it does a bad index, so the host need not wait.
 static void require_of_rows(Tensor *holds, const char *complaint) {
@@ -77,7 +78,8 @@ static void require_of_rows(Tensor *holds, const char *complaint) {
 static Tensor *draw_with_replacement(Tensor *weights, int64_t count) {
   int64_t classes = weights->shape[1], step = 1;
   Tensor *sums = OP(cumsum, weights, 1);
-  Tensor *uniform = OP(rand, INTS(weights->shape[0], count), DTYPE_FLOAT64, weights->device);
+  Tensor *shape = tensor_window(weights, INTS(weights->shape[0], count), INTS(0, 0), 0);
+  Tensor *uniform = OP(rand_like, mark_split(shape, weights->split));
   Tensor *draws = OP(mul, uniform, OP(narrow, sums, 1, classes - 1, 1));
   Tensor *below = new_zeros(shape_of(draws), DTYPE_INT64, weights->device);
   while (step * 2 < classes) {
@@ -113,7 +115,9 @@ static Tensor *multinomial_forward(Call *call) {
   REQUIRE(count > 0, "num_samples must be at least 1, not %" PRId64, count);
   REQUIRE(replaces || count <= weights->shape[1],
           "cannot draw %" PRId64 " of %" PRId64 " classes; pass replacement = true", count, weights->shape[1]);
+  weights = mark_split(tensor_alias(weights), call->split);
   if (!weights->numel) {
+    OP(rand_like, weights); // The other ranks draw too.
     return tensor_empty(INTS(0, count), DTYPE_INT64, input->device);
   }
   require_of_rows(OP(logical_and, OP(ge, OP(amin, weights, 1), 0), OP(isfinite, OP(sum, weights, 1))),
@@ -124,5 +128,8 @@ static Tensor *multinomial_forward(Call *call) {
   return input->ndim == 1 ? tensor_alias(OP(squeeze, drawn, 0)) : drawn;
 }
 
+static bool split_multinomial(Call *call) { return split_rows(call, last_dims(ARG(0), 1)); }
+
 OPERATOR(multinomial, DDP_AS_METHOD, "Tensor input, Int num_samples, Bool replacement = false",
-         "Draws positions, from 1, in proportion to the weights in each row.", .forward = multinomial_forward);
+         "Draws positions, from 1, in proportion to the weights in each row.", .forward = multinomial_forward,
+         .split = split_multinomial);

@@ -4,6 +4,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 static Tensor *widened(Tensor *input) { return OP(to, input, dtype_for_arithmetic(input->dtype)); }
 
@@ -14,7 +15,8 @@ static Tensor *wide_variance(const Call *call) {
   require_real(input, "input");
   REQUIRE(!is_given(unbiased) || !is_given(correction), "give unbiased or correction, not both");
   double lost = is_given(correction) ? correction.number : is_given(unbiased) ? (double)unbiased.integer : 1;
-  double freedom = (double)reduced_count(shape_of(input), dim_set_or_all(dims, input->ndim)) - lost;
+  Tensor seen = seen_by_script(input);
+  double freedom = (double)reduced_count(shape_of(&seen), dim_set_or_all(dims, input->ndim)) - lost;
   Tensor *wide = widened(input);
   Tensor *centred = OP(sub, wide, OP(mean, wide, dims, YES));
   return OP(div, OP(sum, OP(mul, centred, centred), dims, call->args[3]), freedom > 0 ? freedom : 0.0);
@@ -33,9 +35,19 @@ static Tensor *std_composite(Call *call) { return OP(to, root(wide_variance(call
 
 #define SPREAD "Tensor input, Dims? dim, Bool? unbiased, Bool keepdim = false, Number? correction"
 
+// Along other dimensions each rank reduces its share. Along the split one, the sums in the formula are all-reduced.
+static bool split_statistic(Call *call, int dims, int keepdim) {
+  return split_reduces_others(call, dim_set_or_all(call->args[dims], ARG(0)->ndim), call->args[keepdim].integer) ||
+         split_decomposes(call);
+}
+
+static bool split_spread(Call *call) { return split_statistic(call, 1, 3); }
+static bool split_norm(Call *call) { return split_statistic(call, 2, 3); }
+static bool split_logsumexp(Call *call) { return split_statistic(call, 1, 2); }
+
 OPERATOR(var, DDP_AS_METHOD, SPREAD, "The variance, divided by N - correction; that is 1 by default.",
-         .composite = var_composite);
-OPERATOR(std, DDP_AS_METHOD, SPREAD, "The square root of var.", .composite = std_composite);
+         .composite = var_composite, .split = split_spread);
+OPERATOR(std, DDP_AS_METHOD, SPREAD, "The square root of var.", .composite = std_composite, .split = split_spread);
 
 static Tensor *wide_norm(Tensor *input, double p, Value dims, Value keepdim) {
   if (p == 2) {
@@ -63,11 +75,11 @@ static Tensor *norm_composite(Call *call) {
 
 OPERATOR(norm, DDP_AS_METHOD, "Tensor input, Number p = 2, Dims? dim, Bool keepdim = false",
          "The p-norm over some or all dimensions. p may be math.huge.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = norm_composite);
+         .composite = norm_composite, .split = split_norm);
 
 // The largest value, which keeps exp in range and cancels out of the result; 0 where it is infinite.
 static Tensor *shift_for(Tensor *input, Value dims) {
-  if (!input->numel) {
+  if (!seen_by_script(input).numel) {
     return OP(sum, OP(detach, input), dims, YES);
   }
   Tensor *largest = OP(amax, OP(detach, input), dims, YES);
@@ -84,4 +96,5 @@ static Tensor *logsumexp_composite(Call *call) {
 }
 
 OPERATOR(logsumexp, DDP_AS_METHOD, "Tensor input, Dims? dim, Bool keepdim = false",
-         "log(sum(exp(x))), without overflow.", .flags = OP_AUTOCAST_FLOAT32, .composite = logsumexp_composite);
+         "log(sum(exp(x))), without overflow.", .flags = OP_AUTOCAST_FLOAT32, .composite = logsumexp_composite,
+         .split = split_logsumexp);

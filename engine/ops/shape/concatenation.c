@@ -4,6 +4,7 @@
 #include "core/allocator.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 // As in PyTorch, a tensor of shape {0} joins any others.
 static bool is_placeholder(Ints shape, int ndim) { return ndim != 1 && shape.count == 1 && shape.at[0] == 0; }
@@ -62,8 +63,60 @@ static void cat_backward(const Backward *back) {
   }
 }
 
+static const Tensor *first_split_part(Tensors parts) {
+  int i = 0;
+  while (!is_split(parts.at[i])) {
+    i++;
+  }
+  return parts.at[i];
+}
+
+// Unlike the operands of arithmetic, parts do not broadcast.
+static bool parts_fit(Tensors parts, const Tensor *model, bool may_differ) {
+  Split split = model->split;
+  for (int i = 0; i < parts.count; i++) {
+    const Tensor *part = parts.at[i];
+    if (part->ndim != model->ndim || (!may_differ && whole_size(part, split.dim) == 1 && split.partition->size != 1 &&
+                                      part->sources != FROM_OWN_ROWS)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static bool split_cat(Call *call) {
+  Tensors given = tensors_of(call->args[0]);
+  const Tensor *model = first_split_part(given);
+  Tensor **parts = pool_allocate((size_t)given.count, sizeof(Tensor *));
+  int count = 0;
+  for (int i = 0; i < given.count; i++) {
+    bool is_needless = !is_split(given.at[i]) && is_placeholder(shape_of(given.at[i]), model->ndim) &&
+                       dtype_promote(given.at[i]->dtype, model->dtype) == model->dtype;
+    parts[count] = given.at[i];
+    count += !is_needless;
+  }
+  Split split = model->split;
+  bool joins_batches = wrap_dim(call->args[1].integer, model->ndim) == split.dim;
+  if (!parts_fit((Tensors){parts, count}, model, joins_batches)) {
+    return false;
+  }
+  PartitionBuilder builder = {.rank = split.partition->rank};
+  for (int i = 0; i < count; i++) {
+    Split own = split;
+    if (joins_batches) {
+      bool is_alike = is_split(parts[i]) && parts[i]->split.dim == split.dim;
+      own.partition = is_alike ? parts[i]->split.partition : even_partition(whole_size(parts[i], split.dim));
+      partition_add_range(&builder, own.partition, 0, own.partition->size);
+    }
+    parts[i] = aligned_operand(parts[i], own);
+  }
+  call->args[0] = value_from_tensors((Tensors){parts, count});
+  run_on_shares(call, split);
+  return mark_results(call, joins_batches ? (Split){partition_finish(&builder, 1), split.dim} : split);
+}
+
 OPERATOR(cat, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors along a dimension that they have.",
-         .forward = cat_forward, .backward = cat_backward);
+         .forward = cat_forward, .backward = cat_backward, .split = split_cat);
 
 static Tensor *stack_composite(Call *call) {
   Tensors parts = tensors_of(call->args[0]);
@@ -76,8 +129,20 @@ static Tensor *stack_composite(Call *call) {
   return OP(cat, ((Tensors){raised, parts.count}), call->args[1]);
 }
 
+static bool split_stack(Call *call) {
+  const Tensor *model = first_split_part(tensors_of(call->args[0]));
+  Split split = model->split;
+  if (!parts_fit(tensors_of(call->args[0]), model, false)) {
+    return false;
+  }
+  align_argument(call, 0, split);
+  run_on_shares(call, split);
+  split.dim += wrap_dim(call->args[1].integer, model->ndim + 1) <= split.dim;
+  return mark_results(call, split);
+}
+
 OPERATOR(stack, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors of one shape along a new dimension.",
-         .composite = stack_composite);
+         .composite = stack_composite, .split = split_stack);
 
 // A result that grows one dimension at a time could fill the memory before it is found to be too large.
 static void require_room(Ints shape, const Tensor *like) {
@@ -114,8 +179,19 @@ static Tensor *tile_composite(Call *call) {
   return copied ? result : OP(_contiguous, result);
 }
 
+static bool split_tile(Call *call) {
+  Split split = ARG(0)->split;
+  Ints times = ints_of(call->args[1]);
+  run_on_shares(call, split);
+  int from_end = ARG(0)->ndim - split.dim;
+  int64_t size =
+      shape_numel(INTS(split.partition->size, from_end <= times.count ? times.at[times.count - from_end] : 1));
+  return mark_results(call,
+                      (Split){partition_scaled(split.partition, 1, 1, size), call->results[0].tensor->ndim - from_end});
+}
+
 OPERATOR(tile, DDP_AS_METHOD, "Tensor input, Shape... dims", "Repeats the tensor this many times along each dimension.",
-         .composite = tile_composite);
+         .composite = tile_composite, .split = split_tile);
 
 typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR } PadMode;
 
@@ -179,9 +255,19 @@ static Tensor *pad_composite(Call *call) {
   return result == input ? OP(clone, input) : result;
 }
 
+static bool split_pad(Call *call) {
+  Ints pad = ints_of(call->args[1]);
+  DimSet padded = 0;
+  for (int i = 0; i < pad.count && i / 2 < ARG(0)->ndim; i++) {
+    padded |= pad.at[i] ? 1U << (ARG(0)->ndim - 1 - i / 2) : 0;
+  }
+  return split_rows(call, padded);
+}
+
 OPERATOR(pad, DDP_AS_FUNCTIONAL,
          "Tensor input, Ints pad, {constant|reflect|replicate|circular} mode = constant, Number? value",
-         "Pads the last dimensions by pairs of amounts, the last dimension's first.", .composite = pad_composite);
+         "Pads the last dimensions by pairs of amounts, the last dimension's first.", .composite = pad_composite,
+         .split = split_pad);
 
 static Tensor *rolled(Tensor *input, int64_t shift, int64_t given_dim) {
   int dim = wrap_dim(given_dim, input->ndim);
@@ -207,4 +293,4 @@ static Tensor *roll_composite(Call *call) {
 
 OPERATOR(roll, DDP_AS_METHOD, "Tensor input, Ints shifts, Dims? dims",
          "Moves elements along dimensions; those that leave at the end come in at the start.",
-         .composite = roll_composite);
+         .composite = roll_composite, .split = split_along_dims);

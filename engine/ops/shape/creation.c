@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "dispatch/checks.h"
+#include "dispatch/placement/rules.h"
 
 static const Value *options_of(const Call *call) { return call->args + call->arg_count - 3; }
 
@@ -49,11 +50,11 @@ OPERATOR(empty, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "A tensor w
 OPERATOR(zeros, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "A tensor of zeros.", .forward = zeros_forward);
 OPERATOR(ones, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "A tensor of ones.", .forward = ones_forward);
 OPERATOR(empty_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Like input, with its elements not set.",
-         .forward = empty_like_forward);
+         .forward = empty_like_forward, .split = split_like_input);
 OPERATOR(zeros_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Zeros, like input.",
-         .forward = zeros_like_forward);
+         .forward = zeros_like_forward, .split = split_like_input);
 OPERATOR(ones_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Ones, like input.",
-         .forward = ones_like_forward);
+         .forward = ones_like_forward, .split = split_like_input);
 
 static Tensor *filled_from(Tensor *tensor, Tensor *value) {
   require_ndim(value, 0, "fill_value");
@@ -73,7 +74,7 @@ static Tensor *full_like_forward(Call *call) { return filled_from(creation_empty
 OPERATOR(full, DDP_AS_FUNCTION, "Shape size, Operand fill_value, " CREATION_OPTIONS,
          "A tensor of one value: float32, or bool for a boolean.", .forward = full_forward);
 OPERATOR(full_like, DDP_AS_FUNCTION, "Tensor input, Operand fill_value, " CREATION_OPTIONS, "One value, like input.",
-         .forward = full_like_forward);
+         .forward = full_like_forward, .split = split_like_input);
 
 static Tensor *counted(Tensor *tensor, double first, double step) {
   if (tensor->numel) {
@@ -148,9 +149,10 @@ static Tensor *filled_like(const Call *call, Value fill, const Value *options) {
 
 SHORTHAND_OPERATOR(new_zeros, "Tensor input, Shape... size, " CREATION_OPTIONS,
                    "Zeros of the input's dtype and device.", filled_like(call, value_from_integer(0), call->args + 2),
-                   .flags = OP_ANY_DEVICES);
+                   .flags = OP_ANY_DEVICES, .split = split_ignores);
 SHORTHAND_OPERATOR(new_ones, "Tensor input, Shape... size, " CREATION_OPTIONS, "Ones of the input's dtype and device.",
-                   filled_like(call, value_from_integer(1), call->args + 2), .flags = OP_ANY_DEVICES);
+                   filled_like(call, value_from_integer(1), call->args + 2), .flags = OP_ANY_DEVICES,
+                   .split = split_ignores);
 SHORTHAND_OPERATOR(new_full, "Tensor input, Shape size, Operand fill_value, " CREATION_OPTIONS,
                    "One value, in the input's dtype and device.", filled_like(call, call->args[2], call->args + 3),
-                   .flags = OP_ANY_DEVICES);
+                   .flags = OP_ANY_DEVICES, .split = split_ignores);

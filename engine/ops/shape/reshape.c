@@ -3,6 +3,8 @@
 
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
+#include "ops/shape/split_reshape.h"
 
 // Sizes of 0 are left out on both sides, so that an empty share of a batch reshapes like a full one.
 static Ints infer_shape(const Tensor *input, Ints asked, int64_t *sizes) {
@@ -79,6 +81,9 @@ static Tensor *view_or_null(Tensor *input, Ints shape) {
 }
 
 static Tensor *reshaped(Tensor *input, Ints shape) {
+  if (is_split(input) && modes.placement == ON_WHOLE) {
+    return OP(reshape, input, shape);
+  }
   Tensor *view = view_or_null(input, shape);
   return view ? view : OP(_reshape_copy, input, shape);
 }
@@ -88,8 +93,28 @@ static Tensor *reshape_composite(Call *call) {
   return reshaped(call->args[0].tensor, infer_shape(call->args[0].tensor, ints_of(call->args[1]), sizes));
 }
 
+static bool split_reshape(Call *call) {
+  Tensor *input = ARG(0), whole = whole_description(input);
+  int64_t sizes[MAX_DIMS], strides[MAX_DIMS];
+  Ints shape = infer_shape(&whole, ints_of(call->args[1]), sizes);
+  Split split = split_after_reshape(input, shape);
+  bool is_view = find_strides(&whole, shape, strides), may_copy = call->op == OP_NAMED(reshape);
+  if (!split.partition) {
+    Tensor *moved = redistributed_reshape(input, shape);
+    return moved && give_result(call, is_view || !may_copy ? as_view_of(moved, input) : moved);
+  }
+  sizes[split.dim] = split.partition->share;
+  // A share of one row can be viewed where the whole cannot, and only that rank would then see later changes.
+  if (!is_view && may_copy) {
+    return give_result(call, mark_split(OP(_reshape_copy, input, shape), split));
+  }
+  call->args[1] = value_from_ints(shape);
+  run_on_shares(call, input->split);
+  return mark_results(call, split);
+}
+
 OPERATOR(reshape, DDP_AS_METHOD, "Tensor input, Shape... shape", "A view with this shape if possible, or else a copy.",
-         .composite = reshape_composite);
+         .composite = reshape_composite, .split = split_reshape);
 
 // With more than four dimensions, the channels may have been split into groups.
 static bool has_channels_innermost(const Tensor *tensor) {
@@ -116,10 +141,10 @@ static Tensor *view_composite(Call *call) {
 }
 
 OPERATOR(view, DDP_AS_METHOD, "Tensor input, Shape... shape", "The same memory with another shape. One size may be -1.",
-         .composite = view_composite);
+         .composite = view_composite, .split = split_reshape);
 
 static Tensor *flatten_composite(Call *call) {
-  Tensor *input = call->args[0].tensor;
+  Tensor seen = seen_by_script(ARG(0)), *input = &seen;
   int first = wrap_dim(call->args[1].integer, input->ndim), last = wrap_dim(call->args[2].integer, input->ndim);
   REQUIRE(first <= last, "start_dim %d comes after end_dim %d", first + 1, last + 1);
   int64_t sizes[MAX_DIMS] = {1};
@@ -131,24 +156,33 @@ static Tensor *flatten_composite(Call *call) {
       sizes[count++] = input->shape[d];
     }
   }
-  return reshaped(input, (Ints){sizes, count});
+  return reshaped(ARG(0), (Ints){sizes, count});
 }
 
 OPERATOR(flatten, DDP_AS_METHOD, "Tensor input, Dim start_dim = 1, Dim end_dim = -1", "Merges a range of dimensions.",
-         .composite = flatten_composite);
+         .composite = flatten_composite, .split = split_decomposes);
+
+static DimSet squeezed_dims(const Tensor *input, Value dims) {
+  DimSet set = is_given(dims) ? dim_set(ints_of(dims), input->ndim) : (1U << input->ndim) - 1;
+  for (int d = 0; d < input->ndim; d++) {
+    set &= whole_size(input, d) == 1 ? ~0U : ~(1U << d);
+  }
+  return set;
+}
 
 static Tensor *squeeze_composite(Call *call) {
-  Tensor *input = call->args[0].tensor;
-  DimSet set = is_given(call->args[1]) ? dim_set(ints_of(call->args[1]), input->ndim) : ~0U;
-  for (int d = 0; d < input->ndim; d++) {
-    set &= input->shape[d] == 1 ? ~0U : ~(1U << d);
-  }
+  Tensor input = seen_by_script(ARG(0));
+  input.split = call->split;
   int64_t sizes[MAX_DIMS];
-  return reshaped(input, reduced_shape(shape_of(input), set, false, sizes));
+  return reshaped(ARG(0), reduced_shape(shape_of(&input), squeezed_dims(&input, call->args[1]), false, sizes));
+}
+
+static bool split_squeeze(Call *call) {
+  return split_reduces_others(call, squeezed_dims(ARG(0), call->args[1]), false) || split_decomposes(call);
 }
 
 OPERATOR(squeeze, DDP_AS_METHOD, "Tensor input, Dims? dim", "Drops dimensions of size 1: all, or those of the given.",
-         .composite = squeeze_composite);
+         .composite = squeeze_composite, .split = split_squeeze);
 
 static Tensor *unsqueeze_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -161,10 +195,17 @@ static Tensor *unsqueeze_composite(Call *call) {
   return reshaped(input, (Ints){sizes, input->ndim + 1});
 }
 
+static bool split_unsqueeze(Call *call) {
+  Split split = ARG(0)->split;
+  run_on_shares(call, split);
+  split.dim += wrap_dim(call->args[1].integer, ARG(0)->ndim + 1) <= split.dim;
+  return mark_results(call, split);
+}
+
 OPERATOR(unsqueeze, DDP_AS_METHOD, "Tensor input, Dim dim", "Inserts a dimension of size 1.",
-         .composite = unsqueeze_composite);
+         .composite = unsqueeze_composite, .split = split_unsqueeze);
 
 SHORTHAND_OPERATOR(view_as, "Tensor input, Tensor other", "view, with the other's shape.",
-                   OP(view, ARG(0), shape_of(ARG(1))), .flags = OP_ANY_DEVICES);
+                   OP(view, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);
 SHORTHAND_OPERATOR(reshape_as, "Tensor input, Tensor other", "reshape, to the other's shape.",
-                   OP(reshape, ARG(0), shape_of(ARG(1))), .flags = OP_ANY_DEVICES);
+                   OP(reshape, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);

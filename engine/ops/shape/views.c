@@ -3,6 +3,7 @@
 
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 static Tensor *permute_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -27,8 +28,18 @@ static void permute_backward(const Backward *back) {
   GIVE(back, 0, OP(permute, back->grad, ((Ints){inverse, dims.count})));
 }
 
+static bool split_permute(Call *call) {
+  Split split = ARG(0)->split;
+  run_on_shares(call, split);
+  int dim = 0;
+  while (wrap_dim(call->args[1].integers[dim], ARG(0)->ndim) != split.dim) {
+    dim++;
+  }
+  return mark_results(call, (Split){split.partition, dim});
+}
+
 OPERATOR(permute, DDP_AS_METHOD, "Tensor input, Dims... dims", "A view with the dimensions in this order.",
-         .flags = OP_VIEW, .forward = permute_forward, .backward = permute_backward);
+         .flags = OP_VIEW, .forward = permute_forward, .backward = permute_backward, .split = split_permute);
 
 static Tensor *transpose_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -40,7 +51,7 @@ static Tensor *transpose_composite(Call *call) {
 }
 
 OPERATOR(transpose, DDP_AS_METHOD, "Tensor input, Dim dim0, Dim dim1", "A view with two dimensions swapped.",
-         .composite = transpose_composite);
+         .composite = transpose_composite, .split = split_decomposes);
 
 static Tensor *t_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -49,7 +60,8 @@ static Tensor *t_composite(Call *call) {
   return OP(transpose, input, 0, -1);
 }
 
-OPERATOR(t, DDP_AS_METHOD, "Tensor input", "A matrix, transposed.", .composite = t_composite);
+OPERATOR(t, DDP_AS_METHOD, "Tensor input", "A matrix, transposed.", .composite = t_composite,
+         .split = split_decomposes);
 
 static Tensor *expand_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -66,9 +78,22 @@ static Tensor *expand_forward(Call *call) {
 // The pass sums over the repeated dimensions.
 static void expand_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
+static bool split_expand(Call *call) {
+  Ints asked = ints_of(call->args[1]);
+  Split split = {ARG(0)->split.partition, ARG(0)->split.dim + asked.count - ARG(0)->ndim};
+  if (asked.count < ARG(0)->ndim || asked.count > MAX_DIMS ||
+      (asked.at[split.dim] != -1 && asked.at[split.dim] != split.partition->size)) {
+    return false;
+  }
+  int64_t sizes[MAX_DIMS];
+  call->args[1] = value_from_ints(resized_shape(asked, split.dim, -1, sizes));
+  run_on_shares(call, ARG(0)->split);
+  return mark_results(call, split);
+}
+
 OPERATOR(expand, DDP_AS_METHOD, "Tensor input, Shape... size",
          "A view that repeats dimensions of size 1. A size of -1 stays as it is.", .flags = OP_VIEW,
-         .forward = expand_forward, .backward = expand_backward);
+         .forward = expand_forward, .backward = expand_backward, .split = split_expand);
 
 static Tensor *slice_of(const Tensor *input, int dim, int64_t start, int64_t length) {
   int64_t sizes[MAX_DIMS];
@@ -83,15 +108,20 @@ static int cut_dim(const Tensor *input, int64_t dim) {
 
 static int64_t from_start(int64_t position, int64_t size) { return position < 0 ? position + size : position; }
 
-static Tensor *narrow_forward(Call *call) {
-  Tensor *input = call->args[0].tensor;
+// Returns the start, from 0.
+static int64_t checked_start(const Call *call, const Tensor *input) {
   int dim = cut_dim(input, call->args[1].integer);
   int64_t given = call->args[2].integer, length = call->args[3].integer, size = input->shape[dim];
   int64_t start = from_start(given, size);
   REQUIRE(start >= 0 && length >= 0 && length <= size - start,
           "start %" PRId64 " and length %" PRId64 " do not fit dimension %d of shape %s", given + (given >= 0), length,
           dim + 1, ints_text(shape_of(input)));
-  return slice_of(input, dim, start, length);
+  return start;
+}
+
+static Tensor *narrow_forward(Call *call) {
+  int64_t start = checked_start(call, ARG(0));
+  return slice_of(ARG(0), cut_dim(ARG(0), call->args[1].integer), start, call->args[3].integer);
 }
 
 static void narrow_backward(const Backward *back) {
@@ -100,9 +130,47 @@ static void narrow_backward(const Backward *back) {
   GIVE(back, 0, OP(_narrow_backward, back->grad, dim, from_start(back->args[2].integer, shape.at[dim]), shape.at[dim]));
 }
 
+static Split split_of_slice(Split split, int64_t start, int64_t length) {
+  PartitionBuilder builder = {.rank = split.partition->rank};
+  partition_add_range(&builder, split.partition, start, start + length);
+  return (Split){partition_finish(&builder, 1), split.dim};
+}
+
+static bool starts_a_batch(const Partition *partition, int64_t position) {
+  return position == partition->size || position % partition->period == 0 ||
+         partition_owner(partition, position, NULL) < partition_owner(partition, position - 1, NULL);
+}
+
+// Spreads a slice evenly, so that no rank idles. One row cannot be spread, and whole batches are as even as they were.
+static Tensor *rebalanced(Tensor *slice, const Tensor *input, int64_t start) {
+  int64_t length = slice->split.partition->size;
+  if (length <= 1 ||
+      (starts_a_batch(input->split.partition, start) && starts_a_batch(input->split.partition, start + length))) {
+    return slice;
+  }
+  Tensor *even = redistribute(slice, even_partition(length));
+  return even == slice ? slice : as_view_of(even, input);
+}
+
+static bool split_narrow(Call *call) {
+  Tensor *input = ARG(0), whole = whole_description(input);
+  int64_t start = checked_start(call, &whole);
+  if (split_along_dims(call)) {
+    return true;
+  }
+  Split split = split_of_slice(input->split, start, call->args[3].integer);
+  int64_t own_start = partition_own_before(input->split.partition, start);
+  Tensor *slice = mark_split(OP(narrow, input, split.dim, own_start, split.partition->share), split);
+  return give_result(call, call->op == OP_NAMED(narrow) ? rebalanced(slice, input, start) : slice);
+}
+
 OPERATOR(narrow, DDP_AS_METHOD, "Tensor input, Dim dim, Dim start, Int length",
          "A view of `length` positions of a dimension.", .flags = OP_VIEW, .forward = narrow_forward,
-         .backward = narrow_backward);
+         .backward = narrow_backward, .split = split_narrow);
+
+OPERATOR(_narrow_in_place, INTERNAL, "Tensor input, Dim dim, Dim start, Int length",
+         "As narrow, for assignments: the rows of a split tensor stay on their ranks.", .flags = OP_VIEW,
+         .forward = narrow_forward, .backward = narrow_backward, .split = split_narrow);
 
 static Tensor *fill_around_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -126,16 +194,16 @@ OPERATOR(_narrow_backward, INTERNAL, "Tensor input, Dim dim, Dim start, Int size
          .backward = fill_around_backward);
 
 static Tensor *select_composite(Call *call) {
-  Tensor *input = call->args[0].tensor;
+  Tensor seen = seen_by_script(ARG(0)), *input = &seen;
   int dim = cut_dim(input, call->args[1].integer);
   int64_t index = call->args[2].integer, size = input->shape[dim];
   REQUIRE(index >= -size && index < size, "index %" PRId64 " is out of range for dimension %d of shape %s",
           index + (index >= 0), dim + 1, ints_text(shape_of(input)));
-  return OP(squeeze, OP(narrow, input, dim, index, 1), dim);
+  return OP(squeeze, OP(narrow, ARG(0), dim, index, 1), dim);
 }
 
 OPERATOR(select, DDP_AS_METHOD, "Tensor input, Dim dim, Dim index", "A view of one position, without that dimension.",
-         .composite = select_composite);
+         .composite = select_composite, .split = split_decomposes);
 
 static Tensor *split_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -176,8 +244,30 @@ static void split_backward(const Backward *back) {
   GIVE(back, 0, whole ? whole : OP(cat, parts, dim));
 }
 
+static bool split_parts(Call *call) {
+  if (split_along_dims(call)) {
+    return true;
+  }
+  Tensor *input = ARG(0);
+  Ints lengths = ints_of(call->args[1]);
+  int64_t *own_lengths = pool_allocate((size_t)lengths.count, sizeof *own_lengths);
+  for (int64_t i = 0, start = 0; i < lengths.count; start += lengths.at[i++]) {
+    own_lengths[i] = partition_own_before(input->split.partition, start + lengths.at[i]) -
+                     partition_own_before(input->split.partition, start);
+  }
+  call->args[1] = value_from_ints((Ints){own_lengths, lengths.count});
+  run_on_shares(call, input->split);
+  Tensor **parts = pool_allocate((size_t)lengths.count, sizeof(Tensor *));
+  for (int64_t i = 0, start = 0; i < lengths.count; start += lengths.at[i++]) {
+    Tensor *part = mark_split(call->results[0].tensors[i], split_of_slice(input->split, start, lengths.at[i]));
+    parts[i] = rebalanced(part, input, start);
+  }
+  call->results[0].tensors = parts;
+  return true;
+}
+
 OPERATOR(_split, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.", .flags = OP_VIEW,
-         .forward = split_forward, .backward = split_backward);
+         .forward = split_forward, .backward = split_backward, .split = split_parts);
 
 static Tensor *give_pieces(Call *call, Ints lengths, int dim) {
   Value results[DDP_MAX_RESULTS];
@@ -196,7 +286,7 @@ static Ints even_lengths(int64_t size, int64_t length, int64_t count) {
 }
 
 static Tensor *split_composite(Call *call) {
-  Tensor *input = call->args[0].tensor;
+  Tensor seen = seen_by_script(ARG(0)), *input = &seen;
   Value asked = call->args[1];
   int dim = cut_dim(input, call->args[2].integer);
   int64_t size = input->shape[dim];
@@ -217,10 +307,11 @@ static Tensor *split_composite(Call *call) {
 }
 
 OPERATOR(split, DDP_AS_METHOD, "Tensor input, Any split_size, Dim dim = 1",
-         "A list of views, each of this size or of the listed sizes.", .composite = split_composite);
+         "A list of views, each of this size or of the listed sizes.", .composite = split_composite,
+         .split = split_decomposes);
 
 static Tensor *chunk_composite(Call *call) {
-  Tensor *input = call->args[0].tensor;
+  Tensor seen = seen_by_script(ARG(0)), *input = &seen;
   int dim = cut_dim(input, call->args[2].integer);
   int64_t chunks = call->args[1].integer, size = input->shape[dim];
   REQUIRE(chunks > 0, "chunks must be at least 1, not %" PRId64, chunks);
@@ -229,10 +320,10 @@ static Tensor *chunk_composite(Call *call) {
 }
 
 OPERATOR(chunk, DDP_AS_METHOD, "Tensor input, Int chunks, Dim dim = 1", "A list of at most this many equal views.",
-         .composite = chunk_composite);
+         .composite = chunk_composite, .split = split_decomposes);
 
 SHORTHAND_OPERATOR(expand_as, "Tensor input, Tensor other", "expand, to the other's shape.",
-                   OP(expand, ARG(0), shape_of(ARG(1))), .flags = OP_ANY_DEVICES);
+                   OP(expand, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);
 
 static Tensor *unbind_composite(Call *call) {
   Tensor *input = ARG(0);
@@ -241,7 +332,7 @@ static Tensor *unbind_composite(Call *call) {
   Tensor **slices = NULL;
   Value results[DDP_MAX_RESULTS] = {NIL};
   // One split has one gradient of the input's size, where each select would have its own.
-  if (input->shape[dim]) {
+  if (seen_by_script(input).shape[dim]) {
     OP_RESULTS(results, split, input, 1, dim);
     slices = pool_allocate((size_t)results[0].count, sizeof(Tensor *));
     for (int i = 0; i < results[0].count; i++) {
@@ -253,4 +344,4 @@ static Tensor *unbind_composite(Call *call) {
 }
 
 OPERATOR(unbind, DDP_AS_METHOD, "Tensor input, Dim dim = 1", "The list of slices along a dimension, without it.",
-         .composite = unbind_composite);
+         .composite = unbind_composite, .split = split_decomposes);

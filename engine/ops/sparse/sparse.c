@@ -4,6 +4,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/placement/rules.h"
 
 static Tensor *zero_rows(const Tensor *model, int64_t count, DType dtype) {
   int64_t room[MAX_DIMS];
@@ -149,7 +150,7 @@ static Tensor *to_dense_composite(Call *call) {
 }
 
 OPERATOR(to_dense, DDP_AS_METHOD, "Tensor input", "A dense copy of a sparse tensor; a dense tensor itself.",
-         .flags = OP_SPARSE, .composite = to_dense_composite);
+         .flags = OP_SPARSE, .composite = to_dense_composite, .split = split_like_input);
 
 static Tensor *sparse_input(const Call *call) {
   Tensor *input = call->args[0].tensor;

@@ -1,7 +1,8 @@
 // The sparse forms of ordinary operators: what it takes to copy, scale, sum and clear gradients.
 #include "dispatch/checks.h"
-#include "dispatch/dispatch.h"
+#include "dispatch/execute.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/signature.h"
 #include "dispatch/view_tracking.h"
 #include "ops/sparse/sparse.h"
 
@@ -124,4 +125,4 @@ static Tensor *run_sparse_form(Call *call, int arg) {
        signature_parameter_name(call->op, arg));
 }
 
-__attribute__((constructor)) static void install(void) { dispatch_sparse = run_sparse_form; }
+__attribute__((constructor)) static void install(void) { execute_sparse = run_sparse_form; }

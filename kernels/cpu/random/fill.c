@@ -25,11 +25,16 @@ static void generate_chunks(void *context, int64_t begin, int64_t end) {
   const Generator *generator = context;
   int64_t total = array_numel(generator->output);
   Chunk values;
-  for (int64_t first = begin * CHUNK; first < end * CHUNK; first += CHUNK) {
-    int64_t count = smaller(CHUNK, total - first);
-    Tile output = tile_of_run(generator->output, first, 1);
-    generator->fill(generator, first, count, &values);
-    tile_copy(&output, &(Tile){&values, generator->arithmetic, 1, 0}, 1, count);
+  DrawPart part = generator->draw.part;
+  for (int64_t place = begin * CHUNK, last = smaller(end * CHUNK, total), count = 0; place < last; place += count) {
+    // A run may start inside a block of Philox, whose first values are then skipped.
+    int64_t position = draw_position(part, place), skipped = position % PHILOX_WORDS;
+    count = smaller(CHUNK - skipped, last - place);
+    count = part.length ? smaller(count, part.length - place % part.length) : count;
+    Tile output = tile_of_run(generator->output, place, 1);
+    generator->fill(generator, position - skipped, count + skipped, &values);
+    char *kept = (char *)&values + skipped * dtype_size(generator->arithmetic);
+    tile_copy(&output, &(Tile){kept, generator->arithmetic, 1, 0}, 1, count);
   }
 }
 

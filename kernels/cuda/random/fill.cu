@@ -68,10 +68,36 @@ static __global__ void draw_wide(Filling output, Distribution distribution, doub
   }
 }
 
+// A part of a draw need not start or end with a block, so each element finds its own.
+static __global__ void draw_part(Filling output, Distribution distribution, double a, double b, double ceiling,
+                                 RandomDraw draw) {
+  bool is_narrow = random_arithmetic(distribution, output.dtype) == DTYPE_FLOAT32;
+  FOR_EACH_IN_GRID(i, output.count) {
+    int64_t position = draw_position(draw.part, i);
+    PhiloxBlock bits = philox(draw, position / (is_narrow ? PHILOX_WORDS : 2));
+    uint64_t words[] = {join_words(bits.a, bits.b), join_words(bits.c, bits.d)};
+    if (is_narrow) {
+      uint32_t pair[] = {position & 2 ? bits.c : bits.a, position & 2 ? bits.d : bits.b};
+      float values[2];
+      random_pair_float(distribution, (float)a, (float)b, (float)ceiling, pair, values);
+      store_as(output.data, output.dtype, i, values[position & 1]);
+    } else if (distribution == RANDOM_INTEGER) {
+      store_as(output.data, output.dtype, i,
+               random_integer(encode_int64_double(a), encode_int64_double(b), words[position & 1]));
+    } else {
+      double values[2];
+      random_pair_double(distribution, a, b, ceiling, words, values);
+      store_as(output.data, output.dtype, i, values[position & 1]);
+    }
+  }
+}
+
 void cuda_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw) {
   Filling filling = filling_of(output);
   double ceiling = distribution == RANDOM_UNIFORM ? random_uniform_ceiling(output->dtype, a, b) : 0;
-  if (random_arithmetic(distribution, output->dtype) == DTYPE_FLOAT32) {
+  if (draw.part.length) {
+    launch(draw_part, blocks_for(filling.count), BLOCK_THREADS, 0, filling, distribution, a, b, ceiling, draw);
+  } else if (random_arithmetic(distribution, output->dtype) == DTYPE_FLOAT32) {
     launch(draw_narrow, blocks_for(filling.count, PHILOX_WORDS * BLOCK_THREADS), BLOCK_THREADS, 0, filling,
            distribution, (float)a, (float)b, (float)ceiling, draw);
   } else {

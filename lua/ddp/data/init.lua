@@ -20,5 +20,5 @@ return {
   MNIST = mnist.MNIST,
   TensorDataset = require("ddp.data.tensor_dataset"),
   read_csv = require("ddp.data.csv"),
-  share = require("ddp.data.share").of,
+  share = require("ddp.dist.split").share,
 }

@@ -1,5 +1,4 @@
 --- How samples are dealt to the ranks: in contiguous shares that differ by at most one, the larger first.
-local checks = require("ddp.internal.checks")
 local dist = require("ddp.dist")
 
 local share = {}
@@ -14,11 +13,11 @@ function share.bounds(count)
   return rank * least + math.min(rank, larger), least + (rank < larger and 1 or 0)
 end
 
---- The rows of a whole batch that a loader would give this rank.
+--- The rows of a whole batch that a loader gives this rank.
 ---@param batch ddp.Tensor
 ---@return ddp.Tensor
 function share.of(batch)
-  local offset, length = share.bounds(checks("share"):tensor("batch", batch):size(1))
+  local offset, length = share.bounds(batch:size(1))
   return batch:narrow(1, offset + 1, length)
 end
 

@@ -1,11 +1,11 @@
---- What ranks do together. Each takes the options `group` and `async`.
+--- What ranks do together. Each takes the options `group` and `async`, and of a split tensor the share.
 local arguments = require("ddp.internal.arguments")
 local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local groups = require("ddp.dist.groups")
-local handle = require("ddp.internal.handle")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
+local split = require("ddp.dist.split")
 local work = require("ddp.dist.work")
 
 local C = require("ddp.internal.native").C
@@ -13,13 +13,24 @@ local C = require("ddp.internal.native").C
 local collectives = {}
 
 --- all_reduce(input, op = "sum", group?, async = false): combines a tensor over the ranks in place, by "sum", "mean",
---- "max" or "min". Of a sparse tensor, only the rows that it holds travel.
+--- "max" or "min". Of a sparse tensor, only the rows that it holds travel. Given a number, it returns the combination.
 ---@param ... any
 ---@return any input
 function collectives.all_reduce(...)
   local input, op, group, async = arguments.parse("all_reduce", { "input", "op", "group", "async" }, ...)
   return work.run("all_reduce", async, function(is_async)
-    return call_site.run(operators._all_reduce, input, op, groups.id("all_reduce", group), is_async)
+    if type(input) == "number" then
+      local how = checks("all_reduce"):choice("op", op, { "sum", "mean", "max", "min" }, "sum")
+      local name = ("all_reduce(%s)"):format(how)
+      return host_collectives.combine(name, "DDP_" .. how:upper(), input, groups.id("all_reduce", group))
+    end
+    return call_site.run(
+      operators._all_reduce,
+      split.share_if_split(input),
+      op,
+      groups.id("all_reduce", group),
+      is_async
+    )
   end)
 end
 
@@ -29,6 +40,7 @@ end
 ---@return any input
 function collectives.broadcast(...)
   local input, root, group, async = arguments.parse("broadcast", { "input", "root", "group", "async" }, ...)
+  input = split.share_if_split(input)
   return work.run("broadcast", async, function(is_async)
     local id = groups.id("broadcast", group)
     return call_site.run(operators._broadcast, input, groups.root("broadcast", group, root), id, is_async)
@@ -40,6 +52,7 @@ end
 ---@return any list
 function collectives.all_gather(...)
   local input, group, async = arguments.parse("all_gather", { "input", "group", "async" }, ...)
+  input = split.share_if_split(input)
   return work.run("all_gather", async, function(is_async)
     local all, lengths = call_site.run(operators._all_gather, input, groups.id("all_gather", group), is_async)
     local is_scalar = input:dim() == 0
@@ -59,6 +72,7 @@ end
 ---@return any share
 function collectives.reduce_scatter(...)
   local input, op, group, async = arguments.parse("reduce_scatter", { "input", "op", "group", "async" }, ...)
+  input = split.share_if_split(input)
   return work.run("reduce_scatter", async, function(is_async)
     local all = call_site.run(operators._reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
     local rank, size = groups.rank(group), groups.size(group)
@@ -104,57 +118,6 @@ function collectives.all_gather_object(value, ...)
   local group, async = arguments.parse(name, { "group", "async" }, ...)
   return work.run(name, async, function()
     return (host_collectives.gather_values(name, value, groups.id(name, group)))
-  end)
-end
-
---- cat(input, group?, async = false): all ranks' tensors, joined along dimension 1. Scalars are stacked.
----@param ... any
----@return any
-function collectives.cat(...)
-  local input, group, async = arguments.parse("dist.cat", { "input", "group", "async" }, ...)
-  return work.run("dist.cat", async, function()
-    return (call_site.run(operators._dist_cat, checks("dist.cat"):tensor("input", input), groups.id("dist.cat", group)))
-  end)
-end
-
----@param name "sum"|"mean"
----@return fun(...: any): any
-local function reduction(name)
-  local subject, how = "dist." .. name, "DDP_" .. name:upper()
-  ---@param ... any
-  ---@return any
-  return function(...)
-    local input, dim, keepdim, group, async =
-      arguments.parse(subject, { "input", "dim", "keepdim", "group", "async" }, ...)
-    return work.run(subject, async, function()
-      local id, check = groups.id(subject, group), checks(subject)
-      if handle.is_tensor(input) then
-        return (call_site.run(operators["_dist_" .. name], input, id, dim, keepdim))
-      end
-      check:that("the value", input, type(input) == "number", "a tensor or a number")
-      check:that("dim", dim, dim == nil, "left out for a number")
-      return host_collectives.combine(subject, how, input, id)
-    end)
-  end
-end
-
---- dist.sum(input, dim?, keepdim = false, group?, async = false): the sum of cat(input), or of all ranks' numbers.
-collectives.sum = reduction("sum")
-
---- dist.mean(input, dim?, keepdim = false, group?, async = false): the mean of cat(input), so weighted by count, or of
---- all ranks' numbers.
-collectives.mean = reduction("mean")
-
-local VAR_NAMES = { "input", "dim", "unbiased", "keepdim", "correction", "group", "async" }
-
---- var(input, dim?, unbiased?, keepdim = false, correction, group?, async = false): the variance of cat(input).
----@param ... any
----@return any
-function collectives.var(...)
-  local input, dim, unbiased, keepdim, correction, group, async = arguments.parse("dist.var", VAR_NAMES, ...)
-  return work.run("dist.var", async, function()
-    checks("dist.var"):tensor("input", input)
-    return (call_site.run(operators._dist_var, input, groups.id("dist.var", group), dim, keepdim, unbiased, correction))
   end)
 end
 

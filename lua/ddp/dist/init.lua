@@ -5,7 +5,9 @@ local collectives = require("ddp.dist.collectives")
 local ffi = require("ffi")
 local groups = require("ddp.dist.groups")
 local native = require("ddp.internal.native")
+local split = require("ddp.dist.split")
 local unwind = require("ddp.internal.unwind")
+local whole_batch = require("ddp.dist.whole_batch")
 
 local C = native.C
 
@@ -18,12 +20,15 @@ local dist = {
   barrier = collectives.barrier,
   broadcast_object = collectives.broadcast_object,
   all_gather_object = collectives.all_gather_object,
-  cat = collectives.cat,
-  sum = collectives.sum,
-  mean = collectives.mean,
-  var = collectives.var,
+  cat = whole_batch.cat,
+  sum = whole_batch.sum,
+  mean = whole_batch.mean,
+  var = whole_batch.var,
   any = collectives.any,
   all = collectives.all,
+  split = split.split,
+  from_share = split.from_share,
+  per_rank = split.per_rank,
   new_group = groups.new,
 }
 
@@ -64,8 +69,9 @@ function dist.print(...)
 end
 
 --- What this rank has exchanged so far: the collectives it called, and the payloads (a collective's tensor, or a
---- bucket of gradients) with their bytes. A world of one exchanges nothing.
----@return { collectives: integer, transfers: integer, bytes: integer }
+--- bucket of gradients) with their bytes. `gathers` counts the split tensors that operators had to take whole. A
+--- world of one exchanges nothing.
+---@return { collectives: integer, transfers: integer, bytes: integer, gathers: integer }
 function dist.stats()
   local traffic = ffi.new("ddp_traffic") --[[@as table]]
   C.ddp_job_traffic(traffic)
@@ -73,6 +79,7 @@ function dist.stats()
     collectives = tonumber(traffic.collectives),
     transfers = tonumber(traffic.transfers),
     bytes = tonumber(traffic.bytes),
+    gathers = tonumber(C.ddp_batch_gathers()),
   }
 end
 

@@ -1,5 +1,6 @@
 --- Files of tensors: writes safetensors, and reads safetensors, npy, npz and IDX.
 local arguments = require("ddp.internal.arguments")
+local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
@@ -91,7 +92,9 @@ function files.save(path, named_tensors, ...)
   end
   -- The entries only point into the tables, which the closure keeps from the collector.
   memory.call_retrying(function()
-    return C.ddp_file_save(path, entries, count, checksum), named_tensors, metadata
+    return call_site.call_from(errors.call_site(), C.ddp_file_save, path, entries, count, checksum),
+      named_tensors,
+      metadata
   end)
 end
 

@@ -20,6 +20,7 @@ local C = native.C
 ---@field is_leaf boolean whether no recorded operator made it
 ---@field is_parameter boolean whether nn.Parameter made it
 ---@field is_sparse boolean whether it holds only some of its rows
+---@field split_dim integer? the dimension whose positions are spread over the ranks, if one is
 ---@field id integer tells tensors apart
 ---@field version integer grows with each change in place
 ---@field [string] any

@@ -65,8 +65,10 @@ local function attempt(operator, given, count)
   for position = 1, count do
     marshal.put(position - 1, given[position])
   end
-  if not call_site.for_all then
-    return C.ddp_call(operator.index, marshal.slots, count, marshal.results)
+  local status = call_site.for_all and C.DDP_PAUSED
+    or C.ddp_call_unless_collective(operator.index, marshal.slots, count, marshal.results)
+  if status ~= C.DDP_PAUSED then
+    return status
   end
   return call_site.call_from(call_site.find(), C.ddp_call, operator.index, marshal.slots, count, marshal.results)
 end
@@ -114,7 +116,13 @@ local slots, results, take_results = marshal.slots, marshal.results, marshal.tak
 local single, single_or_list = marshal.put_single, marshal.put_single_or_list
 return function($PARAMETERS extra)
   if not call_site.for_all and $PUTS type(extra) == "nil" then
-    local status = C.ddp_call($INDEX, slots, $COUNT, results)
+    local status = C.ddp_call_unless_collective($INDEX, slots, $COUNT, results)
+    if status == C.DDP_PAUSED then
+      C.ddp_set_site(call_site.find())
+      -- Using the arguments again keeps them from the collector while the line is found.
+      status = $PUTS C.ddp_call($INDEX, slots, $COUNT, results)
+      C.ddp_set_site(nil)
+    end
     if status == C.DDP_OK then
       return after_collection($RESULTS)
     elseif status ~= C.DDP_OUT_OF_MEMORY then

@@ -11,6 +11,7 @@ local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
 local input_device = require("ddp.parallel.input_device")
+local input_split = require("ddp.parallel.input_split")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local unwind = require("ddp.internal.unwind")
@@ -105,8 +106,9 @@ end
 ---@param root ddp.nn.Record
 ---@param replicated ddp.parallel.Replicated|false
 ---@param autocasts boolean
+---@param call function a function of input_split
 ---@return ddp.nn.WrapperEvents
-local function events_for(root, replicated, autocasts)
+local function events_for(root, replicated, autocasts, call)
   local events = { replicated = replicated }
   local device = false ---@type string|false
   local conversions_seen, made_seen = -1, registry.made
@@ -129,9 +131,9 @@ local function events_for(root, replicated, autocasts)
       device, conversions_seen = input_device.device_of(root), registry.conversions
     end
     if autocasts then
-      return look_for_members(autocast.for_model(events, proceed, module, input_device.move(device, ...)))
+      return look_for_members(autocast.for_model(events, call, proceed, module, input_device.move(device, ...)))
     end
-    return look_for_members(proceed(module, input_device.move(device, ...)))
+    return look_for_members(call(proceed, module, input_device.move(device, ...)))
   end
 
   function events.members_changed(record, only_buffers)
@@ -213,6 +215,7 @@ return function(module, ...)
   elseif group then
     Replicated.unshared[record], Replicated.changes = true, Replicated.changes + 1
   end
-  wrapping.attach(record.module, events_for(record, replicated, autocasts))
+  local call = groups.size(group) < C.ddp_job_size() and input_split.refuse or input_split.call
+  wrapping.attach(record.module, events_for(record, replicated, autocasts, call))
   return proxy_for(record)
 end

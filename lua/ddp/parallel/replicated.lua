@@ -62,7 +62,7 @@ local suspended
 ---@return string? kind nil for a member that is not replicated
 local function kind_of(member)
   local kind = member.kind == "buffer" and registry.buffer_policy(member.value) or member.kind
-  return kind ~= "none" and kind ~= "module" and kind or nil
+  return kind ~= "none" and kind ~= "module" and not member.value.split_dim and kind or nil
 end
 
 --- The tensors that ranks share, as the model now has them. A tied parameter comes once.

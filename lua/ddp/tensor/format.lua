@@ -1,5 +1,7 @@
 --- How tensors print: aligned, with the middle of a large one left out.
 
+local lists = require("ddp.tensor.lists")
+
 local MOST_IN_FULL = 1000
 local EDGE = 3
 local LINE_WIDTH = 100
@@ -69,11 +71,12 @@ end
 ---@param tensor ddp.Tensor
 ---@return string
 local function caption(tensor)
-  return ("[%s%s {%s}%s%s]"):format(
+  return ("[%s%s {%s}%s%s%s]"):format(
     tensor.is_sparse and "sparse " or "",
     tensor.dtype,
     table.concat(tensor.shape, ", "),
     tensor.device ~= "cpu" and " on " .. tensor.device or "",
+    tensor.split_dim and ", split along " .. tensor.split_dim or "",
     tensor.is_parameter and ", parameter" or tensor.requires_grad and ", requires_grad" or ""
   )
 end
@@ -85,7 +88,7 @@ local function elements(tensor)
     return "{}"
   end
   local shown = {}
-  local nested = excerpt(tensor:detach(), tensor:numel() > MOST_IN_FULL, shown)
+  local nested = excerpt(lists.whole(tensor, "printing"):detach(), tensor:numel() > MOST_IN_FULL, shown)
   local notation, width = notation_for(shown, tensor:is_floating_point()), 0
   for _, value in ipairs(shown) do
     width = math.max(width, #notation(value))

@@ -37,8 +37,9 @@ end
 ---@param range table
 ---@param tensor ddp.Tensor
 ---@param dim integer the tensor's dimension
+---@param narrow function
 ---@return ddp.Tensor
-local function cut(view, at, range, tensor, dim)
+local function cut(view, at, range, tensor, dim, narrow)
   if #range == 0 and next(range) == nil then
     return view
   elseif #range < 1 or #range > 2 then
@@ -46,7 +47,7 @@ local function cut(view, at, range, tensor, dim)
   end
   local first = checked_position(range[1], tensor, dim, 1)
   local last = checked_position(range[2] or range[1], tensor, dim, -1)
-  return view:narrow(at, first, math.max(last - first + 1, 0))
+  return narrow(view, at, first, math.max(last - first + 1, 0))
 end
 
 --- What a tensor in a key picks from the view that the rest of the key leaves.
@@ -73,9 +74,11 @@ end
 
 ---@param tensor ddp.Tensor
 ---@param key any
+---@param is_written boolean whether the view must be on the tensor's own memory, also if that is split
 ---@return ddp.Tensor view
 ---@return ddp.Pick? pick
-local function resolve(tensor, key)
+local function resolve(tensor, key, is_written)
+  local narrow = is_written and operators._narrow_in_place or operators.narrow
   local parts = type(key) == "table" and key or { key }
   local view, at, dim, pick = tensor, 1, 1, nil
   if type(parts[1]) == "nil" and (parts ~= key or next(parts) ~= nil) then
@@ -92,7 +95,10 @@ local function resolve(tensor, key)
       pick = pick_for(part, view, at)
       at, dim = at + pick.span, dim + pick.span
     elseif type(part) == "table" then
-      view, at, dim = cut(view, at, part, tensor, dim), at + 1, dim + 1
+      view, at, dim = cut(view, at, part, tensor, dim, narrow), at + 1, dim + 1
+    elseif is_written and view.split_dim and view:dim() == 1 then
+      -- A scalar cannot be split.
+      view, dim = narrow(view, at, checked_position(part, tensor, dim, 0), 1), dim + 1
     else
       view, dim = view:select(at, checked_position(part, tensor, dim, 0)), dim + 1
     end
@@ -126,7 +132,7 @@ end
 ---@param key any
 ---@return ddp.Tensor
 function indexing.read(tensor, key)
-  local view, pick = resolve(tensor, key)
+  local view, pick = resolve(tensor, key, false)
   if not pick then
     return view
   elseif pick.index.dtype == "bool" then
@@ -156,7 +162,7 @@ function indexing.write(tensor, key, value)
   elseif not handle.is_tensor(value) and type(value) ~= "number" and type(value) ~= "boolean" then
     errors.raise("index: can assign a number, a list or a tensor, not %s", errors.describe(value))
   end
-  local view, pick = resolve(tensor, key)
+  local view, pick = resolve(tensor, key, true)
   if not pick then
     view:copy_(without_leading_ones(value, view:dim()))
     return

@@ -154,6 +154,12 @@ end
 local getters = handle.getters
 getters.shape, getters.ndim, getters.grad, getters.data =
   methods.size, methods.dim, operators._get_grad, operators.detach
+
+function getters.split_dim(tensor)
+  local dim = handle.describe(tensor).split_dim
+  return dim > 0 and dim or nil
+end
+
 local READERS = {
   dtype = ffi.string,
   device = ffi.string,

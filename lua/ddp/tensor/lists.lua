@@ -23,14 +23,23 @@ local function read_numbers(tensor, numbers)
   return C.ddp_tensor_to_numbers(handle.pointer(tensor), numbers)
 end
 
+--- A tensor to read: the values of a split one, which all ranks must ask for together, or any other itself.
+---@param tensor ddp.Tensor
+---@param subject string what the user called
+---@return ddp.Tensor
+function lists.whole(tensor, subject)
+  return tensor.split_dim and operators._whole(tensor:detach(), subject) or tensor
+end
+
 --- The value of a tensor of one element.
 ---@param tensor ddp.Tensor
 ---@return number|boolean
 function lists.item(tensor)
-  if handle.describe(checks("item"):tensor("input", tensor)).numel ~= 1 then
+  local info = handle.describe(checks("item"):tensor("input", tensor))
+  if info.numel ~= 1 then
     errors.raise("item: the tensor has shape {%s}, not one element; use tolist", table.concat(tensor.shape, ", "))
   end
-  memory.call_retrying(read_numbers, tensor, one_number)
+  memory.call_retrying(read_numbers, info.split_dim > 0 and lists.whole(tensor, "item") or tensor, one_number)
   if tensor.dtype == "bool" then
     return one_number[0] ~= 0
   end
@@ -42,7 +51,7 @@ end
 ---@return any
 function lists.numbers(tensor)
   local numbers = ffi.new("double[?]", tensor:numel() + 1)
-  memory.call_retrying(read_numbers, tensor, numbers)
+  memory.call_retrying(read_numbers, lists.whole(tensor, "tolist"), numbers)
   return numbers
 end
 

@@ -97,6 +97,9 @@ function inputs.realise(case, size, make, most_elements)
   return copy({ unpack(case, 1, table.maxn(case)) })
 end
 
+-- Compiled, its recursion now and then gives two tensors one phase.
+jit.off(inputs.realise, true)
+
 local DTYPES = { int64 = "int64", index = "int64", bool = "bool" }
 
 --- The tensor for what `realise` hands to its `make`. `dtype` is that of reals.

@@ -1,0 +1,3 @@
+#include "core/latest_batch.h"
+
+LatestBatch latest_batch;

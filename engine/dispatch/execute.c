@@ -1,0 +1,59 @@
+#include "dispatch/execute.h"
+
+#include "core/deferral.h"
+#include "dispatch/record.h"
+#include "dispatch/view_tracking.h"
+
+Tensor *(*execute_sparse)(Call *call, int arg);
+
+void fill_all(const Value *values, int count) {
+  for (int position = 0; position < count; position++) {
+    Tensors tensors = tensors_in(&values[position]);
+    for (int i = 0; i < tensors.count; i++) {
+      storage_fill(tensors.at[i]->storage);
+    }
+  }
+}
+
+static void run_primitive(Call *call) {
+  const Operator *op = call->op;
+  bool grad_enabled = modes.grad_enabled;
+  Tensor *changed = op->flags & OP_IN_PLACE ? call->args[0].tensor : NULL;
+  if (changed) {
+    view_check_change(changed);
+    tensor_begin_change(changed);
+  }
+  call->recording &= op->backward != NULL;
+  modes.grad_enabled = false;
+  call_run(call, op->forward);
+  modes.grad_enabled = grad_enabled;
+  if (call->recording) {
+    record_call(call);
+  }
+  if (changed && call->recording) {
+    view_note_change(changed);
+  }
+  for (int r = 0; !changed && r < call->result_count; r++) {
+    Tensors results = tensors_in(&call->results[r]);
+    for (int i = 0; i < results.count; i++) {
+      if (op->flags & OP_VIEW) {
+        view_link(results.at[i], call->args[0].tensor);
+      } else if (call->recording) {
+        results.at[i]->is_unrecorded_view = false;
+      }
+    }
+  }
+}
+
+void execute_call(Call *call) {
+  const Operator *op = call->op;
+  if (call->sparse_arg >= 0 && !(op->flags & OP_SPARSE)) {
+    fill_all(call->args, call->arg_count);
+    call->results[0] = value_from_tensor(execute_sparse(call, call->sparse_arg));
+    call->result_count = 1;
+  } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
+    call_run(call, op->composite);
+  } else {
+    run_primitive(call);
+  }
+}

@@ -1,0 +1,29 @@
+#include "ops/loss/reduction.h"
+
+#include "dispatch/placement/rules.h"
+
+Tensor *split_mean_loss(Tensor *sum, Value count) {
+  Tensor *own_count = count.kind == DDP_TENSOR ? count.tensor : NULL;
+  if (own_count && own_count->requires_grad) {
+    Tensor *totals =
+        OP(_reduce_collective, OP(stack, TENSORS(sum, own_count), 0), 0, modes.subject, REDUCE_OP_SUM, YES);
+    return OP(div, OP(select, totals, 0, 0), OP(select, totals, 0, 1));
+  }
+  return OP(_mean_by_counts, sum, count, 0, modes.grad_enabled, YES);
+}
+
+bool run_loss_on_shares(Call *call, int reduction_arg, Split split) {
+  int64_t *reduction = &call->args[reduction_arg].integer;
+  if (*reduction == NONE) {
+    run_on_shares(call, split);
+    return mark_results(call, split);
+  }
+  before_split_collective();
+  *reduction = *reduction == MEAN ? SPLIT_MEAN : *reduction;
+  run_on_shares(call, split);
+  if (*reduction == SUM) {
+    return give_result(call, all_reduce_shares(call->results[0].tensor, REDUCE_OP_SUM, split.partition));
+  }
+  after_split_collective(split.partition);
+  return true;
+}

@@ -1,0 +1,18 @@
+// The rules of reductions for split tensors. Over the split dimension, only the ranks' partial results travel.
+#ifndef DDP_OPS_REDUCE_SPLIT_REDUCTIONS_H
+#define DDP_OPS_REDUCE_SPLIT_REDUCTIONS_H
+
+#include "dispatch/operator.h"
+
+bool split_sum(Call *call);
+bool split_mean(Call *call);
+bool split_amax(Call *call);
+bool split_amin(Call *call);
+bool split_argmax(Call *call);
+bool split_argmin(Call *call);
+bool split_max(Call *call);
+bool split_min(Call *call);
+bool split_any(Call *call);
+bool split_all(Call *call);
+
+#endif

@@ -1,0 +1,235 @@
+local ranks = require("spec.support.ranks")
+
+--- Runs each function as one process and then on split tensors, and compares what they return. `split` makes a tensor
+--- of distinct values that is split along a dimension. Unless a function's name says so, nothing may be gathered.
+local function compare_with_one_process(ddp, support)
+  local dist, data, nn, autograd = ddp.dist, ddp.data, ddp.nn, ddp.autograd
+  local F, wide = nn.functional, { dtype = "float64" }
+  local function whole(...)
+    local shape = { ... }
+    return (ddp.arange(ddp.empty(shape):numel(), wide) * 1.7):sin():reshape(shape)
+  end
+  local function split(dim, ...)
+    return dist.split(whole(...), dim)
+  end
+  local programs = {}
+  local function program(name, fn)
+    programs[#programs + 1] = { name = name, fn = fn }
+  end
+
+  for _, batch in ipairs({ 1, 2, 7 }) do
+    program("time-major rows, " .. batch, function()
+      local x, layer = split(2, 4, batch, 6), nn.Linear(6, 6):double()
+      local rows = F.dropout(layer(x:view(4 * batch, 6)), 0.5)
+      local loss = F.cross_entropy(rows, ddp.arange(4 * batch):clamp(1, 6), { label_smoothing = 0.1 })
+      loss:backward()
+      return nn.LSTM(6, 3, 2, { dropout = 0.3 }):double()(rows:view(4, batch, 6)), loss, layer.weight.grad
+    end)
+    program("two batches and their inverse, " .. batch, function()
+      local x = split(1, batch, 3)
+      local both = ddp.cat({ x, x * 2 }):tile({ 2, 1 })
+      local parts = F.dropout(both, 0.5):chunk(4)
+      return parts[2] + x, both:view(4, batch, 3):mean(1) * x, ddp.randn_like(ddp.cat({ x, x[x[{ {}, 1 }]:gt(0)] }))
+    end)
+    program("attention with dropout, " .. batch, function()
+      local x = split(1, batch, 5, 8)
+      local layer = nn.MultiheadAttention(8, 2, { dropout = 0.2, batch_first = true }):double()
+      local time_major = nn.MultiheadAttention(8, 2, { dropout = 0.2 }):double()
+      local y, hidden = x:transpose(1, 2), ddp.zeros({ batch, 5 }, { dtype = "bool" })
+      return layer(x, x, x, { need_weights = false }), time_major(y, y, y, { key_padding_mask = hidden })
+    end)
+    program("draws, " .. batch, function()
+      local x = split(1, batch, 5):float()
+      return ddp.rand_like(x), x:clone():normal_(), x:abs():multinomial(3, true), x:abs():multinomial(2), ddp.randn(3)
+    end)
+  end
+
+  program("masks", function()
+    local x, scale = split(2, 3, 7, 2), ddp.tensor(2, wide):requires_grad_()
+    local mask, y, plain = x[{ {}, {}, 1 }]:gt(0), ddp.zeros_like(x), ddp.zeros({ 3, 7, 2 }, wide)
+    y[mask] = x[mask] * scale
+    plain[mask] = x[mask] * scale
+    y[whole(3, 7):lt(-0.9)] = 5
+    return x[mask], x[x:gt(5)], y, plain, autograd.grad((y + plain):pow(2):mean(), scale)
+  end)
+  program("experts that are chosen by position", function()
+    local x = split(1, 7, 2)
+    local chosen = ddp.arange(7)[x[{ {}, 1 }]:gt(0)]
+    return ddp.zeros_like(x):index_add(1, chosen, x[chosen] * 3),
+      ddp.zeros({ 7, 2 }, wide):index_add(1, chosen, x[chosen])
+  end)
+  program("a permuted batch", function()
+    local x = split(1, 7, 2)
+    return x * 0.25 + x[ddp.randperm(7)] * 0.75
+  end)
+  program("assignments", function()
+    local x, y = split(1, 7, 3), split(1, 7)
+    x[2], x[{ { 3, 6 }, 1 }], x[{ 7, 2 }], y[4], y[{ { 1, 2 } }] = 1, ddp.arange(4), 9, 8, ddp.ones(2)
+    x[5]:mul_(2)
+    return x, y
+  end)
+  program("groups of samples", function()
+    return split(1, 8, 3):view(2, 4, 3):std(1), split(1, 6, 4):reshape(4, 6)
+  end)
+  program("embeddings that depend on all ids", function()
+    local layer = nn.Embedding(5, 3, { max_norm = 1, scale_grad_by_freq = true }):double()
+    local ids = dist.split(ddp.tensor({ 1, 1, 2, 4, 1, 2, 2 }, { dtype = "int64" }))
+    layer(ids):pow(3):sum():backward()
+    return layer.weight, layer.weight.grad, F.one_hot(ids):sum(1)
+  end)
+  program("hooks", function()
+    local model, seen = nn.DDP(nn.Linear(3, 2):double():to(dist.device())), {}
+    local function clamp(grad)
+      seen[#seen + 1] = grad:clone()
+      return grad:clamp(-0.1, 0.1)
+    end
+    local gain = ddp.tensor(0.5, wide):requires_grad_()
+    local factor, hidden = gain:exp(), model(split(1, 7, 3))
+    for _, tensor in ipairs({ hidden, factor, model.weight }) do
+      tensor:register_hook(clamp)
+    end
+    (hidden * factor):pow(2):mean():backward()
+    return gain.grad, model.weight.grad, model.bias.grad, unpack(seen)
+  end)
+  program("a custom backward", function()
+    local Scale = autograd.Function("Scale", {
+      forward = function(context, x, weight)
+        context:save_for_backward(x, weight)
+        return x * weight, x:mean()
+      end,
+      backward = function(context, grad, of_mean)
+        local x, weight = context:saved_tensors()
+        return (grad * weight):clamp(-0.2, 0.2) + of_mean / x:numel(), (grad * x):sum(1):tanh()
+      end,
+    })
+    local x, weight = split(1, 7, 3):requires_grad_(), whole(3):requires_grad_()
+    local y, mean = Scale(x, weight)
+    local loss = (y * mean):pow(2):sum()
+    loss:backward()
+    return x.grad, weight.grad
+  end)
+  program("a gradient penalty through batch norm, recomputed", function()
+    local layers = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Tanh(), nn.Linear(4, 1))
+    local model, x = nn.DDP(layers:double():to(dist.device())), split(1, 5, 3):requires_grad_()
+    local score = autograd.recompute(model, x)
+    local slope = autograd.grad(score, x, ddp.ones_like(score), { create_graph = true })
+    local penalty = (slope:norm(2, 2) - 1):pow(2):mean()
+    penalty:backward()
+    return slope, x.grad, layers[1].weight.grad, layers[2].running_var, layers[2].weight.grad
+  end)
+  program("a split leaf in an optimiser", function()
+    local x = split(1, 5, 3):requires_grad_()
+    local optimizer = ddp.optim.Adam({ x }, { lr = 0.1 })
+    x:pow(3):mean():backward()
+    local norm = nn.utils.clip_grad_norm_({ x }, 0.1)
+    optimizer:step()
+    return x, norm
+  end)
+  program("shares and back", function()
+    local x, weight = whole(7, 3):requires_grad_(), whole(3):requires_grad_()
+    local again = dist.from_share(data.share(dist.split(x)) * 2)
+    local each = dist.per_rank(function(rows)
+      return rows:sin() * weight
+    end, again)
+    each:pow(2):sum():backward()
+    return each, x.grad, weight.grad
+  end)
+  program("whole-batch values that are counted once", function()
+    local x = split(1, 7, 3)
+    local total = x:sum(1) + 1
+    return dist.sum(total), dist.var(total), dist.cat(total), dist.sum(x, 2), dist.mean(x), ddp.tensor(dist.sum(#x))
+  end)
+  program("noise that the wrapper splits", function()
+    local model = nn.DDP(nn.Sequential(nn.ReLU(true), nn.Linear(4, 2), nn.BatchNorm1d(2)):double():to(dist.device()))
+    local noise = ddp.randn({ #split(1, 7), 4 }, wide)
+    local y = model(noise * 1)
+    assert(y.split_dim == (dist.world_size() > 1 and 1 or nil))
+    return y
+  end)
+  program("similarities, which gather", function()
+    local z = F.normalize(split(1, 5, 3):requires_grad_())
+    return F.cross_entropy(z:matmul(z:t()), ddp.arange(5)), z:t():matmul(z)
+  end)
+
+  local function run(fn)
+    ddp.manual_seed(5, { shared = true })
+    return { fn() }
+  end
+  for _, entry in ipairs(programs) do
+    local expected, before = dist.solo(run, entry.fn), dist.stats().gathers
+    local succeeded, problem = pcall(function()
+      local actual = run(entry.fn)
+      local may_gather = entry.name:find("which gather") or entry.name:find("wrapper splits")
+      assert(dist.stats().gathers - before == (may_gather and 1 or 0), "it gathered")
+      assert(#actual == #expected)
+      for position, value in ipairs(expected) do
+        local found = actual[position]
+        support.assert_close(found.split_dim and dist.cat(found:detach()) or found, value, 1e-10)
+      end
+    end)
+    assert(succeeded, entry.name .. ": " .. tostring(problem))
+  end
+end
+
+local function inspect(ddp, support)
+  local dist, data = ddp.dist, ddp.data
+  local whole = ddp.arange(14):view(7, 2)
+  local x = dist.split(whole)
+  assert(#x == 7 and x:numel() == 14 and x.split_dim == 1 and x:t().split_dim == 2 and whole.split_dim == nil)
+  assert(#data.share(x) == support.pick(3, 2, 2) and data.share(x).split_dim == nil)
+  assert(x:sum().split_dim == nil and x:sum():item() == 105 and x[{ 7, 2 }]:item() == 14)
+  assert(tostring(x):find("{7, 2}.*split along 1") and x:tolist()[7][1] == 13)
+  assert(table.concat(x:t():stride(), " ") == "1 2" and dist.split(whole, 2):stride(1) == 2)
+
+  local micro = x:narrow(1, 1, 3)
+  assert(#data.share(micro) == 1 and dist.stats().gathers == 1)
+  support.assert_raises(function()
+    micro:zero_()
+  end, "would not reach the original")
+  x:add_(1)
+  support.assert_raises(function()
+    micro:sum()
+  end, "add_ has since changed the original")
+
+  support.assert_close(x + data.share(whole), whole * 2 + 1, 0)
+  support.assert_raises(function()
+    return x + ddp.ones(5, 2)
+  end, "{5, 2} does not fit the batch")
+
+  assert(dist.all_reduce(1) == 3 and dist.all_reduce(dist.rank(), "max") == 2)
+  assert(#dist.all_gather(x) == 3 and #dist.all_gather(x)[1] == 3)
+  dist.split(whole)
+  assert(dist.sum(7) == 7 and dist.sum(dist.rank()) == 3)
+  assert(dist.sum(data.share(ddp.ones(3))):item() == 3 and dist.sum(7) == 21)
+
+  local own = ddp.ones(dist.rank(), { requires_grad = true })
+  local joined = dist.from_share(own * 2)
+  joined:sum():backward()
+  assert(#joined == 3 and own.grad:eq(2):all():item())
+
+  local pair = dist.new_group({ 0, 1 })
+  if dist.rank(pair) >= 0 then
+    local model = ddp.nn.DDP(ddp.nn.Linear(2, 2):to(dist.device()), { group = pair })
+    support.assert_raises(function()
+      model(x:float())
+    end, "wrapped on a group", "data.share")
+  end
+  support.assert_raises(function()
+    dist.solo(x.sum, x)
+  end, "dist.solo", "data.share")
+  support.assert_raises(function()
+    local _ = dist.rank() == 0 and tostring(x) or dist.barrier()
+  end, "printing", "of a split tensor", "split_spec.lua", "data.share")
+end
+
+describe("split tensors", function()
+  for _, count in ipairs({ 2, 3 }) do
+    it(("give one process's results on %d ranks"):format(count), function()
+      ranks.run(count, compare_with_one_process)
+    end)
+  end
+
+  it("have the whole's sizes, and raise where they cannot stand for it", function()
+    ranks.run(3, inspect)
+  end)
+end)
