@@ -140,11 +140,15 @@ local function compare_with_one_process(ddp, support)
     return dist.sum(total), dist.var(total), dist.cat(total), dist.sum(x, 2), dist.mean(x), ddp.tensor(dist.sum(#x))
   end)
   program("noise that the wrapper splits", function()
-    local model = nn.DDP(nn.Sequential(nn.ReLU(true), nn.Linear(4, 2), nn.BatchNorm1d(2)):double():to(dist.device()))
+    local Rectify = nn.Module:extend("Rectify")
+    function Rectify:forward(x)
+      return x:relu_()
+    end
+    local model = nn.DDP(nn.Sequential(Rectify(), nn.Linear(4, 2), nn.BatchNorm1d(2)):double():to(dist.device()))
     local noise = ddp.randn({ #split(1, 7), 4 }, wide)
-    local y = model(noise * 1)
+    local y = model(noise)
     assert(y.split_dim == (dist.world_size() > 1 and 1 or nil))
-    return y
+    return y, noise
   end)
   program("similarities, which gather", function()
     local z = F.normalize(split(1, 5, 3):requires_grad_())
@@ -155,6 +159,7 @@ local function compare_with_one_process(ddp, support)
     ddp.manual_seed(5, { shared = true })
     return { fn() }
   end
+  local problems = {}
   for _, entry in ipairs(programs) do
     local expected, before = dist.solo(run, entry.fn), dist.stats().gathers
     local succeeded, problem = pcall(function()
@@ -167,8 +172,9 @@ local function compare_with_one_process(ddp, support)
         support.assert_close(found.split_dim and dist.cat(found:detach()) or found, value, 1e-10)
       end
     end)
-    assert(succeeded, entry.name .. ": " .. tostring(problem))
+    problems[#problems + 1] = not succeeded and entry.name .. ": " .. tostring(problem) or nil
   end
+  assert(#problems == 0, table.concat(problems, "\n"))
 end
 
 local function inspect(ddp, support)

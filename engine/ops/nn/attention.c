@@ -43,9 +43,11 @@ static Tensor *attention_softmax_composite(Call *call) {
   return OP(where, sees_nothing, 0, OP(softmax, OP(where, sees_nothing, 0, scores), -1));
 }
 
+static bool split_scores(Call *call) { return split_rows(call, last_dims(ARG(0), 1)); }
+
 OPERATOR(_attention_softmax, INTERNAL, "Tensor scores",
          "softmax along the last dimension, with zeros where all scores are -infinity.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = attention_softmax_composite);
+         .composite = attention_softmax_composite, .split = split_scores);
 
 static Tensor *attention_reference(Call *call) {
   const Value *args = call->args;
