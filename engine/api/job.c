@@ -5,7 +5,7 @@
 #include "comm/join.h"
 #include "comm/lifecycle.h"
 #include "comm/prompt_sync.h"
-#include "distributed/replica_check.h"
+#include "distributed/reducer.h"
 
 ddp_status ddp_job_start(const char *device, double timeout_seconds) {
   GUARD_BEGIN;
@@ -15,7 +15,7 @@ ddp_status ddp_job_start(const char *device, double timeout_seconds) {
 
 ddp_status ddp_job_finish(void) {
   GUARD_BEGIN;
-  job_finish(replica_check_at_end);
+  job_finish(reducer_finish);
   GUARD_END;
 }
 

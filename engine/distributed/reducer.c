@@ -11,6 +11,7 @@
 #include "distributed/join.h"
 #include "distributed/negotiation.h"
 #include "distributed/reduction.h"
+#include "distributed/replica_check.h"
 
 // The reductions under way for one backward or step: one for each group, in the order of the groups.
 typedef struct Reductions {
@@ -138,6 +139,13 @@ void reducer_start(void) {
   static const BackwardObserver observer = {begin, leaf_finished, finish, abandon};
   backward_set_observer(&observer);
   join_set_shadow_hook(join_answer_reduction);
+}
+
+void reducer_finish(void) {
+  for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
+    join_keep_common_replicas(replicas_of(group));
+    replica_check_at_end(replicas_of(group));
+  }
 }
 
 // ---- Before a step, or clipping ----

@@ -6,4 +6,7 @@
 // Makes the reducer follow backward passes, and answer for a joined rank.
 void reducer_start(void);
 
+// Compares the replicas of every group, once all ranks have come to the end of the script.
+void reducer_finish(void);
+
 #endif

@@ -2,9 +2,7 @@
 
 #include <stdlib.h>
 
-#include "comm/job.h"
 #include "core/clock.h"
-#include "distributed/join.h"
 
 // A step passes over each parameter several times, so a slice of this size costs well under a hundredth of it.
 enum { SLICES_IN_A_ROUND = 128, SMALLEST_SLICE_BYTES = 2048, WORD_BYTES = 8 };
@@ -203,9 +201,4 @@ static void compare_all(Replicas *replicas, bool with_buffers, const char *prefi
 
 void replica_check_all(Replicas *replicas, bool with_buffers) { compare_all(replicas, with_buffers, ""); }
 
-void replica_check_at_end(void) {
-  for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
-    join_keep_common_replicas(replicas_of(group));
-    compare_all(replicas_of(group), true, "at the end of the script, ");
-  }
-}
+void replica_check_at_end(Replicas *replicas) { compare_all(replicas, true, "at the end of the script, "); }

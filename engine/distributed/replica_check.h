@@ -24,8 +24,8 @@ void replica_check_conclude(Replicas *replicas, const ReplicaDigests *united);
 // Compares all that is checked, and fails on all ranks if one differs. It waits for the GPU.
 void replica_check_all(Replicas *replicas, bool with_buffers);
 
-// The same in every group, once all ranks have come to the end of the script.
-void replica_check_at_end(void);
+// The same with buffers, worded for the end of the script.
+void replica_check_at_end(Replicas *replicas);
 
 // Starts afresh, for ranks that have not all seen the same reductions.
 void replica_check_restart(Replicas *replicas);

@@ -16,11 +16,12 @@ return {
     "tools",
   },
   -- What a module may use against that order: ["ddp.from"] = { "ddp.to" }, each with its reason in a comment.
-  -- Only lists of public names belong here. They load the higher module when a script first uses the name.
+  -- They only load the higher module when a script first needs it.
   exceptions = {
     -- ddp.load_image, ddp.help, ddp.profile and the like. Its table MODULES does the same for ddp.nn and the others.
     ["ddp"] = {
       "ddp.data.load_image",
+      "ddp.parallel.before_step", -- For internal/upcalls.lua: a script may make an optimiser and never use nn.DDP.
       "ddp.tools.logging.grid",
       "ddp.tools.logging.summary_writer",
       "ddp.tools.profile",
