@@ -15,9 +15,9 @@ local workload = workloads.by_name[arg[1]] or error("name a workload: " .. table
 local seconds = tonumber(arg[2] or 20) or error("SECONDS must be a number")
 
 ddp.manual_seed(0)
-local model = nn.DDP(workload.model())
+local model = nn.DDP(workload.model():to(dist.device()))
 local optimizer = workload.optimizer(model:parameters())
-local x, y = workload.input(), ddp.randint(1, 10, { workload.targets })
+local x, y = workloads.global_batch(workload, 1)
 
 ---@return { step: number, agreement: number, replica_check: number, agreements: number }
 local function step()

@@ -25,11 +25,7 @@ end
 ddp.manual_seed(0)
 local model = nn.DDP(workload.model():to(dist.device()), { autocast = varied == "autocast" and value or nil })
 local optimizer = workload.optimizer(model:parameters())
-local batches = {}
-for position = 1, factor do
-  batches[position] = workload.input()
-end
-local x, y = ddp.cat(batches):to(dist.device()), ddp.randint(1, 10, { workload.targets * factor }):to(dist.device())
+local x, y = workloads.global_batch(workload, factor)
 
 ---@return number seconds
 local function step()

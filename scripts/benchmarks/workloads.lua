@@ -106,4 +106,21 @@ local function small_layers(workload, count)
   return { name = workload.name, model = model, input = noise(8, 16), targets = 8, optimizer = workload.optimizer }
 end
 
-return { names = names, by_name = by_name, small_layers = small_layers }
+--- One global batch from a loader, of which each rank holds `factor` times the workload's batch.
+---@param workload ddp.Workload
+---@param factor integer
+---@return ddp.Tensor input
+---@return ddp.Tensor labels
+local function global_batch(workload, factor)
+  local parts = {}
+  for position = 1, factor * ddp.dist.world_size() do
+    parts[position] = workload.input()
+  end
+  local inputs = ddp.cat(parts)
+  local labels = ddp.randint(1, 10, { #inputs, workload.targets / #parts[1] })
+  local options = { global_batch_size = #inputs, device = ddp.dist.device() }
+  local x, y = ddp.data.Loader(ddp.data.TensorDataset(inputs, labels), options):batches()()
+  return x, y:flatten()
+end
+
+return { global_batch = global_batch, names = names, by_name = by_name, small_layers = small_layers }
