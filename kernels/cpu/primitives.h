@@ -17,7 +17,7 @@ void cpu_sort(const Array *values, const Array *positions, const Array *input, i
 int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *value);
 void cpu_gather(const Array *output, const Array *input, const Array *indices, int dim);
 // `scratch` is NULL unless it accumulates and needs some.
-int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, int dim);
+int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, const Array *indices, int dim);
 void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate,
                  void *scratch);
 

@@ -98,7 +98,7 @@ describe("a long sum in", function()
       { 1, 1, 1, 140000 },
       { 1, 1, 2, 3 }
     )
-    it_is_accurate("Winograd's convolution", with(F.conv2d, 1, 1), { 1, 32, 380, 350 }, { 32, 32, 3, 3 }, { 32 })
+    it_is_accurate("a first layer's convolution", with(F.conv2d, 1, 1), { 2, 1, 600, 500 }, { 16, 1, 3, 3 }, { 16 })
   end
 
   it_is_accurate("a global average", with(F.adaptive_avg_pool2d, 1), { 1, 1, LONG / 1024, 1024 })

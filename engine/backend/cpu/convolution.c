@@ -18,8 +18,9 @@
 // Patches are made for so many output pixels at a time that they stay in the cache, yet make a worthwhile product.
 enum { PATCH_BYTES = 256 * 1024, FEWEST_PIXELS = 96 };
 
-// oneDNN and our methods keep one float32 sum over all pixels, or over a whole filter. Only im2col splits the latter.
-enum { MOST_SUMMED_PIXELS = 1 << 17, MOST_SUMMED_WEIGHTS = 1 << 16 };
+// oneDNN keeps one float32 sum over all pixels, and our methods one over blocks of them. Both keep one over a whole
+// filter, which only im2col splits.
+enum { MOST_SUMMED_PIXELS = 1 << 17, MOST_PIXELS_IN_BLOCKS = 1 << 22, MOST_SUMMED_WEIGHTS = 1 << 16 };
 
 static bool has_long_filters(ConvolutionPass pass, const Convolution *convolution) {
   const int64_t *shape = convolution->weight->shape;
@@ -84,22 +85,32 @@ static Images images_of(const Array *array) {
   return (Images){array->data, array->shape[2], array->shape[3], array->shape[1]};
 }
 
-static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_beat_library) {
+static FloatConvolution floats_of(const Convolution *convolution) {
+  return (FloatConvolution){.window = convolution->window,
+                            .samples = convolution->input->shape[0],
+                            .input = images_of(convolution->input),
+                            .output = images_of(convolution->output),
+                            .weight = convolution->weight->data,
+                            .bias = convolution->bias ? convolution->bias->data : NULL,
+                            .loops = convolution_loops(),
+                            .scratch = host_scratch};
+}
+
+// NULL if there is none.
+static const ConvolutionMethod *method_for(const Convolution *convolution, bool must_beat_library) {
   if (convolution->input->dtype != DTYPE_FLOAT32 || convolution->groups != 1) {
-    return false;
+    return NULL;
   }
-  FloatConvolution floats = {.window = convolution->window,
-                             .samples = convolution->input->shape[0],
-                             .input = images_of(convolution->input),
-                             .output = images_of(convolution->output),
-                             .weight = convolution->weight->data,
-                             .bias = convolution->bias ? convolution->bias->data : NULL,
-                             .loops = convolution_loops(),
-                             .scratch = host_scratch};
-  const ConvolutionMethod *method = choose_convolution_method(&floats, must_beat_library);
+  FloatConvolution floats = floats_of(convolution);
+  return choose_convolution_method(&floats, must_beat_library);
+}
+
+static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_beat_library) {
+  const ConvolutionMethod *method = method_for(convolution, must_beat_library);
   if (!method) {
     return false;
   }
+  FloatConvolution floats = floats_of(convolution);
   if (pass == PASS_FORWARD) {
     method->forward(&floats);
   } else if (pass == PASS_INPUT_GRADIENT) {
@@ -180,7 +191,8 @@ static void short_weight_gradient(const Convolution *given) {
 static void weight_gradient(const Convolution *convolution) {
   static const SplitKernels split = {host_scratch, pool_mark,  pool_drain,
                                      cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
-  split_weight_gradient(&split, convolution, MOST_SUMMED_PIXELS, dtype_for_arithmetic(convolution->weight->dtype));
+  int64_t most_pixels = method_for(convolution, true) ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
+  split_weight_gradient(&split, convolution, most_pixels, dtype_for_arithmetic(convolution->weight->dtype));
 }
 
 const ConvolutionKernels cpu_convolution = {

@@ -22,7 +22,7 @@ static void sort(const Array *values, const Array *positions, const Array *input
 }
 
 static void scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate) {
-  int64_t bytes = accumulate ? cpu_scatter_add_scratch_bytes(output, source, dim) : 0;
+  int64_t bytes = accumulate ? cpu_scatter_add_scratch_bytes(output, source, indices, dim) : 0;
   cpu_scatter(output, source, indices, dim, accumulate, bytes > 0 ? allocator_scratch(DEVICE_CPU, bytes) : NULL);
 }
 

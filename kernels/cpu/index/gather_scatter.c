@@ -150,20 +150,37 @@ void cpu_gather(const Array *output, const Array *input, const Array *indices, i
 
 // ---- Adding in float64. A 16-bit sum stops growing after a few hundred terms, and a float32 one after millions. ----
 
-enum { MOST_FLOAT32_TERMS = 1 << 14, LEAST_SUMS = 1 << 17, OUTPUTS_PER_SUM = 4 };
+enum { MOST_FLOAT32_TERMS = 1 << 14, LEAST_SUMS = 1 << 17, ELEMENTS_PER_SUM = 4, COUNTED_BUCKETS = 2048 };
 
-// The sums of one part of the output at a time: enough for a whole slice along `dim`, but else fewer than its elements.
-static int64_t sums_capacity(const Array *output, int dim) {
-  int64_t outputs = array_numel(output), share = outputs / OUTPUTS_PER_SUM;
+// How many sums are kept at a time: enough for a whole slice along `dim`, but else no more bytes than the arrays have.
+static int64_t sums_capacity(const Array *output, const Array *source, int dim) {
+  int64_t outputs = array_numel(output), share = (outputs + array_numel(source)) / ELEMENTS_PER_SUM;
   int64_t least = output->shape[dim] > LEAST_SUMS ? output->shape[dim] : LEAST_SUMS;
   return smaller(outputs, share > least ? share : least);
 }
 
-int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, int dim) {
-  int64_t terms = source->ndim > 0 ? source->shape[dim] : 1;
-  bool loses_digits =
-      wide_loops[output->dtype].add && terms > (output->dtype == DTYPE_FLOAT32 ? MOST_FLOAT32_TERMS : 1);
-  return loses_digits ? sums_capacity(output, dim) * (int64_t)sizeof(double) : 0;
+// At least the most sources that any output has. One list of indices for all slices is worth a quick count.
+static int64_t most_terms(const Array *indices, int dim) {
+  int64_t length = indices->shape[dim], most = 0;
+  for (int d = 0; d < indices->ndim; d++) {
+    if (d != dim && indices->shape[d] > 1 && indices->stride[d] != 0) {
+      return length;
+    }
+  }
+  int64_t counts[COUNTED_BUCKETS] = {0};
+  for (int64_t i = 0; i < length && most <= MOST_FLOAT32_TERMS; i++) {
+    int64_t count = ++counts[((const uint64_t *)indices->data)[i * indices->stride[dim]] % COUNTED_BUCKETS];
+    most = count > most ? count : most;
+  }
+  return most;
+}
+
+int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, const Array *indices, int dim) {
+  int64_t length = source->ndim > 0 ? source->shape[dim] : 1;
+  bool loses_digits = output->dtype == DTYPE_FLOAT32
+                          ? length > MOST_FLOAT32_TERMS && most_terms(indices, dim) > MOST_FLOAT32_TERMS
+                          : dtype_size(output->dtype) == 2 && length > 1;
+  return loses_digits ? sums_capacity(output, source, dim) * (int64_t)sizeof(double) : 0;
 }
 
 static void copy_wide(const Array *output, const Array *input) {
@@ -221,7 +238,7 @@ static void add_wide_in_parts(const Array *output, const Array *source, const Ar
 void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate,
                  void *scratch) {
   if (scratch) {
-    add_wide_in_parts(output, source, indices, dim, 0, sums_capacity(output, dim), scratch);
+    add_wide_in_parts(output, source, indices, dim, 0, sums_capacity(output, source, dim), scratch);
     return;
   }
   IndexLoop loop = (accumulate ? accumulations : assignments)[output->dtype];

@@ -12,7 +12,7 @@
 enum { LANES = 16, FEW_LANES = 4 };
 
 // A float32 sum over more pixels than this would lose digits.
-enum { LARGE_WINDOW = 256, SUMMED_CHANNELS = 256 };
+enum { LARGE_WINDOW = 4096, SUMMED_CHANNELS = 256 };
 
 // The window of one pooled pixel. Offsets count elements.
 typedef struct Visit {
