@@ -24,12 +24,15 @@ static Replica *synced_replica(const Replicas *replicas, const Tensor *parameter
   return replica && replica->list == replicas && !replica_is_paused(replica) ? replica : NULL;
 }
 
+// The shares of a split parameter's gradient are meant to differ.
+static Tensor *whole_gradient(const Tensor *parameter) { return is_split(parameter) ? NULL : parameter->grad; }
+
 uint64_t gradient_check_digest(Replicas *replicas, Tensors parameters) {
   Tensor **hashed = NULL;
   int count = 0;
   uint64_t with_gradient = 0;
   for (int i = 0; i < parameters.count; i++) {
-    Tensor *grad = parameters.at[i]->grad;
+    Tensor *grad = whole_gradient(parameters.at[i]);
     const Replica *replica = synced_replica(replicas, parameters.at[i]);
     if (!grad || (replica && !replica->options.checks_replicas)) {
       continue;
@@ -59,7 +62,7 @@ bool gradient_check_all(Replicas *replicas, Tensors parameters, Tensor **paramet
   collective_run(group, &call);
   EqualityCheck *checks = pool_allocate((size_t)most + 1, sizeof(EqualityCheck));
   for (int i = 0; i < most; i++) {
-    Tensor *grad = i < parameters.count ? parameters.at[i]->grad : NULL;
+    Tensor *grad = i < parameters.count ? whole_gradient(parameters.at[i]) : NULL;
     const Replica *replica = grad ? synced_replica(replicas, parameters.at[i]) : NULL;
     bool is_hashed = grad && (!replica || replica->options.checks_replicas);
     checks[i] = equality_check_of(is_hashed ? whole_digest(replicas, grad) : 0);

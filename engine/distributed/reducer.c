@@ -214,7 +214,8 @@ static Objection objection_to_step(Replicas *replicas, Tensors parameters, const
   }
   // A rank that is out of data catches up only on what is wrapped.
   for (int i = 0; replicas->group->active_count < replicas->group->size && i < parameters.count; i++) {
-    if (!objection.reason && parameters.at[i]->grad && !parameter_replica(parameters.at[i])) {
+    if (!objection.reason && parameters.at[i]->grad && !is_split(parameters.at[i]) &&
+        !parameter_replica(parameters.at[i])) {
       objection = (Objection){"missed", parameters.at[i]};
     }
   }

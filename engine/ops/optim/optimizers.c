@@ -141,7 +141,8 @@ static Tensor *run_step(const Call *call, OptimizerSettings settings) {
   OptimizerItem *items = pool_allocate((size_t)parameters.count, sizeof(OptimizerItem));
   int count = 0;
   for (int i = 0; i < parameters.count; i++) {
-    if (parameters.at[i]->grad && parameters.at[i]->numel > 0) {
+    // An empty share still counts the step and gets its state, as the other ranks' shares do.
+    if (parameters.at[i]->grad && (parameters.at[i]->numel > 0 || is_split(parameters.at[i]))) {
       prepared[count] = (Prepared){.parameter = parameters.at[i], .row = state.at + (ptrdiff_t)STATE_ROW * i};
       items[count] = prepare(&settings, &prepared[count], i + 1);
       count++;
@@ -149,7 +150,11 @@ static Tensor *run_step(const Call *call, OptimizerSettings settings) {
   }
   for (int first = 0, end = 0; first < count; first = end) {
     const Tensor *leader = prepared[first].dense;
-    while (end < count && prepared[end].dense->dtype == leader->dtype &&
+    if (leader->numel == 0) {
+      end++;
+      continue;
+    }
+    while (end < count && prepared[end].dense->numel > 0 && prepared[end].dense->dtype == leader->dtype &&
            prepared[end].dense->device == leader->device) {
       end++;
     }

@@ -23,6 +23,7 @@ local CONSTANTS = { ["true"] = true, ["false"] = false, ["#nan"] = 0 / 0, ["#inf
 ---@field on_gpu boolean?
 ---@field requires_grad boolean?
 ---@field is_parameter boolean?
+---@field split_dim integer? along which it was split over the ranks; `data` is the whole
 ---@field order integer[]? the dimensions from the outermost in memory, unless it was contiguous
 local Stored = {}
 
@@ -149,6 +150,7 @@ function Writer:add_tensor(tensor, place)
     requires_grad = tensor.requires_grad and tensor.is_leaf or nil,
     is_parameter = tensor.is_parameter or nil,
     order = memory_order(tensor),
+    split_dim = tensor.split_dim,
   }
 end
 
@@ -218,6 +220,13 @@ local function scalar_of(word)
   return value
 end
 
+---@param dim any
+---@param count integer
+---@return boolean
+local function is_dim(dim, count)
+  return type(dim) == "number" and dim % 1 == 0 and dim >= 1 and dim <= count
+end
+
 ---@param order any
 ---@param count integer
 ---@return boolean
@@ -269,6 +278,8 @@ function codec.read(name, tensors)
       errors.raise("it lacks the tensor %s", errors.describe(tensor.name))
     elseif tensor.order ~= nil and not is_order(tensor.order, tensor.data:dim()) then
       errors.raise("the order of the dimensions of %s is wrong", tensor.name)
+    elseif tensor.split_dim ~= nil and not is_dim(tensor.split_dim, tensor.data:dim()) then
+      errors.raise("%s has no dimension %s to be split along", tensor.name, errors.describe(tensor.split_dim))
     elseif tensor.requires_grad and not tensor.data:is_floating_point() then
       errors.raise("%s is to have a gradient, but is %s", tensor.name, tensor.data.dtype)
     end

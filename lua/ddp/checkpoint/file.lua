@@ -1,7 +1,7 @@
 --- Brings each rank's named tensors into one file, and back. Only rank 0 touches the file.
 ---
 --- Rank 0's tensors have their own names. One that another rank has with other contents is stored again, as
---- "rank3/NAME". So what ranks share is stored once, whatever it is.
+--- "rank3/NAME". So what ranks share is stored once, whatever it is. A split tensor is stored whole, as rank 0's.
 local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
@@ -11,6 +11,7 @@ local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
 local host_collectives = require("ddp.dist.host_collectives")
 local native = require("ddp.internal.native")
+local operators = require("ddp.internal.operators")
 
 local C = native.C
 
@@ -65,6 +66,21 @@ local function send(lines, root, tensors, receive)
   end
 end
 
+--- Gives rank 0 the whole of each split tensor. The other ranks then have nothing to say about it.
+---@param call string
+---@param tensors table<string, ddp.Tensor>
+local function gather_split(call, tensors)
+  local names = {}
+  for _, name in ipairs(codec.sorted_keys(tensors)) do
+    names[#names + 1] = tensors[name].split_dim and name or nil
+  end
+  all_or_nothing.require_same(call, "split tensors", "{" .. table.concat(names, ", ") .. "}")
+  for _, name in ipairs(names) do
+    local whole = operators._whole(tensors[name], call)
+    tensors[name] = C.ddp_job_rank() == 0 and whole:cpu() or nil
+  end
+end
+
 --- Adds to rank 0's tensors those in which other ranks differ from it.
 ---@param call string
 ---@param tensors table<string, ddp.Tensor>
@@ -91,6 +107,7 @@ end
 ---@param tensors table<string, ddp.Tensor> this rank's
 function file.write(call, path, tensors)
   local ranks = C.ddp_job_size()
+  gather_split(call, tensors)
   if ranks > 1 then
     collect(call, tensors)
   end

@@ -4,11 +4,11 @@
 --- that has succeeded on all ranks does anything change.
 local Parameter = require("ddp.nn.parameter")
 local codec = require("ddp.checkpoint.codec")
-local ddp = require("ddp")
 local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
+local operators = require("ddp.internal.operators")
 local rank_state = require("ddp.checkpoint.rank_state")
 local schema = require("ddp.checkpoint.schema")
 
@@ -76,7 +76,15 @@ function Loading.fits(stored, tensor)
   return Loading.shape_text(stored.data) == Loading.shape_text(tensor)
 end
 
---- A new tensor with the saved values and layout. One that was where its model was goes where that is now.
+--- Whether a tensor is split as a new one for the saved values would be.
+---@param stored ddp.checkpoint.Stored
+---@param tensor ddp.Tensor
+---@return boolean
+function Loading.is_split_alike(stored, tensor)
+  return tensor.split_dim == (C.ddp_job_size() > 1 and stored.split_dim or nil)
+end
+
+--- A new tensor with the saved values, layout and split. One that was where its model was goes where that is now.
 ---@param stored ddp.checkpoint.Stored
 ---@param move ddp.checkpoint.Move?
 ---@return ddp.Tensor
@@ -84,6 +92,9 @@ function Loading.new_tensor(stored, move)
   local data, on_gpu, order = stored.data, stored.on_gpu == true, stored.order
   local device = move and move.on_gpu == on_gpu and move.device or on_gpu and dist.device() or "cpu"
   local dtype = move and move.saved_dtype == data.dtype and data:is_floating_point() and move.dtype or data.dtype
+  if stored.split_dim then
+    data = operators._dist_split(data, stored.split_dim)
+  end
   if not order then
     return data:to(device):to(dtype):detach()
   end
@@ -91,8 +102,7 @@ function Loading.new_tensor(stored, move)
   for position, dim in ipairs(order) do
     inverse[dim] = position
   end
-  local tensor = ddp.empty(data:permute(order).shape, { dtype = dtype, device = device })
-  return tensor:permute(inverse):copy_(data):detach()
+  return data:to(device):to(dtype):permute(order):contiguous():permute(inverse):detach()
 end
 
 --- Plans to give a tensor of the script's the saved values.

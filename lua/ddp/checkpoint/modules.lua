@@ -120,6 +120,10 @@ function Plan:tensor(match, member, present)
   local place, known = codec.name_within(match.path, member.name), loading.live[stored]
   local is_original = target and init_snapshot.is_original(match.record, target)
   local fits = target and loading.fits(stored, target)
+  -- A buffer that was assigned a split tensor is assigned one again.
+  if fits and member.sync and member.is_late and member.key then
+    fits = loading.is_split_alike(stored, target)
+  end
   if (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
     local tensor = known or loading.new_tensor(stored, match.move)
     if not known then

@@ -89,7 +89,12 @@ local function read_row(algorithm, entry, parameter, place)
         errors.raise("load_state_dict: %s.%s has shape {%s}, but its parameter has {%s}", place, name, shape, wanted)
       end
       check:that("the dtype of " .. place .. "." .. name, tensor.dtype, tensor.dtype:find("float"), "floating-point")
-      row[1 + slot] = tensor:detach():clone()
+      if parameter.split_dim or tensor.split_dim then
+        -- A step works on the parameter's share, so the state is split exactly as that is.
+        row[1 + slot] = ddp.empty_like(parameter:detach(), { dtype = tensor.dtype }):copy_(tensor:detach())
+      else
+        row[1 + slot] = tensor:detach():clone()
+      end
     end
   end
   for name in pairs(entry) do
