@@ -257,12 +257,12 @@ function rank_state.set_aside(saved, forms, share)
     end
   end
   for stored, others in pairs(averaged) do
-    local first = stored.data:to("float64")
-    local shift = first * 0
-    for _, rank in ipairs(codec.sorted_keys(others)) do
-      shift = shift + (others[rank]:to("float64") - first)
+    local ranks = codec.sorted_keys(others)
+    local sum = stored.data:to("float64") * (share.ranks - #ranks)
+    for _, rank in ipairs(ranks) do
+      sum = sum + others[rank]:to("float64")
     end
-    stored.data = (first + shift / share.ranks):to(stored.data.dtype)
+    stored.data = (sum / share.ranks):to(stored.data.dtype)
   end
   return found
 end
