@@ -75,6 +75,15 @@ function ddp.scope(fn, ...)
   return require("ddp.tensor.scope")(fn, ...)
 end
 
+--- A copy of a tensor, a module or a table of them, at any depth, that shares no memory with it. What is tied stays
+--- tied within the copy. A wrapped model gives an unwrapped one.
+---@generic T
+---@param value T
+---@return T
+function ddp.deepcopy(value)
+  return (require("ddp.nn.deepcopy")(value))
+end
+
 --- load_image(path, resize?, center_crop?, grayscale = false, normalize?, apply_exif_orientation = false): reads a
 --- JPEG, PNG or WebP file as float32 (C, H, W), from 0 to 1.
 ---@param ... any

@@ -21,6 +21,7 @@ return {
     -- ddp.load_image, ddp.help, ddp.profile and the like. Its table MODULES does the same for ddp.nn and the others.
     ["ddp"] = {
       "ddp.data.load_image",
+      "ddp.nn.deepcopy",
       "ddp.parallel.before_step", -- For internal/upcalls.lua: a script may make an optimiser and never use nn.DDP.
       "ddp.tools.logging.grid",
       "ddp.tools.logging.summary_writer",

@@ -32,6 +32,12 @@ function Group:__tostring()
   return "the group of ranks {" .. table.concat(self.ranks, ", ") .. "}"
 end
 
+--- The copy of a layer works with the same ranks.
+---@return self
+function Group:__deepcopy()
+  return self
+end
+
 local groups = {}
 
 --- A group of ranks for collectives. All ranks call it with the same list, members or not.

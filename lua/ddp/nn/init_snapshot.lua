@@ -3,6 +3,7 @@
 ---
 --- A snapshot holds a shallow copy of the fields, and of each table that they lead to. Tensors and modules appear in
 --- the copies as marks, which hold only an id and so keep none of them alive.
+local TableSnapshot = require("ddp.internal.table_snapshot")
 local handle = require("ddp.internal.handle")
 local registry = require("ddp.nn.registry")
 
@@ -46,6 +47,7 @@ function init_snapshot.has_state_dict(value)
   return has_field and type(field) == "function"
 end
 
+--- Whether `require` gave this table.
 ---@param value table
 ---@return boolean
 local function is_library(value)
@@ -56,6 +58,7 @@ local function is_library(value)
   end
   return false
 end
+init_snapshot.is_library = is_library
 
 --- Whether the entries of a table count as state of the module that holds it.
 ---@param value any
@@ -181,6 +184,52 @@ function init_snapshot.has_changed(record, key, value)
     end
   end
   return false
+end
+
+--- Gives the deep copy of a module its source's snapshot, so that what had changed there counts as changed here too.
+---@param record ddp.nn.Record of the copy
+---@param source ddp.nn.Record
+---@param copies table<any, any> of each table and module, and of each tensor by its id
+function init_snapshot.inherit(record, source, copies)
+  local old = source.init_snapshot
+  if not old then
+    init_snapshot.take(record, true)
+    return
+  end
+  local identities, versions, counterparts, snapshot = {}, {}, {}, { tables = {}, marks = {} }
+  local function look_at(entries)
+    for _, value in next, entries do
+      local identity = (type(value) == "table" or type(value) == "cdata") and identity_of(value)
+      local mark = identity and old.marks[identity]
+      local copy = mark and copies[identity > 0 and identity or value[RECORD].module]
+      if copy then
+        identities[identity] = identity_of(copy)
+        versions[identity] = not mark.is_member and init_snapshot.matches(mark, value) and copy.version or nil
+      end
+    end
+  end
+  look_at(init_snapshot.fields_of(source))
+  for original in pairs(old.tables) do
+    look_at(original)
+    counterparts[original] = copies[original] or {} -- One that the module has let go of was not copied.
+  end
+  for identity, mark in pairs(old.marks) do
+    local new = setmetatable({}, Mark)
+    TableSnapshot.overwrite(new, mark)
+    new.identity, new.version = identities[identity] or identity, versions[identity]
+    snapshot.marks[new.identity], counterparts[mark] = new, new
+  end
+  local function translated(entries)
+    local new = {}
+    for key, value in next, entries do
+      new[key] = type(value) == "table" and (counterparts[value] or copies[value]) or value
+    end
+    return new
+  end
+  for original, entries in pairs(old.tables) do
+    snapshot.tables[counterparts[original]] = translated(entries)
+  end
+  snapshot.fields, record.init_snapshot = translated(old.fields), snapshot
 end
 
 return init_snapshot

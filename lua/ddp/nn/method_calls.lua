@@ -71,6 +71,17 @@ function method_calls.add_hook(record, moment, hook)
   }
 end
 
+--- Gives the copy of a module the hooks of its source.
+---@param source ddp.nn.Record
+---@param copy ddp.nn.Record
+function method_calls.copy_hooks(source, copy)
+  for moment, hooks in pairs(source.hooks) do
+    for _, hook in ipairs(hooks) do
+      method_calls.add_hook(copy, moment, hook)
+    end
+  end
+end
+
 ---@param ... any
 ---@return table
 local function pack(...)

@@ -89,6 +89,14 @@ local function named_tensors_of(module, subject, kind, ...)
   return by_name(tensors, names)
 end
 
+--- The deep copy of a list of parameters is a plain list, which does not follow the original's model.
+---@param list ddp.Tensor[]
+---@param copy fun(value: any): any
+---@return ddp.Tensor[]
+local function copy_list(list, copy)
+  return copy(table.move(list, 1, #list, 1, {}))
+end
+
 --- parameters(recurse = true): each parameter once. An optimiser that is given the list also trains those that the
 --- model gains later.
 ---@param ... any
@@ -103,7 +111,7 @@ function Module:parameters(...)
     listed[position] = parameter
   end
   -- All that ddp.optim knows of modules; see ddp.optim.Source.
-  return setmetatable(list, { source = source, listed = listed, count_changes = registry.poll })
+  return setmetatable(list, { source = source, listed = listed, count_changes = registry.poll, __deepcopy = copy_list })
 end
 
 --- named_parameters(prefix = "", recurse = true): iterates over name, parameter.

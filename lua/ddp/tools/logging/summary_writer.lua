@@ -38,6 +38,12 @@ local NAMES = {
 local SummaryWriter = {}
 SummaryWriter.__index = SummaryWriter
 
+--- The copy of a model that holds a writer writes to the same file.
+---@return self
+function SummaryWriter:__deepcopy()
+  return self
+end
+
 ---@param check ddp.Checks
 ---@param name string
 ---@param value any
