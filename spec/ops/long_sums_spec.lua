@@ -17,7 +17,8 @@ local function assert_accurate(fn, shapes, dtype, tolerance)
   local result, expected = fn(unpack(leaves)), fn(unpack(wide))
   local seed = ddp.rand_like(result)
   local found = { result, ddp.autograd.grad(result, leaves, { grad_outputs = seed }) }
-  for position, wanted in ipairs({ expected, ddp.autograd.grad(expected, wide, { grad_outputs = seed:cpu():double() }) }) do
+  expected = { expected, ddp.autograd.grad(expected, wide, { grad_outputs = seed:cpu():double() }) }
+  for position, wanted in ipairs(expected) do
     tensors.assert_close_to_largest(found[position]:cpu(), wanted, tolerance or 1e-5)
   end
 end

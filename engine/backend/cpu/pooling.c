@@ -4,22 +4,23 @@
 #include "backend/cpu/upcast.h"
 #include "kernels/cpu/tile.h"
 
-// About how many windows cover one position, at most.
-static int64_t overlap_along(const Pooling *pooling, const WindowAxis *axis, int64_t length, int64_t windows) {
-  bool is_adaptive = pooling->average && pooling->average->is_adaptive;
-  return is_adaptive ? ceil_div(windows, length) : smaller(windows, ceil_div(window_extent(axis), axis->stride));
+static int64_t overlap_along(const WindowAxis *axis, int64_t windows) {
+  return smaller(windows, ceil_div(window_extent(axis), axis->stride));
 }
 
-static int64_t overlap(const Pooling *pooling, const Array *pooled, const Array *image) {
-  const Window *window = pooling->average ? &pooling->average->window : pooling->window;
-  return overlap_along(pooling, &window->rows, image->shape[2], pooled->shape[2]) *
-         overlap_along(pooling, &window->columns, image->shape[3], pooled->shape[3]);
+// About how many windows cover one pixel, at most.
+static int64_t overlap(PoolingPass pass, const Pooling *pooling, const Array *pooled, const Array *image) {
+  if (pass == POOL_AVERAGE_BACKWARD && pooling->average->is_adaptive) {
+    return ceil_div(pooled->shape[2], image->shape[2]) * ceil_div(pooled->shape[3], image->shape[3]);
+  }
+  const Window *window = pass == POOL_AVERAGE_BACKWARD ? &pooling->average->window : pooling->window;
+  return overlap_along(&window->rows, pooled->shape[2]) * overlap_along(&window->columns, pooled->shape[3]);
 }
 
 static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pooling pooling) {
   bool writes_image = pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD;
   const Array *indices = pooling.indices;
-  DType dtype = dtype_for_sums(image->dtype, writes_image ? overlap(&pooling, pooled, image) : 1);
+  DType dtype = dtype_for_sums(image->dtype, writes_image ? overlap(pass, &pooling, pooled, image) : 1);
   for (BatchSlice slice = first_slice(image); slice.count > 0; next_slice(&slice)) {
     const Array *part = slice_of(writes_image ? image : pooled, &slice), *result = upcast_output_to(part, dtype);
     const Array *source = upcast_input_to(slice_of(writes_image ? pooled : image, &slice), dtype);

@@ -47,6 +47,14 @@ const Array *upcast_input_to(const Array *array, DType dtype) {
   return wide;
 }
 
+const Array *upcast_input(const Array *array) {
+  return array ? upcast_input_to(array, dtype_for_arithmetic(array->dtype)) : NULL;
+}
+
+const Array *upcast_output(const Array *array) {
+  return array ? upcast_output_to(array, dtype_for_arithmetic(array->dtype)) : NULL;
+}
+
 void downcast_output(const Array *array, const Array *wide) {
   if (wide != array) {
     convert(array, wide);

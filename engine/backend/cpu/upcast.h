@@ -9,13 +9,9 @@
 const Array *upcast_input_to(const Array *array, DType dtype);
 const Array *upcast_output_to(const Array *array, DType dtype);
 
-static inline const Array *upcast_input(const Array *array) {
-  return array ? upcast_input_to(array, dtype_for_arithmetic(array->dtype)) : NULL;
-}
-
-static inline const Array *upcast_output(const Array *array) {
-  return array ? upcast_output_to(array, dtype_for_arithmetic(array->dtype)) : NULL;
-}
+// The same, to the arithmetic type.
+const Array *upcast_input(const Array *array);
+const Array *upcast_output(const Array *array);
 
 // The type in which a kernel can add about so many `terms` to one element, one after another, and stay accurate.
 static inline DType dtype_for_sums(DType dtype, int64_t terms) {

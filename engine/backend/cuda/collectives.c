@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backend/cuda/families.h"
-#include "backend/cuda/nccl.h"
+#include "backend/cuda/nccl_exchange.h"
 #include "backend/cuda/nccl_watchdog.h"
 
 // One event serves both directions, since a wait holds on to the record that it found.

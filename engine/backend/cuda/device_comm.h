@@ -1,5 +1,5 @@
-// The communicator of backend/collectives.h. collectives.c has its streams, nccl.c its exchanges, and nccl_watchdog.c
-// its timeout.
+// The communicator of backend/collectives.h. collectives.c has its streams, nccl_exchange.c its exchanges, and
+// nccl_watchdog.c its timeout.
 #ifndef DDP_BACKEND_CUDA_DEVICE_COMM_H
 #define DDP_BACKEND_CUDA_DEVICE_COMM_H
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "backend/cuda/nccl.h"
+#include "backend/cuda/nccl_exchange.h"
 #include "kernels/cuda/distributed/combine.h"
 
 enum { NANOSECONDS = 1000000000, CHECK_EVERY_NANOSECONDS = 50000000 };

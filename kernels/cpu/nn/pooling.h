@@ -14,7 +14,7 @@ typedef enum PoolingPass {
   POOL_AVERAGE_BACKWARD,
 } PoolingPass;
 
-// Either `indices` and `window` are set, or `average`.
+// Max pooling reads `indices` and `window`, and average pooling `average`.
 typedef struct Pooling {
   const Array *image, *pooled, *indices;
   const Window *window;

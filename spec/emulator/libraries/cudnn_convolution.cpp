@@ -1,5 +1,6 @@
-// cuDNN's two-dimensional convolution. Each pass has three algorithms: 0 needs no workspace but, backwards, does not give
-// the same result twice; 1 needs a workspace; and the FFT turns one NaN into a result of nothing else. Float32 is rounded to TF32 unless the math type is CUDNN_FMA_MATH.
+// cuDNN's two-dimensional convolution. Each pass has three algorithms: 0 needs no workspace but, backwards, does not
+// give the same result twice; 1 needs a workspace; and the FFT turns one NaN into a result of nothing else. Float32 is
+// rounded to TF32 unless the math type is CUDNN_FMA_MATH.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -159,7 +160,8 @@ void compute(cudaStream_t stream, const Problem &problem, int algorithm, double 
   }
   convolve(problem, values);
   Values &results = values[result];
-  if (algorithm == fft_algorithm(problem) && std::any_of(results.begin(), results.end(), [](double value) { return !std::isfinite(value); })) {
+  if (algorithm == fft_algorithm(problem) &&
+      std::any_of(results.begin(), results.end(), [](double value) { return !std::isfinite(value); })) {
     std::fill(results.begin(), results.end(), NAN);
   }
   each_element(problem.tensors[result], [&](int64_t position, int64_t offset) {
@@ -175,11 +177,11 @@ cudnnStatus_t list_algorithms(const Problem &problem, int room, int *count, Choi
   for (*count = 0; *count < room && *count < 4; ++*count) {
     int algorithm = algorithms[*count];
     choices[*count] = {(decltype(choices->algo))algorithm,
-                          check(problem, algorithm),
-                          -1,
-                          workspace_of(problem, algorithm),
-                          (cudnnDeterminism_t)is_repeatable(problem, algorithm),
-                          problem.convolution.math};
+                       check(problem, algorithm),
+                       -1,
+                       workspace_of(problem, algorithm),
+                       (cudnnDeterminism_t)is_repeatable(problem, algorithm),
+                       problem.convolution.math};
   }
   return room > 0 ? check_shapes(problem) : CUDNN_STATUS_BAD_PARAM;
 }

@@ -52,7 +52,7 @@ static void drop_plans(void) {
 void onednn_require_headroom(void) {
   if (!has_headroom()) {
     drop_plans();
-    ddp_memory_empty_cache();
+    allocator_empty_cache();
     onednn_check(has_headroom() ? dnnl_success : dnnl_out_of_memory);
   }
 }

@@ -1,4 +1,4 @@
-#include "backend/cuda/nccl.h"
+#include "backend/cuda/nccl_exchange.h"
 
 #include <sched.h>
 #include <string.h>

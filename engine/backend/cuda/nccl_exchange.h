@@ -6,8 +6,8 @@
 //
 // The communicator is non-blocking, so a call may return before its kernel is on the stream. Nothing else may be
 // queued until it is; that is why an exchange goes in steps.
-#ifndef DDP_BACKEND_CUDA_NCCL_H
-#define DDP_BACKEND_CUDA_NCCL_H
+#ifndef DDP_BACKEND_CUDA_NCCL_EXCHANGE_H
+#define DDP_BACKEND_CUDA_NCCL_EXCHANGE_H
 
 #include "backend/cuda/device_comm.h"
 
