@@ -50,12 +50,13 @@ local function kill_while_saving(count, rank_count)
       local result = ranks.start(rank_count, save_until_killed, { device = "cpu", values = { folder, seed } })
       assert(result.code ~= 0 and not result.timed_out and not result.stderr:find("traceback"), result.stderr)
       landed = landed + (exists(folder .. "/inside" .. seed % (rank_count or 1)) and 1 or 0)
-      local values, stored = ddp.checkpoint.load(folder .. "/run"), ddp.load(folder .. "/run")
+      local values = ddp.checkpoint.load(folder .. "/run", {}, { drop_rank_state = true })
+      local stored = ddp.load(folder .. "/run")
       assert(
         exists(folder .. "/done" .. values.step - 1) or exists(folder .. "/done" .. values.step - 2) or values.step == 1
       )
       assert(not exists(folder .. "/done" .. values.step + 1), "a finished save was lost")
-      assert(values.shared:eq(values.step):all():item() and values.own:eq(values.step):all():item())
+      assert(values.shared:eq(values.step):all():item() and stored.own:eq(values.step):all():item())
       for rank = 1, (rank_count or 1) - 1 do
         assert(stored["rank" .. rank .. "/own"]:eq(values.step + rank):all():item())
       end
@@ -128,7 +129,7 @@ local function disagree(library, support, folder)
 
   -- What one rank saves alone is a checkpoint of one rank, and gives the others no copy of its stream.
   dist.solo(checkpoint.save, "alone", { model = model })
-  dist.solo(checkpoint.load, folder .. "/0/run", { model = model })
+  dist.solo(checkpoint.load, folder .. "/0/run", { model = model }, { drop_rank_state = true })
   assert(select(2, checkpoint.load("alone", { model = model })).ranks == 1)
   local draws = dist.all_gather_object(library.rand(1):item())
   assert(draws[1] ~= draws[2])
