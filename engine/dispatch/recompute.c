@@ -23,7 +23,7 @@ typedef struct RunRecord {
   Object object;
   struct RunRecord *outer;
   struct RunRecord *first; // Owned. NULL in a first run.
-  RandomDraw draw_before, draw_after;
+  RandomState draw_before, draw_after;
   uint64_t last_id_before, last_id_after;
   Touched *touched;
   int count, capacity;
@@ -100,7 +100,7 @@ static void note_change(Tensor *tensor) { note_use(tensor, true); }
 
 typedef struct Attempt {
   const RunRecord *run; // NULL once the call has succeeded.
-  RandomDraw draw;
+  RandomState draw;
   int position;
 } Attempt;
 
@@ -108,7 +108,7 @@ typedef struct Attempt {
 static void take_back_failure(void *context) {
   const Attempt *attempt = context;
   if (attempt->run && attempt->run == innermost_run) {
-    random_restore(attempt->draw);
+    random_restore(&attempt->draw);
     region_rewind(attempt->position);
   }
 }
@@ -181,7 +181,7 @@ static Tensor *replay_command(Call *call) {
   }
   open_run(run, region_awaited);
   region_awaited = NULL;
-  random_restore(first->draw_before);
+  random_restore(&first->draw_before);
   return NULL;
 }
 
@@ -189,7 +189,7 @@ COMMAND(recompute_replay, "", "Opens a second run of the region that backward ha
 
 static const char *replay_difference(const RunRecord *run) {
   const RunRecord *first = run->first;
-  if (run->draw_after.key != first->draw_after.key || run->draw_after.number != first->draw_after.number) {
+  if (!random_draws_alike(&run->draw_after, &first->draw_after)) {
     return "it drew other random numbers";
   }
   for (const Touched *was = first->touched; was < first->touched + first->count; was++) {
@@ -209,7 +209,7 @@ static const char *replay_difference(const RunRecord *run) {
 }
 
 static void leave_no_trace(const RunRecord *run) {
-  random_restore(run->draw_before);
+  random_restore(&run->draw_before);
   for (const Touched *touched = run->touched; touched < run->touched + run->count; touched++) {
     if (touched->copy) {
       run_copy(bytes_of(touched->storage), touched->copy);

@@ -413,12 +413,48 @@ void ddp_request_clear(void);
 typedef struct ddp_random_stream {
   uint64_t key;
   uint64_t draws;
-  int32_t rank; // Whose it is, or -1 if all ranks share it.
 } ddp_random_stream;
 
-// Given another rank's stream, this rank continues with one of its own that is derived from it.
-void ddp_random_save(ddp_random_stream *stream);
-void ddp_random_resume(const ddp_random_stream *stream);
+// The state of LuaJIT's math.random.
+typedef struct ddp_math_generator {
+  uint64_t words[4];
+} ddp_math_generator;
+
+typedef enum ddp_random_sharing { DDP_RANDOM_BY_BATCH, DDP_RANDOM_SHARED, DDP_RANDOM_OWN } ddp_random_sharing;
+typedef enum ddp_random_scope { DDP_RANDOM_SCRIPT, DDP_RANDOM_SOLO, DDP_RANDOM_LOCAL } ddp_random_scope;
+
+// engine/core/random.h says what the streams are.
+typedef struct ddp_random_state {
+  ddp_random_stream shared, own, side, local_stream;
+  ddp_math_generator math;                   // The one in use.
+  ddp_math_generator side_math, script_math; // Each while it is not in use.
+  uint64_t recent_own_draws;                 // Those that the shared stream has yet to skip.
+  uint64_t agreed[2];                        // Digests of both generators when ranks last agreed, or were seeded.
+  uint64_t local_math_start;                 // The first word that math.random had when the local stream began.
+  uint32_t local_seeds;                      // How often that has begun.
+  int32_t rank;
+  ddp_random_sharing sharing;
+  ddp_random_scope scope;
+  bool follows_own_batch;
+} ddp_random_state;
+
+// The engine reads and writes the generator from now on, until it is given NULL.
+void ddp_random_attach_math(ddp_math_generator *generator);
+void ddp_random_note_math_seed(void);
+
+// Draws between these leave the script's streams alone. `outer` is for the second.
+void ddp_random_begin_scope(ddp_random_state *outer);
+void ddp_random_end_scope(const ddp_random_state *outer);
+
+// In a scope: draws depend on these numbers alone from here on. The second tells whether there has been one since.
+void ddp_random_start_sample(int64_t seed, int64_t epoch, int64_t sample);
+bool ddp_random_sample_has_drawn(void);
+
+void ddp_random_save(ddp_random_state *state);
+void ddp_random_restore(const ddp_random_state *state);
+
+// Continues from a checkpoint. If another rank saved it, this rank's own stream is derived from that one's.
+void ddp_random_resume(const ddp_random_state *state);
 
 // A description is a JSON list of objects of strings, in a uint8 tensor. Unpacking writes each key and value with a
 // NUL after it, and one more NUL after each object. `words` needs as many bytes as the tensor has.

@@ -10,6 +10,7 @@ local methods = require("ddp.tensor")
 local mode = require("ddp.autograd.mode")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
+local random = require("ddp.internal.random")
 
 local C = native.C
 
@@ -26,6 +27,7 @@ local ddp = {
   is_autocast_enabled = autocast.is_enabled,
   save = files.save,
   load = files.load,
+  manual_seed = random.manual_seed,
   memory_stats = memory.stats,
   set_memory_limit = memory.set_limit,
   empty_cache = memory.empty_cache,

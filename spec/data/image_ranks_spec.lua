@@ -4,9 +4,14 @@ local ranks = require("spec.support.ranks")
 local function on_ranks(ddp, check, folder)
   local data, dist = ddp.data, ddp.dist
   local options = { random_resized_crop = 4, random_horizontal_flip = true, workers = dist.rank() }
-  local function loader_of(name)
+  local function loader_of(name, batch_size)
     local images = data.ImageFolder(folder .. "/" .. name, options)
-    return data.Loader(images, { global_batch_size = 5, shuffle = true, device = dist.device() })
+    return data.Loader(images, {
+      batch_size = batch_size,
+      global_batch_size = not batch_size and 5 or nil,
+      shuffle = true,
+      device = dist.device(),
+    })
   end
 
   -- The last global batch has one sample, so two shares are empty.
@@ -29,7 +34,7 @@ local function on_ranks(ddp, check, folder)
   end
   -- A copy under another root is the same data, and one rank may look at other data alone.
   if dist.rank() == 0 then
-    loader_of("renamed"):batches()()
+    loader_of("renamed", 2):batches()()
   end
   train(loader_of(check.pick("whole", "copy", "whole")))
 

@@ -96,6 +96,8 @@ describe("data.Loader", function()
       local function shares(set, options)
         local parts = {}
         for x in ddp.data.Loader(set, options):batches() do
+          assert(x.split_dim == (options.global_batch_size and 1))
+          x = x.split_dim and ddp.data.share(x) or x
           assert(x.dtype == "float64" and x:dim() == 2 and x:size(2) == 1)
           local slots, texts = ddp.zeros(3, 2), {}
           for row = 1, x:size(1) do

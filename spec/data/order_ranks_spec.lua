@@ -5,7 +5,7 @@ local function job(ddp, check)
   local model = ddp.nn.DDP(ddp.nn.Linear(1, 1):to(dist.device()))
   local optimizer = ddp.optim.SGD(model:parameters(), { lr = 0.1 })
   local function loader_with(options)
-    options.global_batch_size, options.device = 2, dist.device()
+    options.batch_size, options.device = 1, dist.device()
     return ddp.data.Loader(ddp.data.TensorDataset(ddp.ones(12, 1)), options)
   end
   local function train(loader)

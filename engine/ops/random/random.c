@@ -1,40 +1,45 @@
-// Operators that draw from this rank's random stream.
+// Operators that draw from the random streams (core/random.h).
 #include "core/random.h"
 
 #include <inttypes.h>
 #include <math.h>
 
+#include "comm/job.h"
 #include "dispatch/checks.h"
 #include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
 #include "ops/shape/creation.h"
+
+// Notes on a result that it differs between ranks, if it does.
+static Tensor *marked_if_own(Tensor *result, Split split) {
+  if (!split.partition && random_draws_own(false) && job_world()->size > 1) {
+    result->sources |= FROM_OWN_ROWS;
+  }
+  return result;
+}
 
 // Values go by row-major position in the whole tensor, whatever the layout or the split, so that they are the same on
 // every device and any number of ranks.
 static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, double a, double b) {
   const Partition *partition = split.partition;
   const PartitionRun *run = partition ? partition_only_run(partition) : NULL;
-  if (partition && !run && tensor->numel) {
-    int64_t sizes[MAX_DIMS];
-    Ints shape = resized_shape(shape_of(tensor), split.dim, partition->size, sizes);
-    Tensor *whole = tensor_empty(shape, tensor->dtype, tensor->device);
-    run_copy(tensor, cut_share(drawn(whole, (Split){0}, distribution, a, b), split));
-    return tensor;
-  }
+  bool draws_whole = partition && !run && tensor->numel;
+  int64_t sizes[MAX_DIMS];
+  Ints shape = draws_whole ? resized_shape(shape_of(tensor), split.dim, partition->size, sizes) : shape_of(tensor);
   Tensor *values =
-      tensor_is_contiguous(tensor) ? tensor : tensor_empty(shape_of(tensor), tensor->dtype, tensor->device);
-  RandomDraw draw = random_next_draw();
+      tensor_is_contiguous(tensor) && !draws_whole ? tensor : tensor_empty(shape, tensor->dtype, tensor->device);
+  RandomDraw draw = random_next_draw(partition != NULL);
   if (run) {
-    int64_t inner = reduced_count(shape_of(tensor), ~0U << (split.dim + 1));
+    int64_t inner = reduced_count(shape, ~0U << (split.dim + 1));
     draw.part = (DrawPart){run->start * inner, run->length * inner, partition->period * inner};
   }
   if (values->numel) {
     backend_for(values->device)->random(&values->array, distribution, a, b, draw);
   }
   if (values != tensor) {
-    run_copy(tensor, values);
+    run_copy(tensor, draws_whole ? cut_share(values, split) : values);
   }
-  return tensor;
+  return marked_if_own(tensor, split);
 }
 
 static Tensor *drawn_real(Tensor *tensor, Split split, Distribution distribution) {
@@ -81,7 +86,7 @@ OPERATOR(randint, DDP_AS_FUNCTION, "Int low, Int high, Shape size, " CREATION_OP
 static Tensor *permutation(Tensor *result, const RandomDraw *fixed) {
   Tensor *keys = tensor_empty(shape_of(result), DTYPE_FLOAT64, result->device);
   Tensor *sorted = tensor_empty_like(keys, DTYPE_FLOAT64), *order = tensor_empty_like(keys, DTYPE_INT64);
-  RandomDraw draw = fixed ? *fixed : random_next_draw();
+  RandomDraw draw = fixed ? *fixed : random_next_draw(false);
   if (result->numel) {
     const Backend *backend = backend_for(result->device);
     backend->random(&keys->array, RANDOM_UNIFORM, 0, 1, draw);
@@ -92,7 +97,7 @@ static Tensor *permutation(Tensor *result, const RandomDraw *fixed) {
 }
 
 static Tensor *randperm_forward(Call *call) {
-  return permutation(creation_empty(call, INTS(call->args[0].integer), DTYPE_INT64), NULL);
+  return marked_if_own(permutation(creation_empty(call, INTS(call->args[0].integer), DTYPE_INT64), NULL), (Split){0});
 }
 
 OPERATOR(randperm, DDP_AS_FUNCTION, "Int n, " CREATION_OPTIONS, "1..n in a random order.", .forward = randperm_forward);
@@ -110,7 +115,8 @@ static Tensor *redraw(Call *call, Distribution distribution) {
   require_real(input, "input");
   view_check_change(input);
   Tensor *values = tensor_empty(shape_of(input), input->dtype, input->device);
-  return OP(copy_, input, drawn(values, input->split, distribution, call->args[1].number, call->args[2].number));
+  drawn(values, input->split, distribution, call->args[1].number, call->args[2].number);
+  return marked_if_own(OP(copy_, input, values), input->split);
 }
 
 static Tensor *uniform_composite(Call *call) {
@@ -139,7 +145,7 @@ static Tensor *dropout_composite(Call *call) {
   require_real(input, "input");
   Tensor *mask = tensor_empty(shape_of(input), input->dtype, input->device);
   drawn(mask, input->split, RANDOM_BERNOULLI, 1 - p, p < 1 ? 1 / (1 - p) : 0);
-  return call->args[3].integer ? OP(mul_, input, mask) : OP(mul, input, mask);
+  return marked_if_own(call->args[3].integer ? OP(mul_, input, mask) : OP(mul, input, mask), input->split);
 }
 
 OPERATOR(dropout, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 0.5, Bool training = true, Bool inplace = false",
@@ -147,9 +153,11 @@ OPERATOR(dropout, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 0.5, Bool trainin
          .split = split_like_input);
 
 static Tensor *manual_seed_forward(Call *call) {
-  random_seed((uint64_t)call->args[0].integer, call->args[1].integer);
+  Value shared = call->args[1];
+  random_seed((uint64_t)call->args[0].integer,
+              is_given(shared) ? (shared.integer ? DDP_RANDOM_SHARED : DDP_RANDOM_OWN) : DDP_RANDOM_BY_BATCH);
   return NULL;
 }
 
-OPERATOR(manual_seed, DDP_AS_FUNCTION, "Int seed, Bool shared = false",
-         "Seeds a stream for each rank or, with shared, the same one for all.", .forward = manual_seed_forward);
+OPERATOR(manual_seed, INTERNAL, "Int seed, Bool? shared", "Seeds the streams of tensors.",
+         .forward = manual_seed_forward);

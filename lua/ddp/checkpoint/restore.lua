@@ -249,9 +249,9 @@ return function(call, path, share, given, drops_rank_state)
     for _, step in ipairs(plan.steps) do
       step()
     end
-    random.restore(loading.random, C.ddp_job_rank() >= share.ranks)
     return plain_values(loading)
   end)
+  random.restore(loading.random, C.ddp_job_rank() >= share.ranks)
   all_or_nothing.warn(call, loading.warnings)
   return values, plan.dropped
 end

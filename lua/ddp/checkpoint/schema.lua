@@ -1,6 +1,7 @@
 --- The structure of a version 1 description. Once it is checked, loading can rely on it.
 local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
+local random = require("ddp.checkpoint.random")
 
 --- A field's type is that of Lua, "tensor", "key", "any", or a form of this table; "T[]" is a list and "T?" may be nil.
 local FORMS = {
@@ -62,10 +63,7 @@ local RULES = {
       and table.concat(values.data.shape, " ") == rows.data:numel() .. " " .. whole:size(2)
       and rows.data:ge(1):logical_and(rows.data:le(whole:size(1))):all():item()
   end,
-  random = function(random)
-    local is_counted = random.draws % 1 == 0 and random.draws >= 0 and random.rank % 1 == 0
-    return is_counted and #random.key == 8 and #(random.math or ("."):rep(32)) == 32
-  end,
+  random = random.is_valid,
 }
 
 ---@param value any

@@ -14,6 +14,8 @@ local operators = require("ddp.internal.operators")
 local passes = require("ddp.data.passes")
 local share = require("ddp.data.share")
 
+local C = require("ddp.internal.native").C
+
 ---@class ddp.data.Loader
 ---@field dataset ddp.data.Dataset
 ---@field batch_size integer? per rank
@@ -57,16 +59,23 @@ local function fingerprint_of(loader)
   return { digest = consistency.digest(0, summary, 1), summary = summary, advice = advice }
 end
 
---- Moves the tensors in a table, in place. The host does not wait: it stages them in pinned memory, from which a GPU
---- fetches them while it still computes earlier steps.
+--- Moves the tensors in a table to the device, and marks them as what they are, in place. The host does not wait: it
+--- stages them in pinned memory, from which a GPU fetches them while it still computes earlier steps.
 ---@param batches table
----@param device string
-local function move(batches, device)
-  for key, value in pairs(batches) do
+---@param device string?
+---@param whole_size integer? of a global batch
+local function place(batches, device, whole_size)
+  for key, value in next, batches do
     if ddp.is_tensor(value) then
-      batches[key] = value:to(device)
+      value = device and value:to(device) or value
+      if whole_size then
+        value = operators._from_share(value, 1, whole_size)
+      else
+        operators.mark_own_rows(value)
+      end
+      batches[key] = value
     elseif type(value) == "table" then
-      move(value, device)
+      place(value, device, whole_size)
     end
   end
 end
@@ -87,9 +96,8 @@ function Loader:fetch(indices, pass)
     batches = collate(self.dataset, { indices = wanted, is_empty = length == 0, fractional = self.fractional })
   end
   check:that("the first value of a batch", batches[1], batches[1], "a tensor or a table")
-  if self.device then
-    move(batches, self.device)
-  end
+  place(batches, self.device, self.global_batch_size and indices:size(1))
+  C.ddp_batch_set_latest(self.global_batch_size and indices:size(1) or C.DDP_OWN_BATCH)
   return unpack(batches)
 end
 

@@ -5,6 +5,7 @@ local collectives = require("ddp.dist.collectives")
 local ffi = require("ffi")
 local groups = require("ddp.dist.groups")
 local native = require("ddp.internal.native")
+local random = require("ddp.internal.random")
 local split = require("ddp.dist.split")
 local unwind = require("ddp.internal.unwind")
 local whole_batch = require("ddp.dist.whole_batch")
@@ -83,7 +84,8 @@ function dist.stats()
   }
 end
 
---- Runs `fn` as a world of one: this process is rank 0 of 1, and nothing is sent, in backward either.
+--- Runs `fn` as a world of one: this process is rank 0 of 1, and nothing is sent, in backward either. Its
+--- random draws and seeds leave the script's streams alone.
 ---@param fn function
 ---@param ... any for `fn`
 ---@return any ...
@@ -91,7 +93,7 @@ function dist.solo(fn, ...)
   checks("dist.solo"):callable("fn", fn)
   local was_solo = C.ddp_job_is_solo()
   C.ddp_job_set_solo(true)
-  return unwind.finally(C.ddp_job_set_solo, was_solo, fn, ...)
+  return unwind.finally(C.ddp_job_set_solo, was_solo, random.aside, fn, ...)
 end
 
 return dist

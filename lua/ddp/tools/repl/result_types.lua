@@ -5,7 +5,6 @@ local PAIR, LIST = { "ddp.Tensor", "ddp.Tensor" }, { "ddp.Tensor[]" }
 return {
   chunk = LIST,
   get_default_device = { "string" },
-  manual_seed = {},
   max = PAIR,
   max_pool2d = PAIR,
   min = PAIR,

@@ -7,7 +7,7 @@ local TableSnapshot = require("ddp.internal.table_snapshot")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
 local operators = require("ddp.internal.operators")
-local random = require("ddp.checkpoint.random")
+local random = require("ddp.internal.random")
 local registry = require("ddp.nn.registry")
 local unwind = require("ddp.internal.unwind")
 
@@ -60,10 +60,10 @@ end
 ---@param ... any
 ---@return any
 return function(fn, ...)
-  local snapshot, stream, values, count = TableSnapshot.new(), random.capture(), { ... }, select("#", ...)
+  local snapshot, stream, values, count = TableSnapshot.new(), random.save(), { ... }, select("#", ...)
   local function restore()
     snapshot:restore()
-    random.restore(stream, false)
+    random.restore(stream)
   end
   return unwind.finally(restore, nil, function()
     swap_in_copies(values, snapshot)
