@@ -1,5 +1,6 @@
 // Entry points for files of tensors, plain files and folders.
 #include "backend/devices.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/shares.h"
 #include "io/file/folder.h"
 #include "io/file/output.h"
@@ -12,6 +13,9 @@ ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_
   modes.grad_enabled = false;
   ddp_file_entry *whole = pool_allocate((size_t)count, sizeof *whole);
   for (int64_t i = 0; i < count; i++) {
+    if (entries[i].tensor) {
+      require_current(entries[i].tensor);
+    }
     whole[i] = entries[i];
     whole[i].tensor = whole_of(entries[i].tensor);
   }

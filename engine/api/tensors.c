@@ -2,7 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "dispatch/kernel_calls.h"
+#include "dispatch/checks.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/shares.h"
 #include "dispatch/view_tracking.h"
 
@@ -53,7 +54,10 @@ ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, 
   GUARD_BEGIN;
   modes.subject = "tensor";
   Tensor *source = over_numbers(numbers, (Ints){shape, ndim});
-  Tensor *tensor = tensor_empty(shape_of(source), dtype_parse(dtype), DEVICE_CPU);
+  for (int64_t i = 0; !dtype && i < source->numel; i++) {
+    require_fits_default_dtype(numbers[i], "a number in data");
+  }
+  Tensor *tensor = tensor_empty(shape_of(source), dtype ? dtype_parse(dtype) : DTYPE_FLOAT32, DEVICE_CPU);
   run_copy(tensor, source);
   *result = retain(on_device(tensor, device ? usable_device(device) : device_default()));
   GUARD_END;

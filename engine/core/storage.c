@@ -13,7 +13,7 @@ static void storage_destroy(void *self) {
   }
   release(storage->pending);
   release(storage->owner);
-  release(storage->original);
+  release(storage->linked);
   object_free(storage);
 }
 
@@ -40,4 +40,12 @@ void storage_wait(Storage *storage) {
     pending->wait(pending);
     ASSIGN(storage->pending, NULL);
   }
+}
+
+void storage_link(Storage *copy, Storage *original) {
+  if (!original->linked) {
+    original->linked = retain(object_new(sizeof(LinkedChanges), object_free));
+  }
+  ASSIGN(copy->linked, original->linked);
+  copy->linked_count = original->linked_count;
 }

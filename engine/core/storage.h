@@ -11,6 +11,19 @@ typedef struct Pending {
   void (*wait)(struct Pending *self); // May fail, and may be called more than once.
 } Pending;
 
+// What storages share if they would be one in PyTorch, or in one process: an original, and the copies that stand for
+// its views. A change in place to one of them outdates the others, which scripts may then no longer use.
+typedef struct LinkedChanges {
+  Object object;
+  uint64_t count;
+  const char *changed_by;
+} LinkedChanges;
+
+// Memory that the engine laid out as (N, pixels, channels), where PyTorch has (N, channels, pixels). Otherwise zero.
+typedef struct ChannelsLast {
+  int64_t channels, pixels;
+} ChannelsLast;
+
 typedef struct Storage {
   Object object;
   void *data;
@@ -26,9 +39,9 @@ typedef struct Storage {
   Block *block;
   Object *owner; // Owned. Keeps borrowed memory alive.
 
-  // Of a copy that stands for a view, because its rows have moved between ranks: what it was made from. Owned.
-  struct Storage *original;
-  uint64_t original_version;
+  ChannelsLast channels_last;
+  LinkedChanges *linked; // Owned, or NULL.
+  uint64_t linked_count; // The count that its own values are up to.
 } Storage;
 
 Storage *storage_new(Device device, int64_t bytes);
@@ -39,5 +52,12 @@ Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner)
 uint64_t storage_last_id(void);
 
 void storage_wait(Storage *storage);
+
+// Links a new copy to the storage whose view it stands for.
+void storage_link(Storage *copy, Storage *original);
+
+static inline bool storage_is_outdated(const Storage *storage) {
+  return storage->linked && storage->linked->count != storage->linked_count;
+}
 
 #endif

@@ -88,10 +88,24 @@ static Tensor *empty_in_order(Ints shape, DType dtype, Device device, const int 
 
 Tensor *tensor_empty(Ints shape, DType dtype, Device device) { return empty_in_order(shape, dtype, device, row_major); }
 
+static ChannelsLast inherited_channels_last(Ints shape, const Tensor *model) {
+  ChannelsLast old = model->storage->channels_last, sizes = {1, 1};
+  for (int d = 0; d < shape.count; d++) {
+    if (model->stride[d] > 0 && model->stride[d] < old.channels * old.pixels) {
+      *(model->stride[d] < old.channels ? &sizes.channels : &sizes.pixels) *= shape.at[d];
+    }
+  }
+  return sizes;
+}
+
 Tensor *tensor_empty_ordered(Ints shape, DType dtype, Device device, const Tensor *model) {
   int order[MAX_DIMS];
   find_order(model, order);
-  return empty_in_order(shape, dtype, device, order);
+  Tensor *tensor = empty_in_order(shape, dtype, device, order);
+  if (model->storage->channels_last.channels) {
+    tensor->storage->channels_last = inherited_channels_last(shape, model);
+  }
+  return tensor;
 }
 
 Tensor *tensor_empty_like(const Tensor *model, DType dtype) {
@@ -99,7 +113,9 @@ Tensor *tensor_empty_like(const Tensor *model, DType dtype) {
 }
 
 Tensor *tensor_empty_channels_last(Ints shape, DType dtype, Device device) {
-  return empty_in_order(shape, dtype, device, channels_last);
+  Tensor *tensor = empty_in_order(shape, dtype, device, channels_last);
+  tensor->storage->channels_last = (ChannelsLast){shape.at[1], shape.at[2] * shape.at[3]};
+  return tensor;
 }
 
 static Tensor *plain_number(DType dtype, const void *value) {
@@ -221,6 +237,27 @@ bool tensor_same_layout(const Tensor *first, const Tensor *second) {
   return true;
 }
 
+// Takes dimensions from the innermost out. A new one can be cut only from a run of old ones that is evenly strided.
+bool tensor_view_strides(const Tensor *input, Ints shape, int64_t *strides) {
+  int old = input->ndim - 1;
+  int64_t left = 1, stride = 1;
+  for (int d = shape.count - 1; d >= 0; d--) {
+    int64_t size = shape.at[d] ? shape.at[d] : 1;
+    for (; input->numel && left % size != 0; old--) {
+      if (left == 1) {
+        stride = input->stride[old];
+      } else if (input->shape[old] != 1 && input->stride[old] != stride * left) {
+        return false;
+      }
+      left *= input->shape[old];
+    }
+    strides[d] = stride;
+    stride *= size;
+    left = input->numel ? left / size : 1;
+  }
+  return true;
+}
+
 bool tensor_repeats_elements(const Tensor *tensor) {
   for (int d = 0; d < tensor->ndim && tensor->numel; d++) {
     if (tensor->shape[d] > 1 && tensor->stride[d] == 0) {
@@ -249,6 +286,10 @@ void tensor_begin_change(Tensor *tensor) {
   }
   tensor->storage->version++;
   tensor->storage->changed_by = modes.subject;
+  if (tensor->storage->linked) {
+    tensor->storage->linked_count = ++tensor->storage->linked->count;
+    tensor->storage->linked->changed_by = modes.subject;
+  }
 }
 
 const char *tensor_text(const Tensor *tensor) {

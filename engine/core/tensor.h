@@ -153,6 +153,9 @@ bool tensor_is_dense(const Tensor *tensor);
 bool tensor_same_layout(const Tensor *first, const Tensor *second);
 bool tensor_repeats_elements(const Tensor *tensor);
 
+// Finds the strides that give the same elements, in the same order, another shape. Returns false if none do.
+bool tensor_view_strides(const Tensor *input, Ints shape, int64_t *strides);
+
 // Whether the caller's reference is the only way to this dense tensor's memory.
 bool tensor_is_exclusive(const Tensor *tensor);
 

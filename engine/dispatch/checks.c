@@ -1,6 +1,7 @@
 #include "dispatch/checks.h"
 
 #include <math.h>
+#include <stdint.h>
 
 void require_real(const Tensor *tensor, const char *argument) {
   REQUIRE(dtype_is_real(tensor->dtype), "%s must be floating-point, not %s; convert it with :float()", argument,
@@ -27,6 +28,24 @@ void require_representable(Tensor *value, DType dtype, const char *argument) {
     double number = read_number(value), bound = ldexp(1, 8 * (int)dtype_size(dtype) - (dtype != DTYPE_UINT8));
     bool fits = number < bound && number >= (dtype == DTYPE_UINT8 ? 0 : -bound);
     REQUIRE(fits || value->dtype == dtype, "%s is %g, which %s cannot hold", argument, number, dtype_name(dtype));
+  }
+}
+
+static bool is_round(double whole) {
+  int64_t digits = (int64_t)fabs(whole);
+  while (digits % 10 == 0) {
+    digits /= 10;
+  }
+  return digits < 1000000;
+}
+
+void require_fits_default_dtype(double number, const char *argument) {
+  double stored = (float)number;
+  if (stored != number && fabs(number) > 0x1p24 && number == floor(number)) {
+    REQUIRE(isfinite(stored) && (fabs(number) > 0x1p53 || is_round(number)),
+            "%s is %.16g, which the default dtype, float32, would change to %.16g; give dtype = \"int64\" or "
+            "\"float64\" to keep it, or \"float32\" to round it",
+            argument, number, stored);
   }
 }
 

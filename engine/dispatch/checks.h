@@ -13,6 +13,10 @@ void require_shape(const Tensor *tensor, Ints shape, const char *argument);
 // Refuses a plain number that an integer dtype cannot hold. Any other tensor passes.
 void require_representable(Tensor *value, DType dtype, const char *argument);
 
+// For a number that becomes float32 only because no dtype was given. It refuses one that would overflow, and a whole
+// number that would change, unless it is round: of six significant digits at most, or too large to be a count.
+void require_fits_default_dtype(double number, const char *argument);
+
 // Returns `indices`, which must be int32 or int64, as int64, and has the back end check their range.
 // `things` is what they count: "classes", "rows".
 Tensor *checked_indices(Tensor *indices, IndexRange range, const char *argument, const char *things);

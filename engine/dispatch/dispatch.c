@@ -3,6 +3,7 @@
 #include "core/deferral.h"
 #include "dispatch/autocast.h"
 #include "dispatch/execute.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/placement.h"
 #include "dispatch/view_tracking.h"
 
@@ -21,7 +22,7 @@ typedef struct Inputs {
 } Inputs;
 
 // Brings the tensor arguments up to date, and finds the device and whether to record.
-static Inputs inspect_tensors(Call *call) {
+static Inputs inspect_tensors(Call *call, bool from_script) {
   const Operator *op = call->op;
   Inputs inputs = {0};
   int deciding_item = 0, deciding = -1;
@@ -37,7 +38,9 @@ static Inputs inspect_tensors(Call *call) {
         storage_wait(tensor->storage);
       }
       view_refresh(tensor);
-      require_current(tensor);
+      if (from_script) {
+        require_current(tensor);
+      }
       inputs.has_split |= is_split(tensor);
       inputs.sources |= tensor->is_parameter ? 0 : tensor->sources;
       call->sparse_arg = call->sparse_arg < 0 && tensor->sparse ? arg : call->sparse_arg;
@@ -80,13 +83,14 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
   ListRoom room;
   call->op = op;
   call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
-  Inputs inputs = inspect_tensors(call);
+  Inputs inputs = inspect_tensors(call, from_script);
   if (from_script && call->sparse_arg < 0 && autocast_applies_to(op)) {
     autocast_arguments(call);
   }
   if (op->flags & OP_COMMAND) {
     modes.placement = IGNORING_SPLITS;
   }
+  const Tensor *reshaped = from_script && (op->flags & OP_RESHAPES) ? call->args[0].tensor : NULL;
   if (inputs.has_split && modes.placement == ON_WHOLE) {
     execute_on_split(call);
   } else {
@@ -94,6 +98,9 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
     if (inputs.sources && from_script) {
       note_sources(call, inputs.sources);
     }
+  }
+  if (reshaped) {
+    link_forced_copy(call->results[0].tensor, reshaped);
   }
   modes = outer;
 }

@@ -72,6 +72,7 @@ enum {
   OP_COLLECTIVE = 16,  // See Node.is_collective.
   OP_SPARSE = 32,      // It looks after sparse arguments itself. For other operators, see ops/sparse/sparse_forms.c.
   OP_COMMAND = 64,
+  OP_RESHAPES = 128, // It copies its first argument only if the strides allow no view (dispatch/linked_copies.h).
 
   // Its arguments may be deferred, and so may the gradient that its backward is given (dispatch/fusion.h).
   OP_TAKES_DEFERRED = 1 << 8,

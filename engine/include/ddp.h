@@ -60,7 +60,8 @@ typedef struct ddp_tensor_info {
 void ddp_tensor_release(ddp_tensor *tensor);
 void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info);
 
-// Both copy one double for each element, in row-major order. `device` may be NULL for the default.
+// Both copy one double for each element, in row-major order. `dtype` and `device` may be NULL for the
+// default.
 ddp_status ddp_tensor_from_numbers(const double *numbers, const int64_t *shape, int ndim, const char *dtype,
                                    const char *device, ddp_tensor **result);
 ddp_status ddp_tensor_to_numbers(ddp_tensor *tensor, double *numbers);

@@ -1,6 +1,7 @@
 --- Tensor functions, and the library's other modules, which load on first use.
 local autocast = require("ddp.tensor.autocast")
 local checks = require("ddp.internal.checks")
+local dtypes = require("ddp.tensor.dtypes")
 local ffi = require("ffi")
 local files = require("ddp.internal.files")
 local handle = require("ddp.internal.handle")
@@ -8,6 +9,7 @@ local lists = require("ddp.tensor.lists")
 local memory = require("ddp.internal.memory")
 local methods = require("ddp.tensor")
 local mode = require("ddp.autograd.mode")
+local names = require("ddp.internal.names")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
 local random = require("ddp.internal.random")
@@ -19,6 +21,9 @@ local ddp = {
   version = ffi.string(C.ddp_version()),
   autograd = require("ddp.autograd"),
   tensor = lists.tensor,
+  finfo = dtypes.finfo,
+  iinfo = dtypes.iinfo,
+  get_default_dtype = dtypes.get_default,
   is_tensor = handle.is_tensor,
   no_grad = mode.no_grad,
   enable_grad = mode.enable_grad,
@@ -173,7 +178,11 @@ function ddp.summary(model, ...)
   return (require("ddp.tools.summary")(model, ...))
 end
 
-return setmetatable(ddp, {
+for name, dtype in pairs(dtypes.NAMES) do
+  ddp[name] = dtype
+end
+
+setmetatable(ddp, {
   lazy = { MODULES, operators.functions, methods },
   __index = function(_, name)
     local value = MODULES[name] and require(MODULES[name]) or operators.functions[name] or methods[name]
@@ -181,3 +190,5 @@ return setmetatable(ddp, {
     return value
   end,
 })
+
+return names.strict("ddp", ddp)

@@ -5,6 +5,7 @@ local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
+local shapes = require("ddp.internal.shape")
 local strings = require("ddp.internal.strings")
 
 local C = native.C
@@ -25,7 +26,7 @@ end
 ---@return table list
 function json.array(list)
   list = list == nil and {} or list
-  local is_plain = type(list) == "table" and (getmetatable(list) or ARRAY) == ARRAY
+  local is_plain = type(list) == "table" and (shapes.is_plain(list) or getmetatable(list) == ARRAY)
   return setmetatable(checks("json.array"):that("list", list, is_plain, "a table with no metatable"), ARRAY)
 end
 

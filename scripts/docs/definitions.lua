@@ -5,6 +5,7 @@ local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local entries = require("ddp.tools.repl.help.entries")
 local introspection = require("ddp.tools.repl.introspection")
+local public_names = require("ddp.internal.names")
 local tensor_methods = require("ddp.tensor")
 
 local CLASSES = entries.public_classes()
@@ -206,7 +207,7 @@ local function add_namespace(name, namespace)
   local variable, functions = name:match("[^.]*$"), {}
   add("%s---@class %s", name == "ddp" and "" or "do\n", namespace_class(name))
   for _, key in ipairs(introspection.names(namespace)) do
-    local path = catalog.SHORT[name .. "." .. key] or name .. "." .. key
+    local path = public_names.SHORT[name .. "." .. key] or name .. "." .. key
     local value = catalog.values[path]
     if class.is_class(value) then
       add_help(path, entries.of_class(value))

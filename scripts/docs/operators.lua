@@ -19,7 +19,8 @@ local SECTIONS = {
   { title = "Creating", files = "shape/creation random/random", names = "tensor new_zeros new_ones new_full" },
   {
     title = "Inspecting",
-    names = "allclose dim equal is_contiguous is_floating_point is_tensor item numel size stride tolist",
+    names = "allclose dim equal is_contiguous is_floating_point is_tensor item numel size stride tolist "
+      .. "finfo iinfo get_default_dtype",
   },
   { title = "Converting", files = "pointwise/conversion", names = "bool type_as" },
   {
@@ -34,7 +35,7 @@ local SECTIONS = {
     files = "shape/reshape shape/views shape/concatenation",
     names = "view_as reshape_as expand_as unbind roll",
   },
-  { title = "Indexing", files = "index/indexing index/embedding" },
+  { title = "Indexing", files = "index/indexing index/embedding index/flip index/triangles" },
   { title = "Products", files = "linalg/matmul nn/attention", names = "mm mv dot outer" },
   { title = "Activations", files = "pointwise/activations nn/softmax", names = "relu sigmoid tanh logsigmoid dropout" },
   { title = "Convolution and pooling", files = "nn/convolution nn/pooling", names = "interpolate" },

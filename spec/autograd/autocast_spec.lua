@@ -1,3 +1,4 @@
+local catalogue = require("spec.ops.table.catalogue")
 local ddp = require("ddp")
 local fixture = require("spec.autograd.autocast_fixture")
 local tensors = require("spec.support.tensors")
@@ -44,7 +45,7 @@ local function call(name, x, y)
     return CALLS[name](x, y, ddp.ones({ 4, 4 }, { dtype = "int64" }))
   end
   local takes_two = name == "matmul" or name == "mm" or name == "add" or name:find("_loss") or name:find("_logits")
-  return (ddp[name] or F[name])(x, takes_two and y or WITH_NUMBER[name])
+  return catalogue.find(name)(x, takes_two and y or WITH_NUMBER[name])
 end
 
 describe("ddp.autocast", function()

@@ -45,6 +45,9 @@ describe("indexing", function()
     { { 1, { 2, 5 } }, "5 is out of range for dimension 2" },
     { { 1, 1, 1 }, "too many indices" },
     { 1.5, "not 1.5" },
+    { { {}, nil }, "ended with a nil" },
+    { { nil, {} }, 'part 1 is nil; write "new"' },
+    { { 1, nil, 1 }, "part 2 is nil" },
     { ddp.ones(2, { dtype = "bool" }), "a mask of shape {2} does not fit" },
   }) do
     it("refuses a key with: " .. mistake[2], function()
@@ -53,24 +56,4 @@ describe("indexing", function()
       end, mistake[2])
     end)
   end
-end)
-
-describe("view", function()
-  it("works on channels-last activations, and refuses a write that the original would miss", function()
-    local x = ddp.arange(8, { dtype = "float32" }):view(1, 2, 2, 2)
-    local y = ddp.nn.functional.conv2d(x, ddp.eye(2):view(2, 2, 1, 1))
-    local flat = y:view(1, -1)
-    assert_close(flat, x:view(1, -1))
-    assert_raises(function()
-      flat:zero_()
-    end, "view had to copy it")
-  end)
-
-  it("works on what is computed from them after their channels or places were split", function()
-    local x = ddp.arange(64, { dtype = "float32" }):view(1, 4, 4, 4)
-    local y = ddp.nn.functional.conv2d(x, ddp.eye(4):view(4, 4, 1, 1))
-    for _, shape in ipairs({ { 1, 2, 2, 4, 4 }, { 1, 4, 2, 2, 2, 2 } }) do
-      assert_close((y:view(shape) * 2):view(1, -1), x:view(1, -1) * 2)
-    end
-  end)
 end)

@@ -228,19 +228,11 @@ Tensor *aligned_operand(Tensor *operand, Split split) {
 // ---- Copies that stand for views ----
 
 Tensor *as_view_of(Tensor *copy, const Tensor *original) {
-  Storage *storage = copy->storage, *source = original->storage;
+  Storage *storage = copy->storage;
   storage->read_only = "it is a view of a split tensor whose rows have moved between ranks, so the change would not "
                        "reach the original; change a clone, or assign to the original, as in x[{ { 1, 2 } }] = value";
-  ASSIGN(storage->original, source->original ? source->original : source);
-  storage->original_version = storage->original->version;
+  storage_link(storage, original->storage);
   return copy;
-}
-
-void fail_outdated_view(const Tensor *tensor) {
-  const char *changer = tensor->storage->original->changed_by;
-  fail("this view of a split tensor is a copy, as its rows have moved between ranks, and %s has since changed the "
-       "original in place; take the view again, or keep a clone of it",
-       changer ? changer : "the engine");
 }
 
 static Tensor *with_gradient_forward(Call *call) { return tensor_alias(ARG(0)); }

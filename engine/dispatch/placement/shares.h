@@ -46,14 +46,6 @@ void after_split_collective(const Partition *partition);
 
 // Makes `copy` behave as the view of `original` that it would be in one process, or raise where it cannot.
 Tensor *as_view_of(Tensor *copy, const Tensor *original);
-_Noreturn void fail_outdated_view(const Tensor *tensor);
-
-static inline void require_current(const Tensor *tensor) {
-  const Storage *storage = tensor->storage;
-  if (storage->original && storage->original->version != storage->original_version) {
-    fail_outdated_view(tensor);
-  }
-}
 
 // A list of positions on the host, to be filled in. They count from 1.
 static inline Tensor *new_positions(int64_t count) { return tensor_empty(INTS(count), DTYPE_INT64, DEVICE_CPU); }

@@ -107,7 +107,7 @@ static bool split_contiguous(Call *call) {
 }
 
 OPERATOR(contiguous, DDP_AS_METHOD, "Tensor input", "The tensor itself if it is row-major in memory, or else a copy.",
-         .composite = contiguous_composite, .split = split_contiguous);
+         .flags = OP_RESHAPES, .composite = contiguous_composite, .split = split_contiguous);
 
 static Tensor *alias_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
 

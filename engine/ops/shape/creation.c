@@ -33,6 +33,12 @@ Tensor *creation_empty_like(const Call *call) {
   return tensor;
 }
 
+static void require_fits(const Call *call, double number, const char *argument) {
+  if (!is_given(options_of(call)[0])) {
+    require_fits_default_dtype(number, argument);
+  }
+}
+
 static Tensor *filled(Tensor *tensor, double value) {
   run_fill(tensor, value);
   return tensor;
@@ -65,6 +71,9 @@ static Tensor *filled_from(Tensor *tensor, Tensor *value) {
 
 static Tensor *full_forward(Call *call) {
   Tensor *value = call->args[1].tensor;
+  if (value->numel == 1 && (value->is_number || !dtype_is_real(value->dtype)) && !is_given(options_of(call)[0])) {
+    require_fits_default_dtype(read_number(value), "fill_value");
+  }
   DType fallback = value->dtype == DTYPE_BOOL ? DTYPE_BOOL : DTYPE_FLOAT32;
   return filled_from(creation_empty(call, ints_of(call->args[0]), fallback), value);
 }
@@ -94,6 +103,10 @@ static Tensor *arange_forward(Call *call) {
   // Rounding must not lose the last value of arange(0, 0.3, 0.1).
   double steps = floor((last - first) / step * (is_whole ? 1 : 1 + 1e-12));
   REQUIRE(steps < 0x1p58, "counting from %g to %g in steps of %g gives too many values", first, last, step);
+  if (!is_whole) {
+    require_fits(call, first, "start");
+    require_fits(call, last, "end");
+  }
   int64_t count = steps < 0 ? 0 : (int64_t)steps + 1;
   return counted(creation_empty(call, INTS(count), is_whole ? DTYPE_INT64 : DTYPE_FLOAT32), first, step);
 }
@@ -105,6 +118,8 @@ OPERATOR(arange, DDP_AS_FUNCTION, "Number? start, Number? end, Number step = 1, 
 static Tensor *linspace_forward(Call *call) {
   double first = call->args[0].number, last = call->args[1].number;
   int64_t count = call->args[2].integer;
+  require_fits(call, first, "start");
+  require_fits(call, last, "end");
   Tensor *result = creation_empty(call, INTS(count), DTYPE_FLOAT32);
   counted(result, first, count > 1 ? (last - first) / (double)(count - 1) : 0);
   if (count > 1) {

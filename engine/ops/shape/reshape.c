@@ -34,27 +34,6 @@ static Ints infer_shape(const Tensor *input, Ints asked, int64_t *sizes) {
   return shape;
 }
 
-// Takes dimensions from the innermost out. A new one can be cut only from a run of old ones that is evenly strided.
-static bool find_strides(const Tensor *input, Ints shape, int64_t *strides) {
-  int old = input->ndim - 1;
-  int64_t left = 1, stride = 1;
-  for (int d = shape.count - 1; d >= 0; d--) {
-    int64_t size = shape.at[d] ? shape.at[d] : 1;
-    for (; input->numel && left % size != 0; old--) {
-      if (left == 1) {
-        stride = input->stride[old];
-      } else if (input->shape[old] != 1 && input->stride[old] != stride * left) {
-        return false;
-      }
-      left *= input->shape[old];
-    }
-    strides[d] = stride;
-    stride *= size;
-    left = input->numel ? left / size : 1;
-  }
-  return true;
-}
-
 static void restore_shape(const Backward *back) { GIVE(back, 0, OP(reshape, back->grad, input_shape(back, 0))); }
 
 static Tensor *reshape_view_forward(Call *call) {
@@ -77,7 +56,8 @@ OPERATOR(_reshape_copy, INTERNAL, "Tensor input, Ints shape", "A reshape into ne
 // Returns NULL where no strides can express it.
 static Tensor *view_or_null(Tensor *input, Ints shape) {
   int64_t strides[MAX_DIMS];
-  return find_strides(input, shape, strides) ? OP(_reshape_view, input, shape, ((Ints){strides, shape.count})) : NULL;
+  return tensor_view_strides(input, shape, strides) ? OP(_reshape_view, input, shape, ((Ints){strides, shape.count}))
+                                                    : NULL;
 }
 
 static Tensor *reshaped(Tensor *input, Ints shape) {
@@ -98,7 +78,7 @@ static bool split_reshape(Call *call) {
   int64_t sizes[MAX_DIMS], strides[MAX_DIMS];
   Ints shape = infer_shape(&whole, ints_of(call->args[1]), sizes);
   Split split = split_after_reshape(input, shape);
-  bool is_view = find_strides(&whole, shape, strides), may_copy = call->op == OP_NAMED(reshape);
+  bool is_view = tensor_view_strides(&whole, shape, strides), may_copy = call->op == OP_NAMED(reshape);
   if (!split.partition) {
     Tensor *moved = redistributed_reshape(input, shape);
     return moved && give_result(call, is_view || !may_copy ? as_view_of(moved, input) : moved);
@@ -114,7 +94,7 @@ static bool split_reshape(Call *call) {
 }
 
 OPERATOR(reshape, DDP_AS_METHOD, "Tensor input, Shape... shape", "A view with this shape if possible, or else a copy.",
-         .composite = reshape_composite, .split = split_reshape);
+         .flags = OP_RESHAPES, .composite = reshape_composite, .split = split_reshape);
 
 // With more than four dimensions, the channels may have been split into groups.
 static bool has_channels_innermost(const Tensor *tensor) {
@@ -131,12 +111,12 @@ static Tensor *view_composite(Call *call) {
   if (view) {
     return view;
   }
-  REQUIRE(has_channels_innermost(input->base ? input->base : input) || !modes.grad_enabled,
+  REQUIRE(input->storage->channels_last.channels || has_channels_innermost(input->base ? input->base : input) ||
+              !modes.grad_enabled,
           "a tensor of shape %s with strides %s cannot be viewed as %s; use reshape", ints_text(shape_of(input)),
           ints_text(strides_of(input)), ints_text(shape));
   Tensor *copy = OP(_reshape_copy, input, shape);
-  copy->storage->read_only =
-      "view had to copy it, so the change would not reach the original; use reshape or contiguous";
+  storage_link(copy->storage, input->storage);
   return copy;
 }
 
@@ -160,7 +140,7 @@ static Tensor *flatten_composite(Call *call) {
 }
 
 OPERATOR(flatten, DDP_AS_METHOD, "Tensor input, Dim start_dim = 1, Dim end_dim = -1", "Merges a range of dimensions.",
-         .composite = flatten_composite, .split = split_decomposes);
+         .flags = OP_RESHAPES, .composite = flatten_composite, .split = split_decomposes);
 
 static DimSet squeezed_dims(const Tensor *input, Value dims) {
   DimSet set = is_given(dims) ? dim_set(ints_of(dims), input->ndim) : (1U << input->ndim) - 1;
@@ -208,4 +188,5 @@ OPERATOR(unsqueeze, DDP_AS_METHOD, "Tensor input, Dim dim", "Inserts a dimension
 SHORTHAND_OPERATOR(view_as, "Tensor input, Tensor other", "view, with the other's shape.",
                    OP(view, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);
 SHORTHAND_OPERATOR(reshape_as, "Tensor input, Tensor other", "reshape, to the other's shape.",
-                   OP(reshape, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);
+                   OP(reshape, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES | OP_RESHAPES,
+                   .split = split_decomposes);

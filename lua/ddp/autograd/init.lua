@@ -68,24 +68,32 @@ function autograd.backward(tensors, ...)
   run(check_backward, outputs, gradients, {}, retain_graph, create_graph)
 end
 
-local GRAD_ARGUMENTS = { "outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "allow_unused" }
+local GRAD_ARGUMENTS =
+  { "outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "allow_unused", "as_list" }
 
---- grad(outputs, inputs, grad_outputs?, retain_graph?, create_graph = false, allow_unused = false): returns the
---- gradient of the outputs for each input, and changes no `grad`.
+--- grad(outputs, inputs, grad_outputs?, retain_graph?, create_graph = false, allow_unused = false, as_list = false)
+--- Returns the gradient of the outputs for each input, or one list of them, and changes no `grad`.
 ---@param ... any
----@return ddp.Tensor ...
+---@return any ...
 function autograd.grad(...)
-  local outputs, inputs, gradients, retain_graph, create_graph, allow_unused =
+  local outputs, inputs, gradients, retain_graph, create_graph, allow_unused, as_list =
     arguments.parse("grad", GRAD_ARGUMENTS, ...)
   local check = checks("grad")
   outputs, inputs = tensor_list(check, "outputs", outputs), tensor_list(check, "inputs", inputs)
   allow_unused = check:boolean("allow_unused", allow_unused, false)
+  as_list = check:boolean("as_list", as_list, false)
+  if not as_list and #inputs > 1000 and not pcall(unpack, inputs) then
+    errors.raise("grad: Lua cannot return %d values; pass as_list = true to get one list of them", #inputs)
+  end
   gradients = tensor_list(check, "grad_outputs", gradients, #outputs)
   local results = run(check, outputs, gradients, inputs, retain_graph, create_graph)
   for position = 1, #inputs do
     if not results[position] and not allow_unused then
       errors.raise("grad: the outputs do not depend on input %d; pass allow_unused = true to get nil for it", position)
     end
+  end
+  if as_list then
+    return results
   end
   return unpack(results, 1, #inputs)
 end

@@ -12,6 +12,7 @@ local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
 
 local C = require("ddp.internal.native").C
+local shapes = require("ddp.internal.shape")
 
 ---@class ddp.checkpoint.Capture
 ---@field writer ddp.checkpoint.Writer
@@ -77,7 +78,7 @@ end
 local function is_storable_table(record, value)
   if
     not init_snapshot.is_state_table(value)
-    or (getmetatable(value) ~= nil and not init_snapshot.is_original(record, value))
+    or (not shapes.is_plain(value) and not init_snapshot.is_original(record, value))
   then
     return false
   end

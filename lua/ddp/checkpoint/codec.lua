@@ -7,6 +7,7 @@ local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
+local shapes = require("ddp.internal.shape")
 
 local C = native.C
 
@@ -27,6 +28,9 @@ local CONSTANTS = { ["true"] = true, ["false"] = false, ["#nan"] = 0 / 0, ["#inf
 ---@field order integer[]? the dimensions from the outermost in memory, unless it was contiguous
 local Stored = {}
 
+--- The key that marks a stored list as a tensor's shape.
+local SHAPE_MARK = "ddp/shape"
+
 ---@param value any
 ---@return boolean
 function codec.is_stored(value)
@@ -44,7 +48,9 @@ end
 ---@return boolean
 function codec.is_plain_table(value)
   local metatable = type(value) == "table" and getmetatable(value)
-  return metatable == nil or (type(metatable) == "table" and rawget(metatable, "listed") ~= nil)
+  return metatable == nil
+    or shapes.is_shape(value)
+    or (type(metatable) == "table" and rawget(metatable, "listed") ~= nil)
 end
 
 ---@param first any
@@ -183,6 +189,7 @@ function Writer:describe(name, root)
     for position, key in ipairs(codec.sorted_keys(source, places[number])) do
       entries[position] = '"' .. scalar_word(key) .. '":"' .. word(rawget(source, key), places[number], key) .. '"'
     end
+    entries[#entries + 1] = shapes.is_shape(source) and ('"%s":"true"'):format(scalar_word(SHAPE_MARK)) or nil
     lines[number] = "{" .. table.concat(entries, ",") .. "}"
   end
   local json, made = "[" .. table.concat(lines, ",\n") .. "]", ffi.new("ddp_tensor *[1]")
@@ -270,6 +277,11 @@ function codec.read(name, tensors)
       tables[number][key], key = target, nil
     else
       tables[number][key], key = scalar_of(word), nil
+    end
+  end
+  for _, entries in ipairs(tables) do
+    if entries[SHAPE_MARK] then
+      shapes.from(entries)[SHAPE_MARK] = nil
     end
   end
   for _, tensor in ipairs(stored) do

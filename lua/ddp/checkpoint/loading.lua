@@ -13,6 +13,7 @@ local rank_state = require("ddp.checkpoint.rank_state")
 local schema = require("ddp.checkpoint.schema")
 
 local C = require("ddp.internal.native").C
+local shapes = require("ddp.internal.shape")
 
 --- How a model's device and dtype were saved, and what they are now.
 ---@class ddp.checkpoint.Move
@@ -180,7 +181,9 @@ function Loading:realize(value, field)
     elseif codec.is_stored(saved) then
       live[saved] = self:tensor_for(saved, present, field)
     else
-      live[saved] = self:goes_into(saved, present, field) and present or {}
+      live[saved] = self:goes_into(saved, present, field) and present
+        or shapes.is_shape(saved) and shapes.from({})
+        or {}
       self.claimed[live[saved]], waiting[#waiting + 1] = saved, { saved = saved, present = present }
     end
     return live[saved]

@@ -4,6 +4,7 @@ local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
 local init_snapshot = require("ddp.nn.init_snapshot")
 local registry = require("ddp.nn.registry")
+local shapes = require("ddp.internal.shape")
 
 local plain_fields = {}
 
@@ -50,7 +51,7 @@ end
 ---@param seen table
 ---@return boolean
 local function is_from_script(value, seen)
-  if init_snapshot.is_state_table(value) and getmetatable(value) == nil then
+  if init_snapshot.is_state_table(value) and shapes.is_plain(value) then
     for _, inner in next, seen[value] and {} or value do
       seen[value] = true
       if is_from_script(inner, seen) then

@@ -67,7 +67,7 @@ local function stack(job, values, part)
     batch = ddp.stack(values, 1)
   elseif is_numeric(first) then
     job.fractional[part] = job.fractional[part] or not is_whole(values)
-    batch = ddp.tensor(values, { dtype = job.fractional[part] and "float32" or "int64" })
+    batch = ddp.tensor(values, { dtype = not job.fractional[part] and "int64" or nil })
   elseif type(first) == "boolean" then
     batch = ddp.tensor(values, { dtype = "bool" })
   elseif type(first) == "string" then

@@ -1,5 +1,6 @@
 --- Keyword arguments: a last table with string keys may give any argument by name.
 local errors = require("ddp.internal.errors")
+local second_results = require("ddp.internal.second_results")
 
 local arguments = {}
 
@@ -72,6 +73,9 @@ function arguments.parse(subject, names, ...)
     count = count - 1
   end
   local last = values[count]
+  if count > #names then
+    second_results.check_argument(subject, values, count)
+  end
   if arguments.is_keywords(last) or (type(last) == "table" and not getmetatable(last) and next(last) == nil) then
     values[count], count = nil, count - 1
     arguments.merge(subject, names, values, last)

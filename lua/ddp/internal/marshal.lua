@@ -3,6 +3,7 @@ local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
+local second_results = require("ddp.internal.second_results")
 
 local C = native.C
 local is_tensor, pointer, wrap = handle.is_tensor, handle.pointer, handle.wrap
@@ -71,6 +72,9 @@ local function put_list(position, list)
   end
   if entries ~= count then
     put_foreign(position, "a list with a gap or a keyword in it; keywords go in a table of their own, after it")
+    return
+  elseif count > 1 and second_results.are_pair(list[count - 1], list[count]) then
+    put_foreign(position, "one that ends with " .. second_results.EXPLANATION)
     return
   end
   local buffer = buffer_for(position, count)
@@ -141,8 +145,9 @@ local function to_lua(result)
 end
 
 --- Returns the results of the last call.
+---@param may_give_positions boolean? whether a second result of integers holds the positions of the first
 ---@return any ...
-function marshal.take_results()
+function marshal.take_results(may_give_positions)
   local first = to_lua(results[0])
   if results[0].kind == C.DDP_NIL or results[1].kind == C.DDP_NIL then
     return first
@@ -150,6 +155,9 @@ function marshal.take_results()
   local all = { first }
   while results[#all].kind ~= C.DDP_NIL do
     all[#all + 1] = to_lua(results[#all])
+  end
+  if may_give_positions and is_tensor(all[2]) and all[2].dtype == "int64" then
+    second_results.note(first, all[2])
   end
   return unpack(all)
 end

@@ -9,6 +9,7 @@ local ffi = require("ffi")
 local marshal = require("ddp.internal.marshal")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
+local second_results = require("ddp.internal.second_results")
 
 local C = native.C
 
@@ -23,6 +24,8 @@ local C = native.C
 ---@class ddp.Parameters
 ---@field names string[]
 ---@field takes_list boolean[]
+---@field refuses_positions boolean[] whether a second result that lands there is an accident
+---@field may_give_positions boolean
 ---@field spread integer? the position of the list that may be spelled out
 
 ---@type table<string, ddp.Operator>
@@ -43,15 +46,19 @@ for index = 0, C.ddp_operator_count() - 1 do
 end
 
 local LIST_TYPES = { Tensors = true, Ints = true, Dims = true, Shape = true, Any = true }
+local TENSOR_TYPES = { Tensor = true, Operand = true }
 
 ---@param operator ddp.Operator
 ---@return ddp.Parameters
 local function parameters_of(operator)
-  local parameters = { names = {}, takes_list = {} }
+  local parameters = { names = {}, takes_list = {}, refuses_positions = {}, may_give_positions = false }
   for declaration in operator.signature:gsub("%b{}", "Choice"):gmatch("[^,]+") do
     local position = #parameters.names + 1
     local kind, marks, name = declaration:match("^%s*(%a+)([?.]*)%s+([%w_]+)")
     parameters.names[position], parameters.takes_list[position] = name, LIST_TYPES[kind] or false
+    local is_required_tensor = TENSOR_TYPES[kind] and not declaration:find("[?=]")
+    parameters.refuses_positions[position] = position > 1 and not is_required_tensor
+    parameters.may_give_positions = parameters.may_give_positions or name == "dim" or name == "return_indices"
     parameters.spread = marks:find("...", 1, true) and position or parameters.spread
   end
   return parameters
@@ -91,6 +98,9 @@ local function call(operator, parameters, given, count)
     count = count - 1
   end
   local last, names = given[count], parameters.names
+  if count > #names or parameters.refuses_positions[count] then
+    second_results.check_argument(operator.name, given, count, names[count])
+  end
   local is_empty = type(last) == "table" and next(last) == nil
   if arguments.is_keywords(last) or (is_empty and not parameters.takes_list[count]) then
     given[count], count = nil, count - 1
@@ -107,15 +117,15 @@ local function call(operator, parameters, given, count)
   if operator.returns_input then
     return after_collection(given[1])
   end
-  return after_collection(marshal.take_results())
+  return after_collection(marshal.take_results(parameters.may_give_positions))
 end
 
 local TEMPLATE = [[
-local C, marshal, after_collection, check, general, call_site = ...
+local C, marshal, after_collection, check, general, call_site, are_pair = ...
 local slots, results, take_results = marshal.slots, marshal.results, marshal.take_results
 local single, single_or_list = marshal.put_single, marshal.put_single_or_list
 return function($PARAMETERS extra)
-  if not call_site.for_all and $PUTS type(extra) == "nil" then
+  if not call_site.for_all and $NOPAIRS $PUTS type(extra) == "nil" then
     local status = C.ddp_call_unless_collective($INDEX, slots, $COUNT, results)
     if status == C.DDP_PAUSED then
       C.ddp_set_site(call_site.find())
@@ -183,18 +193,21 @@ end
 local function generate(operator)
   local parameters = parameters_of(operator)
   local count = #parameters.names
-  local parts = { INDEX = operator.index, COUNT = count, PARAMETERS = "", PUTS = "" }
-  parts.RESULTS = operator.returns_input and "a1" or "take_results()"
+  local parts = { INDEX = operator.index, COUNT = count, PARAMETERS = "", PUTS = "", NOPAIRS = "" }
+  parts.RESULTS = operator.returns_input and "a1" or ("take_results(%s)"):format(parameters.may_give_positions)
   for position = 1, count do
     local put = parameters.takes_list[position] and "single_or_list" or "single"
     parts.PARAMETERS = ("%sa%d, "):format(parts.PARAMETERS, position)
     parts.PUTS = ("%s%s(%d, a%d) and "):format(parts.PUTS, put, position - 1, position)
+    if parameters.refuses_positions[position] then
+      parts.NOPAIRS = ("%snot are_pair(a%d, a%d) and "):format(parts.NOPAIRS, position - 1, position)
+    end
   end
   local function general(given)
     return call(operator, parameters, given, count + 1)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
-  local fn = chunk(C, marshal, after_collection, native.check, general, call_site)
+  local fn = chunk(C, marshal, after_collection, native.check, general, call_site, second_results.are_pair)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_call_site(fn)
   end

@@ -2,6 +2,7 @@
 --- ranks raise.
 local buffer = require("string.buffer")
 local errors = require("ddp.internal.errors")
+local shapes = require("ddp.internal.shape")
 
 local serialize = {}
 
@@ -15,7 +16,7 @@ local MAX_DEPTH = 64
 local function obstacle(value, path, depth)
   if type(value) ~= "table" then
     return not PLAIN[type(value)] and path .. " is " .. errors.describe(value) or nil
-  elseif getmetatable(value) ~= nil then
+  elseif not shapes.is_plain(value) then
     return path .. " is a table with a metatable"
   elseif depth > MAX_DEPTH then
     return ("the value holds itself, or is nested more than %d deep"):format(MAX_DEPTH)

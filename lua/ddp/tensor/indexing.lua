@@ -3,8 +3,11 @@ local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local lists = require("ddp.tensor.lists")
 local operators = require("ddp.internal.operators")
+local second_results = require("ddp.internal.second_results")
 
 local indexing = {}
+
+local NIL_ADVICE = 'write "new" for a new dimension, and {} for all of one'
 
 ---@param tensor ddp.Tensor
 ---@return string
@@ -81,12 +84,15 @@ local function resolve(tensor, key, is_written)
   local narrow = is_written and operators._narrow_in_place or operators.narrow
   local parts = type(key) == "table" and key or { key }
   local view, at, dim, pick = tensor, 1, 1, nil
-  if type(parts[1]) == "nil" and (parts ~= key or next(parts) ~= nil) then
+  if type(parts[1]) == "nil" and (parts ~= key or (next(parts) ~= nil and table.maxn(parts) == 0)) then
     errors.raise("index: expected a number, a list or a tensor, not %s", errors.describe(key))
   end
-  for number = 1, #parts do
+  second_results.check_list("index", parts)
+  for number = 1, table.maxn(parts) do
     local part = parts[number]
-    if dim > tensor:dim() and not (handle.is_tensor(part) and part.dtype == "bool") then
+    if type(part) == "nil" then
+      errors.raise("index: part %d is nil; %s", number, NIL_ADVICE)
+    elseif dim > tensor:dim() and not (handle.is_tensor(part) and part.dtype == "bool") then
       errors.raise("index: too many indices for shape %s", shape_text(tensor))
     elseif handle.is_tensor(part) then
       if pick then
@@ -133,7 +139,9 @@ end
 ---@return ddp.Tensor
 function indexing.read(tensor, key)
   local view, pick = resolve(tensor, key, false)
-  if not pick then
+  if not pick and rawequal(view, tensor) and #key > 0 then
+    errors.raise("index: the list picks everything, so it may have ended with a nil, which Lua drops; %s", NIL_ADVICE)
+  elseif not pick then
     return view
   elseif pick.index.dtype == "bool" then
     return operators._masked_select(flattened(view, pick), pick.dim, pick.index:flatten())

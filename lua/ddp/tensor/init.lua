@@ -7,7 +7,9 @@ local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
 local indexing = require("ddp.tensor.indexing")
 local lists = require("ddp.tensor.lists")
+local names = require("ddp.internal.names")
 local operators = require("ddp.internal.operators")
+local shapes = require("ddp.internal.shape")
 
 local metamethods = handle.metamethods
 
@@ -36,7 +38,7 @@ local function per_dimension(subject, list, ndim, dim)
     for index = 1, ndim do
       entries[index] = tonumber(list[index - 1])
     end
-    return entries
+    return shapes.from(entries)
   elseif dim == 0 then
     errors.raise("%s: dim is 0, but dimensions and indices count from 1", subject)
   elseif type(dim) ~= "number" or dim % 1 ~= 0 or math.abs(dim) > ndim then
@@ -185,8 +187,15 @@ function metamethods.index(tensor, key)
   if getter then
     return getter(tensor)
   end
-  return methods[key]
+  local method = methods[key]
+  if not method then
+    names.refuse("x:", key)
+  end
+  return method
 end
+
+names.offer("x:", methods)
+names.offer("x.", getters)
 
 local SETTERS = { grad = "_set_grad", requires_grad = "requires_grad_", data = "_set_data_" }
 

@@ -7,6 +7,7 @@ local handle = require("ddp.internal.handle")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
+local second_results = require("ddp.internal.second_results")
 
 local C = native.C
 
@@ -133,6 +134,7 @@ local function flatten(data, shape, numbers, dtype)
           refuse(dim, "a table with a value at " .. key, "a list that counts from 1 and has no nil in it")
         end
       end
+      second_results.check_list("tensor", value)
       for index = 1, shape[dim] do
         path[dim] = index
         visit(value[index], dim + 1)
@@ -178,7 +180,7 @@ function lists.tensor(data, ...)
     local shape, count = measure(data)
     ---@type any, any
     local numbers, result = ffi.new("double[?]", count + 1), ffi.new("ddp_tensor *[1]")
-    local default = flatten(data, shape, numbers, dtype) and "bool" or "float32"
+    local default = flatten(data, shape, numbers, dtype) and "bool" or nil
     local sizes = ffi.new("int64_t[?]", C.DDP_MAX_DIMS, shape)
     memory.call_retrying(C.ddp_tensor_from_numbers, numbers, sizes, #shape, dtype or default, device or nil, result)
     tensor = handle.wrap(result[0])

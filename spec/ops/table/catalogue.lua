@@ -9,6 +9,7 @@
 ---
 --- A function in place of a case is a spec of its own, for what PyTorch cannot say: random draws and settings.
 local ddp = require("ddp")
+local introspection = require("ddp.tools.repl.introspection")
 local operators = require("ddp.internal.operators")
 
 local catalogue = { cases = {}, names = {} }
@@ -31,7 +32,7 @@ function catalogue.find(name)
   local method = name ~= "where" and operators.methods[name]
   if method then
     return method, "method"
-  elseif ddp.nn.functional[name] then
+  elseif introspection.get(ddp.nn.functional, name) then
     return ddp.nn.functional[name], "functional"
   end
   return ddp[name], "function"

@@ -1,5 +1,6 @@
 --- A summary as a table to read.
 local handle = require("ddp.internal.handle")
+local shapes = require("ddp.internal.shape")
 local units = require("ddp.tools.units")
 
 local text = {}
@@ -14,7 +15,7 @@ function text.shape(value, depth)
   depth = depth or 1
   if handle.is_tensor(value) then
     return "{" .. table.concat(value.shape, ", ") .. "}"
-  elseif type(value) ~= "table" or getmetatable(value) ~= nil or depth > MOST_DEPTH then
+  elseif type(value) ~= "table" or not shapes.is_plain(value) or depth > MOST_DEPTH then
     return type(value)
   end
   local parts, named = {}, {}

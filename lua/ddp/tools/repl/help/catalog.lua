@@ -2,6 +2,7 @@
 local class = require("ddp.nn.class")
 local ddp = require("ddp")
 local introspection = require("ddp.tools.repl.introspection")
+local public_names = require("ddp.internal.names")
 local tensor_methods = require("ddp.tensor")
 
 ---@class ddp.help.Catalog
@@ -9,15 +10,6 @@ local tensor_methods = require("ddp.tensor")
 ---@field values table<string, any>
 ---@field names_of table<any, string[]>
 local catalog = { names = {}, values = {}, names_of = {} }
-
---- The names that the prompt and the examples give to modules.
-catalog.SHORT = {
-  ["ddp.nn"] = "nn",
-  ["ddp.optim"] = "optim",
-  ["ddp.dist"] = "dist",
-  ["ddp.data"] = "data",
-  ["nn.functional"] = "F",
-}
 
 --- Fields that hold the library's own hooks, and are not public.
 local INTERNAL = { ["nn.utils.before_clip"] = true }
@@ -35,7 +27,7 @@ local function add(name, value)
   if INTERNAL[name] or type(value) == "nil" then
     return
   end
-  name = catalog.SHORT[name] or name
+  name = public_names.SHORT[name] or name
   local is_new = not catalog.names_of[value]
   catalog.values[name], catalog.names_of[value] = value, catalog.names_of[value] or {}
   table.insert(catalog.names, name)
@@ -52,28 +44,6 @@ for _, key in ipairs(introspection.names(tensor_methods)) do
 end
 add("ddp", ddp)
 
----@param first string
----@param second string
----@return integer # how many letters must be changed, added, dropped or swapped
-local function distance(first, second)
-  local rows = {}
-  for row = 0, #first do
-    rows[row] = { [0] = row }
-    for column = 1, #second do
-      local least = column
-      if row > 0 then
-        local change = first:byte(row) == second:byte(column) and 0 or 1
-        least = math.min(rows[row - 1][column] + 1, rows[row][column - 1] + 1, rows[row - 1][column - 1] + change)
-      end
-      if row > 1 and column > 1 and first:sub(row - 1, row) == second:sub(column - 1, column):reverse() then
-        least = math.min(least, rows[row - 2][column - 2] + 1)
-      end
-      rows[row][column] = least
-    end
-  end
-  return rows[#first][#second]
-end
-
 ---@param name string
 ---@return string
 local function plain(name)
@@ -89,7 +59,7 @@ function catalog.near(wanted)
   local word, scores, found = plain(wanted:sub(-60)), {}, {}
   for _, name in ipairs(catalog.names) do
     local other = plain(name)
-    local score = distance(word, other)
+    local score = public_names.distance(word, other)
     local is_close = score <= math.min(2, #word / 3) or (#word > 2 and other:find(word, 1, true))
     if is_close and catalog.names_of[catalog.values[name]][1] == name then
       found[#found + 1], scores[name] = name, score

@@ -1,0 +1,39 @@
+#include "dispatch/linked_copies.h"
+
+// A description of the tensor with the strides that PyTorch would have given it.
+static Tensor with_channels_first(const Tensor *tensor) {
+  ChannelsLast layout = tensor->storage->channels_last;
+  Tensor described = *tensor;
+  for (int d = 0; d < tensor->ndim; d++) {
+    int64_t stride = tensor->stride[d];
+    if (stride < layout.channels * layout.pixels) {
+      described.stride[d] = stride < layout.channels ? stride * layout.pixels : stride / layout.channels;
+    }
+  }
+  return whole_description(&described);
+}
+
+void link_forced_copy(const Tensor *result, const Tensor *input) {
+  if (result->storage == input->storage || result->storage->linked || !input->storage->channels_last.channels) {
+    return;
+  }
+  Tensor before = with_channels_first(input), after = whole_description(result);
+  int64_t strides[MAX_DIMS];
+  bool keeps_shape = ints_equal(shape_of(&before), shape_of(&after));
+  if (keeps_shape ? tensor_is_contiguous(&before) : tensor_view_strides(&before, shape_of(&after), strides)) {
+    storage_link(result->storage, input->storage);
+  }
+}
+
+void fail_outdated(const Tensor *tensor) {
+  const char *changer = tensor->storage->linked->changed_by;
+  changer = changer ? changer : "the engine";
+  REQUIRE(!tensor->storage->read_only,
+          "this view of a split tensor is a copy, as its rows have moved between ranks, and %s has since changed the "
+          "original in place; take the view again, or keep a clone of it",
+          changer);
+  fail("this %s tensor has missed a change in place: %s changed a tensor that would share its memory in PyTorch, but "
+       "here the channels lie last, so view, reshape, flatten or contiguous had to copy; call :contiguous() on the "
+       "original first and use only that, or take a :clone() to keep the two apart",
+       tensor_text(tensor), changer);
+}
