@@ -45,6 +45,18 @@ static void run_primitive(Call *call) {
   }
 }
 
+// A fused operator has no kernel for an empty share. The other ranks record one node, though, and the order of nodes
+// and edges is that of backward's collectives. So this rank records the same node around its reference form.
+static void run_on_empty_share(Call *call) {
+  modes.grad_enabled = false;
+  call_run(call, call->op->composite);
+  for (int r = 0; r < call->result_count; r++) {
+    call->results[r] = value_from_tensor(tensor_alias(call->results[r].tensor));
+  }
+  modes.grad_enabled = true;
+  record_reference_call(call);
+}
+
 void execute_call(Call *call) {
   const Operator *op = call->op;
   if (call->sparse_arg >= 0 && !(op->flags & OP_SPARSE)) {
@@ -52,7 +64,11 @@ void execute_call(Call *call) {
     call->results[0] = value_from_tensor(execute_sparse(call, call->sparse_arg));
     call->result_count = 1;
   } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
-    call_run(call, op->composite);
+    if (op->forward && call->recording && is_in_split_rule() && call->args[0].tensor->numel == 0) {
+      run_on_empty_share(call);
+    } else {
+      call_run(call, op->composite);
+    }
   } else {
     run_primitive(call);
   }

@@ -4,6 +4,7 @@
 
 #include "autograd/backward_pass.h"
 #include "core/deferral.h"
+#include "dispatch/kernel_calls.h"
 
 // A node's payload. Each tensor argument has an edge; a fused operator saves them all, before its own slots.
 typedef struct Record {
@@ -68,13 +69,13 @@ static void replay_reference(Call *call, const Record *record, Tensor **inputs) 
 }
 
 // A backward kernel leaves no graph, so under create_graph the gradient comes from the reference form.
-static void differentiate_reference(const Step *step, const Record *record) {
+static void differentiate_reference(const Step *step, const Record *record, bool create_graph) {
   Node *node = step->node;
   Tensor **inputs = pool_allocate((size_t)node->edge_count, sizeof(Tensor *));
   Tensor **wanted = pool_allocate((size_t)node->edge_count, sizeof(Tensor *));
   Tensor **outputs = pool_allocate((size_t)node->output_count, sizeof(Tensor *));
   Tensor **grads = pool_allocate((size_t)node->output_count, sizeof(Tensor *));
-  ddp_walk_request request = {outputs, grads, 0, wanted, 0, .retain_graph = true, .create_graph = true};
+  ddp_walk_request request = {outputs, grads, 0, wanted, 0, .retain_graph = true, .create_graph = create_graph};
   for (int e = 0; e < node->edge_count; e++) {
     inputs[e] = node_saved(node, e);
     // An alias for each edge keeps apart inputs that are one tensor, or depend on each other.
@@ -109,10 +110,24 @@ static void run_backward(const Step *step) {
     }
   }
   if (record->op->composite && modes.grad_enabled) {
-    differentiate_reference(step, record);
+    differentiate_reference(step, record, true);
   } else {
     record->op->backward(
         &(Backward){record->args, step->output_grads[0], step->output_grads, step, record->first_edge});
+  }
+}
+
+// Like a backward kernel, it gives every input that needs one a gradient.
+static void run_reference_backward(const Step *step) {
+  bool create_graph = modes.grad_enabled;
+  modes.grad_enabled = true;
+  differentiate_reference(step, step->node->payload, create_graph);
+  modes.grad_enabled = create_graph;
+  for (int e = 0; e < step->node->edge_count; e++) {
+    const Form *form = &step->node->edges[e].form;
+    if (step->needed[e] && !step->input_grads[e]) {
+      step->input_grads[e] = new_zeros(form_shape(form), form->dtype, form->device);
+    }
   }
 }
 
@@ -153,7 +168,7 @@ static void separate_results(Call *call) {
   }
 }
 
-void record_call(Call *call) {
+static void record_node(Call *call, void (*run)(const Step *step)) {
   int edges = 0;
   size_t bytes = sizeof(Record) + (size_t)call->arg_count * sizeof(Value);
   for (int arg = 0; arg < call->arg_count; arg++) {
@@ -162,7 +177,7 @@ void record_call(Call *call) {
   }
   int first_slot = call->op->composite ? edges : 0;
   Node *node = node_new(call->op->name, edges, first_slot + call->saved_count, bytes);
-  node->run = run_backward;
+  node->run = run;
   node->is_collective = call->op->flags & OP_COLLECTIVE;
   Record *record = node->payload;
   record->op = call->op;
@@ -181,3 +196,6 @@ void record_call(Call *call) {
     node_save(node, first_slot + slot, call->saved[slot]);
   }
 }
+
+void record_call(Call *call) { record_node(call, run_backward); }
+void record_reference_call(Call *call) { record_node(call, run_reference_backward); }

@@ -6,4 +6,7 @@
 
 void record_call(Call *call);
 
+// The same for a fused operator whose reference form ran. Backward differentiates that form too.
+void record_reference_call(Call *call);
+
 #endif
