@@ -38,12 +38,38 @@ local function compare_with_one_process(ddp, support)
       local y, hidden = x:transpose(1, 2), ddp.zeros({ batch, 5 }, { dtype = "bool" })
       return layer(x, x, x, { need_weights = false }), time_major(y, y, y, { key_padding_mask = hidden })
     end)
+    program("fused layers that no wrapper holds, " .. batch, function()
+      local x, seen = split(2, 5, batch, 4):requires_grad_(), {}
+      local norm, gru, batch_norm = nn.LayerNorm(4), nn.GRU(4, 4), nn.BatchNorm1d(4)
+      local parameters = nn.ModuleList({ norm, gru, batch_norm }):double():parameters()
+      for _, parameter in ipairs(norm:parameters()) do
+        parameter:register_hook(function(grad)
+          return grad + ddp.randn_like(grad)
+        end)
+      end
+      local y = batch_norm(gru(norm(x)):permute(2, 3, 1)):sin():sum()
+      local penalty = autograd.grad(y, x, { create_graph = true }):pow(2):sum()
+      for _, loss in ipairs({ y, penalty }) do
+        seen[#seen + 1] = ddp.cat(require("pl.tablex").imap(ddp.flatten, {
+          autograd.grad(loss, { unpack(parameters, 1, 7) }, { retain_graph = true }),
+        }))
+      end
+      return unpack(seen)
+    end)
+    program("running sums along the batch, " .. batch, function()
+      local x = split(2, 3, batch, 2):requires_grad_()
+      local sums = x:view(3 * batch, 2):cumsum(1)
+      return sums, x:gt(0):cumsum(2), x[x:gt(5)]:cumsum(1), autograd.grad(sums:sin():sum(), x)
+    end)
     program("draws, " .. batch, function()
       local x = split(1, batch, 5):float()
       return ddp.rand_like(x), x:clone():normal_(), x:abs():multinomial(3, true), x:abs():multinomial(2), ddp.randn(3)
     end)
   end
 
+  program("probabilities as targets", function()
+    return F.cross_entropy(split(1, 7, 3), split(1, 7, 3):cos():softmax(2))
+  end)
   program("masks", function()
     local x, scale = split(2, 3, 7, 2), ddp.tensor(2, wide):requires_grad_()
     local mask, y, plain = x[{ {}, {}, 1 }]:gt(0), ddp.zeros_like(x), ddp.zeros({ 3, 7, 2 }, wide)

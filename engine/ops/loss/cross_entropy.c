@@ -139,7 +139,7 @@ static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *
     result = OP(sum, losses);
     break;
   case SPLIT_MEAN:
-    result = split_mean_loss(OP(sum, losses), VALUE(count));
+    result = split_mean_loss(OP(sum, losses), count ? VALUE(count) : VALUE(losses->numel));
     break;
   case GLOBAL_MEAN:
     result = OP(_global_mean, OP(sum, losses), count ? VALUE(count) : VALUE(losses->numel));

@@ -183,5 +183,4 @@ static void cumsum_backward(const Backward *back) {
 }
 
 OPERATOR(cumsum, DDP_AS_METHOD, "Tensor input, Dim dim, DType? dtype", "Running sums along a dimension.",
-         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward,
-         .split = split_along_dims);
+         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward, .split = split_cumsum);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "dispatch/checks.h"
+#include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 
 enum { INPUT, DIMS, KEEPDIM, DTYPE };
@@ -176,3 +177,38 @@ static bool split_best(Call *call, bool largest) {
 
 bool split_max(Call *call) { return split_best(call, true); }
 bool split_min(Call *call) { return split_best(call, false); }
+
+// ---- Running sums ----
+
+// For each place in this rank's share, the number of its run among all of the partition's, from 1.
+static Tensor *runs_of_share(const Partition *partition) {
+  Tensor *numbers = new_positions(partition->share);
+  int64_t *next = numbers->data;
+  for (int64_t i = 0; i < partition->repeats * partition->run_count; i++) {
+    const PartitionRun *run = &partition->runs[i % partition->run_count];
+    for (int64_t left = run->rank == partition->rank ? run->length : 0; left > 0; left--) {
+      *next++ = i + 1;
+    }
+  }
+  return numbers;
+}
+
+// Only each run's total travels. A rank adds those of the others' earlier runs to the running sums of its share.
+bool split_cumsum(Call *call) {
+  enum { SUM_DTYPE = 2 };
+  if (split_along_dims(call)) {
+    return true;
+  }
+  before_split_collective();
+  Split split = ARG(INPUT)->split;
+  DType dtype = dtype_is_real(ARG(INPUT)->dtype) ? ARG(INPUT)->dtype : DTYPE_INT64;
+  dtype = is_given(call->args[SUM_DTYPE]) ? (DType)call->args[SUM_DTYPE].integer : dtype;
+  Tensor *share = OP(to, OP(to, ARG(INPUT), dtype), dtype_is_real(dtype) ? dtype_for_arithmetic(dtype) : DTYPE_INT64);
+  Tensor *runs = runs_of_share(split.partition);
+  Form form = form_of(share);
+  form.shape[split.dim] = split.partition->repeats * split.partition->run_count;
+  Tensor *own = OP(index_add, new_zeros(form_shape(&form), form.dtype, form.device), split.dim, runs, share);
+  Tensor *others = OP(index_copy, all_reduce_shares(own, REDUCE_OP_SUM, split.partition), split.dim, runs, 0);
+  Tensor *before = OP(index_select, OP(cumsum, others, split.dim), split.dim, runs);
+  return give_result(call, mark_split(OP(to, OP(add, OP(cumsum, share, split.dim), before), dtype), split));
+}

@@ -14,5 +14,6 @@ bool split_max(Call *call);
 bool split_min(Call *call);
 bool split_any(Call *call);
 bool split_all(Call *call);
+bool split_cumsum(Call *call);
 
 #endif
