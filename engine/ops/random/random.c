@@ -28,7 +28,9 @@ static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, dou
   Ints shape = draws_whole ? resized_shape(shape_of(tensor), split.dim, partition->size, sizes) : shape_of(tensor);
   Tensor *values =
       tensor_is_contiguous(tensor) && !draws_whole ? tensor : tensor_empty(shape, tensor->dtype, tensor->device);
-  RandomDraw draw = random_next_draw(partition != NULL);
+  // A parameter is the same on all ranks, so a model made after a batch of the rank's own is still one process's.
+  bool is_replicated = tensor->is_parameter;
+  RandomDraw draw = random_next_draw(partition || is_replicated);
   if (run) {
     int64_t inner = reduced_count(shape, ~0U << (split.dim + 1));
     draw.part = (DrawPart){run->start * inner, run->length * inner, partition->period * inner};
@@ -39,7 +41,7 @@ static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, dou
   if (values != tensor) {
     run_copy(tensor, draws_whole ? cut_share(values, split) : values);
   }
-  return marked_if_own(tensor, split);
+  return is_replicated ? tensor : marked_if_own(tensor, split);
 }
 
 static Tensor *drawn_real(Tensor *tensor, Split split, Distribution distribution) {

@@ -2,6 +2,7 @@ local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local init = require("ddp.nn.initializers")
 local keywords = require("ddp.internal.keywords")
 local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
@@ -48,7 +49,7 @@ end
 
 --- Draws each vector from the standard normal distribution. That of `padding_idx` is zero.
 function Embedding:reset_parameters()
-  local weight = self.weight:detach():normal_()
+  local weight = init.normal_(self.weight):detach()
   if self.padding_idx then
     weight[self.padding_idx]:zero_()
   end
