@@ -20,8 +20,8 @@ ddp_status ddp_description_unpack(const ddp_tensor *description, char *words, in
 
 ddp_status ddp_tensor_digest(const ddp_tensor *tensor, uint64_t *digest) {
   GUARD_BEGIN;
-  REQUIRE(tensor->device == DEVICE_CPU && !tensor->sparse && tensor_is_contiguous(tensor),
-          "only a contiguous tensor on the CPU has a digest");
+  REQUIRE(tensor->device == DEVICE_CPU && !tensor->sparse && !is_split(tensor) && tensor_is_contiguous(tensor),
+          "only an ordinary, contiguous tensor on the CPU has a digest");
   storage_wait(tensor->storage);
   XXH128_hash_t hash = XXH3_128bits(tensor->data, (size_t)(tensor->numel * dtype_size(tensor->dtype)));
   digest[0] = hash.low64;

@@ -6,6 +6,7 @@
 #include "io/image/image.h"
 
 Tensor *image_encode_png(Tensor *image) {
+  REQUIRE(!is_split(image), "image is split over the ranks; take it whole with dist.cat(x) first");
   REQUIRE(image->dtype == DTYPE_UINT8 && image->ndim == 3 && (image->shape[0] == 1 || image->shape[0] == 3),
           "image must be uint8 {1 or 3, height, width}, not %s", tensor_text(image));
   int64_t height = image->shape[1], width = image->shape[2];

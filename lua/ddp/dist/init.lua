@@ -4,6 +4,7 @@ local checks = require("ddp.internal.checks")
 local collectives = require("ddp.dist.collectives")
 local ffi = require("ffi")
 local groups = require("ddp.dist.groups")
+local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
 local random = require("ddp.internal.random")
 local split = require("ddp.dist.split")
@@ -61,11 +62,18 @@ function dist.device()
   return ffi.string(name[0])
 end
 
---- Prints on rank 0 alone.
+--- Prints on rank 0 alone. All ranks must call it if an argument is a split tensor.
 ---@param ... any
 function dist.print(...)
+  local values, count = { ... }, select("#", ...)
+  for position = 1, count do
+    local value = values[position]
+    if handle.is_tensor(value) and value.split_dim then
+      values[position] = tostring(value)
+    end
+  end
   if C.ddp_job_rank() == 0 then
-    print(...)
+    print(unpack(values, 1, count))
   end
 end
 

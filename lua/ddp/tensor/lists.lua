@@ -32,6 +32,30 @@ function lists.whole(tensor, subject)
   return tensor.split_dim and operators._whole(tensor:detach(), subject) or tensor
 end
 
+--- The same for the tensors among a table's values. It returns a copy if any of them is split.
+---@param values table<any, any>
+---@param subject string
+---@return table<any, any>
+function lists.whole_values(values, subject)
+  local split_keys, copy = {}, {}
+  for key, value in pairs(values) do
+    split_keys[#split_keys + 1] = handle.is_tensor(value) and value.split_dim and key or nil
+  end
+  if #split_keys == 0 then
+    return values
+  end
+  table.sort(split_keys, function(first, second)
+    return tostring(first) < tostring(second)
+  end)
+  for key, value in pairs(values) do
+    copy[key] = value
+  end
+  for _, key in ipairs(split_keys) do
+    copy[key] = lists.whole(values[key], subject)
+  end
+  return copy
+end
+
 --- The value of a tensor of one element.
 ---@param tensor ddp.Tensor
 ---@return number|boolean

@@ -6,6 +6,7 @@ local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
 local handle = require("ddp.internal.handle")
+local lists = require("ddp.tensor.lists")
 
 local C = require("ddp.internal.native").C
 
@@ -98,6 +99,8 @@ local function take_metrics(progress, method, metrics)
     if ddp.is_tensor(value) and value:numel() ~= 1 then
       check:that("the shape of the metric " .. tostring(name), value.shape, false, "that of one element")
     end
+  end
+  for name, value in pairs(lists.whole_values(metrics or {}, "progress")) do
     if progress.is_shown then
       -- Detached, it keeps no graph alive.
       progress.metrics[name] = ddp.is_tensor(value) and value:detach() or value

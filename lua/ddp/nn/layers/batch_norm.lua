@@ -10,8 +10,9 @@ local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true, device, dtype): in
---- training it uses the statistics of this rank's samples, and in eval mode the running ones. `momentum = false` stands
---- for PyTorch's None: the running statistics are then the plain mean over all batches.
+--- training it uses the statistics of its input, which for a global batch are those of all ranks' samples, and in eval
+--- mode the running ones. `momentum = false` stands for PyTorch's None: the running statistics are then the plain mean
+--- over all batches.
 ---@class ddp.nn.BatchNorm: ddp.nn.Module
 ---@field input_shapes { [integer]: true, text: string } the numbers of dimensions that it takes
 local BatchNorm = Module:extend("BatchNorm")

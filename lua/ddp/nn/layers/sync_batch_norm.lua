@@ -7,8 +7,8 @@ local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
 --- SyncBatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, track_running_stats = true, process_group,
---- device, dtype, group): a batch norm that, in training, uses the statistics of all ranks' samples, so every rank must
---- call it. `group` is another name for `process_group`.
+--- device, dtype, group): a batch norm that, in training, uses the statistics of all ranks' samples even
+--- where each has a batch of its own, so every rank must call it. `group` is another name for `process_group`.
 ---@class ddp.nn.SyncBatchNorm: ddp.nn.BatchNorm
 local SyncBatchNorm = BatchNorm:extend("SyncBatchNorm")
 

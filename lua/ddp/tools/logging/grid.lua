@@ -3,6 +3,7 @@ local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
+local lists = require("ddp.tensor.lists")
 local operators = require("ddp.internal.operators")
 local png = require("ddp.internal.png")
 
@@ -44,7 +45,7 @@ end
 
 ---@param check ddp.Checks
 ---@param given any
----@return ddp.Tensor # shape (N, C, H, W), detached
+---@return ddp.Tensor # shape (N, C, H, W), detached and whole
 local function as_batch(check, given)
   local is_list = type(given) == "table" and #given > 0
   check:that("tensor", given, is_list or handle.is_tensor(given), "a tensor, or a list of at least one")
@@ -53,6 +54,7 @@ local function as_batch(check, given)
     local message = "%s: tensor must be {H, W}, {C, H, W} or {N, C, H, W}, and not empty, but is %s"
     errors.raise(message, check.subject, grid.describe(batch))
   end
+  batch = lists.whole(batch, check.subject)
   while batch:dim() < 4 do
     batch = batch:unsqueeze(1)
   end

@@ -1,7 +1,7 @@
 --- Writes scalars, images, texts and histograms for TensorBoard, from rank 0.
 ---
---- Every rank checks the arguments, but only rank 0 reads a tensor's values, and nothing is sent. No check depends on
---- values or on the size of a share, so a call that is right on one rank is right on all.
+--- Every rank checks the arguments, but only rank 0 reads a tensor's values, and only split tensors are sent. No check
+--- depends on values or on the size of a share, so a call that is right on one rank is right on all.
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
@@ -96,7 +96,7 @@ local function checks_of(writer, method)
   return checks(method)
 end
 
---- Parses a method's arguments, and checks those that all have.
+--- Parses a method's arguments, checks those that all have, and makes split tensors whole.
 ---@param writer any
 ---@param method string
 ---@param ... any
@@ -110,7 +110,7 @@ local function parse(writer, method, ...)
   if type(given.walltime) ~= "nil" then
     check:number("walltime", given.walltime, 0, math.huge)
   end
-  return check, given
+  return check, lists.whole_values(given, method)
 end
 
 ---@param writer ddp.SummaryWriter
@@ -157,6 +157,7 @@ function SummaryWriter:add_scalars(main_tag, tag_scalar_dict, ...)
   for name, value in pairs(values) do
     check_scalar(check, "tag_scalar_dict." .. checked_name(check, "a key of tag_scalar_dict", name), value)
   end
+  values = lists.whole_values(values, "add_scalars")
   for name, value in pairs(self.is_writing and values or {}) do
     local folder = ("%s/%s_%s"):format(self.log_dir, given.main_tag:gsub("/", "_"), name)
     add(self, given, events.scalar(given.main_tag, read_scalar(value)), folder)

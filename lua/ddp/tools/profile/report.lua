@@ -61,6 +61,7 @@ local SECTIONS = {
   { list = "operators", part = 0.5, OPERATOR, CALLS, TIME, SHARE, FORWARD, BACKWARD },
   { list = "lines", part = 1, OPERATOR, CALLS, TIME, SHARE, FORWARD, BACKWARD, LINE, LAYER, INPUTS },
   { list = "ranges", part = 1, { "name", "range", as_text, true }, CALLS, TIME, SHARE, LINE },
+  { list = "gathers", part = 0.5, { "name", "gathered", as_text, true }, CALLS, TIME, SHARE, LINE, LAYER },
   {
     list = "transfers",
     part = 0.5,

@@ -31,6 +31,7 @@
 ---@field ranks ddp.ProfileRank[]
 ---@field operators ddp.ProfileEntry[] by name
 ---@field lines ddp.ProfileEntry[] by name, line, layer and inputs
+---@field gathers ddp.ProfileEntry[] of split tensors, by line, layer and inputs; their time includes the transfer
 ---@field transfers ddp.ProfileEntry[]
 ---@field waits ddp.ProfileEntry[]
 ---@field ranges ddp.ProfileEntry[]
@@ -38,12 +39,16 @@
 
 local TOTAL_OF = { operator = "compute", backward = "compute", communication = "communication", waiting = "waiting" }
 
+--- The row that gather_operand makes, in engine/dispatch/placement/shares.c.
+local GATHER = "gather of a split tensor"
+
 --- Adds a row to the entry of `list` that has these fields, which is made if it is new.
 ---@param list table entries by key
 ---@param fields table
 ---@param row ddp.ProfileRow
 ---@param weight number
-local function add(list, fields, row, weight)
+---@param is_inclusive boolean? whether the time of what ran inside counts too
+local function add(list, fields, row, weight, is_inclusive)
   local key = table.concat(
     { fields.name, fields.site or "", fields.layer or "", fields.inputs or fields.awaited or "", fields.rank },
     "\0"
@@ -53,7 +58,7 @@ local function add(list, fields, row, weight)
     entry, list[key] = fields, fields
     entry.calls, entry.seconds, entry.bytes = 0, 0, 0
   end
-  local seconds = (row.kind == "range" and row.seconds or row.own_seconds) * weight
+  local seconds = ((is_inclusive or row.kind == "range") and row.seconds or row.own_seconds) * weight
   entry.seconds, entry.bytes = entry.seconds + seconds, entry.bytes + row.bytes * weight
   entry.calls = entry.calls + (row.kind == "backward" and 0 or row.calls * weight)
   if TOTAL_OF[row.kind] == "compute" then
@@ -113,7 +118,7 @@ return function(records)
     ranks[position] = totals_of(record)
     mean_total, uses_gpu = mean_total + ranks[position].total * weight, uses_gpu or record.uses_gpu
   end
-  local lists = { operators = {}, lines = {}, transfers = {}, waits = {}, ranges = {} }
+  local lists = { operators = {}, lines = {}, gathers = {}, transfers = {}, waits = {}, ranges = {} }
   for position, record in ipairs(records) do
     for _, row in ipairs(record.rows) do
       local fields = { name = row.name, site = row.site }
@@ -121,6 +126,9 @@ return function(records)
         fields.layer, fields.inputs = row.layer, row.detail
         add(lists.lines, fields, row, weight)
         add(lists.operators, { name = row.name }, row, weight)
+        if row.name == GATHER and row.kind == "operator" then
+          add(lists.gathers, { name = row.detail, site = row.site, layer = row.layer }, row, weight, true)
+        end
       elseif row.kind == "waiting" then
         fields.rank, fields.awaited = position - 1, row.detail
         add(lists.waits, fields, row, 1)

@@ -1,7 +1,8 @@
---- A model's layers, output shapes and parameter counts. It runs under dist.solo, so one rank may ask alone.
+--- A model's layers, output shapes and parameter counts. It runs under dist.solo, so one rank may ask alone,
+--- unless a tensor is split.
 local checks = require("ddp.internal.checks")
 local dist = require("ddp.dist")
-local dry_run = require("ddp.tools.summary.dry_run")
+local dry_run = require("ddp.testing.dry_run")
 local input_device = require("ddp.parallel.input_device")
 local method_calls = require("ddp.nn.method_calls")
 local mode = require("ddp.autograd.mode")
@@ -136,8 +137,8 @@ local function summarise(root, ...)
   end
   -- A dry run bypasses the wrapper, so move the inputs here as it would.
   local device = input_device.device_of(root)
-  return dry_run(function(_, ...)
-    return describe(root, observe(root, ...))
+  return dry_run("summary", function(_, ...)
+    return describe(root, dist.solo(observe, root, ...))
   end, root.module, input_device.move(root.wrapper and device or false, ...))
 end
 
@@ -147,7 +148,7 @@ end
 return function(model, ...)
   local root = registry.record_of(model)
   checks("summary"):that("model", model, root, "a module")
-  local summary = dist.solo(mode.no_grad, summarise, root, ...)
+  local summary = mode.no_grad(summarise, root, ...)
   dist.print(summary.text)
   printed.mark(summary)
   return summary
