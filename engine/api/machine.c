@@ -8,7 +8,7 @@
 #include "backend/devices.h"
 #include "comm/job.h"
 #include "comm/launcher.h"
-#include "core/host_memory.h"
+#include "core/host_capacity.h"
 
 enum { USUAL_COLUMNS = 80 };
 
@@ -23,7 +23,7 @@ void ddp_machine_describe(ddp_machine *machine) {
       .why_no_gpu = backend_why_no_gpu(),
       .host_transport = world->host_transport ? world->host_transport->name : NULL,
       .gpu_transport = world->gpu_transport ? world->gpu_transport->name : NULL,
-      .memory_bytes = host_memory_capacity(),
+      .memory_bytes = host_capacity_bytes(),
   };
 }
 

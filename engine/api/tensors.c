@@ -104,5 +104,5 @@ ddp_status ddp_memory_set_limit(const char *device, int64_t bytes) {
 }
 
 void ddp_memory_empty_cache(void) { allocator_empty_cache(); }
-const bool *ddp_memory_collection_flag(void) { return allocator_collection_flag(); }
-void ddp_memory_collected(int64_t heap_bytes) { allocator_note_collection(heap_bytes); }
+bool *ddp_memory_collection_flag(void) { return allocator_collection_flag(); }
+int64_t ddp_memory_collected(bool was_full, int interval) { return allocator_note_collection(was_full, interval); }

@@ -2,6 +2,8 @@
 
 #include <lauxlib.h>
 
+#include "cli/minor_gc.h"
+
 // Bytecode is read only when a module is required, so the library's size costs no start-up time.
 static int load_embedded_module(lua_State *lua) {
   const EmbeddedModule *module = &embedded_modules[lua_tointeger(lua, lua_upvalueindex(1))];
@@ -21,5 +23,7 @@ void preload_library(lua_State *lua) {
     lua_pushcclosure(lua, load_embedded_module, 1);
     lua_setfield(lua, -2, embedded_modules[i].name);
   }
+  lua_pushcfunction(lua, open_minor_gc_module);
+  lua_setfield(lua, -2, "ddp.internal.minor_gc");
   lua_pop(lua, 2);
 }

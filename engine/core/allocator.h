@@ -1,24 +1,18 @@
 // The caching allocator, one for each device.
 //
-// Sizes are rounded up to classes an eighth apart, and a freed block is the first of its class to be used again,
-// while it is still warm. On a GPU that is safe because all kernels run on one stream; work on another stream must
-// keep its storage alive until that stream has been joined. Growth since the last garbage collection raises the
-// flag that asks Lua for the next.
+// A block is cut from the free one that fits best, and merges with its free neighbours when it comes back (arena.h).
+// Small blocks first wait in a list for their size class, which makes them a few instructions each. A block can be used
+// again at once. On a GPU that is safe because all kernels run on one stream; work on another stream must keep its
+// storage alive until that stream has been joined.
+//
+// The allocator also says when the owner of the tensors should look for dead ones: see ddp_memory_collected.
 #ifndef DDP_CORE_ALLOCATOR_H
 #define DDP_CORE_ALLOCATOR_H
 
+#include "core/block_heap.h"
 #include "core/device.h"
 #include "core/memory_source.h"
 #include "ddp.h"
-
-typedef struct Block {
-  void *data;
-  int64_t bytes;
-  Device device;
-  int size_class;
-  uint64_t freed_at;
-  struct Block *next;
-} Block;
 
 // The host's allocator is always there.
 void allocator_add_device(Device device, const MemorySource *source, int64_t capacity_bytes);
@@ -35,9 +29,8 @@ ddp_memory_stats allocator_statistics(Device device);
 
 void allocator_empty_cache(void);
 
-// The flag turns true when a garbage collection is due, and false when one is noted.
-const bool *allocator_collection_flag(void);
-void allocator_note_collection(int64_t heap_bytes);
+bool *allocator_collection_flag(void);
+int64_t allocator_note_collection(bool was_full, int interval);
 
 // Device memory that the pool frees.
 void *allocator_scratch(Device device, int64_t bytes);

@@ -1,27 +1,36 @@
 #include "core/host_memory.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
-#include <unistd.h>
+#include <sys/resource.h>
 
-// Large blocks are mapped, so that freeing one really returns it to the system. They are cut one after another from
-// regions of huge pages, which even blocks smaller than such a page then share: with small pages, a pass over a tensor
-// misses the TLB every 4 KB. Only the page at the edge of the cut part is resident without being used.
+#include "core/host_capacity.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(data, bytes) ((void)(data), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(data, bytes) ((void)(data), (void)(bytes))
+#endif
+
 enum {
-  ALIGNMENT = 64,
-  MAPPED_BYTES = 64 << 10,
-  HUGE_PAGE_BYTES = 2 << 20,
-  REGION_BYTES = 32 * HUGE_PAGE_BYTES,
+  MEGABYTE = 1 << 20,
+  SMALL_PAGE_BYTES = 4096,
+  MOST_HEADROOM_BYTES = 256 * MEGABYTE,
+  MOST_RIVALS = 64, // So many processes can take a step each, having seen the same free memory.
 };
 
-// What is left of the newest region.
-static char *uncut;
-static size_t uncut_bytes;
+static bool is_checking = true;
 
-static size_t rounded_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
-static size_t in_whole_pages(size_t bytes) { return rounded_up(bytes, (size_t)sysconf(_SC_PAGESIZE)); }
+void host_memory_stop_checking(void) { is_checking = false; }
+
+// Addresses cost nothing unless they are limited, and blocks merge only within a segment.
+static int64_t segment_bytes(int64_t total_bytes) {
+  struct rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur != RLIM_INFINITY) {
+    return 16LL * MEGABYTE + total_bytes / 8;
+  }
+  return 1024LL * MEGABYTE + 4 * total_bytes;
+}
 
 static void unmap(char *data, size_t bytes) {
   if (bytes > 0) {
@@ -29,64 +38,73 @@ static void unmap(char *data, size_t bytes) {
   }
 }
 
-static char *map_huge_pages(size_t bytes) {
-  char *mapped = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+// In huge pages: with small ones, a pass over a tensor misses the TLB every 4 KB.
+static void *map_segment(Device device, size_t bytes) {
+  (void)device;
+  char *mapped = mmap(NULL, bytes + PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) {
     return NULL;
   }
-  size_t skipped = rounded_up((uintptr_t)mapped, HUGE_PAGE_BYTES) - (uintptr_t)mapped;
+  size_t skipped = -(uintptr_t)mapped % PAGE_BYTES;
   unmap(mapped, skipped);
-  unmap(mapped + skipped + bytes, HUGE_PAGE_BYTES - skipped);
+  unmap(mapped + skipped + bytes, PAGE_BYTES - skipped);
   madvise(mapped + skipped, bytes, MADV_HUGEPAGE);
   return mapped + skipped;
 }
 
-static void *host_allocate(Device device, size_t bytes) {
+static void unmap_segment(Device device, void *data, size_t bytes) {
   (void)device;
-  if (bytes < MAPPED_BYTES) {
-    return aligned_alloc(ALIGNMENT, bytes);
+  unmap(data, bytes);
+}
+
+static void decommit(void *data, size_t bytes) {
+  ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+  madvise(data, bytes, MADV_DONTNEED);
+  mprotect(data, bytes, PROT_NONE);
+}
+
+// The headroom is for what is not counted here, such as Lua's heap and the report of the error.
+static int64_t room_left(void) {
+  int64_t headroom = 16LL * MEGABYTE + host_capacity_bytes() / 64;
+  return is_checking ? host_free_bytes() - (headroom < MOST_HEADROOM_BYTES ? headroom : MOST_HEADROOM_BYTES)
+                     : INT64_MAX;
+}
+
+static bool commit(void *data, size_t bytes) {
+  if (mprotect(data, bytes, PROT_READ | PROT_WRITE) != 0) {
+    return false;
   }
-  bytes = in_whole_pages(bytes);
-  if (bytes > uncut_bytes) {
-    char *region = bytes < REGION_BYTES / 2 ? map_huge_pages(REGION_BYTES) : NULL;
-    if (!region) {
-      return map_huge_pages(bytes);
+  for (size_t done = 0; done < bytes;) {
+    int64_t room = room_left();
+    if (room < (int64_t)(bytes - done)) {
+      decommit(data, bytes);
+      return false;
     }
-    unmap(uncut, uncut_bytes);
-    uncut = region;
-    uncut_bytes = REGION_BYTES;
+    size_t step_end = done + (size_t)(room / MOST_RIVALS / PAGE_BYTES + 1) * PAGE_BYTES;
+    for (; done < bytes && done < step_end; done += SMALL_PAGE_BYTES) {
+      ((volatile char *)data)[done] = 0;
+    }
   }
-  uncut += bytes;
-  uncut_bytes -= bytes;
-  return uncut - bytes;
+  ASAN_POISON_MEMORY_REGION(data, bytes);
+  return true;
 }
 
-static void host_free(Device device, void *data, size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+static void set_bounds(Device device, void *data, size_t bytes, size_t usable_bytes) {
   (void)device;
-  if (bytes < MAPPED_BYTES) {
-    free(data);
-  } else {
-    unmap(data, in_whole_pages(bytes));
-  }
+  ASAN_POISON_MEMORY_REGION(data, bytes);
+  ASAN_UNPOISON_MEMORY_REGION(data, usable_bytes);
 }
+#endif
 
-const MemorySource host_memory = {host_allocate, host_free};
-
-static int64_t lower_to_limit_in(const char *path, int64_t bytes) {
-  char line[32] = "";
-  FILE *file = fopen(path, "re");
-  if (!file) {
-    return bytes;
-  }
-  int64_t limit = fgets(line, sizeof line, file) ? strtoll(line, NULL, 10) : 0;
-  fclose(file);
-  return limit > 0 && limit < bytes ? limit : bytes;
-}
-
-int64_t host_memory_capacity(void) {
-  struct sysinfo machine;
-  int64_t bytes =
-      sysinfo(&machine) == 0 ? (int64_t)((machine.totalram + machine.totalswap) * machine.mem_unit) : INT64_MAX;
-  bytes = lower_to_limit_in("/sys/fs/cgroup/memory.max", bytes);
-  return lower_to_limit_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", bytes);
-}
+const MemorySource host_memory = {
+    .alignment = 64,
+    .segment_bytes = segment_bytes,
+    .allocate = map_segment,
+    .free = unmap_segment,
+    .commit = commit,
+    .decommit = decommit,
+#ifdef __SANITIZE_ADDRESS__
+    .set_bounds = set_bounds,
+#endif
+};

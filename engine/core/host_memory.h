@@ -1,4 +1,8 @@
 // The host as a source of memory for the allocator.
+//
+// Linux promises more memory than it has, and kills a process that uses it. So pages are really taken when they are
+// committed, a few at a time, and only while the machine and the process's control groups have room. That holds
+// whatever the other ranks of the host, other programs and Lua's heap take, and needs no agreement with them.
 #ifndef DDP_CORE_HOST_MEMORY_H
 #define DDP_CORE_HOST_MEMORY_H
 
@@ -6,7 +10,7 @@
 
 extern const MemorySource host_memory;
 
-// What the machine or container has. Linux would promise more than this, and kill the process that used it.
-int64_t host_memory_capacity(void);
+// Commits from now on whatever is asked for, as the user has set a limit.
+void host_memory_stop_checking(void);
 
 #endif

@@ -78,10 +78,11 @@ ddp_status ddp_memory_statistics(const char *device, ddp_memory_stats *stats);
 ddp_status ddp_memory_set_limit(const char *device, int64_t bytes);
 void ddp_memory_empty_cache(void);
 
-// Points to a flag that turns true when a garbage collection is due. Report each one with the size of the heap
-// that it left: a larger heap costs more to collect, so the next one is asked for later.
-const bool *ddp_memory_collection_flag(void);
-void ddp_memory_collected(int64_t heap_bytes);
+// For a language with a garbage collector. The flag turns true when a collection is due, and false when one is
+// reported. The next is then due after `interval` times the usual few megabytes. The result is positive when so many
+// more bytes are in use than any full collection has left that another is worth its time.
+bool *ddp_memory_collection_flag(void);
+int64_t ddp_memory_collected(bool was_full, int interval);
 
 // ---- Operators ----
 

@@ -36,4 +36,25 @@ static void give_back(Device device, void *data, size_t bytes) {
   come_back(device);
 }
 
-const MemorySource cuda_memory = {.allocate = allocate, .free = give_back};
+// Each cudaMalloc is slow, but a segment can only be given back whole.
+static int64_t segment_bytes(int64_t total_bytes) {
+  enum { LEAST_BYTES = 16 << 20, MOST_BYTES = 1 << 30 };
+  int64_t bytes = LEAST_BYTES + total_bytes / 8;
+  return bytes < MOST_BYTES ? bytes : MOST_BYTES;
+}
+
+#ifdef EMULATOR_CHECKS_BOUNDS
+static void set_bounds(Device device, void *data, size_t bytes, size_t usable_bytes) {
+  emulator_set_bounds(cuda_gpus[device].stream, data, bytes, usable_bytes);
+}
+#endif
+
+const MemorySource cuda_memory = {
+    .alignment = 256, // What cudaMalloc gives, and cuBLASLt expects.
+    .segment_bytes = segment_bytes,
+    .allocate = allocate,
+    .free = give_back,
+#ifdef EMULATOR_CHECKS_BOUNDS
+    .set_bounds = set_bounds,
+#endif
+};

@@ -122,7 +122,6 @@ function backward_pass.run(request)
   if not succeeded then
     unwind.resume(results)
   end
-  memory.collect_if_due()
   return results
 end
 

@@ -187,7 +187,6 @@ local function read_csv(...)
   end)
   local values, names = handle.wrap(result.values), result.names ~= nil and strings.take(result.names) or nil
   local text = { classes = by_column(labels, classes), strings = by_column(texts, found) }
-  memory.collect_if_due()
   values = given.dtype and values:to(given.dtype) or values
   if given.labels or given.strings then
     return values, names, text

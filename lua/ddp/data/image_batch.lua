@@ -46,7 +46,6 @@ function image_batch.finish(batch, subject)
   local result = ffi.new("ddp_tensor *[1]")
   unwind.finally(image_batch.release, batch, memory.call_retrying, C.ddp_images_finish, batch, subject, result)
   local images = handle.wrap(result[0])
-  memory.collect_if_due()
   return images
 end
 

@@ -152,7 +152,6 @@ function files.load(...)
   local tensors, metadata, repeated = take_entries(result[0])
   explain_unread(tensors, strings.take(C.ddp_file_unread_arrays(result[0])))
   C.ddp_file_release(result[0])
-  memory.collect_if_due()
   if repeated then
     errors.raise('load: %s is ambiguous: it holds several arrays named "%s"', path, repeated)
   elseif has_names then

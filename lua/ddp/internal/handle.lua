@@ -3,6 +3,7 @@
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local native = require("ddp.internal.native")
+local nursery = require("ddp.internal.nursery")
 
 local C = native.C
 
@@ -43,14 +44,9 @@ handle.getters = {}
 local metamethods = {}
 handle.metamethods = metamethods
 
---- Gives up the reference now. Any later use of the handle is an error.
----@param tensor any
-function handle.free(tensor)
-  C.ddp_tensor_release(tensor.impl)
-  tensor.impl = nil
-end
+handle.free = nursery.free
 
-local metatable = { __gc = handle.free }
+local metatable = {}
 for name in ("index newindex add sub mul div pow unm eq lt le len concat tostring"):gmatch("%S+") do
   -- Compiled apart, since the JIT tells functions of one prototype from each other only at a cost.
   local source = ("local metamethods = ... return function(a, b, c) return metamethods.%s(a, b, c) end"):format(name)
@@ -66,8 +62,8 @@ function metatable.__ipairs()
 end
 metatable.__pairs = metatable.__ipairs
 
--- LuaJIT's own messages show this name.
-ffi.cdef("struct tensor { ddp_tensor *impl; };")
+-- LuaJIT's own messages show this name. Its traces would keep a struct of up to 16 bytes as a constant, for ever.
+ffi.cdef("struct tensor { ddp_tensor *impl; void *_padding1, *_padding2; };")
 
 ---@type any
 local Handle = ffi.metatype("struct tensor", metatable)
@@ -100,6 +96,7 @@ end
 ---@return ddp.Tensor
 function handle.wrap(pointer)
   local tensor = Handle(pointer)
+  nursery.add(tensor)
   if made then
     made[tensor] = true
   end

@@ -80,13 +80,6 @@ local function attempt(operator, given, count)
   return call_site.call_from(call_site.find(), C.ddp_call, operator.index, marshal.slots, count, marshal.results)
 end
 
----@param ... any
----@return any ...
-local function after_collection(...)
-  memory.collect_if_due()
-  return ...
-end
-
 --- The general path. `given` may end with keywords.
 ---@param operator ddp.Operator
 ---@param parameters ddp.Parameters
@@ -115,16 +108,17 @@ local function call(operator, parameters, given, count)
   end
   memory.call_retrying(attempt, operator, given, #names)
   if operator.returns_input then
-    return after_collection(given[1])
+    return given[1]
   end
-  return after_collection(marshal.take_results(parameters.may_give_positions))
+  return marshal.take_results(parameters.may_give_positions)
 end
 
 local TEMPLATE = [[
-local C, marshal, after_collection, check, general, call_site, are_pair = ...
+local C, marshal, collect_if_due, check, general, call_site, are_pair = ...
 local slots, results, take_results = marshal.slots, marshal.results, marshal.take_results
 local single, single_or_list = marshal.put_single, marshal.put_single_or_list
 return function($PARAMETERS extra)
+  collect_if_due()
   if not call_site.for_all and $NOPAIRS $PUTS type(extra) == "nil" then
     local status = C.ddp_call_unless_collective($INDEX, slots, $COUNT, results)
     if status == C.DDP_PAUSED then
@@ -134,7 +128,7 @@ return function($PARAMETERS extra)
       C.ddp_set_site(nil)
     end
     if status == C.DDP_OK then
-      return after_collection($RESULTS)
+      return $RESULTS
     elseif status ~= C.DDP_OUT_OF_MEMORY then
       check(status)
     end
@@ -207,7 +201,7 @@ local function generate(operator)
     return call(operator, parameters, given, count + 1)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
-  local fn = chunk(C, marshal, after_collection, native.check, general, call_site, second_results.are_pair)
+  local fn = chunk(C, marshal, memory.collect_if_due, native.check, general, call_site, second_results.are_pair)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_call_site(fn)
   end

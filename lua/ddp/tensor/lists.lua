@@ -208,7 +208,6 @@ function lists.tensor(data, ...)
     local sizes = ffi.new("int64_t[?]", C.DDP_MAX_DIMS, shape)
     memory.call_retrying(C.ddp_tensor_from_numbers, numbers, sizes, #shape, dtype or default, device or nil, result)
     tensor = handle.wrap(result[0])
-    memory.collect_if_due()
   end
   return check:boolean("requires_grad", requires_grad, false) and tensor:requires_grad_() or tensor
 end

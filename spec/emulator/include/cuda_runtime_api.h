@@ -116,6 +116,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream EMULATOR_DEFA
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
 cudaError_t cudaEventQuery(cudaEvent_t event);
 
+// Not CUDA's. Of these bytes inside a cudaMalloc block, later kernels of the stream may touch only the first ones.
+#define EMULATOR_CHECKS_BOUNDS
+void emulator_set_bounds(cudaStream_t stream, void *data, size_t bytes, size_t usable_bytes);
+
 #ifdef __cplusplus
 }
 #endif

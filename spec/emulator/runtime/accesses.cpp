@@ -137,7 +137,7 @@ static void check_in_kernel(const char *address, size_t bytes, Access access, co
   } else if (dynamic_area.holds(address)) {
     refusal = "more dynamic shared memory than the launch asked for";
   } else if (!image.holds(address)) {
-    refusal = refusal_of_access(running_device, address, bytes);
+    refusal = refusal_of_access(running_device, address, bytes, true);
   }
   if (refusal) {
     kernel_fault(code, "%s %s (%zu bytes at %p)", access == Access::READ ? "reads" : "writes", refusal, bytes, address);

@@ -19,6 +19,7 @@ static constexpr size_t ARENA_BYTES = 32ULL << 30, GRANULE = 256, GAP = 4 * GRAN
 
 struct Granule {
   uint16_t used_bytes : 9, device : 7;
+  uint16_t bytes_for_kernels; // Follows emulator_set_bounds in the order of the stream.
 };
 
 struct Block {
@@ -95,13 +96,14 @@ bool is_pinned(const void *data, size_t bytes) {
   return (const char *)data + bytes <= next->first + next->second;
 }
 
-const char *refusal_of_access(int device, const void *data, size_t bytes) {
+const char *refusal_of_access(int device, const void *data, size_t bytes, bool is_by_kernel) {
   if (!arena.holds(data)) {
     return is_pinned(data, bytes) ? nullptr : (uintptr_t)data < PAGE ? "a null pointer" : "host memory";
   }
   size_t first = (const char *)data - arena.start, last = first + bytes - 1;
   for (size_t index = first / GRANULE; index <= last / GRANULE; index++) {
-    if (granules[index].used_bytes <= (index == last / GRANULE ? last % GRANULE : GRANULE - 1)) {
+    size_t usable_bytes = is_by_kernel ? granules[index].bytes_for_kernels : granules[index].used_bytes;
+    if (usable_bytes <= (index == last / GRANULE ? last % GRANULE : GRANULE - 1)) {
       return "memory outside every allocated block";
     }
   }
@@ -128,6 +130,7 @@ static void mark_granules(size_t offset, Block block, bool is_used) {
   for (size_t done = 0; done < block.bytes; done += GRANULE) {
     Granule &granule = granules[(offset + done) / GRANULE];
     granule.used_bytes = is_used ? std::min(GRANULE, block.bytes - done) : 0;
+    granule.bytes_for_kernels = granule.used_bytes;
     granule.device = block.device;
   }
 }
@@ -191,6 +194,15 @@ cudaError_t cudaFree(void *data) {
   used_bytes[block.device] -= block.bytes;
   blocks.erase(found);
   return cudaSuccess;
+}
+
+void emulator_set_bounds(cudaStream_t stream, void *data, size_t bytes, size_t usable_bytes) {
+  Granule *first = &granules[((char *)data - arena.start) / GRANULE];
+  enqueue(stream, [=] {
+    for (size_t done = 0; done < bytes; done += GRANULE) {
+      first[done / GRANULE].bytes_for_kernels = done < usable_bytes ? std::min(GRANULE, usable_bytes - done) : 0;
+    }
+  });
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {

@@ -62,7 +62,7 @@ bool is_device_address(const void *address);
 bool is_pinned(const void *data, size_t bytes);
 
 // Returns why `device` cannot touch these bytes, or null if it can. A negative device stands for any.
-const char *refusal_of_access(int device, const void *data, size_t bytes);
+const char *refusal_of_access(int device, const void *data, size_t bytes, bool is_by_kernel = false);
 
 // threads.cpp
 
