@@ -22,6 +22,7 @@ static void describe(const Tensor *tensor, ddp_tensor_info *info) {
   info->is_contiguous = tensor_is_contiguous(tensor);
   info->is_parameter = tensor->is_parameter;
   info->is_sparse = tensor->sparse != NULL;
+  info->has_grad = tensor->grad != NULL;
   info->id = tensor->id;
   info->version = tensor->storage->version;
   info->is_from_whole_batch = tensor->sources == FROM_WHOLE_BATCH;

@@ -51,6 +51,7 @@ typedef struct ddp_tensor_info {
   bool is_contiguous;
   bool is_parameter;
   bool is_sparse;
+  bool has_grad;
   uint64_t id;       // Unique among the tensors of this process.
   uint64_t version;  // Grows with each change in place.
   int32_t split_dim; // Of a tensor that is spread over the ranks, or else 0. The sizes above are those of the whole.

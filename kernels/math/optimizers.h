@@ -13,11 +13,13 @@ typedef enum OptimizerRule { RULE_SGD, RULE_ADAM, RULE_RMSPROP } OptimizerRule;
 //   SGD       momentum_buffer
 //   Adam      exp_avg           exp_avg_sq   max_exp_avg_sq (amsgrad)
 //   RMSprop   momentum_buffer   square_avg   grad_avg (centered)
-enum { STATE_MOMENTUM, STATE_SQUARE, STATE_EXTRA, STATE_SLOTS };
+// A 16-bit parameter also has a MASTER, its float32 value, in which the updates add up. Where that no longer rounds to
+// the parameter, something else has changed the element, and the master starts again from it.
+enum { STATE_MOMENTUM, STATE_SQUARE, STATE_EXTRA, STATE_MASTER, STATE_SLOTS };
 
 typedef struct OptimizerSettings {
   OptimizerRule rule;
-  bool uses[STATE_SLOTS];
+  bool uses[STATE_MASTER];
   bool maximize, nesterov;
   bool decouples_decay; // Weight decay shrinks the parameter, rather than adding to the gradient.
   double learning_rate, weight_decay, epsilon;
@@ -29,10 +31,9 @@ typedef struct OptimizerSettings {
 typedef struct OptimizerItem {
   void *parameter;
   const void *gradient;
-  void *state[STATE_SLOTS];
+  void *state[STATE_SLOTS]; // NULL where it has none.
   int64_t count;
-  int64_t step; // Counts from 1.
-  bool has_new_momentum;
+  int64_t step; // Counts from 1, when the state is new.
 } OptimizerItem;
 
 // The dense memory of one gradient, which is not empty.
@@ -58,7 +59,7 @@ typedef struct GradientSpan {
     factors.epsilon = (T)settings->epsilon; \
     factors.lookahead = (T)(settings->nesterov ? settings->momentum : 0); \
     factors.momentum_kept = (T)settings->momentum; \
-    factors.momentum_added = (T)(item->has_new_momentum && !is_adam ? 1 : 1 - settings->dampening); \
+    factors.momentum_added = (T)(item->step == 1 && !is_adam ? 1 : 1 - settings->dampening); \
     factors.square_kept = (T)settings->square_decay; \
     factors.square_added = (T)(1 - settings->square_decay); \
     factors.root_scale = (T)(is_adam ? 1 / sqrt(1 - pow(settings->square_decay, step)) : 1); \

@@ -38,7 +38,7 @@ local function assert_result(parameters, case, tolerance)
   end
 end
 
-for number, case in ipairs(fixture) do
+for number, case in ipairs(fixture.fused) do
   describe(("%s (case %d)"):format(case.name, number), function()
     it("matches PyTorch in every real dtype", function()
       for dtype, tolerance in pairs({ float64 = 1e-11, float32 = 2e-5, float16 = 2e-2, bfloat16 = 0.15 }) do
@@ -73,6 +73,33 @@ for number, case in ipairs(fixture) do
     end)
   end)
 end
+
+describe("the unfused optimisers", function()
+  for number, case in ipairs(fixture.unfused) do
+    it(("match PyTorch across a state dict: %s (case %d)"):format(case.name, number), function()
+      local parameters = {}
+      for position, values in ipairs(fixture.matrices) do
+        parameters[position] = nn.Parameter(ddp.tensor(values, { dtype = "float64", device = device }))
+      end
+      local optimizer, resumed = optim[case.name](parameters, case.options), optim[case.name](parameters)
+      train(optimizer, parameters, 1, 3)
+      resumed:load_state_dict(optimizer:state_dict())
+      train(resumed, parameters, 4, 6)
+      tensors.assert_close(parameters, case.result, 1e-10)
+    end)
+  end
+
+  it("include Lion, which follows the sign of its interpolated mean", function()
+    local parameter = nn.Parameter(ddp.tensor({ 1, 1 }, { dtype = "float64", device = device }))
+    local optimizer = optim.Lion({ parameter }, 0.1, { 0.9, 0.5 }, 1)
+    for _, grad in ipairs({ { 2, 2 }, { -8, -10 } }) do
+      parameter.grad = ddp.tensor(grad, { dtype = "float64", device = device })
+      optimizer:step()
+    end
+    -- Both go to 0.8 with a mean of 1. Then 0.9 - 0.8 is positive, and 0.9 - 1 negative.
+    tensors.assert_close({ parameter, optimizer:state_of(parameter).exp_avg }, { { 0.62, 0.82 }, { -3.5, -4.5 } })
+  end)
+end)
 
 describe("a step", function()
   it("takes parameters and gradients of any layout", function()
@@ -116,6 +143,17 @@ describe("a step", function()
     tensors.assert_close(step_with(optim.Adam, { lr = 1, eps = 1e-30 }):mean(), -1, 1e-3)
     tensors.assert_close(step_with(optim.RMSprop, { lr = 1, eps = 1e-20 }):mean(), -5, 1e-3)
     tensors.assert_close(step_with(optim.RMSprop, { lr = 1, centered = true }):mul(1e11):mean(), -1, 1e-5)
+  end)
+
+  it("starts SGD's momentum from the gradient, also when it is switched on later", function()
+    local parameter = nn.Parameter(ddp.zeros({ 1 }, { device = device }))
+    local optimizer = optim.SGD({ parameter }, { lr = 1, dampening = 0.5 })
+    parameter.grad = ddp.ones_like(parameter)
+    optimizer:step()
+    optimizer.param_groups[1].momentum = 0.25
+    optimizer:step()
+    optimizer:step()
+    tensors.assert_close(parameter, { -2.75 }, 0)
   end)
 
   it("invalidates a graph that saved the parameter", function()

@@ -1,8 +1,8 @@
 // One optimiser step for a whole group of parameters.
 //
-// `state` has a row of tensors for each parameter: its step count, an int64 scalar on the host, and then the rule's
-// slots (kernels/math/optimizers.h). A slot starts as any tensor that is not real. A step that needs it makes it
-// zeros, and from then on keeps it on the parameter's device, in its layout and its arithmetic type.
+// `state` holds, for each parameter in turn, the slots that the rule uses (kernels/math/optimizers.h), and then the
+// master of a 16-bit one. A step moves them to the parameter's device, layout and arithmetic type. `steps` has each
+// parameter's count, this step included. `gradient` stands in for a single parameter's own.
 //
 // With a sparse gradient, its rows of the parameter and the state are copied out, updated as if they were a whole
 // parameter, and written back. The other rows neither move nor decay.
@@ -14,17 +14,17 @@
 #include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
-enum { ARG_PARAMETERS, ARG_STATE, ARG_LR, ARG_WEIGHT_DECAY, ARG_MAXIMIZE, ARG_OWN };
-enum { STATE_ROW = 1 + STATE_SLOTS };
+enum { ARG_PARAMETERS, ARG_GRADIENT, ARG_STATE, ARG_STEPS, ARG_LR, ARG_WEIGHT_DECAY, ARG_MAXIMIZE, ARG_OWN };
 
-#define STEP_ARGUMENTS "Tensors parameters, Tensors state, Number lr, Number weight_decay, Bool maximize, "
+#define STEP_ARGUMENTS \
+  "Tensors parameters, Tensor? gradient, Tensors? state, Ints steps, Number lr, Number weight_decay, Bool maximize, "
 
 typedef struct Prepared {
-  Tensor *parameter;
+  Tensor *parameter, *grad;
   Tensor *dense; // The parameter, or a copy if it has gaps.
-  Tensor *const *row;
-  Tensor *state[STATE_SLOTS];
-  Tensor *touched; // The rows of a sparse gradient, or NULL.
+  Tensor *given[STATE_SLOTS];
+  Tensor *state[STATE_SLOTS]; // The given tensors, or copies that are arranged like `dense`.
+  Tensor *touched;            // The rows of a sparse gradient, or NULL.
   Tensor *touched_parameter, *touched_state[STATE_SLOTS];
 } Prepared;
 
@@ -38,21 +38,19 @@ static Tensor *arranged_like(Tensor *tensor, const Tensor *model, DType dtype) {
   return copy;
 }
 
-static Tensor *prepare_slot(Tensor *slot, const Tensor *dense, int position) {
-  DType dtype = dtype_for_arithmetic(dense->dtype);
-  if (!dtype_is_real(slot->dtype)) {
-    Tensor *zeros = tensor_empty_like(dense, dtype);
-    run_fill(zeros, 0);
-    return zeros;
-  }
+static Tensor *prepare_slot(Tensor *slot, const Tensor *dense) {
+  require_real(slot, "the optimiser's state");
   REQUIRE(ints_equal(shape_of(slot), shape_of(dense)),
-          "parameter %d has shape %s, but the optimiser's state for it has shape %s; make a new optimiser", position,
+          "a parameter has shape %s, but the optimiser's state for it has shape %s; make a new optimiser",
           ints_text(shape_of(dense)), ints_text(shape_of(slot)));
-  return arranged_like(slot, dense, dtype);
+  Tensor *arranged = arranged_like(slot, dense, dtype_for_arithmetic(dense->dtype));
+  tensor_begin_change(arranged);
+  return arranged;
 }
 
 static void narrow_to_touched_rows(Prepared *prepared, OptimizerItem *item) {
-  Tensor *grad = prepared->parameter->grad;
+  Tensor *grad = prepared->grad;
+  REQUIRE(grad->device == prepared->dense->device, "a sparse gradient must be on its parameter's device");
   Tensor *values = as_dtype(stored_values(grad), prepared->dense->dtype);
   prepared->touched = grad->sparse->rows;
   // A step without rows still counts, and kernels take nothing empty.
@@ -81,45 +79,37 @@ static void write_touched_rows(const Prepared *prepared) {
   }
 }
 
-static OptimizerItem prepare(const OptimizerSettings *settings, Prepared *prepared, int position) {
+static OptimizerItem prepare(Prepared *prepared, int64_t step) {
   Tensor *parameter = prepared->parameter;
-  const Tensor *steps = prepared->row[0];
   require_real(parameter, "a parameter");
-  require_shape(parameter->grad, shape_of(parameter), "a gradient");
-  REQUIRE(steps->dtype == DTYPE_INT64 && steps->numel == 1 && steps->device == DEVICE_CPU,
-          "a step count must be one int64 on the CPU, not %s", tensor_text(steps));
-  storage_wait(parameter->grad->storage);
+  tensor_refuse_sparse(parameter);
+  REQUIRE(prepared->grad, "a parameter has no gradient");
+  require_shape(prepared->grad, shape_of(parameter), "a gradient");
+  storage_wait(prepared->grad->storage);
   prepared->dense = tensor_is_dense(parameter) ? parameter : as_contiguous(parameter);
-  OptimizerItem item = {.parameter = prepared->dense->data,
-                        .count = parameter->numel,
-                        .step = math_add(*(const int64_t *)steps->data, 1),
-                        .has_new_momentum = !dtype_is_real(prepared->row[1 + STATE_MOMENTUM]->dtype)};
+  OptimizerItem item = {.parameter = prepared->dense->data, .count = parameter->numel, .step = step};
   for (int slot = 0; slot < STATE_SLOTS; slot++) {
-    if (settings->uses[slot]) {
-      prepared->state[slot] = prepare_slot(prepared->row[1 + slot], prepared->dense, position);
+    if (prepared->given[slot]) {
+      prepared->state[slot] = prepare_slot(prepared->given[slot], prepared->dense);
       item.state[slot] = prepared->state[slot]->data;
     }
   }
-  if (parameter->grad->sparse) {
+  if (prepared->grad->sparse) {
     narrow_to_touched_rows(prepared, &item);
   } else {
-    item.gradient = arranged_like(parameter->grad, prepared->dense, parameter->dtype)->data;
+    item.gradient = arranged_like(prepared->grad, prepared->dense, parameter->dtype)->data;
   }
   tensor_begin_change(parameter);
   return item;
 }
 
-static void commit(const Prepared *prepared, const OptimizerItem *item) {
+static void commit(const Prepared *prepared) {
   if (prepared->touched) {
     write_touched_rows(prepared);
   }
-  *(int64_t *)prepared->row[0]->data = item->step;
   for (int slot = 0; slot < STATE_SLOTS; slot++) {
-    if (prepared->state[slot] == prepared->row[1 + slot]) {
-      tensor_begin_change(prepared->state[slot]);
-    } else if (prepared->state[slot]) {
-      tensor_rebind(prepared->row[1 + slot], prepared->state[slot]);
-      split_assign(&prepared->row[1 + slot]->split, prepared->parameter->split);
+    if (prepared->state[slot] != prepared->given[slot]) {
+      tensor_rebind(prepared->given[slot], prepared->state[slot]);
     }
   }
   if (prepared->dense != prepared->parameter) {
@@ -127,11 +117,25 @@ static void commit(const Prepared *prepared, const OptimizerItem *item) {
   }
 }
 
+// Takes one parameter's slots from the front of `state`.
+static void take_slots(const OptimizerSettings *settings, Prepared *prepared, Tensors *state) {
+  DType dtype = prepared->parameter->dtype;
+  for (int slot = 0; slot < STATE_SLOTS; slot++) {
+    if (slot == STATE_MASTER ? dtype != dtype_for_arithmetic(dtype) : settings->uses[slot]) {
+      REQUIRE(state->count > 0, "state holds too few tensors");
+      prepared->given[slot] = *state->at++;
+      tensor_refuse_sparse(prepared->given[slot]);
+      state->count--;
+    }
+  }
+}
+
 static Tensor *run_step(const Call *call, OptimizerSettings settings) {
   Tensors parameters = tensors_of(call->args[ARG_PARAMETERS]);
   Tensors state = tensors_of(call->args[ARG_STATE]);
-  REQUIRE(state.count == (int64_t)STATE_ROW * parameters.count, "state must hold %d tensors for each parameter",
-          STATE_ROW);
+  Ints steps = ints_of(call->args[ARG_STEPS]);
+  Tensor *gradient = call->args[ARG_GRADIENT].tensor;
+  REQUIRE(steps.count == parameters.count, "steps must hold a count for each parameter");
   modes.subject = "step";
   settings.learning_rate = call->args[ARG_LR].number;
   settings.weight_decay = call->args[ARG_WEIGHT_DECAY].number;
@@ -141,10 +145,11 @@ static Tensor *run_step(const Call *call, OptimizerSettings settings) {
   OptimizerItem *items = pool_allocate((size_t)parameters.count, sizeof(OptimizerItem));
   int count = 0;
   for (int i = 0; i < parameters.count; i++) {
-    // An empty share still counts the step and gets its state, as the other ranks' shares do.
-    if (parameters.at[i]->grad && (parameters.at[i]->numel > 0 || is_split(parameters.at[i]))) {
-      prepared[count] = (Prepared){.parameter = parameters.at[i], .row = state.at + (ptrdiff_t)STATE_ROW * i};
-      items[count] = prepare(&settings, &prepared[count], i + 1);
+    Tensor *parameter = parameters.at[i];
+    prepared[count] = (Prepared){.parameter = parameter, .grad = gradient ? gradient : parameter->grad};
+    take_slots(&settings, &prepared[count], &state);
+    if (parameter->numel > 0) {
+      items[count] = prepare(&prepared[count], steps.at[i]);
       count++;
     }
   }
@@ -161,7 +166,7 @@ static Tensor *run_step(const Call *call, OptimizerSettings settings) {
     backend_for(leader->device)->optimizers->step(&settings, leader->dtype, items + first, end - first);
   }
   for (int i = 0; i < count; i++) {
-    commit(&prepared[i], &items[i]);
+    commit(&prepared[i]);
   }
   return NULL;
 }
@@ -176,7 +181,7 @@ static Tensor *sgd_step_forward(Call *call) {
 }
 
 OPERATOR(_sgd_step, INTERNAL, STEP_ARGUMENTS "Number momentum, Number dampening, Bool nesterov",
-         "A step of stochastic gradient descent.", .flags = OP_ANY_DEVICES, .forward = sgd_step_forward,
+         "A step of stochastic gradient descent.", .flags = OP_ANY_DEVICES | OP_SPARSE, .forward = sgd_step_forward,
          .split = split_ignores);
 
 static Tensor *adam_step_forward(Call *call) {
@@ -191,7 +196,8 @@ static Tensor *adam_step_forward(Call *call) {
 }
 
 OPERATOR(_adam_step, INTERNAL, STEP_ARGUMENTS "Number beta1, Number beta2, Number eps, Bool amsgrad, Bool decoupled",
-         "A step of Adam or AdamW.", .flags = OP_ANY_DEVICES, .forward = adam_step_forward, .split = split_ignores);
+         "A step of Adam or AdamW.", .flags = OP_ANY_DEVICES | OP_SPARSE, .forward = adam_step_forward,
+         .split = split_ignores);
 
 static Tensor *rmsprop_step_forward(Call *call) {
   const Value *own = call->args + ARG_OWN;
@@ -203,7 +209,8 @@ static Tensor *rmsprop_step_forward(Call *call) {
 }
 
 OPERATOR(_rmsprop_step, INTERNAL, STEP_ARGUMENTS "Number alpha, Number eps, Number momentum, Bool centered",
-         "A step of RMSprop.", .flags = OP_ANY_DEVICES, .forward = rmsprop_step_forward, .split = split_ignores);
+         "A step of RMSprop.", .flags = OP_ANY_DEVICES | OP_SPARSE, .forward = rmsprop_step_forward,
+         .split = split_ignores);
 
 // Finite extremes mean finite elements, since a NaN wins both. The host waits for the device only once.
 static bool gradients_are_finite_on(Device device, Tensors parameters) {

@@ -70,19 +70,28 @@ static OptimizerItem part_of(const OptimizerItem *item, DType dtype, int64_t fir
   return part;
 }
 
-static void update_through_floats(const OptimizerSettings *settings, DType dtype, const OptimizerItem *item) {
+VECTORISED static void take_outside_changes(float *master, const float *rounded, const float *stored, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; i++) {
+    master[i] = rounded[i] == stored[i] ? master[i] : stored[i];
+  }
+}
+
+static void update_through_master(const OptimizerSettings *settings, DType dtype, const OptimizerItem *item) {
   Factors_float factors = optimizer_factors_float(settings, item);
-  Chunk parameters;
-  Chunk gradients;
+  Chunk narrowed, rounded, widened;
   for (int64_t done = 0; done < item->count; done += CHUNK) {
     OptimizerItem part = part_of(item, dtype, done, smaller(CHUNK, item->count - done));
     Tile stored = {part.parameter, dtype, 1, 0};
-    Tile widened = {&parameters, DTYPE_FLOAT32, 1, 0};
-    tile_copy(&widened, &stored, 1, part.count);
-    part.parameter = &parameters;
-    part.gradient = tile_read_run(&(Tile){(void *)part.gradient, dtype, 1, 0}, part.count, DTYPE_FLOAT32, &gradients);
+    Tile master = {part.state[STATE_MASTER], DTYPE_FLOAT32, 1, 0};
+    Tile narrow_master = {&narrowed, dtype, 1, 0};
+    tile_copy(&narrow_master, &master, 1, part.count);
+    take_outside_changes(master.data, tile_read_run(&narrow_master, part.count, DTYPE_FLOAT32, &rounded),
+                         tile_read_run(&stored, part.count, DTYPE_FLOAT32, &widened), part.count);
+    part.parameter = master.data;
+    part.gradient = tile_read_run(&(Tile){(void *)part.gradient, dtype, 1, 0}, part.count, DTYPE_FLOAT32, &widened);
     update_float(settings, factors, &part);
-    tile_copy(&stored, &widened, 1, part.count);
+    tile_copy(&stored, &master, 1, part.count);
   }
 }
 
@@ -101,7 +110,7 @@ static void update_range(void *context, int64_t begin, int64_t end) {
     } else if (update->dtype == DTYPE_FLOAT64) {
       update_double(settings, optimizer_factors_double(settings, item), &part);
     } else {
-      update_through_floats(settings, update->dtype, &part);
+      update_through_master(settings, update->dtype, &part);
     }
   }
 }

@@ -6,7 +6,7 @@
 #include "kernels/cuda/offsets.cuh"
 #include "kernels/cuda/primitives.h"
 
-enum { TENSORS_PER_LAUNCH = 72, PER_THREAD = 4, PER_BLOCK = PER_THREAD * BLOCK_THREADS };
+enum { TENSORS_PER_LAUNCH = 64, PER_THREAD = 4, PER_BLOCK = PER_THREAD * BLOCK_THREADS };
 
 template <typename T> using Factors = std::conditional_t<std::is_same_v<T, float>, Factors_float, Factors_double>;
 
@@ -98,7 +98,12 @@ template <typename S> static __global__ void update_tensors(IN_PLACE Updates<Ari
   }
 #pragma unroll
   for (int i = 0; i < PER_THREAD; i++) {
-    parameter[i] =
+    if constexpr (sizeof(S) < sizeof(T)) {
+      S rounded;
+      store(&rounded, state[STATE_MASTER][i]);
+      parameter[i] = load(&rounded) == parameter[i] ? state[STATE_MASTER][i] : parameter[i];
+    }
+    state[STATE_MASTER][i] = parameter[i] =
         update((T)0, work.rule, tensor.state[STATE_MOMENTUM] != NULL, tensor.state[STATE_EXTRA] != NULL, &work.factors,
                parameter[i], gradient[i], &state[STATE_MOMENTUM][i], &state[STATE_SQUARE][i], &state[STATE_EXTRA][i]);
   }
@@ -112,8 +117,7 @@ template <typename S> static __global__ void update_tensors(IN_PLACE Updates<Ari
 }
 
 static bool share_factors(const OptimizerSettings *settings, const OptimizerItem *first, const OptimizerItem *second) {
-  return settings->rule == RULE_ADAM ? first->step == second->step
-                                     : first->has_new_momentum == second->has_new_momentum;
+  return settings->rule == RULE_ADAM ? first->step == second->step : (first->step == 1) == (second->step == 1);
 }
 
 template <typename S> static void update_all(const OptimizerSettings *settings, const OptimizerItem *items, int count) {
@@ -132,7 +136,7 @@ template <typename S> static void update_all(const OptimizerSettings *settings, 
          item++) {
       UpdatedTensor tensor = {item->parameter, item->gradient, {}, item->count};
       for (int slot = 0; slot < STATE_SLOTS; slot++) {
-        tensor.state[slot] = settings->uses[slot] ? item->state[slot] : NULL;
+        tensor.state[slot] = item->state[slot];
       }
       work.first_block[work.count] = blocks;
       work.tensors[work.count++] = tensor;

@@ -209,8 +209,7 @@ return function(given)
     self:name(entry.value, entry.path)
   end
   for position, entry in ipairs(found) do
-    root.objects[position].parameters = getmetatable(entry.value) == Optimizer and self:parameters_of(entry.value)
-      or nil
+    root.objects[position].parameters = Optimizer.is_optimizer(entry.value) and self:parameters_of(entry.value) or nil
   end
   for _, visit in ipairs(self.visits) do
     self:fields(visit)

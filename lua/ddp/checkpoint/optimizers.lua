@@ -41,7 +41,7 @@ end
 ---@return function
 ---@return integer group_count
 function optimizers.plan(loading, saved, optimizer)
-  optimizer:state_dict() -- This makes it take in its model's new parameters.
+  optimizer:refresh()
   local state_dict, groups = loading:preview(saved.state), {}
   ---@type any
   local saved_groups = type(state_dict) == "table" and state_dict.param_groups
@@ -58,9 +58,9 @@ function optimizers.plan(loading, saved, optimizer)
       errors.raise(message, index, positions and #positions or 0, group and #group.params or 0)
     end
   end
-  state.read(optimizer.algorithm, groups, state_dict)
+  state.read(optimizer, groups, state_dict)
   return function()
-    optimizer:state_dict()
+    optimizer:refresh()
     for index, group in ipairs(optimizer.param_groups) do
       group.params = groups[index].params
     end

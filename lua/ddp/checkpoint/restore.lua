@@ -1,8 +1,8 @@
 --- Loads this rank's part of a checkpoint into the script's objects. Either all ranks load everything, or none changes.
+local LRScheduler = require("ddp.optim.lr_scheduler.scheduler")
 local Loading = require("ddp.checkpoint.loading")
 local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
-local Scheduler = require("ddp.optim.scheduler")
 local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local codec = require("ddp.checkpoint.codec")
 local discovery = require("ddp.checkpoint.discovery")
@@ -120,11 +120,11 @@ end
 ---@param saved table
 local function plan_state(loading, plan, found, saved)
   local value = found.value
-  if getmetatable(value) == Optimizer then
+  if Optimizer.is_optimizer(value) then
     plan.steps[#plan.steps + 1], plan.group_counts[value] = optimizers.plan(loading, saved, value)
   elseif type(value.load_state_dict) ~= "function" then
     errors.raise("it has state_dict, but no load_state_dict")
-  elseif Scheduler.is_scheduler(value) or type((getmetatable(value) or {}).check_state) == "function" then
+  elseif LRScheduler.is_scheduler(value) or type((getmetatable(value) or {}).check_state) == "function" then
     local state = loading:preview(saved.state)
     value:check_state(state, plan.group_counts[value.optimizer or false])
     table.insert(plan.steps, function()
@@ -166,7 +166,7 @@ local function make_plan(loading, given)
     for position, entry in ipairs(found) do
       local object = saved[position]
       local has_state = not object.module or (object.state ~= nil and entry.value.state_dict ~= Module.state_dict)
-      if has_state and (getmetatable(entry.value) == Optimizer) == are_optimizers then
+      if has_state and Optimizer.is_optimizer(entry.value) == are_optimizers then
         loading.live[object] = entry.value
         if not object.is_dropped then
           explained(entry.path, plan_state, loading, plan, entry, object)

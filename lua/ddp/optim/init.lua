@@ -1,12 +1,22 @@
 --- Optimisers. Each is made from (parameters or groups, options).
 local adam = require("ddp.optim.adam")
+local adaptive = require("ddp.optim.adaptive")
 
 ---@class ddp.optim
 local optim = {
+  Optimizer = require("ddp.optim.optimizer"),
   SGD = require("ddp.optim.sgd"),
   Adam = adam.Adam,
   AdamW = adam.AdamW,
   RMSprop = require("ddp.optim.rmsprop"),
+  Adadelta = adaptive.Adadelta,
+  Adafactor = require("ddp.optim.adafactor"),
+  Adagrad = adaptive.Adagrad,
+  Adamax = adaptive.Adamax,
+  NAdam = adaptive.NAdam,
+  RAdam = adaptive.RAdam,
+  Lion = require("ddp.optim.lion"),
+  Muon = require("ddp.optim.muon"),
   lr_scheduler = require("ddp.optim.lr_scheduler"),
 }
 

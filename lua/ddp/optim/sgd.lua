@@ -1,32 +1,42 @@
 local Optimizer = require("ddp.optim.optimizer")
+local checks = require("ddp.internal.checks")
+local fused = require("ddp.optim.fused")
 local operators = require("ddp.internal.operators")
 
 --- optim.SGD(params, lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false, maximize = false,
 --- skip_nonfinite = false, foreach?, fused?): gradient descent, with momentum if asked.
-return Optimizer.define({
-  name = "SGD",
-  options = {
-    { "lr", 1e-3 },
-    { "momentum", 0 },
-    { "dampening", 0 },
-    { "weight_decay", 0 },
-    { "nesterov", false },
-  },
+local SGD = Optimizer:extend(
+  "SGD",
+  { lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false },
+  { "lr", "momentum", "dampening", "weight_decay", "nesterov" }
+)
+
+---@param group ddp.optim.Group
+function SGD:check_options(group)
+  local is_valid = not group.nesterov or (group.momentum > 0 and group.dampening == 0)
+  checks(self.class_name):that("nesterov", true, is_valid, "false unless momentum > 0 and dampening is 0")
+end
+
+fused(SGD, {
   slots = { "momentum_buffer" },
-  check = function(check, group)
-    local can_look_ahead = group.momentum > 0 and group.dampening == 0
-    check:that("nesterov", true, can_look_ahead or not group.nesterov, "false unless momentum > 0 and dampening is 0")
+  uses = function(group)
+    return group.momentum ~= 0
   end,
-  update = function(group, state)
+  run = function(group, maximize, parameters, grad, state, steps)
+    local lr, decay = group.lr, group.weight_decay
     operators._sgd_step(
-      group.params,
+      parameters,
+      grad,
       state,
-      group.lr,
-      group.weight_decay,
-      group.maximize,
+      steps,
+      lr,
+      decay,
+      maximize,
       group.momentum,
       group.dampening,
       group.nesterov
     )
   end,
 })
+
+return SGD

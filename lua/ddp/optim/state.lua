@@ -1,7 +1,7 @@
 --- What an optimiser remembers of each parameter, and its state dict.
 ---
---- A parameter's row is the list of tensors that the step operators take (engine/ops/optim): a step count, then
---- the algorithm's slots. A slot is an empty bool tensor until a step first needs it.
+--- A parameter's state is a table of tensors, plain values and further tables. That of a 16-bit parameter also has
+--- `master_param`, its float32 value.
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
@@ -9,61 +9,144 @@ local options = require("ddp.optim.options")
 
 local state = {}
 
-local SLOT_COUNT = 3
-
----@alias ddp.optim.Row ddp.Tensor[]
+---@alias ddp.optim.State table<any, any>
 
 ---@class ddp.optim.StateDict
----@field state table<integer, table<string, any>> by a parameter's position in all groups together
+---@field state table<integer, ddp.optim.State> by a parameter's position in all groups together
 ---@field param_groups table[] each group's options, and in `params` those positions
+---@field param_types string[]? by position: the dtype and shape that the state was made for
+---@field fields table<string, any>? the numbers, booleans and strings that were assigned to the optimiser
 
----@param steps integer
----@return ddp.optim.Row
-function state.new_row(steps)
-  local row = { ddp.tensor(steps, { dtype = "int64", device = "cpu" }) }
-  for slot = 1, SLOT_COUNT do
-    row[1 + slot] = ddp.zeros({ 0 }, { dtype = "bool", device = "cpu" })
-  end
-  return row
+--- The dtype of a parameter's updates and state, where that is not its own.
+state.WIDENED = { float16 = "float32", bfloat16 = "float32" }
+
+---@param tensor ddp.Tensor
+---@return string
+local function shape_text(tensor)
+  return "{" .. table.concat(tensor.shape, ", ") .. "}"
 end
 
---- A row by name, on the same memory; nil before the parameter's first step.
----@param algorithm ddp.optim.Algorithm
----@param row ddp.optim.Row?
----@return table<string, any>?
-function state.describe(algorithm, row)
-  if not row or row[1]:item() == 0 then
-    return nil
+--- Whether a value is a tensor with an element for each of the parameter's.
+---@param value any
+---@param parameter ddp.Tensor
+---@return boolean
+function state.is_like(value, parameter)
+  return ddp.is_tensor(value) and shape_text(value) == shape_text(parameter)
+end
+
+--- In one order on all ranks, since a split tensor's copy may be a collective.
+---@param value table
+---@param place string
+---@return (string|number)[]
+local function sorted_keys(value, place)
+  local keys = {}
+  for key in pairs(value) do
+    if type(key) ~= "string" and type(key) ~= "number" then
+      errors.raise("%s has %s as a key, which must be a string or a number", place, errors.describe(key))
+    end
+    keys[#keys + 1] = key
   end
-  local entry = { step = row[1]:item() }
-  for slot, name in ipairs(algorithm.slots) do
-    entry[name] = row[1 + slot].dtype ~= "bool" and row[1 + slot]:detach() or nil
+  table.sort(keys, function(first, second)
+    return type(first) .. first < type(second) .. second
+  end)
+  return keys
+end
+
+--- A copy of a state, with `convert(tensor, place)` for each tensor. It raises at whatever could not be saved.
+---@param value any
+---@param convert fun(tensor: ddp.Tensor, place: string): any
+---@param place string for messages, such as "Lion: state"
+---@param enclosing table<table, boolean>?
+---@return any
+function state.map(value, convert, place, enclosing)
+  if ddp.is_tensor(value) then
+    return convert(value, place)
+  elseif options.is_scalar(value) then
+    return value
+  elseif type(value) ~= "table" or getmetatable(value) or (enclosing and enclosing[value]) then
+    local what = type(value) ~= "table" and errors.describe(value)
+      or getmetatable(value) and "an object"
+      or "a table that holds itself"
+    errors.raise("%s is %s; state holds tensors, numbers, booleans, strings and plain tables of them", place, what)
   end
-  return entry
+  local copy = {}
+  enclosing = enclosing or {}
+  enclosing[value] = true
+  for _, key in ipairs(sorted_keys(value, place)) do
+    copy[key] = state.map(value[key], convert, place .. "." .. key, enclosing)
+  end
+  enclosing[value] = nil
+  return copy
+end
+
+--- Where a state's tensors lie, as its parameter's dtype and device demand.
+---@class ddp.optim.Placement
+---@field dtype string?
+---@field device string?
+
+---@param parameter ddp.Tensor
+---@return ddp.optim.Placement
+function state.placement_for(parameter)
+  return { dtype = state.WIDENED[parameter.dtype] or parameter.dtype, device = parameter.device }
+end
+
+--- A copy of a tensor of the state on its parameter's device. One of the parameter's shape is laid out and split like
+--- it, and one of the dtype that the parameter had takes the present one.
+---@param tensor ddp.Tensor
+---@param parameter ddp.Tensor
+---@param old_dtype string?
+---@return ddp.Tensor
+function state.moved(tensor, parameter, old_dtype)
+  local placement = state.placement_for(parameter)
+  local like = state.is_like(tensor, parameter) and parameter or tensor
+  local dtype = tensor.dtype == old_dtype and placement.dtype or tensor.dtype
+  return ddp.empty_like(like, { dtype = dtype, device = placement.device }):copy_(tensor:detach())
+end
+
+---@param tensor ddp.Tensor
+---@return ddp.Tensor
+local function detached(tensor)
+  return tensor:detach()
+end
+
+--- A copy of the tables, on the same tensors' memory.
+---@param optimizer ddp.optim.Optimizer
+---@param entry ddp.optim.State
+---@return ddp.optim.State
+function state.describe(optimizer, entry)
+  return state.map(entry, detached, optimizer.class_name .. ": state")
 end
 
 ---@param group table
+---@param params any[]
 ---@return table
-local function copy_without_parameters(group)
+local function copy_with(group, params)
   local copy = {}
   for name, value in pairs(group) do
-    copy[name] = name == "params" and {} or options.copy(value)
+    copy[name] = name == "params" and params or options.copy(value)
   end
   return copy
 end
 
----@param algorithm ddp.optim.Algorithm
----@param groups ddp.optim.Group[]
----@param rows table<integer, ddp.optim.Row> by parameter id
+---@param optimizer ddp.optim.Optimizer
 ---@return ddp.optim.StateDict
-function state.save(algorithm, groups, rows)
-  local saved, count = { state = {}, param_groups = {} }, 0
-  for index, group in ipairs(groups) do
-    saved.param_groups[index] = copy_without_parameters(group)
+function state.save(optimizer)
+  local saved, count = { state = {}, param_groups = {}, param_types = {} }, 0
+  for index, group in ipairs(optimizer.param_groups) do
+    saved.param_groups[index] = copy_with(group, {})
     for position, parameter in ipairs(group.params) do
+      local entry = optimizer.states[parameter.id]
+      local placement = optimizer.placements[entry] or state.placement_for(parameter)
       count = count + 1
       saved.param_groups[index].params[position] = count
-      saved.state[count] = state.describe(algorithm, rows[parameter.id])
+      saved.param_types[count] = placement.dtype .. " " .. shape_text(parameter)
+      saved.state[count] = entry and state.describe(optimizer, entry)
+    end
+  end
+  for name in pairs(optimizer.assigned) do
+    if options.is_scalar(rawget(optimizer, name)) then
+      saved.fields = saved.fields or {}
+      saved.fields[name] = optimizer[name]
     end
   end
   return saved
@@ -71,53 +154,67 @@ end
 
 local check = checks("load_state_dict")
 
----@param algorithm ddp.optim.Algorithm
----@param entry any
----@param parameter ddp.Tensor
+--- Raises unless a value is a floating-point tensor of the parameter's shape.
 ---@param place string
----@return ddp.optim.Row
-local function read_row(algorithm, entry, parameter, place)
+---@param value any
+---@param parameter ddp.Tensor
+function state.check_like(place, value, parameter)
+  local shape, wanted = shape_text(check:tensor(place, value)), shape_text(parameter)
+  if shape ~= wanted then
+    errors.raise("load_state_dict: %s has shape %s, but its parameter has %s", place, shape, wanted)
+  end
+  check:that("the dtype of " .. place, value.dtype, value:is_floating_point(), "floating-point")
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param saved ddp.optim.StateDict
+---@param key any
+---@param parameter ddp.Tensor
+---@return ddp.optim.State
+local function read_entry(optimizer, saved, key, parameter)
+  local entry, place, prefix = saved.state[key], ("state[%s]"):format(key), "load_state_dict: "
   check:that(place, entry, type(entry) == "table", "a table")
-  local steps = ddp.is_tensor(entry.step) and entry.step:item() or entry.step
-  local row, known = state.new_row(check:integer(place .. ".step", steps, 0, 1)), { step = true }
-  for slot, name in ipairs(algorithm.slots) do
-    known[name] = true
-    if entry[name] ~= nil then
-      local tensor = check:tensor(place .. "." .. name, entry[name])
-      local shape, wanted = table.concat(tensor.shape, ", "), table.concat(parameter.shape, ", ")
-      if shape ~= wanted then
-        errors.raise("load_state_dict: %s.%s has shape {%s}, but its parameter has {%s}", place, name, shape, wanted)
-      end
-      check:that("the dtype of " .. place .. "." .. name, tensor.dtype, tensor.dtype:find("float"), "floating-point")
-      if parameter.split_dim or tensor.split_dim then
-        -- A step works on the parameter's share, so the state is split exactly as that is.
-        row[1 + slot] = ddp.empty_like(parameter:detach(), { dtype = tensor.dtype }):copy_(tensor:detach())
-      else
-        row[1 + slot] = tensor:detach():clone()
-      end
+  local old_dtype, old_shape = tostring((saved.param_types or {})[key]):match("^(%w+) (.*)$")
+  if entry.master_param ~= nil then
+    state.check_like(place .. ".master_param", entry.master_param, parameter)
+  end
+  local copy = state.map(entry, function(tensor, name)
+    if shape_text(tensor) == old_shape and old_shape ~= shape_text(parameter) then
+      state.check_like(name:sub(#prefix + 1), tensor, parameter)
+    end
+    return state.moved(tensor, parameter, old_dtype)
+  end, prefix .. place)
+  optimizer:check_loaded_state(copy, parameter, place)
+  return copy
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param fields any
+local function check_fields(optimizer, fields)
+  check:that("fields", fields, type(fields) == "table", "a table")
+  for name, value in pairs(fields) do
+    local is_free = optimizer.assigned[name] or rawget(optimizer, name) == nil and optimizer.defaults[name] == nil
+    if not options.is_scalar(value) or not is_free or not options.is_scalar(optimizer[name] or false) then
+      errors.raise("load_state_dict: %s cannot take its field %s", optimizer.class_name, errors.describe(name))
     end
   end
-  for name in pairs(entry) do
-    if not known[name] then
-      errors.raise("load_state_dict: %s has %s, which %s does not keep", place, errors.describe(name), algorithm.name)
-    end
-  end
-  return row
 end
 
 --- Checks a state dict against the groups, and changes nothing.
----@param algorithm ddp.optim.Algorithm
+---@param optimizer ddp.optim.Optimizer
 ---@param groups ddp.optim.Group[]
 ---@param saved any
----@return table[] options of each group
----@return table<integer, ddp.optim.Row> rows by parameter id
-function state.read(algorithm, groups, saved)
+---@return table[] groups with the saved options
+---@return table<integer, ddp.optim.State> states by parameter id
+function state.read(optimizer, groups, saved)
   local is_state_dict = type(saved) == "table" and type(saved.state) == "table" and type(saved.param_groups) == "table"
+  is_state_dict = is_state_dict and type(saved.param_types or {}) == "table"
   check:that("state_dict", saved, is_state_dict, "what an optimiser's state_dict() returns")
   if #saved.param_groups ~= #groups then
     errors.raise("load_state_dict: it has %d parameter groups, but the optimiser has %d", #saved.param_groups, #groups)
   end
-  local loaded, rows = {}, {}
+  check_fields(optimizer, saved.fields or {})
+  local loaded, states = {}, {}
   for index, group in ipairs(groups) do
     local given = saved.param_groups[index]
     local is_group = type(given) == "table" and type(given.params) == "table"
@@ -126,21 +223,19 @@ function state.read(algorithm, groups, saved)
       local message = "load_state_dict: its group %d has %d parameters, but the optimiser's has %d"
       errors.raise(message, index, #given.params, #group.params)
     end
-    for _, option in ipairs(algorithm.options) do
-      if given[option[1]] == nil then
-        errors.raise("load_state_dict: its group %d lacks %s; was it saved by %s?", index, option[1], algorithm.name)
+    for _, name in ipairs(optimizer.option_names) do
+      if given[name] == nil then
+        errors.raise("load_state_dict: its group %d lacks %s; was it saved by %s?", index, name, optimizer.class_name)
       end
     end
-    options.check(algorithm, given)
-    loaded[index] = copy_without_parameters(given)
+    loaded[index] = copy_with(given, group.params)
+    options.check(optimizer, loaded[index])
     for position, parameter in ipairs(group.params) do
       local key = given.params[position]
-      if saved.state[key] ~= nil then
-        rows[parameter.id] = read_row(algorithm, saved.state[key], parameter, ("state[%s]"):format(key))
-      end
+      states[parameter.id] = saved.state[key] ~= nil and read_entry(optimizer, saved, key, parameter) or nil
     end
   end
-  return loaded, rows
+  return loaded, states
 end
 
 return state

@@ -8,11 +8,15 @@ local ddp = require("ddp")
 local dist = require("ddp.dist")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
+local optimizer_state = require("ddp.optim.state")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
 
 local CALL = "end of join"
+
+--- The key that marks a tensor in the outline of an optimiser's state.
+local TENSOR = "ddp.parallel.tensor"
 
 --- A group, and who sends in it.
 ---@class ddp.parallel.Sender
@@ -128,11 +132,11 @@ local function optimizers_in(id)
   end)
   for _, optimizer in ipairs(made) do
     local key
-    optimizer:state_dict() -- This makes it take in its model's new parameters.
+    optimizer:refresh()
     for _, group in ipairs(optimizer.param_groups) do
       for _, parameter in ipairs(group.params) do
         local _, group_id, serial = operators.describe_replica(parameter)
-        key = key or group_id == id and optimizer.algorithm.name .. serial or nil
+        key = key or group_id == id and optimizer.class_name .. serial or nil
       end
     end
     while key and keyed[key] do
@@ -162,23 +166,43 @@ local function places_in(optimizer, id)
   return places
 end
 
+--- The state's tensors are numbered, in the outline and in the list.
 ---@param optimizer ddp.optim.Optimizer
 ---@param own ddp.optim.StateDict
 ---@param places table
----@return table
+---@return table outline
+---@return ddp.Tensor[] tensors
 local function outline_of_optimizer(optimizer, own, places)
-  local outline = { param_groups = own.param_groups, parameters = {}, schedulers = {} }
+  local outline =
+    { param_groups = own.param_groups, fields = own.fields, parameters = {}, tensors = {}, schedulers = {} }
+  local tensors = {}
+  local function numbered(tensor)
+    tensors[#tensors + 1], outline.tensors[#tensors + 1] = tensor, outline_of(tensor)
+    return { [TENSOR] = #tensors }
+  end
   for serial, place in pairs(places) do
-    local state = own.state[place.position] and {}
-    for name, value in pairs(own.state[place.position] or {}) do
-      state[name] = ddp.is_tensor(value) and outline_of(value) or value
-    end
+    local entry = own.state[place.position]
+    local state = entry and optimizer_state.map(entry, numbered, optimizer.class_name .. ": state")
     table.insert(outline.parameters, { serial = serial, group = place.group, state = state })
   end
   for position, scheduler in ipairs(optimizer:schedulers()) do
     outline.schedulers[position] = scheduler:state_dict()
   end
-  return outline
+  return outline, tensors
+end
+
+--- Puts tensors in place of their numbers.
+---@param state any
+---@param tensors ddp.Tensor[]
+---@return any
+local function filled_in(state, tensors)
+  if type(state) ~= "table" or state[TENSOR] then
+    return type(state) == "table" and tensors[state[TENSOR]] or state
+  end
+  for key, value in pairs(state) do
+    state[key] = filled_in(value, tensors)
+  end
+  return state
 end
 
 --- The state of a parameter that is not the group's stays each rank's own.
@@ -186,23 +210,22 @@ end
 ---@param optimizer ddp.optim.Optimizer
 local function send_optimizer(sender, optimizer)
   local own, places = optimizer:state_dict(), places_in(optimizer, sender.id)
-  local sent = value_of_root(sender, sender.is_root and outline_of_optimizer(optimizer, own, places))
+  local outline, tensors = outline_of_optimizer(optimizer, own, places)
+  local sent = value_of_root(sender, outline)
   local root = sender.group and sender.group.ranks[sender.root + 1] or sender.root
   -- For each of this rank's parameter groups, the root's whose options it takes.
   local sources = {}
   for index = 1, #own.param_groups == #sent.param_groups and #sent.param_groups or 0 do
     sources[index] = index
   end
+  for number, wanted in ipairs(sent.tensors) do
+    local tensor = sender.is_root and tensors[number]:clone() or zeros_for(wanted)
+    tensors[number] = dist.broadcast(tensor, { root = root, group = sender.group })
+  end
   for _, parameter in ipairs(sent.parameters) do
-    local state, place = parameter.state, places[parameter.serial]
-    for _, slot in ipairs(state and optimizer.algorithm.slots or {}) do
-      if state[slot] then
-        local tensor = sender.is_root and own.state[place.position][slot]:clone() or zeros_for(state[slot])
-        state[slot] = dist.broadcast(tensor, { root = root, group = sender.group })
-      end
-    end
+    local place = places[parameter.serial]
     if place then
-      own.state[place.position], sources[place.group] = state, parameter.group
+      own.state[place.position], sources[place.group] = filled_in(parameter.state, tensors), parameter.group
     end
   end
   if sender.is_root then
@@ -220,6 +243,7 @@ local function send_optimizer(sender, optimizer)
       end
     end
   end
+  own.fields = sent.fields
   optimizer:load_state_dict(own)
 end
 

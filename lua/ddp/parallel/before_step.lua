@@ -80,9 +80,15 @@ end
 local cell = ffi.new("union { double number; int32_t halves[2]; }")
 
 ---@param hash integer
----@param value number|boolean|nil
+---@param value number|boolean|string|number[]|nil
 ---@return integer
 local function mix(hash, value)
+  if type(value) == "string" or type(value) == "table" then
+    for position = 1, #value do
+      hash = mix(hash, type(value) == "table" and value[position] or value:byte(position))
+    end
+    value = #value
+  end
   cell.number = type(value) == "number" and value + 0 or value and 1 or 0
   return bit.tobit(bit.rol(bit.tobit(hash * 1000003 + cell.halves[0]), 13) * 999983 + cell.halves[1])
 end
@@ -96,9 +102,9 @@ local function settings_hash(optimizer, subset)
     local group = subset.groups[position]
     local values = optimizer.plans[group.index].options
     if group.values ~= values then
-      group.values, group.hash = values, #group.names
+      group.values, group.hash = values, mix(#group.names, optimizer.class_name)
       for _, value in ipairs(values) do
-        group.hash = type(value) == "table" and mix(mix(group.hash, value[1]), value[2]) or mix(group.hash, value)
+        group.hash = mix(group.hash, value)
       end
     end
     hash = mix(hash, group.hash)
@@ -111,18 +117,18 @@ end
 ---@param subset ddp.parallel.Subset
 ---@return string
 local function settings_text(optimizer, subset)
-  local lines, algorithm = {}, optimizer.algorithm
+  local lines = {}
   for _, group in ipairs(subset.groups) do
     local function add(what, value)
       lines[#lines + 1] = ("%s for %s\t%s\n"):format(what, group.names[1], value)
     end
-    add("the optimiser", algorithm.name)
+    add("the optimiser", optimizer.class_name)
     add("skip_nonfinite", optimizer.skip_nonfinite)
     for position, value in ipairs(optimizer.plans[group.index].options) do
       if type(value) == "number" and tonumber(tostring(value)) ~= value then
         value = ("%.17g"):format(value)
       end
-      add(algorithm.options[position][1], type(value) == "table" and "{" .. table.concat(value, ", ") .. "}" or value)
+      add(optimizer.option_names[position], type(value) == "table" and "{" .. table.concat(value, ", ") .. "}" or value)
     end
     for _, name in ipairs(group.names) do
       lines[#lines + 1] = ("%s\tin group %d\n"):format(name, group.index)
@@ -221,6 +227,28 @@ function Optimizer.before_step(optimizer, is_finite)
   end
   consistency.forget()
   return is_finite, has_reduced and is_finite
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param metric number
+function Optimizer.compare_metric(optimizer, metric)
+  if C.ddp_job_is_solo() then
+    return
+  end
+  optimizer:refresh()
+  local own = ("%d %.17g"):format(C.ddp_job_rank(), metric + 0)
+  for _, subset in ipairs(subsets_of(optimizer)) do
+    local first_rank, first_value
+    for _, text in ipairs(host_collectives.gather_texts("a scheduler's step", own, subset.id)) do
+      local rank, value = text:match("^(%d+) (.*)$")
+      first_rank, first_value = first_rank or rank, first_value or value
+      if value and value ~= first_value then
+        local message = "step: the metric is %s on rank %s, but %s on rank %s, so the rates would drift apart. "
+          .. 'Compute it from a global batch, or combine it first, as with dist.all_reduce(metric, "mean")'
+        errors.raise(message, first_value, first_rank, value, rank)
+      end
+    end
+  end
 end
 
 ---@param parameters ddp.Tensor[]

@@ -3,8 +3,10 @@
 local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local comments = require("ddp.tools.repl.help.comments")
+local errors = require("ddp.internal.errors")
 local introspection = require("ddp.tools.repl.introspection")
 local operators = require("ddp.internal.operators")
+local optim_class = require("ddp.optim.class")
 local result_types = require("ddp.tools.repl.result_types")
 
 local entries = {}
@@ -208,6 +210,18 @@ function entries.of_method(made, name)
   return entry
 end
 
+---@param method function in whose file to look
+---@param name string of the class
+---@return ddp.help.Comment?
+local function comment_above_extend(method, name)
+  for _, comment in ipairs(comments.around(method).list) do
+    if comment.code:match("extend%s*%(?%s*[\"'](.-)[\"']") == name then
+      return comment
+    end
+  end
+  return nil
+end
+
 --- The comment above a class's `extend`. A user's is looked for in the files of its methods.
 ---@param made ddp.nn.Module
 ---@return ddp.help.Comment
@@ -216,10 +230,9 @@ local function class_comment(made)
   for _, value in pairs(getmetatable(made).shared) do
     local fn = type(value) == "function" and unwrapped(value)
     is_library = is_library or (fn and introspection.library_file(fn) ~= nil)
-    for _, comment in ipairs(fn and comments.around(fn).list or {}) do
-      if comment.code:match("extend%s*%(?%s*[\"'](.-)[\"']") == made.class_name then
-        return comment
-      end
+    local comment = fn and comment_above_extend(fn, made.class_name)
+    if comment then
+      return comment
     end
   end
   return is_library and comments.classes["ddp.nn." .. made.class_name] or comments.blank()
@@ -242,12 +255,40 @@ function entries.of_class(made)
   return entry
 end
 
+--- The constructor of a class of optimisers or schedulers. A user's signature comes from its options or its `init`.
+---@param made table
+---@return ddp.help.Entry
+local function of_optim_class(made)
+  local names, is_optimizer = catalog.names_of[made], made.option_names ~= nil
+  local entry = entries.of_comment(names and comments.named[names[1]] or comments.blank(), { "..." })
+  if not names and is_optimizer then
+    entry.parameters, entry.takes_keywords = { { name = "params" } }, true
+    for position, name in ipairs(made.option_names) do
+      local value = made.defaults[name]
+      local default = type(value) == "table" and "{ " .. table.concat(value, ", ") .. " }" or errors.describe(value)
+      entry.parameters[1 + position] = { name = name, default = default, is_optional = true }
+    end
+    table.insert(entry.parameters, { name = "skip_nonfinite", default = "false", is_optional = true })
+  elseif not names then
+    entry = rawget(made, "init") and entries.of_function(made.init) or of_optim_class(made.super)
+  end
+  for _, method in next, not names and made or {} do
+    local comment = type(method) == "function" and comment_above_extend(method, made.class_name)
+    entry.text = comment and comment.text or entry.text
+  end
+  entry.returns = { { type = is_optimizer and "ddp.optim.Optimizer" or "ddp.optim.LRScheduler" } }
+  entry.is_method, entry.name = false, made.class_name
+  return entry
+end
+
 --- The entry of anything that can be called, other than a module.
 ---@param value any
 ---@return ddp.help.Entry?
 function entries.of(value)
   if class.is_class(value) then
     return entries.of_class(value)
+  elseif optim_class.is_class(value) then
+    return of_optim_class(value)
   end
   local fn = type(value) == "table" and introspection.metafield(value, "__call") or value
   if type(fn) ~= "function" then

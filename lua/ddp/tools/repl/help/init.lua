@@ -7,6 +7,7 @@ local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local introspection = require("ddp.tools.repl.introspection")
 local layout = require("ddp.tools.repl.help.layout")
+local optim_class = require("ddp.optim.class")
 local tensor_methods = require("ddp.tensor")
 
 local help = {}
@@ -213,7 +214,7 @@ local function instance_page(value, record)
   )
 end
 
---- The page of an optimiser, a loader or another of the library's objects: that of its constructor, if it has one.
+--- The page of a loader or another of the library's objects: that of its constructor, if it has one.
 ---@param object table
 ---@return string?
 local function object_page(object)
@@ -224,11 +225,10 @@ local function object_page(object)
   if not made then
     return nil
   end
-  local kind = introspection.get(rawget(object, "algorithm") or rawget(object, "schedule"), "name")
   for _, name in ipairs(catalog.names) do
     local entry = entries.of(catalog.values[name])
     local result = entry and entry.returns[1] and entry.returns[1].type
-    if entry and result and (kind and name:match("[^.]*$") == kind or not kind and result == made.class) then
+    if entry and result == made.class then
       return function_page({ name }, entry)
     end
   end
@@ -288,6 +288,11 @@ local function value_page(value)
   elseif type(value) ~= "table" then
     return type(value) == "nil" and 'That is nil. To search for a name, quote it: help("conv")'
       or ("A %s: %s"):format(type(value), summary(value))
+  end
+  for _, made in ipairs({ value, debug.getmetatable(value) }) do
+    if optim_class.is_class(made) then
+      return function_page(catalog.names_of[made] or { made.class_name }, assert(entries.of(made)))
+    end
   end
   local entry = entries.of(value)
   return object_page(value)

@@ -1,18 +1,15 @@
---- Schedules for the learning rate.
-local Scheduler = require("ddp.optim.scheduler")
+--- Schedules that are one formula of the epoch.
+local checks = require("ddp.internal.checks")
+local define = require("ddp.optim.lr_scheduler.define")
+local per_group = require("ddp.optim.lr_scheduler.per_group")
 
 local HUGE = math.huge
 
-local schedulers = { SequentialLR = require("ddp.optim.sequential_lr") }
-
----@param schedule ddp.optim.Schedule
-local function define(schedule)
-  schedulers[schedule.name] = Scheduler.define(schedule)
-end
+local schedulers = {}
 
 --- optim.lr_scheduler.StepLR(optimizer, step_size, gamma = 0.1, last_epoch = -1): multiplies the rate by gamma every
 --- step_size epochs.
-define({
+schedulers.StepLR = define({
   name = "StepLR",
   arguments = { "step_size", "gamma" },
   read = function(self, check, given)
@@ -26,7 +23,7 @@ define({
 
 --- optim.lr_scheduler.MultiStepLR(optimizer, milestones, gamma = 0.1, last_epoch = -1): multiplies the rate by gamma at
 --- each milestone.
-define({
+schedulers.MultiStepLR = define({
   name = "MultiStepLR",
   arguments = { "milestones", "gamma" },
   read = function(self, check, given)
@@ -43,7 +40,7 @@ define({
 })
 
 --- optim.lr_scheduler.ExponentialLR(optimizer, gamma, last_epoch = -1): multiplies the rate by gamma every epoch.
-define({
+schedulers.ExponentialLR = define({
   name = "ExponentialLR",
   arguments = { "gamma" },
   read = function(self, check, given)
@@ -56,7 +53,7 @@ define({
 
 --- optim.lr_scheduler.LinearLR(optimizer, start_factor = 1 / 3, end_factor = 1, total_iters = 5, last_epoch = -1):
 --- scales the rate by a factor that goes from start_factor to end_factor in total_iters epochs.
-define({
+schedulers.LinearLR = define({
   name = "LinearLR",
   arguments = { "start_factor", "end_factor", "total_iters" },
   read = function(self, check, given)
@@ -79,7 +76,7 @@ define({
 
 --- optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max, eta_min = 0, last_epoch = -1): follows half a cosine from the
 --- initial rate down to eta_min in T_max epochs, and then back up.
-define({
+schedulers.CosineAnnealingLR = define({
   name = "CosineAnnealingLR",
   arguments = { "T_max", "eta_min" },
   read = function(self, check, given)
@@ -93,7 +90,7 @@ define({
     end
     if epoch == 0 then
       return rate
-    elseif self.is_beginning then
+    elseif self._is_initial then
       return least + (self.base_lrs[group] - least) * height(epoch)
     elseif height(epoch - 1) == 0 then
       return rate + (self.base_lrs[group] - least) * height(epoch)
@@ -102,31 +99,77 @@ define({
   end,
 })
 
---- optim.lr_scheduler.LambdaLR(optimizer, lr_lambda, last_epoch = -1): the initial rate times lr_lambda(epoch), where
---- the first epoch is 0. A list gives each group its own function.
-define({
-  name = "LambdaLR",
-  arguments = { "lr_lambda" },
-  saved = {},
+--- optim.lr_scheduler.ConstantLR(optimizer, factor = 1 / 3, total_iters = 5, last_epoch = -1): scales the rate by
+--- factor for the first total_iters epochs.
+schedulers.ConstantLR = define({
+  name = "ConstantLR",
+  arguments = { "factor", "total_iters" },
   read = function(self, check, given)
-    local lambdas, count = given.lr_lambda, #self.optimizer.param_groups
-    self.check = check
-    if type(lambdas) == "table" and not getmetatable(lambdas) then
-      check:that("the length of lr_lambda", #lambdas, #lambdas == count, ("%d, one for each group"):format(count))
-      self.lr_lambdas = {}
-      for index, lambda in ipairs(lambdas) do
-        self.lr_lambdas[index] = check:callable("each of lr_lambda", lambda)
-      end
-    else
-      self.lr_lambda = check:callable("lr_lambda", lambdas)
-    end
+    self.factor = check:number("factor", given.factor, 0, 1, 1 / 3)
+    self.total_iters = check:integer("total_iters", given.total_iters, 0, 5)
   end,
   rate = function(self, rate, group)
-    local lambda = self.lr_lambda or self.lr_lambdas[group]
-    if not lambda then
-      return rate
+    if self.last_epoch == 0 then
+      return self.total_iters > 0 and rate * self.factor or rate
+    elseif self.last_epoch == self.total_iters then
+      return self.factor > 0 and rate / self.factor or self.base_lrs[group]
     end
-    return self.base_lrs[group] * self.check:number("what lr_lambda returns", lambda(self.last_epoch), 0, HUGE)
+    return rate
+  end,
+})
+
+--- optim.lr_scheduler.PolynomialLR(optimizer, total_iters = 5, power = 1, last_epoch = -1): scales the rate by
+--- (1 - epoch / total_iters) ^ power, which reaches 0.
+schedulers.PolynomialLR = define({
+  name = "PolynomialLR",
+  arguments = { "total_iters", "power" },
+  read = function(self, check, given)
+    self.total_iters = check:integer("total_iters", given.total_iters, 0, 5)
+    self.power = check:number("power", given.power, 0, HUGE, 1)
+  end,
+  rate = function(self, rate)
+    local left = self.total_iters - self.last_epoch
+    return self.last_epoch > 0 and left >= 0 and rate * (left / (left + 1)) ^ self.power or rate
+  end,
+})
+
+---@param self ddp.optim.LRScheduler
+---@param check ddp.Checks
+---@param given table
+local function read_lambda(self, check, given)
+  self.lr_lambda = per_group.functions(self, check, "lr_lambda", given.lr_lambda)
+end
+
+---@param self ddp.optim.LRScheduler
+---@param group integer
+---@return number? # nil for a group that has no function
+local function lambda_factor(self, group)
+  local lambda = per_group.find(self.lr_lambda, group)
+  return lambda and checks(self.class_name):number("what lr_lambda returns", lambda(self.last_epoch), 0, HUGE)
+end
+
+--- optim.lr_scheduler.LambdaLR(optimizer, lr_lambda, last_epoch = -1): the initial rate times lr_lambda(epoch), where
+--- the first epoch is 0. A list gives each group its own function.
+schedulers.LambdaLR = define({
+  name = "LambdaLR",
+  arguments = { "lr_lambda" },
+  required_state = {},
+  read = read_lambda,
+  rate = function(self, rate, group)
+    local factor = lambda_factor(self, group)
+    return factor and self.base_lrs[group] * factor or rate
+  end,
+})
+
+--- optim.lr_scheduler.MultiplicativeLR(optimizer, lr_lambda, last_epoch = -1): multiplies the rate by lr_lambda(epoch)
+--- at each step. A list gives each group its own function.
+schedulers.MultiplicativeLR = define({
+  name = "MultiplicativeLR",
+  arguments = { "lr_lambda" },
+  required_state = {},
+  read = read_lambda,
+  rate = function(self, rate, group)
+    return rate * (self.last_epoch > 0 and lambda_factor(self, group) or 1)
   end,
 })
 
