@@ -153,7 +153,7 @@ void reducer_finish(void) {
 // Or-ed over the ranks.
 typedef struct StepMessage {
   EqualityCheck settings, gradients;
-  EqualityCheck occasion, listings; // See lua/ddp/data/consistency.lua.
+  EqualityCheck progress, samples; // Of the loaders: see lua/ddp/data/consistency.lua.
   uint64_t has_unreduced, has_nonfinite;
 } StepMessage;
 
@@ -243,7 +243,7 @@ static int64_t position_among(Tensors tensors, const Tensor *wanted) {
   return 0;
 }
 
-enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE, ARG_OCCASION, ARG_LISTINGS };
+enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE, ARG_PROGRESS, ARG_SAMPLES };
 
 static Tensor *agree_on_update(Call *call) {
   const char *name = intern(call->args[ARG_NAME].text);
@@ -251,7 +251,7 @@ static Tensor *agree_on_update(Call *call) {
   bool is_step = strcmp(name, "step") == 0, is_finite = call->args[ARG_IS_FINITE].integer, has_reduced = false;
   bool meets_in_world = is_step && !job_is_solo() && !any_is_wrapped(parameters);
   int64_t disagreeing_group = -1;
-  bool listings_differ = false;
+  bool samples_differ = false;
   Objection objection = {0};
   modes.subject = name;
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
@@ -268,12 +268,12 @@ static Tensor *agree_on_update(Call *call) {
     StepMessage message = own_message(replicas, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
     message.has_unreduced &= first != NULL;
     message.has_nonfinite = !is_finite;
-    message.occasion = equality_check_of((uint64_t)call->args[ARG_OCCASION].integer);
-    message.listings = equality_check_of((uint64_t)call->args[ARG_LISTINGS].integer);
+    message.progress = equality_check_of((uint64_t)call->args[ARG_PROGRESS].integer);
+    message.samples = equality_check_of((uint64_t)call->args[ARG_SAMPLES].integer);
     all_reduce_bits(group, name, &message, sizeof message);
     is_finite = !message.has_nonfinite;
-    listings_differ = equality_check_failed(message.listings) && !equality_check_failed(message.occasion);
-    if (listings_differ || (is_step && equality_check_failed(message.settings))) {
+    samples_differ = equality_check_failed(message.samples) && !equality_check_failed(message.progress);
+    if (samples_differ || (is_step && equality_check_failed(message.settings))) {
       disagreeing_group = group->id;
       break;
     }
@@ -293,7 +293,7 @@ static Tensor *agree_on_update(Call *call) {
   }
   if (disagreeing_group >= 0) {
     add_result(call, value_from_integer(disagreeing_group));
-    add_result(call, value_from_boolean(listings_differ));
+    add_result(call, value_from_boolean(samples_differ));
   } else if (objection.reason) {
     add_result(call, value_from_text(objection.reason));
     add_result(call, value_from_boolean(false));
@@ -305,9 +305,9 @@ static Tensor *agree_on_update(Call *call) {
 }
 
 COMMAND(
-    agree_on_update, "Text name, Tensors parameters, Int settings, Bool is_finite, Int occasion = 0, Int listings = 0",
+    agree_on_update, "Text name, Tensors parameters, Int settings, Bool is_finite, Int progress = 0, Int samples = 0",
     "The one message before a step or clipping, and the reduction of what any rank left unreduced. A step's wrapped "
     "parameters are of one group. Returns ready, reduced or nonfinite; or the id of a group whose ranks differ in "
-    "a step's settings or parameters, and whether they differ in their listings of files; or, for a gradient that "
+    "a step's settings or parameters, and whether they differ in their loaders' samples; or, for a gradient that "
     "differs between ranks or that a joined rank has missed, that word, false, and the parameter's position.",
     agree_on_update);

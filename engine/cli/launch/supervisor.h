@@ -7,8 +7,9 @@
 //   SIGUSR1          goes to every rank, also to those that start later
 //   SIGTERM          goes to the ranks that catch it (core/preemption.h); if none does, or at the second, the job ends
 //   SIGHUP           ends the job, unless it was ignored at the start
-//   SIGINT, SIGQUIT  end the job, unless they were ignored and come from the terminal; at a prompt SIGINT goes to the
-//   ranks SIGTSTP          suspends the ranks and the supervisor
+//   SIGINT, SIGQUIT  end the job, unless they were ignored and come from the terminal
+//   SIGINT           at a prompt, goes to the ranks
+//   SIGTSTP          suspends the ranks and the supervisor
 //
 // To end the job it interrupts mpirun, which then cleans up without a word, and kills the ranks.
 #ifndef DDP_CLI_LAUNCH_SUPERVISOR_H
