@@ -1,8 +1,9 @@
 // The random streams. Each random operator takes one numbered draw from a stream, whatever its size.
 //
 // All ranks have one *shared* stream, which is a single process's. From a batch of the rank's own until the next global
-// batch or seed, a rank draws from its *own* stream instead, except for split tensors. Solo work draws from a *side*
-// stream. A data set's sample, and solo work that has set a seed, draw from a *local* one that ends with them.
+// batch or seed, a rank draws from its *own* stream instead, except for split tensors and parameters. Solo work draws
+// from a *side* stream. A data set's sample, and solo work that has set a seed, draw from a *local* one that ends with
+// them.
 //
 // The generator of math.random follows the same scopes, but has no own stream.
 #ifndef DDP_CORE_RANDOM_H

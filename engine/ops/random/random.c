@@ -20,7 +20,7 @@ static Tensor *marked_if_own(Tensor *result, Split split) {
 
 // Values go by row-major position in the whole tensor, whatever the layout or the split, so that they are the same on
 // every device and any number of ranks.
-static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, double a, double b) {
+static void fill_with_draw(Tensor *tensor, Split split, bool is_shared, Distribution distribution, double a, double b) {
   const Partition *partition = split.partition;
   const PartitionRun *run = partition ? partition_only_run(partition) : NULL;
   bool draws_whole = partition && !run && tensor->numel;
@@ -28,9 +28,7 @@ static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, dou
   Ints shape = draws_whole ? resized_shape(shape_of(tensor), split.dim, partition->size, sizes) : shape_of(tensor);
   Tensor *values =
       tensor_is_contiguous(tensor) && !draws_whole ? tensor : tensor_empty(shape, tensor->dtype, tensor->device);
-  // A parameter is the same on all ranks, so a model made after a batch of the rank's own is still one process's.
-  bool is_replicated = tensor->is_parameter;
-  RandomDraw draw = random_next_draw(partition || is_replicated);
+  RandomDraw draw = random_next_draw(partition || is_shared);
   if (run) {
     int64_t inner = reduced_count(shape, ~0U << (split.dim + 1));
     draw.part = (DrawPart){run->start * inner, run->length * inner, partition->period * inner};
@@ -41,7 +39,11 @@ static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, dou
   if (values != tensor) {
     run_copy(tensor, draws_whole ? cut_share(values, split) : values);
   }
-  return is_replicated ? tensor : marked_if_own(tensor, split);
+}
+
+static Tensor *drawn(Tensor *tensor, Split split, Distribution distribution, double a, double b) {
+  fill_with_draw(tensor, split, false, distribution, a, b);
+  return marked_if_own(tensor, split);
 }
 
 static Tensor *drawn_real(Tensor *tensor, Split split, Distribution distribution) {
@@ -117,8 +119,10 @@ static Tensor *redraw(Call *call, Distribution distribution) {
   require_real(input, "input");
   view_check_change(input);
   Tensor *values = tensor_empty(shape_of(input), input->dtype, input->device);
-  drawn(values, input->split, distribution, call->args[1].number, call->args[2].number);
-  return marked_if_own(OP(copy_, input, values), input->split);
+  // A parameter is the same on all ranks, so a model made after a batch of the rank's own is still one process's.
+  fill_with_draw(values, input->split, input->is_parameter, distribution, call->args[1].number, call->args[2].number);
+  Tensor *result = OP(copy_, input, values);
+  return input->is_parameter ? result : marked_if_own(result, input->split);
 }
 
 static Tensor *uniform_composite(Call *call) {
