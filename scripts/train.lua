@@ -2,7 +2,7 @@
 --
 --   mpirun -np 2 ddp-lua scripts/train.lua
 --
--- Every rank runs this whole script, on its own share of each batch.
+-- It is written as for one process. Every rank runs it, and does its share of the work on each batch.
 local ddp = require("ddp")
 local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 local F = nn.functional
@@ -33,7 +33,7 @@ end
 
 local train_loader, test_loader = load_images("train"), load_images("test")
 
--- The model. nn.DDP gives every rank the same weights, and from then on `backward` averages their gradients.
+-- The model. nn.DDP gives every rank the same weights, and keeps them so.
 
 ddp.manual_seed(options.seed)
 local network = nn.Sequential(
@@ -73,8 +73,7 @@ local function train(epoch)
   local progress = ddp.progress(steps, ("epoch %d/%d"):format(epoch, options.epochs))
   for images, labels in train_loader:batches() do
     optimizer:zero_grad()
-    -- "global_mean" is the mean over the whole batch, even when the ranks' shares differ in size.
-    local loss = F.cross_entropy(model(images), labels, { reduction = "global_mean" })
+    local loss = F.cross_entropy(model(images), labels)
     loss:backward()
     optimizer:step()
     progress:step({ loss = loss })
@@ -90,15 +89,13 @@ local function train(epoch)
   return true
 end
 
--- Each rank classifies its share of the test images, and then the ranks add up their counts.
 local function test()
   model:eval()
   local correct, seen = 0, 0
   for images, labels in test_loader:batches() do
     correct = correct + model(images):argmax(2):eq(labels):sum():item()
-    seen = seen + labels:size(1)
+    seen = seen + #labels
   end
-  correct, seen = dist.sum(correct), dist.sum(seen)
   dist.print(("test accuracy %.4f (%d images)"):format(correct / seen, seen))
   if writer then
     writer:add_scalar("test/accuracy", correct / seen, steps_done())

@@ -1,7 +1,6 @@
 -- Gradient accumulation under no_sync, with a large embedding table whose gradient is sparse.
 --
--- Ranks may run different numbers of micro-batches, or none. Nothing is sent until the step, and then only the rows
--- that were used. Meanwhile the loss is added up in the background, and within a subgroup.
+-- No gradient is sent until the step, and then only the rows that were used.
 local ddp = require("ddp")
 local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 local F = nn.functional
@@ -9,7 +8,7 @@ local F = nn.functional
 local options = ddp.options("Trains a bag-of-words classifier in micro-batches.", {
   { "--steps", "count", default = 60, help = "updates of the weights" },
   { "--batch-size", "count", default = 50, help = "sentences in each step, over all ranks" },
-  { "--micro-batch-size", "count", default = 8, help = "the most sentences that a rank takes at once" },
+  { "--micro-batch-size", "count", default = 16, help = "the most sentences that are taken at once" },
   { "--vocabulary", "count", default = 100000, help = "rows of the embedding table" },
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
 })
@@ -28,48 +27,37 @@ function Bag:forward(sentences)
   return self.head(self.embed(sentences):mean(2))
 end
 
-ddp.manual_seed(1, { shared = true })
+ddp.manual_seed(1)
 local model = nn.DDP(Bag():to(dist.device(), options.dtype))
 local optimizer = optim.Adam(model:parameters(), { lr = 5e-2 })
 
-local even_ranks = {}
-for rank = 0, dist.world_size() - 1, 2 do
-  table.insert(even_ranks, rank)
-end
-local evens = dist.new_group(even_ranks)
+local all_sentences = ddp.randint(1, COMMON_WORDS, { options.steps * options.batch_size, WORDS })
+local loader = data.Loader(data.TensorDataset(all_sentences), {
+  global_batch_size = options.batch_size,
+  device = dist.device(),
+})
 
---- Returns this rank's part of the whole batch's mean loss.
----@param sentences ddp.Tensor this rank's share
----@return ddp.Tensor
+---@param sentences ddp.Tensor
+---@return ddp.Tensor # their mean loss
 local function accumulate(sentences)
-  local total = ddp.zeros({}, { dtype = options.dtype, device = dist.device() })
-  for first = 1, sentences:size(1), options.micro_batch_size do
-    local part = sentences[{ { first, math.min(first + options.micro_batch_size - 1, sentences:size(1)) } }]
+  local total = 0
+  for _, part in ipairs(sentences:split(options.micro_batch_size)) do
     local labels = part:sum(2):gt(WORDS * COMMON_WORDS / 2) + 1
-    local loss = F.cross_entropy(model(part), labels, { reduction = "sum" }) / options.batch_size
-    total:add_(loss:detach())
-    -- Gradients are averaged over the ranks, but these parts must add up.
-    local scaled = loss * dist.world_size()
-    scaled:backward()
+    local loss = F.cross_entropy(model(part), labels, { reduction = "sum" }) / #sentences
+    loss:backward()
+    total = loss:detach() + total
   end
   return total
 end
 
-local bytes_before = dist.stats().bytes
-for step = 1, options.steps do
-  local sentences = data.share(ddp.randint(1, COMMON_WORDS, { options.batch_size, WORDS }, { device = dist.device() }))
+local bytes_before, step = dist.stats().bytes, 0
+for sentences in loader:batches() do
   optimizer:zero_grad()
-  local own_loss = model:no_sync(function()
-    return accumulate(sentences)
-  end)
-  local loss = own_loss:clone()
-  local summing = dist.all_reduce(loss, { async = true })
+  local loss = model:no_sync(accumulate, sentences)
   optimizer:step() -- It first reduces what no_sync left.
-  summing:wait()
-
-  if dist.rank() % 2 == 0 and (step % 20 == 0 or step == options.steps) then
-    dist.all_reduce(own_loss, { group = evens })
-    dist.print(("step %d: loss %.4f, of which %.4f on even ranks"):format(step, loss:item(), own_loss:item()))
+  step = step + 1
+  if step % 20 == 0 or step == options.steps then
+    dist.print(("step %d: loss %.4f"):format(step, loss:item()))
   end
 end
 local sent = (dist.stats().bytes - bytes_before) / options.steps

@@ -1,9 +1,9 @@
 -- A character-level LSTM that keeps its hidden state from one step to the next.
 --
--- The text is cut into parallel streams, and each rank follows its share of them with a state of its own. Reset
--- methods go through the wrapper: hooks run, and a reset that draws new parameters leaves the ranks equal.
+-- The text is cut into parallel streams, which dist.split shares out. The hidden state is then split too, and resumes
+-- from a checkpoint on any number of ranks. Reset methods go through the wrapper, so hooks run.
 local ddp = require("ddp")
-local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
+local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
 local F = nn.functional
 
 local options = ddp.options("Trains an LSTM to predict the next byte of a text.", {
@@ -28,7 +28,7 @@ end
 ---@return ddp.Tensor
 function StatefulLSTM:forward(x)
   local output, state = self.cells(x, self.hidden_state)
-  -- A plain field is this rank's own. Detaching ends the graph here, so that the next step can have its own.
+  -- Detaching ends the graph here, so that the next step can have its own.
   self.hidden_state = { state[1]:detach(), state[2]:detach() }
   return output
 end
@@ -52,7 +52,7 @@ function CharModel:forward(tokens)
   return self.head(self.lstm(self.embed(tokens))):flatten(1, 2)
 end
 
----@return ddp.Tensor # this rank's streams, one in each row, as token ids from 1
+---@return ddp.Tensor # a stream in each row, as token ids from 1
 local function read_streams()
   local file = assert(io.open(options.text, "rb"))
   local text, tokens = assert(file:read("*a")), {}
@@ -62,7 +62,7 @@ local function read_streams()
   for position = 1, length * options.streams do
     tokens[position] = text:byte(position) + 1
   end
-  return data.share(ddp.tensor(tokens, "int64", dist.device()):view(options.streams, length))
+  return dist.split(ddp.tensor(tokens, "int64", dist.device()):view(options.streams, length))
 end
 
 ddp.manual_seed(1)
@@ -75,14 +75,12 @@ model:register_reset_hook(function()
   resets = resets + 1
 end)
 
--- Each rank draws other numbers here, and then all take rank 0's.
 model.head:reset_parameters()
 
--- A checkpoint holds each rank's hidden state with the model. The place in the text is ours to give.
+-- A checkpoint holds the hidden state with the model. The place in the text is ours to give.
 local start = { epoch = 1, first = 1 }
 if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
-  -- The hidden state belongs to a rank's own streams, so on another number of ranks it starts afresh.
-  start = ddp.checkpoint.load(options.checkpoint, { model = model, optimizer = optimizer }, { drop_rank_state = true })
+  start = ddp.checkpoint.load(options.checkpoint, { model = model, optimizer = optimizer })
   resets = start.resets
 end
 
@@ -99,7 +97,7 @@ for epoch = start.epoch, options.epochs do
     local length = math.min(options.length, streams:size(2) - first)
     local targets = streams:narrow(2, first + 1, length):flatten()
     optimizer:zero_grad()
-    loss = F.cross_entropy(model(streams:narrow(2, first, length)), targets, { reduction = "global_mean" })
+    loss = F.cross_entropy(model(streams:narrow(2, first, length)), targets)
     loss:backward()
     nn.utils.clip_grad_norm_(model:parameters(), 1)
     optimizer:step()

@@ -52,7 +52,7 @@ local function train()
   while step < options.steps do
     for images, labels in train_loader:batches() do
       optimizer:zero_grad()
-      local loss = F.cross_entropy(model(prepare(images)), labels, { reduction = "global_mean" })
+      local loss = F.cross_entropy(model(prepare(images)), labels)
       loss:backward()
       optimizer:step()
       scheduler:step()
@@ -69,8 +69,8 @@ local function test()
   model:eval()
   local correct, seen = 0, 0
   for images, labels in test_loader:batches() do
-    correct = correct + dist.sum(model(prepare(images)):argmax(2):eq(labels):sum():item())
-    seen = seen + dist.sum(labels:size(1))
+    correct = correct + model(prepare(images)):argmax(2):eq(labels):sum():item()
+    seen = seen + #labels
     if seen >= options.test_images then
       break
     end

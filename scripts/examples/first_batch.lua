@@ -13,19 +13,19 @@ local options = ddp.options("Trains a model that takes its shapes and first valu
   { "--checkpoint", "path", help = "resumes from this file; on SIGTERM or SIGUSR1, saves and stops" },
 })
 
---- Subtracts a learned centre, which starts as the mean of the first whole batch.
+--- Subtracts a learned centre, which starts as the mean of the first batch.
 local Centre = nn.Module:extend("Centre")
 
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
 function Centre:forward(x)
   if not self.centre then
-    self.centre = nn.Parameter(dist.mean(x:detach(), 1))
+    self.centre = nn.Parameter(x:detach():mean(1))
   end
   return x - self.centre
 end
 
-ddp.manual_seed(1, { shared = true })
+ddp.manual_seed(1)
 local loader = data.Loader(data.TensorDataset(points(options.points, options.dtype)), {
   global_batch_size = options.batch_size,
   device = dist.device(),
@@ -43,7 +43,7 @@ end
 for epoch = loader.epochs_done + 1, options.epochs do
   for x, labels in loader:batches() do
     optimizer:zero_grad()
-    state.loss = F.cross_entropy(model(x), labels, { reduction = "global_mean" })
+    state.loss = F.cross_entropy(model(x), labels)
     state.loss:backward()
     optimizer:step()
     if options.checkpoint and ddp.checkpoint.requested() then

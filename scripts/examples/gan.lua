@@ -1,7 +1,7 @@
--- Statistics across ranks inside forward: a small Wasserstein GAN with a gradient penalty, on Fashion-MNIST.
+-- A small Wasserstein GAN with a gradient penalty, on Fashion-MNIST.
 --
 -- The critic has a layer, written here in plain Lua, that looks at the whole batch. The penalty differentiates
--- through it twice. The generator uses SyncBatchNorm.
+-- through it twice.
 local ddp = require("ddp")
 local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 
@@ -23,18 +23,18 @@ local BatchSpread = nn.Module:extend("BatchSpread")
 ---@param x ddp.Tensor shape (N, C, H, W)
 ---@return ddp.Tensor
 function BatchSpread.forward(_, x)
-  local variance = dist.mean((x - dist.mean(x, 1)) ^ 2, 1)
+  local variance = ((x - x:mean(1)) ^ 2):mean(1)
   local spread = (variance + 1e-8):sqrt():mean()
   return ddp.cat({ x, spread:expand(x:size(1), 1, x:size(3), x:size(4)) }, 2)
 end
 
-ddp.manual_seed(1, { shared = true })
+ddp.manual_seed(1)
 local generator = nn.DDP(nn.Sequential(
   nn.ConvTranspose2d(NOISE, 2 * width, 7, { bias = false }), -- 7 x 7
-  nn.SyncBatchNorm(2 * width),
+  nn.BatchNorm2d(2 * width),
   nn.ReLU(),
   nn.ConvTranspose2d(2 * width, width, 4, 2, 1, { bias = false }), -- 14 x 14
-  nn.SyncBatchNorm(width),
+  nn.BatchNorm2d(width),
   nn.ReLU(),
   nn.ConvTranspose2d(width, 1, 4, 2, 1), -- 28 x 28
   nn.Sigmoid()
@@ -53,27 +53,26 @@ local critic_optimizer = optim.Adam(critic:parameters(), { lr = 3e-3, betas = { 
 -- At a fixed rate the generator would keep circling around the critic.
 local schedule = optim.lr_scheduler.CosineAnnealingLR(generator_optimizer, options.steps)
 
--- All ranks draw the whole batch's random numbers and keep their share, so the run does not depend on their number.
+--- The wrapper shares out noise that is as long as the batch.
 ---@return ddp.Tensor
 local function generate()
-  return generator(data.share(ddp.randn(options.batch_size, NOISE, 1, 1, placement)))
+  return generator(ddp.randn(options.batch_size, NOISE, 1, 1, placement))
 end
 
 ---@param real ddp.Tensor
 ---@param fake ddp.Tensor
 ---@return ddp.Tensor
 local function gradient_penalty(real, fake)
-  local mixed = real:lerp(fake, data.share(ddp.rand(options.batch_size, 1, 1, 1, placement))):requires_grad_()
-  -- For an input's gradient, differentiate the local sum: backward adds up all ranks' parts by itself.
+  local mixed = real:lerp(fake, ddp.rand(#real, 1, 1, 1, placement)):requires_grad_()
   local slope = ddp.autograd.grad(critic(mixed):sum(), mixed, { create_graph = true })
-  return dist.mean((slope:flatten(2):norm(2, 2) - 1) ^ 2)
+  return ((slope:flatten(2):norm(2, 2) - 1) ^ 2):mean()
 end
 
 ---@param real ddp.Tensor
 ---@return ddp.Tensor distance
 local function train_critic(real)
   local fake = ddp.no_grad(generate)
-  local distance = dist.mean(critic(real)) - dist.mean(critic(fake))
+  local distance = critic(real):mean() - critic(fake):mean()
   local loss = 10 * gradient_penalty(real, fake) - distance
   critic_optimizer:zero_grad()
   loss:backward()
@@ -83,7 +82,7 @@ end
 
 local function train_generator()
   critic:requires_grad_(false)
-  local loss = dist.mean(-critic(generate()))
+  local loss = -critic(generate()):mean()
   generator_optimizer:zero_grad()
   loss:backward()
   generator_optimizer:step()
@@ -93,7 +92,6 @@ end
 
 local picture_noise = ddp.randn(64, NOISE, 1, 1, placement)
 
--- In eval mode the generator sends nothing, so one rank can run it alone.
 local function save_picture()
   generator:eval()
   ddp.save_image(generator(picture_noise), options.picture)
@@ -114,7 +112,7 @@ while step < options.steps do
     train_generator()
     progress:step({ distance = distance })
     step = step + 1
-    if dist.rank() == 0 and (step % PICTURE_STEPS == 1 or step == options.steps) then
+    if step % PICTURE_STEPS == 1 or step == options.steps then
       ddp.no_grad(save_picture)
     end
     if step == options.steps then

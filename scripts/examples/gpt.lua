@@ -3,7 +3,7 @@
 --   ddp-lua -n 2 scripts/examples/gpt.lua --text book.txt
 --   ddp-lua -n 2 scripts/examples/gpt.lua --text book.txt --pretrained distilbert/distilgpt2 --steps 50
 local ddp = require("ddp")
-local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
+local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
 local F = nn.functional
 
 local options = ddp.options("Trains a GPT to predict the next token of a text, and prints a sample.", {
@@ -79,7 +79,7 @@ local test_count = math.floor(tokens:numel() / 10)
 test_count = test_count > context and test_count or 0
 local train_tokens = tokens:narrow(1, 1, tokens:numel() - test_count)
 
---- The loss on random passages. math.random is the same on all ranks, so they share out one batch.
+--- The loss on random passages. There is no loader, so dist.split shares out the work.
 ---@param source ddp.Tensor
 ---@return ddp.Tensor
 local function loss_on(source)
@@ -87,9 +87,9 @@ local function loss_on(source)
   for row = 1, options.batch_size do
     passages[row] = source:narrow(1, math.random(source:numel() - context), context + 1)
   end
-  local batch = data.share(ddp.stack(passages)):to(dist.device())
+  local batch = dist.split(ddp.stack(passages)):to(dist.device())
   local logits = model(batch:narrow(2, 1, context))
-  return F.cross_entropy(logits:flatten(1, 2), batch:narrow(2, 2, context):flatten(), { reduction = "global_mean" })
+  return F.cross_entropy(logits:flatten(1, 2), batch:narrow(2, 2, context):flatten())
 end
 
 ---@param moment string
@@ -139,7 +139,7 @@ local function sample()
   local prompt = (options.prompt or "") ~= "" and tokenizer:encode(options.prompt)
     or tokens:narrow(1, 1, math.min(PROMPT_TOKENS, context))
   local settings = { max_new_tokens = options.sample, temperature = options.temperature, top_k = options.top_k }
-  print(printable(tokenizer:decode(model:generate(prompt, settings))))
+  dist.print(printable(tokenizer:decode(model:generate(prompt, settings))))
 end
 
 if options.steps > 0 then
@@ -147,11 +147,9 @@ if options.steps > 0 then
   train()
   test("after")
 end
-if dist.rank() == 0 then
-  if options.save then
-    model:save_pretrained(options.save)
-  end
-  dist.solo(sample)
+if options.save and dist.rank() == 0 then
+  model:save_pretrained(options.save)
 end
+sample()
 
 return { model = model }

@@ -3,7 +3,6 @@ local ddp = require("ddp")
 
 local FEATURES, CLASSES = 8, 3
 
---- The same on every rank, as long as all call it at the same point after a shared seed.
 ---@param count integer
 ---@param dtype string
 ---@return ddp.Tensor points shape (count, 8)

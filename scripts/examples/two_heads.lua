@@ -1,6 +1,6 @@
 -- A model with two ways in and no forward: pretraining, then fine-tuning with another head.
 --
--- Gradients are averaged whichever method is called, on the wrapper or on the module inside it. Hooks run for both.
+-- Any method may be called, on the wrapper or on the module inside it. Hooks run for both.
 local ddp = require("ddp")
 local points = require("points")
 local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
@@ -33,17 +33,13 @@ function Net:forward_finetune(x)
   return self.classifier(self.encoder(x))
 end
 
-ddp.manual_seed(1, { shared = true })
+ddp.manual_seed(1)
 local loader = data.Loader(data.TensorDataset(points(options.points, options.dtype)), {
   global_batch_size = options.batch_size,
   device = dist.device(),
 })
 local network = Net():to(dist.device(), options.dtype)
-
--- Only rank 0 needs the starting weights, as if it alone had read a file: wrapping hands them to the others.
-if dist.rank() == 0 then
-  network.decoder:load_state_dict({ weight = ddp.eye(8, 16), bias = ddp.full({ 8 }, 5) })
-end
+network.decoder:load_state_dict({ weight = ddp.eye(8, 16), bias = ddp.full({ 8 }, 5) })
 local model = nn.DDP(network)
 local optimizer = optim.AdamW(model:parameters(), { lr = 1e-2 })
 
@@ -68,17 +64,17 @@ local function train(phase, loss_of)
 end
 
 train("pretraining", function(x)
-  return F.mse_loss(model:forward_pretrain(x), x, { reduction = "global_mean" })
+  return F.mse_loss(model:forward_pretrain(x), x)
 end)
 
 model.encoder:requires_grad_(false)
 train("the new head alone", function(x, labels)
-  return F.cross_entropy(model:forward_finetune(x), labels, { reduction = "global_mean" })
+  return F.cross_entropy(model:forward_finetune(x), labels)
 end)
 
 model.encoder:requires_grad_(true)
 train("everything", function(x, labels)
-  return F.cross_entropy(model.module:forward_finetune(x), labels, { reduction = "global_mean" })
+  return F.cross_entropy(model.module:forward_finetune(x), labels)
 end)
 
 dist.print(("hooks saw %d and %d calls"):format(calls.forward_pretrain, calls.forward_finetune))

@@ -1,7 +1,8 @@
--- Data that runs out at different times on different ranks, under join.
+-- Batches of the rank's own, as in PyTorch's DDP, from data that runs out at different times on different ranks.
 --
--- Each rank reads its own files, and their lengths differ. A rank that is done keeps answering the others, also for
--- the SyncBatchNorm inside forward. At the end all ranks have the same weights, optimiser state and schedule.
+-- Each rank reads its own files, and their lengths differ. Its tensors hold only its own rows, so statistics of all
+-- ranks' samples take SyncBatchNorm. Under join, a rank that is done keeps answering the others. At the end all ranks
+-- have the same weights, optimiser state and schedule.
 local ddp = require("ddp")
 local points = require("points")
 local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
@@ -14,7 +15,7 @@ local options = ddp.options("Trains on files of different lengths.", {
   { "--dtype", { "float32", "float64" }, default = "float32", help = "of the weights" },
 })
 
-ddp.manual_seed(1, { shared = true })
+ddp.manual_seed(1)
 local own_files = {}
 for number = 1, options.files do
   local x, labels = points((2 * number + 1) * options.batch_size, options.dtype)
@@ -50,7 +51,7 @@ local function train_until_out_of_data()
   local x, labels = read_batch(1)
   while x do
     optimizer:zero_grad()
-    F.cross_entropy(model(x), labels, { reduction = "global_mean" }):backward()
+    F.cross_entropy(model(x), labels):backward()
     optimizer:step()
     schedule:step()
     steps = steps + 1

@@ -8,7 +8,7 @@ local EXAMPLES = {
   { "gan", "--steps 3 --batch-size 3 --width 2 --data FOLDER --picture FOLDER/gan.png", prints = "distance" },
   { "first_batch", "--epochs 2 --points 10 --batch-size 3", prints = "epoch 2: loss" },
   { "two_heads", "--epochs 1 --points 10 --batch-size 3", prints = "hooks saw 4 and 8 calls" },
-  { "accumulate", "--steps 4 --batch-size 3 --micro-batch-size 1 --vocabulary 50", prints = "step 4: loss" },
+  { "accumulate", "--steps 4 --batch-size 3 --micro-batch-size 2 --vocabulary 50", prints = "step 4: loss" },
   { "uneven_data", "--epochs 2 --files 3 --batch-size 2", prints = "the learning rate is now 0.01280" },
   { "char_lstm", "--epochs 2 --streams 3 --length 4 --width 4 --text FOLDER/text", prints = "after 3 resets" },
 }
@@ -39,7 +39,8 @@ local function compare_with_one_process(ddp, on_ranks, examples, folder, dtype, 
   end
   for _, example in ipairs(examples) do
     local together = run(example)
-    if ddp.dist.rank() == 0 then -- Its random stream is a single process's.
+    assert(ddp.dist.stats().gathers == 0, example[1] .. " gathered")
+    if ddp.dist.rank() == 0 then
       on_ranks.assert_close(together, ddp.dist.solo(run, example), tolerance)
     end
     for _, state in require("pl.tablex").sort(together[example[1]]) do

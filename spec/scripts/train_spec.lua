@@ -33,6 +33,19 @@ describe("scripts/train.lua", function()
     end)
   end
 
+  it("prints one process's loss on three ranks, batch norm and a short last batch included", function()
+    process.with_folder(small_set(), function(folder)
+      local function last_loss(ranks)
+        local options =
+          { ranks = ranks, arguments = { "--data", folder, "--epochs", 1, "--batch-size", 13, "--lr", 1e-5 } }
+        return tonumber(
+          process.assert_succeeded(process.run_script("scripts/train.lua", options)):match("4/4.* loss (%S+)")
+        )
+      end
+      assert.near(last_loss(1), last_loss(3), 2e-4)
+    end)
+  end)
+
   it("saves and stops on SIGUSR1, and then comes to the same bits", function()
     process.with_folder(small_set(), function(folder)
       local function train(name, flags)
