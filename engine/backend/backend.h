@@ -4,7 +4,8 @@
 // empty ones. Every dtype and any strides are allowed unless an entry says otherwise. Calls may run later, but in
 // order. They report trouble by failing (core/error.h).
 //
-// The primitives are enough to express every operator. Each family of larger kernels has a header of its own.
+// The primitives are enough to express every operator. Each family of larger kernels has a header of its own. A kernel
+// that is not optional also needs an empty one in meta.c.
 #ifndef DDP_BACKEND_BACKEND_H
 #define DDP_BACKEND_BACKEND_H
 

@@ -3,6 +3,7 @@
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/table.h"
 #include "backend/loader.h"
+#include "backend/meta.h"
 #include "core/object.h"
 #include "kernels/cpu/parallel.h"
 
@@ -47,6 +48,9 @@ const char *backend_why_no_gpu(void) { return backend_module() ? NULL : gpus.why
 const Backend *backend_for(Device device) {
   if (device == DEVICE_CPU) {
     return &cpu_backend;
+  }
+  if (device == DEVICE_META) {
+    return &meta_backend;
   }
   const Module *module = backend_module();
   REQUIRE(module, "%s is not available, because %s, or use \"cpu\"", device_name(device), gpus.why_none);

@@ -53,6 +53,7 @@ void allocator_add_device(Device device, const MemorySource *source, int64_t cap
 }
 
 static Cache *cache_for(Device device) {
+  REQUIRE(device != DEVICE_META, "the device meta has no memory");
   if (!caches[1 + device]) {
     REQUIRE(device == DEVICE_CPU, "%s is not in use", device_name(device));
     allocator_add_device(device, &host_memory, host_capacity_bytes());

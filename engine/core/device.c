@@ -12,8 +12,8 @@ static Device default_device = DEVICE_CPU;
 
 const char *device_name(Device device) {
   static char names[MAX_GPUS][20];
-  if (device == DEVICE_CPU) {
-    return "cpu";
+  if (device < 0) {
+    return device == DEVICE_CPU ? "cpu" : "meta";
   }
   if (!names[device][0]) {
     snprintf(names[device], sizeof names[device], "cuda:%d", device);
@@ -25,6 +25,9 @@ Device device_parse(const char *name) {
   if (strcmp(name, "cpu") == 0) {
     return DEVICE_CPU;
   }
+  if (strcmp(name, "meta") == 0) {
+    return DEVICE_META;
+  }
   if (strcmp(name, "cuda") == 0) {
     return own_gpu;
   }
@@ -35,7 +38,8 @@ Device device_parse(const char *name) {
       return (Device)index;
     }
   }
-  fail("unknown device \"%s\"; a device is \"cpu\", \"cuda\", or \"cuda:N\" with N from 0 to %d", name, MAX_GPUS - 1);
+  fail("unknown device \"%s\"; a device is \"cpu\", \"meta\", \"cuda\", or \"cuda:N\" with N from 0 to %d", name,
+       MAX_GPUS - 1);
 }
 
 void device_set_own_gpu(Device device) { own_gpu = device; }

@@ -2,14 +2,14 @@
 #ifndef DDP_CORE_DEVICE_H
 #define DDP_CORE_DEVICE_H
 
-// DEVICE_CPU, or the index of a GPU.
+// DEVICE_CPU, the index of a GPU, or DEVICE_META, whose tensors have a shape and a dtype but no memory.
 typedef int Device;
 
-enum { DEVICE_CPU = -1, MAX_GPUS = 64 };
+enum { DEVICE_META = -2, DEVICE_CPU = -1, MAX_GPUS = 64 };
 
 const char *device_name(Device device);
 
-// Reads "cpu", "cuda:N", or "cuda", which is this rank's GPU. It does not check that the device exists.
+// Reads "cpu", "meta", "cuda:N", or "cuda", which is this rank's GPU. It does not check that the device exists.
 Device device_parse(const char *name);
 void device_set_own_gpu(Device device);
 

@@ -28,6 +28,10 @@ Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner)
 }
 
 Storage *storage_new(Device device, int64_t bytes) {
+  if (device == DEVICE_META) {
+    static _Alignas(64) char never_read; // Views need an address to count from.
+    return storage_borrow(device, &never_read, bytes, NULL);
+  }
   Storage *storage = storage_borrow(device, NULL, bytes, NULL);
   storage->block = allocator_take(device, bytes);
   storage->data = storage->block->data;

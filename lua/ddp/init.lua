@@ -65,6 +65,7 @@ local MODULES = {
   cuda = "ddp.cuda",
   data = "ddp.data",
   dist = "ddp.dist",
+  func = "ddp.nn.func",
   json = "ddp.json",
   models = "ddp.models",
   nn = "ddp.nn",

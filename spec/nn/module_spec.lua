@@ -100,7 +100,7 @@ describe("nn.Module", function()
       model.weight, model.mean = parameter(), nn.Buffer(ddp.zeros(1), { sync = "mean" })
       model.mean = model.mean + 2
       assert.same({ 2, "mean" }, { model:buffers()[1]:item(), registry.buffer_policy(model.mean) })
-      assert.equal("broadcast", registry.buffer_policy(nn.Buffer(ddp.zeros(1))))
+      assert.equal("check", registry.buffer_policy(nn.Buffer(ddp.zeros(1))))
       assert.is_nil(registry.buffer_policy(model.weight))
       assert_raises(function()
         model.weight = model.weight * 2

@@ -1,8 +1,8 @@
-// LSTM and GRU.
+// LSTM, GRU and the plain RNN.
 //
 // `recurrent` checks its arguments and calls `recurrent_layers`, a fused operator on time-major sequences. Dropout
 // stays outside that, since its reference form runs again for a second derivative and must draw nothing.
-#include "backend/recurrent.h"
+#include "ops/nn/recurrent.h"
 
 #include <inttypes.h>
 
@@ -10,28 +10,14 @@
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 
-enum { INPUT, HIDDEN, CELL, WEIGHTS, KIND, LAYERS, BIDIRECTIONAL, BATCH_FIRST, DROPOUT };
+enum { BATCH_FIRST = STACK_ARGUMENT_COUNT, DROPOUT, LENGTHS };
 
-#define STACK_SIGNATURE \
-  "Tensor input, Tensor? hidden, Tensor? cell, Tensors weights, {LSTM|GRU} kind, Int num_layers, Bool bidirectional"
+static const char *const KIND_NAMES[] = {
+    [CELL_LSTM] = "LSTM", [CELL_GRU] = "GRU", [CELL_TANH] = "RNN", [CELL_RELU] = "RNN"};
 
-static const char *const KIND_NAMES[] = {[CELL_LSTM] = "LSTM", [CELL_GRU] = "GRU"};
-
-static int directions_of(const Value *args) { return args[BIDIRECTIONAL].integer ? 2 : 1; }
-static int cell_count(const Value *args) { return (int)args[LAYERS].integer * directions_of(args); }
-static int weights_per_cell(const Value *args) { return args[WEIGHTS].count / cell_count(args); }
-static int64_t hidden_size_of(const Value *args) { return args[WEIGHTS].tensors[HIDDEN_WEIGHT]->shape[1]; }
-static Tensor **new_list(int64_t count) { return pool_allocate((size_t)count, sizeof(Tensor *)); }
-
-static Tensor *joined(Tensor **tensors, int count, int dim) {
-  return count == 1 ? tensors[0] : OP(cat, ((Tensors){tensors, count}), dim);
-}
+static bool has_gates(const Value *args) { return args[KIND].integer < CELL_TANH; }
 
 // ---- The reference form ----
-
-typedef struct State {
-  Tensor *hidden, *cell;
-} State;
 
 static Tensor *const *pieces_of(Tensor *tensor, int64_t length, int dim) {
   Value results[DDP_MAX_RESULTS];
@@ -57,6 +43,19 @@ static State gru_step(Tensor *from_input, Tensor *from_hidden, State state) {
   return (State){OP(add, candidate, OP(mul, update, OP(sub, state.hidden, candidate))), NULL};
 }
 
+static State next_state(int64_t kind, Tensor *from_input, Tensor *from_hidden, State state) {
+  switch (kind) {
+  case CELL_LSTM:
+    return lstm_step(from_input, from_hidden, state);
+  case CELL_GRU:
+    return gru_step(from_input, from_hidden, state);
+  case CELL_TANH:
+    return (State){OP(tanh, OP(add, from_input, from_hidden)), NULL};
+  default:
+    return (State){OP(relu, OP(add, from_input, from_hidden)), NULL};
+  }
+}
+
 static Tensor *first_state(const Value *args, int arg, int index) {
   const Tensor *input = args[INPUT].tensor;
   return is_given(args[arg]) ? OP(narrow, args[arg], 0, index, 1)
@@ -75,7 +74,7 @@ static Tensor *sweep_reference(const Value *args, int index, Tensor *input, Stat
   for (int done = 0; done < steps; done++) {
     int step = index % directions_of(args) ? steps - 1 - done : done;
     Tensor *from_hidden = OP(linear, state->hidden, weights[HIDDEN_WEIGHT], has_bias ? weights[HIDDEN_BIAS] : NULL);
-    *state = (is_lstm ? lstm_step : gru_step)(projected[step], from_hidden, *state);
+    *state = next_state(args[KIND].integer, projected[step], from_hidden, *state);
     outputs[step] = state->hidden;
   }
   return OP(cat, ((Tensors){outputs, steps}), 0);
@@ -106,7 +105,7 @@ static Tensor *layers_reference(Call *call) {
 enum { SAVED_OUTPUT, SAVED_RESERVE };
 
 static bool layers_are_fused(const Call *call) {
-  return backend_for(call->device)->recurrent && call->args[INPUT].tensor->numel > 0;
+  return has_gates(call->args) && backend_for(call->device)->recurrent && call->args[INPUT].tensor->numel > 0;
 }
 
 static const Array *dense_array(Tensor *tensor) { return array_or_null(as_contiguous(tensor)); }
@@ -201,7 +200,7 @@ static void layers_backward(const Backward *back) {
   tensor_begin_change(reserve);
 }
 
-OPERATOR(_recurrent_layers, INTERNAL, STACK_SIGNATURE, "LSTM or GRU layers on a float32 or float64 (T, N, features).",
+OPERATOR(_recurrent_layers, INTERNAL, STACK_SIGNATURE, "Recurrent layers on a float32 or float64 (T, N, features).",
          .composite = layers_reference, .forward = layers_forward, .backward = layers_backward,
          .is_fused = layers_are_fused);
 
@@ -219,13 +218,13 @@ static void check_weights(const Value *args) {
   require_real(weights[INPUT_WEIGHT], "weight_ih_l0");
   require_ndim(weights[INPUT_WEIGHT], 2, "weight_ih_l0");
   require_ndim(weights[HIDDEN_WEIGHT], 2, "weight_hh_l0");
-  int64_t size = hidden_size_of(args);
+  int64_t size = hidden_size_of(args), gates = has_gates(args) ? cell_gate_count((CellKind)args[KIND].integer) : 1;
   REQUIRE(size > 0 && size <= INT32_MAX, "weight_hh_l0 cannot have shape %s",
           ints_text(shape_of(weights[HIDDEN_WEIGHT])));
   for (int i = 0, each = weights_per_cell(args); i < count; i++) {
     int role = i % each, index = i / each;
     int64_t features = index < directions ? weights[INPUT_WEIGHT]->shape[1] : directions * size;
-    int64_t sizes[] = {cell_gate_count((CellKind)args[KIND].integer) * size, role == INPUT_WEIGHT ? features : size};
+    int64_t sizes[] = {gates * size, role == INPUT_WEIGHT ? features : size};
     Ints shape = {sizes, role < INPUT_BIAS ? 2 : 1};
     if (!ints_equal(shape_of(weights[i]), shape) || weights[i]->dtype != weights[0]->dtype) {
       const char *name =
@@ -295,15 +294,22 @@ static Tensor *recurrent_composite(Call *call) {
   for (int i = 0; i < args[WEIGHTS].count; i++) {
     weights[i] = widened(args[WEIGHTS].tensors[i]);
   }
-  int parts = args[DROPOUT].number != 0 ? (int)args[LAYERS].integer : 1;
+  Tensor *lengths = call->arg_count > LENGTHS && sequence->shape[1] > 0 ? args[LENGTHS].tensor : NULL;
+  int parts = args[DROPOUT].number != 0 || (lengths && directions_of(args) == 2) ? (int)args[LAYERS].integer : 1;
   int cells = cell_count(args) / parts, count = args[WEIGHTS].count / parts;
   Tensor **hiddens = new_list(parts), **last_cells = new_list(parts);
   for (int part = 0; part < parts; part++) {
     Value results[DDP_MAX_RESULTS];
-    sequence = part ? OP(dropout, mark_split(sequence, (Split){call->split.partition, 1}), args[DROPOUT]) : sequence;
-    sequence = OP_RESULTS(results, _recurrent_layers, sequence, part_of(hidden, part * cells, cells),
-                          part_of(cell, part * cells, cells), ((Tensors){weights + part * count, count}), args[KIND],
-                          args[LAYERS].integer / parts, args[BIDIRECTIONAL]);
+    if (part > 0 && args[DROPOUT].number != 0) {
+      sequence = OP(dropout, mark_split(sequence, (Split){call->split.partition, 1}), args[DROPOUT]);
+    }
+    State first = {part_of(hidden, part * cells, cells), part_of(cell, part * cells, cells)};
+    Tensors own = {weights + part * count, count};
+    int64_t layers = args[LAYERS].integer / parts;
+    sequence = lengths ? OP_RESULTS(results, _recurrent_layers_by_length, sequence, first.hidden, first.cell, own,
+                                    args[KIND], layers, args[BIDIRECTIONAL], lengths)
+                       : OP_RESULTS(results, _recurrent_layers, sequence, first.hidden, first.cell, own, args[KIND],
+                                    layers, args[BIDIRECTIONAL]);
     hiddens[part] = results[1].tensor;
     last_cells[part] = results[2].tensor;
   }
@@ -332,6 +338,9 @@ static bool split_recurrent(Call *call) {
   align_argument(call, HIDDEN, of_state);
   align_argument(call, CELL, of_state);
   align_argument(call, WEIGHTS, (Split){NULL, NO_DIM});
+  if (call->arg_count > LENGTHS) {
+    align_argument(call, LENGTHS, (Split){split.partition, 0});
+  }
   run_on_shares(call, split);
   for (int r = 0; r < call->result_count; r++) {
     mark_result(call, r, r == 0 ? split : of_state);
@@ -340,5 +349,9 @@ static bool split_recurrent(Call *call) {
 }
 
 OPERATOR(_recurrent, INTERNAL, STACK_SIGNATURE ", Bool batch_first, Number dropout",
-         "The output and the last states of LSTM or GRU layers.", .flags = OP_AUTOCAST_BFLOAT16,
+         "The output and the last states of recurrent layers.", .flags = OP_AUTOCAST_BFLOAT16,
          .composite = recurrent_composite, .split = split_recurrent);
+
+OPERATOR(_recurrent_by_length, INTERNAL, STACK_SIGNATURE ", Bool batch_first, Number dropout, Tensor lengths",
+         "The same on the first `lengths` steps of each sequence, which are given on the CPU.",
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_ANY_DEVICES, .composite = recurrent_composite, .split = split_recurrent);

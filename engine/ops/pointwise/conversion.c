@@ -23,7 +23,8 @@ static Tensor *converted(Tensor *input, DType dtype, Device device) {
 }
 
 static bool names_device(Value value) {
-  return value.kind == DDP_TEXT && (strncmp(value.text, "cpu", 3) == 0 || strncmp(value.text, "cuda", 4) == 0);
+  return value.kind == DDP_TEXT &&
+         (strncmp(value.text, "cpu", 3) == 0 || strncmp(value.text, "cuda", 4) == 0 || strcmp(value.text, "meta") == 0);
 }
 
 // The first two arguments after the input may come in either order.

@@ -6,6 +6,7 @@ local mode = require("ddp.autograd.mode")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
 local unwind = require("ddp.internal.unwind")
+local upcalls = require("ddp.internal.upcalls")
 
 local C, check = native.C, checks("recompute")
 
@@ -33,12 +34,13 @@ return function(fn, ...)
   end
   local count, given, was_solo = select("#", ...), { ... }, C.ddp_job_is_solo()
   local region = autocast.region()
+  local again = upcalls.with_present_stand_ins and upcalls.with_present_stand_ins(fn) or fn
   local function replay()
     operators.recompute_replay()
     local is_solo = C.ddp_job_is_solo()
     C.ddp_job_set_solo(was_solo)
     local succeeded, problem =
-      xpcall(autocast.inside, unwind.note, region, mode.with, true, fn, unpack(given, 1, count))
+      xpcall(autocast.inside, unwind.note, region, mode.with, true, again, unpack(given, 1, count))
     C.ddp_job_set_solo(is_solo)
     close_run(succeeded, problem)
     return {}

@@ -56,6 +56,8 @@ function Capture:module(record, path, is_late)
       entry.module = self:module(value[registry.RECORD], place, is_late or entry.is_late == true)
       self.writer.substitutes[value] = entry.module
     else
+      -- A tensor that `init` made may have gained a name since, as a weight does under spectral norm.
+      entry.is_late = entry.is_late or (record.kinds[name] and record.init_snapshot.fields[name] == nil) or nil
       local options = member.kind == "buffer" and registry.buffer_options(value) or { persistent = true }
       local key = options.sync and placement.buffer_key(record, name)
       entry.tensor, entry.is_transient = value, not options.persistent or nil

@@ -113,6 +113,8 @@ function Loading:plan_copy(stored, target)
   local earlier = self.claimed[target.id]
   if earlier and earlier ~= stored then
     errors.raise("%s and %s are one tensor here, but were two when they were saved", earlier.name, stored.name)
+  elseif target.device == "meta" then
+    errors.raise("%s is on meta here, so it cannot take values; call to_empty(device) first", stored.name)
   elseif not Loading.fits(stored, target) then
     local message = "%s was saved with shape %s, but has %s here"
     errors.raise(message, stored.name, Loading.shape_text(stored.data), Loading.shape_text(target))

@@ -19,6 +19,9 @@ local plain_fields = require("ddp.checkpoint.plain_fields")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
+-- A checkpoint may name the classes and the rules of computed weights before the script has used any.
+require("ddp.nn.utils")
+
 local C = require("ddp.internal.native").C
 
 local modules = {}

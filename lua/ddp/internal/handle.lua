@@ -12,7 +12,7 @@ local C = native.C
 ---@class ddp.Tensor
 ---@field impl ffi.cdata*
 ---@field dtype string such as "float32", "bfloat16", "int64" or "bool"
----@field device string "cpu" or "cuda:N"
+---@field device string "cpu", "cuda:N" or "meta"
 ---@field shape integer[] the size of each dimension
 ---@field ndim integer the number of dimensions
 ---@field grad ddp.Tensor? what backward has added up; it can be assigned

@@ -1,4 +1,6 @@
 --- Assignment to a module's fields, which is how members are registered.
+local Parameter = require("ddp.nn.parameter")
+local computed_fields = require("ddp.nn.computed_fields")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local method_calls = require("ddp.nn.method_calls")
@@ -52,14 +54,19 @@ end
 ---@param value any
 local function assign_named(record, name, value)
   local old_kind, old, kind = record.kinds[name], rawget(record.fields, name), registry.kind_of(value)
-  if old_kind == "buffer" and kind == nil and handle.is_tensor(value) then
+  local options = old_kind == "buffer" and registry.buffer_options(old)
+    or record.buffer_slots and record.buffer_slots[name]
+  if options and kind == nil and handle.is_tensor(value) then
     kind = "buffer"
-    registry.mark_buffer(value, assert(registry.buffer_options(old)), false)
+    registry.mark_buffer(value, options, false)
   end
   if value ~= nil then
     check_assignment(record, name, value, kind ~= nil and kind ~= "table")
   end
   record.fields[name] = type(value) == "function" and method_calls.intercept_field(name, value) or value
+  if name == computed_fields.KEY then
+    method_calls.update_tracking(record)
+  end
   if not (kind or old_kind) then
     return
   end
@@ -84,13 +91,34 @@ local function assign_named(record, name, value)
   end
 end
 
+---@param record ddp.nn.Record
+---@param name string
+---@param value any
+---@param rule ddp.nn.ComputingRule
+local function assign_computed(record, name, value, rule)
+  if not (rule.assign and handle.is_tensor(value)) then
+    local message = "%s: %s is computed from other tensors and cannot become %s; call %s first"
+    errors.raise(message, record.class.class_name, name, errors.describe(value), rule.remover)
+  end
+  rule.assign(record.module, name, value)
+end
+
 --- The __newindex of every module.
 ---@param module ddp.nn.Module
 ---@param key any
 ---@param value any
 function assignment.assign(module, key, value)
   local record = getmetatable(module)
-  if type(key) == "string" then
+  local displaced, _, rule = registry.displaced[record.fields], computed_fields.find(record, key)
+  if displaced and displaced[key] then
+    record.fields[key] = value
+    return
+  elseif type(value) == "cdata" and record.class.makes_parameters and handle.is_tensor(value) then
+    value = registry.kind_of(value) and value or Parameter(value)
+  end
+  if rule then
+    assign_computed(record, key, value, rule)
+  elseif type(key) == "string" then
     assign_named(record, key, value)
   elseif type(key) == "number" and key >= 1 and key % 1 == 0 then
     rawset(module, key, value)

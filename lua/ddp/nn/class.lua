@@ -2,6 +2,7 @@
 local TableSnapshot = require("ddp.internal.table_snapshot")
 local assignment = require("ddp.nn.assignment")
 local class_origin = require("ddp.nn.class_origin")
+local computed_fields = require("ddp.nn.computed_fields")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
@@ -28,7 +29,10 @@ end
 ---@param key any
 ---@return any
 local function missing_field(record, key)
-  if method_calls.is_reset(key) then
+  local settings, rule = computed_fields.find(record, key)
+  if settings and rule then
+    return rule.read(record.module, key, settings)
+  elseif method_calls.is_reset(key) then
     return method_calls.delegate_reset(record, key)
   elseif key == 0 then
     errors.raise("%s: children count from 1, so there is no child 0", record.class.class_name)

@@ -2,18 +2,24 @@
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local errors = require("ddp.internal.errors")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
 local conversion = {}
 
-local check = checks("to")
-
 ---@param value any
 ---@return boolean
 local function is_device(value)
-  return value == "cpu" or (type(value) == "string" and value:find("^cuda") ~= nil)
+  return value == "cpu" or value == "meta" or (type(value) == "string" and value:find("^cuda") ~= nil)
+end
+
+---@param check ddp.Checks
+---@param device any
+---@return string
+function conversion.checked_device(check, device)
+  return check:that("device", device, is_device(device), '"cpu", "cuda", "cuda:N" or "meta"')
 end
 
 --- Reads (device, dtype), (dtype) or (tensor).
@@ -27,7 +33,10 @@ function conversion.parse(...)
   elseif not is_device(device) and (dtype == nil or is_device(dtype)) then
     device, dtype = dtype, device
   end
-  check:that("device", device, device == nil or is_device(device), '"cpu", "cuda" or "cuda:N"')
+  local check = checks("to")
+  if device ~= nil then
+    conversion.checked_device(check, device)
+  end
   if dtype ~= nil then
     check:choice("a module's dtype", dtype, { "float32", "float64", "bfloat16", "float16" })
   end
@@ -43,10 +52,45 @@ local function converted(tensor, device, dtype)
   return device and tensor:to(device) or tensor
 end
 
+--- Raises if a parameter or a buffer of the model has no values.
+---@param subject string
+---@param root ddp.nn.Record
+function conversion.refuse_meta(subject, root)
+  for _, kind in ipairs({ "parameter", "buffer" }) do
+    local tensors, names = tree.tensors(root, kind)
+    for position, tensor in ipairs(tensors) do
+      if tensor.device == "meta" then
+        local message = "%s: %s is on meta and has no values; first call to_empty(device), or "
+          .. "load_state_dict(state, { assign = true })"
+        errors.raise(message, subject, names[position])
+      end
+    end
+  end
+end
+
+---@param root ddp.nn.Record
+---@param device string
+---@param recurse boolean
+function conversion.to_empty(root, device, recurse)
+  registry.conversions = registry.conversions + 1
+  tree.traverse(root, function(record, _, members)
+    for _, member in ipairs((recurse or record == root) and members or {}) do
+      if member.kind ~= "module" then
+        member.value.grad = nil
+        operators._set_data_(member.value, ddp.empty_like(member.value, { device = device }))
+      end
+    end
+    record.device = (recurse or record == root) and device or record.device
+  end)
+end
+
 ---@param root ddp.nn.Record
 ---@param device string?
 ---@param dtype string?
 function conversion.convert(root, device, dtype)
+  if device and device ~= "meta" then
+    conversion.refuse_meta("to", root)
+  end
   registry.conversions = registry.conversions + 1
   tree.traverse(root, function(record, _, members)
     record.device, record.dtype = device or record.device, dtype or record.dtype

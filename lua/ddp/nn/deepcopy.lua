@@ -71,7 +71,7 @@ end
 ---@return table target
 function Copying:entries(source, target, place)
   for _, key in ipairs(ordered_keys(source)) do
-    local value = rawget(source, key)
+    local value = registry.registered(source, key)
     if type(value) ~= "table" and type(value) ~= "cdata" then
       rawset(target, self:value(key, place), value)
     elseif not rawequal(key, RECORD) then
@@ -91,6 +91,7 @@ function Copying:module(record, place)
   local made = class.blank(record.class)
   self.copies[record.module], self.records[#self.records + 1] = made.module, record
   made.device, made.dtype, made.is_lazy, made.is_fresh = record.device, record.dtype, record.is_lazy, true
+  made.buffer_slots = self:value(record.buffer_slots, place)
   self:entries(record.module, made.module, place)
   self:entries(record.fields, made.fields, place)
   for position, name in ipairs(record.order) do

@@ -1,8 +1,10 @@
 --- The one path that every call of a user-defined method takes.
 ---
 --- A method is replaced by an interceptor when it is defined. On a module that is not tracked, which is one without
---- hooks, that only passes the call on. A tracked module knows whether one of its methods is running, and so whether a
---- call comes from outside. A wrapper knows the same of its whole model, so calls within that cost nothing extra.
+--- hooks or computed fields, that only passes the call on. A tracked module knows whether one of its methods is
+--- running, and so whether a call comes from outside. A wrapper knows the same of its whole model, so calls within that
+--- cost nothing extra.
+local computed_fields = require("ddp.nn.computed_fields")
 local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
@@ -41,6 +43,12 @@ function method_calls.is_reset(name)
   return type(name) == "string" and name:sub(1, 5) == "reset"
 end
 
+---@param record ddp.nn.Record
+function method_calls.update_tracking(record)
+  record.is_tracked = #record.hooks.before + #record.hooks.after > 0
+    or rawget(record.fields, computed_fields.KEY) ~= nil
+end
+
 --- Lists of hooks are replaced, never changed, so a hook may remove itself.
 ---@param record ddp.nn.Record
 ---@param moment "before"|"after"|"reset"
@@ -57,7 +65,7 @@ function method_calls.add_hook(record, moment, hook)
     end
     hooks[#hooks + 1] = added
     record.hooks[moment] = hooks
-    record.is_tracked = #record.hooks.before + #record.hooks.after > 0
+    method_calls.update_tracking(record)
   end
   rebuild(entry)
   if moment == "reset" and not reset_listeners[record] then
@@ -80,6 +88,7 @@ function method_calls.copy_hooks(source, copy)
       method_calls.add_hook(copy, moment, hook)
     end
   end
+  method_calls.update_tracking(copy)
 end
 
 ---@param ... any
@@ -96,6 +105,9 @@ end
 ---@return any ...
 local function run_with_hooks(record, name, method, ...)
   local module, before, after = record.module, record.hooks.before, record.hooks.after
+  if name == "forward" then
+    computed_fields.before_forward(record)
+  end
   if #before + #after == 0 then
     return method(module, ...)
   end

@@ -1,8 +1,10 @@
 --- The base class of layers and models. Assigning a module, an nn.Parameter or an nn.Buffer to a field registers it.
+local Buffer = require("ddp.nn.buffer")
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local class = require("ddp.nn.class")
 local conversion = require("ddp.nn.conversion")
+local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
 local method_calls = require("ddp.nn.method_calls")
@@ -69,7 +71,7 @@ end
 ---@return string[] names
 local function tensors_of(module, subject, kind, ...)
   local recurse = checks(subject):boolean("recurse", arguments.parse(subject, { "recurse" }, ...), true)
-  return (recurse and tree.tensors or tree.own)(tree.record(module, subject), kind)
+  return (recurse and tree.tensors or tree.own)(tree.record(module, subject), kind, true)
 end
 
 ---@param module ddp.nn.Module
@@ -103,10 +105,10 @@ end
 ---@return ddp.Tensor[]
 function Module:parameters(...)
   local recurse = arguments.parse("parameters", { "recurse" }, ...)
+  local list, listed = tensors_of(self, "parameters", "parameter", recurse), {}
   local function source()
-    return (tensors_of(self, "parameters", "parameter", recurse))
+    return ((recurse == false and tree.own or tree.tensors)(self[registry.RECORD], "parameter"))
   end
-  local list, listed = source(), {}
   for position, parameter in ipairs(list) do
     listed[position] = parameter
   end
@@ -157,6 +159,108 @@ end
 ---@return fun(): string, ddp.nn.Module
 function Module:named_children()
   return by_name(tree.own(tree.record(self, "named_children"), "module"))
+end
+
+--- Checks the name of a member that is being registered.
+---@param module ddp.nn.Module
+---@param subject string
+---@param name any
+---@param kind ddp.nn.Kind
+---@return ddp.nn.Record
+local function check_new_member(module, subject, name, kind)
+  local record = tree.record(module, subject)
+  checks(subject):that("name", name, type(name) == "string" and name:find("^[^.]+$"), "a name without dots")
+  if record.kinds[name] ~= kind and record.module[name] ~= nil then
+    errors.raise(
+      "%s: the %s already has a %s named %s",
+      subject,
+      module.class_name,
+      record.kinds[name] or "field",
+      name
+    )
+  end
+  return record
+end
+
+--- register_buffer(name, tensor?, persistent = true, sync = "check"): the same as assigning an nn.Buffer. Any tensor
+--- that the field is given later is such a buffer too, also after nil.
+---@param ... any
+function Module:register_buffer(...)
+  local check = checks("register_buffer")
+  local name, tensor, persistent, sync = arguments.parse(check.subject, { "name", "tensor", "persistent", "sync" }, ...)
+  local record = check_new_member(self, check.subject, name, "buffer")
+  local data = tensor == nil and ddp.empty({ 0 }, { device = "cpu" }) or check:tensor("tensor", tensor)
+  local buffer = Buffer(data, sync, persistent)
+  record.buffer_slots = record.buffer_slots or {}
+  record.buffer_slots[name], self[name] = registry.buffer_options(buffer), tensor and buffer
+end
+
+--- register_parameter(name, param?): the same as assigning an nn.Parameter, or nil.
+---@param ... any
+function Module:register_parameter(...)
+  local name, parameter = arguments.parse("register_parameter", { "name", "param" }, ...)
+  check_new_member(self, "register_parameter", name, "parameter")
+  local is_valid = parameter == nil or registry.kind_of(parameter) == "parameter"
+  self[name] = checks("register_parameter"):that("param", parameter, is_valid, "an nn.Parameter or nil")
+end
+
+--- The same as assigning a module, or nil.
+---@param name string
+---@param module ddp.nn.Module?
+function Module:add_module(name, module)
+  check_new_member(self, "add_module", name, "module")
+  self[name] =
+    checks("add_module"):that("module", module, module == nil or registry.record_of(module), "a module or nil")
+end
+
+---@param module ddp.nn.Module
+---@param subject string
+---@param target any
+---@param kind ddp.nn.Kind
+---@return ddp.nn.Member
+---@return ddp.nn.Record holder
+local function find_member(module, subject, target, kind)
+  local root = tree.record(module, subject)
+  local member, holder =
+    tree.member_at(root, checks(subject):that("target", target, type(target) == "string", "a name"))
+  if not (member and holder and member.kind == kind) then
+    local message = "%s: the %s has no %s named %s; names are those of the state dict, which count children from 0"
+    errors.raise(message, subject, module.class_name, kind, errors.describe(target))
+  end
+  return member, holder --[[@as ddp.nn.Record]]
+end
+
+--- The module with a name such as "layers.0.attention", as named_modules gives it.
+---@param target string
+---@return ddp.nn.Module
+function Module:get_submodule(target)
+  return target == "" and tree.record(self, "get_submodule").module
+    or find_member(self, "get_submodule", target, "module").value
+end
+
+--- Puts another module in the place of the one with that name.
+---@param target string
+---@param module ddp.nn.Module
+function Module:set_submodule(target, module)
+  local member, holder = find_member(self, "set_submodule", target, "module")
+  checks("set_submodule"):that("module", module, registry.record_of(module), "a module")
+  tree.replace_child(holder, member.name, module)
+end
+
+--- The parameter with a name such as "layers.0.weight".
+---@param target string
+---@return ddp.Tensor
+function Module:get_parameter(target)
+  local member, holder = find_member(self, "get_parameter", target, "parameter")
+  return tree.seen_value(holder, member)
+end
+
+--- The buffer with such a name.
+---@param target string
+---@return ddp.Tensor
+function Module:get_buffer(target)
+  local member, holder = find_member(self, "get_buffer", target, "buffer")
+  return tree.seen_value(holder, member)
 end
 
 --- Calls `fn` on each module below this one, children first, and then on this one.
@@ -218,6 +322,17 @@ function Module:to(...)
   return self
 end
 
+--- to_empty(device, recurse = true): gives parameters and buffers new memory on a device, and copies no values. It is
+--- for a model that was built on "meta".
+---@param ... any
+---@return self
+function Module:to_empty(...)
+  local record, check = tree.record(self, "to_empty"), checks("to_empty")
+  local device, recurse = arguments.parse(check.subject, { "device", "recurse" }, ...)
+  conversion.to_empty(record, conversion.checked_device(check, device), check:boolean("recurse", recurse, true))
+  return self
+end
+
 --- The same as to("float32").
 ---@return self
 function Module:float()
@@ -249,18 +364,19 @@ function Module:state_dict()
   return state_dict.of(tree.record(self, "state_dict"))
 end
 
---- load_state_dict(state, strict = true): copies the tensors in, or raises and changes nothing.
+--- load_state_dict(state, strict = true, assign = false): copies the tensors in, or raises and changes nothing. With
+--- `assign`, the model takes over their memory, dtype and device instead.
 ---@param state table<string, ddp.Tensor> names may start with "module."
 ---@param ... any
 ---@return string[] missing
 ---@return string[] unexpected
 function Module:load_state_dict(state, ...)
   local record = tree.record(self, "load_state_dict")
-  local strict
+  local check, strict, assigns = checks("load_state_dict"), nil, nil
   if not files.is_metadata((...)) then
-    strict = arguments.parse("load_state_dict", { "strict" }, ...)
+    strict, assigns = arguments.parse(check.subject, { "strict", "assign" }, ...)
   end
-  return state_dict.load(record, state, checks("load_state_dict"):boolean("strict", strict, true))
+  return state_dict.load(record, state, check:boolean("strict", strict, true), check:boolean("assign", assigns, false))
 end
 
 ---@param module ddp.nn.Module

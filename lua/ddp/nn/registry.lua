@@ -35,6 +35,7 @@ local handle = require("ddp.internal.handle")
 ---@field wrapper ddp.nn.Wrapper?
 ---@field device string? of the last `to`, for parameters that are made later
 ---@field dtype string?
+---@field buffer_slots table<string, table>? the options of each name that register_buffer was given
 ---@field is_lazy boolean? it has parameters_for and take_parameters, as LazyLinear does
 
 ---@class ddp.nn.registry
@@ -49,6 +50,9 @@ local registry = {
   conversions = 0,
   --- Counts the wrappers that were attached.
   wrappers = 0,
+  --- By table and key: the tensors that others stand in for (see ddp.nn.stand_ins). They are still the members.
+  ---@type table<table, table<any, ddp.Tensor>>
+  displaced = {},
 }
 
 local RECORD = registry.RECORD
@@ -59,6 +63,16 @@ local polled = setmetatable({}, { __mode = "k" })
 local buffer_handles = setmetatable({}, { __mode = "v" })
 local buffer_options = setmetatable({}, { __mode = "k" })
 local declared_buffers = setmetatable({}, { __mode = "k" })
+
+--- What a table holds under a key when nothing stands in for it.
+---@param holder table
+---@param key any
+---@return any
+local function registered(holder, key)
+  local displaced = registry.displaced[holder]
+  return displaced and displaced[key] or rawget(holder, key)
+end
+registry.registered = registered
 
 ---@param value any
 ---@return ddp.nn.Record?
@@ -120,8 +134,9 @@ registry.kind_of = kind_of
 ---@return number members
 ---@return integer entries
 local function count_members(source, known, above)
-  local members, entries = 0, 0
-  for _, value in pairs(source) do
+  local members, entries, displaced = 0, 0, registry.displaced[source]
+  for key, held in pairs(source) do
+    local value = displaced and displaced[key] or held
     local kind = kind_of(value)
     entries = entries + 1
     if kind == "table" then
@@ -164,7 +179,8 @@ end
 local function collect(source, prefix, found, seen)
   seen[source] = true
   local keys = {}
-  for key, value in pairs(source) do
+  for key in pairs(source) do
+    local value = registered(source, key)
     local kind = kind_of(value)
     if kind and (kind ~= "table" or (not seen[value] and registry.holds_members(value))) then
       local is_position = type(key) == "number" and key >= 1 and key % 1 == 0
@@ -182,7 +198,7 @@ local function collect(source, prefix, found, seen)
   end
   table.sort(keys, key_precedes)
   for _, key in ipairs(keys) do
-    local name, value = prefix .. (type(key) == "number" and key - 1 or key), source[key]
+    local name, value = prefix .. (type(key) == "number" and key - 1 or key), registered(source, key)
     local kind = kind_of(value)
     if kind ~= "table" then
       ---@cast kind ddp.nn.Kind
@@ -235,8 +251,18 @@ function registry.refresh(record)
     end
   end
   add_indirect(record.module, "")
+  -- Lua does not show an assignment to a position that is taken, so the tensor could not be made a parameter.
+  for position = 1, record.class.makes_parameters and #record.module or 0 do
+    if handle.is_tensor(record.module[position]) and not kind_of(registered(record.module, position)) then
+      errors.raise(
+        "%s: entry %d was replaced by a plain tensor; assign an nn.Parameter",
+        record.class.class_name,
+        position
+      )
+    end
+  end
   for _, name in ipairs(record.order) do
-    local kind, value = record.kinds[name], record.fields[name]
+    local kind, value = record.kinds[name], registered(record.fields, name)
     if kind == "table" then
       add_indirect(value, name .. ".")
     else

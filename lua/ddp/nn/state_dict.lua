@@ -1,6 +1,7 @@
 --- A model's parameters and buffers by name, as PyTorch names them.
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
+local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
@@ -14,13 +15,13 @@ local NAMES_SHOWN = 8
 ---@return string[] names in order
 local function saved_tensors(root)
   local tensors, names = {}, {}
-  tree.traverse(root, function(_, prefix, members)
+  tree.traverse(root, function(record, prefix, members)
     for _, member in ipairs(members) do
       if
         member.kind == "parameter" or (member.kind == "buffer" and registry.buffer_options(member.value).persistent)
       then
         names[#names + 1] = prefix .. member.name
-        tensors[names[#names]] = member.value
+        tensors[names[#names]] = tree.seen_value(record, member)
       end
     end
   end, true)
@@ -37,7 +38,21 @@ function state_dict.of(root)
   return state
 end
 
---- Matches the names of `state` to the model's, dropping a wrapper's "module." where that makes one fit.
+local WEIGHT_NORM_ORIGINALS = { g = "original0", v = "original1" }
+
+--- What nn.utils.weight_norm names "weight_g", the parametrisation names "parametrizations.weight.original0".
+---@param name string
+---@return string
+local function as_parametrized(name)
+  return (
+    name:gsub("([^.]+)_([gv])$", function(weight, part)
+      return ("parametrizations.%s.%s"):format(weight, WEIGHT_NORM_ORIGINALS[part])
+    end)
+  )
+end
+
+--- Matches the names of `state` to the model's. Where that makes one fit, it drops a wrapper's "module.", or reads a
+--- name of the other form of weight norm.
 ---@param state table<any, any>
 ---@param targets table<string, ddp.Tensor>
 ---@return table<string, any> sources
@@ -47,8 +62,9 @@ local function match_names(state, targets)
   for key, value in pairs(state) do
     local name = key
     if type(key) == "string" and not targets[key] then
-      name = key:match("^module%.(.+)$")
-      name = name and state[name] == nil and name
+      local bare = key:match("^module%.(.+)$") or key
+      name = targets[bare] and bare or targets[as_parametrized(key)] and as_parametrized(key) or as_parametrized(bare)
+      name = state[name] == nil and name
     end
     if name and targets[name] then
       sources[name] = value
@@ -63,10 +79,16 @@ end
 ---@param name string
 ---@param source any
 ---@param target ddp.Tensor
+---@param assigns boolean
 ---@return string?
-local function misfit(name, source, target)
+local function misfit(name, source, target, assigns)
   if not ddp.is_tensor(source) then
     return ("%s is %s, not a tensor"):format(name, errors.describe(source))
+  elseif assigns and target.requires_grad and not (target.is_leaf and source:is_floating_point()) then
+    return ("%s is %s, which cannot be assigned to a tensor that has a gradient"):format(name, source.dtype)
+  elseif not assigns and (source.device == "meta") ~= (target.device == "meta") then
+    return source.device == "meta" and name .. " is on meta, and has no values"
+      or ("the model's %s is on meta; pass { assign = true }, or call to_empty(device) first"):format(name)
   end
   local given, wanted = table.concat(source.shape, ", "), table.concat(target.shape, ", ")
   return given ~= wanted and ("%s has shape {%s}, but the model's has {%s}"):format(name, given, wanted) or nil
@@ -105,13 +127,23 @@ local function plan_lazy_layers(root, state, targets, names)
   return plans
 end
 
+--- A module whose tensors have left "meta" makes its later ones where its inputs are.
+---@param root ddp.nn.Record
+local function note_assignment(root)
+  registry.conversions = registry.conversions + 1
+  tree.traverse(root, function(record)
+    record.device = record.device ~= "meta" and record.device or nil
+  end)
+end
+
 --- Copies `state` into the model, or raises before changing anything.
 ---@param root ddp.nn.Record
 ---@param state table<string, ddp.Tensor>
 ---@param strict boolean
+---@param assigns boolean whether the model's tensors take over the memory of the state's
 ---@return string[] missing
 ---@return string[] unexpected
-function state_dict.load(root, state, strict)
+function state_dict.load(root, state, strict, assigns)
   if type(state) ~= "table" or registry.record_of(state) then
     errors.raise("load_state_dict: takes a table of tensors by name, such as model:state_dict() gives")
   end
@@ -121,7 +153,7 @@ function state_dict.load(root, state, strict)
   local missing, misfits = {}, {}
   for _, name in ipairs(names) do
     if sources[name] ~= nil then
-      misfits[#misfits + 1] = misfit(name, sources[name], targets[name])
+      misfits[#misfits + 1] = misfit(name, sources[name], targets[name], assigns)
     elseif name:match("[^.]*$") ~= "num_batches_tracked" then -- Older weight files lack it, and PyTorch accepts them.
       missing[#missing + 1] = name
     end
@@ -147,11 +179,17 @@ function state_dict.load(root, state, strict)
   end
   ddp.no_grad(function()
     for _, name in ipairs(names) do
-      if sources[name] then
+      if sources[name] and assigns then
+        targets[name].grad = nil
+        operators._set_data_(targets[name], sources[name]:detach())
+      elseif sources[name] then
         targets[name]:copy_(sources[name])
       end
     end
   end)
+  if assigns then
+    note_assignment(root)
+  end
   for _, plan in ipairs(lazy_layers) do
     plan.module:take_parameters(plan.made)
   end

@@ -38,16 +38,78 @@ function tree.traverse(root, visit, every_name)
   descend(root, "")
 end
 
+--- Where a module keeps a member or a field. A member's name leads through plain tables, and counts positions from 0.
+---@param record ddp.nn.Record
+---@param name string
+---@return table holder
+---@return string|integer key
+function tree.slot(record, name)
+  local holder, key
+  for part in name:gmatch("[^.]+") do
+    local outer = holder and holder[key]
+    local position = part:find("^%d+$") and part + 1
+    local is_numbered = position and rawget(outer or record.module, position) ~= nil
+    holder, key = outer or is_numbered and record.module or record.fields, is_numbered and position or part
+  end
+  return holder, key
+end
+
+--- A member as the module's methods now see it: under functional_call, another tensor may stand in for it.
+---@param record ddp.nn.Record
+---@param member ddp.nn.Member
+---@return any
+function tree.seen_value(record, member)
+  return next(registry.displaced) and rawget(tree.slot(record, member.name)) or member.value
+end
+
+--- The member with a state-dict name, and the module that holds it.
+---@param root ddp.nn.Record
+---@param name string
+---@return ddp.nn.Member?
+---@return ddp.nn.Record?
+function tree.member_at(root, name)
+  for _, member in ipairs(registry.members(root)) do
+    if member.name == name then
+      return member, root
+    elseif member.kind == "module" and name:sub(1, #member.name + 1) == member.name .. "." then
+      return tree.member_at(member.value[registry.RECORD], name:sub(#member.name + 2))
+    end
+  end
+  return nil
+end
+
+--- The module with such a name, which is "" for the root.
+---@param root ddp.nn.Record
+---@param name string
+---@return ddp.nn.Record?
+function tree.module_at(root, name)
+  local member = tree.member_at(root, name)
+  return name == "" and root or member and registry.record_of(member.value)
+end
+
+--- Puts a module in the place of one of a module's own children.
+---@param record ddp.nn.Record
+---@param name string
+---@param replacement ddp.nn.Module
+function tree.replace_child(record, name, replacement)
+  local holder, key = tree.slot(record, name)
+  holder = holder == record.fields and record.module or holder
+  holder[key] = replacement
+  registry.members(record)
+end
+
 --- A module's own members of one kind, each once.
 ---@param record ddp.nn.Record
 ---@param kind ddp.nn.Kind
+---@param as_seen boolean? gives stand-ins in the place of the members
 ---@return any[] values
 ---@return string[] names
-function tree.own(record, kind)
+function tree.own(record, kind, as_seen)
   local values, names, seen = {}, {}, {}
   for _, member in ipairs(registry.members(record)) do
     if member.kind == kind and not seen[member.value] then
-      values[#values + 1], names[#names + 1], seen[member.value] = member.value, member.name, true
+      values[#values + 1] = as_seen and tree.seen_value(record, member) or member.value
+      names[#names + 1], seen[member.value] = member.name, true
     end
   end
   return values, names
@@ -56,14 +118,16 @@ end
 --- All parameters or all buffers. A tied one comes once, under its first name.
 ---@param root ddp.nn.Record
 ---@param kind "parameter"|"buffer"
+---@param as_seen boolean? gives stand-ins in the place of the members
 ---@return ddp.Tensor[] tensors
 ---@return string[] names
-function tree.tensors(root, kind)
+function tree.tensors(root, kind, as_seen)
   local tensors, names, seen = {}, {}, {}
-  tree.traverse(root, function(_, prefix, members)
+  tree.traverse(root, function(record, prefix, members)
     for _, member in ipairs(members) do
       if member.kind == kind and not seen[member.value.id] then
-        tensors[#tensors + 1], names[#names + 1], seen[member.value.id] = member.value, prefix .. member.name, true
+        tensors[#tensors + 1] = as_seen and tree.seen_value(record, member) or member.value
+        names[#names + 1], seen[member.value.id] = prefix .. member.name, true
       end
     end
   end)

@@ -3,13 +3,13 @@
 local Optimizer = require("ddp.optim.optimizer")
 local Replicated = require("ddp.parallel.replicated")
 local call_site = require("ddp.internal.call_site")
+local clipping = require("ddp.nn.utils.clipping")
 local consistency = require("ddp.data.consistency")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
 local tree = require("ddp.nn.tree")
-local utils = require("ddp.nn.utils")
 
 local C = require("ddp.internal.native").C
 
@@ -255,7 +255,7 @@ end
 ---@param name string
 ---@param limit number
 ---@param norm_type number?
-function utils.before_clip(parameters, name, limit, norm_type)
+function clipping.before_clip(parameters, name, limit, norm_type)
   Replicated.send_pending()
   if #parameters > 0 then
     call_site.run(operators.agree_on_update, name, parameters, mix(mix(0, limit), norm_type), true)

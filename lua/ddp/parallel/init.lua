@@ -8,6 +8,7 @@ local arguments = require("ddp.internal.arguments")
 local autocast = require("ddp.tensor.autocast")
 local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
+local conversion = require("ddp.nn.conversion")
 local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
 local input_device = require("ddp.parallel.input_device")
@@ -209,6 +210,7 @@ return function(module, ...)
     autocast = autocasts and "bfloat16",
   }
   groups.id("nn.DDP", group)
+  conversion.refuse_meta("nn.DDP", record)
   local replicated = (group and group:size() or C.ddp_job_size()) > 1 and Replicated.new(record, group, options)
   if replicated then
     require("ddp.parallel.before_step")

@@ -1,5 +1,6 @@
 --- Moves the arguments of a call to a model's device.
 local handle = require("ddp.internal.handle")
+local packed = require("ddp.nn.utils.packed_sequence")
 local tree = require("ddp.nn.tree")
 
 local input_device = {}
@@ -26,6 +27,8 @@ end
 local function moved(value, device, seen)
   if type(value) == "cdata" then
     return handle.is_tensor(value) and value.device ~= device and value:to(device) or value
+  elseif packed.is_packed(value) then
+    return value.data.device ~= device and value:to(device) or value
   elseif type(value) ~= "table" or getmetatable(value) ~= nil then
     return value
   elseif seen and seen[value] then

@@ -86,6 +86,8 @@ end
 local function elements(tensor)
   if tensor:numel() == 0 then
     return "{}"
+  elseif tensor.device == "meta" then
+    return "..."
   end
   local shown = {}
   local nested = excerpt(lists.whole(tensor, "printing"):detach(), tensor:numel() > MOST_IN_FULL, shown)

@@ -11,11 +11,11 @@ local check = checks("LSTM")
 
 local FORWARD_NAMES = { "input", "hx" }
 
---- (input, hx?): the input is (steps, batch, input_size) or (steps, input_size); with batch_first, the batch leads.
---- `hx` is { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default.
+--- (input, hx?): the input is (steps, batch, input_size), (steps, input_size) or a packed sequence; with batch_first,
+--- the batch leads. `hx` is { h, c }, each (num_layers * directions, batch, hidden_size); zeros by default.
 ---@param ... any
----@return ddp.Tensor output as the input, with directions * hidden_size features
----@return ddp.Tensor[] state after the last step
+---@return ddp.Tensor|ddp.nn.PackedSequence output as the input, with directions * hidden_size features
+---@return ddp.Tensor[] state after the last step of each sequence
 function LSTM:forward(...)
   local x, state = arguments.parse(self.class_name, FORWARD_NAMES, ...)
   local hidden, cell

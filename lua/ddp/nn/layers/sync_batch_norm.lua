@@ -45,20 +45,6 @@ end
 local SUBJECT = "SyncBatchNorm.convert"
 local CARRIED_OVER = { "weight", "bias", "running_mean", "running_var", "num_batches_tracked", "training" }
 
---- A name leads through plain tables, and counts positions from 0.
----@param holder table
----@param name string
----@param replacement ddp.nn.Module
-local function replace_member(holder, name, replacement)
-  local first, rest = name:match("^([^.]+)%.?(.*)$")
-  local key = first:find("^%d+$") and holder[first + 1] and first + 1 or first
-  if rest == "" then
-    holder[key] = replacement
-  else
-    replace_member(holder[key], rest, replacement)
-  end
-end
-
 ---@param module ddp.nn.Module
 ---@param group ddp.dist.Group?
 ---@param converted table<ddp.nn.Module, ddp.nn.Module> so that a layer that is used twice stays one
@@ -71,7 +57,7 @@ local function convert(module, group, converted)
     for _, member in ipairs(registry.members(tree.record(module, SUBJECT))) do
       local child = member.kind == "module" and convert(member.value, group, converted)
       if child and child ~= member.value then
-        replace_member(module, member.name, child)
+        tree.replace_child(module[registry.RECORD], member.name, child)
       end
     end
     return module

@@ -11,9 +11,6 @@ local tensor_methods = require("ddp.tensor")
 ---@field names_of table<any, string[]>
 local catalog = { names = {}, values = {}, names_of = {} }
 
---- Fields that hold the library's own hooks, and are not public.
-local INTERNAL = { ["nn.utils.before_clip"] = true }
-
 --- Whether a public value is a table of further names.
 ---@param value any
 ---@return boolean
@@ -24,7 +21,7 @@ end
 ---@param name string
 ---@param value any
 local function add(name, value)
-  if INTERNAL[name] or type(value) == "nil" then
+  if type(value) == "nil" then
     return
   end
   name = public_names.SHORT[name] or name

@@ -6,11 +6,11 @@ local handle = require("ddp.internal.handle")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 
-local utils = {}
+local clipping = {}
 
 --- The data-parallel layer's place: it runs before clipping looks at a gradient.
 ---@type fun(parameters: ddp.Tensor[], name: string, limit: number, norm_type: number?)|false
-utils.before_clip = false
+clipping.before_clip = false
 
 --- Checks the parameters, and returns them as a list whose gradients are ready.
 ---@param check ddp.Checks
@@ -28,8 +28,8 @@ local function ready_parameters(check, given, ...)
   for position = 1, #parameters do
     list[position] = check:tensor("each of the parameters", parameters[position])
   end
-  if utils.before_clip then
-    utils.before_clip(list, check.subject, ...)
+  if clipping.before_clip then
+    clipping.before_clip(list, check.subject, ...)
   end
   return list
 end
@@ -49,7 +49,7 @@ local NORM_ARGUMENTS = { "parameters", "max_norm", "norm_type", "error_if_nonfin
 --- changes nothing.
 ---@param ... any
 ---@return ddp.Tensor # the norm before clipping
-function utils.clip_grad_norm_(...)
+function clipping.clip_grad_norm_(...)
   local check = checks("clip_grad_norm_")
   local parameters, max_norm, norm_type, is_strict = arguments.parse(check.subject, NORM_ARGUMENTS, ...)
   limit_of(check, "max_norm", max_norm)
@@ -70,11 +70,11 @@ end
 --- clip_grad_value_(parameters, clip_value, foreach?): clamps each element of the gradients to within `clip_value` of
 --- 0. `foreach` changes nothing.
 ---@param ... any
-function utils.clip_grad_value_(...)
+function clipping.clip_grad_value_(...)
   local check = checks("clip_grad_value_")
   local parameters, limit = arguments.parse(check.subject, { "parameters", "clip_value", "foreach" }, ...)
   limit_of(check, "clip_value", limit)
   operators._clip_grad_value(ready_parameters(check, parameters, limit), limit)
 end
 
-return utils
+return clipping

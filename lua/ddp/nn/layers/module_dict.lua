@@ -1,0 +1,13 @@
+local Dictionary = require("ddp.nn.layers.dictionary")
+
+--- ModuleDict(modules?): holds modules by name, in the order in which they were added. It takes what `update` does.
+---@class ddp.nn.ModuleDict: ddp.nn.Dictionary
+local ModuleDict = Dictionary:extend("ModuleDict")
+ModuleDict.entry_kind = "module"
+
+---@param modules table?
+function ModuleDict:init(modules)
+  self:update(modules == nil and {} or modules)
+end
+
+return ModuleDict

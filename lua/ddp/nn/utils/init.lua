@@ -1,0 +1,16 @@
+--- Gradient clipping, computed weights and sequences of different lengths.
+local clipping = require("ddp.nn.utils.clipping")
+local spectral_norm = require("ddp.nn.utils.spectral_norm")
+local weight_norm = require("ddp.nn.utils.weight_norm")
+
+return {
+  clip_grad_norm_ = clipping.clip_grad_norm_,
+  clip_grad_value_ = clipping.clip_grad_value_,
+  parametrizations = require("ddp.nn.utils.parametrizations"),
+  parametrize = require("ddp.nn.utils.parametrize"),
+  remove_spectral_norm = spectral_norm.remove,
+  remove_weight_norm = weight_norm.remove,
+  rnn = require("ddp.nn.utils.rnn"),
+  spectral_norm = spectral_norm.apply,
+  weight_norm = weight_norm.apply,
+}
