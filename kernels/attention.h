@@ -7,17 +7,28 @@
 #ifndef DDP_KERNELS_ATTENTION_H
 #define DDP_KERNELS_ATTENTION_H
 
-#include "kernels/array.h"
+#include "kernels/primitives.h"
+
+// The dropout factors are never stored either. They are the RANDOM_BERNOULLI draw, in the arithmetic type, that would
+// fill the weights of the whole batch in row-major order.
+typedef struct AttentionDropout {
+  double probability; // 0 for no dropout.
+  RandomDraw draw;
+  const int64_t
+      *heads; // For each of the B * H heads, its number in the whole batch, from 0. NULL if this is the whole.
+} AttentionDropout;
+
+PORTABLE double dropout_factor_of_kept(double probability) { return probability < 1 ? 1 / (1 - probability) : 0; }
 
 // Queries, keys, values, the output and their gradients have one real dtype and a last stride of 1. Other strides are
 // free.
 typedef struct Attention {
-  const Array *query;   // (B, H, L, E)
-  const Array *key;     // (B, H / sharing, S, E)
-  const Array *value;   // (B, H / sharing, S, V)
-  const Array *output;  // (B, H, L, V)
-  const Array *mask;    // (B, H, L, S) or NULL, with any strides: bool, where false hides, or of the arithmetic type.
-  const Array *dropout; // (B, H, L, S) or NULL, contiguous, of the arithmetic type.
+  const Array *query;  // (B, H, L, E)
+  const Array *key;    // (B, H / sharing, S, E)
+  const Array *value;  // (B, H / sharing, S, V)
+  const Array *output; // (B, H, L, V)
+  const Array *mask;   // (B, H, L, S) or NULL, with any strides: bool, where false hides, or of the arithmetic type.
+  AttentionDropout dropout;
   // (B, H, L, 2), contiguous, of the arithmetic type: the largest score m, and 1 / sum(exp(scores - m)); both 0 where
   // no key is seen. They are kept apart because in a log-sum-exp a mask of -1e9 would absorb the sum.
   const Array *statistics;

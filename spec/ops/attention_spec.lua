@@ -78,6 +78,50 @@ describe("scaled_dot_product_attention", function()
     tensors.assert_close(found, layers.result_and_gradients(by_hand, inputs))
   end)
 
+  it("drops the weights that dropout would, in the kernels and under create_graph", function()
+    for _, dtype in ipairs({ "float32", "float64" }) do
+      for _, is_causal in ipairs({ false, true }) do
+        local q, k, v = random(2, 4, 37, 3):to(dtype), random(2, 2, 67, 3):to(dtype), random(2, 2, 67, 2):to(dtype)
+        local options = { dropout_p = 0.3, is_causal = is_causal, enable_gqa = true }
+        ddp.manual_seed(3)
+        local factors = ddp.nn.functional.dropout(q:new_ones(2, 4, 37, 67), 0.3)
+        local function by_hand(query, key, value)
+          local weights =
+            plain(query, key, ddp.eye(67, { dtype = dtype, device = q.device }):expand(2, 2, 67, 67), options)
+          return (weights * factors):matmul(ddp.stack({ value, value }, 3):flatten(2, 3))
+        end
+        local function dropped(...)
+          ddp.manual_seed(3)
+          return with(options)(...)
+        end
+        local expected = layers.result_and_gradients(by_hand, { q, k, v }, dtype)
+        tensors.assert_close(layers.result_and_gradients(dropped, { q, k, v }, dtype), expected, 1e-4)
+        q:requires_grad_()
+        local of_reference = ddp.autograd.grad(dropped(q, k, v):sum(), { q }, { create_graph = true })
+        tensors.assert_close(of_reference, ddp.autograd.grad(by_hand(q, k, v):sum(), { q }), 1e-4)
+      end
+    end
+  end)
+
+  it("does not store the weights for dropout", function()
+    local length = tensors.device == "cpu" and 4096 or 512
+    local x = random(1, 1, length, 4):float():requires_grad_()
+    local threads = ddp.get_num_threads()
+    finally(function()
+      ddp.set_memory_limit(2 ^ 50, tensors.device)
+      ddp.set_num_threads(threads)
+    end)
+    ddp.set_num_threads(1)
+    collectgarbage()
+    local tenth_of_weights = 0.4 * length ^ 2
+    ddp.set_memory_limit(
+      ddp.memory_stats(tensors.device).allocated_bytes + math.floor(tenth_of_weights),
+      tensors.device
+    )
+    attention(x, x, x, { dropout_p = 0.1, is_causal = true }):sum():backward()
+    assert.is_true(x.grad:isfinite():all():item())
+  end)
+
   it("takes heads cut from one projection, and lets them be joined without a copy", function()
     local function block(packed)
       local q, k, v = unpack(packed:view(2, 5, 6, 4):transpose(2, 3):chunk(3, 2))

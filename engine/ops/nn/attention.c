@@ -1,18 +1,22 @@
 // Scaled dot-product attention.
 //
-// The public operator brings its inputs to the four dimensions of kernels/attention.h, by views where it can, and draws
-// the dropout factors: the fused operator must give the same result when its reference form is run again.
+// The public operator brings its inputs to the four dimensions of kernels/attention.h, by views where it can, and takes
+// the draw for dropout from the stream: the fused operator must give the same result when its reference form is run
+// again.
 #include "backend/attention.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
+#include "core/random.h"
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
+#include "ops/random/random.h"
 
-enum { QUERY, KEY, VALUE, MASK, DROPOUT, IS_CAUSAL, SCALE, ENABLE_GQA };
+enum { QUERY, KEY, VALUE, MASK, DROPOUT, IS_CAUSAL, SCALE, ENABLE_GQA, DRAW = ENABLE_GQA, HEAD_NUMBERS };
 
 // Counts from the end, where 1 is the last. A missing dimension has size 1.
 static int64_t size_from_end(const Tensor *tensor, int place) {
@@ -23,7 +27,30 @@ static Tensor *with_shape(Tensor *tensor, Ints shape) {
   return ints_equal(shape_of(tensor), shape) ? tensor : OP(reshape, tensor, shape);
 }
 
+static RandomDraw draw_of(const Value *args) {
+  return (RandomDraw){.key = (uint64_t)args[DRAW].integers[0], .number = (uint64_t)args[DRAW].integers[1]};
+}
+
 // ---- The reference form ----
+
+// What the kernels draw (AttentionDropout), by one call for each run of heads that are neighbours in the whole batch.
+static Tensor *dropout_factors(const Value *args, const Tensor *weights) {
+  Tensor *factors = tensor_empty(shape_of(weights), weights->dtype, weights->device);
+  const int64_t *numbers = args[HEAD_NUMBERS].integers;
+  int64_t heads = weights->shape[0] * weights->shape[1], each = weights->shape[2] * weights->shape[3];
+  double probability = args[DROPOUT].number;
+  RandomDraw draw = draw_of(args);
+  for (int64_t first = 0, end = 0; first < heads && each > 0; first = end) {
+    for (end = first + 1; end < heads && (!numbers || numbers[end] == numbers[end - 1] + 1);) {
+      end++;
+    }
+    Tensor *run = tensor_window(factors, INTS((end - first) * each), INTS(1), first * each);
+    draw.part = (DrawPart){numbers ? numbers[first] * each : 0, run->numel, run->numel};
+    backend_for(run->device)
+        ->random(&run->array, RANDOM_BERNOULLI, 1 - probability, dropout_factor_of_kept(probability), draw);
+  }
+  return factors;
+}
 
 static Tensor *with_repeated_heads(Tensor *shared, int64_t heads) {
   const int64_t *shape = shared->shape;
@@ -65,7 +92,10 @@ static Tensor *attention_reference(Call *call) {
     scores = OP(where, OP(tril, all), scores, -INFINITY);
   }
   Tensor *weights = OP(_attention_softmax, scores);
-  return OP(to, OP(matmul, args[DROPOUT].tensor ? OP(mul, weights, args[DROPOUT]) : weights, value), query->dtype);
+  if (args[DROPOUT].number > 0) {
+    weights = OP(mul, weights, dropout_factors(args, weights));
+  }
+  return OP(to, OP(matmul, weights, value), query->dtype);
 }
 
 // ---- The fused form ----
@@ -103,6 +133,16 @@ static Tensor *new_heads_like(const Tensor *model, int64_t width) {
   return heads && has_adjacent_features(heads) ? heads : tensor_empty(shape, model->dtype, model->device);
 }
 
+static AttentionDropout dropout_of(const Value *args, Device device) {
+  AttentionDropout dropout = {.probability = args[DROPOUT].number, .draw = draw_of(args)};
+  if (args[HEAD_NUMBERS].count > 0) {
+    Tensor *numbers = new_positions(args[HEAD_NUMBERS].count);
+    memcpy(numbers->data, args[HEAD_NUMBERS].integers, numbers->numel * sizeof(int64_t));
+    dropout.heads = on_device(numbers, device)->data;
+  }
+  return dropout;
+}
+
 // `inputs` holds the tensor arguments.
 static Attention attention_of(Tensor *const *inputs, const Value *args, Tensor *output, Tensor *statistics) {
   const int64_t *shape = output->shape;
@@ -116,15 +156,15 @@ static Attention attention_of(Tensor *const *inputs, const Value *args, Tensor *
                      .value = with_adjacent_features(inputs[VALUE]),
                      .output = &output->array,
                      .mask = array_or_null(mask),
-                     .dropout = array_or_null(as_contiguous(inputs[DROPOUT])),
+                     .dropout = dropout_of(args, output->device),
                      .statistics = &statistics->array,
                      .is_causal = args[IS_CAUSAL].integer,
                      .scale = args[SCALE].number};
 }
 
 static Tensor *attention_forward(Call *call) {
-  Tensor *inputs[DROPOUT + 1];
-  for (int arg = QUERY; arg <= DROPOUT; arg++) {
+  Tensor *inputs[MASK + 1];
+  for (int arg = QUERY; arg <= MASK; arg++) {
     inputs[arg] = call->args[arg].tensor;
   }
   Tensor *output = new_heads_like(inputs[QUERY], inputs[VALUE]->shape[3]);
@@ -168,8 +208,8 @@ static bool new_packed_gradients(Tensor **grads, Tensor *const *inputs) {
 }
 
 static void attention_backward(const Backward *back) {
-  Tensor *inputs[DROPOUT + 1], *grads[VALUE + 1];
-  for (int arg = QUERY; arg <= DROPOUT; arg++) {
+  Tensor *inputs[MASK + 1], *grads[VALUE + 1];
+  for (int arg = QUERY; arg <= MASK; arg++) {
     inputs[arg] = saved_arg(back, arg);
   }
   bool are_packed = new_packed_gradients(grads, inputs);
@@ -184,8 +224,9 @@ static void attention_backward(const Backward *back) {
 }
 
 OPERATOR(_attention, INTERNAL,
-         "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? dropout, Bool is_causal, Number scale",
-         "Attention over (batch, heads, length, features), with given dropout factors.",
+         "Tensor query, Tensor key, Tensor value, Tensor? mask, Number dropout_p, Bool is_causal, Number scale, "
+         "Ints draw, Ints? head_numbers",
+         "Attention over (batch, heads, length, features), with the key and number of a draw.",
          .composite = attention_reference, .forward = attention_forward, .backward = attention_backward,
          .is_fused = attention_is_fused);
 
@@ -265,11 +306,20 @@ static Tensor *in_four_dims(Tensor *tensor, Ints batch, int64_t heads) {
   return with_shape(tensor, INTS(shape_numel(batch), heads, rows, columns));
 }
 
-static Tensor *dropout_factors(const Call *call, Ints weights, const Tensor *query, const Tensor *key) {
-  Tensor *one = tensor_empty(NO_INTS, dtype_for_arithmetic(query->dtype), query->device);
-  run_fill(one, 1);
-  Tensor *factors = OP(dropout, mark_split(broadcast_window(one, weights), call->split), call->args[DROPOUT]);
-  return OP(reshape, factors, INTS(query->shape[0], query->shape[1], query->shape[2], key->shape[2]));
+// The number in the whole batch of each head of a share. Nil for the whole.
+static Value head_numbers(Ints weights, Split split) {
+  Ints heads = {weights.at, weights.count - 2};
+  int64_t count = shape_numel(heads);
+  if (!split.partition || count == 0) {
+    return NIL;
+  }
+  int64_t inner = reduced_count(heads, ~0U << (split.dim + 1)), share = heads.at[split.dim];
+  int64_t *numbers = pool_allocate((size_t)count, sizeof *numbers);
+  for (int64_t head = 0; head < count; head++) {
+    int64_t position = partition_position(split.partition, head / inner % share);
+    numbers[head] = (head / inner / share * split.partition->size + position) * inner + head % inner;
+  }
+  return value_from_ints((Ints){numbers, (int)count});
 }
 
 static Tensor *attention_composite(Call *call) {
@@ -290,9 +340,12 @@ static Tensor *attention_composite(Call *call) {
     key = with_repeated_heads(key, heads);
     value = with_repeated_heads(value, heads);
   }
-  Tensor *dropout = args[DROPOUT].number > 0 ? dropout_factors(call, weights, query, key) : NULL;
+  bool drops = args[DROPOUT].number > 0;
+  RandomDraw draw = drops ? random_next_draw(call->split.partition) : (RandomDraw){0};
   double scale = is_given(args[SCALE]) ? args[SCALE].number : 1 / sqrt(fmax(1, (double)query->shape[3]));
-  Tensor *output = OP(_attention, query, key, value, mask, dropout, args[IS_CAUSAL], scale);
+  Tensor *output = OP(_attention, query, key, value, mask, args[DROPOUT], args[IS_CAUSAL], scale,
+                      INTS((int64_t)draw.key, (int64_t)draw.number), drops ? head_numbers(weights, call->split) : NIL);
+  output = drops ? marked_if_own(output, call->split) : output;
   int64_t sizes[MAX_DIMS];
   return with_shape(output, resized_shape(weights, weights.count - 1, value->shape[3], sizes));
 }

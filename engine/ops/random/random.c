@@ -1,17 +1,17 @@
 // Operators that draw from the random streams (core/random.h).
-#include "core/random.h"
+#include "ops/random/random.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "comm/job.h"
+#include "core/random.h"
 #include "dispatch/checks.h"
 #include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
 #include "ops/shape/creation.h"
 
-// Notes on a result that it differs between ranks, if it does.
-static Tensor *marked_if_own(Tensor *result, Split split) {
+Tensor *marked_if_own(Tensor *result, Split split) {
   if (!split.partition && random_draws_own(false) && job_world()->size > 1) {
     result->sources |= FROM_OWN_ROWS;
   }

@@ -5,6 +5,7 @@
 #include "kernels/cpu/linalg/padded_matmul.h"
 #include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitives.h"
 #include "kernels/math/scalar.h"
 
 // Small blocks skip more of a causal head. Large ones pass less often over keys that are too many for the cache.
@@ -21,9 +22,10 @@ typedef struct Block {
   int64_t batch, head, key_head, first, queries, keys;
 } Block;
 
-// A thread's padded matrices. They are of the arithmetic type, and the second line is for backward alone.
+// A thread's padded matrices. They are of the arithmetic type, and the last line of them is for backward alone.
 typedef struct Workspace {
   Tile keys, transposed_keys, values, queries, weights, result;
+  Tile factors; // Of dropout. Its rows follow each other without padding.
   Tile transposed_values, output_grads, weight_grads, key_grads, value_grads;
   char *memory;
   int64_t bytes;
@@ -50,6 +52,9 @@ static Workspace workspace_over(void *memory, const Attention *attention, bool i
   space.queries = add_matrix(&space, dtype, queries, features);
   space.weights = add_matrix(&space, dtype, queries, keys);
   space.result = add_matrix(&space, dtype, queries, is_backward ? features : width);
+  if (attention->dropout.probability > 0) {
+    space.factors = add_matrix(&space, dtype, queries, keys);
+  }
   if (is_backward) {
     space.transposed_values = add_matrix(&space, dtype, width, keys);
     space.output_grads = add_matrix(&space, dtype, queries, width);
@@ -128,6 +133,20 @@ static PrefetchQueue head_after(const Job *job, int64_t index, int64_t end) {
   return upcoming;
 }
 
+static void draw_factors(const Workspace *space, const Attention *attention, const Block *block) {
+  const AttentionDropout *dropout = &attention->dropout;
+  if (dropout->probability == 0) {
+    return;
+  }
+  int64_t head = block->batch * attention->query->shape[1] + block->head, all_keys = attention->key->shape[2];
+  int64_t row = (dropout->heads ? dropout->heads[head] : head) * attention->query->shape[2] + block->first;
+  int64_t count = block->queries * block->keys;
+  RandomDraw draw = dropout->draw;
+  draw.part = (DrawPart){row * all_keys, block->keys == all_keys ? count : block->keys, all_keys};
+  Array factors = {space->factors.data, space->factors.dtype, 1, {count}, {1}};
+  cpu_random(&factors, RANDOM_BERNOULLI, 1 - dropout->probability, dropout_factor_of_kept(dropout->probability), draw);
+}
+
 #define LOOPS "kernels/cpu/nn/attention.inc"
 #include "kernels/cpu/for_reals.inc"
 
@@ -154,8 +173,8 @@ static void forward_blocks(void *context, int64_t begin, int64_t end) {
     copy(space.queries, query_rows(attention->query, &block), block.queries, features);
     matmul_padded(space.weights, space.queries, space.transposed_keys, block.queries, block.keys, features, false,
                   &upcoming);
-    (space.weights.dtype == DTYPE_FLOAT32 ? softmax_rows_float : softmax_rows_double)(&space.weights, attention,
-                                                                                      &block);
+    draw_factors(&space, attention, &block);
+    (space.weights.dtype == DTYPE_FLOAT32 ? softmax_rows_float : softmax_rows_double)(&space, attention, &block);
     matmul_padded(space.result, space.weights, space.values, block.queries, width, block.keys, false, &upcoming);
     copy(query_rows(attention->output, &block), space.result, block.queries, width);
   }
@@ -170,6 +189,7 @@ static void backward_block(const Job *job, const Workspace *space, const Block *
   matmul_padded(space->weights, space->queries, space->transposed_keys, queries, keys, features, false, upcoming);
   matmul_padded(space->weight_grads, space->output_grads, space->transposed_values, queries, keys, width, false,
                 upcoming);
+  draw_factors(space, attention, block);
   (space->weights.dtype == DTYPE_FLOAT32 ? softmax_backward_rows_float : softmax_backward_rows_double)(space, attention,
                                                                                                        block);
   matmul_padded(space->value_grads, tile_transposed(space->weights), space->output_grads, keys, width, queries, true,

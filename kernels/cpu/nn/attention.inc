@@ -46,9 +46,9 @@ VECTORISED static void TYPED(score)(const Tile *products, const Attention *atten
   }
 }
 
-VECTORISED static void TYPED(drop_out)(const Tile *matrix, const Attention *attention, const Block *block) {
-  for (int64_t row = 0; attention->dropout && row < block->queries; row++) {
-    const T *factors = row_of(attention->dropout, block->batch, block->head, block->first + row);
+VECTORISED static void TYPED(drop_out)(const Tile *matrix, const Workspace *space, const Block *block) {
+  for (int64_t row = 0; space->factors.data && row < block->queries; row++) {
+    const T *factors = (const T *)space->factors.data + row * block->keys;
     T *values = TYPED(matrix_row)(matrix, row);
 #pragma omp simd
     for (int64_t i = 0; i < block->keys; i++) {
@@ -58,8 +58,9 @@ VECTORISED static void TYPED(drop_out)(const Tile *matrix, const Attention *atte
 }
 
 // Turns products into weights, and writes the statistics.
-MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Tile *weights, const Attention *attention,
+MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Workspace *space, const Attention *attention,
                                                         const Block *block) {
+  const Tile *weights = &space->weights;
   int64_t keys = TYPED(padded_keys)(block);
   T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
   TYPED(score)(weights, attention, block);
@@ -86,7 +87,7 @@ MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Tile *weights, con
       scores[i] *= share;
     }
   }
-  TYPED(drop_out)(weights, attention, block);
+  TYPED(drop_out)(weights, space, block);
 }
 
 // Turns products into weights again, and the weights' gradients in `weight_grads` into those of the products.
@@ -96,7 +97,7 @@ MULTIPLY_ADD VECTORISED static void TYPED(softmax_backward_rows)(const Workspace
   T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
   T expected[LARGE_BLOCK];
   TYPED(score)(&space->weights, attention, block);
-  TYPED(drop_out)(&space->weight_grads, attention, block);
+  TYPED(drop_out)(&space->weight_grads, space, block);
   for (int64_t row = 0; row < block->queries; row++) {
     T *scores = TYPED(matrix_row)(&space->weights, row), *grads = TYPED(matrix_row)(&space->weight_grads, row);
     T largest = statistics[row][0], share = statistics[row][1], sums[LANES] = {0};
@@ -117,5 +118,5 @@ MULTIPLY_ADD VECTORISED static void TYPED(softmax_backward_rows)(const Workspace
       grads[i] = scores[i] * (grads[i] - expected[row]);
     }
   }
-  TYPED(drop_out)(&space->weights, attention, block);
+  TYPED(drop_out)(&space->weights, space, block);
 }

@@ -5,15 +5,18 @@
 #include "kernels/cuda/nn/attention.h"
 
 #include "kernels/cuda/nn/attention_tiles.cuh"
+#include "kernels/math/random.h"
 
 enum { WIDEST_HEAD = 128 };
 
 struct Problem {
-  Heads query, key, value, output, mask, dropout, statistics;
+  Heads query, key, value, output, mask, statistics;
   Heads output_grad, query_grad, key_grad, value_grad;
   int64_t batches, heads, sharing;
   float scale;
   bool is_causal;
+  AttentionDropout dropout;
+  float keep_probability, kept_factor;
 };
 
 // -infinity for a pair that is hidden, or beyond an end.
@@ -32,8 +35,15 @@ DEVICE float score_of(const Problem &p, Place head, int64_t query, int64_t key, 
 }
 
 DEVICE float dropout_of(const Problem &p, Place head, int64_t query, int64_t key) {
-  bool applies = p.dropout.data && query < p.query.length && key < p.key.length;
-  return applies ? ((const float *)p.dropout.row(head.batch, head.head, query))[key] : 1;
+  if (p.kept_factor == 1) {
+    return 1;
+  }
+  int64_t number = head.batch * p.heads + head.head;
+  number = p.dropout.heads ? p.dropout.heads[number] : number;
+  uint64_t position = (uint64_t)((number * p.query.length + query) * p.key.length + key);
+  PhiloxBlock block = philox(p.dropout.draw, position / PHILOX_WORDS);
+  uint32_t word = position & 2 ? (position & 1 ? block.d : block.c) : (position & 1 ? block.b : block.a);
+  return unit_float(word) < p.keep_probability ? p.kept_factor : 0;
 }
 
 // The last queries come first, since under a causal mask they have the most to do.
@@ -234,7 +244,6 @@ static void run(const AttentionGradients *gradients, const Attention *a) {
                heads_of(a->value),
                heads_of(a->output),
                heads_of(a->mask),
-               heads_of(a->dropout),
                heads_of(a->statistics),
                heads_of(gradients->output),
                heads_of(gradients->query),
@@ -244,7 +253,10 @@ static void run(const AttentionGradients *gradients, const Attention *a) {
                shape[1],
                shape[1] / a->key->shape[1],
                (float)a->scale,
-               a->is_causal};
+               a->is_causal,
+               a->dropout,
+               (float)(1 - a->dropout.probability),
+               (float)dropout_factor_of_kept(a->dropout.probability)};
   int64_t width = greater(p.query.width, p.value.width);
   width <= 32 ? launch_width<32>(p) : width <= 64 ? launch_width<64>(p) : launch_width<WIDEST_HEAD>(p);
 }
