@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "comm/progress.h"
+#include "comm/stream_check.h"
 
 Request collective_on_host(const Group *group, const char *name, void *data, int64_t count, DType dtype, ReduceOp op) {
   Transfer transfer = {.transport = group->host_transport,
@@ -69,7 +70,7 @@ uint64_t collective_conclude(Group *group, Request *call) {
   return call->number;
 }
 
-uint64_t collective_run(Group *group, Request *call) {
+uint64_t collective_run_unchecked(Group *group, Request *call) {
   if (group->size == 1) {
     call->total_share = call->share;
     if (call->shares) {
@@ -80,4 +81,11 @@ uint64_t collective_run(Group *group, Request *call) {
   collective_start(group, call);
   progress_wait(group, call);
   return collective_conclude(group, call);
+}
+
+uint64_t collective_run(Group *group, Request *call) {
+  stream_check_begin(group, call);
+  uint64_t number = collective_run_unchecked(group, call);
+  stream_check_end(group, call);
+  return number;
 }

@@ -126,6 +126,7 @@ static void start_round(Group *group) {
     own->signature = call->signature;
     own->share = call->share;
     own->records = call->records;
+    own->streams = call->streams;
     site_copy(own->site, call->site);
     bytes = offsetof(Message, payload);
     if (is_inline(group, &call->transfer)) {
@@ -168,8 +169,21 @@ static void add_up_shares(const Group *group, Request *call) {
   }
 }
 
+static StreamComparison compare_streams(const Group *group) {
+  const RandomReport *first = &group->messages[0].streams;
+  StreamComparison comparison = {.is_made = true, .own_draws_of_first = first->recent_own_draws};
+  for (const Message *message = group->messages; message < group->messages + group->size; message++) {
+    comparison.is_made &= message->role == ROLE_CALLING && message->streams.is_shared;
+    for (int generator = 0; generator < GENERATORS; generator++) {
+      comparison.differs[generator] |= message->streams.digests[generator] != first->digests[generator];
+    }
+  }
+  return comparison;
+}
+
 static void accept_call(Group *group) {
   Request *call = group->first_call;
+  call->stream_comparison = compare_streams(group);
   add_up_shares(group, call);
   group->active_count = 0;
   for (int rank = group->size - 1; rank >= 0; rank--) {

@@ -44,6 +44,13 @@ typedef enum Outcome {
   OUTCOME_MUST_SHADOW, // A listening call; its signature and total share are now those of the others' call.
 } Outcome;
 
+// What a round has shown of the ranks' random streams (stream_check.h).
+typedef struct StreamComparison {
+  bool is_made; // Only if every rank has sent a report of a shared stream.
+  bool differs[GENERATORS];
+  uint32_t own_draws_of_first;
+} StreamComparison;
+
 // One call. It and the memory it names must last until it has an outcome.
 typedef struct Request {
   Signature signature;
@@ -57,6 +64,8 @@ typedef struct Request {
   int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.
   int64_t total_share;
   bool records; // Whether this rank records the call for backward; afterwards, whether any does.
+  RandomReport streams;
+  StreamComparison stream_comparison;
   _Atomic Outcome outcome;
   int first_active;  // Of a listening call that is done: the lowest rank that made the last call.
   uint64_t number;   // Which of the group's calls it was, from 1.

@@ -114,6 +114,15 @@ const char *mismatch_report(uint64_t number, const Message *messages, const int 
                          rows[row].call, has_site ? "   " : "", rows[row].site);
   }
   for (int rank = 0; rank < ranks; rank++) {
+    if (messages[rank].signature.takes_batch) {
+      return pool_format(
+          "%sAll ranks take each global batch together, and make the same collectives on it, so none may skip a batch, "
+          "as after an error that pcall caught. Reading a split tensor is such a collective; for this rank's rows "
+          "alone, use data.share(x). For a loader on one rank, use dist.solo.",
+          report);
+    }
+  }
+  for (int rank = 0; rank < ranks; rank++) {
     if (messages[rank].signature.on_split) {
       return pool_format(
           "%sReading, printing or reducing a split tensor is a collective, so every rank must do it, in the "

@@ -4,6 +4,7 @@
 
 #include <stdalign.h>
 
+#include "core/random.h"
 #include "core/tensor.h"
 
 enum { NAME_BYTES = 32, SITE_BYTES = 96, INLINE_BYTES = 256 };
@@ -25,7 +26,7 @@ typedef struct Signature {
   uint8_t opens_gpu;      // The group's GPU transport is made next.
   uint8_t ends_line;      // The rank is back at the prompt (prompt_sync.h), and will never join.
   uint8_t on_split;       // A split tensor made it a collective.
-  uint8_t unused;
+  uint8_t takes_batch;    // It is a loader's, for a global batch.
 } Signature;
 
 typedef enum Role {
@@ -41,8 +42,9 @@ typedef struct Message {
   int32_t ready; // Of the open sequence.
   int32_t role;
   Signature signature;
-  int64_t share; // This and the next may differ between ranks: see Request.
+  int64_t share; // This and the next two may differ between ranks: see Request.
   int64_t records;
+  RandomReport streams;
   char site[SITE_BYTES];
   alignas(8) char payload[INLINE_BYTES];
 } Message;

@@ -85,13 +85,20 @@ bool random_draws_own(bool for_split) {
           (state.sharing == DDP_RANDOM_BY_BATCH && state.follows_own_batch && !for_split));
 }
 
-RandomDraw random_next_draw(bool for_split) {
-  ddp_random_stream *stream = state.scope == DDP_RANDOM_LOCAL  ? &state.local_stream
-                              : state.scope == DDP_RANDOM_SOLO ? &state.side
-                              : random_draws_own(for_split)    ? &state.own
-                                                               : &state.shared;
-  state.recent_own_draws += stream == &state.own && state.sharing == DDP_RANDOM_BY_BATCH;
+static RandomDraw take_draw(bool is_own) {
+  ddp_random_stream *stream = is_own ? &state.own : &state.shared;
+  if (state.scope != DDP_RANDOM_SCRIPT) {
+    stream = state.scope == DDP_RANDOM_LOCAL ? &state.local_stream : &state.side;
+  }
+  state.recent_own_draws += is_own && state.sharing == DDP_RANDOM_BY_BATCH;
   return (RandomDraw){.key = stream->key, .number = stream->draws++};
+}
+
+RandomDraw random_next_draw(bool for_split) { return take_draw(random_draws_own(for_split)); }
+
+uint64_t random_shared_bits(void) {
+  RandomDraw draw = take_draw(false);
+  return stream_key(draw.key, draw.number);
 }
 
 RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {

@@ -30,6 +30,9 @@ bool random_draws_own(bool for_split);
 // Take it after the result is allocated, so that a retry for lack of memory gets the same numbers.
 RandomDraw random_next_draw(bool for_split);
 
+// Takes a draw, never from the rank's own stream, and gives 64 bits that depend on it.
+uint64_t random_shared_bits(void);
+
 // A draw outside the streams, the same on every rank.
 RandomDraw random_fixed_draw(uint64_t seed, uint64_t number);
 

@@ -453,6 +453,9 @@ void ddp_random_end_scope(const ddp_random_state *outer);
 void ddp_random_start_sample(int64_t seed, int64_t epoch, int64_t sample);
 bool ddp_random_sample_has_drawn(void);
 
+// A seed that is the same on every rank, also after a batch of the rank's own. It takes a draw.
+int64_t ddp_random_shared_seed(void);
+
 void ddp_random_save(ddp_random_state *state);
 void ddp_random_restore(const ddp_random_state *state);
 
@@ -628,6 +631,25 @@ ddp_status ddp_job_give_up_join(int64_t group);
 enum { DDP_OWN_BATCH = -1 };
 void ddp_batch_set_latest(int64_t global_size);
 int64_t ddp_batch_global_size(void);
+
+// What ranks tell each other of a global batch.
+typedef struct ddp_batch_message {
+  // Digests. Afterwards each is 0 if all ranks gave the same.
+  uint32_t place, order, epoch, contents, surroundings, form;
+  uint32_t flags; // Afterwards, those of all ranks.
+} ddp_batch_message;
+
+// A collective of one round. It also brings the random streams together, or fails.
+ddp_status ddp_batch_exchange(ddp_batch_message *message);
+
+// Extends a digest of 31 bits, which starts as 0. LuaJIT's compiled code misreads a result that is unsigned.
+int32_t ddp_digest_bytes(uint32_t digest, const void *data, int64_t bytes);
+
+// The memory of a contiguous tensor on the CPU, until the next operator on it.
+ddp_status ddp_tensor_memory(const ddp_tensor *tensor, void **data, int64_t *bytes);
+
+// How many collectives this process has started.
+int64_t ddp_batch_collectives(void);
 
 // How many split tensors operators have had to gather so far.
 int64_t ddp_batch_gathers(void);

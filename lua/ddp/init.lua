@@ -16,6 +16,8 @@ local random = require("ddp.internal.random")
 
 local C = native.C
 
+require("ddp.internal.sorted_pairs")
+
 ---@type table<string, any>
 local ddp = {
   version = ffi.string(C.ddp_version()),

@@ -36,7 +36,7 @@ local function form_of(value)
     return value == nil and "nil" or "a " .. type(value)
   end
   local names = {}
-  for key in pairs(value) do
+  for key in next, value do
     names[#names + 1] = type(key) ~= "number" and tostring(key) or nil
   end
   table.sort(names)
@@ -45,7 +45,6 @@ end
 
 ---@class ddp.data.Collation
 ---@field indices integer[] of the samples, for messages
----@field is_empty boolean the samples only lend their form to a batch of none
 ---@field fractional table<string, boolean> the parts of a sample that have held a fraction
 
 --- Stacks one part of each sample.
@@ -66,12 +65,12 @@ local function stack(job, values, part)
   if ddp.is_tensor(first) then
     batch = ddp.stack(values, 1)
   elseif is_numeric(first) then
-    job.fractional[part] = job.fractional[part] or not is_whole(values)
+    job.fractional[part] = job.fractional[part] or not is_whole(values) or nil
     batch = ddp.tensor(values, { dtype = not job.fractional[part] and "int64" or nil })
   elseif type(first) == "boolean" then
     batch = ddp.tensor(values, { dtype = "bool" })
   elseif type(first) == "string" then
-    return job.is_empty and {} or values
+    return values
   elseif type(first) == "table" then
     local fields = {}
     for key in pairs(first) do
@@ -85,18 +84,17 @@ local function stack(job, values, part)
   else
     errors.raise("Loader: %s of sample %d is %s, which cannot be stacked", part, job.indices[1], form)
   end
-  return job.is_empty and batch:narrow(1, 1, 0) or batch
+  return batch
 end
 
 --- Returns a batch for each value that `dataset:get` returns.
----@param dataset ddp.data.Dataset
+---@param samples any[][]
 ---@param job ddp.data.Collation
 ---@return any[]
-return function(dataset, job)
-  local samples, width = {}, 1
-  for position, index in ipairs(job.indices) do
-    samples[position] = { dataset:get(index) }
-    width = math.max(width, table.maxn(samples[position]))
+return function(samples, job)
+  local width = 1
+  for _, sample in ipairs(samples) do
+    width = math.max(width, table.maxn(sample))
   end
   local batches = {}
   for column = 1, width do

@@ -1,4 +1,4 @@
---- Keeps the ranks' loaders in step, although a loader sends nothing itself.
+--- Keeps the ranks' loaders in step where they send nothing themselves: those with a `batch_size`.
 ---
 --- At each fetch, loaders and data sets note a fingerprint of their samples and order. The notes travel in the next
 --- optimiser step's message, which raises if they differ. They count only if all ranks fetched from as many loaders, up
@@ -11,13 +11,6 @@ local host_collectives = require("ddp.dist.host_collectives")
 
 local C = require("ddp.internal.native").C
 
-local MODULUS = 4294967291
-
----@class ddp.data.Fingerprint
----@field digest integer
----@field summary string for the message
----@field advice string? what to do if ranks differ in it
-
 local consistency = {}
 
 --- By loader or data set, since the last step.
@@ -28,18 +21,6 @@ local noted = setmetatable({}, { __mode = "k" })
 ---@type table<table, string>
 local names = setmetatable({}, { __mode = "k" })
 local prompt_line, made_in_line = 0, 0
-
---- Extends a digest, which starts as 0.
----@param digest integer
----@param text string
----@param first integer the position in `text` to start at
----@return integer
-function consistency.digest(digest, text, first)
-  for position = first, #text do
-    digest = (digest * 1000003 + text:byte(position)) % MODULUS
-  end
-  return digest
-end
 
 ---@param owner table a loader or a data set
 ---@param fingerprint ddp.data.Fingerprint
@@ -53,23 +34,39 @@ end
 ---@return integer digest which counts only between ranks with the same progress
 function consistency.totals()
   local progress, digest = 0, 0
-  for _, note in pairs(noted) do
+  for _, note in next, noted do
     progress, digest = progress + note.position + 2 ^ 32, digest + note.fingerprint.digest
   end
   return progress, digest
 end
 
 function consistency.forget()
-  for owner in pairs(noted) do
+  for owner in next, noted do
     noted[owner] = nil
   end
+end
+
+--- A collective: a line for each different text, with the first rank that gave it.
+---@param call string
+---@param own string
+---@param group integer?
+---@return string
+function consistency.rows_by_rank(call, own, group)
+  local lines, is_shown = {}, {}
+  for _, line in ipairs(host_collectives.gather_texts(call, ("  rank %d  %s"):format(C.ddp_job_rank(), own), group)) do
+    local text = line:match("^  rank %d+  (.*)$")
+    if text and not is_shown[text] then
+      lines[#lines + 1], is_shown[text] = line, true
+    end
+  end
+  return table.concat(lines, "\n")
 end
 
 --- All active ranks of the group call it when their digests differed.
 ---@param group integer
 function consistency.raise(group)
   local summaries, advice = {}, {}
-  for _, note in pairs(noted) do
+  for _, note in next, noted do
     summaries[#summaries + 1] = note.fingerprint.summary
     if note.fingerprint.advice and not advice[note.fingerprint.advice] then
       advice[#advice + 1], advice[note.fingerprint.advice] = note.fingerprint.advice, true
@@ -78,17 +75,9 @@ function consistency.raise(group)
   table.sort(summaries)
   table.sort(advice)
   consistency.forget()
-  local own = ("  rank %d  %s"):format(C.ddp_job_rank(), table.concat(summaries, "; "))
-  local lines, is_shown = {}, {}
-  for _, line in ipairs(host_collectives.gather_texts("step", own, group)) do
-    local summary = line:match("^  rank %d+  (.*)$")
-    if summary and not is_shown[summary] then
-      lines[#lines + 1], is_shown[summary] = line, true
-    end
-  end
   errors.raise(
     "step: the ranks share a loader's batches, but list its samples differently, so nothing was changed:\n%s\n%s",
-    table.concat(lines, "\n"),
+    consistency.rows_by_rank("step", table.concat(summaries, "; "), group),
     table.concat(advice, "\n")
   )
 end

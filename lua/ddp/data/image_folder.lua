@@ -2,8 +2,10 @@
 local checks = require("ddp.internal.checks")
 local consistency = require("ddp.data.consistency")
 local ddp = require("ddp")
+local digest = require("ddp.data.digest")
 local dist = require("ddp.dist")
 local find_images = require("ddp.data.image_files")
+local fingerprint = require("ddp.data.fingerprint")
 local image_batch = require("ddp.data.image_batch")
 local image_transform = require("ddp.data.image_transform")
 local keywords = require("ddp.internal.keywords")
@@ -48,18 +50,20 @@ end
 ---@private
 ---@return ddp.data.Fingerprint
 function ImageFolder:fingerprint()
-  local digest, prefix = 0, self.root .. "/"
+  local names, prefix = 0, self.root .. "/"
   for _, sample in ipairs(self.samples) do
     local path = sample[1]
-    digest = consistency.digest(digest + sample[2], path, path:sub(1, #prefix) == prefix and #prefix or 1)
+    names = digest.text(digest.number(names, sample[2]), path:sub(path:sub(1, #prefix) == prefix and #prefix or 1))
   end
   local summary = "%d images of %d classes in %s, whose names hash to %08x"
   return {
-    digest = digest,
-    summary = summary:format(#self.samples, #self.classes, self.root, digest),
+    digest = names,
+    summary = summary:format(#self.samples, #self.classes, self.root, names),
     advice = "Give every host the same files, under the same names.",
   }
 end
+
+fingerprint.define(ImageFolder, ImageFolder.fingerprint)
 
 --- The seed and the epoch to augment by.
 ---@private

@@ -1,11 +1,14 @@
 --- Data sets, and the loader that shares their batches among the ranks.
 local mnist = require("ddp.data.mnist")
+local subset = require("ddp.data.subset")
 
 ---@class ddp.data.Dataset
 ---@field size fun(self: ddp.data.Dataset): integer
 ---@field get fun(self: ddp.data.Dataset, index: integer): ... one sample: tensors, numbers, or tables of them
---- Optional and faster: the samples at `indices`, an int64 tensor that may be empty, already stacked.
+--- Faster, and enough without `get`: the samples at `indices`, an int64 tensor that may be empty, already stacked.
 ---@field get_batch (fun(self: ddp.data.Dataset, indices: ddp.Tensor, pass: ddp.data.Pass?): ...)?
+--- In place of all these, for a stream: an iterator over the samples of one epoch.
+---@field iterate (fun(self: ddp.data.Dataset, epoch: integer): function)?
 
 --- A loader's way through an epoch, for data sets that augment samples or read ahead. Its batches share one table.
 ---@class ddp.data.Pass
@@ -14,11 +17,15 @@ local mnist = require("ddp.data.mnist")
 ---@field coming fun(ahead: integer): ddp.Tensor? this rank's indices so many batches on; nil past the epoch's end
 
 return {
+  ConcatDataset = require("ddp.data.concat_dataset"),
   FashionMNIST = mnist.FashionMNIST,
   ImageFolder = require("ddp.data.image_folder"),
   Loader = require("ddp.data.loader"),
   MNIST = mnist.MNIST,
+  Subset = subset.Subset,
   TensorDataset = require("ddp.data.tensor_dataset"),
+  WeightedRandomSampler = require("ddp.data.weighted_sampler"),
+  random_split = subset.random_split,
   read_csv = require("ddp.data.csv"),
   share = require("ddp.dist.split").share,
 }

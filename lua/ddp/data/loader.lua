@@ -1,16 +1,20 @@
---- Cuts a data set into global batches, and gives each rank its share of each.
+--- Cuts a data set into batches, and gives each rank its share of each.
 ---
 --- The order depends on the seed and the epoch alone, and the position counts samples, so neither depends on the
---- number of ranks. Nothing is sent between ranks, and no rank's random stream is touched.
+--- number of ranks. The script's random streams are not touched. A loader with a `batch_size` sends nothing.
 local checks = require("ddp.internal.checks")
-local collate = require("ddp.data.collate")
 local consistency = require("ddp.data.consistency")
+local datasets = require("ddp.data.datasets")
 local ddp = require("ddp")
-local dist = require("ddp.dist")
+local digest = require("ddp.data.digest")
 local errors = require("ddp.internal.errors")
+local fingerprint = require("ddp.data.fingerprint")
+local global_batch = require("ddp.data.global_batch")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
+local loading = require("ddp.data.loading")
 local operators = require("ddp.internal.operators")
+local order = require("ddp.data.order")
 local passes = require("ddp.data.passes")
 local share = require("ddp.data.share")
 
@@ -24,141 +28,158 @@ local C = require("ddp.internal.native").C
 ---@field seed integer
 ---@field drop_last boolean
 ---@field device string?
+---@field collate_fn function?
+---@field sampler any
+---@field batch_sampler any
 ---@field epochs_done integer an epoch that was broken out of counts once the next one starts
 ---@field position integer how many samples of the epoch in progress were handed out, over all ranks
+---@field private is_stream boolean
 ---@field private iterator function? the one that the position follows
 ---@field private fractional table<string, boolean>
+---@field private loads_whole boolean? whether shares have been seen not to make up one process's batch
+---@field private gives_rows boolean? whether get_batch has been seen to put the samples along the first dimension
 local Loader = {}
 Loader.__index = Loader
 
-local NAMES = { "dataset", "batch_size", "shuffle", "global_batch_size", "seed", "drop_last", "device" }
+local NAMES = {
+  "dataset",
+  "batch_size",
+  "shuffle",
+  "global_batch_size",
+  "seed",
+  "drop_last",
+  "device",
+  "collate_fn",
+  "sampler",
+  "batch_sampler",
+}
+
+--- The options that each of these leaves no room for.
+local EXCLUDES = {
+  { "batch_sampler", { "batch_size", "global_batch_size", "shuffle", "sampler", "drop_last" } },
+  { "sampler", { "shuffle" } },
+}
+
 local check = checks("Loader")
 
 ---@param loader ddp.data.Loader
----@return integer
+---@return integer? # nil for a stream
 local function sample_count(loader)
-  return check:integer("the data set's size()", loader.dataset:size(), 0)
+  return not loader.is_stream and datasets.checked_size(check, "dataset", loader.dataset) or nil
 end
 
 ---@param loader ddp.data.Loader
----@return integer
+---@return integer? # nil with a batch_sampler
 local function global_size(loader)
-  return loader.global_batch_size or loader.batch_size * dist.world_size()
+  return loader.global_batch_size or loader.batch_size and loader.batch_size * C.ddp_job_size()
 end
 
---- The order of the epoch that begins, as ranks compare it.
----@param loader ddp.data.Loader
----@return ddp.data.Fingerprint
-local function fingerprint_of(loader)
-  if not loader.shuffle then
-    return { digest = 0, summary = "no shuffling" }
+--- Leaves the order of a batch for the next step to compare.
+---@param run ddp.data.Run
+---@param batch ddp.data.Batch
+local function note_order(run, batch)
+  local loader, pass = run.loader, run.pass
+  if batch.digest or (batch.samples and not run.has_begun) then
+    local hash = batch.digest or fingerprint.of_value(batch.samples)
+    run.noted = {
+      digest = hash,
+      summary = ("%s hash to %08x"):format(batch.digest and "the sampler's indices" or "the stream's samples", hash),
+      advice = "The loader gives each rank its share, so give all ranks the same sampler or stream.",
+    }
+  elseif loader.shuffle and not run.noted then
+    local summary = ("shuffled for epoch %d with seed %d"):format(pass.epoch, pass.seed)
+    local advice = "Use one seed on all ranks. Each call of batches() starts an epoch, so for work on one rank alone, "
+      .. "make another loader."
+    run.noted = { digest = digest.text(0, summary), summary = summary, advice = advice }
   end
-  local summary = ("shuffled for epoch %d with seed %d"):format(loader.epochs_done + 1, loader.seed)
-  local advice = "Use one seed on all ranks. Each call of batches() starts an epoch, so for work on one rank alone, "
-    .. "make another loader."
-  return { digest = consistency.digest(0, summary, 1), summary = summary, advice = advice }
+  run.noted = run.noted or { digest = 0, summary = "no shuffling" }
+  consistency.note(loader, run.noted, batch.start + batch.length)
 end
 
---- Moves the tensors in a table to the device, and marks them as what they are, in place. The host does not wait: it
---- stages them in pinned memory, from which a GPU fetches them while it still computes earlier steps.
----@param batches table
+---@param tensor ddp.Tensor
 ---@param device string?
----@param whole_size integer? of a global batch
-local function place(batches, device, whole_size)
-  for key, value in next, batches do
-    if ddp.is_tensor(value) then
-      value = device and value:to(device) or value
-      if whole_size then
-        value = operators._from_share(value, 1, whole_size)
-      else
-        operators.mark_own_rows(value)
-      end
-      batches[key] = value
-    elseif type(value) == "table" then
-      place(value, device, whole_size)
-    end
+---@param has_peers boolean
+---@return ddp.Tensor
+local function own_rows(tensor, device, has_peers)
+  tensor = device and tensor:to(device) or tensor
+  if has_peers then
+    operators.mark_own_rows(tensor)
   end
+  return tensor
 end
 
---- This rank's share of a global batch.
----@private
----@param indices ddp.Tensor of the global batch
----@param pass ddp.data.Pass
----@return any ...
-function Loader:fetch(indices, pass)
-  local offset, length = share.bounds(indices:size(1))
-  local first = length > 0 and offset + 1 or 1
-  local batches
-  if self.dataset.get_batch then
-    batches = { self.dataset:get_batch(indices:narrow(1, first, length), pass) }
-  else
-    local wanted = indices:narrow(1, first, math.max(length, 1)):tolist()
-    batches = collate(self.dataset, { indices = wanted, is_empty = length == 0, fractional = self.fractional })
+---@param run ddp.data.Run
+---@param batch ddp.data.Batch
+---@return any[] # the values that the loader yields
+local function fetch(run, batch)
+  local loader, has_peers = run.loader, C.ddp_job_size() > 1
+  if has_peers and not loader.batch_size then
+    return global_batch.load(run, batch)
+  elseif has_peers then
+    note_order(run, batch)
   end
-  check:that("the first value of a batch", batches[1], batches[1], "a tensor or a table")
-  place(batches, self.device, self.global_batch_size and indices:size(1))
-  C.ddp_batch_set_latest(self.global_batch_size and indices:size(1) or C.DDP_OWN_BATCH)
-  return unpack(batches)
+  local values = passes.run(run.pass, loading.part, run, batch, share.bounds(batch.length))
+  C.ddp_batch_set_latest(C.DDP_OWN_BATCH)
+  return (has_peers or loader.device) and loading.map(values, own_rows, loader.device, has_peers) or values
 end
 
 --- The number of batches in an epoch, which is the same on every rank.
 ---@return integer
 function Loader:size()
-  return (self.drop_last and math.floor or math.ceil)(sample_count(self) / global_size(self))
+  local source = self.batch_sampler or self.sampler or self.is_stream and self.dataset
+  local count = not source and sample_count(self) or order.length_of(source)
+  if not count then
+    errors.raise(
+      "Loader:size: the %s has no size(), so the length of an epoch is unknown; batches(limit) can set one",
+      self.is_stream and "stream" or "sampler"
+    )
+  end
+  return (self.drop_last and math.floor or math.ceil)(count / (global_size(self) or 1))
 end
 
 ---@return string
 function Loader:__tostring()
   local size = self.batch_size and "batch_size = " .. self.batch_size
-    or "global_batch_size = " .. self.global_batch_size
-  return ("Loader(%d samples, %s, shuffle = %s, epochs_done = %d)"):format(
-    sample_count(self),
-    size,
-    self.shuffle,
-    self.epochs_done
-  )
+    or self.global_batch_size and "global_batch_size = " .. self.global_batch_size
+    or "a batch_sampler"
+  local samples = self.is_stream and "a stream" or sample_count(self) .. " samples"
+  return ("Loader(%s, %s, shuffle = %s, epochs_done = %d)"):format(samples, size, self.shuffle, self.epochs_done)
 end
 
 --- Starts the next epoch, or finishes the interrupted one after `load_state_dict`: `for x, y in loader:batches() do`.
+---@param limit integer? the epoch ends after so many batches, counting those before an interruption
 ---@return fun(): ...
-function Loader:batches()
+function Loader:batches(limit)
   if getmetatable(self) ~= Loader then
     errors.raise("batches is a method: call it with a colon, as in loader:batches()")
-  elseif self.iterator then
-    self.epochs_done, self.position = self.epochs_done + 1, 0
   end
-  local count, step, position = sample_count(self), global_size(self), self.position
-  local order = self.shuffle and operators._seeded_permutation(count, self.seed, self.epochs_done + 1)
-    or ddp.arange(count, { device = "cpu" })
-  local pass, fingerprint = { seed = self.seed, epoch = self.epochs_done + 1 }, fingerprint_of(self)
-
-  ---@param start integer how many samples come before the batch
-  ---@return integer? # nil if the epoch ends there
-  local function length_at(start)
-    local length = math.min(step, count - start)
-    return length > 0 and not (self.drop_last and length < step) and length or nil
+  limit = limit == nil and math.huge or checks("Loader:batches"):integer("limit", limit, 0)
+  if self.iterator then
+    self.epochs_done, self.position, self.iterator = self.epochs_done + 1, 0, nil
   end
+  local pass = { seed = self.seed, epoch = self.epochs_done + 1 }
+  local run = { loader = self, pass = pass, count = sample_count(self), site = errors.call_site() }
+  local remaining = order.new(self, pass, { step = global_size(self), count = run.count, limit = limit })
+  local must_agree_on_end = not self.batch_size and (self.is_stream or self.sampler or self.batch_sampler)
 
   function pass.coming(ahead)
-    local start = position + (ahead - 1) * step
-    local length = length_at(start)
-    return length and share.of(order:narrow(1, start + 1, length))
+    local batch = remaining:peek(ahead)
+    return batch and share.of(batch.indices)
   end
 
   local function iterator()
-    local length = length_at(position)
-    position = length and position + length or count
-    if self.iterator == iterator then
-      self.position = position
-      if not length then
-        self.epochs_done, self.position, self.iterator = self.epochs_done + 1, 0, nil
+    local batch = remaining:take()
+    if batch then
+      self.position = self.iterator == iterator and batch.start + batch.length or self.position
+      local values = fetch(run, batch)
+      run.has_begun = true
+      return unpack(values, 1, table.maxn(values))
+    elseif self.iterator == iterator then
+      local position = self.position
+      self.epochs_done, self.position, self.iterator = self.epochs_done + 1, 0, nil
+      if must_agree_on_end and C.ddp_job_size() > 1 then
+        global_batch.finish(run, position)
       end
-    end
-    if length then
-      if dist.world_size() > 1 then
-        consistency.note(self, fingerprint, position)
-      end
-      return passes.during(pass, self.fetch, self, order:narrow(1, position - length + 1, length), pass)
     end
   end
   self.iterator = iterator
@@ -175,8 +196,8 @@ local function copy_of(set)
   return copy
 end
 
---- Where the loader stands, as plain values. They are the same on every rank, but for `fractional`: which of a
---- sample's numbers this rank has seen a fraction in, if any.
+--- Where the loader stands, as plain values. They are the same on every rank, but for `fractional` with a
+--- `batch_size`: which of a sample's numbers this rank has seen a fraction in, if any.
 ---@return table<string, any>
 function Loader:state_dict()
   return {
@@ -195,8 +216,12 @@ function Loader:check_state(state)
   local saved = checks("Loader:load_state_dict")
   saved:that("the state", state, type(state) == "table", "a table from state_dict")
   local count = sample_count(self)
-  saved:that("the saved number of samples", state.samples, state.samples == count, count .. ", as in this data set")
-  saved:that("position", state.position, saved:integer("position", state.position, 0) <= count, "at most " .. count)
+  local expected = count and count .. ", as in this data set" or "nil, as for a stream"
+  saved:that("the saved number of samples", state.samples, state.samples == count, expected)
+  saved:integer("position", state.position, 0)
+  if count and not (self.sampler or self.batch_sampler) then
+    saved:that("position", state.position, state.position <= count, "at most " .. count)
+  end
   saved:integer("epochs_done", state.epochs_done, 0)
   saved:integer("seed", state.seed, 0)
   saved:boolean("shuffle", state.shuffle)
@@ -211,42 +236,62 @@ function Loader:load_state_dict(state)
   self.position, self.iterator, self.fractional = state.position, nil, copy_of(state.fractional or {})
 end
 
---- Loader(dataset, batch_size = 1, shuffle = false, global_batch_size?, seed = 0, drop_last = false, device?): cuts a
---- data set into batches, and gives each rank its share of each. Give `batch_size`, which is per rank, or
---- `global_batch_size`. A data set is any table with `size()` and `get(i)`.
+---@param given table<string, any>
+local function check_combination(given)
+  if given.batch_size ~= nil and given.global_batch_size ~= nil then
+    errors.raise("Loader: give either batch_size, which is per rank, or global_batch_size, not both")
+  end
+  for _, rule in ipairs(EXCLUDES) do
+    for _, name in ipairs(given[rule[1]] and rule[2] or {}) do
+      if given[name] then
+        errors.raise("Loader: a %s decides the order, so %s cannot be given with it", rule[1], name)
+      end
+    end
+  end
+  for _, name in ipairs(datasets.is_stream(given.dataset) and { "shuffle", "sampler", "batch_sampler" } or {}) do
+    if given[name] then
+      errors.raise("Loader: a stream has no indices, so %s cannot be given; choose the order inside iterate()", name)
+    end
+  end
+end
+
+--- Loader(dataset, batch_size = 1, shuffle = false, global_batch_size?, seed = 0, drop_last = false, device?,
+--- collate_fn?, sampler?, batch_sampler?): cuts a data set into batches. With `global_batch_size` they are one
+--- process's on any number of ranks; with `batch_size`, each rank gets so many samples of its own. A data set is any
+--- table with `size()` and `get(i)` or `get_batch(indices)`, or with `iterate()`.
 ---@param dataset ddp.data.Dataset|table
 ---@param ... any
 ---@return ddp.data.Loader
 return function(dataset, ...)
   -- A data set may be a plain table with string keys, so it is kept apart from the keywords.
   local given
-  if type(dataset) == "table" and select("#", ...) == 0 and not dataset.get and dataset.dataset then
+  local is_dataset = datasets.is_indexed(dataset) or datasets.is_stream(dataset)
+  if type(dataset) == "table" and select("#", ...) == 0 and not is_dataset and dataset.dataset then
     given = keywords("Loader", NAMES, dataset)
   else
     given = keywords("Loader", { unpack(NAMES, 2) }, ...)
     given.dataset = dataset
   end
-  dataset = given.dataset
-  local is_dataset = type(dataset) == "table" and type(dataset.size) == "function" and type(dataset.get) == "function"
-  check:that("dataset", dataset, is_dataset, "a table with size() and get(i), such as data.TensorDataset(x, y)")
-  if given.batch_size ~= nil and given.global_batch_size ~= nil then
-    errors.raise("Loader: give either batch_size, which is per rank, or global_batch_size, not both")
-  end
+  check_combination(given)
   local loader = setmetatable({
-    dataset = dataset,
+    dataset = given.dataset,
+    is_stream = datasets.is_stream(given.dataset),
     shuffle = check:boolean("shuffle", given.shuffle, false),
     seed = check:integer("seed", given.seed, 0, 0),
     drop_last = check:boolean("drop_last", given.drop_last, false),
     device = given.device ~= nil and ddp.empty({ 0 }, { device = given.device }).device or nil,
+    collate_fn = given.collate_fn ~= nil and check:callable("collate_fn", given.collate_fn) or nil,
+    sampler = order.checked_sampler("sampler", given.sampler),
+    batch_sampler = order.checked_sampler("batch_sampler", given.batch_sampler),
     epochs_done = 0,
     position = 0,
     fractional = {},
   }, Loader)
   if given.global_batch_size ~= nil then
     loader.global_batch_size = check:integer("global_batch_size", given.global_batch_size, 1)
-  else
+  elseif not loader.batch_sampler then
     loader.batch_size = check:integer("batch_size", given.batch_size, 1, 1)
   end
-  consistency.register(loader, sample_count(loader))
+  consistency.register(loader, sample_count(loader) or 0)
   return handle.keep(loader)
 end

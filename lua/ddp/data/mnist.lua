@@ -3,6 +3,7 @@ local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
+local fingerprint = require("ddp.data.fingerprint")
 
 local SIDE, CLASS_COUNT = 28, 10
 local NO_SUCH_FILE = 2
@@ -13,6 +14,10 @@ local NO_SUCH_FILE = 2
 ---@field classes string[] the name of each label
 local Images = {}
 Images.__index = Images
+
+fingerprint.define(Images, function(self)
+  return fingerprint.of_rows(self, { self.images, self.labels })
+end)
 
 ---@param pixels ddp.Tensor
 ---@return ddp.Tensor

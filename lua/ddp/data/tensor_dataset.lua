@@ -1,5 +1,7 @@
 local checks = require("ddp.internal.checks")
 local errors = require("ddp.internal.errors")
+local fingerprint = require("ddp.data.fingerprint")
+local operators = require("ddp.internal.operators")
 
 --- Samples that are the rows of some tensors.
 ---@class ddp.data.TensorDataset: ddp.data.Dataset
@@ -8,6 +10,10 @@ local TensorDataset = {}
 TensorDataset.__index = TensorDataset
 
 local check = checks("TensorDataset")
+
+fingerprint.define(TensorDataset, function(self)
+  return fingerprint.of_rows(self, self.tensors)
+end)
 
 --- The number of samples.
 ---@return integer
@@ -55,6 +61,8 @@ return function(...)
       local message = "TensorDataset: tensor %d has %d rows, but the first has %d; each needs one for each sample"
       errors.raise(message, position, tensor:size(1), tensors[1]:size(1))
     end
+    -- Any rank may be asked for any row.
+    tensors[position] = tensor.split_dim and operators._whole(tensor, "TensorDataset") or tensor
   end
   return setmetatable({ tensors = tensors }, TensorDataset)
 end

@@ -11,7 +11,7 @@ function arguments.is_keywords(value)
   if type(value) ~= "table" or getmetatable(value) ~= nil then
     return false
   end
-  for key in pairs(value) do
+  for key in next, value do
     if type(key) == "string" then
       return true
     end
@@ -27,7 +27,7 @@ local function reject_unknown(subject, names, keywords)
   for _, name in ipairs(names) do
     known[name] = true
   end
-  for key in pairs(keywords) do
+  for key in next, keywords do
     if not known[key] then
       unknown[#unknown + 1] = errors.describe(key)
     end
@@ -44,7 +44,7 @@ end
 ---@param keywords table
 function arguments.merge(subject, names, values, keywords)
   local unused = 0
-  for _ in pairs(keywords) do
+  for _ in next, keywords do
     unused = unused + 1
   end
   for position, name in ipairs(names) do

@@ -67,7 +67,7 @@ end
 local function put_list(position, list)
   local slot, count = slots[position], #list
   local entries = 0
-  for _ in pairs(list) do
+  for _ in next, list do
     entries = entries + 1
   end
   if entries ~= count then

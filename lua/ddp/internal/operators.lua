@@ -217,7 +217,7 @@ local operators = {}
 ---@return table<string, any>
 local function lazily(cache, exposure)
   local exposed = {}
-  for name, operator in pairs(declared) do
+  for name, operator in next, declared do
     exposed[name] = (not exposure or bit.band(operator.exposure, exposure) ~= 0) and operator or nil
   end
   return setmetatable(cache, {

@@ -21,7 +21,7 @@ local function obstacle(value, path, depth)
   elseif depth > MAX_DEPTH then
     return ("the value holds itself, or is nested more than %d deep"):format(MAX_DEPTH)
   end
-  for key, item in pairs(value) do
+  for key, item in next, value do
     if not (PLAIN[type(key)] and PLAIN[type(item)]) then
       local found = obstacle(key, "a key of " .. path, depth + 1)
         or obstacle(item, ("%s[%s]"):format(path, errors.describe(key)), depth + 1)

@@ -35,7 +35,7 @@ function TableSnapshot:add(...)
 end
 
 function TableSnapshot:restore()
-  for target, copy in pairs(self.copies) do
+  for target, copy in next, self.copies do
     TableSnapshot.overwrite(target, copy)
   end
 end

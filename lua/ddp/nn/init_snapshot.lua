@@ -51,7 +51,7 @@ end
 ---@param value table
 ---@return boolean
 local function is_library(value)
-  for _, library in pairs(package.loaded) do
+  for _, library in next, package.loaded do
     if rawequal(library, value) then
       return true
     end
@@ -209,11 +209,11 @@ function init_snapshot.inherit(record, source, copies)
     end
   end
   look_at(init_snapshot.fields_of(source))
-  for original in pairs(old.tables) do
+  for original in next, old.tables do
     look_at(original)
     counterparts[original] = copies[original] or {} -- One that the module has let go of was not copied.
   end
-  for identity, mark in pairs(old.marks) do
+  for identity, mark in next, old.marks do
     local new = setmetatable({}, Mark)
     TableSnapshot.overwrite(new, mark)
     new.identity, new.version = identities[identity] or identity, versions[identity]
@@ -226,7 +226,7 @@ function init_snapshot.inherit(record, source, copies)
     end
     return new
   end
-  for original, entries in pairs(old.tables) do
+  for original, entries in next, old.tables do
     snapshot.tables[counterparts[original]] = translated(entries)
   end
   snapshot.fields, record.init_snapshot = translated(old.fields), snapshot

@@ -135,7 +135,7 @@ registry.kind_of = kind_of
 ---@return integer entries
 local function count_members(source, known, above)
   local members, entries, displaced = 0, 0, registry.displaced[source]
-  for key, held in pairs(source) do
+  for key, held in next, source do
     local value = displaced and displaced[key] or held
     local kind = kind_of(value)
     entries = entries + 1
@@ -179,7 +179,7 @@ end
 local function collect(source, prefix, found, seen)
   seen[source] = true
   local keys = {}
-  for key in pairs(source) do
+  for key in next, source do
     local value = registered(source, key)
     local kind = kind_of(value)
     if kind and (kind ~= "table" or (not seen[value] and registry.holds_members(value))) then
@@ -349,7 +349,7 @@ end
 ---@return integer changes grows whenever a module gains or loses a parameter or a submodule
 function registry.poll()
   local stale
-  for record in pairs(polled) do
+  for record in next, polled do
     if is_stale(record) then
       stale = stale or {}
       stale[#stale + 1] = record

@@ -22,7 +22,7 @@ function options.copy(value)
     return value
   end
   local copy = {}
-  for key, item in pairs(value) do
+  for key, item in next, value do
     copy[key] = options.copy(item)
   end
   return copy

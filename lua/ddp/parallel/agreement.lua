@@ -61,7 +61,7 @@ local function difference(own, expected, first)
   end
   for position, entry in ipairs(expected) do
     if own[position].name ~= entry.name then
-      local text = "rank %s has %s where rank %d has %s (was the order taken from `pairs`?)"
+      local text = "rank %s has %s where rank %d has %s (was the order taken from `next`?)"
       return text:format(first, entry.name, rank, own[position].name)
     end
   end

@@ -35,7 +35,7 @@ local function moved(value, device, seen)
     return seen[value]
   end
   local changes
-  for key, item in pairs(value) do
+  for key, item in next, value do
     if type(item) == "table" then
       seen = seen or {}
       seen[value] = value
@@ -49,7 +49,7 @@ local function moved(value, device, seen)
   if not changes then
     return value
   end
-  for key, item in pairs(value) do
+  for key, item in next, value do
     changes[key] = changes[key] or item
   end
   if seen then

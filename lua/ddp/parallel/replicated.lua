@@ -239,7 +239,7 @@ end
 ---@param record ddp.nn.Record
 function Replicated:update_buffers(record)
   local known, unmatched = self.buffers[record] or {}, 0
-  for _ in pairs(known) do
+  for _ in next, known do
     unmatched = unmatched + 1
   end
   for _, member in ipairs(record.members) do

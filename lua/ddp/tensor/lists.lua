@@ -150,7 +150,7 @@ local function flatten(data, shape, numbers, dtype)
         local found = type(value) == "table" and #value ~= shape[dim] and "a list of " .. #value
         refuse(dim, found or errors.describe(value), "a list of " .. shape[dim])
       end
-      for key in pairs(value) do
+      for key in next, value do
         if type(key) ~= "number" then
           local found = "a table with the key " .. errors.describe(key)
           refuse(dim, found, "a list; options go in a table of their own, after the data")

@@ -10,7 +10,7 @@ local unwind = require("ddp.internal.unwind")
 ---@return table<any, boolean>
 local function boundaries()
   local seen = { [_G] = true, [package.loaded] = true }
-  for _, module in pairs(package.loaded) do
+  for _, module in next, package.loaded do
     seen[module] = true
   end
   return seen
@@ -45,7 +45,7 @@ local function reachable(roots)
       seen[value], waiting[#waiting + 1] = true, value
     end
   end
-  for root in pairs(handle.scope_roots) do
+  for root in next, handle.scope_roots do
     seen[root], waiting[#waiting + 1] = true, root
   end
   while waiting[1] do
@@ -68,7 +68,7 @@ end
 local function close(outer, succeeded, ...)
   local made = handle.collect_into(outer) or {}
   local needed = next(made) and reachable({ ... }) or {}
-  for tensor in pairs(made) do
+  for tensor in next, made do
     if not needed[tensor] then
       handle.free(tensor)
     elseif outer then

@@ -1,6 +1,8 @@
 --- Runs the code that the command line names, and formats its error.
 local traceback = require("ddp.tools.traceback")
 
+require("ddp.internal.sorted_pairs")
+
 local cli = {}
 
 local with_traceback = traceback.handler(debug.getinfo(1, "S").short_src)

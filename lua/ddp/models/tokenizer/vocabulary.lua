@@ -57,7 +57,7 @@ local function build(path, ids, merges, added)
     made.texts[id + 1], made.size = text, math.max(made.size, id + 1)
     return id + 1
   end
-  for spelling, id in pairs(ids) do
+  for spelling, id in next, ids do
     local text = tostring(spelling):gsub("[\194-\197].", BYTES)
     define(id, text)
     if #text == 1 then
@@ -110,7 +110,7 @@ local function from_two_files(source)
   end
   local added = { ids[END_OF_TEXT] and { id = ids[END_OF_TEXT], content = END_OF_TEXT, special = true } }
   local others = hub.find(source, "added_tokens.json")
-  for text, id in pairs(others and disk.read_json(SUBJECT, others) or {}) do
+  for text, id in next, others and disk.read_json(SUBJECT, others) or {} do
     added[#added + 1] = { id = id, content = text, special = text == END_OF_TEXT }
   end
   return build(source.name, ids, merges, added)

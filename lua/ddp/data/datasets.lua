@@ -1,0 +1,96 @@
+--- What counts as a data set, and how one sample is taken from it.
+local ddp = require("ddp")
+
+local datasets = {}
+
+---@param value any
+---@param name string
+---@return boolean
+local function has_method(value, name)
+  return type(value) == "table" and type(value[name]) == "function"
+end
+
+--- Whether its samples have indices.
+---@param value any
+---@return boolean
+function datasets.is_indexed(value)
+  return has_method(value, "size") and (has_method(value, "get") or has_method(value, "get_batch"))
+end
+
+---@param value any
+---@return boolean
+function datasets.is_stream(value)
+  return has_method(value, "iterate") and not datasets.is_indexed(value)
+end
+
+---@param check ddp.Checks
+---@param name string
+---@param value any
+---@return integer size
+function datasets.checked_size(check, name, value)
+  local expected = "a table with size() and get(i), such as data.TensorDataset(x, y)"
+  check:that(name, value, datasets.is_indexed(value), expected)
+  return check:integer("the data set's size()", value:size(), 0)
+end
+
+--- Indices as a list of their own, once they are known to lie from 1 to `count`.
+---@param check ddp.Checks
+---@param name string
+---@param indices any a list or a tensor
+---@param count integer
+---@return integer[]
+function datasets.checked_indices(check, name, indices, count)
+  local is_tensor = ddp.is_tensor(indices)
+  local is_list = type(indices) == "table" and (#indices > 0 or next(indices) == nil)
+  check:that(name, indices, is_list or is_tensor and indices:dim() == 1, "a list of indices, or a tensor of them")
+  local list = {}
+  for position, index in ipairs(is_tensor and indices:tolist() or indices) do
+    index = ddp.is_tensor(index) and index:numel() == 1 and index:item() or index
+    if not (type(index) == "number" and index % 1 == 0 and index >= 1 and index <= count) then
+      check:that("each of " .. name, index, false, "a whole number from 1 to " .. count)
+    end
+    list[position] = index
+  end
+  return list
+end
+
+---@param list integer[]
+---@return ddp.Tensor
+function datasets.index_tensor(list)
+  return ddp.tensor(list, "int64", "cpu")
+end
+
+---@param batch any
+---@return any
+local function only_row(batch)
+  if ddp.is_tensor(batch) then
+    return batch:select(1, 1)
+  elseif type(batch) ~= "table" then
+    return batch
+  elseif #batch == 1 and type(batch[1]) ~= "table" and not ddp.is_tensor(batch[1]) then
+    return batch[1]
+  end
+  local row = {}
+  for key, field in next, batch do
+    row[key] = only_row(field)
+  end
+  return row
+end
+
+--- One sample, also of a data set that has only `get_batch`.
+---@param dataset ddp.data.Dataset
+---@param index integer
+---@param pass ddp.data.Pass?
+---@return any ...
+function datasets.get(dataset, index, pass)
+  if dataset.get then
+    return dataset:get(index)
+  end
+  local values = { dataset:get_batch(datasets.index_tensor({ index }), pass) }
+  for position, batch in next, values do
+    values[position] = only_row(batch)
+  end
+  return unpack(values, 1, table.maxn(values))
+end
+
+return datasets

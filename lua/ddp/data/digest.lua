@@ -1,0 +1,39 @@
+--- Digests, by which ranks compare their data. Each function extends one, which starts as 0.
+local ffi = require("ffi")
+local transfer = require("ddp.data.transfer")
+
+local C = require("ddp.internal.native").C
+
+local digest = {}
+
+local cell = ffi.new("double[1]")
+
+---@param before integer
+---@param text string
+---@return integer
+function digest.text(before, text)
+  return (C.ddp_digest_bytes(before, text, #text))
+end
+
+---@param before integer
+---@param number number
+---@return integer
+function digest.number(before, number)
+  cell[0] = number
+  return (C.ddp_digest_bytes(before, cell, 8))
+end
+
+--- Of a tensor with more than `most` elements, only evenly spaced rows count.
+---@param before integer
+---@param tensor ddp.Tensor dense and ordinary
+---@param most number?
+---@return integer
+function digest.tensor(before, tensor, most)
+  local form = tensor.dtype .. table.concat(tensor.shape, " ")
+  if tensor:numel() > (most or math.huge) then
+    tensor = tensor:detach()[{ { 1, -1, math.ceil(tensor:numel() / most) } }]
+  end
+  return transfer.with_memory(tensor, C.ddp_digest_bytes, digest.text(before, form))
+end
+
+return digest
