@@ -322,7 +322,9 @@ local function stop_together(ddp, support)
   end, "rank 0  samples 1 to 4 of epoch 2")
   local expected = dist.solo(function()
     local loader = used_alone({ global_batch_size = 4 })
-    loader.epochs_done, loader.iterator = 1, nil
+    if rank > 0 then
+      loader:batches()
+    end
     return loader:batches()()
   end)
   support.assert_close(used_alone({ global_batch_size = 4 }):batches()(), expected, 0)
