@@ -12,7 +12,7 @@ return {
     { "data", "nn", "optim", "options" },
     "parallel",
     "checkpoint",
-    { "models", "testing" },
+    { "models", "swa_utils", "testing" },
     "tools",
   },
   -- What a module may use against that order: ["ddp.from"] = { "ddp.to" }, each with its reason in a comment.
@@ -32,5 +32,7 @@ return {
     },
     -- nn.DDP.
     ["ddp.nn"] = { "ddp.parallel" },
+    -- optim.swa_utils.
+    ["ddp.optim"] = { "ddp.swa_utils" },
   },
 }

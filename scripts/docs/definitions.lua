@@ -5,6 +5,7 @@ local catalog = require("ddp.tools.repl.help.catalog")
 local class = require("ddp.nn.class")
 local entries = require("ddp.tools.repl.help.entries")
 local introspection = require("ddp.tools.repl.introspection")
+local optim_class = require("ddp.optim.class")
 local public_names = require("ddp.internal.names")
 local tensor_methods = require("ddp.tensor")
 
@@ -195,6 +196,17 @@ local function add_layer(name, made)
   add("end\n")
 end
 
+--- A class of optimisers or schedulers, which can be called and extended.
+---@param name string
+---@param entry ddp.help.Entry
+local function add_optim_class(name, entry)
+  add("do\n---@class ddp.%s.class: %s", name, entry.returns[1].type)
+  for _, form in ipairs(forms_of(name, entry, 1)) do
+    add_overload(form, result_types(entry))
+  end
+  add("end\n")
+end
+
 ---@param name string as in the catalog
 ---@return string # the class of a table of public names
 local function namespace_class(name)
@@ -212,6 +224,9 @@ local function add_namespace(name, namespace)
     if class.is_class(value) then
       add_help(path, entries.of_class(value))
       add("---@field %s ddp.%s%s", key, path, value == Module and "" or ".class")
+    elseif optim_class.is_class(value) then
+      add_help(path, assert(entries.of(value)))
+      add("---@field %s ddp.%s.class", key, path)
     elseif catalog.is_namespace(value) then
       add("---@field %s %s", key, namespace_class(path))
     elseif entries.of(value) then
@@ -240,6 +255,8 @@ for _, name in ipairs(catalog.names) do
     add_namespace(name, value)
   elseif class.is_class(value) and value ~= Module then
     add_layer(name, value)
+  elseif optim_class.is_class(value) then
+    add_optim_class(name, assert(entries.of(value)))
   end
 end
 local file = assert(io.open(arg[1] .. "/ddp.lua", "w"))

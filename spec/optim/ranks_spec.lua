@@ -13,7 +13,7 @@ describe("a user's optimiser on three ranks", function()
         return { step = 0, average = ddp.zeros_like(parameter), norms = {} }
       end
       function Factored:update(parameter, grad, state, group)
-        self.updates, state.step = (self.updates or 0) + 1, state.step + 1
+        self.updates, state.step = (self.updates or ddp.zeros({}, { device = device })) + 1, state.step + 1
         state.norms[state.step] = grad:square():sum(-1, true):sqrt() + 1
         local scale = ddp.stack(state.norms):mean(1) * (1 - group.beta ^ state.step)
         parameter:sub_(state.average:lerp_(grad, 1 - group.beta) / scale, group.lr)
@@ -64,20 +64,23 @@ describe("a user's optimiser on three ranks", function()
         resumed.optimizer:step()
       end, "norm for 0.weight is rows on rank 0, but wors on rank 1")
 
-      -- Only rank 1 has data, so the others get their state from it: float32 masters too.
+      -- Only rank 1 has data, so the others get their state from it: float32 masters and the average too.
       for _, make in ipairs({ Factored, optim.AdamW }) do
         local function join(has_data)
           local run = new_run("bfloat16", make)
+          local average = optim.swa_utils.AveragedModel(run.model)
           run.model:join(function()
             for step = 1, has_data and 3 or 0 do
               run.optimizer:zero_grad()
               run.model(ddp.full({ 2, 3 }, step, { dtype = "bfloat16", device = device })):sum():backward()
               run.optimizer:step()
               run.scheduler:step(1)
+              average:update_parameters(run.model)
             end
           end)
           assert(run.optimizer:state_of(run.model[1].bias).master_param.dtype == "float32")
-          return { run.optimizer:state_dict().state, run.optimizer.updates or 0, run.scheduler:get_last_lr() }
+          local state = run.optimizer:state_dict().state
+          return { state, run.optimizer.updates or 0, run.scheduler:get_last_lr(), average:state_dict() }
         end
         on.assert_close(join(dist.rank() == 1), dist.solo(join, true), 0)
       end

@@ -7,6 +7,7 @@ local first_use = require("ddp.checkpoint.first_use")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
+local optim_class = require("ddp.optim.class")
 local placement = require("ddp.checkpoint.placement")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
@@ -152,7 +153,8 @@ function Capture:fields(visit)
         table.insert(self.warnings, message:format(place, new))
       end
     elseif not is_member[key] and init_snapshot.has_state_dict(value) and not self.writer.substitutes[value] then
-      table.insert(self.warnings, place .. " has a state_dict, but is not stored; give it to save and load too")
+      local warning = place .. " has a state_dict, but is not stored; give it to save and load too"
+      self.warnings[#self.warnings + 1] = not optim_class.is_class(value) and warning or nil
     end
   end
   for key in pairs(record.init_snapshot and record.init_snapshot.fields or {}) do

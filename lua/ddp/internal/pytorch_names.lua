@@ -37,6 +37,11 @@ return {
   ["ddp.view_as_complex"] = NO_COMPLEX,
   ["ddp.view_as_real"] = NO_COMPLEX,
 
+  ["optim.ASGD"] = "use optim.SGD with optim.swa_utils.AveragedModel",
+  ["optim.LBFGS"] = "there is no optimiser that calls its closure more than once in a step",
+  ["optim.lr_scheduler._LRScheduler"] = "write optim.lr_scheduler.LRScheduler",
+  ["optim.Rprop"] = "write it with optim.Optimizer:extend",
+  ["optim.SparseAdam"] = "write optim.Adam, which takes sparse gradients",
   ["x:grad_fn"] = "x.is_leaf tells whether an operator made it",
   ["x:imag"] = NO_COMPLEX,
   ["x:int_repr"] = NO_QUANTISATION,

@@ -6,12 +6,18 @@ local class = {}
 --- Lua does not inherit these.
 local METAMETHODS = { "__tostring", "__newindex" }
 
+---@param made table
+---@return string
+local function describe(made)
+  return "class " .. made.class_name
+end
+
 --- Makes a class without a parent. Calling it, or one that extends it, calls `construct(class, ...)`.
 ---@param name string
 ---@param construct function
 ---@return any
 function class.new(name, construct)
-  local made = setmetatable({ class_name = name }, { __call = construct, is_optim_class = true })
+  local made = setmetatable({ class_name = name }, { __call = construct, __tostring = describe, is_optim_class = true })
   made.__index = made
   return made
 end

@@ -3,6 +3,7 @@ local adam = require("ddp.optim.adam")
 local adaptive = require("ddp.optim.adaptive")
 
 ---@class ddp.optim
+---@field [string] any
 local optim = {
   Optimizer = require("ddp.optim.optimizer"),
   SGD = require("ddp.optim.sgd"),
@@ -20,4 +21,15 @@ local optim = {
   lr_scheduler = require("ddp.optim.lr_scheduler"),
 }
 
-return optim
+--- It lies above this folder, since it needs modules. Only its public name is here.
+local LAZY = { swa_utils = true }
+
+return setmetatable(optim, {
+  lazy = { LAZY },
+  __index = function(_, name)
+    if LAZY[name] then
+      optim[name] = require("ddp.swa_utils")
+    end
+    return rawget(optim, name)
+  end,
+})

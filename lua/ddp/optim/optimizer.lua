@@ -306,9 +306,7 @@ function Optimizer:load_state_dict(state_dict)
       self.placements[states[parameter.id] or {}] = state.placement_for(parameter)
     end
   end
-  for name, value in pairs(state_dict.fields or {}) do
-    self[name] = value
-  end
+  state.load_fields(self, state_dict.fields or {})
   self.states = states
   make_plans(self)
 end

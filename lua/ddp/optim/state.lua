@@ -15,10 +15,18 @@ local state = {}
 ---@field state table<integer, ddp.optim.State> by a parameter's position in all groups together
 ---@field param_groups table[] each group's options, and in `params` those positions
 ---@field param_types string[]? by position: the dtype and shape that the state was made for
----@field fields table<string, any>? the numbers, booleans and strings that were assigned to the optimiser
+---@field fields table<string, any>? the numbers, booleans, strings and tensors that were assigned to the optimiser
 
 --- The dtype of a parameter's updates and state, where that is not its own.
 state.WIDENED = { float16 = "float32", bfloat16 = "float32" }
+
+--- As in kernels/math/optimizers.h: an element that was changed from outside starts again from its new value.
+---@param master ddp.Tensor
+---@param parameter ddp.Tensor
+---@return ddp.Tensor master
+function state.refresh_master(master, parameter)
+  return master:copy_(ddp.where(master:to(parameter.dtype):eq(parameter), master, parameter))
+end
 
 ---@param tensor ddp.Tensor
 ---@return string
@@ -128,6 +136,13 @@ local function copy_with(group, params)
   return copy
 end
 
+--- A table may be keyed by what means nothing in another process, such as ids, and a parameter is its model's to save.
+---@param value any
+---@return boolean
+local function is_saved_field(value)
+  return options.is_scalar(value) or ddp.is_tensor(value) and not value.is_parameter and not value.requires_grad
+end
+
 ---@param optimizer ddp.optim.Optimizer
 ---@return ddp.optim.StateDict
 function state.save(optimizer)
@@ -144,9 +159,10 @@ function state.save(optimizer)
     end
   end
   for name in pairs(optimizer.assigned) do
-    if options.is_scalar(rawget(optimizer, name)) then
+    local value = rawget(optimizer, name)
+    if is_saved_field(value) then
       saved.fields = saved.fields or {}
-      saved.fields[name] = optimizer[name]
+      saved.fields[name] = state.map(value, detached, name)
     end
   end
   return saved
@@ -194,9 +210,21 @@ local function check_fields(optimizer, fields)
   check:that("fields", fields, type(fields) == "table", "a table")
   for name, value in pairs(fields) do
     local is_free = optimizer.assigned[name] or rawget(optimizer, name) == nil and optimizer.defaults[name] == nil
-    if not options.is_scalar(value) or not is_free or not options.is_scalar(optimizer[name] or false) then
+    if not (is_free and is_saved_field(value) and is_saved_field(optimizer[name] or false)) then
       errors.raise("load_state_dict: %s cannot take its field %s", optimizer.class_name, errors.describe(name))
     end
+  end
+end
+
+--- Assigns the checked fields of a state dict. A tensor goes where the field's was, or else to the first parameter.
+---@param optimizer ddp.optim.Optimizer
+---@param fields table<string, any>
+function state.load_fields(optimizer, fields)
+  for name, value in pairs(fields) do
+    local neighbour = ddp.is_tensor(optimizer[name]) and optimizer[name] or optimizer.param_groups[1].params[1]
+    optimizer[name] = state.map(value, function(tensor)
+      return tensor:to((neighbour or tensor).device):clone()
+    end, name)
   end
 end
 

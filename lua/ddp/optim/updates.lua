@@ -63,8 +63,7 @@ end
 local function update_dense(optimizer, parameter, grad, entry, group)
   local master = entry.master_param
   if master then
-    -- As in kernels/math/optimizers.h: an element that was changed from outside starts again from its new value.
-    master:copy_(ddp.where(master:to(parameter.dtype):eq(parameter), master, parameter))
+    state.refresh_master(master, parameter)
     grad = grad:float()
   end
   optimizer:update(master or parameter, group.maximize and -grad or grad, entry, group)

@@ -1,4 +1,5 @@
---- The end of a join: the last active rank sends every wrapped model, with its optimisers and their schedulers.
+--- The end of a join: the last active rank sends every wrapped model, with its optimisers, their schedulers and its
+--- averages.
 local Buffer = require("ddp.nn.buffer")
 local Optimizer = require("ddp.optim.optimizer")
 local Parameter = require("ddp.nn.parameter")
@@ -9,6 +10,7 @@ local dist = require("ddp.dist")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
 local optimizer_state = require("ddp.optim.state")
+local registry = require("ddp.nn.registry")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
@@ -30,6 +32,14 @@ local TENSOR = "ddp.parallel.tensor"
 ---@return any
 local function value_of_root(sender, value)
   return host_collectives.broadcast_value(CALL, value, sender.root, sender.id, sender.is_root)
+end
+
+---@param sender ddp.parallel.Sender
+---@param tensor ddp.Tensor
+---@return ddp.Tensor tensor
+local function broadcast(sender, tensor)
+  local root = sender.group and sender.group.ranks[sender.root + 1] or sender.root
+  return dist.broadcast(tensor, { root = root, group = sender.group })
 end
 
 --- The keys that every rank has, sorted. Each rank collects its garbage at another time.
@@ -119,6 +129,25 @@ local function send_structure(sender, model)
   end
 end
 
+--- Adds an object under its class and the first of its parameters that is the group's, if one is.
+---@param keyed table<string, any> holds the newer ones
+---@param object { class_name: string }
+---@param id integer
+---@param parameters ddp.Tensor[]
+local function add_under_serial(keyed, object, id, parameters)
+  for _, parameter in ipairs(parameters) do
+    local _, group_id, serial = operators.describe_replica(parameter)
+    if group_id == id then
+      local key = object.class_name .. serial
+      while keyed[key] do
+        key = key .. " older"
+      end
+      keyed[key] = object
+      return
+    end
+  end
+end
+
 --- The optimisers of a group's parameters, under keys that mean the same on all its ranks.
 ---@param id integer
 ---@return table<string, ddp.optim.Optimizer>
@@ -131,18 +160,12 @@ local function optimizers_in(id)
     return Optimizer.made[first] > Optimizer.made[second]
   end)
   for _, optimizer in ipairs(made) do
-    local key
+    local parameters = {}
     optimizer:refresh()
     for _, group in ipairs(optimizer.param_groups) do
-      for _, parameter in ipairs(group.params) do
-        local _, group_id, serial = operators.describe_replica(parameter)
-        key = key or group_id == id and optimizer.class_name .. serial or nil
-      end
+      table.move(group.params, 1, #group.params, #parameters + 1, parameters)
     end
-    while key and keyed[key] do
-      key = key .. " older"
-    end
-    keyed[key or ""] = key and optimizer
+    add_under_serial(keyed, optimizer, id, parameters)
   end
   return keyed
 end
@@ -174,7 +197,7 @@ end
 ---@return ddp.Tensor[] tensors
 local function outline_of_optimizer(optimizer, own, places)
   local outline =
-    { param_groups = own.param_groups, fields = own.fields, parameters = {}, tensors = {}, schedulers = {} }
+    { param_groups = own.param_groups, parameters = {}, tensors = {}, schedulers = {} }
   local tensors = {}
   local function numbered(tensor)
     tensors[#tensors + 1], outline.tensors[#tensors + 1] = tensor, outline_of(tensor)
@@ -185,6 +208,7 @@ local function outline_of_optimizer(optimizer, own, places)
     local state = entry and optimizer_state.map(entry, numbered, optimizer.class_name .. ": state")
     table.insert(outline.parameters, { serial = serial, group = place.group, state = state })
   end
+  outline.fields = optimizer_state.map(own.fields or {}, numbered, "fields")
   for position, scheduler in ipairs(optimizer:schedulers()) do
     outline.schedulers[position] = scheduler:state_dict()
   end
@@ -212,7 +236,6 @@ local function send_optimizer(sender, optimizer)
   local own, places = optimizer:state_dict(), places_in(optimizer, sender.id)
   local outline, tensors = outline_of_optimizer(optimizer, own, places)
   local sent = value_of_root(sender, outline)
-  local root = sender.group and sender.group.ranks[sender.root + 1] or sender.root
   -- For each of this rank's parameter groups, the root's whose options it takes.
   local sources = {}
   for index = 1, #own.param_groups == #sent.param_groups and #sent.param_groups or 0 do
@@ -220,7 +243,7 @@ local function send_optimizer(sender, optimizer)
   end
   for number, wanted in ipairs(sent.tensors) do
     local tensor = sender.is_root and tensors[number]:clone() or zeros_for(wanted)
-    tensors[number] = dist.broadcast(tensor, { root = root, group = sender.group })
+    tensors[number] = broadcast(sender, tensor)
   end
   for _, parameter in ipairs(sent.parameters) do
     local place = places[parameter.serial]
@@ -243,8 +266,37 @@ local function send_optimizer(sender, optimizer)
       end
     end
   end
-  own.fields = sent.fields
+  own.fields = filled_in(sent.fields, tensors)
   optimizer:load_state_dict(own)
+end
+
+--- The modules that follow a group's models, keyed as optimisers are.
+---@param id integer
+---@return table<string, ddp.nn.Module>
+local function followers_in(id)
+  local made, keyed = {}, {}
+  for module in pairs(Replicated.followers) do
+    made[#made + 1] = module
+  end
+  table.sort(made, function(first, second)
+    return Replicated.followers[first].number > Replicated.followers[second].number
+  end)
+  for _, module in ipairs(made) do
+    add_under_serial(keyed, module, id, Replicated.followers[module].sources)
+  end
+  return keyed
+end
+
+---@param sender ddp.parallel.Sender
+---@param module ddp.nn.Module
+local function send_follower(sender, module)
+  for _, kind in ipairs({ "parameter", "buffer" }) do
+    for _, tensor in ipairs((tree.tensors(tree.record(module, CALL), kind))) do
+      if not tensor.split_dim and (kind == "parameter" or registry.buffer_policy(tensor) ~= "none") then
+        broadcast(sender, tensor:detach())
+      end
+    end
+  end
 end
 
 --- In a group within the joined one, the last active rank is the one that answered the fewest calls.
@@ -294,6 +346,10 @@ return function(joined, last_active)
     local optimizers = optimizers_in(id)
     for _, key in ipairs(common_keys(sender, optimizers)) do
       send_optimizer(sender, optimizers[key])
+    end
+    local followers = followers_in(id)
+    for _, key in ipairs(common_keys(sender, followers)) do
+      send_follower(sender, followers[key])
     end
   end
 end

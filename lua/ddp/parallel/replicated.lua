@@ -49,10 +49,21 @@ local Replicated = {
   --- The models that were wrapped on a group of one rank, whose parameters are meant to be that rank's own.
   ---@type table<ddp.nn.Record, boolean>
   unshared = setmetatable({}, { __mode = "k" }),
+  --- The unwrapped modules that are computed from a model's weights, with those and their order of creation.
+  ---@type table<ddp.nn.Module, { sources: ddp.Tensor[], number: integer }>
+  followers = setmetatable({}, { __mode = "k" }),
 }
 Replicated.__index = Replicated
 
-local models_made = 0
+local models_made, followers_made = 0, 0
+
+--- Has the end of a join send a module along with the model that it follows, such as its moving average.
+---@param module ddp.nn.Module
+---@param source ddp.nn.Record
+function Replicated.follow(module, source)
+  followers_made = followers_made + 1
+  Replicated.followers[module] = { sources = tree.tensors(source, "parameter"), number = followers_made }
+end
 
 --- The model for which `update` is suspended.
 ---@type ddp.parallel.Replicated?

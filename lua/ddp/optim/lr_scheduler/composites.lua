@@ -64,7 +64,7 @@ end
 ---@param saved table<string, any>
 function Composite:load_state_dict(saved)
   LRScheduler.load_state_dict(self, saved)
-  local groups, rates = self.optimizer.param_groups, self:present_rates()
+  local groups, rates = self.optimizer.param_groups, self:_present_rates()
   for position, part in ipairs(self.schedulers) do
     part:load_state_dict(saved._schedulers[position])
   end
@@ -92,14 +92,14 @@ local SequentialLR = define({
   end,
 })
 
-function SequentialLR:advance()
+function SequentialLR:_advance()
   local epoch, turn = self.last_epoch + 1, 1
   while self.milestones[turn] and self.milestones[turn] <= epoch do
     turn = turn + 1
   end
   local current = self.schedulers[turn]
   if epoch == (self.milestones[turn - 1] or 0) then
-    current:restart()
+    current:_restart()
   else
     current:step()
   end
@@ -107,11 +107,11 @@ function SequentialLR:advance()
 end
 
 --- Its schedulers each changed the rates when they were made, so it replays the schedule from the start.
-function SequentialLR:begin()
+function SequentialLR:_begin()
   local epoch = self.last_epoch + 1
-  self:restart()
+  self:_restart()
   for _ = 1, epoch do
-    self:advance()
+    self:_advance()
   end
   adopt_parts(self)
 end
@@ -124,28 +124,28 @@ function ChainedScheduler:init(...)
   local parts, optimizer = arguments.parse(self.class_name, { "schedulers", "optimizer" }, ...)
   self.optimizer = optimizer
   read_parts(self, parts)
-  self:attach(self.optimizer)
+  self:_attach(self.optimizer)
 end
 
-function ChainedScheduler:begin()
-  self.last_epoch, self._last_lr = 0, self:present_rates()
+function ChainedScheduler:_begin()
+  self.last_epoch, self._last_lr = 0, self:_present_rates()
   adopt_parts(self)
 end
 
-function ChainedScheduler:advance()
+function ChainedScheduler:_advance()
   for _, part in ipairs(self.schedulers) do
     part:step()
   end
-  self.last_epoch, self._last_lr = self.last_epoch + 1, self:present_rates()
+  self.last_epoch, self._last_lr = self.last_epoch + 1, self:_present_rates()
 end
 
-function ChainedScheduler:restart()
-  self.schedulers[1]:restart()
+function ChainedScheduler:_restart()
+  self.schedulers[1]:_restart()
   for position = 2, #self.schedulers do
     self.schedulers[position].last_epoch = -1
-    self.schedulers[position]:advance()
+    self.schedulers[position]:_advance()
   end
-  self.last_epoch, self._last_lr = 0, self:present_rates()
+  self.last_epoch, self._last_lr = 0, self:_present_rates()
 end
 
 return { SequentialLR = SequentialLR, ChainedScheduler = ChainedScheduler }

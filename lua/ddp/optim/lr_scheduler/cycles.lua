@@ -50,7 +50,7 @@ function WarmRestarts:step(epoch)
   if epoch ~= nil then
     self.last_epoch, self.fraction = math.floor(checks("step"):number("epoch", epoch, 0, 2 ^ 53)) - 1, epoch % 1
   end
-  self:advance()
+  self:_advance()
 end
 
 ---@param self ddp.optim.LRScheduler
@@ -92,7 +92,7 @@ end
 ---@param self ddp.optim.LRScheduler
 local function begin_cycle(self)
   local is_new = self.last_epoch == -1
-  LRScheduler.begin(self)
+  LRScheduler._begin(self)
   for index, group in ipairs(is_new and self.optimizer.param_groups or {}) do
     group.initial_lr, self.base_lrs[index] = group.lr, group.lr
   end
@@ -154,7 +154,7 @@ local OneCycleLR = define({
     return between(from.lr, to.lr, progress)
   end,
 })
-OneCycleLR.begin = begin_cycle
+OneCycleLR._begin = begin_cycle
 
 --- optim.lr_scheduler.CyclicLR(optimizer, base_lr, max_lr, step_size_up = 2000, step_size_down?, mode = "triangular",
 --- gamma = 1, scale_fn?, scale_mode = "cycle", cycle_momentum = true, base_momentum = 0.8, max_momentum = 0.9,
@@ -192,6 +192,6 @@ local CyclicLR = define({
     return between(per_group.get(self, "base_lr", group), per_group.get(self, "max_lr", group), height)
   end,
 })
-CyclicLR.begin = begin_cycle
+CyclicLR._begin = begin_cycle
 
 return { CosineAnnealingWarmRestarts = WarmRestarts, OneCycleLR = OneCycleLR, CyclicLR = CyclicLR }

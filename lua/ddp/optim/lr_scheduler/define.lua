@@ -25,11 +25,11 @@ return function(schedule)
     local check, given = checks(self.class_name), keywords(self.class_name, names, ...)
     self.optimizer = check:that("optimizer", given.optimizer, Optimizer.is_optimizer(given.optimizer), "an optimiser")
     schedule.read(self, check, given)
-    self:attach(given.optimizer, given.last_epoch)
+    self:_attach(given.optimizer, given.last_epoch)
   end
 
   function made:get_lr()
-    local rates = self:present_rates()
+    local rates = self:_present_rates()
     for index = 1, schedule.rate and #rates or 0 do
       rates[index] = schedule.rate(self, rates[index], index)
     end

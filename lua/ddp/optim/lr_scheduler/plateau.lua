@@ -26,7 +26,7 @@ function ReduceLROnPlateau:init(...)
   self.cooldown = check:integer("cooldown", given.cooldown, 0, 0)
   self.eps = check:number("eps", given.eps, 0, math.huge, 1e-8)
   self.best, self.num_bad_epochs, self.cooldown_counter = self.mode == "min" and math.huge or -math.huge, 0, 0
-  self:attach(given.optimizer)
+  self:_attach(given.optimizer)
   self.min_lr = per_group.numbers(self, check, "min_lr", given.min_lr, 0)
 end
 
@@ -40,7 +40,7 @@ end
 
 ---@return number[]
 function ReduceLROnPlateau:get_lr()
-  local rates = self:present_rates()
+  local rates = self:_present_rates()
   for index = 1, self.num_bad_epochs > self.patience and #rates or 0 do
     local lower = math.max(rates[index] * self.factor, per_group.get(self, "min_lr", index))
     rates[index] = rates[index] - lower > self.eps and lower or rates[index]
@@ -66,7 +66,7 @@ function ReduceLROnPlateau:step(metrics)
   if self.cooldown_counter > 0 then
     self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
   end
-  self:advance()
+  self:_advance()
   if self.num_bad_epochs > self.patience then
     self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
   end

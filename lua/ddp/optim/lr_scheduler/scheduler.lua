@@ -20,7 +20,7 @@ local function construct(made, ...)
   self.optimizer = Optimizer.is_optimizer(first) and first or nil
   self:init(...)
   if not rawget(self, "_last_lr") then
-    self:attach(self.optimizer or first)
+    self:_attach(self.optimizer or first)
   end
   table.insert(self.optimizer:schedulers(), self)
   return self
@@ -58,7 +58,7 @@ end
 --- its settings in fields; this one runs after it, unless it was called.
 ---@param ... any
 function LRScheduler:init(...)
-  self:attach(arguments.parse(self.class_name, { "optimizer", "last_epoch" }, ...))
+  self:_attach(arguments.parse(self.class_name, { "optimizer", "last_epoch" }, ...))
 end
 
 --- A subclass's hook, which returns each group's rate for `self.last_epoch`.
@@ -87,7 +87,7 @@ end
 
 ---@param self ddp.optim.LRScheduler
 ---@return number[]
-function LRScheduler.present_rates(self)
+function LRScheduler._present_rates(self)
   local rates = {}
   for index, group in ipairs(self.optimizer.param_groups) do
     rates[index] = group.lr
@@ -106,7 +106,7 @@ end
 
 --- Moves to the next epoch and sets each group's rate.
 ---@param self ddp.optim.LRScheduler
-function LRScheduler.advance(self)
+function LRScheduler._advance(self)
   local groups, check = self.optimizer.param_groups, checks(self.class_name)
   note_initial_rates(self)
   self.last_epoch = self.last_epoch + 1
@@ -120,31 +120,31 @@ function LRScheduler.advance(self)
   for index, group in ipairs(groups) do
     group.lr = rates[index]
   end
-  self._last_lr = self:present_rates()
+  self._last_lr = self:_present_rates()
 end
 
 --- Starts again from the initial rates.
 ---@param self ddp.optim.LRScheduler
-function LRScheduler.restart(self)
+function LRScheduler._restart(self)
   for _, group in ipairs(self.optimizer.param_groups) do
     group.lr = group.initial_lr or group.lr
   end
   self.last_epoch = -1
-  self:advance()
+  self:_advance()
 end
 
 --- Takes the first step, in the constructor.
 ---@param self ddp.optim.LRScheduler
-function LRScheduler.begin(self)
+function LRScheduler._begin(self)
   self._is_initial = true
-  self:advance()
+  self:_advance()
   self._is_initial = nil
 end
 
 ---@param self ddp.optim.LRScheduler
 ---@param optimizer any
 ---@param last_epoch any
-function LRScheduler.attach(self, optimizer, last_epoch)
+function LRScheduler._attach(self, optimizer, last_epoch)
   local check = checks(self.class_name)
   self.optimizer = check:that("optimizer", optimizer, Optimizer.is_optimizer(optimizer), "an optimiser")
   self.last_epoch, self.base_lrs = check:integer("last_epoch", last_epoch, -1, -1), {}
@@ -155,7 +155,7 @@ function LRScheduler.attach(self, optimizer, last_epoch)
     end
   end
   note_initial_rates(self)
-  self:begin()
+  self:_begin()
 end
 
 --- step(): moves to the next epoch's rates. Call it after the optimiser's step.
@@ -165,7 +165,7 @@ function LRScheduler:step(extra)
   if extra ~= nil then
     errors.raise("step: that of %s takes no arguments; it counts the epochs itself", self.class_name)
   end
-  self:advance()
+  self:_advance()
 end
 
 --- The rate that this scheduler last gave each group.
