@@ -47,7 +47,7 @@ end
 
 --- Whether `ancestor`, or a class that extends it, made the value.
 ---@param value any
----@param ancestor table
+---@param ancestor any
 ---@return boolean
 function class.is_instance(value, ancestor)
   local made = type(value) == "table" and getmetatable(value)

@@ -161,7 +161,9 @@ return function(made, kernel)
         state.check_like(place .. "." .. name, entry[name], parameter)
       end
     end
-    local steps = ddp.is_tensor(entry.step) and entry.step:item() or entry.step
+    ---@type any
+    local steps = entry.step
+    steps = ddp.is_tensor(steps) and steps:item() or steps
     entry.step = checks("load_state_dict"):integer(place .. ".step", steps, 0, 1)
   end
 end

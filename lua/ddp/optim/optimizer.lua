@@ -74,6 +74,9 @@ Optimizer.compare_metric = false
 Optimizer.made = setmetatable({}, { __mode = "k" })
 local made_count = 0
 
+local NO_UPDATE = "%s has no update method. The base class owns step; a class from optim.Optimizer:extend defines "
+  .. "update(parameter, grad, state, group)"
+
 ---@param value any
 ---@return boolean
 function Optimizer.is_optimizer(value)
@@ -110,9 +113,7 @@ end
 ---@param state ddp.optim.State
 ---@param group ddp.optim.Group
 function Optimizer:update(parameter, grad, state, group) -- luacheck: ignore 212 431
-  local message = "%s has no update method. The base class owns step; a class from optim.Optimizer:extend defines "
-    .. "update(parameter, grad, state, group)"
-  errors.raise(message, self.class_name)
+  errors.raise(NO_UPDATE, self.class_name)
 end
 
 --- A subclass's hook, which raises if a group's options do not suit. It runs again whenever they have changed.
@@ -361,7 +362,7 @@ end
 ---@return ddp.optim.Optimizer
 function construct(made, ...)
   if made.update == Optimizer.update then
-    made:update()
+    errors.raise(NO_UPDATE, made.class_name)
   end
   local given, check, defaults = read_arguments(made, ...), checks(made.class_name), {}
   for _, name in ipairs(made.option_names) do

@@ -113,11 +113,10 @@ end
 local function update_each(optimizer, group)
   for _, parameter in ipairs(group.params) do
     local grad = parameter.grad
-    local entry = grad and current_state(optimizer, parameter, group)
     if grad and grad.is_sparse and is_elementwise(optimizer) then
-      update_rows(optimizer, parameter, grad:coalesce(), entry, group)
+      update_rows(optimizer, parameter, grad:coalesce(), current_state(optimizer, parameter, group), group)
     elseif grad then
-      update_dense(optimizer, parameter, grad:to_dense(), entry, group)
+      update_dense(optimizer, parameter, grad:to_dense(), current_state(optimizer, parameter, group), group)
     end
   end
 end

@@ -196,8 +196,7 @@ end
 ---@return table outline
 ---@return ddp.Tensor[] tensors
 local function outline_of_optimizer(optimizer, own, places)
-  local outline =
-    { param_groups = own.param_groups, parameters = {}, tensors = {}, schedulers = {} }
+  local outline = { param_groups = own.param_groups, parameters = {}, tensors = {}, schedulers = {} }
   local tensors = {}
   local function numbered(tensor)
     tensors[#tensors + 1], outline.tensors[#tensors + 1] = tensor, outline_of(tensor)

@@ -80,7 +80,7 @@ end
 local cell = ffi.new("union { double number; int32_t halves[2]; }")
 
 ---@param hash integer
----@param value number|boolean|string|number[]|nil
+---@param value any an option's value
 ---@return integer
 local function mix(hash, value)
   if type(value) == "string" or type(value) == "table" then
