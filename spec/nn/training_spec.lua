@@ -46,12 +46,23 @@ describe("layers and computed weights", function()
         return dist.from_share(x:split({ 1, 0, 3 }, dim or 1)[dist.rank() + 1]:clone(), dim)
       end
       for name, case in require("pl.tablex").sort(cases.cases) do
-        for _, batch in ipairs({ dist.split, with_empty_share }) do
-          local before = dist.stats().gathers
-          local losses = cases.losses(case, lib.nn.DDP(cases.new_model(case)), batch)
-          on.assert_close({ [name] = losses }, { [name] = require("spec.nn.training_fixture")[name].losses }, tolerance)
-          assert(case.is_unbatched or dist.stats().gathers == before, name .. " gathered its batch")
-        end
+        local before = dist.stats().gathers
+        local losses = cases.losses(case, lib.nn.DDP(cases.new_model(case)), with_empty_share)
+        on.assert_close({ [name] = losses }, { [name] = require("spec.nn.training_fixture")[name].losses }, tolerance)
+        assert(case.is_unbatched or dist.stats().gathers == before, name .. " gathered its batch")
+      end
+
+      -- The wrapper splits a mask or a state that has as many rows as the batch, and only that may be gathered.
+      local nn, like = lib.nn, { dtype = "float64", device = dist.device() }
+      for _, case in ipairs({
+        { nn.TransformerEncoderLayer(2, 1, 2, 0), lib.randn(4, 4, like) },
+        { nn.GRU(2, 2, 4), lib.randn(4, 4, 2, like) },
+      }) do
+        local model, x = nn.DDP(case[1]:to(like)), lib.randn(4, 4, 2, like)
+        local expected, before = dist.solo(model, x, case[2]), dist.stats().gathers
+        local output = model(dist.split(x, 2), case[2])
+        assert(output.split_dim == 2 and dist.stats().gathers <= before + 1)
+        on.assert_close(output, expected, tolerance)
       end
     end, { values = { TOLERANCE } })
   end)

@@ -351,13 +351,21 @@ static Tensor *attention_composite(Call *call) {
 }
 
 // Batches and heads are independent, but for heads that share their keys.
+static bool is_split_within_sample(const Call *call, int arg) {
+  return is_split(ARG(arg)) && ARG(arg)->ndim - ARG(arg)->split.dim < (call->args[ENABLE_GQA].integer ? 4 : 3);
+}
+
 static bool split_attention(Call *call) {
-  for (int arg = QUERY; arg <= MASK; arg++) {
-    if (is_split(ARG(arg)) && ARG(arg)->ndim - ARG(arg)->split.dim < (call->args[ENABLE_GQA].integer ? 4 : 3)) {
+  bool has_split_input = is_split(ARG(QUERY)) || is_split(ARG(KEY)) || is_split(ARG(VALUE));
+  for (int arg = QUERY; arg <= (has_split_input ? VALUE : MASK); arg++) {
+    if (is_split_within_sample(call, arg)) {
       return false;
     }
   }
-  bool has_split_input = is_split(ARG(QUERY)) || is_split(ARG(KEY)) || is_split(ARG(VALUE));
+  // A wrapped model splits a mask that happens to have as many rows as the batch.
+  if (is_split_within_sample(call, MASK)) {
+    align_argument(call, MASK, (Split){NULL, NO_DIM});
+  }
   int from_end = is_split(ARG(MASK)) ? ARG(MASK)->ndim - ARG(MASK)->split.dim : 0;
   if (!has_split_input && size_from_end(ARG(QUERY), from_end) != ARG(MASK)->split.partition->size) {
     return false;

@@ -324,11 +324,15 @@ static Tensor *recurrent_composite(Call *call) {
 static bool split_recurrent(Call *call) {
   Split split = {NULL, call->args[BATCH_FIRST].integer ? 0 : 1};
   for (int arg = CELL; arg >= INPUT; arg--) {
-    if (ARG(arg) &&
-        (ARG(arg)->ndim != 3 || (is_split(ARG(arg)) && ARG(arg)->split.dim != (arg == INPUT ? split.dim : 1)))) {
+    if (ARG(arg) && ARG(arg)->ndim != 3) {
       return false;
     }
-    split.partition = is_split(ARG(arg)) ? ARG(arg)->split.partition : split.partition;
+    // A state may be split along its layers, where a wrapped model took them for the batch. Aligning mends that.
+    if (is_split(ARG(arg)) && ARG(arg)->split.dim == (arg == INPUT ? split.dim : 1)) {
+      split.partition = ARG(arg)->split.partition;
+    } else if (arg == INPUT && is_split(ARG(arg))) {
+      return false;
+    }
   }
   if (!split.partition) {
     return false;

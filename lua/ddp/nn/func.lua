@@ -98,7 +98,7 @@ function func.functional_call(module, tensors_by_name, ...)
     end
     names[id or name] = name
   end
-  return write_back(given, stand_ins.run(list, root.module, ...))
+  return write_back(given, stand_ins.run(list, root.module --[[@as function]], ...))
 end
 
 return func

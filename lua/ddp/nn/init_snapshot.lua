@@ -202,7 +202,7 @@ function init_snapshot.inherit(record, source, copies)
       local identity = (type(value) == "table" or type(value) == "cdata") and identity_of(value)
       local mark = identity and old.marks[identity]
       local copy = mark and copies[identity > 0 and identity or value[RECORD].module]
-      if copy then
+      if identity and mark and copy then
         identities[identity] = identity_of(copy)
         versions[identity] = not mark.is_member and init_snapshot.matches(mark, value) and copy.version or nil
       end

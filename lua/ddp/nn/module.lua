@@ -227,6 +227,7 @@ local function find_member(module, subject, target, kind)
     local message = "%s: the %s has no %s named %s; names are those of the state dict, which count children from 0"
     errors.raise(message, subject, module.class_name, kind, errors.describe(target))
   end
+  ---@cast member ddp.nn.Member
   return member, holder --[[@as ddp.nn.Record]]
 end
 

@@ -86,7 +86,7 @@ function Adaptive:forward(input, target)
       output[is_inside] = output[is_inside] + log_probability_of(tail(x[is_inside]), own_labels)
     end
   end
-  return output:reshape(target.shape), -output:mean()
+  return output:reshape(target.shape), output:mean():neg()
 end
 
 --- The log-probabilities of all classes.

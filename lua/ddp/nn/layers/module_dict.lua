@@ -7,7 +7,9 @@ ModuleDict.entry_kind = "module"
 
 ---@param modules table?
 function ModuleDict:init(modules)
-  self:update(modules == nil and {} or modules)
+  if modules ~= nil then
+    self:update(modules)
+  end
 end
 
 return ModuleDict

@@ -8,7 +8,9 @@ ParameterDict.entry_kind, ParameterDict.makes_parameters = "parameter", true
 
 ---@param parameters table?
 function ParameterDict:init(parameters)
-  self:update(parameters == nil and {} or parameters)
+  if parameters ~= nil then
+    self:update(parameters)
+  end
 end
 
 return ParameterDict

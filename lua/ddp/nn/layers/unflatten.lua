@@ -14,6 +14,8 @@ function Unflatten:init(...)
   self.dim = check:dimension("dim", dim)
   check:that("unflattened_size", sizes, type(sizes) == "table" and #sizes > 0, "a list of sizes")
   self.unflattened_size = check:integers("unflattened_size", sizes, #sizes, -1)
+  local _, inferred = table.concat(sizes, " "):gsub("%-1", "")
+  check:that("unflattened_size", sizes, inferred <= 1, "a list with at most one -1")
 end
 
 ---@param x ddp.Tensor
@@ -30,6 +32,8 @@ function Unflatten:forward(x)
   for position, size in ipairs(sizes) do
     table.insert(shape, dim + position - 1, size < 0 and known > 0 and math.floor(whole / known) or size)
   end
+  local fits = known == whole or (table.concat(sizes, " "):find("-1", 1, true) and whole % known == 0)
+  check:that("unflattened_size", sizes, fits, ("sizes whose product is %d, that of dimension %d"):format(whole, dim))
   return x:reshape(shape)
 end
 

@@ -2,7 +2,6 @@
 local Buffer = require("ddp.nn.buffer")
 local Module = require("ddp.nn.module")
 local checks = require("ddp.internal.checks")
-local class = require("ddp.nn.class")
 local computed_fields = require("ddp.nn.computed_fields")
 local computed_weight = require("ddp.nn.utils.computed_weight")
 local ddp = require("ddp")
@@ -74,7 +73,7 @@ end
 
 --- The parametrisation. Each call in training mode also iterates.
 ---@class ddp.nn.SpectralNorm: ddp.nn.Module
-local SpectralNorm = class.new("_SpectralNorm", Module)
+local SpectralNorm = Module:extend("_SpectralNorm")
 spectral_norm.Parametrization = SpectralNorm
 
 ---@param weight ddp.Tensor

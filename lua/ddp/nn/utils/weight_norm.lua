@@ -3,7 +3,6 @@ local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
-local class = require("ddp.nn.class")
 local computed_fields = require("ddp.nn.computed_fields")
 local computed_weight = require("ddp.nn.utils.computed_weight")
 local registry = require("ddp.nn.registry")
@@ -35,7 +34,7 @@ end
 
 --- The parametrisation.
 ---@class ddp.nn.WeightNorm: ddp.nn.Module
-local WeightNorm = class.new("_WeightNorm", Module)
+local WeightNorm = Module:extend("_WeightNorm")
 weight_norm.Parametrization = WeightNorm
 
 ---@param dim integer|false

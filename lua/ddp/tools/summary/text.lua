@@ -1,5 +1,6 @@
 --- A summary as a table to read.
 local handle = require("ddp.internal.handle")
+local packed = require("ddp.nn.utils.packed_sequence")
 local shapes = require("ddp.internal.shape")
 local units = require("ddp.tools.units")
 
@@ -15,6 +16,8 @@ function text.shape(value, depth)
   depth = depth or 1
   if handle.is_tensor(value) then
     return "{" .. table.concat(value.shape, ", ") .. "}"
+  elseif packed.is_packed(value) then
+    return "packed " .. text.shape(value.data)
   elseif type(value) ~= "table" or not shapes.is_plain(value) or depth > MOST_DEPTH then
     return type(value)
   end
