@@ -1,8 +1,8 @@
 local ranks = require("spec.support.ranks")
 
 --- Runs each function as one process and then on split tensors, and compares what they return. `split` makes a tensor
---- of distinct values that is split along a dimension. Unless a function's name says so, nothing may be gathered.
-local function compare_with_one_process(ddp, support)
+--- of distinct values that is split along a dimension.
+local function compare_with_one_process(ddp)
   local dist, data, nn, autograd = ddp.dist, ddp.data, ddp.nn, ddp.autograd
   local F, wide = nn.functional, { dtype = "float64" }
   local function whole(...)
@@ -12,10 +12,8 @@ local function compare_with_one_process(ddp, support)
   local function split(dim, ...)
     return dist.split(whole(...), dim)
   end
-  local programs = {}
-  local function program(name, fn)
-    programs[#programs + 1] = { name = name, fn = fn }
-  end
+  local one_process = require("spec.support.one_process")
+  local program = one_process.add
 
   for _, batch in ipairs({ 1, 2, 7 }) do
     program("time-major rows, " .. batch, function()
@@ -78,7 +76,6 @@ local function compare_with_one_process(ddp, support)
     return F.cross_entropy(split(1, 7, 3), split(1, 7, 3):cos():softmax(2))
   end)
   program("a layer that is made after a batch of the rank's own", function()
-    ddp.manual_seed(5)
     data.share(whole(7))
     return nn.Linear(2, 3).weight, nn.Embedding(2, 3).weight
   end)
@@ -187,32 +184,13 @@ local function compare_with_one_process(ddp, support)
     local y = model(noise)
     assert(y.split_dim == (dist.world_size() > 1 and 1 or nil))
     return y, noise
-  end)
-  program("similarities, which gather", function()
+  end, { gathers = 1 })
+  program("similarities", function()
     local z = F.normalize(split(1, 5, 3):requires_grad_())
     return F.cross_entropy(z:matmul(z:t()), ddp.arange(5)), z:t():matmul(z)
-  end)
+  end, { gathers = 1 })
 
-  local function run(fn)
-    ddp.manual_seed(5, { shared = true })
-    return { fn() }
-  end
-  local problems = {}
-  for _, entry in ipairs(programs) do
-    local expected, before = dist.solo(run, entry.fn), dist.stats().gathers
-    local succeeded, problem = pcall(function()
-      local actual = run(entry.fn)
-      local may_gather = entry.name:find("which gather") or entry.name:find("wrapper splits")
-      assert(dist.stats().gathers - before == (may_gather and 1 or 0), "it gathered")
-      assert(#actual == #expected)
-      for position, value in ipairs(expected) do
-        local found = actual[position]
-        support.assert_close(found.split_dim and dist.cat(found:detach()) or found, value, 1e-10)
-      end
-    end)
-    problems[#problems + 1] = not succeeded and entry.name .. ": " .. tostring(problem) or nil
-  end
-  assert(#problems == 0, table.concat(problems, "\n"))
+  one_process.compare()
 end
 
 local function inspect(ddp, support)
