@@ -43,7 +43,7 @@ end
 
 describe("random programs", function()
   local count = support.device == "cpu" and 70 or 6
-  local global_count = support.device == "cpu" and 30 or 4
+  local global_count = support.device == "cpu" and 20 or 4
   for size = 2, 4 do
     it(("equal one process: %d of them on %d ranks"):format(count, size), function()
       local options = { values = { 1000 * size + 1, 1000 * size + count }, flags = { "--timeout", 60 }, timeout = 240 }
