@@ -82,7 +82,7 @@ end
 
 local function train_generator()
   critic:requires_grad_(false)
-  local loss = -critic(generate()):mean()
+  local loss = critic(generate()):mean():neg()
   generator_optimizer:zero_grad()
   loss:backward()
   generator_optimizer:step()

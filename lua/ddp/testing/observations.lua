@@ -90,7 +90,8 @@ end
 function observations.state(module)
   local found, seen = {}, {}
   for name, child in module:named_modules() do
-    add_fields(found, name == "" and "" or name .. ".", init_snapshot.fields_of(registry.record_of(child)), seen)
+    local record = registry.record_of(child) --[[@as ddp.nn.Record]]
+    add_fields(found, name == "" and "" or name .. ".", init_snapshot.fields_of(record), seen)
   end
   return found
 end
