@@ -125,16 +125,15 @@ local function compare_with_one_process(ddp, on_ranks, folder)
       end)
   end)
   program("an average and a counter in fields, saved by one process", function()
-    local function new_tracker()
-      local tracker = nn.Module:extend("Tracker")()
-      tracker.average, tracker.seen = 0, 0
-      function tracker:forward(x)
-        self.average, self.seen = self.average * 0.9 + x:mean() * 0.1, self.seen + #x
-        return x
-      end
-      return tracker
+    local Tracker = nn.Module:extend("Tracker")
+    function Tracker:init()
+      self.average, self.seen = 0, 0
     end
-    local first, second = new_tracker(), new_tracker()
+    function Tracker:forward(x)
+      self.average, self.seen = self.average * 0.9 + x:mean() * 0.1, self.seen + #x
+      return x
+    end
+    local first, second = Tracker(), Tracker()
     local model = new_model(first)
     classify(model)
     -- The run on all ranks loads what rank 0 saved in its run alone.
@@ -143,6 +142,7 @@ local function compare_with_one_process(ddp, on_ranks, folder)
     end
     model = new_model(second)
     ddp.checkpoint.load(folder .. "/" .. (dist.world_size() == 1 and rank or 0), { model = model })
+    ddp.manual_seed(6) -- Solo work has streams of its own, which a checkpoint leaves alone.
     classify(model)
     assert(first.seen == 11 and second.seen == 22)
     return second.average
