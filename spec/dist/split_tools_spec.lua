@@ -72,6 +72,14 @@ local function use_models(ddp, on_ranks)
   on_ranks.assert_close(actual, expected, 1e-10, { zero = 1e-12 })
   assert(actual[2].split_dim == 1 and dist.stats().gathers == 0)
 
+  local tiny = ddp.models.gpt2({ pretrained = "spec/models/fixtures/tiny" })
+  local sizes = { pretrained = dist.rank() == 0 and "spec/models/fixtures/tiny" }
+  for _, key in ipairs({ "vocab_size", "n_positions", "n_embd", "n_layer", "n_head" }) do
+    sizes[key] = tiny.config[key]
+  end
+  local ids, read_by_first_rank = ddp.arange(6):view(3, 2), nn.DDP(ddp.models.gpt2(sizes))
+  on_ranks.assert_close(read_by_first_rank(dist.split(ids)), tiny(ids), 1e-4)
+
   if dist.device() == "cpu" then
     local resnet, images = ddp.models.resnet18(3), ddp.randn(5, 3, 40, 40)
     on_ranks.assert_close_to_largest(resnet(dist.split(images)), resnet(images), 1e-3)

@@ -9,6 +9,7 @@ local errors = require("ddp.internal.errors")
 local generate = require("ddp.models.gpt2.generation")
 local hub = require("ddp.models.hub")
 local keywords = require("ddp.internal.keywords")
+local random = require("ddp.internal.random")
 
 local nn = ddp.nn
 
@@ -137,6 +138,14 @@ local function from_source(source, given)
   return model:eval()
 end
 
+---@param given table<string, any>
+---@return ddp.models.GPT2
+local function untrained(given)
+  local model = GPT2(config.complete(given))
+  model:reset_parameters()
+  return model
+end
+
 local OPTIONS = { "pretrained", unpack(config.KEYS) }
 
 --- gpt2(pretrained?, vocab_size = 50257, n_positions = 1024, n_embd = 768, n_layer = 12, n_head = 12, n_inner?,
@@ -149,15 +158,12 @@ local OPTIONS = { "pretrained", unpack(config.KEYS) }
 ---@return ddp.models.GPT2
 return function(...)
   local given = keywords("gpt2", OPTIONS, ...)
-  local model
+  -- With `pretrained = rank == 0 and name`, the ranks must be left with one random stream, and dropout off on all.
   if given.pretrained then
     local name = given.pretrained == true and "openai-community/gpt2" or given.pretrained
-    model = ddp.scope(from_source, hub.source("gpt2", name), given)
-  else
-    model = GPT2(config.complete(given))
-    model:reset_parameters()
-    -- `pretrained = rank == 0 and name` must not leave dropout on for the other ranks alone.
-    model:train(given.pretrained == nil)
+    return (random.aside(ddp.scope, from_source, hub.source("gpt2", name), given))
+  elseif given.pretrained == false then
+    return (random.aside(untrained, given):eval())
   end
-  return model
+  return (untrained(given))
 end
