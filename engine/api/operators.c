@@ -12,14 +12,43 @@
 #include "dispatch/recompute.h"
 #include "dispatch/signature.h"
 #include "generated/operator_list.h"
+#include "ops/pointwise/in_place.h"
 
 #define DECLARE_OPERATOR(id) extern const Operator op_##id;
 OPERATOR_LIST(DECLARE_OPERATOR)
 
 #define OPERATOR_ADDRESS(id) &op_##id,
-static const Operator *const table[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
+static const Operator *const declared[] = {OPERATOR_LIST(OPERATOR_ADDRESS)};
 
-int ddp_operator_count(void) { return sizeof table / sizeof table[0]; }
+enum { DECLARED_COUNT = sizeof declared / sizeof declared[0] };
+
+// The declared operators, and then the in-place forms that they ask for.
+static const Operator *table[2 * DECLARED_COUNT];
+static int table_count;
+
+static bool is_declared(const char *name) {
+  for (int i = 0; i < DECLARED_COUNT; i++) {
+    if (strcmp(declared[i]->name, name) == 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+__attribute__((constructor)) static void fill_table(void) {
+  static InPlaceForm forms[DECLARED_COUNT];
+  for (; table_count < DECLARED_COUNT; table_count++) {
+    table[table_count] = declared[table_count];
+  }
+  for (int i = 0; i < DECLARED_COUNT; i++) {
+    if ((declared[i]->flags & OP_HAS_IN_PLACE_FORM) && (declared[i]->exposure & DDP_AS_METHOD)) {
+      table[table_count] = in_place_form(&forms[table_count - DECLARED_COUNT], declared[i]);
+      table_count += !is_declared(table[table_count]->name);
+    }
+  }
+}
+
+int ddp_operator_count(void) { return table_count; }
 
 void ddp_operator_describe(int index, ddp_operator_info *info) {
   const Operator *op = table[index];

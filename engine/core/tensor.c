@@ -267,6 +267,28 @@ bool tensor_repeats_elements(const Tensor *tensor) {
   return false;
 }
 
+int tensor_overlapping_dim(const Tensor *tensor, int64_t *reach) {
+  int found = -1;
+  for (int d = 0; d < tensor->ndim && tensor->numel; d++) {
+    int64_t inside = 1;
+    for (int other = 0; other < tensor->ndim; other++) {
+      bool is_inside =
+          tensor->stride[other] < tensor->stride[d] || (tensor->stride[other] == tensor->stride[d] && other > d);
+      inside += is_inside ? (tensor->shape[other] - 1) * tensor->stride[other] : 0;
+    }
+    if (tensor->shape[d] > 1 && tensor->stride[d] < inside && (found < 0 || inside < *reach)) {
+      found = d;
+      *reach = inside;
+    }
+  }
+  return found;
+}
+
+bool tensor_overlaps_itself(const Tensor *tensor) {
+  int64_t reach = 0;
+  return tensor_overlapping_dim(tensor, &reach) >= 0;
+}
+
 bool tensor_is_exclusive(const Tensor *tensor) {
   const Storage *storage = tensor->storage;
   return tensor->object.references == 1 && storage->object.references == 1 && storage->block && !storage->read_only &&
@@ -277,8 +299,8 @@ void (*tensor_change_watcher)(Tensor *tensor);
 
 void tensor_begin_change(Tensor *tensor) {
   REQUIRE(!tensor->storage->read_only, "cannot change this tensor in place: %s", tensor->storage->read_only);
-  REQUIRE(!tensor_repeats_elements(tensor),
-          "cannot change an expanded tensor in place, since its elements share memory; clone it first");
+  REQUIRE(!tensor_overlaps_itself(tensor),
+          "cannot change an expanded or unfolded tensor in place, since its elements share memory; clone it first");
   storage_wait(tensor->storage);
   storage_fill_readers(tensor->storage);
   if (tensor_change_watcher) {

@@ -153,6 +153,11 @@ bool tensor_is_dense(const Tensor *tensor);
 bool tensor_same_layout(const Tensor *first, const Tensor *second);
 bool tensor_repeats_elements(const Tensor *tensor);
 
+// The innermost dimension whose stride is less than the `reach` of those inside it, so that elements may share memory,
+// as with expand and unfold. Otherwise -1.
+int tensor_overlapping_dim(const Tensor *tensor, int64_t *reach);
+bool tensor_overlaps_itself(const Tensor *tensor);
+
 // Finds the strides that give the same elements, in the same order, another shape. Returns false if none do.
 bool tensor_view_strides(const Tensor *input, Ints shape, int64_t *strides);
 

@@ -78,6 +78,9 @@ enum {
   OP_TAKES_DEFERRED = 1 << 8,
   OP_TAKES_DEFERRED_GRAD = 1 << 9,
 
+  // Scripts also get the method NAME_, which stores the result in the first argument (ops/pointwise/in_place.h).
+  OP_HAS_IN_PLACE_FORM = 1 << 10,
+
   // What its real arguments become when a script calls it under autocast (dispatch/autocast.h).
   OP_AUTOCAST_BFLOAT16 = 1 << 16,
   OP_AUTOCAST_FLOAT32 = 1 << 17,

@@ -37,9 +37,45 @@ static void as_strided_backward(const Backward *back) {
 OPERATOR(_as_strided_copy, INTERNAL, "Tensor base, " WINDOW_PARAMETERS, "A strided window, copied.",
          .forward = as_strided_copy_forward, .backward = as_strided_backward);
 
+static Tensor *every_nth(const Tensor *tensor, int dim, int64_t first, int64_t step) {
+  Tensor *window = tensor_window(tensor, shape_of(tensor), strides_of(tensor), first * tensor->stride[dim]);
+  int64_t size = (tensor->shape[dim] - first - 1) / step + 1;
+  window->numel = window->numel / window->shape[dim] * size;
+  window->shape[dim] = size;
+  window->stride[dim] *= size > 1 ? step : 1;
+  return window;
+}
+
+// Takes positions that lie far enough apart in each pass, so that none writes an element twice.
+static void add_to_overlapping(Tensor *window, Tensor *values) {
+  int64_t reach = 0;
+  int dim = tensor_overlapping_dim(window, &reach);
+  if (dim < 0) {
+    run_map(FORMULA_add, window->dtype, window, TENSORS(window, values));
+    return;
+  }
+  int64_t size = window->shape[dim], passes = window->stride[dim] ? (reach - 1) / window->stride[dim] + 1 : size;
+  for (int64_t first = 0; first < passes && first < size; first++) {
+    size_t mark = pool_mark();
+    add_to_overlapping(every_nth(window, dim, first, passes), every_nth(values, dim, first, passes));
+    pool_drain(mark);
+  }
+}
+
+static Tensor *summed_into_base(const Value *window, Tensor *values) {
+  Tensor wide = *values;
+  wide.dtype = dtype_for_arithmetic(values->dtype);
+  Tensor *sums = zeros_like_base(window, &wide);
+  add_to_overlapping(window_on(window, sums), broadcast_window(values, ints_of(window[2])));
+  return as_dtype(sums, values->dtype);
+}
+
 static Tensor *as_strided_scatter_forward(Call *call) {
   Tensor *base = call->args[0].tensor, *values = call->args[1].tensor;
   const Value *window = call->args + 2;
+  if (!base && tensor_overlaps_itself(tensor_window(values, ints_of(window[2]), ints_of(window[3]), 0))) {
+    return summed_into_base(window, values);
+  }
   Tensor *result = base ? copy_like_base(window, base) : zeros_like_base(window, values);
   run_copy(window_on(window, result), values);
   return result;
@@ -51,8 +87,8 @@ static void as_strided_scatter_backward(const Backward *back) {
 }
 
 OPERATOR(_as_strided_scatter, INTERNAL, "Tensor? base, Operand values, " WINDOW_PARAMETERS,
-         "A copy of the base, or zeros, with a strided window replaced.", .forward = as_strided_scatter_forward,
-         .backward = as_strided_scatter_backward);
+         "A copy of the base with a strided window replaced, or zeros with the values added to it.",
+         .forward = as_strided_scatter_forward, .backward = as_strided_scatter_backward);
 
 // These two only record: the memory already is as they describe.
 static Tensor *same_window_forward(Call *call) { return window_on(call->args + 1, call->args[0].tensor); }
@@ -116,8 +152,9 @@ void view_check_change(const Tensor *tensor) {
   REQUIRE(!modes.grad_enabled || !base->requires_grad || base->node,
           "cannot change %s leaf that requires a gradient in place; do it inside ddp.no_grad",
           base == tensor ? "a" : "a view of a");
-  REQUIRE(!modes.grad_enabled || !tensor_repeats_elements(base),
-          "cannot change a view of an expanded tensor in place, since its elements share memory; clone it first");
+  REQUIRE(!modes.grad_enabled || !tensor_overlaps_itself(base),
+          "cannot change a view of an expanded or unfolded tensor in place, since its elements share memory; clone it "
+          "first");
 }
 
 void view_note_change(Tensor *tensor) {

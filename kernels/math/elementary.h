@@ -53,6 +53,15 @@ SCALAR float elementary_flushed_exp(float x) {
   return (1 + r * (1 + r * (0.499999934F + r * high))) * float_of_bits(bits_of_float(shifted) << 23);
 }
 
+SCALAR float elementary_expm1(float x) {
+  int32_t exponent;
+  float bounded = x > 89 ? 89 : x;
+  float p = split_exponential(bounded < -20 ? -20 : bounded, &exponent);
+  // Half the power of two is finite even for the largest results.
+  float half = power_of_two(exponent - 1);
+  return fabsf(x) < 1e-10F ? x : 2 * (half * p + (half - 0.5F));
+}
+
 SCALAR float elementary_tanh(float x) {
   int32_t exponent;
   float p = split_exponential(2 * (fabsf(x) > 10 ? 10 : fabsf(x)), &exponent);

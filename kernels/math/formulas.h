@@ -1,7 +1,8 @@
 // Every pointwise formula, once for all devices.
 //
 // A row is (name, number of inputs, domain, expression). The inputs are a, b, c and d, of the arithmetic type T.
-// A REAL formula exists for float and double, an ANY formula for int64_t too. The math_ functions are in scalar.h.
+// A REAL formula exists for float and double, an INTEGER one for int64_t, and an ANY one for all three.
+// The math_ functions are in scalar.h.
 #ifndef DDP_KERNELS_MATH_FORMULAS_H
 #define DDP_KERNELS_MATH_FORMULAS_H
 
@@ -25,7 +26,8 @@
 #define GATED_DERIVATIVE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * NOT_FAR_OUT(x) * (rate))
 
 // clang-format off
-#define FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
+#define FORMULAS(X) COMMON_FORMULAS(X) SPECIAL_FORMULAS(X)
+#define COMMON_FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
 
 // These give the same bits on every x86-64 processor.
 #define EXACT_FORMULAS(X) \
@@ -34,6 +36,7 @@
   X(abs,                  1, ANY,  math_abs(a)) \
   X(sign,                 1, ANY,  (T)((a > 0) - (a < 0))) \
   X(exp,                  1, REAL, math_exp(a)) \
+  X(expm1,                1, REAL, math_expm1(a)) \
   X(log,                  1, REAL, math_log(a)) \
   X(log1p,                1, REAL, math_log1p(a)) \
   X(sqrt,                 1, REAL, math_sqrt(a)) \
@@ -45,6 +48,7 @@
   X(erf,                  1, REAL, math_erf(a)) \
   X(floor,                1, ANY,  math_floor(a)) \
   X(ceil,                 1, ANY,  math_ceil(a)) \
+  X(trunc,                1, ANY,  a < 0 ? math_ceil(a) : math_floor(a)) \
   X(round,                1, ANY,  math_round(a)) \
   X(relu,                 1, ANY,  a < 0 ? (T)0 : a) \
   X(isnan,                1, ANY,  (T)math_isnan(a)) \
@@ -65,6 +69,10 @@
   X(ge,                   2, ANY,  (T)(a >= b)) \
   X(logical_and,          2, ANY,  (T)((a != 0) & (b != 0))) \
   X(logical_or,           2, ANY,  (T)((a != 0) | (b != 0))) \
+  X(logical_xor,          2, ANY,  (T)((a != 0) != (b != 0))) \
+  X(bitwise_and,          2, INTEGER, a & b) \
+  X(bitwise_or,           2, INTEGER, a | b) \
+  X(bitwise_xor,          2, INTEGER, a ^ b) \
   X(relu_backward,        2, REAL, b <= 0 ? (T)0 : a) \
   X(tanh_backward,        2, REAL, a * (1 - b * b)) \
   X(sigmoid_backward,     2, REAL, a * b * (1 - b)) \
@@ -75,6 +83,9 @@
   X(triple_product,       3, REAL, a * b * c) \
   X(where,                3, ANY,  a != 0 ? b : c) \
   X(clamp,                3, ANY,  math_min(math_max(a, b), c)) \
+  X(addcmul,              4, ANY,  math_add(a, math_mul(math_mul(d, b), c))) \
+  X(addcdiv,              4, REAL, a + d * b / c) \
+  X(nan_to_num,           4, REAL, a != a ? b : a == INFINITY ? c : a == -INFINITY ? d : a) \
   X(lerp,                 3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
 
 // These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
@@ -87,10 +98,48 @@
   X(gelu_tanh_backward,   2, REAL, a * GATED_DERIVATIVE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
   X(silu_backward,        2, REAL, a * GATED_DERIVATIVE(b, math_sigmoid(b), 1)) \
   X(log_sigmoid_backward, 2, REAL, a * math_sigmoid(-b))
+
+// These are rare, and written with special.h. They are compiled apart, so that they cost the others no registers on a
+// GPU, and no time in a build. They have one input or two.
+#define SPECIAL_FORMULAS(X) \
+  X(exp2,                 1, REAL, SPECIAL(exp2, a)) \
+  X(tan,                  1, REAL, SPECIAL(tan, a)) \
+  X(asin,                 1, REAL, SPECIAL(asin, a)) \
+  X(acos,                 1, REAL, SPECIAL(acos, a)) \
+  X(atan,                 1, REAL, SPECIAL(atan, a)) \
+  X(sinh,                 1, REAL, SPECIAL(sinh, a)) \
+  X(cosh,                 1, REAL, SPECIAL(cosh, a)) \
+  X(asinh,                1, REAL, SPECIAL(asinh, a)) \
+  X(acosh,                1, REAL, SPECIAL(acosh, a)) \
+  X(atanh,                1, REAL, SPECIAL(atanh, a)) \
+  X(sinc,                 1, REAL, a == 0 ? 1 : math_sin((T)M_PI * a) / ((T)M_PI * a)) \
+  X(logit,                1, REAL, math_log(a / (1 - a))) \
+  X(erfc,                 1, REAL, SPECIAL(erfc, a)) \
+  X(erfinv,               1, REAL, (T)inverse_erf(a, sizeof(T) == sizeof(float) ? 1 : 3)) \
+  X(lgamma,               1, REAL, SPECIAL(log_gamma, a)) \
+  X(digamma,              1, REAL, (T)digamma(a)) \
+  X(polygamma,            2, REAL, (T)polygamma((int)b, a)) \
+  X(atan2,                2, REAL, SPECIAL(atan2, a, b)) \
+  X(hypot,                2, REAL, SPECIAL(hypot, a, b)) \
+  X(copysign,             2, REAL, (T)copysign((double)a, (double)b)) \
+  X(logaddexp,            2, REAL, math_max(a, b) + math_log1p(math_exp(a == b ? (T)0 : -math_abs(a - b)))) \
+  X(xlogy,                2, REAL, a * math_log(a == 0 && b == b ? (T)1 : b)) \
+  X(xlog1py,              2, REAL, a * math_log1p(a == 0 && b == b ? (T)0 : b)) \
+  X(fmod,                 2, REAL, SPECIAL(fmod, a, b)) \
+  X(remainder,            2, REAL, BY_TYPE(floored_remainder, SPECIAL(fmod, a, b), b)) \
+  X(floor_divide,         2, REAL, BY_TYPE(floored_quotient, a, b, SPECIAL(fmod, a, b))) \
+  X(integer_fmod,         2, INTEGER, truncated_remainder(a, b)) \
+  X(integer_remainder,    2, INTEGER, floored_remainder_integer(truncated_remainder(a, b), b)) \
+  X(integer_trunc_divide, 2, INTEGER, truncated_quotient(a, b)) \
+  X(integer_floor_divide, 2, INTEGER, truncated_quotient(a, b) - IS_ROUNDED_UP(truncated_remainder(a, b), b)) \
+  X(bitwise_left_shift,   2, INTEGER, b < 0 || b > 63 ? 0 : (T)((uint64_t)a << b)) \
+  X(bitwise_right_shift,  2, INTEGER, a >> (b < 0 || b > 63 ? 63 : b))
 // clang-format on
 
 #define FORMULA_ENUMERATOR(name, inputs, domain, expression) FORMULA_##name,
 typedef enum Formula { FORMULAS(FORMULA_ENUMERATOR) FORMULA_COUNT } Formula;
 #undef FORMULA_ENUMERATOR
+
+enum { FIRST_SPECIAL_FORMULA = FORMULA_exp2 };
 
 #endif

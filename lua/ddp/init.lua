@@ -1,6 +1,7 @@
 --- Tensor functions, and the library's other modules, which load on first use.
 local autocast = require("ddp.tensor.autocast")
 local checks = require("ddp.internal.checks")
+local combinations = require("ddp.tensor.combinations")
 local dtypes = require("ddp.tensor.dtypes")
 local ffi = require("ffi")
 local files = require("ddp.internal.files")
@@ -23,11 +24,18 @@ local ddp = {
   version = ffi.string(C.ddp_version()),
   autograd = require("ddp.autograd"),
   tensor = lists.tensor,
+  as_tensor = lists.as_tensor,
+  block_diag = combinations.block_diag,
+  broadcast_shapes = combinations.broadcast_shapes,
+  broadcast_tensors = combinations.broadcast_tensors,
+  cartesian_prod = combinations.cartesian_prod,
+  meshgrid = combinations.meshgrid,
   finfo = dtypes.finfo,
   iinfo = dtypes.iinfo,
   get_default_dtype = dtypes.get_default,
   is_tensor = handle.is_tensor,
   no_grad = mode.no_grad,
+  inference_mode = mode.no_grad,
   enable_grad = mode.enable_grad,
   is_grad_enabled = mode.is_grad_enabled,
   autocast = autocast.run,
@@ -39,6 +47,12 @@ local ddp = {
   set_memory_limit = memory.set_limit,
   empty_cache = memory.empty_cache,
 }
+
+--- The dtype that autocast computes in: always "bfloat16".
+---@return string
+function ddp.get_autocast_dtype()
+  return "bfloat16"
+end
 
 --- Seconds on a clock that never goes back; only differences mean anything.
 ---@return number
@@ -74,6 +88,7 @@ local MODULES = {
   optim = "ddp.optim",
   options = "ddp.options",
   progress = "ddp.tools.progress",
+  special = "ddp.tensor.special",
   testing = "ddp.testing",
 }
 

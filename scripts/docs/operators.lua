@@ -16,24 +16,29 @@ then [given by name](tensors.md#keyword-arguments). To add an operator, see
 
 --- A function goes to the section that names it, or else to that of its file in engine/ops, or else to the last.
 local SECTIONS = {
-  { title = "Creating", files = "shape/creation random/random", names = "tensor new_zeros new_ones new_full" },
+  {
+    title = "Creating",
+    files = "shape/creation shape/signal_windows random/random",
+    names = "as_tensor new_tensor tensor new_zeros new_ones new_full",
+  },
   {
     title = "Inspecting",
     names = "allclose dim equal is_contiguous is_floating_point is_tensor item numel size stride tolist "
-      .. "finfo iinfo get_default_dtype",
+      .. "element_size finfo iinfo get_default_dtype",
   },
-  { title = "Converting", files = "pointwise/conversion", names = "bool type_as" },
+  { title = "Converting", files = "pointwise/conversion", names = "bool type type_as" },
   {
     title = "Pointwise",
-    files = "pointwise/binary pointwise/unary",
-    names = "square reciprocal log2 log10 isinf clamp_min clamp_max where",
+    files = "pointwise/binary pointwise/unary pointwise/comparisons pointwise/division pointwise/special "
+      .. "pointwise/trigonometry",
+    names = "where",
   },
-  { title = "In place", files = "pointwise/in_place", names = "uniform_ normal_" },
+  { title = "In place", files = "pointwise/in_place shape/in_place_views", names = "uniform_ normal_" },
   { title = "Reducing and sorting", files = "reduce/reductions reduce/statistics reduce/sorting" },
   {
     title = "Shapes",
-    files = "shape/reshape shape/views shape/concatenation",
-    names = "view_as reshape_as expand_as unbind roll",
+    files = "shape/reshape shape/views shape/concatenation shape/strided shape/rearranging",
+    names = "block_diag broadcast_shapes broadcast_tensors cartesian_prod meshgrid",
   },
   { title = "Indexing", files = "index/indexing index/embedding index/flip index/triangles" },
   { title = "Products", files = "linalg/matmul nn/attention", names = "mm mv dot outer" },
@@ -45,9 +50,9 @@ local SECTIONS = {
   {
     title = "Gradients",
     files = "optim/parameters",
-    names = "backward enable_grad is_grad_enabled no_grad register_hook",
+    names = "backward inference_mode enable_grad is_grad_enabled no_grad register_hook",
   },
-  { title = "Mixed precision", names = "autocast is_autocast_enabled" },
+  { title = "Mixed precision", names = "autocast get_autocast_dtype is_autocast_enabled" },
   { title = "Files", names = "load load_image save" },
   {
     title = "Seeing what happens",
@@ -79,6 +84,29 @@ local function assign_sections()
   return sections
 end
 
+---@param operator ddp.Operator
+---@return boolean
+local function is_in_place_form(operator)
+  return operator.help:find("^[%w_]+, in place%.$") ~= nil
+end
+
+--- The closing sections, for the names that get no row.
+---@return string
+local function other_forms()
+  local in_place, other_names = {}, {}
+  for name, operator in pairs(require("ddp.internal.operators").declared) do
+    in_place[#in_place + 1] = is_in_place_form(operator) and "`" .. name .. "`" or nil
+  end
+  for alias, name in pairs(require("ddp.internal.aliases")) do
+    other_names[#other_names + 1] = ("`%s` is `%s`"):format(alias, name)
+  end
+  table.sort(in_place)
+  table.sort(other_names)
+  local text =
+    "\n## In-place forms\n\nThese take their operator's arguments, and change `x`: %s.\n\n## Other names\n\n%s."
+  return text:format(table.concat(in_place, ", "), table.concat(other_names, ", "))
+end
+
 --- The row of a function, under the first of its names. `ddp.name` goes without saying beside `x:name`.
 ---@param name string
 ---@return string[]? # { calls, help }
@@ -88,6 +116,9 @@ local function row_of(name)
     return nil
   end
   local entry = entries.of_function(fn)
+  if entry.operator and (entry.operator.name ~= name:match("[^.:]*$") or is_in_place_form(entry.operator)) then
+    return nil
+  end
   for _, prefix in ipairs({ "x:", "ddp.", "F." }) do
     local other = prefix .. name:match("[^.:]*$")
     local is_implied = prefix == "ddp." and #calls > 0
@@ -117,4 +148,5 @@ for _, section in ipairs(SECTIONS) do
     lines[#lines + 1] = ("| `%s` | %s |"):format(row[1], (row[2]:gsub("|", "\\|")))
   end
 end
+lines[#lines + 1] = other_forms()
 print(table.concat(lines, "\n"))

@@ -52,10 +52,7 @@ describe("a slip in Lua", function()
     assert.are.same({ 2, 3 }, ddp.zeros(2, 3, nil).shape)
   end)
 
-  it("with % or ipairs on a tensor says what to do", function()
-    assert_raises(function()
-      return { ddp.ones(2) % 2 }
-    end, "tensors have no %")
+  it("with ipairs on a tensor says what to do", function()
     assert.error_matches(function()
       ipairs(ddp.ones(2))
     end, "tensor")

@@ -5,6 +5,13 @@ local ffi = require("ffi")
 ffi.cdef([[
   double reference_erf(double) asm("erf");
   double reference_log1p(double) asm("log1p");
+  double reference_expm1(double) asm("expm1");
+  double reference_exp2(double) asm("exp2");
+  double reference_asinh(double) asm("asinh");
+  double reference_acosh(double) asm("acosh");
+  double reference_atanh(double) asm("atanh");
+  double reference_hypot(double, double) asm("hypot");
+  double reference_fmod(double, double) asm("fmod");
   double reference_pow(double, double) asm("pow");
 ]])
 
@@ -47,6 +54,8 @@ describe("float32", function()
 
   local references = {
     exp = math.exp,
+    expm1 = ffi.C.reference_expm1,
+    exp2 = ffi.C.reference_exp2,
     log = math.log,
     log1p = ffi.C.reference_log1p,
     sin = math.sin,
@@ -69,6 +78,38 @@ describe("float32", function()
       end
     end)
   end
+
+  it("the special functions are within 8 ulps, and fmod is exact", function()
+    local C, first, second = ffi.C, samples(10000), {}
+    for i, value in ipairs(samples(#first + #SPECIAL)) do
+      second[i - #SPECIAL] = i > #SPECIAL and value or nil
+    end
+    for _, a in ipairs(SPECIAL) do
+      for _, b in ipairs(SPECIAL) do
+        first[#first + 1], second[#second + 1] = as_float(a), as_float(b)
+      end
+    end
+    local unary = { tan = math.tan, asin = math.asin, acos = math.acos, atan = math.atan, sinh = math.sinh }
+    unary.cosh, unary.asinh, unary.acosh, unary.atanh =
+      math.cosh, C.reference_asinh, C.reference_acosh, C.reference_atanh
+    local binary = { atan2 = math.atan2, hypot = C.reference_hypot, fmod = C.reference_fmod }
+    for _, functions in ipairs({ unary, binary }) do
+      for name, reference in pairs(functions) do
+        for i, actual in ipairs(ddp[name](floats(first), binary[name] and floats(second)):tolist()) do
+          local exact = binary[name] and reference(first[i], second[i]) or reference(first[i])
+          if ulps(actual, exact) > (name == "fmod" and 0 or 8) then
+            error(("%s(%.9g, %.9g) is %.9g, expected %.9g"):format(name, first[i], second[i], actual, exact))
+          end
+        end
+      end
+    end
+  end)
+
+  it("erfinv undoes erf, far into the tails", function()
+    local x = ddp.linspace(-3.5, 3.5, 1001, { dtype = "float64", device = device })
+    assert.is_true(x:erf():erfinv():allclose(x, 1e-10, 1e-15))
+    assert.is_true(x:erf():float():erfinv():allclose(x:erf():float():double():erfinv(), 2e-7, 0))
+  end)
 
   it("pow is so too, for every pair of special values", function()
     local bases, powers = samples(20000), {}

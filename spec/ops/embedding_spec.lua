@@ -165,7 +165,7 @@ describe("a sparse gradient", function()
 
   it("is refused by whatever needs dense memory", function()
     local _, grad = with_gradient({ 1 })
-    for _, use in ipairs({ ddp.exp, ddp.tolist, ddp.t, ddp.requires_grad_, nn.Parameter, ddp.clone, ddp.sum }) do
+    for _, use in ipairs({ ddp.exp, ddp.tolist, ddp.t, ddp.requires_grad_, nn.Parameter, ddp.byte, ddp.sum }) do
       assert_raises(function()
         use(grad)
       end, "sparse", ":to_dense()")

@@ -38,6 +38,6 @@ static void triu_backward(const Backward *back) { GIVE(back, 0, OP(triu, back->g
 static bool split_matrices(Call *call) { return split_rows(call, last_dims(ARG(0), 2)); }
 
 OPERATOR(tril, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies above a diagonal.",
-         .forward = tril_forward, .backward = tril_backward, .split = split_matrices);
+         .flags = OP_HAS_IN_PLACE_FORM, .forward = tril_forward, .backward = tril_backward, .split = split_matrices);
 OPERATOR(triu, DDP_AS_METHOD, "Tensor input, Int diagonal = 0", "Zeroes what lies below a diagonal.",
-         .forward = triu_forward, .backward = triu_backward, .split = split_matrices);
+         .flags = OP_HAS_IN_PLACE_FORM, .forward = triu_forward, .backward = triu_backward, .split = split_matrices);

@@ -6,8 +6,6 @@
 #include "dispatch/placement/rules.h"
 #include "ops/pointwise/pointwise.h"
 
-#define PAIR "Operand input, Operand other"
-
 POINTWISE_BACKWARD(_add, GIVE(back, 0, t.grad); GIVE(back, 1, t.grad))
 FLAGGED_POINTWISE_OPERATOR(_add, add, OP_TAKES_DEFERRED, INTERNAL, PAIR, "input + other.", SAME_DTYPE, USES_NONE);
 
@@ -37,9 +35,6 @@ OPERATOR(sub, DDP_AS_METHOD, PAIR ", Operand? alpha", "input - alpha * other.", 
 
 BINARY_OPERATOR(mul, DDP_AS_METHOD, PAIR, "input * other.", SAME_DTYPE, USES_B, OP(mul, t.grad, t.b), USES_A,
                 OP(mul, t.grad, t.a));
-
-BINARY_OPERATOR(div, DDP_AS_METHOD, PAIR, "input / other. Integers give float32.", REAL_DTYPE, USES_B,
-                OP(div, t.grad, t.b), USES_A | USES_B, OP(mul, OP(neg, t.grad), OP(div, OP(div, t.a, t.b), t.b)));
 
 static Tensor *base_gradient(Terms t) {
   if (t.b->is_number) {
@@ -98,7 +93,7 @@ static Tensor *pow_composite(Call *call) {
 }
 
 OPERATOR(pow, DDP_AS_METHOD, "Operand input, Operand exponent", "input ^ exponent.",
-         .flags = OP_HOST_SCALARS | OP_AUTOCAST_FLOAT32, .composite = pow_composite, .split = split_pointwise);
+         .flags = POINTWISE_FLAGS | OP_AUTOCAST_FLOAT32, .composite = pow_composite, .split = split_pointwise);
 
 // A tie shares the gradient.
 static Tensor *winner_gradient(Terms t, Tensor *loses) {
@@ -128,7 +123,7 @@ static Tensor *clamp_composite(Call *call) {
 }
 
 OPERATOR(clamp, DDP_AS_METHOD, "Tensor input, Operand? min, Operand? max", "Limits each element to min..max.",
-         .flags = OP_HOST_SCALARS, .composite = clamp_composite, .split = split_pointwise);
+         .flags = POINTWISE_FLAGS, .composite = clamp_composite, .split = split_pointwise);
 
 POINTWISE_BACKWARD(lerp, GIVE(back, 0, OP(sub, t.grad, OP(mul, t.grad, t.c))); GIVE(back, 1, OP(mul, t.grad, t.c));
                    GIVE(back, 2, OP(mul, t.grad, OP(sub, t.b, t.a))))
@@ -164,19 +159,35 @@ static Tensor *masked_fill_composite(Call *call) {
 }
 
 OPERATOR(masked_fill, DDP_AS_METHOD, "Tensor input, Tensor mask, Operand value",
-         "A copy with `value` wherever the mask is true.", .flags = OP_HOST_SCALARS, .composite = masked_fill_composite,
+         "A copy with `value` wherever the mask is true.", .flags = POINTWISE_FLAGS, .composite = masked_fill_composite,
          .split = split_pointwise);
 
-PREDICATE_OPERATOR(eq, PAIR, "input == other, for each element.");
-PREDICATE_OPERATOR(ne, PAIR, "input ~= other, for each element.");
-PREDICATE_OPERATOR(lt, PAIR, "input < other, for each element.");
-PREDICATE_OPERATOR(le, PAIR, "input <= other, for each element.");
-PREDICATE_OPERATOR(gt, PAIR, "input > other, for each element.");
-PREDICATE_OPERATOR(ge, PAIR, "input >= other, for each element.");
-PREDICATE_OPERATOR(logical_and, PAIR, "Where both are non-zero.");
-PREDICATE_OPERATOR(logical_or, PAIR, "Where either is non-zero.");
+COMPOSED_OPERATOR(clamp_min, "Tensor input, Operand min", "clamp, from below.", 0, OP(clamp, ARG(0), ARG(1)));
+COMPOSED_OPERATOR(clamp_max, "Tensor input, Operand max", "clamp, from above.", 0, OP(clamp, ARG(0), NIL, ARG(1)));
 
-SHORTHAND_OPERATOR(clamp_min, "Tensor input, Operand min", "clamp, from below.", OP(clamp, ARG(0), ARG(1)),
-                   .flags = OP_ANY_DEVICES, .split = split_pointwise);
-SHORTHAND_OPERATOR(clamp_max, "Tensor input, Operand max", "clamp, from above.", OP(clamp, ARG(0), NIL, ARG(1)),
-                   .flags = OP_ANY_DEVICES, .split = split_pointwise);
+// ---- A sum with a product or a quotient ----
+
+#define TRIPLE "Tensor input, Operand tensor1, Operand tensor2, Operand value = 1"
+
+POINTWISE_BACKWARD(addcmul, GIVE(back, 0, t.grad); GIVE(back, 1, OP(addcmul, tensor_integer(0), t.grad, t.c, t.d));
+                   GIVE(back, 2, OP(addcmul, tensor_integer(0), t.grad, t.b, t.d));
+                   GIVE(back, 3, OP(mul, OP(mul, t.grad, t.b), t.c)))
+POINTWISE_OPERATOR(addcmul, addcmul, DDP_AS_METHOD, TRIPLE, "input + value * tensor1 * tensor2.", NUMERIC_DTYPE,
+                   USES_NONE, USES_C | USES_D, USES_B | USES_D, USES_B | USES_C);
+
+POINTWISE_BACKWARD(addcdiv, GIVE(back, 0, t.grad); GIVE(back, 1, OP(addcdiv, tensor_integer(0), t.grad, t.c, t.d));
+                   GIVE(back, 2, OP(addcdiv, tensor_integer(0), OP(mul, t.grad, OP(div, t.b, t.c)), t.c, negated(t.d)));
+                   GIVE(back, 3, OP(mul, t.grad, OP(div, t.b, t.c))))
+POINTWISE_OPERATOR(addcdiv, addcdiv, DDP_AS_METHOD, TRIPLE, "input + value * tensor1 / tensor2.", REAL_DTYPE, USES_NONE,
+                   USES_C | USES_D, USES_B | USES_C | USES_D, USES_B | USES_C);
+
+// ---- Others that are composed ----
+
+COMPOSED_OPERATOR(fmax, PAIR, "The larger of each pair. NaN loses.", 0,
+                  OP(where, OP(logical_or, OP(ge, ARG(0), ARG(1)), OP(isnan, ARG(1))), ARG(0), ARG(1)));
+COMPOSED_OPERATOR(fmin, PAIR, "The smaller of each pair. NaN loses.", 0,
+                  OP(where, OP(logical_or, OP(le, ARG(0), ARG(1)), OP(isnan, ARG(1))), ARG(0), ARG(1)));
+COMPOSED_OPERATOR(ldexp, PAIR, "input * 2 ^ other.", 0,
+                  OP(mul, ARG(0), OP(exp2, OP(to, ARG(1), real_dtype(TENSORS(ARG(0), ARG(1)))))));
+COMPOSED_OPERATOR(heaviside, "Tensor input, Operand values", "0 below zero, 1 above, and `values` at zero.", 0,
+                  OP(detach, OP(where, OP(eq, ARG(0), 0), ARG(1), OP(to, OP(gt, ARG(0), 0), ARG(0)->dtype))));

@@ -2,6 +2,11 @@
 //
 // Outside the graph each is one kernel. Inside it, the ordinary operator runs on a snapshot, which backward may
 // need, and copy_ stores the result and its history.
+#include "ops/pointwise/in_place.h"
+
+#include <stdio.h>
+#include <string.h>
+
 #include "dispatch/checks.h"
 #include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
@@ -36,8 +41,8 @@ OPERATOR(zero_, DDP_AS_METHOD, "Tensor input", "Sets every element to 0.", .flag
          .composite = zero_composite, .split = split_pointwise);
 
 static void require_storable(const Tensor *input, Ints shape, DType dtype) {
-  REQUIRE(ints_equal(shape, shape_of(input)), "the result has shape %s, and cannot be stored in input of shape %s",
-          ints_text(shape), ints_text(shape_of(input)));
+  REQUIRE(ints_equal(shape, seen_shape(input)), "the result has shape %s, and cannot be stored in input of shape %s",
+          ints_text(shape), ints_text(seen_shape(input)));
   bool loses_kind =
       dtype_is_real(dtype) ? !dtype_is_real(input->dtype) : dtype != DTYPE_BOOL && input->dtype == DTYPE_BOOL;
   REQUIRE(!loses_kind, "the result is %s, and cannot be stored in input of dtype %s", dtype_name(dtype),
@@ -55,7 +60,7 @@ static Tensor *through_ordinary(Call *call, const Operator *ordinary) {
     }
   }
   Tensor *result = operator_call(ordinary, args, call->arg_count, NULL);
-  require_storable(input, shape_of(result), result->dtype);
+  require_storable(input, seen_shape(result), result->dtype);
   return OP(copy_, input, result);
 }
 
@@ -84,16 +89,13 @@ static Tensor *sub_composite(Call *call) {
 }
 
 static Tensor *mul_composite(Call *call) { return change(call, OP_NAMED(mul), FORMULA_mul, TENSORS(ARG(0), ARG(1))); }
-static Tensor *div_composite(Call *call) { return change(call, OP_NAMED(div), FORMULA_div, TENSORS(ARG(0), ARG(1))); }
 
-static Tensor *lerp_composite(Call *call) {
-  return change(call, OP_NAMED(lerp), FORMULA_lerp, TENSORS(ARG(0), ARG(1), ARG(2)));
+static Tensor *div_composite(Call *call) {
+  return is_given(call->args[2]) ? through_ordinary(call, OP_NAMED(div))
+                                 : change(call, OP_NAMED(div), FORMULA_div, TENSORS(ARG(0), ARG(1)));
 }
 
-static Tensor *clamp_composite(Call *call) { return through_ordinary(call, OP_NAMED(clamp)); }
-static Tensor *masked_fill_composite(Call *call) { return through_ordinary(call, OP_NAMED(masked_fill)); }
-static Tensor *relu_composite(Call *call) { return change(call, OP_NAMED(relu), FORMULA_relu, TENSORS(ARG(0))); }
-
+// The engine itself calls these, so they are declared.
 #define IN_PLACE_OPERATOR(id, signature, help, function) \
   OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = (function), \
            .split = split_pointwise)
@@ -101,9 +103,35 @@ static Tensor *relu_composite(Call *call) { return change(call, OP_NAMED(relu), 
 IN_PLACE_OPERATOR(add_, "Tensor input, Operand other, Operand? alpha", "add, in place.", add_composite);
 IN_PLACE_OPERATOR(sub_, "Tensor input, Operand other, Operand? alpha", "sub, in place.", sub_composite);
 IN_PLACE_OPERATOR(mul_, "Tensor input, Operand other", "mul, in place.", mul_composite);
-IN_PLACE_OPERATOR(div_, "Tensor input, Operand other", "div, in place.", div_composite);
-IN_PLACE_OPERATOR(lerp_, "Tensor input, Operand end, Operand weight", "lerp, in place.", lerp_composite);
-IN_PLACE_OPERATOR(clamp_, "Tensor input, Operand? min, Operand? max", "clamp, in place.", clamp_composite);
-IN_PLACE_OPERATOR(masked_fill_, "Tensor input, Tensor mask, Operand value", "masked_fill, in place.",
-                  masked_fill_composite);
-IN_PLACE_OPERATOR(relu_, "Tensor input", "relu, in place.", relu_composite);
+IN_PLACE_OPERATOR(div_, "Tensor input, Operand other, {trunc|floor}? rounding_mode", "div, in place.", div_composite);
+
+// ---- All others ----
+
+static Tensor *form_composite(Call *call) {
+  const Operator *ordinary = call->op->data;
+  const Pointwise *pointwise = ordinary->forward == pointwise_forward ? ordinary->data : NULL;
+  if (!pointwise || pointwise->rule == BOOL_DTYPE || pointwise->rule == WHOLE_DTYPE) {
+    return through_ordinary(call, ordinary);
+  }
+  Tensor *inputs[MAP_MAX_INPUTS];
+  for (int i = 0; i < call->arg_count; i++) {
+    inputs[i] = ARG(i);
+  }
+  return change(call, ordinary, pointwise->formula, (Tensors){inputs, call->arg_count});
+}
+
+const Operator *in_place_form(InPlaceForm *form, const Operator *ordinary) {
+  snprintf(form->name, sizeof form->name, "%s_", ordinary->name);
+  snprintf(form->help, sizeof form->help, "%s, in place.", ordinary->name);
+  snprintf(form->signature, sizeof form->signature, "Tensor%s", strchr(ordinary->signature, ' '));
+  form->op = (Operator){.name = form->name,
+                        .exposure = DDP_AS_METHOD,
+                        .signature = form->signature,
+                        .help = form->help,
+                        .flags = OP_IN_PLACE | (ordinary->flags & (OP_HOST_SCALARS | OP_ANY_DEVICES)),
+                        .composite = form_composite,
+                        .split = ordinary->split == split_pointwise ? split_pointwise : split_decomposes,
+                        .data = ordinary,
+                        .schema = &form->schema};
+  return &form->op;
+}

@@ -41,6 +41,8 @@ Tensor *pointwise_forward(Call *call) {
   DType dtype = promoted_dtype(inputs);
   REQUIRE(pointwise->rule != NUMERIC_DTYPE || dtype != DTYPE_BOOL,
           "bool tensors are not supported; convert them, or use logical_not and ne");
+  REQUIRE(pointwise->rule != WHOLE_DTYPE || !dtype_is_real(dtype), "it takes integers and bools, not %s",
+          dtype_name(dtype));
   if ((pointwise->rule == REAL_DTYPE || pointwise->rule == PRECISE_DTYPE) && !dtype_is_real(dtype)) {
     dtype = DTYPE_FLOAT32;
   }
@@ -78,6 +80,11 @@ bool backward_in_place(Formula formula, Tensor *grad, Tensor *term) {
   storage_wait(term->storage);
   run_map(formula, dtype_for_arithmetic(grad->dtype), grad, TENSORS(grad, term));
   return true;
+}
+
+DType real_dtype(Tensors tensors) {
+  DType dtype = promoted_dtype(tensors);
+  return dtype_is_real(dtype) ? dtype : DTYPE_FLOAT32;
 }
 
 Tensor *negated(Tensor *operand) {

@@ -12,6 +12,7 @@ typedef enum ResultRule {
   REAL_DTYPE,    // Integers become float32.
   PRECISE_DTYPE, // As REAL_DTYPE, and float32 under autocast.
   BOOL_DTYPE,
+  WHOLE_DTYPE, // The same, but reals are refused.
 } ResultRule;
 
 // What a gradient reads: the inputs a, b, c, d, and the result y. Only that is saved.
@@ -40,8 +41,22 @@ Tensor *pointwise_result(Tensors inputs, DType dtype, Device device);
   (backward_in_place(FORMULA_##name, grad, term) ? (grad) : OP(_##name, grad, term))
 bool backward_in_place(Formula formula, Tensor *grad, Tensor *term);
 
+// The dtype of a real function of these tensors: their promoted one, or float32 for integers.
+DType real_dtype(Tensors tensors);
+
 // -operand. A plain number stays one.
 Tensor *negated(Tensor *operand);
+
+// As a product, so that a graph through a step function can still be differentiated again.
+#define FLAT OP(where, NO, t.grad, 0)
+
+#define PAIR "Operand input, Operand other"
+
+enum { POINTWISE_FLAGS = OP_HOST_SCALARS | OP_HAS_IN_PLACE_FORM };
+
+// A pointwise method that is one expression of other operators, as with SHORTHAND_OPERATOR.
+#define COMPOSED_OPERATOR(id, signature, help, more_flags, expression) \
+  SHORTHAND_OPERATOR(id, signature, help, expression, .flags = POINTWISE_FLAGS | (more_flags), .split = split_pointwise)
 
 #define POINTWISE_OPERATOR(id, formula, ...) FLAGGED_POINTWISE_OPERATOR(id, formula, 0, __VA_ARGS__)
 
@@ -50,7 +65,7 @@ Tensor *negated(Tensor *operand);
 #define DECLARE_POINTWISE(id, formula, more_flags, exposure, signature, help, rule, gradient, ...) \
   static const Pointwise pointwise_##id##_rule = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
   OPERATOR(id, exposure, signature, help, \
-           .flags = OP_HOST_SCALARS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
+           .flags = POINTWISE_FLAGS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
            .forward = pointwise_forward, .split = split_pointwise, .backward = (gradient), \
            .data = &pointwise_##id##_rule)
 
@@ -79,5 +94,9 @@ Tensor *negated(Tensor *operand);
 // One whose result is bool, and so has no gradient.
 #define PREDICATE_OPERATOR(id, signature, help) \
   DECLARE_POINTWISE(id, id, 0, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
+
+// One that takes only integers and bools.
+#define INTEGER_OPERATOR(id, formula, exposure, help) \
+  DECLARE_POINTWISE(id, formula, 0, exposure, PAIR, help, WHOLE_DTYPE, NULL, 0)
 
 #endif

@@ -131,6 +131,60 @@ static Tensor *linspace_forward(Call *call) {
 OPERATOR(linspace, DDP_AS_FUNCTION, "Number start, Number end, Int steps, " CREATION_OPTIONS,
          "Evenly spaced values from start to end.", .forward = linspace_forward);
 
+static Tensor *logspace_forward(Call *call) {
+  Tensor *result = creation_empty(call, INTS(call->args[2].integer), DTYPE_FLOAT32);
+  Tensor *powers = OP(linspace, call->args[0], call->args[1], call->args[2], DTYPE_FLOAT64, result->device);
+  run_map(FORMULA_pow, DTYPE_FLOAT64, result, TENSORS(tensor_number(call->args[3].number), powers));
+  return result;
+}
+
+OPERATOR(logspace, DDP_AS_FUNCTION, "Number start, Number end, Int steps, Number base = 10, " CREATION_OPTIONS,
+         "The base to evenly spaced powers from start to end.", .forward = logspace_forward);
+
+// The columns of a row that lie in the triangle, from 0, and without `end`.
+static void triangle_row(const Call *call, int64_t row, int64_t *start, int64_t *end) {
+  bool is_lower = call->op == OP_NAMED(tril_indices);
+  int64_t columns = call->args[1].integer, edge = row + call->args[2].integer + is_lower;
+  edge = edge < 0 ? 0 : edge > columns ? columns : edge;
+  *start = is_lower ? 0 : edge;
+  *end = is_lower ? edge : columns;
+}
+
+static Tensor *triangle_indices_forward(Call *call) {
+  int64_t rows = call->args[0].integer, columns = call->args[1].integer, offset = call->args[2].integer;
+  REQUIRE(rows >= 0 && columns >= 0 && rows <= 1 << 24 && columns <= 1 << 24 && offset > -INT32_MAX &&
+              offset < INT32_MAX,
+          "row and col must be from 0 to 2^24, and offset within 2^31");
+  int64_t count = 0, start = 0, end = 0;
+  for (int64_t row = 0; row < rows; row++) {
+    triangle_row(call, row, &start, &end);
+    count += end - start;
+  }
+  Tensor *result = creation_empty(call, INTS(2, count), DTYPE_INT64),
+         *listed = tensor_empty(INTS(2, count), DTYPE_INT64, DEVICE_CPU);
+  int64_t *next = listed->data;
+  for (int64_t row = 0; row < rows; row++) {
+    for (triangle_row(call, row, &start, &end); start < end; start++, next++) {
+      next[0] = row + 1;
+      next[count] = start + 1;
+    }
+  }
+  run_copy(result, listed);
+  return result;
+}
+
+OPERATOR(tril_indices, DDP_AS_FUNCTION, "Int row, Int col, Int offset = 0, " CREATION_OPTIONS,
+         "The rows and the columns, from 1, of what tril keeps: shape (2, N).", .forward = triangle_indices_forward);
+OPERATOR(triu_indices, DDP_AS_FUNCTION, "Int row, Int col, Int offset = 0, " CREATION_OPTIONS,
+         "The rows and the columns, from 1, of what triu keeps: shape (2, N).", .forward = triangle_indices_forward);
+
+static Tensor *scalar_tensor_composite(Call *call) {
+  return OP(full, NO_INTS, tensor_number(call->args[0].number), call->args[1], call->args[2], call->args[3]);
+}
+
+OPERATOR(scalar_tensor, DDP_AS_FUNCTION, "Number s, " CREATION_OPTIONS, "A tensor of no dimensions.",
+         .composite = scalar_tensor_composite);
+
 static Tensor *eye_forward(Call *call) {
   int64_t rows = call->args[0].integer, columns = is_given(call->args[1]) ? call->args[1].integer : rows;
   Tensor *result = filled(creation_empty(call, INTS(rows, columns), DTYPE_FLOAT32), 0);
@@ -156,6 +210,17 @@ static Tensor *get_default_device_forward(Call *call) {
 
 OPERATOR(get_default_device, DDP_AS_FUNCTION, "", "Where new tensors go when no device is named.",
          .forward = get_default_device_forward);
+
+static Tensor *new_empty_forward(Call *call) {
+  Tensor *tensor =
+      tensor_empty(ints_of(call->args[1]), chosen_dtype(call, ARG(0)->dtype), chosen_device(call, ARG(0)->device));
+  tensor->requires_grad = options_of(call)[2].integer;
+  return tensor;
+}
+
+OPERATOR(new_empty, DDP_AS_METHOD, "Tensor input, Shape... size, " CREATION_OPTIONS,
+         "A tensor of the input's dtype and device, whose elements are not set.", .flags = OP_ANY_DEVICES,
+         .forward = new_empty_forward, .split = split_ignores);
 
 static Tensor *filled_like(const Call *call, Value fill, const Value *options) {
   return OP(full, call->args[1], fill, is_given(options[0]) ? options[0] : value_from_integer(ARG(0)->dtype),

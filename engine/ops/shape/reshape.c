@@ -142,6 +142,28 @@ static Tensor *flatten_composite(Call *call) {
 OPERATOR(flatten, DDP_AS_METHOD, "Tensor input, Dim start_dim = 1, Dim end_dim = -1", "Merges a range of dimensions.",
          .flags = OP_RESHAPES, .composite = flatten_composite, .split = split_decomposes);
 
+SHORTHAND_OPERATOR(ravel, "Tensor input", "All the elements, as a contiguous vector.",
+                   OP(contiguous, OP(flatten, ARG(0))), .flags = OP_RESHAPES, .split = split_decomposes);
+
+static Tensor *unflatten_composite(Call *call) {
+  Ints shape = seen_shape(ARG(0)), asked = ints_of(call->args[2]);
+  REQUIRE(shape.count > 0 && asked.count > 0 && shape.count + asked.count - 1 <= MAX_DIMS,
+          "a dimension of shape %s cannot become %s", ints_text(shape), ints_text(asked));
+  int dim = wrap_dim(call->args[1].integer, shape.count), count = 0;
+  int64_t parts[MAX_DIMS], sizes[MAX_DIMS];
+  infer_shape(&(Tensor){.ndim = 1, .shape = {shape.at[dim]}, .numel = shape.at[dim]}, asked, parts);
+  for (int d = 0; d < shape.count; d++) {
+    for (int i = 0; i < (d == dim ? asked.count : 1); i++) {
+      sizes[count++] = d == dim ? parts[i] : shape.at[d];
+    }
+  }
+  return reshaped(ARG(0), (Ints){sizes, count});
+}
+
+OPERATOR(unflatten, DDP_AS_METHOD, "Tensor input, Dim dim, Ints sizes",
+         "A view with one dimension cut into several. One size may be -1.", .composite = unflatten_composite,
+         .split = split_decomposes);
+
 static DimSet squeezed_dims(const Tensor *input, Value dims) {
   DimSet set = is_given(dims) ? dim_set(ints_of(dims), input->ndim) : (1U << input->ndim) - 1;
   for (int d = 0; d < input->ndim; d++) {
@@ -190,3 +212,18 @@ SHORTHAND_OPERATOR(view_as, "Tensor input, Tensor other", "view, with the other'
 SHORTHAND_OPERATOR(reshape_as, "Tensor input, Tensor other", "reshape, to the other's shape.",
                    OP(reshape, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES | OP_RESHAPES,
                    .split = split_decomposes);
+
+static Tensor *with_dims(Tensor *input, int least) {
+  while (input->ndim < least) {
+    input = OP(unsqueeze, input, input->ndim == 2 ? -1 : 0);
+  }
+  return input;
+}
+
+#define AT_LEAST_OPERATOR(id, least, help) \
+  static Tensor *id##_composite(Call *call) { return with_dims(ARG(0), least); } \
+  OPERATOR(id, DDP_AS_FUNCTION, "Tensor input", help, .composite = id##_composite, .split = split_decomposes)
+
+AT_LEAST_OPERATOR(atleast_1d, 1, "A scalar as a vector; any other tensor itself.");
+AT_LEAST_OPERATOR(atleast_2d, 2, "A scalar or a vector as one row; any other tensor itself.");
+AT_LEAST_OPERATOR(atleast_3d, 3, "As atleast_2d, and then a matrix with a last dimension of size 1.");

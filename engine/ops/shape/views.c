@@ -53,6 +53,30 @@ static Tensor *transpose_composite(Call *call) {
 OPERATOR(transpose, DDP_AS_METHOD, "Tensor input, Dim dim0, Dim dim1", "A view with two dimensions swapped.",
          .composite = transpose_composite, .split = split_decomposes);
 
+static Tensor *movedim_composite(Call *call) {
+  Ints from = ints_of(call->args[1]), to = ints_of(call->args[2]);
+  int ndim = ARG(0)->ndim, next = 0;
+  REQUIRE(from.count == to.count, "source lists %d dimensions, but destination %d", from.count, to.count);
+  DimSet moved = dim_set(from, ndim), taken = dim_set(to, ndim);
+  int64_t dims[MAX_DIMS];
+  for (int i = 0; i < from.count; i++) {
+    dims[wrap_dim(to.at[i], ndim)] = wrap_dim(from.at[i], ndim);
+  }
+  for (int d = 0; d < ndim; d++) {
+    while (has_dim(moved, next)) {
+      next++;
+    }
+    if (!has_dim(taken, d)) {
+      dims[d] = next++;
+    }
+  }
+  return OP(permute, ARG(0), ((Ints){dims, ndim}));
+}
+
+OPERATOR(movedim, DDP_AS_METHOD, "Tensor input, Dims source, Dims destination",
+         "A view with some dimensions moved, and the others in their order.", .composite = movedim_composite,
+         .split = split_decomposes);
+
 static Tensor *t_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
   REQUIRE(input->ndim <= 2, "input has shape %s, but may have at most 2 dimensions; use transpose",
@@ -321,6 +345,48 @@ static Tensor *chunk_composite(Call *call) {
 
 OPERATOR(chunk, DDP_AS_METHOD, "Tensor input, Int chunks, Dim dim = 1", "A list of at most this many equal views.",
          .composite = chunk_composite, .split = split_decomposes);
+
+// A start beyond either end is that end, as in a slice.
+static int64_t clamped_start(int64_t start, int64_t size) {
+  REQUIRE(start != 0, "a position is 0, but positions count from 1");
+  start = start > 0 ? start - 1 : start + size;
+  return start < 0 ? 0 : start > size ? size : start;
+}
+
+static Tensor *tensor_split_composite(Call *call) {
+  Tensor seen = seen_by_script(ARG(0));
+  int dim = cut_dim(&seen, call->args[2].integer);
+  int64_t size = seen.shape[dim];
+  Value asked = call->args[1];
+  if (asked.kind == DDP_TENSOR) {
+    Tensor *list = whole_of(asked.tensor);
+    REQUIRE(list->dtype == DTYPE_INT64 && list->ndim <= 1,
+            "indices_or_sections must be an int64 scalar or vector, not %s", tensor_text(list));
+    list = as_contiguous(on_device(list, DEVICE_CPU));
+    REQUIRE(list->numel <= 1 << 24, "that would make %" PRId64 " tensors", list->numel + 1);
+    asked = list->ndim ? value_from_ints((Ints){list->data, (int)list->numel}) : value_from_number(read_number(list));
+  }
+  if (asked.kind != DDP_INTEGERS) {
+    double count = asked.kind == DDP_NUMBER ? asked.number : -1;
+    REQUIRE(count >= 1 && count <= 1 << 24 && count == (int)count,
+            "indices_or_sections must be a number of parts, or a list of the positions at which parts start");
+    int64_t *lengths = pool_allocate((size_t)count, sizeof *lengths);
+    for (int i = 0; i < (int)count; i++) {
+      lengths[i] = size / (int)count + (i < size % (int)count);
+    }
+    return give_pieces(call, (Ints){lengths, (int)count}, dim);
+  }
+  int64_t *lengths = pool_allocate((size_t)asked.count + 1, sizeof *lengths);
+  for (int64_t i = 0, start = 0; i <= asked.count; start += lengths[i++]) {
+    lengths[i] = (i < asked.count ? clamped_start(asked.integers[i], size) : size) - start;
+    REQUIRE(lengths[i] >= 0, "the positions %s must not descend", ints_text(ints_of(asked)));
+  }
+  return give_pieces(call, (Ints){lengths, asked.count + 1}, dim);
+}
+
+OPERATOR(tensor_split, DDP_AS_METHOD, "Tensor input, Any indices_or_sections, Dim dim = 1",
+         "A list of this many nearly equal views, or of views of which the later ones start at the listed positions.",
+         .flags = OP_ANY_DEVICES, .composite = tensor_split_composite, .split = split_decomposes);
 
 SHORTHAND_OPERATOR(expand_as, "Tensor input, Tensor other", "expand, to the other's shape.",
                    OP(expand, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);

@@ -39,8 +39,14 @@ static Tensor *scaled(Tensor *sparse, const Operator *in_place, Tensor *factor) 
   return scale(sparse->sparse ? copy_of(sparse) : sparse, in_place, factor);
 }
 
-static Tensor *scale_form(Call *call) { return scale(ARG(0), call->op, ARG(1)); }
-static Tensor *div_form(Call *call) { return scaled(ARG(0), OP_NAMED(div_), ARG(1)); }
+static Tensor *factor_of(const Call *call) {
+  REQUIRE(call->arg_count < 3 || !is_given(call->args[2]),
+          "a sparse tensor takes no rounding_mode; call :to_dense() first");
+  return ARG(1);
+}
+
+static Tensor *scale_form(Call *call) { return scale(ARG(0), call->op, factor_of(call)); }
+static Tensor *div_form(Call *call) { return scaled(ARG(0), OP_NAMED(div_), factor_of(call)); }
 static Tensor *neg_form(Call *call) { return scaled(ARG(0), OP_NAMED(mul_), tensor_integer(-1)); }
 
 static Tensor *mul_form(Call *call) {

@@ -1,23 +1,15 @@
-// Pointwise formulas: the choice of kernel, and the one that takes any dtypes and strides.
+// Pointwise formulas: the choice of kernel.
 #include "kernels/cuda/pointwise/map_common.cuh"
 #include "kernels/cuda/primitives.h"
 
-template <typename T, int INPUTS> static __global__ void map_elements(IN_PLACE MapWork<T, INPUTS> work, int64_t first) {
-  FOR_EACH_IN_GRID(position, work.positions.count - first) {
-    Offsets<1 + INPUTS> offsets = offsets_at(work.positions, first + position);
-    T values[INPUTS][1];
-#pragma unroll
-    for (int k = MAP_FIRST_INPUT; k <= INPUTS; k++) {
-      values[k - MAP_FIRST_INPUT][0] =
-          work.data[k] ? load_as<T>(work.data[k], work.dtypes[k], offsets.of[k]) : work.constants[k];
-    }
-    apply_formula(work.formula, values);
-    store_as(work.data[MAP_OUTPUT], work.dtypes[MAP_OUTPUT], offsets.of[MAP_OUTPUT], values[0][0]);
+struct CommonFormulas {
+  template <typename T, int INPUTS> DEVICE void apply(Formula formula, T (&values)[INPUTS][1]) {
+    apply_formula(formula, values);
   }
-}
+};
 
 template <typename T, int INPUTS> static void launch_elements(const Map *map, const Loop &loop, int64_t first) {
-  launch(map_elements<T, INPUTS>, blocks_for(loop_count(&loop, 0) - first), BLOCK_THREADS, 0,
+  launch(map_elements<CommonFormulas, T, INPUTS>, blocks_for(loop_count(&loop, 0) - first), BLOCK_THREADS, 0,
          map_work<T, INPUTS>(map, loop), first);
 }
 
@@ -32,6 +24,10 @@ void cuda_map(const Map *map) {
   }
   Loop loop;
   loop_plan(&loop, map->output->ndim, map->output->shape, 1 + map->input_count, strides, LOOP_MEMORY_ORDER);
+  if ((int)map->formula >= FIRST_SPECIAL_FORMULA) {
+    map_special(map, loop);
+    return;
+  }
   int64_t done = map_packed(map, loop);
   if (done < loop_count(&loop, 0) && !map_transposing(map, loop)) {
     DISPATCH_ARITHMETIC(map->arithmetic, map_from, map, loop, done);

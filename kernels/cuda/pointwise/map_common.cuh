@@ -37,6 +37,7 @@ template <typename T, int INPUTS> static MapWork<T, INPUTS> map_work(const Map *
 }
 
 #define DOMAIN_ANY true
+#define DOMAIN_INTEGER (std::is_integral_v<T>)
 #define DOMAIN_REAL (!std::is_integral_v<T>)
 #define FORMULA_CASE(name, inputs, domain, expression) \
   case FORMULA_##name: \
@@ -52,14 +53,27 @@ template <typename T, int INPUTS> static MapWork<T, INPUTS> map_work(const Map *
 // Leaves the results in values[0].
 template <typename T, int INPUTS, int COUNT> DEVICE void apply_formula(Formula formula, T (&values)[INPUTS][COUNT]) {
   switch (formula) {
-    FORMULAS(FORMULA_CASE) // NOLINT(bugprone-branch-clone): formulas with other inputs leave empty cases.
+    COMMON_FORMULAS(FORMULA_CASE) // NOLINT(bugprone-branch-clone): formulas with other inputs leave empty cases.
   default:
     break;
   }
 }
-#undef FORMULA_CASE
-#undef DOMAIN_REAL
-#undef DOMAIN_ANY
+
+// Takes any dtypes and strides.
+template <typename Formulas, typename T, int INPUTS>
+static __global__ void map_elements(IN_PLACE MapWork<T, INPUTS> work, int64_t first) {
+  FOR_EACH_IN_GRID(position, work.positions.count - first) {
+    Offsets<1 + INPUTS> offsets = offsets_at(work.positions, first + position);
+    T values[INPUTS][1];
+#pragma unroll
+    for (int k = MAP_FIRST_INPUT; k <= INPUTS; k++) {
+      values[k - MAP_FIRST_INPUT][0] =
+          work.data[k] ? load_as<T>(work.data[k], work.dtypes[k], offsets.of[k]) : work.constants[k];
+    }
+    Formulas::apply(work.formula, values);
+    store_as(work.data[MAP_OUTPUT], work.dtypes[MAP_OUTPUT], offsets.of[MAP_OUTPUT], values[0][0]);
+  }
+}
 
 // Calls function<T, number of inputs>(...).
 #define DISPATCH_INPUTS(count, function, T, ...) \
@@ -70,6 +84,8 @@ template <typename T, int INPUTS, int COUNT> DEVICE void apply_formula(Formula f
 
 // Maps as much of the loop as it can with vector instructions, and returns how many leading positions that was.
 int64_t map_packed(const Map *map, const Loop &loop);
+
+void map_special(const Map *map, const Loop &loop);
 
 // Returns false, with nothing done, unless the map is a copy whose sides are dense along different dimensions.
 bool map_transposing(const Map *map, const Loop &loop);

@@ -7,7 +7,7 @@ local nursery = require("ddp.internal.nursery")
 
 local C = native.C
 
---- An array of numbers on a device. It takes `+ - * / ^`, and indices that count from 1: `x[i]`, `x[mask]` and
+--- An array of numbers on a device. It takes `+ - * / % ^`, and indices that count from 1: `x[i]`, `x[mask]` and
 --- `x[{ i, { first, last }, {} }]`. Comparisons are methods, as in `x:lt(y)`.
 ---@class ddp.Tensor
 ---@field impl ffi.cdata*
@@ -15,6 +15,9 @@ local C = native.C
 ---@field device string "cpu", "cuda:N" or "meta"
 ---@field shape integer[] the size of each dimension
 ---@field ndim integer the number of dimensions
+---@field T ddp.Tensor a view with the dimensions reversed
+---@field mT ddp.Tensor a view with the last two dimensions swapped
+---@field is_cuda boolean whether it is on a GPU
 ---@field grad ddp.Tensor? what backward has added up; it can be assigned
 ---@field requires_grad boolean whether it gets a gradient; it can be assigned
 ---@field data ddp.Tensor the same memory, outside the graph; it can be assigned
@@ -30,6 +33,7 @@ local C = native.C
 ---@operator sub(ddp.Tensor|number): ddp.Tensor
 ---@operator mul(ddp.Tensor|number): ddp.Tensor
 ---@operator div(ddp.Tensor|number): ddp.Tensor
+---@operator mod(ddp.Tensor|number): ddp.Tensor
 ---@operator pow(ddp.Tensor|number): ddp.Tensor
 ---@operator unm: ddp.Tensor
 
@@ -47,14 +51,10 @@ handle.metamethods = metamethods
 handle.free = nursery.free
 
 local metatable = {}
-for name in ("index newindex add sub mul div pow unm eq lt le len concat tostring"):gmatch("%S+") do
+for name in ("index newindex add sub mul div mod pow unm eq lt le len concat tostring"):gmatch("%S+") do
   -- Compiled apart, since the JIT tells functions of one prototype from each other only at a cost.
   local source = ("local metamethods = ... return function(a, b, c) return metamethods.%s(a, b, c) end"):format(name)
   metatable["__" .. name] = assert(loadstring(source, errors.library_chunk("handle")))(metamethods)
-end
-
-function metatable.__mod()
-  errors.raise("tensors have no %; for a remainder, write x - (x / y):floor() * y")
 end
 
 function metatable.__ipairs()

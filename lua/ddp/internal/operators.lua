@@ -2,6 +2,7 @@
 ---
 --- Each is generated on first use, with as many parameters as its operator, so that the JIT compiles a positional
 --- call into a few stores and one C call. Keywords, and failures, take the general path.
+local aliases = require("ddp.internal.aliases")
 local arguments = require("ddp.internal.arguments")
 local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
@@ -220,12 +221,15 @@ local function lazily(cache, exposure)
   for name, operator in next, declared do
     exposed[name] = (not exposure or bit.band(operator.exposure, exposure) ~= 0) and operator or nil
   end
+  for alias, name in pairs(exposure and aliases or {}) do
+    exposed[alias], exposed[alias .. "_"] = exposed[name], exposed[name .. "_"]
+  end
   return setmetatable(cache, {
     lazy = { exposed },
     __index = function(_, name)
       local operator = exposed[name]
       if operator then
-        cache[name] = exposure and operators[name] or generate(operator)
+        cache[name] = exposure and operators[operator.name] or generate(operator)
         return cache[name]
       end
       return nil

@@ -2,6 +2,7 @@
 --- ddp.autograd adds `backward` and `register_hook`.
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
+local dtypes = require("ddp.tensor.dtypes")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local handle = require("ddp.internal.handle")
@@ -50,7 +51,7 @@ end
 ---@type table<string, any>
 local methods = operators.methods
 
-methods.item, methods.tolist = lists.item, lists.tolist
+methods.item, methods.tolist, methods.new_tensor = lists.item, lists.tolist, lists.new_tensor
 
 --- The shape, or the size of one dimension.
 ---@param tensor ddp.Tensor
@@ -98,6 +99,26 @@ local REAL = { float32 = true, float64 = true, bfloat16 = true, float16 = true }
 ---@return boolean
 function methods.is_floating_point(tensor)
   return REAL[ffi.string(describe("is_floating_point", tensor).dtype)] or false
+end
+
+--- The number of bytes in one element.
+---@param tensor ddp.Tensor
+---@return integer
+function methods.element_size(tensor)
+  return (tonumber(ffi.string(describe("element_size", tensor).dtype):match("%d+")) or 8) / 8
+end
+
+--- type(input, dtype?, non_blocking = false): converts to a dtype; without one, returns the tensor's own.
+---@param ... any
+---@return any
+function methods.type(...)
+  local tensor, dtype = arguments.parse("type", { "input", "dtype", "non_blocking" }, ...)
+  local check = checks("type")
+  check:tensor("input", tensor)
+  if type(dtype) == "nil" then
+    return tensor.dtype
+  end
+  return operators.to(tensor, check:that("dtype", dtype, dtypes.NAMES[dtype] == dtype, 'a dtype such as "float32"'))
 end
 
 --- The same as to("bool").
@@ -162,6 +183,23 @@ function getters.split_dim(tensor)
   return dim > 0 and dim or nil
 end
 
+function getters.T(tensor)
+  local dims = {}
+  for dim = 1, tensor:dim() do
+    dims[dim] = -dim
+  end
+  return operators.permute(tensor, dims)
+end
+
+function getters.mT(tensor)
+  checks("mT"):that("the shape", tensor.shape, tensor:dim() >= 2, "that of a matrix, or of a batch of them")
+  return operators.transpose(tensor, -2, -1)
+end
+
+function getters.is_cuda(tensor)
+  return tensor.device:find("^cuda") ~= nil
+end
+
 local READERS = {
   dtype = ffi.string,
   device = ffi.string,
@@ -211,6 +249,10 @@ end
 
 for name in ("add sub mul div pow"):gmatch("%S+") do
   metamethods[name] = operators[name]
+end
+
+function metamethods.mod(first, second)
+  return operators.remainder(first, second)
 end
 
 function metamethods.unm(tensor)

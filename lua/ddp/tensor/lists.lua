@@ -212,4 +212,24 @@ function lists.tensor(data, ...)
   return check:boolean("requires_grad", requires_grad, false) and tensor:requires_grad_() or tensor
 end
 
+--- as_tensor(data, dtype?, device?): as ddp.tensor, but a tensor is only converted, as by `to`, and keeps its history.
+---@param data any
+---@param ... any
+---@return ddp.Tensor
+function lists.as_tensor(data, ...)
+  local dtype, device = arguments.parse("as_tensor", { "dtype", "device" }, ...)
+  return handle.is_tensor(data) and operators.to(data, dtype, device) or lists.tensor(data, dtype, device)
+end
+
+--- new_tensor(input, data, dtype?, device?, requires_grad = false): ddp.tensor, with the input's dtype and device.
+---@param tensor ddp.Tensor
+---@param data any
+---@param ... any
+---@return ddp.Tensor
+function lists.new_tensor(tensor, data, ...)
+  local dtype, device, requires_grad = arguments.parse("new_tensor", { "dtype", "device", "requires_grad" }, ...)
+  checks("new_tensor"):tensor("input", tensor)
+  return lists.tensor(data, dtype or tensor.dtype, device or tensor.device, requires_grad)
+end
+
 return lists

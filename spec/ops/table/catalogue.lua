@@ -8,14 +8,17 @@
 ---   flat      the result has no gradient though it depends on reals
 ---
 --- A function in place of a case is a spec of its own, for what PyTorch cannot say: random draws and settings.
+local aliases = require("ddp.internal.aliases")
 local ddp = require("ddp")
 local introspection = require("ddp.tools.repl.introspection")
 local operators = require("ddp.internal.operators")
 
 local catalogue = { cases = {}, names = {} }
 
-for _, family in ipairs({ "pointwise", "reductions", "shapes", "layers", "tensors", "random" }) do
-  for _, group in ipairs(require("spec.ops.table.cases." .. family)) do
+local files = require("pl.dir").getfiles("spec/ops/table/cases", "*.lua")
+table.sort(files)
+for _, file in ipairs(files) do
+  for _, group in ipairs(require("spec.ops.table.cases." .. file:match("([%w_]+)%.lua$"))) do
     for name in group[1]:gmatch("%S+") do
       if not catalogue.cases[name] then
         catalogue.cases[name], catalogue.names[#catalogue.names + 1] = {}, name
@@ -24,6 +27,19 @@ for _, family in ipairs({ "pointwise", "reductions", "shapes", "layers", "tensor
         table.insert(catalogue.cases[name], group[position])
       end
     end
+  end
+end
+
+-- An in-place form without cases of its own is held to its operator.
+for name, operator in require("pl.tablex").sort(operators.declared) do
+  local ordinary = operator.help:match("^([%w_]+), in place%.$")
+  if ordinary and not catalogue.cases[name] then
+    catalogue.names[#catalogue.names + 1] = name
+    catalogue.cases[name] = {
+      function()
+        require("spec.ops.table.in_place")(ordinary, catalogue.cases[ordinary])
+      end,
+    }
   end
 end
 
@@ -46,7 +62,7 @@ function catalogue.public_names()
   end
   for _, functions in ipairs({ operators.methods, ddp.nn.functional }) do
     for name in pairs(functions) do
-      found[name] = true
+      found[name] = not aliases[name:gsub("_$", "")] or nil
     end
   end
   for name in pairs(found) do

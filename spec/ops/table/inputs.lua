@@ -31,6 +31,15 @@ end)
 inputs.Whole = describer("int64", function(position, phase)
   return math.floor(3 * wave(position, phase))
 end)
+inputs.AboveOne = describer("real", function(position, phase)
+  return 2.25 + wave(position, phase)
+end)
+inputs.Nonzero = describer("int64", function(position, phase)
+  return 2 * math.floor(2 * wave(position, phase)) + 1
+end)
+inputs.Count = describer("int64", function(position, phase)
+  return (position + phase) % 3
+end)
 inputs.Mask = describer("bool", function(position, phase)
   return (position + phase) % 3 ~= 0
 end)

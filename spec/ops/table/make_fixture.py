@@ -19,13 +19,16 @@ def arange(*numbers):
 # Ranges hold both ends, and the entries of a sparse tensor can be read before it is coalesced.
 DIFFERENT = {
     "arange": arange,
+    "detach_": lambda x: x.clone().detach_(),
     "indices": lambda x: x.coalesce().indices(),
+    "tensor_split": lambda x, at, dim=0: x.tensor_split([i - (i > 0) for i in at] if isinstance(at, list) else at, dim),
+    "xlog1py": torch.special.xlog1py,
     "values": lambda x: x.coalesce().values(),
     "tensor": lambda data, dtype=torch.float32: torch.tensor(data, dtype=dtype),
 }
 
 # Their int64 results are positions, which count from 1.
-GIVE_POSITIONS = "argmax argmin argsort max min max_pool2d indices _indices".split()
+GIVE_POSITIONS = "argmax argmin argsort max min max_pool2d indices _indices tril_indices triu_indices".split()
 GIVE_VALUES_AND_POSITIONS = ["sort", "topk"]
 
 

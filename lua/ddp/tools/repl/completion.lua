@@ -16,7 +16,7 @@ end
 
 --- Stands for any tensor, so that none is computed, or waited for, to complete `x.grad:` or `x:sum():`.
 local TENSOR = setmetatable({}, { __index = tensor_methods })
-local TENSOR_FIELDS = { grad = TENSOR, data = TENSOR, dtype = "", device = "" }
+local TENSOR_FIELDS = { grad = TENSOR, data = TENSOR, T = TENSOR, mT = TENSOR, dtype = "", device = "" }
 
 local OPENERS = { [")"] = "(", ["]"] = "[", ["}"] = "{" }
 

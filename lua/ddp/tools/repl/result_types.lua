@@ -11,6 +11,7 @@ return {
   set_default_device = {},
   sort = PAIR,
   split = LIST,
+  tensor_split = LIST,
   topk = PAIR,
   unbind = LIST,
 }
