@@ -3,6 +3,7 @@
 #include <lauxlib.h>
 
 #include "cli/minor_gc.h"
+#include "cli/script_line.h"
 
 // Bytecode is read only when a module is required, so the library's size costs no start-up time.
 static int load_embedded_module(lua_State *lua) {
@@ -25,5 +26,7 @@ void preload_library(lua_State *lua) {
   }
   lua_pushcfunction(lua, open_minor_gc_module);
   lua_setfield(lua, -2, "ddp.internal.minor_gc");
+  lua_pushcfunction(lua, open_script_line_module);
+  lua_setfield(lua, -2, "ddp.internal.script_line");
   lua_pop(lua, 2);
 }

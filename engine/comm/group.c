@@ -30,10 +30,9 @@ Group *group_new(MPI_Comm communicator, const int *world_ranks) {
     return group;
   }
   group->messages = checked_calloc(ranks, sizeof(Message));
-  group->arrivals = (MPI_Request *)checked_calloc(2 * ranks, sizeof(MPI_Request));
+  group->rounds = rounds_new(communicator, group->messages);
   group->payloads = (const void **)checked_calloc(ranks, sizeof(void *));
   for (int rank = 0; rank < group->size; rank++) {
-    group->arrivals[rank] = group->arrivals[group->size + rank] = MPI_REQUEST_NULL;
     group->payloads[rank] = group->messages[rank].payload;
   }
   group->host_transport = transport_over_shared_memory(communicator);
@@ -50,22 +49,20 @@ void group_free(Group *group) {
   }
   if (group->communicator != MPI_COMM_NULL) {
     group->host_transport->destroy(group->host_transport);
+    rounds_free(group->rounds);
     MPI_Comm_free(&group->communicator);
   }
   free((void *)group->world_ranks);
   free(group->is_active);
   free(group->messages);
   free(group->deadlock_breaker.messages);
-  free((void *)group->arrivals);
   free((void *)group->payloads);
   free(group);
 }
 
 void group_find_absent(const Group *group, bool *is_absent) {
   for (int rank = 0; rank < group->size; rank++) {
-    int has_arrived = 0;
-    MPI_Request_get_status(group->arrivals[rank], &has_arrived, MPI_STATUS_IGNORE);
-    is_absent[group->world_ranks[rank]] = !has_arrived;
+    is_absent[group->world_ranks[rank]] = !rounds_has_arrived(group->rounds, rank);
   }
 }
 
@@ -134,12 +131,7 @@ static void start_round(Group *group) {
       bytes += (size_t)transfer_bytes(&call->transfer);
     }
   }
-  for (int distance = 1; distance < group->size; distance++) {
-    int peer = (group->rank + distance) % group->size;
-    MPI_Irecv(&group->messages[peer], sizeof(Message), MPI_BYTE, peer, TAG_ROUND, group->communicator,
-              &group->arrivals[peer]);
-    MPI_Isend(own, (int)bytes, MPI_BYTE, peer, TAG_ROUND, group->communicator, &group->arrivals[group->size + peer]);
-  }
+  rounds_post(group->rounds, bytes);
   group->in_round = true;
   group->round_count++;
 }
@@ -308,9 +300,7 @@ Progress group_advance(Group *group) {
     return run_agreed_call(group);
   }
   if (group->in_round) {
-    int have_arrived = 0;
-    MPI_Testall(2 * group->size, group->arrivals, &have_arrived, MPI_STATUSES_IGNORE);
-    if (!have_arrived) {
+    if (!rounds_collect(group->rounds)) {
       return PROGRESS_STALLED;
     }
     conclude_round(group);

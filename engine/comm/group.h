@@ -22,7 +22,7 @@
 // the others agree on a call, it learns their signature, and *shadows* that call in the next round. While a rank that
 // joined with an error listens, the others' calls fail instead. Listening ends when all ranks listen.
 //
-// Rounds are always on the host, over MPI. A small payload on the host travels inline, in the round's message; any
+// Rounds are always on the host. A small payload on the host travels inline, in the round's message; any
 // other goes through the group's transport for its device. Rounds and transfers never block: progress.h drives them.
 #ifndef DDP_COMM_GROUP_H
 #define DDP_COMM_GROUP_H
@@ -31,6 +31,7 @@
 #include <stdatomic.h>
 
 #include "comm/signature.h"
+#include "comm/transport/rounds.h"
 #include "comm/transport/transport.h"
 
 typedef struct BucketSequence BucketSequence;
@@ -109,7 +110,7 @@ typedef struct Group {
   bool sequence_awaits_call; // A rank cannot get more ready before its call has run, so rounds need ours.
   bool sequence_is_held;     // It moves only during the calls of this rank: see progress.h.
   Message *messages;         // Of the latest round, by rank.
-  MPI_Request *arrivals;     // For each rank, its message's receipt; then, for each rank, our send.
+  Rounds *rounds;
   const void **payloads;
   Request deadlock_breaker;        // Breaks a cycle of waits at a prompt (prompt_sync.h).
   double call_since, bucket_since; // For timeline.h.

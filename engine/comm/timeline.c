@@ -62,9 +62,7 @@ static void name_absent(const Group *group, char text[RANKS_BYTES]) {
   char list[RANKS_BYTES - sizeof "ranks "];
   int named = 0, length = 0;
   for (int rank = 0; group->in_round && rank < group->size && named < MOST_NAMED; rank++) {
-    int has_arrived = 0;
-    MPI_Request_get_status(group->arrivals[rank], &has_arrived, MPI_STATUS_IGNORE);
-    if (!has_arrived) {
+    if (!rounds_has_arrived(group->rounds, rank)) {
       length +=
           snprintf(list + length, sizeof list - (size_t)length, named++ ? ", %d" : "%d", group->world_ranks[rank]);
     }

@@ -186,8 +186,44 @@ OPERATOR(_reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, 
 
 enum { SAVED_SCALE = FIRST_FREE_SLOT };
 
+static void add_up_sums_and_counts(Call *call, Tensor *totals) {
+  Group *group = job_group(call->args[2].integer);
+  const char *name = call->args[4].integer ? modes.subject : "global_mean";
+  Request request = collective_on_tensor(group, name, totals, REDUCE_OP_SUM);
+  request.signature = signature_of(name, call->args[0].tensor);
+  run_recorded(call, group, &request, call->args[3].integer, NULL);
+}
+
+// Six kernels on single numbers would take a twentieth of a small model's step.
+static Tensor *mean_by_counts_on_host(Call *call) {
+  Tensor *own_sum = call->args[0].tensor;
+  Tensor *totals = tensor_empty(INTS(2), DTYPE_FLOAT64, DEVICE_CPU);
+  Tensor *mean = tensor_empty(NO_INTS, own_sum->dtype, DEVICE_CPU);
+  Tensor *scale = tensor_empty(NO_INTS, own_sum->dtype, DEVICE_CPU);
+  double *sum = totals->data, *count = sum + 1;
+  *sum = read_number(own_sum);
+  *count = read_number(call->args[1].tensor);
+  add_up_sums_and_counts(call, totals);
+  double results[] = {*count != 0 || call->args[4].integer ? *sum / *count : 0, *count != 0 ? 1 / *count : 0};
+  Tensor *targets[] = {mean, scale};
+  for (int i = 0; i < 2; i++) {
+    if (own_sum->dtype == DTYPE_FLOAT32) {
+      *(float *)targets[i]->data = (float)results[i];
+    } else {
+      *(double *)targets[i]->data = results[i];
+    }
+  }
+  if (call->recording) {
+    save(call, SAVED_SCALE, scale);
+  }
+  return mean;
+}
+
 static Tensor *mean_by_counts_forward(Call *call) {
   Tensor *own_sum = call->args[0].tensor;
+  if (own_sum->device == DEVICE_CPU && own_sum->dtype == dtype_for_arithmetic(own_sum->dtype)) {
+    return mean_by_counts_on_host(call);
+  }
   Tensor *totals = tensor_empty(INTS(2), DTYPE_FLOAT64, own_sum->device);
   Tensor *sum = tensor_window(totals, NO_INTS, NO_INTS, 0);
   Tensor *count = tensor_window(totals, NO_INTS, NO_INTS, 1);
@@ -197,13 +233,7 @@ static Tensor *mean_by_counts_forward(Call *call) {
   Tensor *one = tensor_number(1);
   run_map(FORMULA_copy, DTYPE_FLOAT64, sum, TENSORS(own_sum));
   run_map(FORMULA_copy, DTYPE_FLOAT64, count, TENSORS(call->args[1].tensor));
-
-  Group *group = job_group(call->args[2].integer);
-  const char *name = call->args[4].integer ? modes.subject : "global_mean";
-  Request request = collective_on_tensor(group, name, totals, REDUCE_OP_SUM);
-  request.signature = signature_of(name, own_sum);
-  run_recorded(call, group, &request, call->args[3].integer, NULL);
-
+  add_up_sums_and_counts(call, totals);
   run_map(FORMULA_div, DTYPE_FLOAT64, sum, TENSORS(sum, count));
   run_map(FORMULA_where, DTYPE_FLOAT64, mean, TENSORS(count, sum, call->args[4].integer ? sum : zero));
   if (call->recording) {

@@ -20,19 +20,8 @@ function errors.is_library(source)
 end
 
 --- Returns the innermost script line that is running, such as "train.lua:31".
----@return string?
-function errors.call_site()
-  for level = 2, math.huge do
-    local frame = debug.getinfo(level, "Sl")
-    if not frame then
-      break
-    end
-    if frame.currentline > 0 and frame.source:sub(1, #LIBRARY) ~= LIBRARY then
-      return frame.short_src .. ":" .. frame.currentline
-    end
-  end
-  return nil
-end
+---@type fun(): string?
+errors.call_site = require("ddp.internal.script_line")(LIBRARY)
 
 --- Raises a message, formatted as by string.format if there are values for it.
 ---@param message string
