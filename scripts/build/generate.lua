@@ -62,6 +62,53 @@ function generators.comments(folder, ...)
   return "-- Generated from the library's comments.\nreturn {\n" .. table.concat(rows) .. "}\n"
 end
 
+--- Lists how deeply each function is nested, in the order in which string.dump writes them.
+---@param fn any a function or a prototype
+---@param depth integer
+---@param depths integer[]
+---@return integer[] depths
+local function list_depths(fn, depth, depths)
+  local inspect = require("jit.util")
+  for position = 1, inspect.funcinfo(fn).gcconsts do
+    local constant = inspect.funck(fn, -position)
+    if type(constant) == "proto" then
+      list_depths(constant, depth + 1, depths)
+    end
+  end
+  depths[#depths + 1] = depth
+  return depths
+end
+
+--- A compiled trace keeps the closures that it calls, and so their tensors, unless three have been made of the same
+--- function. Each function's flags count them, so those of inner functions start at three.
+---@param chunk function
+---@return string bytecode
+local function dump_with_inner_closures_counted(chunk)
+  local SIGNATURE_BYTES, THREE_CLOSURES = 4, 0x60
+  local dump, pieces, at, copied = string.dump(chunk), {}, SIGNATURE_BYTES + 1, 0
+  local function read_number()
+    local number, scale = 0, 1
+    repeat
+      local byte = dump:byte(at)
+      number, scale, at = number + byte % 128 * scale, scale * 128, at + 1
+    until byte < 128
+    return number
+  end
+  read_number() -- The chunk's flags.
+  local name_bytes = read_number()
+  at = at + name_bytes
+  for _, depth in ipairs(list_depths(chunk, 0, {})) do
+    local function_bytes = read_number()
+    if depth > 1 then
+      pieces[#pieces + 1] = dump:sub(copied + 1, at - 1) .. string.char(dump:byte(at) + THREE_CLOSURES)
+      copied = at
+    end
+    at = at + function_bytes
+  end
+  assert(dump:sub(at) == "\0", "this LuaJIT writes bytecode in an unknown form")
+  return table.concat(pieces) .. dump:sub(copied + 1)
+end
+
 --- The Lua library as C arrays of bytecode, with the module of FFI declarations made from the header.
 ---@param header string
 ---@param folder string
@@ -71,7 +118,7 @@ function generators.library(header, folder, ...)
   local arrays, rows = {}, {}
   local function add(path, source)
     local name = path:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
-    local bytes = string.dump(assert(loadstring(source, "@" .. path))):gsub(".", function(byte)
+    local bytes = dump_with_inner_closures_counted(assert(loadstring(source, "@" .. path))):gsub(".", function(byte)
       return ("\\%o"):format(byte:byte())
     end)
     arrays[#arrays + 1] = ('static const char module_%d[] = "%s";\n'):format(#arrays + 1, bytes)

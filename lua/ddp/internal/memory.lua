@@ -30,8 +30,8 @@ local function heap_bytes()
   return collectgarbage("count") * 1024
 end
 
---- Finds all dead tensors, in a time that grows with Lua's heap.
-function memory.collect()
+--- Takes a time that grows with Lua's heap.
+local function collect_fully()
   local started_at, bytes = C.ddp_time(), heap_bytes()
   collectgarbage()
   nursery.sweep(true)
@@ -69,8 +69,14 @@ local function collect_as_needed()
   if
     share < (growth > 0 and MOST_TIME_SHARE or IDLE_TIME_SHARE) or growth > MOST_GROWTH_PER_HEAP_BYTE * heap_bytes()
   then
-    memory.collect()
+    collect_fully()
   end
+end
+
+--- Frees all that can be freed. That includes what compiled traces of the script's closures keep.
+function memory.collect()
+  pcall(jit.flush) -- A finalizer may not.
+  collect_fully()
 end
 
 --- Best called before memory is taken, when the arguments of the last call are dead too.
