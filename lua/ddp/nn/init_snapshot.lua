@@ -2,7 +2,8 @@
 --- settings such as a dropout rate come from the script.
 ---
 --- A snapshot holds a shallow copy of the fields, and of each table that they lead to. Tensors and modules appear in
---- the copies as marks, which hold only an id and so keep none of them alive.
+--- the copies as marks, which hold only an id and so keep none of them alive. Modules that hold the same table, such as
+--- a config, share its copy if it was the same when each `init` ended.
 local TableSnapshot = require("ddp.internal.table_snapshot")
 local handle = require("ddp.internal.handle")
 local registry = require("ddp.nn.registry")
@@ -21,10 +22,22 @@ local LARGEST_COPIED = 2 ^ 16
 ---@field copy ddp.Tensor?
 local Mark = {}
 
----@class ddp.nn.InitSnapshot
----@field fields table
+--- The copies of all that some tables lead to. It is never changed once it is made.
+---@class ddp.nn.Copies
 ---@field tables table<table, table> the copy of each
 ---@field marks table<integer, ddp.nn.Mark> by identity
+---@field shared ddp.nn.Copies[] more of both, which others may hold too
+
+--- Indexing its `tables` and `marks` also finds the shared ones.
+---@class ddp.nn.InitSnapshot: ddp.nn.Copies
+---@field fields table
+
+--- The latest copies that start at a table, for as long as a module holds them.
+---@type table<table, ddp.nn.Copies>
+local latest_copies = setmetatable({}, { __mode = "kv" })
+
+--- Copies start at each field's table, and at the first few tables below it that have this many entries.
+local LEAST_SHARED_ENTRIES, MOST_SHARED_IN_FIELD = 64, 16
 
 --- A number for a tensor or a module that no other has, and nil for any other value.
 ---@param value any
@@ -41,6 +54,9 @@ end
 ---@param value any
 ---@return boolean
 function init_snapshot.has_state_dict(value)
+  if type(value) == "table" and not debug.getmetatable(value) then
+    return type(value.state_dict) == "function"
+  end
   local has_field, field = pcall(function()
     return type(value) == "table" and value.state_dict
   end)
@@ -62,13 +78,17 @@ init_snapshot.is_library = is_library
 
 --- Whether the entries of a table count as state of the module that holds it.
 ---@param value any
+---@param libraries table<any, boolean>? the values of package.loaded, from a caller that asks about many tables
 ---@return boolean
-function init_snapshot.is_state_table(value)
+function init_snapshot.is_state_table(value, libraries)
   if type(value) ~= "table" or init_snapshot.has_state_dict(value) then
     return false
   end
   local metatable = debug.getmetatable(value)
-  return not (metatable and rawget(metatable, "__mode")) and not (type(next(value)) == "string" and is_library(value))
+  if metatable and rawget(metatable, "__mode") then
+    return false
+  end
+  return type(next(value)) ~= "string" or not (libraries and libraries[value] or not libraries and is_library(value))
 end
 
 --- A module's fields and numbered children in one new table.
@@ -99,33 +119,164 @@ local function new_mark(value, identity, is_member)
   return mark
 end
 
---- Takes a module's snapshot, and takes again those of the submodules that its `init` made and may have changed.
----@param record ddp.nn.Record
----@param is_alone boolean? leaves those as they are
-function init_snapshot.take(record, is_alone)
-  local own = init_snapshot.fields_of(record)
-  local tables, marks, waiting = { [own] = {} }, {}, { own }
-  for _, member in ipairs(record.members) do
-    local identity = assert(identity_of(member.value))
-    marks[identity] = new_mark(member.value, identity, true)
-    if identity < -record[RECORD] and not is_alone then
-      init_snapshot.take(member.value[RECORD])
+--- Whether a table's own entries are those of its copy.
+---@param source table
+---@param copy table
+---@return boolean
+local function has_same_entries(source, copy)
+  local missing = 0
+  for key, old in next, copy do
+    local value = rawget(source, key)
+    if not (rawequal(old, value) or init_snapshot.matches(old, value)) then
+      return false
+    end
+    missing = missing + 1
+  end
+  for _ in next, source do
+    missing = missing - 1
+  end
+  return missing == 0
+end
+
+---@class ddp.nn.Taking
+---@field libraries table<any, boolean>
+---@field is_current table<ddp.nn.Copies, boolean> those that were made or compared in this call
+---@field members table<integer, boolean> the identities of the present module's
+
+--- Whether the present module would get the same copies if it made them now.
+---@param copies ddp.nn.Copies
+---@param taking ddp.nn.Taking
+---@return boolean
+local function can_reuse(copies, taking)
+  for identity, mark in next, copies.marks do
+    if mark.is_member ~= (identity < 0 or taking.members[identity] == true) then
+      return false
+    end
+  end
+  for _, shared in ipairs(copies.shared) do
+    if not can_reuse(shared, taking) then
+      return false
+    end
+  end
+  for source, copy in next, taking.is_current[copies] and {} or copies.tables do
+    if not has_same_entries(source, copy) then
+      return false
+    end
+  end
+  return true
+end
+
+---@param source table
+---@return boolean
+local function is_large(source)
+  local key
+  for _ = 1, LEAST_SHARED_ENTRIES do
+    key = next(source, key)
+    if rawequal(key, nil) then
+      return false
+    end
+  end
+  return true
+end
+
+--- Copies `root` and what it leads to. `level` is 0 for a module's fields, 1 for a table in one, and 2 below that.
+---@param root table
+---@param level integer
+---@param taking ddp.nn.Taking
+---@return ddp.nn.Copies
+local function copy_from(root, level, taking)
+  local tables, marks, shared, is_shared, waiting = { [root] = {} }, {}, {}, {}, { root }
+  local function follow(value)
+    if level == 0 or (level == 1 and #shared < MOST_SHARED_IN_FIELD and is_large(value)) then
+      local copies = latest_copies[value]
+      copies = copies and can_reuse(copies, taking) and copies or copy_from(value, level + 1, taking)
+      shared[#shared + 1], is_shared[value], latest_copies[value], taking.is_current[copies] =
+        copies, true, copies, true
+    else
+      tables[value], waiting[#waiting + 1] = {}, value
     end
   end
   while waiting[1] do
     local source = table.remove(waiting)
+    local copy = tables[source]
     for key, value in next, source do
       local identity = (type(value) == "table" or type(value) == "cdata") and identity_of(value)
       if identity then
-        marks[identity] = marks[identity] or new_mark(value, identity, identity < 0)
-      elseif type(value) == "table" and not tables[value] and init_snapshot.is_state_table(value) then
-        tables[value], waiting[#waiting + 1] = {}, value
+        marks[identity] = marks[identity] or new_mark(value, identity, identity < 0 or taking.members[identity] == true)
+      elseif type(value) == "table" and not (tables[value] or is_shared[value]) then
+        if init_snapshot.is_state_table(value, taking.libraries) then
+          follow(value)
+        end
       end
-      tables[source][key] = identity and marks[identity] or value
+      copy[key] = identity and marks[identity] or value
     end
   end
-  record.init_snapshot = { fields = tables[own], tables = tables, marks = marks }
-  tables[own] = nil
+  return { tables = tables, marks = marks, shared = shared }
+end
+
+--- Lists all the shared copies, however deep.
+---@param copies ddp.nn.Copies
+---@param list ddp.nn.Copies[]
+---@return ddp.nn.Copies[] list
+local function list_shared(copies, list)
+  for _, shared in ipairs(copies.shared) do
+    list[#list + 1] = shared
+    list_shared(shared, list)
+  end
+  return list
+end
+
+---@param snapshot ddp.nn.Copies
+---@param name "tables"|"marks"
+local function index_shared(snapshot, name)
+  local list = list_shared(snapshot, {})
+  setmetatable(snapshot[name], {
+    __index = function(_, key)
+      for _, shared in ipairs(list) do
+        if shared[name][key] then
+          return shared[name][key]
+        end
+      end
+      return nil
+    end,
+  })
+end
+
+---@param record ddp.nn.Record
+---@param is_alone boolean?
+---@param taking ddp.nn.Taking
+local function take(record, is_alone, taking)
+  local members = {}
+  for _, member in ipairs(record.members) do
+    local identity = assert(identity_of(member.value))
+    members[identity] = true
+    if identity < -record[RECORD] and not is_alone then
+      take(member.value[RECORD], false, taking)
+    end
+  end
+  taking.members = members
+  local own = init_snapshot.fields_of(record)
+  local snapshot = copy_from(own, 0, taking) --[[@as ddp.nn.InitSnapshot]]
+  snapshot.fields, snapshot.tables[own] = snapshot.tables[own], nil
+  if snapshot.shared[1] then
+    index_shared(snapshot, "tables")
+    index_shared(snapshot, "marks")
+  end
+  for identity in next, members do
+    snapshot.marks[identity] = snapshot.marks[identity] or new_mark(nil, identity, true)
+  end
+  record.init_snapshot = snapshot
+end
+
+--- Takes a module's snapshot, and takes again those of the submodules that its `init` made and may have changed.
+---@param record ddp.nn.Record
+---@param is_alone boolean? leaves those as they are
+function init_snapshot.take(record, is_alone)
+  local libraries = {}
+  for _, library in next, package.loaded do
+    libraries[library] = true
+  end
+  take(record, is_alone, { libraries = libraries, is_current = {}, members = {} })
 end
 
 --- Whether this very table, tensor or module was there when `init` ended.
@@ -170,16 +321,12 @@ function init_snapshot.has_changed(record, key, value)
   while waiting[1] do
     local source = table.remove(waiting)
     local copy = snapshot.tables[source]
-    for inner, old in next, copy do
-      if not init_snapshot.matches(old, rawget(source, inner)) then
-        return true
-      elseif snapshot.tables[old] and not seen[old] then
-        seen[old], waiting[#waiting + 1] = true, old
-      end
+    if not has_same_entries(source, copy) then
+      return true
     end
-    for inner in next, source do
-      if copy[inner] == nil then
-        return true
+    for _, old in next, copy do
+      if type(old) == "table" and not seen[old] and snapshot.tables[old] then
+        seen[old], waiting[#waiting + 1] = true, old
       end
     end
   end
@@ -196,7 +343,8 @@ function init_snapshot.inherit(record, source, copies)
     init_snapshot.take(record, true)
     return
   end
-  local identities, versions, counterparts, snapshot = {}, {}, {}, { tables = {}, marks = {} }
+  local identities, versions, counterparts, snapshot = {}, {}, {}, { tables = {}, marks = {}, shared = {} }
+  local all = list_shared(old, { old })
   local function look_at(entries)
     for _, value in next, entries do
       local identity = (type(value) == "table" or type(value) == "cdata") and identity_of(value)
@@ -209,15 +357,21 @@ function init_snapshot.inherit(record, source, copies)
     end
   end
   look_at(init_snapshot.fields_of(source))
-  for original in next, old.tables do
-    look_at(original)
-    counterparts[original] = copies[original] or {} -- One that the module has let go of was not copied.
+  local old_tables = {}
+  for _, part in ipairs(all) do
+    for original, entries in next, part.tables do
+      look_at(original)
+      -- One that the module has let go of was not copied.
+      old_tables[original], counterparts[original] = entries, copies[original] or {}
+    end
   end
-  for identity, mark in next, old.marks do
-    local new = setmetatable({}, Mark)
-    TableSnapshot.overwrite(new, mark)
-    new.identity, new.version = identities[identity] or identity, versions[identity]
-    snapshot.marks[new.identity], counterparts[mark] = new, new
+  for _, part in ipairs(all) do
+    for identity, mark in next, part.marks do
+      local new = setmetatable({}, Mark)
+      TableSnapshot.overwrite(new, mark)
+      new.identity, new.version = identities[identity] or identity, versions[identity]
+      snapshot.marks[new.identity], counterparts[mark] = new, new
+    end
   end
   local function translated(entries)
     local new = {}
@@ -226,7 +380,7 @@ function init_snapshot.inherit(record, source, copies)
     end
     return new
   end
-  for original, entries in next, old.tables do
+  for original, entries in next, old_tables do
     snapshot.tables[counterparts[original]] = translated(entries)
   end
   snapshot.fields, record.init_snapshot = translated(old.fields), snapshot
