@@ -35,10 +35,12 @@ static int64_t larger(int64_t first, int64_t second) { return first > second ? f
 static int64_t smaller(int64_t first, int64_t second) { return first < second ? first : second; }
 static int64_t rounded_up(int64_t bytes, int64_t power_of_two) { return (bytes + power_of_two - 1) & -power_of_two; }
 
-// A GPU fills memory far faster than the host can collect, and has no cache to keep warm.
 static void plan_collection(Cache *cache, int interval) {
+  // A GPU fills memory far faster than the host can collect, and has no cache to keep warm.
   int64_t least = cache->arena.device == DEVICE_CPU ? 0 : smaller(cache->limit / 256, 256LL * MEGABYTE);
   int64_t garbage = larger(4LL * MEGABYTE + cache->stats.allocated_bytes / 128, least) * interval;
+  int64_t room = larger((cache->limit - cache->stats.allocated_bytes) / 2, MEGABYTE);
+  garbage = smaller(garbage, smaller(room, 1024LL * MEGABYTE));
   cache->taken_in_period += cache->collection_interval - cache->until_collection;
   cache->collection_interval = cache->until_collection = garbage;
 }
@@ -209,7 +211,9 @@ void *allocator_scratch(Device device, int64_t bytes) {
 }
 
 void allocator_set_limit(Device device, int64_t bytes) {
-  cache_for(device)->limit = bytes;
+  Cache *cache = cache_for(device);
+  cache->limit = bytes;
+  plan_collection(cache, 1);
   if (device == DEVICE_CPU) {
     host_memory_stop_checking();
   }

@@ -227,6 +227,20 @@ describe("a minor collection", function()
     ]]))
   end)
 
+  it("leaves no young tensor behind when the state is closed", function()
+    local output = process.assert_succeeded(process.run_code(
+      [[
+      local ddp = require("ddp")
+      kept, witness = ddp.ones(3), newproxy(true)
+      getmetatable(witness).__gc = function()
+        print(ddp.memory_stats().allocated_bytes)
+      end
+    ]],
+      { device = "cpu" }
+    ))
+    assert.equal("0\n", output)
+  end)
+
   it("gives way to full ones on a LuaJIT of unknown layout", function()
     process.assert_succeeded(process.run_code(
       [[

@@ -105,7 +105,7 @@ function nursery.sweep(are_old)
   is_busy = false
 end
 
---- Sweeps, and leaves a dead object whose finalizer does so again: after each of Lua's own collections, and at its end.
+--- Sweeps, and leaves a dead object whose finalizer does so again: after each of Lua's own collections.
 ---@param dead userdata? the last such object
 local function after_full_collection(dead)
   nursery.sweep(dead ~= nil)
@@ -113,5 +113,13 @@ local function after_full_collection(dead)
   getmetatable(proxy).__gc = after_full_collection
 end
 after_full_collection()
+
+--- Its finalizer runs when the state is closed, which is too late to give the young handles theirs.
+nursery.closer = ffi.gc(ffi.new("char"), function()
+  for _, tensor in next, handles do
+    nursery.free(tensor)
+  end
+  nursery.sweep(false)
+end)
 
 return nursery
