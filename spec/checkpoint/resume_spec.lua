@@ -43,7 +43,7 @@ local function resume_each(ddp, _, folder)
 end
 
 local function resume_resized(ddp, support, folder, saved_ranks)
-  local run, dist = require("spec.checkpoint.run"), ddp.dist
+  local run = require("spec.checkpoint.run")
   local function flattened(seen, count)
     local ids = {}
     for _, batch in ipairs(seen) do
@@ -58,19 +58,9 @@ local function resume_resized(ddp, support, folder, saved_ranks)
     local _, about = run.resume(folder .. "/4", state, { drop_rank_state = true })
     local memory = state.model.memory
     assert(about.ranks == saved_ranks and state.model.initialized)
-    if saved_ranks > 1 then
-      assert(memory.hidden == nil and memory.calls == 0 and memory.total:eq(0):all():item())
-      assert(table.concat(about.dropped, " "):find("model.memory.hidden", 1, true))
-    else
-      assert(#about.dropped == 0 and memory.hidden[1]:size(2) == 8 and memory.calls == 4)
-    end
-    for _, draw in ipairs({ ddp.rand(1):item(), math.random() }) do
-      local drawn = {}
-      for _, other in ipairs(dist.all_gather_object(draw)) do
-        assert(not drawn[other], "two ranks have one stream")
-        drawn[other] = true
-      end
-    end
+    assert(memory.hidden[1]:size(2) == 8 and memory.calls == (saved_ranks > 1 and 0 or 4))
+    assert(table.concat(about.dropped, " "):find(saved_ranks > 1 and "model.memory.calls" or "^$"))
+    support.assert_replicated(ddp.rand(3))
     assert(flattened(run.train(state, 13).seen, 3 * run.SAMPLES) == expected)
   end
   if saved_ranks > 1 then
@@ -210,7 +200,8 @@ describe("a resumed run", function()
   it("goes on from the version 1 fixture", function()
     ranks.run(2, function(ddp)
       local run, folder = require("spec.checkpoint.run"), "spec/checkpoint/fixtures/"
-      local state = run.build({ seed = 2, dtype = "float64" })
+      -- When it was saved, a global batch of 8 gave each rank 4 rows of its own.
+      local state = run.build({ seed = 2, dtype = "float64", batch_size = 4 })
       local notes = run.resume(folder .. "version_1.safetensors", state).notes
       assert(notes[1] == notes[2] and notes.all == notes and notes[true] == false and notes.bytes == '\0\255"%')
       assert(notes[1][1] == 0.1 and 1 / notes[1][2] < 0 and notes[1][3] == math.huge and notes[1][4] ~= notes[1][4])

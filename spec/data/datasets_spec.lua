@@ -107,6 +107,7 @@ describe("a loader's order", function()
       ["negative"] = { data.WeightedRandomSampler, { 1, -1 } },
       ["cannot draw 2 samples without replacement"] = { data.WeightedRandomSampler, { 1, 0 }, 2, false },
       ["sampler's indices must be a whole number from 1 to 3, not 4"] = { batches, numbers(3), { sampler = { 4 } } },
+      ["a weight for each sample"] = { batches, numbers(3), { sampler = data.WeightedRandomSampler({ 1, 2 }) } },
       ["sampler must be a list"] = { batches, numbers(3), { sampler = 3 } },
       ["shuffle cannot be given with it"] = { batches, numbers(3), { sampler = { 1 }, shuffle = true } },
       ["batch_size cannot be given with it"] = { batches, numbers(3), { batch_sampler = { { 1 } }, batch_size = 2 } },

@@ -91,7 +91,7 @@ local function equal_one_process(ddp, support)
     ["a get_batch that pads"] = {
       loads_all = true,
       batch_set_of(13, function(indices)
-        return ddp.arange(indices:max():item()):le(indices:unsqueeze(2))
+        return ddp.arange(indices:max():item(), { device = "cpu" }):le(indices:unsqueeze(2))
       end),
     },
     ["a time-major get_batch"] = {
@@ -203,6 +203,10 @@ local function equal_one_process(ddp, support)
     support.assert_close(data.Loader(set, { global_batch_size = 7 }):batches()(), ddp.arange(7) * 2, 0)
   end
 
+  support.assert_raises(function()
+    data.Loader(by_row, { batch_size = 1 }):batches()()
+  end, "reads a split tensor", "dist.cat")
+
   -- With batches of their own, ranks send nothing, and an empty share keeps its form.
   before = dist.stats()
   local batch, names = data.Loader(set_of(2, ragged), { batch_size = 1, collate_fn = pad }):batches()()
@@ -241,6 +245,9 @@ local function stop_together(ddp, support)
     "rank 1  TensorDataset(100 samples)",
     "whole of it"
   )
+  local large = ddp.zeros({ 2 ^ 14, 1 }, { dtype = "uint8", device = "cpu" })
+  large[2 ^ 14 - 1] = rank
+  assert_stops(data.TensorDataset(large:expand(-1, 2 ^ 14)), nil, "data sets differ")
   assert_stops(data.TensorDataset(ddp.ones(8 + rank)), nil, "rank 1  TensorDataset(9 samples)")
   assert_stops(data.Subset(data.TensorDataset(values), { 1, 2 + rank }), nil, "data sets differ")
   local own_values = values + rank

@@ -6,6 +6,9 @@ local C = require("ddp.internal.native").C
 
 local digest = {}
 
+--- Elements that are read at a time, since a view or a tensor on a GPU must be copied first.
+local PIECE = 2 ^ 20
+
 local cell = ffi.new("double[1]")
 
 ---@param before integer
@@ -29,11 +32,15 @@ end
 ---@param most number?
 ---@return integer
 function digest.tensor(before, tensor, most)
-  local form = tensor.dtype .. table.concat(tensor.shape, " ")
-  if tensor:numel() > (most or math.huge) then
-    tensor = tensor:detach()[{ { 1, -1, math.ceil(tensor:numel() / most) } }]
+  local result, count = digest.text(before, tensor.dtype .. table.concat(tensor.shape, " ")), tensor:numel()
+  if count <= PIECE then
+    return transfer.with_memory(tensor, C.ddp_digest_bytes, result)
   end
-  return transfer.with_memory(tensor, C.ddp_digest_bytes, digest.text(before, form))
+  local rows = tensor:detach()[{ { 1, -1, math.ceil(count / math.min(most or count, count)) } }]
+  for _, piece in ipairs(rows:split(math.ceil(PIECE * #tensor / count))) do
+    result = transfer.with_memory(piece, C.ddp_digest_bytes, result)
+  end
+  return result
 end
 
 return digest

@@ -118,7 +118,18 @@ local function fetch(run, batch)
   elseif has_peers then
     note_order(run, batch)
   end
+  local collectives = C.ddp_batch_collectives()
   local values = passes.run(run.pass, loading.part, run, batch, share.bounds(batch.length))
+  if
+    C.ddp_batch_collectives() ~= collectives
+    and not loader.is_stream
+    and fingerprint.of(loader.dataset).holds_split
+  then
+    errors.raise(
+      "Loader: the data set reads a split tensor, which ranks cannot do at different rows; give it dist.cat(x), or "
+        .. "give the loader a global_batch_size"
+    )
+  end
   C.ddp_batch_set_latest(C.DDP_OWN_BATCH)
   return (has_peers or loader.device) and loading.map(values, own_rows, loader.device, has_peers) or values
 end

@@ -136,6 +136,11 @@ end
 ---@param count integer
 ---@return ddp.data.BatchSource
 local function from_sampler(loader, pass, step, count)
+  local meant_for = type(loader.sampler) == "table" and loader.sampler.dataset_size
+  if meant_for and meant_for ~= count then
+    local message = "Loader: the sampler is for %s samples, but the data set has %d; give it a weight for each sample"
+    errors.raise(message, meant_for, count)
+  end
   local read = reader("sampler", loader.sampler, pass)
   return function(start)
     local indices = read(start + 1, start + step)

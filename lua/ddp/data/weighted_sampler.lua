@@ -10,6 +10,7 @@ local lists = require("ddp.tensor.lists")
 ---@field weights ddp.Tensor float64, on the CPU
 ---@field num_samples integer
 ---@field replacement boolean
+---@field private dataset_size integer which a loader checks
 local Sampler = {}
 Sampler.__index = Sampler
 
@@ -55,5 +56,6 @@ return function(weights, ...)
     local message = "WeightedRandomSampler: cannot draw %d samples%s, as %d weights are above 0"
     errors.raise(message, count, replacement and "" or " without replacement", positive)
   end
-  return handle.keep(setmetatable({ weights = own, num_samples = count, replacement = replacement }, Sampler))
+  local sampler = { weights = own, num_samples = count, replacement = replacement, dataset_size = #own }
+  return handle.keep(setmetatable(sampler, Sampler))
 end

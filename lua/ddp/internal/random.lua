@@ -1,5 +1,6 @@
 --- The random streams of tensors and of math.random. engine/core/random.h says how ranks share them.
 local arguments = require("ddp.internal.arguments")
+local checks = require("ddp.internal.checks")
 local ffi = require("ffi")
 local operators = require("ddp.internal.operators")
 local unwind = require("ddp.internal.unwind")
@@ -22,7 +23,7 @@ C.ddp_random_attach_math(random.attachment)
 --- The engine must tell a seed from a draw, to know whether ranks that differ have used different numbers yet.
 ---@param ... any
 function math.randomseed(...) -- luacheck: ignore 122
-  seed_math(...)
+  checks("math.randomseed"):that("the seed", (...), pcall(seed_math, ...), "a number")
   C.ddp_random_note_math_seed()
 end
 
