@@ -70,7 +70,7 @@ uint64_t collective_conclude(Group *group, Request *call) {
   return call->number;
 }
 
-uint64_t collective_run_unchecked(Group *group, Request *call) {
+static uint64_t run_unchecked(Group *group, Request *call) {
   if (group->size == 1) {
     call->total_share = call->share;
     if (call->shares) {
@@ -83,9 +83,15 @@ uint64_t collective_run_unchecked(Group *group, Request *call) {
   return collective_conclude(group, call);
 }
 
+static void gather_streams(Group *group, const void *own, void *all, int64_t bytes) {
+  Request call = collective_on_host(group, "random streams", all, group->size * bytes, DTYPE_UINT8, REDUCE_OP_GATHER);
+  collective_set_part(group, &call, own, bytes);
+  run_unchecked(group, &call);
+}
+
 uint64_t collective_run(Group *group, Request *call) {
   stream_check_begin(group, call);
-  uint64_t number = collective_run_unchecked(group, call);
-  stream_check_end(group, call);
+  uint64_t number = run_unchecked(group, call);
+  stream_check_end(group, call, gather_streams);
   return number;
 }

@@ -8,10 +8,8 @@
 // Runs a request that the caller has filled in, but for the size in its signature.
 uint64_t collective_run(Group *group, Request *call);
 
-// The same without a look at the random streams (stream_check.h).
-uint64_t collective_run_unchecked(Group *group, Request *call);
-
-// The two halves of that, between which the caller waits (progress.h). They are for groups of several ranks.
+// The two halves of collective_run, without its look at the random streams (stream_check.h), between which the caller
+// waits (progress.h). They are for groups of several ranks.
 void collective_start(Group *group, Request *call);
 uint64_t collective_conclude(Group *group, Request *call);
 

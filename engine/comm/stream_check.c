@@ -1,21 +1,9 @@
 #include "comm/stream_check.h"
 
-#include "comm/collective.h"
-
 typedef struct RankStreams {
   RandomState state;
   RandomReport report;
 } RankStreams;
-
-static const RankStreams *gather_streams(Group *group, const RandomReport *report) {
-  RankStreams *own = pool_allocate(1, sizeof *own), *all = pool_allocate((size_t)group->size, sizeof *all);
-  *own = (RankStreams){random_state(), *report};
-  Request call = collective_on_host(group, "random streams", all, group->size * (int64_t)sizeof *all, DTYPE_UINT8,
-                                    REDUCE_OP_GATHER);
-  collective_set_part(group, &call, own, sizeof *own);
-  collective_run_unchecked(group, &call);
-  return all;
-}
 
 // The ranks that have drawn, in words, or NULL if they are fewer than two.
 static const char *several_that_drew(const Group *group, const RankStreams *all, int generator) {
@@ -52,8 +40,10 @@ static const char *cause_of(const RankStreams *all, int generator) {
 }
 
 // Returns why that comes too late, or NULL. Either way the ranks are together again, as a prompt goes on.
-static const char *follow_first_rank(Group *group, const Request *call) {
-  const RankStreams *all = gather_streams(group, &call->streams);
+static const char *follow_first_rank(Group *group, const Request *call, GatherBytes *gather) {
+  RankStreams *own = pool_allocate(1, sizeof *own), *all = pool_allocate((size_t)group->size, sizeof *all);
+  *own = (RankStreams){random_state(), call->streams};
+  gather(group, own, all, sizeof *own);
   const char *problem = NULL;
   for (int generator = GENERATORS - 1; generator >= 0; generator--) {
     if (call->stream_comparison.differs[generator]) {
@@ -69,7 +59,7 @@ void stream_check_begin(const Group *group, Request *call) {
   call->streams = group->id == 0 ? random_report() : (RandomReport){0};
 }
 
-void stream_check_end(Group *group, const Request *call) {
+void stream_check_end(Group *group, const Request *call, GatherBytes *gather) {
   const StreamComparison *comparison = &call->stream_comparison;
   if (!comparison->is_made) {
     return;
@@ -84,7 +74,7 @@ void stream_check_end(Group *group, const Request *call) {
   if (!call->signature.on_split && !call->signature.takes_batch) {
     return;
   }
-  const char *problem = have_parted ? follow_first_rank(group, call) : NULL;
+  const char *problem = have_parted ? follow_first_rank(group, call, gather) : NULL;
   random_skip_own_draws(comparison->own_draws_of_first);
   if (problem) {
     fail_with(DDP_ERROR,

@@ -8,8 +8,11 @@
 
 #include "comm/group.h"
 
+// A collective that is not checked itself: so many bytes from each rank, on all.
+typedef void GatherBytes(Group *group, const void *own, void *all, int64_t bytes);
+
 // These bracket a blocking call. The second may make one more, and fail.
 void stream_check_begin(const Group *group, Request *call);
-void stream_check_end(Group *group, const Request *call);
+void stream_check_end(Group *group, const Request *call, GatherBytes *gather);
 
 #endif

@@ -246,7 +246,7 @@ local function stop_together(ddp, support)
     "whole of it"
   )
   local large = ddp.zeros({ 2 ^ 14, 1 }, { dtype = "uint8", device = "cpu" })
-  large[2 ^ 14 - 1] = rank
+  large:narrow(1, 2 ^ 14 - 200, 200):fill_(rank)
   assert_stops(data.TensorDataset(large:expand(-1, 2 ^ 14)), nil, "data sets differ")
   assert_stops(data.TensorDataset(ddp.ones(8 + rank)), nil, "rank 1  TensorDataset(9 samples)")
   assert_stops(data.Subset(data.TensorDataset(values), { 1, 2 + rank }), nil, "data sets differ")

@@ -82,7 +82,8 @@ function random.restore(saved, is_new_rank)
   -- A script that keeps math.random different on each rank needs a new one for a new rank.
   for _, other in ipairs(is_new_rank and all or {}) do
     if other[3] ~= all[1][3] or other[4] ~= all[1][4] then
-      return math.randomseed(math.random() + C.ddp_job_rank())
+      math.randomseed(math.random() + C.ddp_job_rank())
+      break
     end
   end
 end

@@ -39,10 +39,11 @@ local message = ffi.new("ddp_batch_message")
 ---@field wants_whole boolean? whether its share cannot be a part of one process's batch
 
 --- Whether the order of the samples may change from epoch to epoch.
----@param loader ddp.data.Loader
+---@param run ddp.data.Run
 ---@return boolean
-local function order_varies(loader)
-  return loader.shuffle or loader.is_stream or loader.sampler ~= nil or loader.batch_sampler ~= nil
+local function order_varies(run)
+  local loader = run.loader
+  return loader.shuffle or run.is_stream or loader.sampler ~= nil or loader.batch_sampler ~= nil
 end
 
 ---@param problem string
@@ -68,8 +69,8 @@ end
 local function refuse_disagreement(run, batch, outcome)
   local loader, found = run.loader, fingerprint.of(run.loader.dataset)
   local is_in_step = message.place == 0 and message.epoch == 0
-  if message.contents ~= 0 and (is_in_step or not loader.is_stream) then
-    local summary = loader.is_stream and ("a stream whose first batch hashes to %08x"):format(outcome.contents or 0)
+  if message.contents ~= 0 and (is_in_step or not run.is_stream) then
+    local summary = run.is_stream and ("a stream whose first batch hashes to %08x"):format(outcome.contents or 0)
       or found.advice and found.summary
       or found.digest ~= 0 and ("%s, whose contents hash to %08x"):format(found.summary, found.digest)
       or ("a data set of %d samples"):format(run.count)
@@ -79,7 +80,7 @@ local function refuse_disagreement(run, batch, outcome)
       "the ranks are at different batches",
       place_text(run, batch),
       "All ranks must take every batch, with one seed and one batch size"
-        .. (loader.is_stream and ", from the same stream" or "")
+        .. (run.is_stream and ", from the same stream" or "")
         .. "; none may skip one, as after an error that pcall caught. Each call of batches() starts an epoch, so for "
         .. "work on one rank alone, make another loader."
     )
@@ -142,7 +143,7 @@ end
 function batch_check.exchange(run, batch, outcome)
   local loader, pass = run.loader, run.pass
   local found = fingerprint.of(loader.dataset)
-  local is_unproven = found.is_opaque and not loader.is_stream and not compared[loader.dataset]
+  local is_unproven = found.is_opaque and not run.is_stream and not compared[loader.dataset]
   local is_doubtful = is_unproven and (found.may_ask_rank or C.ddp_job_local_rank() ~= C.ddp_job_rank())
   message.place = digest.number(digest.number(0, batch.start), batch.length)
   message.order = batch.digest or loader.shuffle and 1 or 0
@@ -156,8 +157,8 @@ function batch_check.exchange(run, batch, outcome)
   native.check(call_site.call_from(run.site, C.ddp_batch_exchange, message))
 
   local has_failed = bit.band(message.flags, FAILED) ~= 0
-  local data_differs = message.contents ~= 0 and not (has_failed and loader.is_stream)
-  if message.place ~= 0 or message.order ~= 0 or data_differs or (message.epoch ~= 0 and order_varies(loader)) then
+  local data_differs = message.contents ~= 0 and not (has_failed and run.is_stream)
+  if message.place ~= 0 or message.order ~= 0 or data_differs or (message.epoch ~= 0 and order_varies(run)) then
     refuse_disagreement(run, batch, outcome)
   elseif message.epoch ~= 0 then
     take_first_ranks_epoch(run)

@@ -26,7 +26,7 @@ function digest.number(before, number)
   return (C.ddp_digest_bytes(before, cell, 8))
 end
 
---- Of a tensor with more than `most` elements, only evenly spaced rows count.
+--- Of a tensor with more than `most` elements, only evenly spaced runs of rows count.
 ---@param before integer
 ---@param tensor ddp.Tensor dense and ordinary
 ---@param most number?
@@ -36,8 +36,9 @@ function digest.tensor(before, tensor, most)
   if count <= PIECE then
     return transfer.with_memory(tensor, C.ddp_digest_bytes, result)
   end
-  local rows = tensor:detach()[{ { 1, -1, math.ceil(count / math.min(most or count, count)) } }]
-  for _, piece in ipairs(rows:split(math.ceil(PIECE * #tensor / count))) do
+  local rows, stride = math.ceil(PIECE * #tensor / count), math.ceil(count / math.min(most or count, count))
+  for first = 1, #tensor, rows * stride do
+    local piece = tensor:detach():narrow(1, first, math.min(rows, #tensor - first + 1))
     result = transfer.with_memory(piece, C.ddp_digest_bytes, result)
   end
   return result

@@ -115,9 +115,9 @@ local function load_share(run, batch, own, offset)
     values = loading.part(run, batch, offset, own.length)
     own.wants_whole = C.ddp_random_sample_has_drawn()
     own.form = form_of(own, values, 0)
-    if own.is_ambiguous and not loader.gives_rows and fingerprint.of(loader.dataset).is_opaque then
-      loader.gives_rows = gives_rows(run)
-      own.wants_whole = own.wants_whole or not loader.gives_rows
+    if own.is_ambiguous and not run.findings.gives_rows and fingerprint.of(loader.dataset).is_opaque then
+      run.findings.gives_rows = gives_rows(run)
+      own.wants_whole = own.wants_whole or not run.findings.gives_rows
     end
   else
     own.samples = loading.samples(run, batch, offset, own.length)
@@ -195,7 +195,7 @@ local function load_by_shares(run, batch)
     local values = passes.run(run.pass, loading.collate, run, batch, 0, samples)
     return loading.map(values, from_whole, loader.device, batch.length)
   end
-  loader.loads_whole = batch.length >= C.ddp_job_size()
+  run.findings.loads_whole = batch.length >= C.ddp_job_size()
   return nil, true
 end
 
@@ -220,7 +220,7 @@ end
 ---@return any[] # the values that the loader yields
 function global_batch.load(run, batch)
   local loader, values = run.loader, nil
-  local as_whole = fingerprint.of(loader.dataset).holds_split or loader.is_stream or loader.loads_whole
+  local as_whole = fingerprint.of(loader.dataset).holds_split or run.is_stream or run.findings.loads_whole
   while not values do
     if as_whole then
       values = load_whole(run, batch)

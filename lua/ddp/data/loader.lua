@@ -33,11 +33,8 @@ local C = require("ddp.internal.native").C
 ---@field batch_sampler any
 ---@field epochs_done integer an epoch that was broken out of counts once the next one starts
 ---@field position integer how many samples of the epoch in progress were handed out, over all ranks
----@field private is_stream boolean
 ---@field private iterator function? the one that the position follows
----@field private fractional table<string, boolean>
----@field private loads_whole boolean? whether shares have been seen not to make up one process's batch
----@field private gives_rows boolean? whether get_batch has been seen to put the samples along the first dimension
+---@field private findings ddp.data.Findings
 local Loader = {}
 Loader.__index = Loader
 
@@ -65,7 +62,7 @@ local check = checks("Loader")
 ---@param loader ddp.data.Loader
 ---@return integer? # nil for a stream
 local function sample_count(loader)
-  return not loader.is_stream and datasets.checked_size(check, "dataset", loader.dataset) or nil
+  return not datasets.is_stream(loader.dataset) and datasets.checked_size(check, "dataset", loader.dataset) or nil
 end
 
 ---@param loader ddp.data.Loader
@@ -120,11 +117,7 @@ local function fetch(run, batch)
   end
   local collectives = C.ddp_batch_collectives()
   local values = passes.run(run.pass, loading.part, run, batch, share.bounds(batch.length))
-  if
-    C.ddp_batch_collectives() ~= collectives
-    and not loader.is_stream
-    and fingerprint.of(loader.dataset).holds_split
-  then
+  if C.ddp_batch_collectives() ~= collectives and not run.is_stream and fingerprint.of(loader.dataset).holds_split then
     errors.raise(
       "Loader: the data set reads a split tensor, which ranks cannot do at different rows; give it dist.cat(x), or "
         .. "give the loader a global_batch_size"
@@ -137,12 +130,12 @@ end
 --- The number of batches in an epoch, which is the same on every rank.
 ---@return integer
 function Loader:size()
-  local source = self.batch_sampler or self.sampler or self.is_stream and self.dataset
+  local source = self.batch_sampler or self.sampler or datasets.is_stream(self.dataset) and self.dataset
   local count = not source and sample_count(self) or order.length_of(source)
   if not count then
     errors.raise(
       "Loader:size: the %s has no size(), so the length of an epoch is unknown; batches(limit) can set one",
-      self.is_stream and "stream" or "sampler"
+      datasets.is_stream(self.dataset) and "stream" or "sampler"
     )
   end
   return (self.drop_last and math.floor or math.ceil)(count / (global_size(self) or 1))
@@ -153,7 +146,7 @@ function Loader:__tostring()
   local size = self.batch_size and "batch_size = " .. self.batch_size
     or self.global_batch_size and "global_batch_size = " .. self.global_batch_size
     or "a batch_sampler"
-  local samples = self.is_stream and "a stream" or sample_count(self) .. " samples"
+  local samples = datasets.is_stream(self.dataset) and "a stream" or sample_count(self) .. " samples"
   return ("Loader(%s, %s, shuffle = %s, epochs_done = %d)"):format(samples, size, self.shuffle, self.epochs_done)
 end
 
@@ -170,8 +163,9 @@ function Loader:batches(limit)
   end
   local pass = { seed = self.seed, epoch = self.epochs_done + 1 }
   local run = { loader = self, pass = pass, count = sample_count(self), site = errors.call_site() }
+  run.findings, run.is_stream = self.findings, run.count == nil
   local remaining = order.new(self, pass, { step = global_size(self), count = run.count, limit = limit })
-  local must_agree_on_end = not self.batch_size and (self.is_stream or self.sampler or self.batch_sampler)
+  local must_agree_on_end = not self.batch_size and (run.is_stream or self.sampler or self.batch_sampler)
 
   function pass.coming(ahead)
     local batch = remaining:peek(ahead)
@@ -217,7 +211,7 @@ function Loader:state_dict()
     samples = sample_count(self),
     seed = self.seed,
     shuffle = self.shuffle,
-    fractional = next(self.fractional) and copy_of(self.fractional),
+    fractional = next(self.findings.fractional) and copy_of(self.findings.fractional),
   }
 end
 
@@ -244,7 +238,7 @@ end
 function Loader:load_state_dict(state)
   self:check_state(state)
   self.epochs_done, self.seed, self.shuffle = state.epochs_done, state.seed, state.shuffle
-  self.position, self.iterator, self.fractional = state.position, nil, copy_of(state.fractional or {})
+  self.position, self.iterator, self.findings.fractional = state.position, nil, copy_of(state.fractional or {})
 end
 
 ---@param given table<string, any>
@@ -286,7 +280,6 @@ return function(dataset, ...)
   check_combination(given)
   local loader = setmetatable({
     dataset = given.dataset,
-    is_stream = datasets.is_stream(given.dataset),
     shuffle = check:boolean("shuffle", given.shuffle, false),
     seed = check:integer("seed", given.seed, 0, 0),
     drop_last = check:boolean("drop_last", given.drop_last, false),
@@ -296,7 +289,7 @@ return function(dataset, ...)
     batch_sampler = order.checked_sampler("batch_sampler", given.batch_sampler),
     epochs_done = 0,
     position = 0,
-    fractional = {},
+    findings = { fractional = {} },
   }, Loader)
   if given.global_batch_size ~= nil then
     loader.global_batch_size = check:integer("global_batch_size", given.global_batch_size, 1)

@@ -10,10 +10,18 @@ local loading = {}
 
 local check = checks("Loader")
 
+--- What a loader has learnt of its data set.
+---@class ddp.data.Findings
+---@field fractional table<string, boolean> the parts of a sample that have held a fraction
+---@field loads_whole boolean? whether shares have been seen not to make up one process's batch
+---@field gives_rows boolean? whether get_batch has been seen to put the samples along the first dimension
+
 --- A loader at work on one epoch.
 ---@class ddp.data.Run
 ---@field loader ddp.data.Loader
 ---@field pass ddp.data.Pass
+---@field findings ddp.data.Findings
+---@field is_stream boolean
 ---@field count integer? of the data set's samples, unless it is a stream
 ---@field site string? the line that began it
 ---@field has_begun boolean? whether it has given a batch
@@ -96,8 +104,8 @@ function loading.samples(run, batch, offset, length)
   if batch.samples then
     return table.move(batch.samples, offset + 1, offset + length, 1, {})
   end
-  local samples = numbers_of(batch, offset, length)
-  for position, index in ipairs(samples) do
+  local samples = {}
+  for position, index in ipairs(numbers_of(batch, offset, length)) do
     samples[position] = loading.sample(run, index)
   end
   return samples
@@ -119,7 +127,7 @@ end
 function loading.collate(run, batch, offset, samples)
   local loader = run.loader
   if not loader.collate_fn then
-    return collate(samples, { indices = numbers_of(batch, offset, #samples), fractional = loader.fractional })
+    return collate(samples, { indices = numbers_of(batch, offset, #samples), fractional = run.findings.fractional })
   end
   local given = {}
   for position, sample in ipairs(samples) do

@@ -22,6 +22,7 @@ C.ddp_random_attach_math(random.attachment)
 
 --- The engine must tell a seed from a draw, to know whether ranks that differ have used different numbers yet.
 ---@param ... any
+---@diagnostic disable-next-line: duplicate-set-field
 function math.randomseed(...) -- luacheck: ignore 122
   checks("math.randomseed"):that("the seed", (...), pcall(seed_math, ...), "a number")
   C.ddp_random_note_math_seed()

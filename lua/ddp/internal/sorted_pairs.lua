@@ -11,7 +11,8 @@ local OTHER = 4
 local function sort(keys)
   for position = 2, #keys do
     if keys[position - 1] > keys[position] then
-      return table.sort(keys)
+      table.sort(keys)
+      return
     end
   end
 end
@@ -42,14 +43,16 @@ end
 
 --- As with LuaJIT's, a loop may assign to the fields that exist, and clear them.
 ---@param ... any
----@return any ...
+---@return function step
+---@return any state
+---@return any first
 function pairs(...) -- luacheck: ignore 121
   local source = ...
   if type(source) ~= "table" or unsorted_pairs(source) ~= next then
     return unsorted_pairs(...)
   end
   local keys, position = sorted_keys(source), 0
-  return function()
+  local function step()
     while true do
       position = position + 1
       local key = keys[position]
@@ -61,7 +64,6 @@ function pairs(...) -- luacheck: ignore 121
         return key, value
       end
     end
-  end,
-    source,
-    nil
+  end
+  return step, source, nil
 end
