@@ -115,7 +115,7 @@ end
 after_full_collection()
 
 --- Its finalizer runs when the state is closed, which is too late to give the young handles theirs.
-nursery.closer = ffi.gc(ffi.new("char"), function()
+nursery.closer = ffi.gc(ffi.new("char[1]"), function()
   for _, tensor in next, handles do
     nursery.free(tensor)
   end
