@@ -56,6 +56,17 @@ local function draw_as_one_process(ddp, support)
       dist.split(ddp.ones(4)):sum()
       return draws()
     end,
+    ["noise on a gradient after backward"] = function()
+      local model = ddp.nn.DDP(ddp.nn.Linear(40, 1):double())
+      local optimizer = ddp.optim.SGD(model:parameters(), { lr = 0.01 })
+      for _ = 1, 3 do
+        optimizer:zero_grad()
+        model(batch():double()):mean():backward()
+        model.weight.grad:add_(ddp.randn_like(model.weight.grad))
+        optimizer:step()
+      end
+      return { model.weight }
+    end,
     recompute = function()
       local x = batch():requires_grad_()
       local y = ddp.autograd.recompute(function()
