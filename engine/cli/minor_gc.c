@@ -3,6 +3,7 @@
 #include <lauxlib.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "cli/luajit_layout.h"
 
@@ -273,8 +274,17 @@ static int is_supported(lua_State *lua) {
   return 1;
 }
 
+// thread_seconds(): the time that this thread has run, which other load on the machine does not stretch.
+static int thread_seconds(lua_State *lua) {
+  struct timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  lua_pushnumber(lua, (double)time.tv_sec + 1e-9 * (double)time.tv_nsec);
+  return 1;
+}
+
 int open_minor_gc_module(lua_State *lua) {
-  static const luaL_Reg functions[] = {{"collect", collect}, {"is_supported", is_supported}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"collect", collect}, {"is_supported", is_supported}, {"thread_seconds", thread_seconds}, {NULL, NULL}};
   lua_newtable(lua);
   luaL_register(lua, NULL, functions);
   return 1;

@@ -11,6 +11,7 @@ enum {
   LARGE_UNIT_BYTES = 4096,
   RECORD_BYTES = 1024, // About what the records of a tensor and of its step take, which dwarfs a small one.
   TURNOVERS_PER_PERIOD = 32,
+  TAKEN_PER_TRIMMED_BYTE = 32,
 };
 
 typedef struct Cache {
@@ -24,7 +25,8 @@ typedef struct Cache {
   int64_t last_period_peak, taken_in_period;
   int64_t collection_interval;
   int64_t most_live;    // The greatest burden that a full collection has left.
-  int64_t trimmed_peak; // The recent peak when a GPU's cache was last trimmed.
+  int64_t trimmed_peak; // The greatest peak that make_room has seen.
+  int64_t trim_budget;  // How much may go back to the host within the allowance. It will have to be cleared again.
   Arena arena;
 } Cache;
 
@@ -41,7 +43,9 @@ static void plan_collection(Cache *cache, int interval) {
   int64_t garbage = larger(4LL * MEGABYTE + cache->stats.allocated_bytes / 128, least) * interval;
   int64_t room = larger((cache->limit - cache->stats.allocated_bytes) / 2, MEGABYTE);
   garbage = smaller(garbage, smaller(room, 1024LL * MEGABYTE));
-  cache->taken_in_period += cache->collection_interval - cache->until_collection;
+  int64_t taken = cache->collection_interval - cache->until_collection;
+  cache->taken_in_period += taken;
+  cache->trim_budget += taken / TAKEN_PER_TRIMMED_BYTE;
   cache->collection_interval = cache->until_collection = garbage;
 }
 
@@ -78,20 +82,27 @@ static void empty(Cache *cache) {
   arena_trim(&cache->arena, 0);
 }
 
-// What a device may keep for blocks that have lately taken this much at once. The rest is for the gaps between them.
+// The most that a device keeps for blocks that have lately taken this much at once. The rest is the gaps between them.
 static int64_t allowance_for(const Cache *cache, int64_t peak_bytes) {
-  return smaller(peak_bytes + peak_bytes / 16 + 16LL * MEGABYTE, cache->limit);
+  return smaller(peak_bytes + peak_bytes / 8 + 16LL * MEGABYTE, cache->limit);
 }
 
 // Gives back free memory that is of no use to a block of `bytes`, before `added_bytes` are reserved for it.
 static void make_room(Cache *cache, int64_t bytes, int64_t added_bytes) {
   int64_t peak = larger(larger(cache->period_peak, cache->last_period_peak), cache->stats.allocated_bytes + bytes);
-  // Freeing a GPU's memory waits for the device, so there it is done only while the need still grows.
-  bool may_trim = cache->arena.device == DEVICE_CPU || peak > cache->trimmed_peak;
-  int64_t ceiling = (may_trim ? allowance_for(cache, peak) : cache->limit) - added_bytes;
-  cache->trimmed_peak = larger(peak, cache->trimmed_peak);
-  if (cache->arena.reserved_bytes > ceiling) {
+  int64_t growth = larger(peak - cache->trimmed_peak, 0), reserved = cache->arena.reserved_bytes;
+  cache->trimmed_peak += growth;
+  int64_t ceiling = allowance_for(cache, peak) - added_bytes;
+  if (cache->arena.device == DEVICE_CPU) {
+    cache->trim_budget = smaller(cache->trim_budget + growth, peak);
+    ceiling = smaller(ceiling, larger(peak + peak / 32 + PAGE_BYTES - added_bytes, reserved - cache->trim_budget));
+  } else if (growth == 0) {
+    // Freeing a GPU's memory waits for the device, so there it is done only while the need still grows.
+    ceiling = cache->limit - added_bytes;
+  }
+  if (reserved > ceiling) {
     arena_trim(&cache->arena, ceiling);
+    cache->trim_budget = larger(cache->trim_budget - (reserved - cache->arena.reserved_bytes), 0);
   }
 }
 

@@ -252,7 +252,7 @@ describe("a minor collection", function()
     ]],
       {
         device = "cpu",
-        flags = { "-e", 'package.loaded["ddp.internal.minor_gc"] = { is_supported = function() end }' },
+        flags = { "-e", 'require("ddp.internal.minor_gc").is_supported = function() end' },
       }
     ))
   end)

@@ -7,7 +7,7 @@ local minor_gc = require("ddp.internal.minor_gc")
 local native = require("ddp.internal.native")
 local nursery = require("ddp.internal.nursery")
 
-local C = native.C
+local C, clock = native.C, minor_gc.thread_seconds
 local is_due = C.ddp_memory_collection_flag()
 
 local has_minor = ffi.abi("gc64") and minor_gc.is_supported()
@@ -22,7 +22,7 @@ local LONGEST_INTERVAL = 16
 local MOST_GROWTH_PER_HEAP_BYTE = 4
 
 local interval = 1
-local minor_ended_at = C.ddp_time()
+local minor_ended_at = clock()
 local full_ended_at, full_seconds_per_byte = minor_ended_at, 3e-9
 
 ---@return number
@@ -32,14 +32,14 @@ end
 
 --- Takes a time that grows with Lua's heap.
 local function collect_fully()
-  local started_at, bytes = C.ddp_time(), heap_bytes()
+  local started_at, bytes = clock(), heap_bytes()
   collectgarbage()
   nursery.sweep(true)
   if has_minor then
     minor_gc.collect(true)
   end
   C.ddp_memory_collected(true, interval)
-  full_ended_at = C.ddp_time()
+  full_ended_at = clock()
   full_seconds_per_byte, minor_ended_at = (full_ended_at - started_at) / bytes, full_ended_at
 end
 
@@ -48,9 +48,9 @@ function memory.collect_young()
   if not has_minor then
     return
   end
-  local started_at = C.ddp_time()
+  local started_at = clock()
   local are_old = minor_gc.collect(false)
-  local share = (C.ddp_time() - started_at) / (C.ddp_time() - minor_ended_at)
+  local share = (clock() - started_at) / (clock() - minor_ended_at)
   nursery.sweep(are_old)
   if are_old then
     minor_gc.collect(true) -- Or each one to come would go through the table of finalizers, which has just changed.
@@ -59,13 +59,13 @@ function memory.collect_young()
   elseif share < MOST_TIME_SHARE / 3 then
     interval = math.max(interval / 2, 1)
   end
-  minor_ended_at = C.ddp_time()
+  minor_ended_at = clock()
 end
 
 local function collect_as_needed()
   memory.collect_young()
   local growth = tonumber(C.ddp_memory_collected(false, interval))
-  local share = full_seconds_per_byte * heap_bytes() / (C.ddp_time() - full_ended_at)
+  local share = full_seconds_per_byte * heap_bytes() / (clock() - full_ended_at)
   if
     share < (growth > 0 and MOST_TIME_SHARE or IDLE_TIME_SHARE) or growth > MOST_GROWTH_PER_HEAP_BYTE * heap_bytes()
   then
