@@ -23,7 +23,48 @@ typedef struct Map {
 } Map;
 
 // A NaN wins every comparison. Among equal values, the first position wins.
-typedef enum Reduction { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX, REDUCE_ARGMIN } Reduction;
+typedef enum Reduction {
+  REDUCE_SUM,
+  REDUCE_NANSUM, // The sum of all reals but NaNs.
+  REDUCE_PRODUCT,
+  REDUCE_MAX,
+  REDUCE_MIN,
+  REDUCE_ARGMAX,
+  REDUCE_ARGMIN,
+} Reduction;
+
+// The others pick one of the elements.
+PORTABLE bool reduction_accumulates(Reduction reduction) { return reduction < REDUCE_MAX; }
+
+typedef enum ScanKind {
+  SCAN_SUM,
+  SCAN_PRODUCT,
+  SCAN_MAX, // With positions. A NaN wins every comparison, and the last of equal values wins.
+  SCAN_MIN,
+  SCAN_LOG_SUM_EXP, // Of reals.
+  SCAN_LINEAR,      // Of reals: each input, plus the output before it times the factor between the two.
+} ScanKind;
+
+// The output has the shape and the arithmetic dtype of the input.
+typedef struct Scan {
+  ScanKind kind;
+  const Array *output, *input;
+  const Array *extra; // The factors, which are one fewer along `dim`; or the int64 positions, from 1; or NULL.
+  int dim;
+  bool is_reverse; // Not for positions.
+} Scan;
+
+// `positions` is int64, and may be shorter than the input along `dim`: it gets the ranks from `first`, which counts
+// from 0.
+typedef struct Sort {
+  const Array *positions, *input;
+  int dim;
+  bool descending;
+  int64_t first;
+} Sort;
+
+// How a scatter combines a source with its output. A NaN wins an extreme.
+typedef enum ScatterMode { SCATTER_ASSIGN, SCATTER_ADD, SCATTER_MULTIPLY, SCATTER_MAX, SCATTER_MIN } ScatterMode;
 
 typedef enum Distribution {
   RANDOM_UNIFORM,   // In [a, b).

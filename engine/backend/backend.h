@@ -30,19 +30,20 @@ typedef struct Backend {
   // output = formula(inputs), element by element. The output may be one of the inputs, but overlaps none partly.
   void (*map)(const Map *map);
 
-  // Reduces the dimensions in which `output` has size 1 and `input` has not. A sum is accumulated in the output's
-  // arithmetic type or wider, and multiplied by `scale` if real. The ARG kinds reduce at most one dimension, and
-  // write int64 positions that count from 1.
+  // Reduces the dimensions in which `output` has size 1 and `input` has not. A sum or product is accumulated in the
+  // output's arithmetic type or wider; a real sum is multiplied by `scale`. The ARG kinds reduce at most one dimension,
+  // and write int64 positions that count from 1.
   void (*reduce)(Reduction reduction, const Array *output, const Array *input, double scale);
 
-  // Running sums along `dim`. Both arrays have one shape and dtype.
-  void (*cumsum)(const Array *output, const Array *input, int dim);
+  // What the elements come to, up to each one along a dimension.
+  void (*scan)(const Scan *scan);
 
-  // A stable sort along `dim`, with NaN as the largest value. `positions` is int64 and counts from 1.
-  void (*sort)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
+  // The positions, from 1, that sort a dimension. It is stable, and NaN is the largest value.
+  void (*sort)(const Sort *sort);
 
-  // Optional. The same, with results that are shorter along `dim`, and get the first elements along it.
-  void (*sort_first)(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
+  // Where each of `values` {B, M} would go in its row of `sorted` {B, N}, from 1: before equal entries, or after them.
+  // `sorted` is contiguous and has the arithmetic type that they are compared in. `places` is contiguous int64.
+  void (*search)(const Array *places, const Array *sorted, const Array *values, bool passes_equals);
 
   // Reports the first of the int64 `indices` that is out of range through backend_fail_index: at once, or when the
   // host next waits for the device or polls it. Until then every kernel must skip such an index.
@@ -54,8 +55,8 @@ typedef struct Backend {
 
   // Its transpose: output[i][indices[i][j][k] - 1][k] += source[i][j][k], with the same result on every run. Sums
   // are at least as accurate as float32's however many terms they have, and a 16-bit output is rounded once.
-  // Without `accumulate` it assigns, and one of the sources of a repeated index wins.
-  void (*scatter)(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate);
+  // Other modes take the place of +=. In an assignment, one of the sources of a repeated index wins.
+  void (*scatter)(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode);
 
   // Both fill a contiguous array. Element i of `arange` is first + i * step.
   void (*arange)(const Array *output, double first, double step);

@@ -18,11 +18,12 @@ static void upload(void *device_data, const void *host_data, int64_t bytes) {}
 static void synchronize(void) {}
 static void map(const Map *work) {}
 static void reduce(Reduction reduction, const Array *output, const Array *input, double scale) {}
-static void cumsum(const Array *output, const Array *input, int dim) {}
-static void sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending) {}
+static void scan(const Scan *request) {}
+static void sort(const Sort *request) {}
+static void search(const Array *places, const Array *sorted, const Array *values, bool passes_equals) {}
 static void check_indices(const Array *indices, const IndexCheck *check) {}
 static void gather(const Array *output, const Array *input, const Array *indices, int dim) {}
-static void scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate) {}
+static void scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode) {}
 static void arange(const Array *output, double first, double step) {}
 static void draw_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw) {}
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {}
@@ -39,8 +40,9 @@ const Backend meta_backend = {
     .synchronize = synchronize,
     .map = map,
     .reduce = reduce,
-    .cumsum = cumsum,
+    .scan = scan,
     .sort = sort,
+    .search = search,
     .check_indices = check_indices,
     .gather = gather,
     .scatter = scatter,

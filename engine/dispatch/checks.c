@@ -49,6 +49,13 @@ void require_fits_default_dtype(double number, const char *argument) {
   }
 }
 
+void require_each(Tensor *holds, const char *item, const char *complaint) {
+  IndexCheck check = {.range = {.limit = 1}, .subject = modes.subject, .argument = item, .complaint = complaint};
+  if (holds->numel) {
+    backend_for(holds->device)->check_indices(&as_dtype(holds, DTYPE_INT64)->array, &check);
+  }
+}
+
 Tensor *checked_indices(Tensor *indices, IndexRange range, const char *argument, const char *things) {
   REQUIRE(indices->dtype == DTYPE_INT64 || indices->dtype == DTYPE_INT32,
           "%s must be int64, not %s; convert it with :long()", argument, tensor_text(indices));

@@ -17,6 +17,10 @@ void require_representable(Tensor *value, DType dtype, const char *argument);
 // number that would change, unless it is round: of six significant digits at most, or too large to be a count.
 void require_fits_default_dtype(double number, const char *argument);
 
+// Has the back end report the first false element as it does a bad index, so that the host need not wait. The message
+// is `item`, its position, and `complaint`; both texts must last as long as the process.
+void require_each(Tensor *holds, const char *item, const char *complaint);
+
 // Returns `indices`, which must be int32 or int64, as int64, and has the back end check their range.
 // `things` is what they count: "classes", "rows".
 Tensor *checked_indices(Tensor *indices, IndexRange range, const char *argument, const char *things);

@@ -8,17 +8,18 @@
 
 void cpu_map(const Map *map);
 void cpu_reduce(Reduction reduction, const Array *output, const Array *input, double scale);
-void cpu_cumsum(const Array *output, const Array *input, int dim);
+void cpu_scan(const Scan *scan);
 
-int64_t cpu_sort_scratch_bytes(const Array *positions, const Array *input, int dim);
-void cpu_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending, void *scratch);
+int64_t cpu_sort_scratch_bytes(const Sort *sort);
+void cpu_sort(const Sort *sort, void *scratch);
+void cpu_search(const Array *places, const Array *sorted, const Array *values, bool passes_equals);
 
 // Returns the row-major position of the first index that is out of range and writes its value, or returns -1.
 int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *value);
 void cpu_gather(const Array *output, const Array *input, const Array *indices, int dim);
-// `scratch` is NULL unless it accumulates and needs some.
+// `scratch` is NULL unless it adds and needs some.
 int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, const Array *indices, int dim);
-void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate,
+void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode,
                  void *scratch);
 
 void cpu_arange(const Array *output, double first, double step);

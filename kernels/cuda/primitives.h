@@ -11,10 +11,11 @@ extern "C" {
 
 void cuda_map(const Map *map);
 void cuda_reduce(Reduction reduction, const Array *output, const Array *input, double scale);
-void cuda_cumsum(const Array *output, const Array *input, int dim);
-void cuda_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending);
+void cuda_scan(const Scan *scan);
+void cuda_sort(const Sort *sort);
+void cuda_search(const Array *places, const Array *sorted, const Array *values, bool passes_equals);
 void cuda_gather(const Array *output, const Array *input, const Array *indices, int dim);
-void cuda_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate);
+void cuda_scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode);
 void cuda_arange(const Array *output, double first, double step);
 void cuda_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);
 void cuda_optimizer_step(const OptimizerSettings *settings, DType dtype, const OptimizerItem *items, int count);

@@ -16,14 +16,13 @@ static void copy_memory(void *to, const void *from, int64_t bytes) { memcpy(to, 
 
 static void synchronize(void) {}
 
-static void sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending) {
-  void *scratch = allocator_scratch(DEVICE_CPU, cpu_sort_scratch_bytes(positions, input, dim));
-  cpu_sort(values, positions, input, dim, descending, scratch);
+static void sort(const Sort *request) {
+  cpu_sort(request, allocator_scratch(DEVICE_CPU, cpu_sort_scratch_bytes(request)));
 }
 
-static void scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate) {
-  int64_t bytes = accumulate ? cpu_scatter_add_scratch_bytes(output, source, indices, dim) : 0;
-  cpu_scatter(output, source, indices, dim, accumulate, bytes > 0 ? allocator_scratch(DEVICE_CPU, bytes) : NULL);
+static void scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode) {
+  int64_t bytes = mode == SCATTER_ADD ? cpu_scatter_add_scratch_bytes(output, source, indices, dim) : 0;
+  cpu_scatter(output, source, indices, dim, mode, bytes > 0 ? allocator_scratch(DEVICE_CPU, bytes) : NULL);
 }
 
 static void interpolation_backward(const Array *input, const Array *output, const Array *indices,
@@ -51,9 +50,9 @@ const Backend cpu_backend = {
     .synchronize = synchronize,
     .map = cpu_map,
     .reduce = cpu_reduce,
-    .cumsum = cpu_cumsum,
+    .scan = cpu_scan,
     .sort = sort,
-    .sort_first = sort,
+    .search = cpu_search,
     .check_indices = check_indices,
     .gather = cpu_gather,
     .scatter = scatter,

@@ -50,8 +50,7 @@ void all_reduce_counts(int64_t *counts, int64_t count, const Partition *partitio
   after_split_collective(partition);
 }
 
-// The ranks' parts along `dim`, rank 0's first.
-static Tensor *joined_by_rank(Tensor *part, int dim, const Partition *partition) {
+Tensor *joined_by_rank(Tensor *part, int dim, const Partition *partition) {
   Tensor *all = OP(_gather_collective, dim ? OP(transpose, part, 0, dim) : part, job_world()->id, modes.subject,
                    modes.grad_enabled);
   after_split_collective(partition);

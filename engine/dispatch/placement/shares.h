@@ -39,6 +39,9 @@ Tensor *all_reduce_shares(Tensor *partial, ReduceOp op, const Partition *partiti
 // The same for counts on the host, in place.
 void all_reduce_counts(int64_t *counts, int64_t count, const Partition *partition);
 
+// What each rank computed from its share, joined along `dim` with rank 0's first. The lengths may differ.
+Tensor *joined_by_rank(Tensor *part, int dim, const Partition *partition);
+
 // These bracket a collective on split tensors; the functions above call them. The first may stop the call so that Lua
 // can repeat it with its line, so call it before any costly work or side effect.
 void before_split_collective(void);

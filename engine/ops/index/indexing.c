@@ -1,7 +1,13 @@
 // Operators that read and write at positions held in a tensor.
+#include "ops/index/indexing.h"
+
+#include "core/deferral.h"
 #include "dispatch/checks.h"
+#include "dispatch/placement/rules.h"
+#include "dispatch/view_tracking.h"
 #include "ops/index/positions.h"
 #include "ops/index/split_indexing.h"
+#include "ops/pointwise/in_place.h"
 
 // _gather and _scatter trust their positions, which are int64 and match the other tensors in every other dimension.
 
@@ -23,13 +29,16 @@ static void gather_backward(const Backward *back) {
 OPERATOR(_gather, INTERNAL, "Tensor input, Dim dim, Tensor positions", "gather, unchecked.", .forward = gather_forward,
          .backward = gather_backward);
 
-static Tensor *scatter_forward(Call *call) {
-  Tensor *positions = call->args[2].tensor, *source = call->args[3].tensor;
-  Tensor *result = OP(_contiguous, call->args[0]);
-  if (result->numel && source->numel) {
-    backend_for(result->device)
-        ->scatter(&result->array, &source->array, &positions->array, (int)call->args[1].integer, call->args[4].integer);
+void run_scatter(Tensor *output, int dim, const Tensor *positions, const Tensor *source, ScatterMode mode) {
+  if (output->numel && source->numel) {
+    backend_for(output->device)->scatter(&output->array, &source->array, &positions->array, dim, mode);
   }
+}
+
+static Tensor *scatter_forward(Call *call) {
+  Tensor *positions = call->args[2].tensor, *result = OP(_contiguous, call->args[0]);
+  run_scatter(result, (int)call->args[1].integer, positions, ARG(3),
+              call->args[4].integer ? SCATTER_ADD : SCATTER_ASSIGN);
   save(call, 0, positions);
   return result;
 }
@@ -84,18 +93,39 @@ static Tensor *gather_composite(Call *call) {
 OPERATOR(gather, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index",
          "result[i][j] = input[i][index[i][j]], for dim 2.", .composite = gather_composite, .split = split_gather);
 
-static Tensor *scattered(Call *call, bool accumulate) {
+// Called for an in-place form, it changes the input, and costs only what it writes.
+static Tensor *written(const Call *call, Tensor *input, int dim, Tensor *positions, Tensor *source, bool accumulate) {
+  if (!(call->op->flags & OP_IN_PLACE)) {
+    return OP(_scatter, input, dim, positions, source, accumulate);
+  }
+  view_check_change(ARG(0));
+  tensor_begin_change(ARG(0));
+  storage_fill_readers(input->storage);
+  run_scatter(input, dim, positions, source, accumulate ? SCATTER_ADD : SCATTER_ASSIGN);
+  return input;
+}
+
+static Tensor *assigned(const Call *call, Tensor *input, int dim, Tensor *positions, Tensor *source) {
+  return written(call, input, dim, positions, source, false);
+}
+
+static Tensor *added(const Call *call, Tensor *input, int dim, Tensor *positions, Tensor *source) {
+  return written(call, input, dim, positions, source, true);
+}
+
+Tensor *scatter_with(const Call *call, ScatterWriter *write) {
   Tensor *input = at_least_1d(call->args[0].tensor), *index = at_least_1d(call->args[2].tensor);
   Tensor *source = call->args[3].tensor;
   int dim = wrap_dim(call->args[1].integer, input->ndim);
   if (source->is_number) {
+    require_representable(source, input->dtype, "src");
     source = OP(expand, OP(_convert, source, input->dtype, input->device), shape_of(index));
   }
   require_dtype(source, input->dtype, "src");
   source = cut_to(at_least_1d(source), index, -1, "src");
   Tensor *part = cut_to(input, index, dim, "input");
-  Tensor *result = OP(_scatter, part, dim, checked_positions(index, input, dim), source, accumulate);
-  if (part != input) {
+  Tensor *result = write(call, part, dim, checked_positions(index, input, dim), source);
+  if (part != input && !(call->op->flags & OP_IN_PLACE)) {
     Tensor *whole = OP(_contiguous, input);
     result = OP(_as_strided_scatter, whole, result, shape_of(whole), strides_of(whole), shape_of(part),
                 strides_of(whole), 0);
@@ -103,8 +133,8 @@ static Tensor *scattered(Call *call, bool accumulate) {
   return call->args[0].tensor->ndim ? result : OP(squeeze, result);
 }
 
-static Tensor *scatter_composite(Call *call) { return scattered(call, false); }
-static Tensor *scatter_add_composite(Call *call) { return scattered(call, true); }
+static Tensor *scatter_composite(Call *call) { return scatter_with(call, assigned); }
+static Tensor *scatter_add_composite(Call *call) { return scatter_with(call, added); }
 
 OPERATOR(scatter, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand src",
          "A copy with result[i][index[i][j]] = src[i][j], for dim 2.", .flags = OP_AUTOCAST_WIDEST,
@@ -131,20 +161,87 @@ static Tensor *index_select_composite(Call *call) {
 OPERATOR(index_select, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index", "The listed positions of a dimension.",
          .flags = OP_ANY_DEVICES, .composite = index_select_composite, .split = split_index_select);
 
-static Tensor *index_written(Call *call, bool accumulate) {
-  Tensor *input = call->args[0].tensor, *source = call->args[3].tensor;
-  REQUIRE(input->ndim > 0, "input is a scalar, and has no dimension to index");
+static Tensor *index_written(const Call *call, Tensor *index, Tensor *source, bool accumulate) {
+  Tensor *input = at_least_1d(ARG(0));
   int dim = wrap_dim(call->args[1].integer, input->ndim);
-  Tensor *positions = checked_list(call->args[2].tensor, input, dim);
-  return OP(_scatter, input, dim, positions, OP(expand, OP(to, source, input), shape_of(positions)), accumulate);
+  Tensor *positions = checked_list(index, input, dim);
+  require_representable(source, input->dtype, "the value");
+  Tensor *result =
+      written(call, input, dim, positions, OP(expand, OP(to, source, input), shape_of(positions)), accumulate);
+  return ARG(0)->ndim ? result : OP(squeeze, result);
 }
 
-static Tensor *index_copy_composite(Call *call) { return index_written(call, false); }
-static Tensor *index_add_composite(Call *call) { return index_written(call, true); }
+static Tensor *index_copy_composite(Call *call) { return index_written(call, ARG(2), ARG(3), false); }
+
+static Tensor *index_add_composite(Call *call) {
+  REQUIRE(!ARG(4) || ARG(4)->is_number, "alpha must be a number");
+  return index_written(call, ARG(2), ARG(4) ? OP(mul, OP(to, ARG(3), ARG(0)), ARG(4)) : ARG(3), true);
+}
 
 OPERATOR(index_copy, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
          "A copy with source at the listed positions of a dimension.", .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST,
          .composite = index_copy_composite, .split = split_index_write);
-OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source",
-         "A copy with source added at the listed positions of a dimension.",
+OPERATOR(index_add, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand source, Operand? alpha",
+         "A copy with source, times alpha, added at the listed positions of a dimension.",
          .flags = OP_ANY_DEVICES | OP_AUTOCAST_WIDEST, .composite = index_add_composite, .split = split_index_write);
+
+static Tensor *from_start_forward(Call *call) {
+  Tensor *index = ARG(0);
+  int64_t size = call->args[1].integer;
+  bool has_positions = (index->dtype == DTYPE_INT64 || index->dtype == DTYPE_INT32) && index->numel;
+  if (!has_positions || (index->device == DEVICE_CPU && read_number(OP(amin, index)) >= 0)) {
+    return tensor_alias(index);
+  }
+  index = as_dtype(index, DTYPE_INT64);
+  return OP(where, OP(logical_and, OP(lt, index, 0), OP(ge, index, -size)), OP(add, index, size + 1), index);
+}
+
+OPERATOR(_from_start, INTERNAL, "Tensor index, Int size", "Turns positions that count from the end into ones from 1.",
+         .forward = from_start_forward, .split = split_like_input);
+
+static Tensor *index_fill_composite(Call *call) {
+  Tensor *input = ARG(0), *value = ARG(3);
+  int dim = wrap_dim(call->args[1].integer, input->ndim);
+  int64_t sizes[MAX_DIMS] = {input->ndim ? seen_shape(input).at[dim] : 1, 1, 1, 1, 1, 1, 1, 1};
+  Tensor *index = OP(_from_start, ARG(2), sizes[0]);
+  require_ndim(value, 0, "value");
+  if (call->op->flags & OP_IN_PLACE) {
+    return index_written(call, index, value, false);
+  }
+  // Through a mask, a position that is listed twice gives the value one gradient.
+  require_representable(value, input->dtype, "value");
+  Tensor *mask = OP(index_copy, new_zeros((Ints){sizes, input->ndim - dim}, DTYPE_BOOL, input->device), 0, index, 1);
+  return OP(where, mask, OP(to, value, input), input);
+}
+
+OPERATOR(index_fill, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operand value",
+         "A copy with one value at the listed positions of a dimension.", .flags = OP_ANY_DEVICES,
+         .composite = index_fill_composite, .split = split_decomposes);
+
+// ---- In place ----
+
+// The kernel writes to the input itself unless backward, other ranks or the other arguments need its old values.
+static Tensor *in_place_composite(Call *call) {
+  const Operator *ordinary = call->op->data;
+  bool is_direct = !call->recording;
+  for (int arg = 0; arg < call->arg_count; arg++) {
+    const Tensor *tensor = call->args[arg].kind == DDP_TENSOR ? ARG(arg) : NULL;
+    is_direct &= !tensor || (!is_split(tensor) && (arg == 0 || tensor->storage != ARG(0)->storage));
+  }
+  if (!is_direct) {
+    return through_ordinary(call, ordinary);
+  }
+  ordinary->composite(call);
+  return ARG(0);
+}
+
+#define IN_PLACE_OPERATOR(id, ordinary, last_parameters, more_flags) \
+  OPERATOR(id, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, " last_parameters, #ordinary ", in place.", \
+           .flags = OP_IN_PLACE | (more_flags), .composite = in_place_composite, .data = &op_##ordinary, \
+           .split = split_decomposes)
+
+IN_PLACE_OPERATOR(scatter_, scatter, "Operand src", 0);
+IN_PLACE_OPERATOR(scatter_add_, scatter_add, "Operand src", 0);
+IN_PLACE_OPERATOR(index_copy_, index_copy, "Operand source", OP_ANY_DEVICES);
+IN_PLACE_OPERATOR(index_add_, index_add, "Operand source, Operand? alpha", OP_ANY_DEVICES);
+IN_PLACE_OPERATOR(index_fill_, index_fill, "Operand value", OP_ANY_DEVICES);

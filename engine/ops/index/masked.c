@@ -1,4 +1,9 @@
-// x[mask], and assignment to it. The mask is a list of bools along one dimension.
+// Reading and writing where a mask is true. The primitives take a list of bools along one dimension.
+#include <inttypes.h>
+
+#include "dispatch/checks.h"
+#include "dispatch/placement/rules.h"
+#include "ops/index/indexing.h"
 #include "ops/index/positions.h"
 #include "ops/index/split_indexing.h"
 
@@ -31,8 +36,42 @@ static Tensor *places_in_block(Tensor *block, Tensor *count) {
   return places;
 }
 
+// Lists the positions of a mask on the host that are true. Nothing branches, so it may write one more than it returns.
+static int64_t list_true(int64_t *restrict positions, const Tensor *mask) {
+  const uint8_t *flags = mask->data;
+  int64_t count = 0;
+  for (int64_t i = 0, size = mask->numel, stride = mask->stride[0]; i < size; i++) {
+    positions[count] = i + 1;
+    count += flags[i * stride] != 0;
+  }
+  return count;
+}
+
+// The host knows at once how many each block selects, and so moves only those.
+static void move_selected_on_host(Tensor *whole, Tensor *selected, int dim, Tensor *mask, bool assigns) {
+  int64_t length = block_length(mask->numel), done = 0;
+  Tensor *list = new_positions((length < mask->numel ? length : mask->numel) + 1);
+  for (int64_t first = 0; first < mask->numel && selected->numel; first += length) {
+    size_t mark = pool_mark();
+    int64_t count = list_true(list->data, block_of(mask, 0, first, length));
+    Tensor *part = block_of(whole, dim, first, length), *packed = block_of(selected, dim, done, count);
+    Tensor *positions = expand_positions(block_of(list, 0, 0, count), part, dim);
+    if (assigns) {
+      run_scatter(part, dim, positions, packed, SCATTER_ASSIGN);
+    } else if (count > 0) {
+      backend_for(DEVICE_CPU)->gather(&packed->array, &part->array, &positions->array, dim);
+    }
+    done += count;
+    pool_drain(mark);
+  }
+}
+
 // Moves the masked slices of `whole` to `selected`, or with `assigns` the other way.
 static void move_selected(Tensor *whole, Tensor *selected, int dim, Tensor *mask, bool assigns) {
+  if (whole->device == DEVICE_CPU) {
+    move_selected_on_host(whole, selected, dim, mask, assigns);
+    return;
+  }
   const Backend *backend = backend_for(whole->device);
   Tensor *count = new_zeros(INTS(1), DTYPE_INT64, whole->device);
   int64_t length = block_length(mask->numel);
@@ -46,7 +85,7 @@ static void move_selected(Tensor *whole, Tensor *selected, int dim, Tensor *mask
       run_map(FORMULA_where, dtype_for_arithmetic(part->dtype), part,
               TENSORS(expand_positions(flags, part, dim), values, part));
     } else {
-      backend->scatter(&selected->array, &part->array, &places->array, dim, false);
+      backend->scatter(&selected->array, &part->array, &places->array, dim, SCATTER_ASSIGN);
     }
     pool_drain(mark);
   }
@@ -88,3 +127,63 @@ static void masked_scatter_backward(const Backward *back) {
 OPERATOR(_masked_scatter, INTERNAL, "Tensor input, Dim dim, Tensor mask, Operand source",
          "A copy of input with source, broadcast, in the slices at which the mask is true.", .flags = OP_ANY_DEVICES,
          .forward = masked_scatter_forward, .backward = masked_scatter_backward, .split = split_masked_scatter);
+
+static Tensor *true_positions_forward(Call *call) {
+  Tensor *mask = ARG(0);
+  int64_t total = (int64_t)read_number(OP(sum, mask));
+  Tensor *result = block_of(tensor_empty(INTS(total + 1), DTYPE_INT64, call->device), 0, 0, total);
+  if (call->device == DEVICE_CPU) {
+    list_true(result->data, mask);
+    return result;
+  }
+  Tensor *count = new_zeros(INTS(1), DTYPE_INT64, call->device);
+  for (int64_t first = 0, length = block_length(mask->numel); first < mask->numel && result->numel; first += length) {
+    size_t mark = pool_mark();
+    Tensor *places = places_in_block(block_of(mask, 0, first, length), count);
+    Tensor *positions = OP(arange, first + 1, first + places->numel, 1, DTYPE_INT64, call->device);
+    backend_for(call->device)->scatter(&result->array, &positions->array, &places->array, 0, SCATTER_ASSIGN);
+    pool_drain(mark);
+  }
+  return result;
+}
+
+OPERATOR(_true_positions, INTERNAL, "Tensor mask", "The positions at which a list of bools is true.",
+         .forward = true_positions_forward, .split = split_true_positions);
+
+// ---- Masks that broadcast against the input ----
+
+static Ints masked_shape(const Call *call, int64_t *sizes) {
+  Tensor input = seen_by_script(ARG(0)), mask = seen_by_script(ARG(1));
+  require_dtype(&mask, DTYPE_BOOL, "mask");
+  return broadcast_shape(TENSORS(&input, &mask), sizes);
+}
+
+static Tensor *flat_as(Tensor *tensor, Ints shape) { return OP(flatten, OP(expand, tensor, shape)); }
+
+static Tensor *select_composite(Call *call) {
+  int64_t sizes[MAX_DIMS];
+  Ints shape = masked_shape(call, sizes);
+  return OP(_masked_select, flat_as(ARG(0), shape), 0, flat_as(ARG(1), shape));
+}
+
+OPERATOR(masked_select, DDP_AS_METHOD, "Tensor input, Tensor mask",
+         "The list of the elements at which the mask is true.", .composite = select_composite,
+         .split = split_decomposes);
+
+static Tensor *scatter_composite(Call *call) {
+  int64_t sizes[MAX_DIMS];
+  Ints shape = masked_shape(call, sizes);
+  require_dtype(ARG(2), ARG(0)->dtype, "source");
+  // An ordinary input would have to be gathered after the ranks had written their rows.
+  Tensor *input = is_split(ARG(1)) && !is_split(ARG(0)) ? OP(where, ARG(1), ARG(0), ARG(0)) : ARG(0);
+  Tensor *mask = flat_as(ARG(1), shape), *source = OP(flatten, ARG(2));
+  int64_t count = (int64_t)read_number(OP(sum, mask)), available = seen_shape(source).at[0];
+  REQUIRE(count <= available, "the mask is true at %" PRId64 " elements, but source has only %" PRId64, count,
+          available);
+  source = count == available ? source : OP(narrow, source, 0, 0, count);
+  return OP(reshape, OP(_masked_scatter, flat_as(input, shape), 0, mask, source), shape);
+}
+
+OPERATOR(masked_scatter, DDP_AS_METHOD, "Tensor input, Tensor mask, Tensor source",
+         "A copy with the first elements of source, in order, where the mask is true.",
+         .flags = OP_AUTOCAST_WIDEST | OP_HAS_IN_PLACE_FORM, .composite = scatter_composite, .split = split_decomposes);

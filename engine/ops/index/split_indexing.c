@@ -52,14 +52,23 @@ bool split_scatter(Call *call) {
   Split split = leading_split(call);
   int ndim = ARG(INPUT)->ndim;
   bool is_across = split.dim == indexed_dim(call);
-  bool can_add = call->op == OP_NAMED(scatter_add) && !is_split(ARG(INPUT)) &&
-                 (ARG(SOURCE)->is_number || ARG(SOURCE)->dtype == ARG(INPUT)->dtype);
+  bool reduces = call->op == OP_NAMED(scatter_reduce);
+  bool can_combine = reduces ? is_split(ARG(INDEX)) || is_split(ARG(SOURCE))
+                             : call->op == OP_NAMED(scatter_add) && !is_split(ARG(INPUT)) &&
+                                   (ARG(SOURCE)->is_number || ARG(SOURCE)->dtype == ARG(INPUT)->dtype);
   if (!spans_batch(ARG(INDEX), ndim, split) || !spans_batch(ARG(SOURCE), ndim, split) ||
-      (is_across ? !can_add : !spans_batch(ARG(INPUT), ndim, split))) {
+      (is_across ? !can_combine : !spans_batch(ARG(INPUT), ndim, split))) {
     return false;
   }
   align_argument(call, INDEX, split);
   align_argument(call, SOURCE, ARG(SOURCE)->is_number ? UNSPLIT : split);
+  if (is_across && reduces) {
+    // It combines the ranks' results itself.
+    before_split_collective();
+    align_argument(call, INPUT, UNSPLIT);
+    run_on_shares(call, split);
+    return true;
+  }
   if (is_across) {
     return give_sum_of_parts(call, split);
   }
@@ -236,4 +245,15 @@ bool split_masked_scatter(Call *call) {
   mark_results(call, split);
   // An ordinary input stays so: each rank has written its rows, and now gets the others'.
   return is_split(input) || give_result(call, whole_of(call->results[0].tensor));
+}
+
+bool split_true_positions(Call *call) {
+  before_split_collective();
+  const Partition *partition = ARG(0)->split.partition;
+  Partition *selected = partition_of_selected(partition, ARG(0));
+  Tensor *positions = on_device(OP(_true_positions, ARG(0)), DEVICE_CPU);
+  for (int64_t i = 0, *place = positions->data; i < positions->numel; i++) {
+    place[i] = partition_position(partition, place[i] - 1) + 1;
+  }
+  return give_result(call, mark_split(on_device(positions, call->device), (Split){selected, 0}));
 }

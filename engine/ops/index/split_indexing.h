@@ -13,5 +13,6 @@ bool split_index_select(Call *call);
 bool split_index_write(Call *call);
 bool split_masked_select(Call *call);
 bool split_masked_scatter(Call *call);
+bool split_true_positions(Call *call);
 
 #endif

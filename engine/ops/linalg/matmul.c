@@ -116,6 +116,47 @@ static int64_t size_from_end(const Tensor *tensor, int distance) {
   return distance <= tensor->ndim ? tensor->shape[tensor->ndim - distance] : 1;
 }
 
+// Whether a factor is repeated along some batch dimensions and not along others, so that no stride steps through them.
+static bool is_partly_broadcast(const Tensor *factor, Ints batch) {
+  int64_t matrices = shape_numel((Ints){factor->shape, factor->ndim - 2});
+  return matrices > 1 && matrices < shape_numel(batch);
+}
+
+// A product that expands neither factor. The batch dimensions that only the left one has become more rows, and those
+// that only the right one has more columns.
+static Tensor *folded_product(Tensor *left, Tensor *right, Ints shape) {
+  enum { SHARED, OF_LEFT, OF_RIGHT, GROUPS };
+  int ndim = shape.count, row = ndim - 2, column = ndim - 1, count = 0;
+  int64_t order[MAX_DIMS], sizes[MAX_DIMS], back[MAX_DIMS], totals[GROUPS] = {1, 1, 1};
+  for (int group = 0; group < GROUPS; group++) {
+    for (int d = 0; d < ndim; d++) {
+      int64_t first = size_from_end(left, ndim - d), second = size_from_end(right, ndim - d);
+      int own = d == row          ? OF_LEFT
+                : d == column     ? OF_RIGHT
+                : first == second ? SHARED
+                : second == 1     ? OF_LEFT
+                                  : OF_RIGHT;
+      if (own == group) {
+        totals[group] *= sizes[count] = shape.at[d];
+        back[d] = count;
+        order[count++] = d;
+      }
+    }
+  }
+  // In this order the left factor's inner dimension is last, and the right one's lies before its own dimensions.
+  int64_t inner = size_from_end(left, 1);
+  while (left->ndim < ndim) {
+    left = OP(unsqueeze, left, 0);
+  }
+  while (right->ndim < ndim) {
+    right = OP(unsqueeze, right, 0);
+  }
+  left = OP(reshape, OP(permute, left, ((Ints){order, ndim})), INTS(totals[SHARED], totals[OF_LEFT], inner));
+  right = OP(reshape, OP(permute, right, ((Ints){order, ndim})), INTS(totals[SHARED], inner, totals[OF_RIGHT]));
+  Tensor *result = OP(reshape, product(left, right), ((Ints){sizes, ndim}));
+  return OP(contiguous, OP(permute, result, ((Ints){back, ndim})));
+}
+
 static Tensor *matmul_composite(Call *call) {
   Tensor *left = call->args[LEFT].tensor, *right = call->args[RIGHT].tensor;
   require_factors(left, right);
@@ -136,6 +177,9 @@ static Tensor *matmul_composite(Call *call) {
   }
   if (right->ndim > 1) {
     shape[ndim++] = size_from_end(right, 1);
+  }
+  if (left->ndim > 2 && right->ndim > 2 && (is_partly_broadcast(left, batch) || is_partly_broadcast(right, batch))) {
+    return folded_product(left, right, (Ints){shape, ndim});
   }
   Tensor *result = right->ndim <= 2 ? product(as_rows(left), right->ndim == 1 ? OP(unsqueeze, right, 1) : right)
                                     : product(as_batch(left->ndim == 1 ? OP(unsqueeze, left, 0) : left, batch),

@@ -49,7 +49,7 @@ static void require_storable(const Tensor *input, Ints shape, DType dtype) {
           dtype_name(input->dtype));
 }
 
-static Tensor *through_ordinary(Call *call, const Operator *ordinary) {
+Tensor *through_ordinary(Call *call, const Operator *ordinary) {
   Tensor *input = call->args[0].tensor;
   view_check_change(input);
   Value args[DDP_MAX_ARGUMENTS];

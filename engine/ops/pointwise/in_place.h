@@ -14,4 +14,7 @@ typedef struct InPlaceForm {
 // Makes NAME_ for a method with OP_HAS_IN_PLACE_FORM, whose result has the shape of its first argument. It cannot fail.
 const Operator *in_place_form(InPlaceForm *form, const Operator *ordinary);
 
+// Runs an in-place call as the ordinary operator, and stores the result, with its history, in the first argument.
+Tensor *through_ordinary(Call *call, const Operator *ordinary);
+
 #endif

@@ -89,12 +89,12 @@ OPERATOR(randint, DDP_AS_FUNCTION, "Int low, Int high, Shape size, " CREATION_OP
 // The order that sorts random keys is a uniform permutation.
 static Tensor *permutation(Tensor *result, const RandomDraw *fixed) {
   Tensor *keys = tensor_empty(shape_of(result), DTYPE_FLOAT64, result->device);
-  Tensor *sorted = tensor_empty_like(keys, DTYPE_FLOAT64), *order = tensor_empty_like(keys, DTYPE_INT64);
+  Tensor *order = result->dtype == DTYPE_INT64 ? result : tensor_empty_like(keys, DTYPE_INT64);
   RandomDraw draw = fixed ? *fixed : random_next_draw(false);
   if (result->numel) {
     const Backend *backend = backend_for(result->device);
     backend->random(&keys->array, RANDOM_UNIFORM, 0, 1, draw);
-    backend->sort(&sorted->array, &order->array, &keys->array, 0, false);
+    backend->sort(&(Sort){.positions = &order->array, .input = &keys->array});
     run_copy(result, order);
   }
   return result;

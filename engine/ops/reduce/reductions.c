@@ -1,22 +1,21 @@
 // Sums and extremes over dimensions.
+#include "ops/reduce/reductions.h"
+
 #include "dispatch/checks.h"
-#include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 #include "ops/reduce/split_reductions.h"
 
-#define REDUCTION "Tensor input, Dims? dim, Bool keepdim = false"
-
-static Tensor *reduce(Reduction kind, Tensor *input, DimSet set, bool keepdim, DType dtype, double scale) {
+Tensor *reduce(Reduction kind, Tensor *input, DimSet set, bool keepdim, DType dtype, double scale) {
   int64_t kept_sizes[MAX_DIMS], sizes[MAX_DIMS];
   Tensor *result = tensor_empty(reduced_shape(shape_of(input), set, keepdim, sizes), dtype, input->device);
-  REQUIRE(kind == REDUCE_SUM || reduced_count(shape_of(input), set) > 0,
+  REQUIRE(reduction_accumulates(kind) || reduced_count(shape_of(input), set) > 0,
           "input has shape %s, so there are no elements to choose from", ints_text(shape_of(input)));
   if (input->numel) {
     Tensor *kept = tensor_over(result->storage, 0, reduced_shape(shape_of(input), set, true, kept_sizes), dtype);
     backend_for(input->device)->reduce(kind, &kept->array, &input->array, scale);
   } else {
-    run_fill(result, 0 * scale); // The mean of nothing is NaN.
+    run_fill(result, kind == REDUCE_PRODUCT ? 1 : 0 * scale); // The mean of nothing is NaN.
   }
   return result;
 }
@@ -32,10 +31,10 @@ static Tensor *unreduced(const Backward *back, Tensor *reduced) {
 
 static Tensor *sum_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
-  DType dtype = dtype_is_real(input->dtype) ? input->dtype : DTYPE_INT64;
-  dtype = is_given(call->args[3]) ? (DType)call->args[3].integer : dtype;
+  DType dtype = total_dtype(input, call->args[3]);
   input = dtype < input->dtype ? as_dtype(input, dtype) : input;
-  return reduce(REDUCE_SUM, input, reduced_dims(call->args, input->ndim), call->args[2].integer, dtype, 1);
+  Reduction kind = call->op == OP_NAMED(nansum) && dtype_is_real(input->dtype) ? REDUCE_NANSUM : REDUCE_SUM;
+  return reduce(kind, input, reduced_dims(call->args, input->ndim), call->args[2].integer, dtype, 1);
 }
 
 static void sum_backward(const Backward *back) {
@@ -44,6 +43,18 @@ static void sum_backward(const Backward *back) {
 
 OPERATOR(sum, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The sum over some or all dimensions. Integers give int64.",
          .flags = OP_AUTOCAST_FLOAT32, .forward = sum_forward, .backward = sum_backward, .split = split_sum);
+
+static Tensor *nansum_forward(Call *call) {
+  save(call, 0, ARG(0));
+  return sum_forward(call);
+}
+
+static void nansum_backward(const Backward *back) {
+  GIVE(back, 0, OP(where, OP(isnan, saved(back, 0)), 0, unreduced(back, back->grad)));
+}
+
+OPERATOR(nansum, DDP_AS_METHOD, REDUCTION ", DType? dtype", "sum, of all but NaNs.", .flags = OP_AUTOCAST_FLOAT32,
+         .forward = nansum_forward, .backward = nansum_backward, .split = split_sum);
 
 static Tensor *mean_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -102,6 +113,14 @@ OPERATOR(amax, DDP_AS_METHOD, REDUCTION, "The largest value over some or all dim
          .backward = extreme_backward, .data = &(const Reduction){REDUCE_MAX}, .split = split_amax);
 OPERATOR(amin, DDP_AS_METHOD, REDUCTION, "The smallest value over some or all dimensions.", .forward = extreme_forward,
          .backward = extreme_backward, .data = &(const Reduction){REDUCE_MIN}, .split = split_amin);
+
+static Tensor *aminmax_composite(Call *call) {
+  add_result(call, VALUE(OP(amax, ARG(0), call->args[1], call->args[2])));
+  return OP(amin, ARG(0), call->args[1], call->args[2]);
+}
+
+OPERATOR(aminmax, DDP_AS_METHOD, REDUCTION, "amin, and then amax.", .composite = aminmax_composite,
+         .split = split_decomposes);
 
 static Tensor *position_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -163,24 +182,3 @@ OPERATOR(any, DDP_AS_METHOD, REDUCTION, "Whether any element is non-zero, as a b
          .split = split_any);
 OPERATOR(all, DDP_AS_METHOD, REDUCTION, "Whether every element is non-zero, as a bool tensor.", .forward = all_forward,
          .split = split_all);
-
-static Tensor *cumsum_forward(Call *call) {
-  Tensor *input = call->args[0].tensor;
-  int dim = wrap_dim(call->args[1].integer, input->ndim);
-  DType dtype = dtype_is_real(input->dtype) ? input->dtype : DTYPE_INT64;
-  input = as_dtype(input, is_given(call->args[2]) ? (DType)call->args[2].integer : dtype);
-  if (!input->ndim || !input->numel) {
-    return OP(clone, input);
-  }
-  Tensor *result = tensor_empty(shape_of(input), input->dtype, input->device);
-  backend_for(input->device)->cumsum(&result->array, &input->array, dim);
-  return result;
-}
-
-static void cumsum_backward(const Backward *back) {
-  Value dim = back->args[1];
-  GIVE(back, 0, OP(flip, OP(cumsum, OP(flip, back->grad, dim), dim), dim));
-}
-
-OPERATOR(cumsum, DDP_AS_METHOD, "Tensor input, Dim dim, DType? dtype", "Running sums along a dimension.",
-         .flags = OP_AUTOCAST_FLOAT32, .forward = cumsum_forward, .backward = cumsum_backward, .split = split_cumsum);

@@ -5,6 +5,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
+#include "ops/reduce/reductions.h"
 
 enum { INPUT, DIMS, KEEPDIM, DTYPE };
 
@@ -29,21 +30,19 @@ static int64_t whole_count(const Call *call) {
 static Tensor *wide_total(const Call *call, DType dtype) {
   before_split_collective();
   Tensor *input = dtype < ARG(INPUT)->dtype ? OP(to, ARG(INPUT), dtype) : ARG(INPUT);
-  Tensor *partial = OP(sum, input, call->args[DIMS], call->args[KEEPDIM], dtype_for_arithmetic(dtype));
+  const Operator *sum = call->op == OP_NAMED(nansum) ? call->op : OP_NAMED(sum);
+  Tensor *partial =
+      operator_call(sum, VALUES(input, call->args[DIMS], call->args[KEEPDIM], dtype_for_arithmetic(dtype)), NULL);
   return all_reduce_shares(partial, REDUCE_OP_SUM, ARG(INPUT)->split.partition);
 }
 
-static DType result_dtype(const Call *call, DType usual) {
-  return is_given(call->args[DTYPE]) ? (DType)call->args[DTYPE].integer : usual;
-}
-
 bool split_sum(Call *call) {
-  DType dtype = result_dtype(call, dtype_is_real(ARG(INPUT)->dtype) ? ARG(INPUT)->dtype : DTYPE_INT64);
+  DType dtype = total_dtype(ARG(INPUT), call->args[DTYPE]);
   return keeps_split(call) || give_result(call, OP(to, wide_total(call, dtype), dtype));
 }
 
 bool split_mean(Call *call) {
-  DType dtype = result_dtype(call, ARG(INPUT)->dtype);
+  DType dtype = is_given(call->args[DTYPE]) ? (DType)call->args[DTYPE].integer : ARG(INPUT)->dtype;
   return keeps_split(call) || (dtype_is_real(dtype) &&
                                give_result(call, OP(to, OP(div, wide_total(call, dtype), whole_count(call)), dtype)));
 }
@@ -60,7 +59,36 @@ static bool split_vote(Call *call, ReduceOp op) {
 bool split_any(Call *call) { return split_vote(call, REDUCE_OP_MAX); }
 bool split_all(Call *call) { return split_vote(call, REDUCE_OP_MIN); }
 
+// ---- Products ----
+
+Tensor *product_over_ranks(Tensor *partial, const Partition *partition) {
+  Tensor *all = joined_by_rank(OP(reshape, partial, INTS(1, partial->numel)), 0, partition);
+  return OP(reshape, OP(prod, all, 0), shape_of(partial));
+}
+
+bool split_prod(Call *call) {
+  if (keeps_split(call)) {
+    return true;
+  }
+  before_split_collective();
+  DType dtype = total_dtype(ARG(INPUT), call->args[DTYPE]);
+  Tensor *input = dtype < ARG(INPUT)->dtype ? OP(to, ARG(INPUT), dtype) : ARG(INPUT);
+  Tensor *partial = OP(prod, input, call->args[DIMS], call->args[KEEPDIM], dtype_for_arithmetic(dtype));
+  return give_result(call, OP(to, product_over_ranks(partial, ARG(INPUT)->split.partition), dtype));
+}
+
 // ---- Extremes ----
+
+Tensor *losing_value(DType dtype, bool largest) {
+  if (dtype_is_real(dtype)) {
+    return tensor_number(largest ? -INFINITY : INFINITY);
+  }
+  int64_t most = dtype == DTYPE_BOOL    ? 1
+                 : dtype == DTYPE_UINT8 ? UINT8_MAX
+                 : dtype == DTYPE_INT32 ? INT32_MAX
+                                        : INT64_MAX;
+  return tensor_integer(!largest ? most : dtype <= DTYPE_UINT8 ? 0 : -most - 1);
+}
 
 // Keeps the reduced dimensions, and has no gradient.
 static Tensor *whole_extreme(Tensor *share, Value dims, bool largest, const Partition *partition) {
@@ -68,16 +96,10 @@ static Tensor *whole_extreme(Tensor *share, Value dims, bool largest, const Part
   if (partition->share > 0) {
     partial = largest ? OP(amax, OP(detach, share), dims, YES) : OP(amin, OP(detach, share), dims, YES);
   } else {
-    // The value that loses every comparison.
     int64_t sizes[MAX_DIMS];
     partial = tensor_empty(reduced_shape(shape_of(share), dim_set_or_all(dims, share->ndim), true, sizes), share->dtype,
                            share->device);
-    double bound = share->dtype == DTYPE_BOOL    ? !largest
-                   : share->dtype == DTYPE_UINT8 ? 255 * !largest
-                   : share->dtype == DTYPE_INT32 ? (largest ? INT32_MIN : INT32_MAX)
-                                                 : (largest ? -INFINITY : INFINITY);
-    run_copy(partial,
-             share->dtype == DTYPE_INT64 ? tensor_integer(largest ? INT64_MIN : INT64_MAX) : tensor_number(bound));
+    run_copy(partial, losing_value(share->dtype, largest));
   }
   return all_reduce_shares(partial, largest ? REDUCE_OP_MAX : REDUCE_OP_MIN, partition);
 }
@@ -201,8 +223,7 @@ bool split_cumsum(Call *call) {
   }
   before_split_collective();
   Split split = ARG(INPUT)->split;
-  DType dtype = dtype_is_real(ARG(INPUT)->dtype) ? ARG(INPUT)->dtype : DTYPE_INT64;
-  dtype = is_given(call->args[SUM_DTYPE]) ? (DType)call->args[SUM_DTYPE].integer : dtype;
+  DType dtype = total_dtype(ARG(INPUT), call->args[SUM_DTYPE]);
   Tensor *share = OP(to, OP(to, ARG(INPUT), dtype), dtype_is_real(dtype) ? dtype_for_arithmetic(dtype) : DTYPE_INT64);
   Tensor *runs = runs_of_share(split.partition);
   Form form = form_of(share);

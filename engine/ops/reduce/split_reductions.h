@@ -6,6 +6,7 @@
 
 bool split_sum(Call *call);
 bool split_mean(Call *call);
+bool split_prod(Call *call);
 bool split_amax(Call *call);
 bool split_amin(Call *call);
 bool split_argmax(Call *call);
@@ -15,5 +16,11 @@ bool split_min(Call *call);
 bool split_any(Call *call);
 bool split_all(Call *call);
 bool split_cumsum(Call *call);
+
+// The product of what each rank computed from its share of `partition`, as an ordinary tensor.
+Tensor *product_over_ranks(Tensor *partial, const Partition *partition);
+
+// The number that never wins the search for the largest value of a dtype, or for the smallest.
+Tensor *losing_value(DType dtype, bool largest);
 
 #endif

@@ -5,8 +5,7 @@
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
-
-static Tensor *widened(Tensor *input) { return OP(to, input, dtype_for_arithmetic(input->dtype)); }
+#include "ops/reduce/reductions.h"
 
 // It centres first, since the mean of squares less the squared mean cancels badly.
 static Tensor *wide_variance(const Call *call) {
@@ -48,6 +47,30 @@ static bool split_logsumexp(Call *call) { return split_statistic(call, 1, 2); }
 OPERATOR(var, DDP_AS_METHOD, SPREAD, "The variance, divided by N - correction; that is 1 by default.",
          .composite = var_composite, .split = split_spread);
 OPERATOR(std, DDP_AS_METHOD, SPREAD, "The square root of var.", .composite = std_composite, .split = split_spread);
+
+static Tensor *spread_and_mean(Call *call, Tensor *spread) {
+  add_result(call, VALUE(OP(mean, ARG(0), call->args[1], call->args[3])));
+  return spread;
+}
+
+static Tensor *var_mean_composite(Call *call) { return spread_and_mean(call, var_composite(call)); }
+static Tensor *std_mean_composite(Call *call) { return spread_and_mean(call, std_composite(call)); }
+
+OPERATOR(var_mean, DDP_AS_FUNCTION, SPREAD, "var, and then mean.", .composite = var_mean_composite,
+         .split = split_spread);
+OPERATOR(std_mean, DDP_AS_FUNCTION, SPREAD, "std, and then mean.", .composite = std_mean_composite,
+         .split = split_spread);
+
+static Tensor *nanmean_composite(Call *call) {
+  Tensor *input = is_given(call->args[3]) ? OP(to, ARG(0), call->args[3]) : ARG(0);
+  require_real(input, "input");
+  DType wide = dtype_for_arithmetic(input->dtype);
+  Tensor *count = OP(sum, OP(eq, input, input), call->args[1], call->args[2], wide);
+  return OP(to, OP(div, OP(nansum, input, call->args[1], call->args[2], wide), count), input->dtype);
+}
+
+OPERATOR(nanmean, DDP_AS_METHOD, REDUCTION ", DType? dtype", "mean, of all but NaNs.", .composite = nanmean_composite,
+         .split = split_decomposes);
 
 static Tensor *wide_norm(Tensor *input, double p, Value dims, Value keepdim) {
   if (p == 2) {

@@ -31,7 +31,8 @@ Tensor *read_rows(const Tensor *table, const Tensor *rows) {
 void write_rows(Tensor *table, const Tensor *rows, const Tensor *values, bool accumulate) {
   if (values->numel && table->numel) {
     Array positions = repeated_along_rows(rows, values);
-    backend_for(table->device)->scatter(&table->array, &values->array, &positions, 0, accumulate);
+    backend_for(table->device)
+        ->scatter(&table->array, &values->array, &positions, 0, accumulate ? SCATTER_ADD : SCATTER_ASSIGN);
   }
 }
 
@@ -51,9 +52,7 @@ void sparse_merge(Tensor *sparse) {
     entries->is_merged = true;
     return;
   }
-  Tensor *sorted = tensor_empty(INTS(count), DTYPE_INT64, sparse->device);
-  Tensor *order = tensor_empty_like(sorted, DTYPE_INT64);
-  backend_for(sparse->device)->sort(&sorted->array, &order->array, &entries->rows->array, 0, false);
+  Tensor *order = OP(argsort, entries->rows), *sorted = OP(_gather, entries->rows, 0, order);
   // Each new row takes the next place. Blanks sort first and equal the 0 that is shifted in, so they take none.
   Tensor *previous = OP(_narrow_backward, OP(narrow, sorted, 0, 0, count - 1), 0, 1, count);
   Tensor *sorted_places = OP(cumsum, OP(ne, sorted, previous), 0);

@@ -49,12 +49,17 @@ typedef void (*IndexLoop)(const IndexRun *run);
     } \
   }
 
+#define DEFINE_COMBINING_LOOP(how, name, Stored, T) \
+  DEFINE_INDEX_LOOP(scatter_##how##_##name, Stored, Stored, false, \
+                    *indexed = \
+                        encode_##name##_##T(math_##how(decode_##name##_##T(*indexed), decode_##name##_##T(*dense))))
 #define DEFINE_INDEX_LOOPS(name, dtype, Stored, T, unused) \
   DEFINE_INDEX_LOOP(gather_##name, Stored, Stored, false, *dense = *indexed) \
   DEFINE_INDEX_LOOP(assign_##name, Stored, Stored, false, *indexed = *dense) \
-  DEFINE_INDEX_LOOP(accumulate_##name, Stored, Stored, false, \
-                    *indexed = \
-                        encode_##name##_##T(math_add(decode_##name##_##T(*indexed), decode_##name##_##T(*dense))))
+  DEFINE_COMBINING_LOOP(add, name, Stored, T) \
+  DEFINE_COMBINING_LOOP(mul, name, Stored, T) \
+  DEFINE_COMBINING_LOOP(max, name, Stored, T) \
+  DEFINE_COMBINING_LOOP(min, name, Stored, T)
 ELEMENT_TYPES(DEFINE_INDEX_LOOPS, )
 
 // For sums in float64: the first and the last move the indexed outputs to the sums and back.
@@ -78,8 +83,11 @@ static const WideLoops wide_loops[DTYPE_COUNT] = {[DTYPE_FLOAT16] = WIDE_LOOPS(f
 
 #define INDEX_LOOP_ENTRY(name, dtype, Stored, T, action) [dtype] = action##_##name,
 static const IndexLoop gathers[DTYPE_COUNT] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, gather)};
-static const IndexLoop assignments[DTYPE_COUNT] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, assign)};
-static const IndexLoop accumulations[DTYPE_COUNT] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, accumulate)};
+static const IndexLoop scatters[][DTYPE_COUNT] = {[SCATTER_ASSIGN] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, assign)},
+                                                  [SCATTER_ADD] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, scatter_add)},
+                                                  [SCATTER_MULTIPLY] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, scatter_mul)},
+                                                  [SCATTER_MAX] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, scatter_max)},
+                                                  [SCATTER_MIN] = {ELEMENT_TYPES(INDEX_LOOP_ENTRY, scatter_min)}};
 
 typedef struct Indexing {
   const Array *dense, *indexed, *indices;
@@ -235,14 +243,13 @@ static void add_wide_in_parts(const Array *output, const Array *source, const Ar
   }
 }
 
-void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate,
+void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode,
                  void *scratch) {
   if (scratch) {
     add_wide_in_parts(output, source, indices, dim, 0, sums_capacity(output, source, dim), scratch);
     return;
   }
-  IndexLoop loop = (accumulate ? accumulations : assignments)[output->dtype];
-  run_indexing(&(Indexing){source, output, indices, dim, loop, 0, -1}, dim);
+  run_indexing(&(Indexing){source, output, indices, dim, scatters[mode][output->dtype], 0, -1}, dim);
 }
 
 int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *value) {

@@ -199,7 +199,7 @@ static void reduce_in_slices(const ReducePlan *plan, int64_t index, int64_t slic
   group.slice_count = slice_count;
   group.slice_totals = slice_totals;
   parallel_for(slice_count, 1, accumulate_slices, &group);
-  accumulator_for(plan->reduction, plan->wide)
+  accumulator_for(plan->reduction == REDUCE_NANSUM ? REDUCE_SUM : plan->reduction, plan->wide)
       ->columns(slice_totals[0], slice_totals[1], slice_count - 1, group.size, MAX_GROUP);
   write_group(&group, slice_totals[0]);
 }
@@ -217,7 +217,7 @@ void cpu_reduce(Reduction reduction, const Array *output, const Array *input, do
   plan.input = input;
   plan.reduction = reduction;
   plan.scale = scale;
-  plan.arithmetic = dtype_for_arithmetic(reduction == REDUCE_SUM ? output->dtype : input->dtype);
+  plan.arithmetic = dtype_for_arithmetic(reduction_accumulates(reduction) ? output->dtype : input->dtype);
   plan.wide = plan.arithmetic == DTYPE_INT64 ? DTYPE_INT64 : DTYPE_FLOAT64;
   plan.accumulator = accumulator_for(reduction, plan.arithmetic);
 

@@ -5,14 +5,13 @@
 #include "kernels/cpu/tile.h"
 #include "kernels/loop.h"
 
-enum { INPUT, OUTPUT, POSITIONS, SLICE_OPERANDS };
+enum { INPUT, OUTPUT, EXTRA, SLICE_OPERANDS };
 
 typedef struct Slices {
   const Array *arrays[SLICE_OPERANDS];
   int64_t strides[SLICE_OPERANDS]; // Along a slice.
   Loop starts;
   int64_t length;
-  DType wide; // Holds any element exactly.
 } Slices;
 
 static inline int64_t slice_length(const Array *array, int dim) { return array->ndim > 0 ? array->shape[dim] : 1; }
@@ -30,7 +29,6 @@ static inline void plan_slices(Slices *slices, int operand_count, int dim) {
   }
   loop_plan(&slices->starts, input->ndim, shape, operand_count, strides, LOOP_MEMORY_ORDER);
   slices->length = slice_length(input, dim);
-  slices->wide = dtype_is_real(input->dtype) ? DTYPE_FLOAT64 : DTYPE_INT64;
 }
 
 static inline Tile slice_from(const Slices *slices, int operand, const int64_t *offsets, int64_t first) {

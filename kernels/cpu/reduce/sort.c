@@ -1,4 +1,6 @@
-// A stable merge sort of each slice, which can stop at the first few elements.
+// A stable sort of each slice, which does less work where only some ranks are wanted.
+//
+// Elements become integer keys. A few are ranked by comparing all pairs, and more by a radix sort.
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/reduce/slices.h"
@@ -10,147 +12,215 @@ typedef struct SortItem {
   int64_t position;
 } SortItem;
 
-typedef struct Sort {
-  Slices slices;
-  bool descending;
-  int64_t wanted; // The first so many of each slice.
-  int64_t workers;
-  SortItem *scratch; // Two lists for each worker.
-} Sort;
+// Items, and as much spare room.
+typedef struct SortList {
+  SortItem *items, *spare;
+  int64_t count;
+} SortList;
 
-enum { INSERTION_RUN = 8, SORT_COST = 16 };
+typedef struct Sorting {
+  const Sort *sort;
+  Slices slices;
+  int64_t wanted; // The number of ranks.
+  int64_t workers;
+  SortItem *scratch; // A list for each worker.
+} Sorting;
+
+enum { MOST_BY_PAIRS = 64, NARROW_DIGIT = 8, WIDE_DIGIT = 11, FEWEST_FOR_WIDE_DIGITS = 4096, SORT_COST = 16 };
 
 #define KEY_SIGN ((uint64_t)1 << 63)
 
-ALWAYS_INLINE uint64_t key_of_real(double value) {
-  uint64_t bits = value == 0 ? 0 : bits_of_double(value);
-  uint64_t key = bits & KEY_SIGN ? ~bits : bits | KEY_SIGN;
-  return value != value ? UINT64_MAX : key;
-}
-
-// Replaces the values.
-VECTORISED static void make_keys(Chunk *chunk, DType dtype, int64_t count, bool descending) {
+// Narrow reals get narrow keys, which have fewer digits.
+VECTORISED static void make_keys(uint64_t *restrict keys, const void *values, DType dtype, int64_t count,
+                                 bool descending) {
   uint64_t flipped = descending ? UINT64_MAX : 0;
   for (int64_t i = 0; dtype == DTYPE_INT64 && i < count; i++) {
-    chunk->integers[i] = (int64_t)((uint64_t)chunk->integers[i] ^ KEY_SIGN ^ flipped);
+    keys[i] = ((const uint64_t *)values)[i] ^ KEY_SIGN ^ flipped;
   }
-  for (int64_t i = 0; dtype != DTYPE_INT64 && i < count; i++) {
-    chunk->integers[i] = (int64_t)(key_of_real(chunk->doubles[i]) ^ flipped);
+  for (int64_t i = 0; dtype == DTYPE_FLOAT32 && i < count; i++) {
+    float value = ((const float *)values)[i];
+    uint32_t bits = value == 0 ? 0 : bits_of_float(value), key = bits & FLOAT_SIGN ? ~bits : bits | FLOAT_SIGN;
+    keys[i] = (value != value ? UINT32_MAX : key) ^ flipped;
+  }
+  for (int64_t i = 0; dtype == DTYPE_FLOAT64 && i < count; i++) {
+    double value = ((const double *)values)[i];
+    uint64_t bits = value == 0 ? 0 : bits_of_double(value), key = bits & KEY_SIGN ? ~bits : bits | KEY_SIGN;
+    keys[i] = (value != value ? UINT64_MAX : key) ^ flipped;
   }
 }
 
-static void insertion_sort(SortItem *items, int64_t count) {
-  for (int64_t i = 1; i < count; i++) {
-    SortItem item = items[i];
-    int64_t place = i;
-    for (; place > 0 && item.key < items[place - 1].key; place--) {
-      items[place] = items[place - 1];
+static void swap_lists(SortList *list) { *list = (SortList){list->spare, list->items, list->count}; }
+
+VECTORISED static void sort_by_pairs(SortList *list) {
+  enum { LANES = 16 };
+  int64_t count = list->count, keys[MOST_BY_PAIRS], ranks[MOST_BY_PAIRS];
+  for (int64_t i = 0; i < MOST_BY_PAIRS; i++) {
+    keys[i] = i < count ? (int64_t)(list->items[i].key ^ KEY_SIGN) : 0;
+  }
+  for (int64_t first = 0; first < count; first += LANES) {
+    int64_t before[LANES] = {0};
+    for (int64_t other = 0; other < count; other++) {
+#pragma omp simd
+      for (int64_t i = 0; i < LANES; i++) {
+        int64_t key = keys[first + i];
+        before[i] += (keys[other] < key) | ((keys[other] == key) & (other < first + i));
+      }
     }
-    items[place] = item;
+    memcpy(ranks + first, before, sizeof before);
+  }
+  for (int64_t i = 0; i < count; i++) {
+    list->spare[ranks[i]] = list->items[i];
+  }
+  swap_lists(list);
+}
+
+// How many bits the keys have once `least` is taken from them.
+static int key_bits(const SortList *list, uint64_t *least) {
+  uint64_t low = UINT64_MAX, high = 0;
+  for (int64_t i = 0; i < list->count; i++) {
+    low = list->items[i].key < low ? list->items[i].key : low;
+    high = list->items[i].key > high ? list->items[i].key : high;
+  }
+  *least = low;
+  return high == low ? 0 : 64 - __builtin_clzll(high - low);
+}
+
+typedef struct Digit {
+  uint64_t least, mask;
+  int shift;
+} Digit;
+
+ALWAYS_INLINE int64_t digit_of(SortItem item, Digit digit) {
+  return (int64_t)((item.key - digit.least) >> digit.shift & digit.mask);
+}
+
+static int digit_bits(const SortList *list) { return list->count < FEWEST_FOR_WIDE_DIGITS ? NARROW_DIGIT : WIDE_DIGIT; }
+
+// The rank at which each value of the digit starts, and after them the count.
+static void find_starts(SortList list, Digit digit, int64_t *starts) {
+  memset(starts, 0, (digit.mask + 2) * sizeof *starts);
+  for (int64_t i = 0; i < list.count; i++) {
+    starts[digit_of(list.items[i], digit) + 1]++;
+  }
+  for (uint64_t value = 0, total = 0; value <= digit.mask; value++) {
+    starts[value + 1] = (int64_t)(total += (uint64_t)starts[value + 1]);
   }
 }
 
-static void merge(SortItem *merged, const SortItem *items, int64_t middle, int64_t count) {
-  int64_t left = 0;
-  int64_t right = middle;
-  while (left < middle && right < count) {
-    bool takes_right = items[right].key < items[left].key;
-    *merged++ = items[takes_right ? right : left];
-    right += takes_right;
-    left += !takes_right;
+static void sort_list(SortList *list) {
+  if (list->count <= MOST_BY_PAIRS) {
+    sort_by_pairs(list);
+    return;
   }
-  memcpy(merged, items + left, (size_t)(middle - left) * sizeof(SortItem));
-  memcpy(merged + (middle - left), items + right, (size_t)(count - right) * sizeof(SortItem));
-}
-
-// Returns whichever of the two lists ends up sorted.
-static const SortItem *merge_sort(SortItem *items, SortItem *spare, int64_t count) {
-  for (int64_t first = 0; first < count; first += INSERTION_RUN) {
-    insertion_sort(items + first, smaller(INSERTION_RUN, count - first));
-  }
-  for (int64_t run = INSERTION_RUN; run < count; run *= 2) {
-    for (int64_t first = 0; first < count; first += 2 * run) {
-      merge(spare + first, items + first, smaller(run, count - first), smaller(2 * run, count - first));
+  int width = digit_bits(list);
+  Digit digit = {.mask = (1U << width) - 1};
+  int64_t next[(1 << WIDE_DIGIT) + 1];
+  for (int bits = key_bits(list, &digit.least); digit.shift < bits; digit.shift += width) {
+    const SortList from = *list;
+    find_starts(from, digit, next);
+    for (int64_t i = 0; i < from.count; i++) {
+      from.spare[next[digit_of(from.items[i], digit)]++] = from.items[i];
     }
-    SortItem *merged = spare;
-    spare = items;
-    items = merged;
+    swap_lists(list);
   }
-  return items;
 }
 
-static int64_t list_length(int64_t wanted, int64_t length) { return smaller(2 * wanted, length); }
+// Drops the items whose leading digits put them outside the wanted ranks, and returns how many of those came first.
+static int64_t drop_unwanted(SortList *list, int64_t first, int64_t wanted) {
+  int64_t dropped = 0, starts[(1 << WIDE_DIGIT) + 1];
+  for (int64_t before = INT64_MAX; list->count < before && list->count > MOST_BY_PAIRS && list->count > 2 * wanted;) {
+    int width = digit_bits(list);
+    Digit digit = {.mask = (1U << width) - 1};
+    int bits = key_bits(list, &digit.least);
+    digit.shift = bits > width ? bits - width : 0;
+    find_starts(*list, digit, starts);
+    int64_t low = 0, high = 0, kept = 0;
+    for (; starts[high + 1] < first - dropped + wanted; high++) {
+      low += starts[high + 1] <= first - dropped;
+    }
+    before = list->count;
+    for (int64_t i = 0; i < before; i++) {
+      SortItem item = list->items[i];
+      list->items[kept] = item;
+      kept += (uint64_t)(digit_of(item, digit) - low) <= (uint64_t)(high - low);
+    }
+    list->count = kept;
+    dropped += starts[low];
+  }
+  return dropped;
+}
 
-// Whenever twice the wanted items are held, the later half in order goes, and so does all that would come after it.
-static const SortItem *sorted_items(const Sort *sort, const int64_t *offsets, SortItem *items) {
-  const Slices *slices = &sort->slices;
-  SortItem *spare = items + list_length(sort->wanted, slices->length);
-  int64_t held = 0, room = 2 * sort->wanted;
-  uint64_t last_key = UINT64_MAX;
-  Chunk chunk;
+// A list holds a whole slice, or else twice the items up to the last wanted rank.
+static int64_t list_length(const Sort *sort) {
+  enum { LEAST_LENGTH = 32, LEAST_SAVING = 4 };
+  int64_t length = slice_length(sort->input, sort->dim),
+          room = 2 * (sort->first + slice_length(sort->positions, sort->dim));
+  room = room < LEAST_LENGTH ? LEAST_LENGTH : room;
+  return room <= length / LEAST_SAVING ? room : length;
+}
+
+// Whenever the list is full, the items beyond the wanted ranks go, and so does all that would come after them.
+static SortList read_items(const Sorting *work, const int64_t *offsets, SortItem *memory) {
+  const Slices *slices = &work->slices;
+  int64_t room = list_length(work->sort), needed = work->sort->first + work->wanted;
+  SortList list = {memory, memory + room, 0};
+  DType dtype = dtype_for_arithmetic(work->sort->input->dtype);
+  uint64_t last_key = UINT64_MAX, keys[CHUNK];
+  Chunk buffer;
   for (int64_t done = 0; done < slices->length; done += CHUNK) {
-    int64_t count = smaller(CHUNK, slices->length - done);
+    int64_t count = smaller(CHUNK, slices->length - done), held = list.count;
     Tile input = slice_from(slices, INPUT, offsets, done);
-    tile_copy(&(Tile){&chunk, slices->wide, 1, 0}, &input, 1, count);
-    make_keys(&chunk, slices->wide, count, sort->descending);
+    make_keys(keys, tile_read_run(&input, count, dtype, &buffer), dtype, count, work->sort->descending);
     for (int64_t i = 0; i < count; i++) {
-      if ((uint64_t)chunk.integers[i] > last_key) {
+      if (keys[i] > last_key) {
         continue;
       }
-      items[held++] = (SortItem){chunk.integers[i], done + i};
       if (held == room) {
-        held = sort->wanted;
-        memmove(items, merge_sort(items, spare, room), (size_t)held * sizeof(SortItem));
-        last_key = items[held - 1].key;
+        list.count = held;
+        sort_list(&list);
+        held = needed;
+        last_key = list.items[held - 1].key;
       }
+      list.items[held++] = (SortItem){keys[i], done + i};
     }
+    list.count = held;
   }
-  return merge_sort(items, spare, held);
-}
-
-static void write_items(const Sort *sort, const int64_t *offsets, const SortItem *items) {
-  const Slices *slices = &sort->slices;
-  const char *input = slice_from(slices, INPUT, offsets, 0).data;
-  char *values = slice_from(slices, OUTPUT, offsets, 0).data;
-  int64_t *positions = slice_from(slices, POSITIONS, offsets, 0).data;
-  int64_t size = dtype_size(slices->arrays[INPUT]->dtype);
-  for (int64_t i = 0; i < sort->wanted; i++) {
-    positions[i * slices->strides[POSITIONS]] = items[i].position + 1;
-    memcpy(values + i * slices->strides[OUTPUT] * size, input + items[i].position * slices->strides[INPUT] * size,
-           (size_t)size);
-  }
+  return list;
 }
 
 static void sort_slices(void *context, int64_t first_worker, int64_t end_worker) {
-  const Sort *sort = context;
-  const Slices *slices = &sort->slices;
-  int64_t count = loop_count(&slices->starts, 0);
-  int64_t share = ceil_div(count, sort->workers);
-  SortItem *items = sort->scratch + 2 * first_worker * list_length(sort->wanted, slices->length);
+  const Sorting *work = context;
+  const Slices *slices = &work->slices;
+  int64_t count = loop_count(&slices->starts, 0), share = ceil_div(count, work->workers);
+  int64_t first = work->sort->first, wanted = work->wanted, stride = slices->strides[OUTPUT];
   for (int64_t slice = first_worker * share; slice < smaller(end_worker * share, count); slice++) {
     int64_t offsets[LOOP_MAX_OPERANDS];
     loop_offsets(&slices->starts, 0, slice, offsets);
-    write_items(sort, offsets, sorted_items(sort, offsets, items));
+    SortList list = read_items(work, offsets, work->scratch + 2 * first_worker * list_length(work->sort));
+    int64_t skipped = first - drop_unwanted(&list, first, wanted);
+    sort_list(&list);
+    int64_t *positions = slice_from(slices, OUTPUT, offsets, 0).data;
+    for (int64_t i = 0; i < wanted; i++) {
+      positions[i * stride] = list.items[skipped + i].position + 1;
+    }
   }
 }
 
-static int64_t sort_workers(const Array *input, int dim) {
-  int64_t useful = ceil_div(array_numel(input), PARALLEL_GRAIN / SORT_COST);
-  return smaller(smaller(parallel_threads(), useful), array_numel(input) / slice_length(input, dim));
+static int64_t sort_workers(const Sort *sort) {
+  int64_t count = array_numel(sort->input), useful = ceil_div(count, PARALLEL_GRAIN / SORT_COST);
+  return smaller(smaller(parallel_threads(), useful), count / slice_length(sort->input, sort->dim));
 }
 
-int64_t cpu_sort_scratch_bytes(const Array *positions, const Array *input, int dim) {
-  return 2 * sort_workers(input, dim) * list_length(slice_length(positions, dim), slice_length(input, dim)) *
-         (int64_t)sizeof(SortItem);
+int64_t cpu_sort_scratch_bytes(const Sort *sort) {
+  return 2 * sort_workers(sort) * list_length(sort) * (int64_t)sizeof(SortItem);
 }
 
-void cpu_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending,
-              void *scratch) {
-  Sort sort = {.slices.arrays = {input, values, positions},
-               .descending = descending,
-               .wanted = slice_length(positions, dim),
-               .workers = sort_workers(input, dim),
-               .scratch = scratch};
-  plan_slices(&sort.slices, SLICE_OPERANDS, dim);
-  parallel_for(sort.workers, 1, sort_slices, &sort);
+void cpu_sort(const Sort *sort, void *scratch) {
+  Sorting work = {.sort = sort,
+                  .slices.arrays = {sort->input, sort->positions},
+                  .wanted = slice_length(sort->positions, sort->dim),
+                  .workers = sort_workers(sort),
+                  .scratch = scratch};
+  plan_slices(&work.slices, 2, sort->dim);
+  parallel_for(work.workers, 1, sort_slices, &work);
 }

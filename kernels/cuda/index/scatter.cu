@@ -1,4 +1,4 @@
-// Writing and adding at indices without atomics, so with the same result on every run. The last assignment wins.
+// Writing and combining at indices without atomics, so with the same result on every run. The last assignment wins.
 //
 // A "slice" is a run of indices along the indexed dimension, and its "columns" are the positions that share it, such as
 // an embedding's features. Short slices are read in order. Long ones are sorted, which makes each output's sources a
@@ -17,14 +17,25 @@ struct Scattering {
   const void *source;
   const int64_t *indices;
   DType dtype;
-  bool accumulates;
+  ScatterMode mode;
   int64_t length, limit, strides[SCATTER_OPERANDS]; // Along the indexed dimension.
   Divisor column_count, chunk_count;
   OffsetCalculator<SCATTER_OPERANDS> slices, columns;
 };
 
 template <typename T> DEVICE T join(const Scattering &work, T earlier, T later) {
-  return work.accumulates ? math_add(earlier, later) : later;
+  switch (work.mode) {
+  case SCATTER_ADD:
+    return math_add(earlier, later);
+  case SCATTER_MULTIPLY:
+    return math_mul(earlier, later);
+  case SCATTER_MAX:
+    return math_max(earlier, later);
+  case SCATTER_MIN:
+    return math_min(earlier, later);
+  default:
+    return later;
+  }
 }
 
 DEVICE Offsets<SCATTER_OPERANDS> start_of(const Scattering &work, int64_t slice, int64_t column) {
@@ -138,21 +149,28 @@ static __global__ void join_chunks(IN_PLACE Scattering work, const SortEntry *so
         most = middle - 1;
       }
     }
+    if (work.mode != SCATTER_ADD) {
+      T part = tails[item];
+      for (int64_t chunk = work.mode == SCATTER_ASSIGN ? later : 1; chunk <= later; chunk++) {
+        part = join(work, part, heads[item + chunk * work.columns.count]);
+      }
+      write_output(work, own.at, integer_of_key(key), part);
+      continue;
+    }
     LongSum<T> total;
     total += tails[item];
 #pragma unroll 8
-    for (int64_t chunk = 1; work.accumulates && chunk <= later; chunk++) {
+    for (int64_t chunk = 1; chunk <= later; chunk++) {
       total += heads[item + chunk * work.columns.count];
     }
-    write_output(work, own.at, integer_of_key(key),
-                 work.accumulates ? total.value() : heads[item + later * work.columns.count]);
+    write_output(work, own.at, integer_of_key(key), total.value());
   }
 }
 
 template <typename T>
 static void launch_scatter(const Scattering &work, const Array *indices, int dim, const Loop &slices) {
   int64_t threads = work.slices.count * work.columns.count, items = threads * work.chunk_count.size;
-  bool adds_16bit = work.accumulates && dtype_size(work.dtype) == 2;
+  bool adds_16bit = work.mode == SCATTER_ADD && dtype_size(work.dtype) == 2;
   bool is_busy = threads >= (int64_t)cuda_gpu->multiprocessors * BUSY_THREADS;
   if (work.length <= CHUNK || (is_busy && !adds_16bit && work.length <= LONGEST_IN_ORDER)) {
     launch(adds_16bit ? add_in_order_16bit : scatter_in_order<T>, blocks_for(threads), BLOCK_THREADS, 0, work);
@@ -164,7 +182,7 @@ static void launch_scatter(const Scattering &work, const Array *indices, int dim
   launch(join_chunks<T>, blocks_for(items), BLOCK_THREADS, 0, work, sorted, items, heads, tails);
 }
 
-void cuda_scatter(const Array *output, const Array *source, const Array *indices, int dim, bool accumulate) {
+void cuda_scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode) {
   int64_t slice_shape[MAX_DIMS], column_shape[MAX_DIMS];
   for (int d = 0; d < source->ndim; d++) {
     slice_shape[d] = d != dim && indices->stride[d] != 0 ? source->shape[d] : 1;
@@ -179,7 +197,7 @@ void cuda_scatter(const Array *output, const Array *source, const Array *indices
                      source->data,
                      (const int64_t *)indices->data,
                      output->dtype,
-                     accumulate,
+                     mode,
                      length,
                      length_along(output, dim),
                      {stride_along(indices, dim), stride_along(source, dim), stride_along(output, dim)},

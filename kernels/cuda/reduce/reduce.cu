@@ -1,4 +1,4 @@
-// Sums and extremes over any dimensions, in an order that the shapes alone decide.
+// Sums, products and extremes over any dimensions, in an order that the shapes alone decide.
 //
 // A block's threads form teams, one for each output. Neighbouring threads read neighbouring memory: they are of one
 // team if the reduced dimensions are the inner ones, and of different teams otherwise. When there are too few outputs
@@ -47,6 +47,17 @@ template <typename T> struct Sum {
   }
 };
 
+template <typename T> struct Product {
+  typedef T Value;
+  T value;
+
+  DEVICE Product of(T value, int64_t) { return {value}; }
+  DEVICE Product start(Product) { return {1}; }
+  DEVICE Product join(Reduction, Product a, Product b) { return {math_mul(a.value, b.value)}; }
+  DEVICE Product swap(Product own, int distance) { return {__shfl_xor_sync(ALL_LANES, own.value, distance)}; }
+  DEVICE int64_t position_of(Product) { return 0; }
+};
+
 template <typename T> struct Extreme {
   typedef T Value;
   T value;
@@ -81,7 +92,8 @@ template <typename T> struct Extreme {
 // S is void where the dtype is left to run time.
 template <typename S, typename T> DEVICE T read_input(const Reducing &work, int64_t offset) {
   if constexpr (std::is_void_v<S>) {
-    return load_as<T>(work.input, work.input_dtype, offset);
+    T value = load_as<T>(work.input, work.input_dtype, offset);
+    return work.reduction == REDUCE_NANSUM && value != value ? 0 : value;
   } else {
     return load((const S *)work.input + offset);
   }
@@ -197,6 +209,7 @@ template <typename S, typename Total> static void launch_teams(Reducing work, DT
   if (shares > 1) {
     work.input = work.shared_values;
     work.input_dtype = arithmetic;
+    work.reduction = work.reduction == REDUCE_NANSUM ? REDUCE_SUM : work.reduction;
     work.reduced = {shares, 1, {{divisor_of(shares), {1}}}};
     int64_t stride = shares;
     for (int d = 0; d < work.kept.ndim; d++) {
@@ -240,7 +253,11 @@ void cuda_reduce(Reduction reduction, const Array *output, const Array *input, d
                    NULL,
                    offset_calculator<2>(kept),
                    offset_calculator<1>(reduced)};
-  if (reduction == REDUCE_SUM && output->dtype == DTYPE_FLOAT64) {
+  if (reduction == REDUCE_PRODUCT && dtype_is_real(output->dtype)) {
+    launch_teams<void, Product<double>>(work, DTYPE_FLOAT64, true);
+  } else if (reduction == REDUCE_PRODUCT) {
+    launch_teams<void, Product<int64_t>>(work, DTYPE_INT64, true);
+  } else if ((reduction == REDUCE_SUM && output->dtype == DTYPE_FLOAT64) || reduction == REDUCE_NANSUM) {
     launch_teams<void, Sum<double>>(work, DTYPE_FLOAT64, true);
   } else if (reduction == REDUCE_SUM && dtype_is_real(output->dtype)) {
     reduce_reals<Sum<double>>(work, DTYPE_FLOAT64);

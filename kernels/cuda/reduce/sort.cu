@@ -7,7 +7,7 @@
 #include "kernels/cuda/primitives.h"
 
 enum { TILE = 1024 };
-enum { INPUT, VALUES, POSITIONS, SORT_OPERANDS };
+enum { INPUT, POSITIONS, SORT_OPERANDS };
 
 struct Sorting {
   const void *input;
@@ -120,34 +120,29 @@ const SortEntry *sort_slices(const Array *input, int dim, const Loop &slices, bo
 }
 
 struct Arranging {
-  void *data[SORT_OPERANDS];
-  int64_t strides[SORT_OPERANDS];
-  DType dtype;
-  Divisor length;
+  int64_t *positions;
+  int64_t stride, length, first;
+  Divisor wanted;
   OffsetCalculator<SORT_OPERANDS> slices;
 };
 
-template <typename T> static __global__ void write_sorted(IN_PLACE Arranging work, const SortEntry *sorted) {
-  FOR_EACH_IN_GRID(i, work.slices.count * work.length.size) {
-    int64_t slice = divide(i, work.length), place = i - slice * work.length.size, position = sorted[i].position;
-    Offsets<SORT_OPERANDS> at = offsets_at(work.slices, slice);
-    T value = load_as<T>(work.data[INPUT], work.dtype, at.of[INPUT] + position * work.strides[INPUT]);
-    store_as(work.data[VALUES], work.dtype, at.of[VALUES] + place * work.strides[VALUES], value);
-    ((int64_t *)work.data[POSITIONS])[at.of[POSITIONS] + place * work.strides[POSITIONS]] = position + 1;
+static __global__ void write_positions(IN_PLACE Arranging work, const SortEntry *sorted) {
+  FOR_EACH_IN_GRID(i, work.slices.count * work.wanted.size) {
+    int64_t slice = divide(i, work.wanted), place = i - slice * work.wanted.size;
+    work.positions[offsets_at(work.slices, slice).of[POSITIONS] + place * work.stride] =
+        sorted[slice * work.length + work.first + place].position + 1;
   }
 }
 
-template <typename T> static void launch_writing(const Arranging &work, const SortEntry *sorted) {
-  launch(write_sorted<T>, blocks_for(work.slices.count * work.length.size), BLOCK_THREADS, 0, work, sorted);
-}
-
-void cuda_sort(const Array *values, const Array *positions, const Array *input, int dim, bool descending) {
-  const Array *arrays[] = {input, values, positions};
-  Loop slices = plan_slices(arrays, SORT_OPERANDS, dim);
-  Arranging work = {{input->data, values->data, positions->data},
-                    {stride_along(input, dim), stride_along(values, dim), stride_along(positions, dim)},
-                    input->dtype,
-                    divisor_of(length_along(input, dim)),
+void cuda_sort(const Sort *sort) {
+  const Array *arrays[] = {sort->input, sort->positions};
+  Loop slices = plan_slices(arrays, SORT_OPERANDS, sort->dim);
+  Arranging work = {(int64_t *)sort->positions->data,
+                    stride_along(sort->positions, sort->dim),
+                    length_along(sort->input, sort->dim),
+                    sort->first,
+                    divisor_of(length_along(sort->positions, sort->dim)),
                     offset_calculator<SORT_OPERANDS>(slices)};
-  DISPATCH_ARITHMETIC(input->dtype, launch_writing, work, sort_slices(input, dim, slices, descending));
+  const SortEntry *sorted = sort_slices(sort->input, sort->dim, slices, sort->descending);
+  launch(write_positions, blocks_for(array_numel(sort->positions)), BLOCK_THREADS, 0, work, sorted);
 }

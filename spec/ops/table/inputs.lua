@@ -44,6 +44,21 @@ inputs.Mask = describer("bool", function(position, phase)
   return (position + phase) % 3 ~= 0
 end)
 
+--- A long product of these stays in range.
+inputs.NearOne = describer("real", function(position, phase)
+  return 1 + wave(position, phase) / 64
+end)
+
+--- A row of five has no zero, one or two.
+inputs.WithZeros = describer("real", function(position, phase)
+  return ({ [7] = 0, [11] = 0, [13] = 0 })[position % 15] or 2 * wave(position, phase)
+end)
+
+--- Sorted, in steps of a half from -1.5, with the first value twice.
+inputs.Rising = describer("constant", function(position)
+  return math.max(position, 2) / 2 - 2.5
+end)
+
 --- Infinities and NaN among ordinary numbers.
 inputs.Special = describer("constant", function(position)
   return ({ 0 / 0, 1.5, math.huge, 0, -math.huge, -2.5 })[position % 6 + 1]

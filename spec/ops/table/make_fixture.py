@@ -29,7 +29,8 @@ DIFFERENT = {
 
 # Their int64 results are positions, which count from 1.
 GIVE_POSITIONS = "argmax argmin argsort max min max_pool2d indices _indices tril_indices triu_indices".split()
-GIVE_VALUES_AND_POSITIONS = ["sort", "topk"]
+GIVE_VALUES_AND_POSITIONS = "sort topk cummax cummin kthvalue mode median nanmedian unique unique_consecutive".split()
+GIVE_ONLY_POSITIONS = "nonzero argwhere searchsorted bucketize".split()
 
 
 def text(word):
@@ -46,8 +47,10 @@ def run(name, home, call, real):
 
     function = DIFFERENT.get(name) or getattr(HOMES[home], name)
     result = eval(call, {"function": function, "tensor": tensor, "text": text, "nan": math.nan, "inf": math.inf})
-    if name in GIVE_VALUES_AND_POSITIONS or (name in GIVE_POSITIONS and isinstance(result, tuple)):
-        return [result[0], result[1] + 1]
+    if name in GIVE_ONLY_POSITIONS:
+        return [part + 1 for part in result] if isinstance(result, tuple) else result + 1
+    if name in GIVE_VALUES_AND_POSITIONS + GIVE_POSITIONS and isinstance(result, tuple):
+        return [result[0], result[1] + 1, *result[2:]]
     return result + 1 if name in GIVE_POSITIONS and result.dtype == torch.int64 else result
 
 

@@ -23,5 +23,7 @@ return {
   { "matmul mv", { Real(N, 4), Real(4) } },
   { "matmul dot", { Real(N), Real(N) } },
   { "matmul", { Real(2, 1, 2, 3), Real(N, 3, 2) }, { Real(3), Real(N, 3, 2) } },
+  { "matmul", { Real(N, 1, 1, 32), Real(1, 8, 32, 1) }, { Real(2, N, 2, 3), Real(2, 1, 3, 2) } },
+  { "matmul", { Real(2, 1, 3, 2, 3), Real(N, 3, 3, 2) } },
   { "outer", { Real(N), Real(4) } },
 }
