@@ -18,6 +18,7 @@ local random = require("ddp.internal.random")
 local C = native.C
 
 require("ddp.internal.sorted_pairs")
+require("ddp.internal.trace_check")
 
 ---@type table<string, any>
 local ddp = {

@@ -243,13 +243,14 @@ describe("collectives in a compiled loop", function()
 end)
 
 describe("dropout with one seed", function()
-  it("differs between ranks and steps, and repeats on a rerun", function()
+  it("differs between ranks' own batches and steps, and repeats on a rerun", function()
     local function masks()
       return ranks.run(2, function(ddp)
         ddp.manual_seed(1)
         local model = ddp.nn.DDP(ddp.nn.Dropout())
         for _ = 1, 2 do
-          ddp.dist.print(unpack(ddp.dist.all_gather_object(table.concat(model(ddp.ones(256)):tolist()))))
+          local mask = model(ddp.data.share(ddp.ones(512)))
+          ddp.dist.print(unpack(ddp.dist.all_gather_object(table.concat(mask:tolist()))))
         end
       end)
     end

@@ -2,6 +2,7 @@
 local traceback = require("ddp.tools.traceback")
 
 require("ddp.internal.sorted_pairs")
+require("ddp.internal.trace_check")
 
 local cli = {}
 
