@@ -160,7 +160,7 @@ __attribute__((noinline)) static Block *cut_block(Cache *cache, int64_t bytes, i
   }
   if (!block) {
     empty(cache);
-    fail_out_of_memory(cache, bytes, "as no more is free, counting what other ranks and programs hold");
+    fail_out_of_memory(cache, bytes, "as the system grants no more, with what other ranks and programs hold");
   }
   block->bytes = bytes;
   block->size_class = size_class;
