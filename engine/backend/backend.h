@@ -30,6 +30,9 @@ typedef struct Backend {
   // output = formula(inputs), element by element. The output may be one of the inputs, but overlaps none partly.
   void (*map)(const Map *map);
 
+  // Optional. Joins row-major matrices of bytes side by side, each `widths[i]` wide.
+  void (*join_rows)(void *output, const void *const *parts, const int64_t *widths, int count, int64_t rows);
+
   // Reduces the dimensions in which `output` has size 1 and `input` has not. A sum or product is accumulated in the
   // output's arithmetic type or wider; a real sum is multiplied by `scale`. The ARG kinds reduce at most one dimension,
   // and write int64 positions that count from 1.

@@ -25,6 +25,8 @@
 // The derivative of x * gate, where the gate is the sigmoid of something that grows at `rate`.
 #define GATED_DERIVATIVE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * NOT_FAR_OUT(x) * (rate))
 
+#define IS_WITHIN(distance, bound) ((distance) <= (bound) && (distance) < INFINITY)
+
 // clang-format off
 #define FORMULAS(X) COMMON_FORMULAS(X) SPECIAL_FORMULAS(X)
 #define COMMON_FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
@@ -86,6 +88,7 @@
   X(addcmul,              4, ANY,  math_add(a, math_mul(math_mul(d, b), c))) \
   X(addcdiv,              4, REAL, a + d * b / c) \
   X(nan_to_num,           4, REAL, a != a ? b : a == INFINITY ? c : a == -INFINITY ? d : a) \
+  X(isclose,              4, REAL, (T)(a == b || IS_WITHIN(math_abs(a - b), d + c * math_abs(b)))) \
   X(lerp,                 3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
 
 // These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
@@ -113,9 +116,10 @@
   X(acosh,                1, REAL, SPECIAL(acosh, a)) \
   X(atanh,                1, REAL, SPECIAL(atanh, a)) \
   X(sinc,                 1, REAL, a == 0 ? 1 : math_sin((T)M_PI * a) / ((T)M_PI * a)) \
+  X(sinc_derivative,      1, REAL, BY_TYPE(sinc_derivative, (T)M_PI * a)) \
   X(logit,                1, REAL, math_log(a / (1 - a))) \
   X(erfc,                 1, REAL, SPECIAL(erfc, a)) \
-  X(erfinv,               1, REAL, (T)inverse_erf(a, sizeof(T) == sizeof(float) ? 1 : 3)) \
+  X(erfinv,               1, REAL, BY_TYPE(erfinv, a)) \
   X(lgamma,               1, REAL, SPECIAL(log_gamma, a)) \
   X(digamma,              1, REAL, (T)digamma(a)) \
   X(polygamma,            2, REAL, (T)polygamma((int)b, a)) \

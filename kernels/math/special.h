@@ -87,19 +87,49 @@ SCALAR float elementary_hypot(float x, float y) {
   return fabsf(x) == INFINITY || fabsf(y) == INFINITY ? INFINITY : result;
 }
 
+// The derivative of sinc at angle / pi. Near 0 the exact form cancels to noise, so its series takes over.
+#define DEFINE_SINC_DERIVATIVE(T, near) \
+  SCALAR T sinc_derivative_##T(T angle) { \
+    T z = angle * angle, exact = (cos_##T(angle) - sin_##T(angle) / angle) / angle; \
+    T series = angle * ((T)-1 / 3 + z * ((T)1 / 30 + z * ((T)-1 / 840 + z * ((T)1 / 45360)))); \
+    return (T)M_PI * (z < (near) ? series : exact); \
+  }
+DEFINE_SINC_DERIVATIVE(float, 0.5F)
+DEFINE_SINC_DERIVATIVE(double, 0.01)
+#undef DEFINE_SINC_DERIVATIVE
+
 // ---- The error function ----
 
-SCALAR float elementary_erfc(float x) { return erfcf(x); }
+// The coefficients are a minimax fit of erfc(x) * exp(x^2) / t. The exponential would magnify the rounding of x^2.
+SCALAR float elementary_erfc(float x) {
+  float a = fabsf(x) > 11 ? 11 : fabsf(x), t = 2 / (2 + a), u = t - 0.5F, square = a * a;
+  float high = -0.10296334F + u * (0.0973740439F + u * (0.0464858026F + u * (-0.06773474F + u * 0.011987614F)));
+  float fit =
+      0.510791357F + u * (0.687160925F + u * (0.55894304F + u * (0.145743606F + u * (-0.172022558F + u * high))));
+  float tail = t * fit * (1 - (float)((double)a * a - square)) * elementary_exp(-square);
+  return x < 0 ? 2 - tail : tail;
+}
+
+// Minimax fits of erfinv(y) / y: in w = -log(1 - y^2) up to 6.25, and in its root beyond.
+SCALAR float erfinv_float(float y) {
+  float w = -log_float((1 - y) * (1 + y)), u = w - 3, v = sqrtf(w) - 3.25F;
+  float near =
+      0.00019572315F + u * (-1.18561211e-05F + u * (-1.91510012e-06F + u * (3.3005405e-07F + u * -3.35144741e-09F)));
+  near = 1.62354231F + u * (0.241632008F + u * (-0.00573919037F + u * (-0.000838456803F + u * near)));
+  float far = 0.00249824453F + v * (-0.00174429867F + v * (0.00094318265F + v * -0.000243678705F));
+  far = 3.08388562F + v * (1.00525844F + v * (0.00537010188F + v * (-0.00374077735F + v * far)));
+  return y * (w < 6.25F ? near : w == INFINITY ? w : far);
+}
 
 // Winitzki's approximation, which has three digits, and steps of Halley's method, each of which triples them.
-PORTABLE double inverse_erf(double y, int steps) {
+PORTABLE double erfinv_double(double y) {
   double size = fabs(y);
   if (!(size < 1)) {
     return size == 1 ? y * INFINITY : NAN;
   }
   double logarithm = log((1 - size) * (1 + size)), middle = 2 / (M_PI * 0.147) + logarithm / 2;
   double x = size < 1e-3 ? size / M_2_SQRTPI : sqrt(sqrt(middle * middle - logarithm / 0.147) - middle);
-  for (int step = 0; step < steps + (size > 0.999); step++) {
+  for (int step = 0; step < 3; step++) {
     double error = size > 0.9 ? (1 - size) - erfc(x) : erf(x) - size;
     x -= error / (M_2_SQRTPI * exp(-x * x) + x * error);
   }
@@ -108,17 +138,15 @@ PORTABLE double inverse_erf(double y, int steps) {
 
 // ---- Division with a remainder ----
 
-// Long division in doubles, 28 bits at a time, so that every product is exact. Ten steps span all floats.
+// Long division in doubles, 47 bits at a time, which fma keeps exact. Six steps span all floats.
 SCALAR float elementary_fmod(float x, float y) {
-  double rest = fabsf(x), divisor = fabsf(y), multiple = divisor * 0x1p252, inverse = 1 / multiple;
-#ifndef __CUDACC__
-#pragma GCC unroll 10
-#endif
-  for (int step = 0; step < 10; step++) {
-    rest -= rint(rest * inverse) * multiple;
-    multiple *= 0x1p-28;
-    inverse *= 0x1p28;
-  }
+  double rest = fabsf(x), divisor = fabsf(y), inverse = 1 / divisor;
+  rest = fma(rint(rest * (inverse * 0x1p-235)), divisor * -0x1p235, rest);
+  rest = fma(rint(rest * (inverse * 0x1p-188)), divisor * -0x1p188, rest);
+  rest = fma(rint(rest * (inverse * 0x1p-141)), divisor * -0x1p141, rest);
+  rest = fma(rint(rest * (inverse * 0x1p-94)), divisor * -0x1p94, rest);
+  rest = fma(rint(rest * (inverse * 0x1p-47)), divisor * -0x1p47, rest);
+  rest = fma(rint(rest * inverse), -divisor, rest);
   float result = copysignf((float)(rest + (rest < 0 ? divisor : 0)), x);
   return fabsf(x) < fabsf(y) ? x : result;
 }

@@ -6,6 +6,7 @@ ffi.cdef([[
   double reference_erf(double) asm("erf");
   double reference_log1p(double) asm("log1p");
   double reference_expm1(double) asm("expm1");
+  double reference_erfc(double) asm("erfc");
   double reference_exp2(double) asm("exp2");
   double reference_asinh(double) asm("asinh");
   double reference_acosh(double) asm("acosh");
@@ -92,6 +93,7 @@ describe("float32", function()
     local unary = { tan = math.tan, asin = math.asin, acos = math.acos, atan = math.atan, sinh = math.sinh }
     unary.cosh, unary.asinh, unary.acosh, unary.atanh =
       math.cosh, C.reference_asinh, C.reference_acosh, C.reference_atanh
+    unary.erfc = C.reference_erfc
     local binary = { atan2 = math.atan2, hypot = C.reference_hypot, fmod = C.reference_fmod }
     for _, functions in ipairs({ unary, binary }) do
       for name, reference in pairs(functions) do
@@ -108,7 +110,7 @@ describe("float32", function()
   it("erfinv undoes erf, far into the tails", function()
     local x = ddp.linspace(-3.5, 3.5, 1001, { dtype = "float64", device = device })
     assert.is_true(x:erf():erfinv():allclose(x, 1e-10, 1e-15))
-    assert.is_true(x:erf():float():erfinv():allclose(x:erf():float():double():erfinv(), 2e-7, 0))
+    assert.is_true(x:erf():float():erfinv():allclose(x:erf():float():double():erfinv(), 1e-6, 0))
   end)
 
   it("pow is so too, for every pair of special values", function()

@@ -66,6 +66,18 @@ describe("views", function()
   end)
 end)
 
+describe("cat", function()
+  it("joins many rows along any dimension, also with the channels last", function()
+    for _, order in ipairs({ { 1, 2, 3, 4 }, { 1, 4, 2, 3 } }) do
+      for dim = 1, 4 do
+        local whole = numbers(33, 5, 6, 40):permute(order)
+        local parts = whole:tensor_split({ 2, 4 }, dim)
+        assert.is_true(ddp.cat({ parts[1]:clone(), parts[2]:clone(), parts[3]:clone() }, dim):equal(whole))
+      end
+    end
+  end)
+end)
+
 describe("arithmetic", function()
   it("has %, with the sign of the divisor", function()
     assert.same(

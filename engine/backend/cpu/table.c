@@ -49,6 +49,7 @@ const Backend cpu_backend = {
     .download = copy_memory,
     .synchronize = synchronize,
     .map = cpu_map,
+    .join_rows = cpu_join_rows,
     .reduce = cpu_reduce,
     .scan = cpu_scan,
     .sort = sort,

@@ -11,19 +11,21 @@ PREDICATE_OPERATOR(logical_and, PAIR, "Where both are non-zero.");
 PREDICATE_OPERATOR(logical_or, PAIR, "Where either is non-zero.");
 PREDICATE_OPERATOR(logical_xor, PAIR, "Where just one is non-zero.");
 
-static Tensor *closeness(Tensor *input, Tensor *other, double relative, double absolute, bool equal_nan) {
+static Tensor *closeness(const Call *call) {
+  Tensor *input = ARG(0), *other = ARG(1);
+  double relative = call->args[2].number, absolute = call->args[3].number;
   REQUIRE(relative >= 0 && absolute >= 0, "rtol and atol must be at least 0, not %g and %g", relative, absolute);
-  DType dtype = dtype_for_arithmetic(real_dtype(TENSORS(input, other)));
-  Tensor *a = OP(to, OP(detach, input), dtype), *b = OP(to, OP(detach, other), dtype);
-  Tensor *distance = OP(abs, OP(sub, a, b));
-  Tensor *is_near = OP(le, distance, OP(add, absolute, OP(abs, b), relative));
-  Tensor *is_close = OP(logical_or, OP(logical_and, is_near, OP(isfinite, distance)), OP(eq, input, other));
-  return equal_nan ? OP(logical_or, is_close, OP(logical_and, OP(isnan, a), OP(isnan, b))) : is_close;
+  Tensors both = TENSORS(input, other);
+  Tensor *is_close = pointwise_result(both, DTYPE_BOOL, call->device);
+  run_map(FORMULA_isclose,
+          dtype_is_real(promoted_dtype(both)) ? dtype_for_arithmetic(promoted_dtype(both)) : DTYPE_FLOAT64, is_close,
+          TENSORS(input, other, tensor_number(relative), tensor_number(absolute)));
+  return call->args[4].integer ? OP(logical_or, is_close, OP(logical_and, OP(isnan, input), OP(isnan, other)))
+                               : is_close;
 }
 
 COMPOSED_OPERATOR(isclose, "Tensor input, Tensor other, Number rtol = 1e-5, Number atol = 1e-8, Bool equal_nan = false",
-                  "Where |input - other| <= atol + rtol * |other|.", 0,
-                  closeness(ARG(0), ARG(1), call->args[2].number, call->args[3].number, call->args[4].integer));
+                  "Where |input - other| <= atol + rtol * |other|.", 0, closeness(call));
 
 INTEGER_OPERATOR(bitwise_and, bitwise_and, DDP_AS_METHOD, "The bits that both have.");
 INTEGER_OPERATOR(bitwise_or, bitwise_or, DDP_AS_METHOD, "The bits that either has.");

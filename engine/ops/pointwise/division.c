@@ -59,8 +59,12 @@ static Tensor *quotient(const Call *call) {
   if (call->args[2].integer == FLOOR) {
     return OP(floor_divide, ARG(0), ARG(1));
   }
-  return has_reals(call) ? OP(trunc, OP(_div, ARG(0), ARG(1)))
-                         : OP(_integer_trunc_divide, ARG(0), integer_divisor(call));
+  if (!has_reals(call)) {
+    return OP(_integer_trunc_divide, ARG(0), integer_divisor(call));
+  }
+  // A quotient in 16 bits could be rounded up to a whole number.
+  DType dtype = promoted_dtype(TENSORS(ARG(0), ARG(1))), wide = dtype_for_arithmetic(dtype);
+  return OP(to, OP(trunc, OP(_div, OP(to, ARG(0), wide), OP(to, ARG(1), wide))), dtype);
 }
 
 COMPOSED_OPERATOR(div, PAIR ", {trunc|floor}? rounding_mode",

@@ -43,15 +43,16 @@ BINARY_OPERATOR(hypot, DDP_AS_METHOD, PAIR, "sqrt(input ^ 2 + other ^ 2), withou
                 USES_A | USES_Y, OP(mul, t.grad, over_length(t.a, t.y)), USES_B | USES_Y,
                 OP(mul, t.grad, over_length(t.b, t.y)));
 
-// Near 0 the exact form cancels to noise, so its series takes over.
-static Tensor *sinc_derivative(Tensor *x, Tensor *sinc) {
-  Tensor *angle = OP(mul, x, M_PI), *square = OP(square, angle);
-  Tensor *is_near = OP(lt, square, sinc->dtype == DTYPE_FLOAT64 ? 1e-3 : 0.25);
-  Tensor *exact = OP(div, OP(sub, OP(cos, angle), sinc), OP(where, is_near, 1, x));
-  square = OP(where, is_near, square, 0);
-  Tensor *series = OP(addcmul, tensor_number(-1.0 / 3), square, OP(add, 1.0 / 30, square, -1.0 / 840));
-  return OP(where, is_near, OP(_triple_product, angle, series, M_PI), exact);
+// The quotient tends to -pi^2 / 3 at 0.
+static Tensor *sinc_second_derivative(Tensor *x, Tensor *derivative) {
+  Tensor *is_zero = OP(eq, x, 0);
+  Tensor *quotient = OP(where, is_zero, -M_PI * M_PI / 3, OP(div, derivative, OP(where, is_zero, 1, x)));
+  return OP(add, OP(mul, quotient, -2), OP(sinc, x), -M_PI * M_PI);
 }
 
-UNARY_OPERATOR(sinc, DDP_AS_METHOD, "sin(pi x) / (pi x), and 1 at 0.", REAL_DTYPE, USES_A | USES_Y,
-               OP(mul, t.grad, sinc_derivative(t.a, t.y)));
+POINTWISE_BACKWARD(_sinc_derivative, GIVE(back, 0, OP(mul, t.grad, sinc_second_derivative(t.a, t.y))))
+POINTWISE_OPERATOR(_sinc_derivative, sinc_derivative, INTERNAL, "Tensor input", "The derivative of sinc.", REAL_DTYPE,
+                   USES_A | USES_Y);
+
+UNARY_OPERATOR(sinc, DDP_AS_METHOD, "sin(pi x) / (pi x), and 1 at 0.", REAL_DTYPE, USES_A,
+               OP(mul, t.grad, OP(_sinc_derivative, t.a)));

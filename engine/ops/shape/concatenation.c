@@ -19,6 +19,30 @@ static const Tensor *first_real_part(Tensors parts) {
   return parts.at[0];
 }
 
+// Does the work if the parts are laid out as the result is, in rows that are worth a copy each, and enough to share
+// between threads.
+static bool join_rows(Tensor *result, Tensors parts, int dim, bool (*is_laid_out)(const Tensor *)) {
+  enum { LEAST_ROWS = 32, LEAST_MEAN_BYTES = 64 };
+  const Backend *backend = backend_for(result->device);
+  int64_t size = dtype_size(result->dtype), width = result->shape[dim] * result->stride[dim];
+  if (!backend->join_rows || result->numel < LEAST_ROWS * width ||
+      width * size < (int64_t)LEAST_MEAN_BYTES * parts.count) {
+    return false;
+  }
+  const void **starts = pool_allocate((size_t)parts.count, sizeof *starts);
+  int64_t *widths = pool_allocate((size_t)parts.count, sizeof *widths);
+  for (int i = 0; i < parts.count; i++) {
+    const Tensor *part = parts.at[i];
+    if (!part->numel || part->dtype != result->dtype || part->device != result->device || !is_laid_out(part)) {
+      return false;
+    }
+    starts[i] = part->data;
+    widths[i] = part->shape[dim] * result->stride[dim] * size;
+  }
+  backend->join_rows(result->data, starts, widths, parts.count, result->numel / width);
+  return true;
+}
+
 static Tensor *cat_forward(Call *call) {
   Tensors parts = tensors_of(call->args[0]);
   const Tensor *model = first_real_part(parts);
@@ -39,6 +63,9 @@ static Tensor *cat_forward(Call *call) {
   Ints shape = resized_shape(shape_of(model), dim, total, sizes);
   bool keeps_layout = tensor_is_channels_last(model) && !tensor_is_contiguous(model);
   Tensor *result = (keeps_layout ? tensor_empty_channels_last : tensor_empty)(shape, dtype, call->device);
+  if (join_rows(result, parts, dim, keeps_layout ? tensor_is_channels_last : tensor_is_contiguous)) {
+    return result;
+  }
   for (int64_t i = 0, start = 0; i < parts.count; i++) {
     Tensor *part = parts.at[i];
     if (part->numel) {
