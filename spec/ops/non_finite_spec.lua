@@ -59,3 +59,13 @@ describe("at an infinite input", function()
     end)
   end
 end)
+
+describe("a reduction over an infinite element", function()
+  it("gives the finite ones PyTorch's gradient of 0", function()
+    local x = ddp.tensor({ INF, 100, 0 }, { requires_grad = true })
+    for _, result in ipairs({ x:logsumexp(1), x:norm(2), x:norm(3), x:norm(-1), x:norm(-2) }) do
+      tensors.assert_close(ddp.autograd.grad(result, x):narrow(1, 2, 2), { 0, 0 })
+    end
+    tensors.assert_close({ x:logsumexp(1), x:norm(-1) }, { INF, 0 })
+  end)
+end)

@@ -74,10 +74,16 @@ static Tensor *histogram_forward(Call *call) {
   DType dtype = is_single ? DTYPE_FLOAT32 : DTYPE_FLOAT64;
   for (int64_t first = 0, length = block_length(input->numel); first < input->numel; first += length) {
     size_t mark = pool_mark();
-    Tensor *part = as_dtype(block_of(input, 0, first, length), dtype);
-    Tensor *places = OP(div, OP(mul, OP(sub, part, low), (double)counts->numel), width);
-    Tensor *bins = OP(add, OP(minimum, OP(floor, places), counts->numel - 1), 1);
-    count_into(counts, as_dtype(OP(where, OP(eq, OP(clamp, part, low, high), part), bins, 0), DTYPE_INT64));
+    Tensor *part = block_of(input, 0, first, length), *places = tensor_empty_like(part, dtype);
+    Tensor *is_inside = tensor_empty_like(part, DTYPE_BOOL), *bins = tensor_empty_like(part, DTYPE_INT64);
+    run_map(FORMULA_clamp, dtype, places, TENSORS(part, low, high));
+    run_map(FORMULA_eq, dtype, is_inside, TENSORS(part, places));
+    run_map(FORMULA_sub, dtype, places, TENSORS(places, low));
+    run_map(FORMULA_mul, dtype, places, TENSORS(places, tensor_integer(counts->numel)));
+    run_map(FORMULA_div, dtype, places, TENSORS(places, tensor_number(width)));
+    run_map(FORMULA_minimum, dtype, bins, TENSORS(places, tensor_integer(counts->numel - 1)));
+    run_map(FORMULA_add_scaled, DTYPE_INT64, bins, TENSORS(is_inside, is_inside, bins)); // From 1, or else 0.
+    count_into(counts, bins);
     pool_drain(mark);
   }
   return counts;

@@ -64,9 +64,36 @@ static Tensor *median_position(Tensor *rows) {
 
 static Tensor *count_numbers(Tensor *input, int dim) { return OP(sum, OP(eq, input, input), dim, YES); }
 
+// In each row of a matrix, the positions of the elements of that row's ranks. These count from 0, and are rounded down.
+static Tensor *at_ranks_forward(Call *call) {
+  enum { FEWEST_SELECTED = 1 << 12, MOST_SELECTIONS = 6 };
+  Tensor *rows = ARG(0), *ranks = ARG(1), *positions = tensor_empty(shape_of(ranks), DTYPE_INT64, call->device);
+  int64_t length = rows->shape[1], count = ranks->shape[1];
+  // The host can read the ranks, and finds a few in a long row sooner than it sorts that.
+  bool selects = call->device == DEVICE_CPU && length >= FEWEST_SELECTED && count <= MOST_SELECTIONS;
+  int64_t step = selects ? 1 : block_length(rows->numel) / length + 1;
+  for (int64_t first = 0; first < rows->shape[0]; first += step) {
+    size_t mark = pool_mark();
+    Tensor *part = block_of(rows, 0, first, step), *found = block_of(positions, 0, first, step);
+    Tensor *wanted = OP(clamp, OP(long, block_of(ranks, 0, first, step)), 0, length - 1);
+    for (int64_t i = 0; selects && i < count; i++) {
+      int64_t rank = (int64_t)read_number(block_of(wanted, 1, i, 1));
+      run_copy(block_of(found, 1, i, 1), ranked_positions(part, 1, false, rank, 1));
+    }
+    if (!selects) {
+      run_copy(found, OP(_gather, OP(argsort, part, 1), 1, OP(add, wanted, 1)));
+    }
+    pool_drain(mark);
+  }
+  return positions;
+}
+
+OPERATOR(_at_ranks, INTERNAL, "Tensor rows, Tensor ranks", "Where the elements of these ranks lie in each row.",
+         .forward = at_ranks_forward);
+
 static Tensor *nanmedian_position(Tensor *rows) {
-  Tensor *rank = OP(long, OP(ceil, OP(div, OP(double, count_numbers(rows, 1)), 2)));
-  return OP(_gather, OP(argsort, rows, 1), 1, OP(maximum, rank, 1));
+  return dtype_is_real(rows->dtype) ? OP(_at_ranks, rows, OP(floor_divide, OP(sub, count_numbers(rows, 1), 1), 2))
+                                    : median_position(rows);
 }
 
 // The longest run of equal values ends where the distance from the start of a run first peaks.
@@ -138,22 +165,20 @@ static Tensor *quantile_ranks(const Call *call, Tensor *last_rank) {
   return OP(mul, OP(flatten, OP(_convert, q, dtype, last_rank->device)), OP(to, last_rank, dtype));
 }
 
-static Tensor *at_ranks(Tensor *rows, Tensor *order, Tensor *ranks) {
-  return widened(OP(_gather, rows, 1, OP(_gather, order, 1, OP(add, OP(long, ranks), 1))));
-}
+static Tensor *at_ranks(Tensor *rows, Tensor *ranks) { return OP(_gather, rows, 1, OP(_at_ranks, rows, ranks)); }
 
 static Tensor *quantiles_of_rows(const Call *call, Tensor *rows) {
-  int64_t last = rows->shape[1] - 1, how = call->args[INTERPOLATION].integer;
-  Tensor *order = OP(argsort, rows, 1), *last_number = OP(sub, count_numbers(rows, 1), 1);
-  Tensor *ranks = quantile_ranks(call, OP(maximum, last_number, 0));
+  int64_t last = rows->shape[1] - 1, how = call->args[INTERPOLATION].integer, count = ARG(Q)->numel;
+  Tensor *last_number = OP(sub, count_numbers(rows, 1), 1), *ranks = quantile_ranks(call, last_number);
   if (call->op == OP_NAMED(quantile)) {
     ranks = OP(where, OP(lt, last_number, last), last, ranks); // NaNs sort last.
   }
   if (how != LINEAR && how != MIDPOINT) {
-    return at_ranks(rows, order, how == LOWER ? ranks : how == HIGHER ? OP(ceil, ranks) : OP(round, ranks));
+    return at_ranks(rows, how == LOWER ? ranks : how == HIGHER ? OP(ceil, ranks) : OP(round, ranks));
   }
-  Tensor *below = at_ranks(rows, order, ranks), *above = at_ranks(rows, order, OP(ceil, ranks));
-  return OP(lerp, below, above, how == MIDPOINT ? VALUE(0.5) : VALUE(OP(sub, ranks, OP(floor, ranks))));
+  Tensor *both = widened(at_ranks(rows, OP(cat, TENSORS(ranks, OP(ceil, ranks)), 1)));
+  return OP(lerp, OP(narrow, both, 1, 0, count), OP(narrow, both, 1, count, count),
+            how == MIDPOINT ? VALUE(0.5) : VALUE(OP(frac, ranks)));
 }
 
 static Tensor *quantile_composite(Call *call) {

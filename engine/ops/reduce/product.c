@@ -19,8 +19,11 @@ static Tensor *prod_forward(Call *call) {
 // For each element, the product of all before it along `dim`, or of all after it.
 static Tensor *product_beside(Tensor *input, int dim, bool is_after) {
   int64_t size = input->shape[dim];
+  size_t mark = pool_mark();
   Tensor *running = OP(_cumprod, OP(narrow, input, dim, (int)is_after, size - 1), dim, is_after);
-  return OP(_narrow_backward, running, dim, (int)!is_after, size, 1);
+  Tensor *shifted = retain(OP(_narrow_backward, running, dim, (int)!is_after, size, 1));
+  pool_drain(mark);
+  return pool_adopt(shifted);
 }
 
 // Dividing the product by an element is quicker, but needs a look at the values, which would hold a GPU up.

@@ -1,4 +1,5 @@
 // Reductions that are built from sums and extremes.
+#include <float.h>
 #include <math.h>
 
 #include "dispatch/checks.h"
@@ -87,6 +88,11 @@ static Tensor *wide_norm(Tensor *input, double p, Value dims, Value keepdim) {
     // Such a power is infinitely steep at 0, where the norm's gradient is taken as 0.
     return root(OP(sum, root(sizes, 1 / p), dims, keepdim), p);
   }
+  if (p < 0 && sizes->requires_grad) {
+    // An element of 0 has an infinite power, and makes the norm 0, with a gradient of 0.
+    Tensor *powers = OP(pow, OP(where, OP(eq, sizes, 0), 1, sizes), p);
+    return OP(mul, root(OP(sum, powers, dims, keepdim), p), OP(all, sizes, dims, keepdim));
+  }
   return p == 1 ? OP(sum, sizes, dims, keepdim) : root(OP(sum, OP(pow, sizes, p), dims, keepdim), p);
 }
 
@@ -100,13 +106,13 @@ OPERATOR(norm, DDP_AS_METHOD, "Tensor input, Number p = 2, Dims? dim, Bool keepd
          "The p-norm over some or all dimensions. p may be math.huge.", .flags = OP_AUTOCAST_FLOAT32,
          .composite = norm_composite, .split = split_norm);
 
-// The largest value, which keeps exp in range and cancels out of the result; 0 where it is infinite.
+// The largest value, which keeps exp in range and cancels out of the result. It is finite, since inf - inf is NaN.
 static Tensor *shift_for(Tensor *input, Value dims) {
   if (!seen_by_script(input).numel) {
     return OP(sum, OP(detach, input), dims, YES);
   }
-  Tensor *largest = OP(amax, OP(detach, input), dims, YES);
-  return OP(where, OP(isfinite, largest), largest, 0);
+  double bound = input->dtype == DTYPE_FLOAT64 ? DBL_MAX : FLT_MAX;
+  return OP(clamp, OP(amax, OP(detach, input), dims, YES), -bound, bound);
 }
 
 static Tensor *logsumexp_composite(Call *call) {

@@ -252,6 +252,14 @@ void cpu_scatter(const Array *output, const Array *source, const Array *indices,
   run_indexing(&(Indexing){source, output, indices, dim, scatters[mode][output->dtype], 0, -1}, dim);
 }
 
+VECTORISED static bool are_within(const int64_t *indices, int64_t count, int64_t limit) {
+  int64_t outside = 0;
+  for (int64_t i = 0; i < count; i++) {
+    outside |= !index_is_within(indices[i], limit);
+  }
+  return !outside;
+}
+
 int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *value) {
   Loop loop;
   loop_plan(&loop, indices->ndim, indices->shape, 1, (const int64_t *[]){indices->stride}, LOOP_ROW_MAJOR);
@@ -261,6 +269,9 @@ int64_t cpu_find_bad_index(const Array *indices, IndexRange range, int64_t *valu
   for (int64_t run = 0; run < run_count; run++) {
     int64_t offsets[LOOP_MAX_OPERANDS];
     loop_offsets(&loop, 1, run, offsets);
+    if (inner->stride[0] == 1 && are_within((const int64_t *)indices->data + offsets[0], distinct, range.limit)) {
+      continue;
+    }
     for (int64_t i = 0; i < distinct; i++) {
       int64_t index = ((const int64_t *)indices->data)[offsets[0] + i * inner->stride[0]];
       if (!index_is_within(index, range.limit) && !(range.has_ignored && index == range.ignored)) {

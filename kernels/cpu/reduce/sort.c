@@ -1,6 +1,7 @@
 // A stable sort of each slice, which does less work where only some ranks are wanted.
 //
-// Elements become integer keys. A few are ranked by comparing all pairs, and more by a radix sort.
+// Elements become integer keys. A few are ranked by comparing all pairs, and more by a radix sort. A single rank is
+// found by counting digits, with no list of the slice.
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/reduce/slices.h"
@@ -74,16 +75,19 @@ VECTORISED static void sort_by_pairs(SortList *list) {
   swap_lists(list);
 }
 
-// How many bits the keys have once `least` is taken from them.
-static int key_bits(const SortList *list, uint64_t *least) {
-  uint64_t low = UINT64_MAX, high = 0;
-  for (int64_t i = 0; i < list->count; i++) {
-    low = list->items[i].key < low ? list->items[i].key : low;
-    high = list->items[i].key > high ? list->items[i].key : high;
-  }
-  *least = low;
-  return high == low ? 0 : 64 - __builtin_clzll(high - low);
+// The keys from `low` to `high`.
+typedef struct KeyRange {
+  uint64_t low, high;
+} KeyRange;
+
+#define NO_KEYS ((KeyRange){UINT64_MAX, 0})
+
+ALWAYS_INLINE KeyRange range_with(KeyRange range, uint64_t key) {
+  return (KeyRange){key < range.low ? key : range.low, key > range.high ? key : range.high};
 }
+
+// How many bits the keys have once the lowest is taken from them.
+static int range_bits(KeyRange range) { return range.high == range.low ? 0 : 64 - __builtin_clzll(range.high - range.low); }
 
 typedef struct Digit {
   uint64_t least, mask;
@@ -94,9 +98,9 @@ ALWAYS_INLINE int64_t digit_of(SortItem item, Digit digit) {
   return (int64_t)((item.key - digit.least) >> digit.shift & digit.mask);
 }
 
-static int digit_bits(const SortList *list) { return list->count < FEWEST_FOR_WIDE_DIGITS ? NARROW_DIGIT : WIDE_DIGIT; }
+static int digit_bits(int64_t count) { return count < FEWEST_FOR_WIDE_DIGITS ? NARROW_DIGIT : WIDE_DIGIT; }
 
-// The rank at which each value of the digit starts, and after them the count.
+// The rank at which each value of the digit starts.
 static void find_starts(SortList list, Digit digit, int64_t *starts) {
   memset(starts, 0, (digit.mask + 2) * sizeof *starts);
   for (int64_t i = 0; i < list.count; i++) {
@@ -112,10 +116,14 @@ static void sort_list(SortList *list) {
     sort_by_pairs(list);
     return;
   }
-  int width = digit_bits(list);
-  Digit digit = {.mask = (1U << width) - 1};
+  KeyRange range = NO_KEYS;
+  for (int64_t i = 0; i < list->count; i++) {
+    range = range_with(range, list->items[i].key);
+  }
+  int width = digit_bits(list->count);
+  Digit digit = {.least = range.low, .mask = (1U << width) - 1};
   int64_t next[(1 << WIDE_DIGIT) + 1];
-  for (int bits = key_bits(list, &digit.least); digit.shift < bits; digit.shift += width) {
+  for (; digit.shift < range_bits(range); digit.shift += width) {
     const SortList from = *list;
     find_starts(from, digit, next);
     for (int64_t i = 0; i < from.count; i++) {
@@ -125,83 +133,131 @@ static void sort_list(SortList *list) {
   }
 }
 
-// Drops the items whose leading digits put them outside the wanted ranks, and returns how many of those came first.
-static int64_t drop_unwanted(SortList *list, int64_t first, int64_t wanted) {
-  int64_t dropped = 0, starts[(1 << WIDE_DIGIT) + 1];
-  for (int64_t before = INT64_MAX; list->count < before && list->count > MOST_BY_PAIRS && list->count > 2 * wanted;) {
-    int width = digit_bits(list);
-    Digit digit = {.mask = (1U << width) - 1};
-    int bits = key_bits(list, &digit.least);
-    digit.shift = bits > width ? bits - width : 0;
-    find_starts(*list, digit, starts);
-    int64_t low = 0, high = 0, kept = 0;
-    for (; starts[high + 1] < first - dropped + wanted; high++) {
-      low += starts[high + 1] <= first - dropped;
-    }
-    before = list->count;
-    for (int64_t i = 0; i < before; i++) {
-      SortItem item = list->items[i];
-      list->items[kept] = item;
-      kept += (uint64_t)(digit_of(item, digit) - low) <= (uint64_t)(high - low);
-    }
-    list->count = kept;
-    dropped += starts[low];
-  }
-  return dropped;
-}
+static bool selects_one(const Sort *sort) { return sort->first > 0 && slice_length(sort->positions, sort->dim) == 1; }
 
-// A list holds a whole slice, or else twice the items up to the last wanted rank.
+// A list holds a whole slice, or twice the items up to the last wanted rank, or the last candidates for a single one.
 static int64_t list_length(const Sort *sort) {
-  enum { LEAST_LENGTH = 32, LEAST_SAVING = 4 };
-  int64_t length = slice_length(sort->input, sort->dim),
-          room = 2 * (sort->first + slice_length(sort->positions, sort->dim));
+  enum { LEAST_LENGTH = 32, LEAST_SAVING = 2 };
+  int64_t length = slice_length(sort->input, sort->dim);
+  int64_t room = 2 * (sort->first + slice_length(sort->positions, sort->dim));
   room = room < LEAST_LENGTH ? LEAST_LENGTH : room;
-  return room <= length / LEAST_SAVING ? room : length;
+  return selects_one(sort) ? smaller(length, MOST_BY_PAIRS) : room <= length / LEAST_SAVING ? room : length;
 }
 
-// Whenever the list is full, the items beyond the wanted ranks go, and so does all that would come after them.
-static SortList read_items(const Sorting *work, const int64_t *offsets, SortItem *memory) {
-  const Slices *slices = &work->slices;
-  int64_t room = list_length(work->sort), needed = work->sort->first + work->wanted;
-  SortList list = {memory, memory + room, 0};
+// Goes through the keys of a slice, a chunk at a time.
+typedef struct KeyReader {
+  const Sorting *work;
+  const int64_t *offsets;
+  int64_t first, count; // Of the chunk.
+  uint64_t keys[CHUNK];
+} KeyReader;
+
+// At the end it returns false, and is ready to start again.
+static bool next_keys(KeyReader *reader) {
+  const Sorting *work = reader->work;
+  reader->first += reader->count;
+  reader->count = smaller(CHUNK, work->slices.length - reader->first);
+  if (reader->count == 0) {
+    reader->first = 0;
+    return false;
+  }
   DType dtype = dtype_for_arithmetic(work->sort->input->dtype);
-  uint64_t last_key = UINT64_MAX, keys[CHUNK];
+  Tile input = slice_from(&work->slices, INPUT, reader->offsets, reader->first);
   Chunk buffer;
-  for (int64_t done = 0; done < slices->length; done += CHUNK) {
-    int64_t count = smaller(CHUNK, slices->length - done), held = list.count;
-    Tile input = slice_from(slices, INPUT, offsets, done);
-    make_keys(keys, tile_read_run(&input, count, dtype, &buffer), dtype, count, work->sort->descending);
-    for (int64_t i = 0; i < count; i++) {
-      if (keys[i] > last_key) {
+  make_keys(reader->keys, tile_read_run(&input, reader->count, dtype, &buffer), dtype, reader->count,
+            work->sort->descending);
+  return true;
+}
+
+// Whenever the list is full, the items beyond the `needed` first go, and so does all that would come after them.
+static void list_first(KeyReader *reader, SortList *list, int64_t room, int64_t needed) {
+  uint64_t last_key = UINT64_MAX;
+  int64_t held = 0;
+  while (next_keys(reader)) {
+    for (int64_t i = 0, count = reader->count, first = reader->first; i < count; i++) {
+      if (reader->keys[i] > last_key) {
         continue;
       }
       if (held == room) {
-        list.count = held;
-        sort_list(&list);
+        list->count = held;
+        sort_list(list);
         held = needed;
-        last_key = list.items[held - 1].key;
+        last_key = list->items[held - 1].key;
       }
-      list.items[held++] = (SortItem){keys[i], done + i};
+      list->items[held++] = (SortItem){reader->keys[i], first + i};
     }
-    list.count = held;
   }
-  return list;
+  list->count = held;
+}
+
+// Narrows the keys down by their leading digits, until few elements are left or all are equal. `rank` then counts among
+// those.
+VECTORISED static KeyRange range_around(KeyReader *reader, int64_t *rank) {
+  int64_t left = reader->work->slices.length, counts[1 << WIDE_DIGIT];
+  KeyRange range = NO_KEYS;
+  while (next_keys(reader)) {
+    for (int64_t i = 0; i < reader->count; i++) {
+      range = range_with(range, reader->keys[i]);
+    }
+  }
+  for (int width = digit_bits(left); left > MOST_BY_PAIRS && range.low < range.high;) {
+    int shift = range_bits(range) > width ? range_bits(range) - width : 0;
+    uint64_t span = range.high - range.low, digit = 0;
+    memset(counts, 0, ((span >> shift) + 1) * sizeof *counts);
+    while (next_keys(reader)) {
+      for (int64_t i = 0, count = reader->count; i < count; i++) {
+        uint64_t offset = reader->keys[i] - range.low;
+        if (offset <= span) {
+          counts[offset >> shift]++;
+        }
+      }
+    }
+    for (; *rank >= counts[digit]; digit++) {
+      *rank -= counts[digit];
+    }
+    left = counts[digit];
+    range.low += digit << shift;
+    range.high = digit == span >> shift ? range.high : range.low + (((uint64_t)1 << shift) - 1);
+  }
+  return range;
+}
+
+// Lists a few items among which is the one of this rank, and returns its rank among them.
+static int64_t list_around(KeyReader *reader, SortList *list, int64_t rank) {
+  KeyRange range = range_around(reader, &rank);
+  // Equal keys are in order already.
+  int64_t skipped = range.low == range.high ? rank : 0, seen = 0;
+  while (next_keys(reader)) {
+    for (int64_t i = 0; i < reader->count; i++) {
+      if (reader->keys[i] - range.low <= range.high - range.low && seen++ >= skipped && list->count < MOST_BY_PAIRS) {
+        list->items[list->count++] = (SortItem){reader->keys[i], reader->first + i};
+      }
+    }
+  }
+  return rank - skipped;
 }
 
 static void sort_slices(void *context, int64_t first_worker, int64_t end_worker) {
   const Sorting *work = context;
   const Slices *slices = &work->slices;
   int64_t count = loop_count(&slices->starts, 0), share = ceil_div(count, work->workers);
-  int64_t first = work->sort->first, wanted = work->wanted, stride = slices->strides[OUTPUT];
+  int64_t room = list_length(work->sort), wanted = work->wanted, stride = slices->strides[OUTPUT];
+  int64_t offsets[LOOP_MAX_OPERANDS];
+  SortItem *memory = work->scratch + 2 * first_worker * room;
+  KeyReader reader = {.work = work, .offsets = offsets};
   for (int64_t slice = first_worker * share; slice < smaller(end_worker * share, count); slice++) {
-    int64_t offsets[LOOP_MAX_OPERANDS];
     loop_offsets(&slices->starts, 0, slice, offsets);
-    SortList list = read_items(work, offsets, work->scratch + 2 * first_worker * list_length(work->sort));
-    int64_t skipped = first - drop_unwanted(&list, first, wanted);
+    SortList list = {memory, memory + room, 0};
+    int64_t first = work->sort->first;
+    if (selects_one(work->sort) && slices->length > room) {
+      first = list_around(&reader, &list, first);
+    } else {
+      list_first(&reader, &list, room, first + wanted);
+    }
     sort_list(&list);
     int64_t *positions = slice_from(slices, OUTPUT, offsets, 0).data;
     for (int64_t i = 0; i < wanted; i++) {
-      positions[i * stride] = list.items[skipped + i].position + 1;
+      positions[i * stride] = list.items[first + i].position + 1;
     }
   }
 }

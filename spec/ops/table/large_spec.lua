@@ -96,6 +96,7 @@ describe("an operator's peak memory", function()
     { "sort", Real(N) },
     { "topk", Real(N), 5 },
     { "cumsum", Real(N), 1 },
+    { "kthvalue", Real(N), 1000 },
     { "pad", Real(1, 1, N), { 3, 3 }, "reflect" },
     { "interpolate", Real(1, 1, N), { scale_factor = 1.5 } },
     { "interpolate", Real(1, 1, N), { scale_factor = 1.5, mode = "linear" } },
@@ -109,11 +110,11 @@ describe("an operator's peak memory", function()
   it("is a small multiple of its inputs and results in multinomial", function()
     local weights = ddp.rand(ELEMENTS)
     collectgarbage()
-    assert(within(8 * 4 * ELEMENTS + (ON_CPU and 0 or 64 * ELEMENTS), function()
+    assert(within(8 * 4 * ELEMENTS + (ON_CPU and 0 or 24 * ELEMENTS), function()
       weights:multinomial(5)
     end))
     collectgarbage()
-    assert(within(10 * 8 * ELEMENTS, function()
+    assert(within(4 * 8 * ELEMENTS, function()
       weights:narrow(1, 1, 1000):multinomial(ELEMENTS, true)
     end))
   end)
