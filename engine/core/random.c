@@ -105,6 +105,11 @@ RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {
   return (RandomDraw){.key = stream_key(seed, FIXED), .number = number};
 }
 
+RandomDraw random_generator_draw(GeneratorState *generator, bool is_solo) {
+  generator->solo_draws += is_solo;
+  return (RandomDraw){.key = stream_key(generator->seed, SHARED), .number = generator->draws++};
+}
+
 void random_follow_batch(bool is_own) {
   if (state.scope == DDP_RANDOM_SCRIPT) {
     state.follows_own_batch = is_own;

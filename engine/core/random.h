@@ -36,6 +36,16 @@ uint64_t random_shared_bits(void);
 // A draw outside the streams, the same on every rank.
 RandomDraw random_fixed_draw(uint64_t seed, uint64_t number);
 
+// The state of a ddp.Generator: three int64 of a tensor on the host, so that recomputation and checkpoints treat it as
+// any other. The library checks that it is one.
+typedef struct GeneratorState {
+  uint64_t seed, draws;
+  uint64_t solo_draws; // Since it was seeded.
+} GeneratorState;
+
+// A generator gives the numbers that the shared stream does with the same seed.
+RandomDraw random_generator_draw(GeneratorState *generator, bool is_solo);
+
 void random_follow_batch(bool is_own);
 
 // ---- Scopes ----

@@ -26,6 +26,7 @@
 //   Tensors   tensors_of()         Text    .text               DType   .integer
 //   {a|b|c}   .integer: 0, 1, 2    Any     as it was given     Device  .integer
 //   Dim       .integer: from 0, or negative from the end. Lua gives it from 1. Also for positions.
+//   Generator .tensor, its state, which is no tensor argument: see ops/random/random.h
 //
 // A nil argument has kind DDP_NIL and is otherwise zero. Lua may spell out a list that is marked `Shape...` or
 // `Dims...`; arguments after it are given by keyword.

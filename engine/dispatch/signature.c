@@ -21,6 +21,7 @@ typedef enum Type {
   TYPE_SHAPE,
   TYPE_DTYPE,
   TYPE_DEVICE,
+  TYPE_GENERATOR,
   TYPE_CHOICE,
 } Type;
 
@@ -41,6 +42,7 @@ static const struct {
     {"Shape", "a list of sizes"},
     {"DType", "a dtype such as \"float32\""},
     {"Device", "a device such as \"cpu\""},
+    {"Generator", "a ddp.Generator"},
 };
 
 enum { MAX_CHOICES = 8 };
@@ -159,6 +161,8 @@ static const char *describe(Value value) {
     return ints_text(ints_of(value));
   case DDP_TENSORS:
     return "a list of tensors";
+  case DDP_GENERATOR:
+    return "a generator";
   case DDP_FOREIGN:
     return value.text;
   default:
@@ -265,8 +269,10 @@ static Value fit(const Parameter *parameter, Value value, bool from_script, List
                                                      : of_kind(parameter, value, DDP_BOOLEAN);
   case TYPE_TEXT:
     return of_kind(parameter, value, DDP_TEXT);
+  case TYPE_GENERATOR:
+    return of_kind(parameter, value, DDP_GENERATOR);
   case TYPE_ANY:
-    if (value.kind == DDP_FOREIGN || value.kind == DDP_NIL) {
+    if (value.kind == DDP_FOREIGN || value.kind == DDP_GENERATOR || value.kind == DDP_NIL) {
       reject(parameter, value);
     }
     return value;

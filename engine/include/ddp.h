@@ -96,7 +96,8 @@ typedef enum ddp_kind {
   DDP_TEXT,
   DDP_INTEGERS,
   DDP_TENSORS,
-  DDP_FOREIGN, // Something that no operator takes; `text` describes it for the error.
+  DDP_FOREIGN,   // Something that no operator takes; `text` describes it for the error.
+  DDP_GENERATOR, // `tensor` is the state of a ddp.Generator: see core/random.h.
 } ddp_kind;
 
 typedef struct ddp_value {

@@ -123,6 +123,9 @@
   X(lgamma,               1, REAL, SPECIAL(log_gamma, a)) \
   X(digamma,              1, REAL, (T)digamma(a)) \
   X(polygamma,            2, REAL, (T)polygamma((int)b, a)) \
+  X(gamma_draw,           2, REAL, (T)gamma_draw(a, b)) \
+  X(gamma_draw_rate,      2, REAL, (T)gamma_draw_rate(a, b)) \
+  X(poisson_draw,         2, REAL, (T)poisson_draw(a, b)) \
   X(atan2,                2, REAL, SPECIAL(atan2, a, b)) \
   X(hypot,                2, REAL, SPECIAL(hypot, a, b)) \
   X(copysign,             2, REAL, (T)copysign((double)a, (double)b)) \

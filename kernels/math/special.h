@@ -6,6 +6,7 @@
 #define DDP_KERNELS_MATH_SPECIAL_H
 
 #include "kernels/math/gamma.h"
+#include "kernels/math/sampling.h"
 #include "kernels/math/scalar.h"
 
 #define SPECIAL(name, ...) (sizeof(T) == sizeof(float) ? (T)FLOAT_FUNCTION(name)(__VA_ARGS__) : (T)name(__VA_ARGS__))

@@ -43,6 +43,7 @@ local ddp = {
   is_autocast_enabled = autocast.is_enabled,
   save = files.save,
   load = files.load,
+  Generator = require("ddp.tensor.generator"),
   manual_seed = random.manual_seed,
   memory_stats = memory.stats,
   set_memory_limit = memory.set_limit,

@@ -18,9 +18,10 @@ then [given by name](tensors.md#keyword-arguments). To add an operator, see
 local SECTIONS = {
   {
     title = "Creating",
-    files = "shape/creation shape/signal_windows random/random",
+    files = "shape/creation shape/signal_windows",
     names = "as_tensor new_tensor tensor new_zeros new_ones new_full",
   },
+  { title = "Random numbers", files = "random/random random/distributions", names = "Generator multinomial" },
   {
     title = "Inspecting",
     names = "allclose dim equal is_contiguous is_floating_point is_tensor item numel size stride tolist "
@@ -33,7 +34,7 @@ local SECTIONS = {
       .. "pointwise/trigonometry",
     names = "where",
   },
-  { title = "In place", files = "pointwise/in_place shape/in_place_views", names = "uniform_ normal_" },
+  { title = "In place", files = "pointwise/in_place shape/in_place_views" },
   { title = "Reducing and sorting", files = "reduce/reductions reduce/statistics reduce/sorting" },
   {
     title = "Shapes",

@@ -4,8 +4,9 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/placement/rules.h"
+#include "dispatch/signature.h"
 
-static const Value *options_of(const Call *call) { return call->args + call->arg_count - 3; }
+static const Value *options_of(const Call *call) { return call->args + signature_device_position(call->op) - 1; }
 
 static DType chosen_dtype(const Call *call, DType fallback) {
   const Value *options = options_of(call);

@@ -1,4 +1,4 @@
-// The options that every operator which makes a new tensor ends with.
+// The options that every operator which makes a new tensor takes.
 #ifndef DDP_OPS_SHAPE_CREATION_H
 #define DDP_OPS_SHAPE_CREATION_H
 

@@ -4,6 +4,7 @@ local Optimizer = require("ddp.optim.optimizer")
 local codec = require("ddp.checkpoint.codec")
 local discovery = require("ddp.checkpoint.discovery")
 local first_use = require("ddp.checkpoint.first_use")
+local generator = require("ddp.internal.generator")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
@@ -105,7 +106,9 @@ function Capture:scan(record, key, value)
   for _, item in ipairs(waiting) do
     local current = item.value
     local is_tensor = handle.is_tensor(current) and current.impl ~= nil and not current.is_sparse
-    local is_table = not is_tensor and is_storable_table(record, current)
+    -- A generator that the script gives too is stored as that object.
+    local is_object = generator.is_generator(current) and (substitutes[current] or current) ~= current
+    local is_table = not (is_tensor or is_object) and is_storable_table(record, current)
     if (is_tensor or is_table) and init_snapshot.is_original(record, current) then
       table.insert(self.root.originals, current)
     end
@@ -154,7 +157,8 @@ function Capture:fields(visit)
       end
     elseif not is_member[key] and init_snapshot.has_state_dict(value) and not self.writer.substitutes[value] then
       local warning = place .. " has a state_dict, but is not stored; give it to save and load too"
-      self.warnings[#self.warnings + 1] = not optim_class.is_class(value) and warning or nil
+      self.warnings[#self.warnings + 1] = not (optim_class.is_class(value) or generator.is_generator(value)) and warning
+        or nil
     end
   end
   for key in pairs(record.init_snapshot and record.init_snapshot.fields or {}) do

@@ -9,6 +9,7 @@ local ddp = require("ddp")
 local digest = require("ddp.data.digest")
 local errors = require("ddp.internal.errors")
 local fingerprint = require("ddp.data.fingerprint")
+local generators = require("ddp.internal.generator")
 local global_batch = require("ddp.data.global_batch")
 local handle = require("ddp.internal.handle")
 local keywords = require("ddp.internal.keywords")
@@ -16,6 +17,7 @@ local loading = require("ddp.data.loading")
 local operators = require("ddp.internal.operators")
 local order = require("ddp.data.order")
 local passes = require("ddp.data.passes")
+local random = require("ddp.internal.random")
 local share = require("ddp.data.share")
 
 local C = require("ddp.internal.native").C
@@ -49,12 +51,14 @@ local NAMES = {
   "collate_fn",
   "sampler",
   "batch_sampler",
+  "generator",
 }
 
 --- The options that each of these leaves no room for.
 local EXCLUDES = {
   { "batch_sampler", { "batch_size", "global_batch_size", "shuffle", "sampler", "drop_last" } },
   { "sampler", { "shuffle" } },
+  { "generator", { "seed" } },
 }
 
 local check = checks("Loader")
@@ -261,9 +265,9 @@ local function check_combination(given)
 end
 
 --- Loader(dataset, batch_size = 1, shuffle = false, global_batch_size?, seed = 0, drop_last = false, device?,
---- collate_fn?, sampler?, batch_sampler?): cuts a data set into batches. With `global_batch_size` they are one
---- process's on any number of ranks; with `batch_size`, each rank gets so many samples of its own. A data set is any
---- table with `size()` and `get(i)` or `get_batch(indices)`, or with `iterate()`.
+--- collate_fn?, sampler?, batch_sampler?, generator?): cuts a data set into batches. With `global_batch_size` they are
+--- one process's on any number of ranks; with `batch_size`, each rank gets so many samples of its own. A data set is
+--- any table with `size()` and `get(i)` or `get_batch(indices)`, or with `iterate()`.
 ---@param dataset ddp.data.Dataset|table
 ---@param ... any
 ---@return ddp.data.Loader
@@ -278,6 +282,7 @@ return function(dataset, ...)
     given.dataset = dataset
   end
   check_combination(given)
+  given.seed = generators.checked(check, given.generator) and random.seed_from(given.generator) or given.seed
   local loader = setmetatable({
     dataset = given.dataset,
     shuffle = check:boolean("shuffle", given.shuffle, false),

@@ -4,9 +4,11 @@ local checks = require("ddp.internal.checks")
 local datasets = require("ddp.data.datasets")
 local digest = require("ddp.data.digest")
 local fingerprint = require("ddp.data.fingerprint")
+local generators = require("ddp.internal.generator")
 local handle = require("ddp.internal.handle")
 local operators = require("ddp.internal.operators")
 local passes = require("ddp.data.passes")
+local random = require("ddp.internal.random")
 
 local C = require("ddp.internal.native").C
 
@@ -121,14 +123,18 @@ local function sizes_of(check, lengths, count)
   return sizes
 end
 
---- random_split(dataset, lengths, seed?): subsets of these sizes or fractions that share no sample, the same on every
---- rank. Without a seed they follow ddp.manual_seed.
+--- random_split(dataset, lengths, seed?, generator?): subsets of these sizes or fractions that share no sample, the
+--- same on every rank. Without a seed or a generator they follow ddp.manual_seed.
 ---@param dataset ddp.data.Dataset|table
 ---@param lengths number[]
 ---@param ... any
 ---@return ddp.data.Subset ...
 function subset.random_split(dataset, lengths, ...)
-  local check, seed = checks("random_split"), arguments.parse("random_split", { "seed" }, ...)
+  local check, seed, generator = checks("random_split"), arguments.parse("random_split", { "seed", "generator" }, ...)
+  check:that("seed", seed, seed == nil or generator == nil, "nil if a generator is given")
+  if generators.is_generator(seed) or generators.checked(check, generator) then
+    seed = random.seed_from(generator or seed)
+  end
   local count = datasets.checked_size(check, "dataset", dataset)
   local sizes = sizes_of(check, lengths, count)
   seed = seed == nil and C.ddp_random_shared_seed() or check:integer("seed", seed, 0)

@@ -2,14 +2,18 @@ local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
+local generators = require("ddp.internal.generator")
 local handle = require("ddp.internal.handle")
 local lists = require("ddp.tensor.lists")
+local random = require("ddp.internal.random")
 
 --- Draws a loader's samples in proportion to their weights.
 ---@class ddp.data.WeightedRandomSampler
 ---@field weights ddp.Tensor float64, on the CPU
 ---@field num_samples integer
 ---@field replacement boolean
+---@field generator ddp.Generator?
+---@field seed integer? drawn from the generator
 ---@field private dataset_size integer which a loader checks
 local Sampler = {}
 Sampler.__index = Sampler
@@ -27,23 +31,27 @@ function Sampler:__tostring()
   return ("WeightedRandomSampler(%d draws from %d samples)"):format(self.num_samples, #self.weights)
 end
 
---- An iterator over the indices of one epoch. In a loader they depend on its seed and the epoch alone.
+--- An iterator over the indices of one epoch. In a loader they depend on the epoch alone, and on its seed or this
+--- sampler's generator.
+---@param epoch integer?
 ---@return fun(): integer?
-function Sampler:iterate()
-  local drawn, position = self.weights:multinomial(self.num_samples, self.replacement):tolist(), 0
+function Sampler:iterate(epoch)
+  local generator = self.seed and epoch and ddp.Generator():manual_seed(self.seed + epoch) or self.generator
+  local drawn, position = self.weights:multinomial(self.num_samples, self.replacement, generator):tolist(), 0
   return function()
     position = position + 1
     return drawn[position]
   end
 end
 
---- WeightedRandomSampler(weights, num_samples = #weights, replacement = true): a loader's `sampler` that draws each
---- sample in proportion to its weight.
+--- WeightedRandomSampler(weights, num_samples = #weights, replacement = true, generator?): a loader's `sampler` that
+--- draws each sample in proportion to its weight.
 ---@param weights number[]|ddp.Tensor one for each sample
 ---@param ... any
 ---@return ddp.data.WeightedRandomSampler
 return function(weights, ...)
-  local count, replacement = arguments.parse("WeightedRandomSampler", { "num_samples", "replacement" }, ...)
+  local count, replacement, generator =
+    arguments.parse("WeightedRandomSampler", { "num_samples", "replacement", "generator" }, ...)
   local expected = "a list or a tensor of one number for each sample"
   check:that("weights", weights, ddp.is_tensor(weights) or type(weights) == "table" and #weights > 0, expected)
   local own = lists.whole(ddp.tensor(weights, "float64", "cpu"), "WeightedRandomSampler")
@@ -57,5 +65,7 @@ return function(weights, ...)
     errors.raise(message, count, replacement and "" or " without replacement", positive)
   end
   local sampler = { weights = own, num_samples = count, replacement = replacement, dataset_size = #own }
+  sampler.generator = generators.checked(check, generator)
+  sampler.seed = generator and random.seed_from(generator)
   return handle.keep(setmetatable(sampler, Sampler))
 end

@@ -1,6 +1,7 @@
 --- Turns Lua values into the engine's ddp_value, and back. The engine checks them against the signature.
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
+local generator = require("ddp.internal.generator")
 local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
 local second_results = require("ddp.internal.second_results")
@@ -113,6 +114,8 @@ end
 function marshal.put(position, value)
   if marshal.put_single_or_list(position, value) then
     return
+  elseif generator.is_generator(value) then
+    slots[position].kind, slots[position].tensor = C.DDP_GENERATOR, pointer(value.state)
   elseif next(value) == nil then
     put_list(position, value)
   else

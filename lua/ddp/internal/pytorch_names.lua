@@ -47,6 +47,7 @@ return {
   ["x:int_repr"] = NO_QUANTISATION,
   ["x:new"] = "write x:new_tensor(data) or x:new_empty(shape)",
   ["x:numpy"] = "write x:tolist(), or ddp.save for a file",
+  ["x:random_"] = "write x:copy_(ddp.randint_like(x, low, high)), where high is included",
   ["x:real"] = NO_COMPLEX,
   ["x:repeat"] = "repeat is a keyword of Lua; write x:tile(...)",
   ["x:retain_grad"] = "use x:register_hook(fn) or ddp.autograd.grad",

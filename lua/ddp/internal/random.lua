@@ -37,6 +37,13 @@ function random.manual_seed(...)
   math.randomseed(tonumber(seed) or seed:item())
 end
 
+--- Takes one draw from a generator, as the seed of something that has a seed of its own.
+---@param source ddp.Generator
+---@return integer
+function random.seed_from(source)
+  return operators.randint(0, 2 ^ 52, {}, { device = "cpu", generator = source }):item()
+end
+
 ---@return any # a ddp_random_state
 function random.save()
   local state = State()

@@ -5,6 +5,7 @@
 --- the copies as marks, which hold only an id and so keep none of them alive. Modules that hold the same table, such as
 --- a config, share its copy if it was the same when each `init` ended.
 local TableSnapshot = require("ddp.internal.table_snapshot")
+local generator = require("ddp.internal.generator")
 local handle = require("ddp.internal.handle")
 local registry = require("ddp.nn.registry")
 
@@ -82,7 +83,7 @@ init_snapshot.is_library = is_library
 ---@return boolean
 function init_snapshot.is_state_table(value, libraries)
   if type(value) ~= "table" or init_snapshot.has_state_dict(value) then
-    return false
+    return generator.is_generator(value)
   end
   local metatable = debug.getmetatable(value)
   if metatable and rawget(metatable, "__mode") then

@@ -3,6 +3,7 @@ local arguments = require("ddp.internal.arguments")
 local autocast = require("ddp.tensor.autocast")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local generators = require("ddp.internal.generator")
 
 local init = {}
 
@@ -64,6 +65,18 @@ local function initializer(name, names, fill)
   end
 end
 
+--- The same for one that draws. It takes a `generator` last, which `fill` is given first.
+---@param name string
+---@param names string[]
+---@param fill fun(check: ddp.Checks, tensor: ddp.Tensor, generator: ddp.Generator?, ...: any)
+local function random_initializer(name, names, fill)
+  local all_names = { unpack(names) }
+  all_names[#names + 1] = "generator"
+  initializer(name, all_names, function(check, tensor, ...)
+    fill(check, tensor, generators.checked(check, (select(#all_names, ...))), ...)
+  end)
+end
+
 --- nn.init.zeros_(tensor): fills with 0.
 initializer("zeros_", {}, function(_, tensor)
   tensor:zero_()
@@ -85,34 +98,20 @@ initializer("eye_", {}, function(check, tensor)
   tensor:copy_(ddp.eye(tensor:size(1), tensor:size(2)))
 end)
 
---- nn.init.uniform_(tensor, a = 0, b = 1): draws uniformly between `a` and `b`.
-initializer("uniform_", { "a", "b" }, function(check, tensor, a, b)
+--- nn.init.uniform_(tensor, a = 0, b = 1, generator?): draws uniformly between `a` and `b`.
+random_initializer("uniform_", { "a", "b" }, function(check, tensor, generator, a, b)
   a = check:number("a", a, -HUGE, HUGE, 0)
-  tensor:uniform_(a, check:number("b", b, a, HUGE, 1))
+  tensor:uniform_(a, check:number("b", b, a, HUGE, 1), generator)
 end)
 
---- nn.init.normal_(tensor, mean = 0, std = 1): draws from a normal distribution.
-initializer("normal_", { "mean", "std" }, function(check, tensor, mean, std)
-  tensor:normal_(check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1))
+--- nn.init.normal_(tensor, mean = 0, std = 1, generator?): draws from a normal distribution.
+random_initializer("normal_", { "mean", "std" }, function(check, tensor, generator, mean, std)
+  tensor:normal_(check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1), generator)
 end)
 
---- Winitzki's approximation, refined by Newton's method.
----@param y ddp.Tensor float64, strictly between -1 and 1
----@return ddp.Tensor
-local function inverse_erf(y)
-  local shape = 0.147
-  local logarithm = y:square():neg():log1p()
-  local middle = logarithm / 2 + 2 / (math.pi * shape)
-  local x = ((middle:square() - logarithm / shape):sqrt() - middle):clamp(0):sqrt() * y:sign()
-  for _ = 1, 2 do
-    x:sub_((x:erf() - y) * x:square():exp(), { alpha = math.sqrt(math.pi) / 2 })
-  end
-  return x
-end
-
---- nn.init.trunc_normal_(tensor, mean = 0, std = 1, a = -2, b = 2): a normal distribution within [a, b]. The bounds are
---- values, not multiples of std.
-initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor, mean, std, a, b)
+--- nn.init.trunc_normal_(tensor, mean = 0, std = 1, a = -2, b = 2, generator?): a normal distribution within [a, b].
+--- The bounds are values, not multiples of std.
+random_initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor, generator, mean, std, a, b)
   check:that("the tensor's dtype", tensor.dtype, tensor:is_floating_point(), "floating-point")
   mean, std = check:number("mean", mean, -HUGE, HUGE, 0), check:number("std", std, 0, HUGE, 1)
   check:that("std", std, std > 0, "above 0")
@@ -120,8 +119,9 @@ initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check, tensor
   b = b == HUGE and b or check:number("b", b, a, HUGE, 2)
   local scale, inside = std * math.sqrt(2), 1 - 2 ^ -50
   local bounds = (ddp.tensor({ a - mean, b - mean }, { dtype = "float64", device = "cpu" }) / scale):erf():tolist()
-  local draws = ddp.rand_like(tensor, { dtype = "float64" }) * (bounds[2] - bounds[1]) + bounds[1]
-  tensor:copy_((inverse_erf(draws:clamp(-inside, inside)) * scale + mean):clamp(a, b))
+  local draws = ddp.rand_like(tensor, { dtype = "float64", generator = generator }) * (bounds[2] - bounds[1])
+    + bounds[1]
+  tensor:copy_((draws:clamp(-inside, inside):erfinv() * scale + mean):clamp(a, b))
 end)
 
 ---@param basis ddp.Tensor
@@ -136,9 +136,9 @@ local function orthonormalize_rows(basis)
   end
 end
 
---- nn.init.orthogonal_(tensor, gain = 1): orthonormal rows, or columns if there are fewer of those, by Gram-Schmidt on
---- normal draws.
-initializer("orthogonal_", { "gain" }, function(check, tensor, gain)
+--- nn.init.orthogonal_(tensor, gain = 1, generator?): orthonormal rows, or columns if there are fewer of those, by
+--- Gram-Schmidt on normal draws.
+random_initializer("orthogonal_", { "gain" }, function(check, tensor, generator, gain)
   check:that("the tensor's dtype", tensor.dtype, tensor:is_floating_point(), "floating-point")
   check:that("the tensor's number of dimensions", tensor:dim(), tensor:dim() >= 2, "at least 2")
   gain = check:number("gain", gain, -HUGE, HUGE, 1)
@@ -147,6 +147,7 @@ initializer("orthogonal_", { "gain" }, function(check, tensor, gain)
   end
   local rows, columns = tensor:size(1), tensor:numel() / tensor:size(1)
   local options = { dtype = tensor.dtype == "float64" and "float64" or "float32", device = tensor.device }
+  options.generator = generator
   local basis = ddp.randn({ math.min(rows, columns), math.max(rows, columns) }, options)
   autocast.run(false, orthonormalize_rows, basis)
   tensor:copy_((rows > columns and basis:t() or basis):reshape(tensor.shape) * gain)
@@ -157,28 +158,30 @@ end)
 ---@param names string[]
 ---@param deviation fun(check: ddp.Checks, tensor: ddp.Tensor, ...: any): number
 local function scaled_initializers(family, names, deviation)
-  initializer(family .. "_uniform_", names, function(check, tensor, ...)
+  random_initializer(family .. "_uniform_", names, function(check, tensor, generator, ...)
     local bound = math.sqrt(3) * deviation(check, tensor, ...)
-    tensor:uniform_(-bound, bound)
+    tensor:uniform_(-bound, bound, generator)
   end)
-  initializer(family .. "_normal_", names, function(check, tensor, ...)
-    tensor:normal_(0, deviation(check, tensor, ...))
+  random_initializer(family .. "_normal_", names, function(check, tensor, generator, ...)
+    tensor:normal_(0, deviation(check, tensor, ...), generator)
   end)
 end
 
---- nn.init.xavier_uniform_(tensor, gain = 1): draws uniformly, with a deviation of gain * sqrt(2 / (fan_in + fan_out)).
+--- nn.init.xavier_uniform_(tensor, gain = 1, generator?): draws uniformly, with a deviation of
+--- gain * sqrt(2 / (fan_in + fan_out)).
 
---- nn.init.xavier_normal_(tensor, gain = 1): draws normally, with a deviation of gain * sqrt(2 / (fan_in + fan_out)).
+--- nn.init.xavier_normal_(tensor, gain = 1, generator?): draws normally, with a deviation of
+--- gain * sqrt(2 / (fan_in + fan_out)).
 scaled_initializers("xavier", { "gain" }, function(check, tensor, gain)
   local fan_in, fan_out = fans(check, tensor)
   return check:number("gain", gain, 0, HUGE, 1) * math.sqrt(2 / (fan_in + fan_out))
 end)
 
---- nn.init.kaiming_uniform_(tensor, a = 0, mode = "fan_in", nonlinearity = "leaky_relu"): draws uniformly, with a
---- deviation of the nonlinearity's gain over sqrt(fan). `a` is the slope of "leaky_relu".
+--- nn.init.kaiming_uniform_(tensor, a = 0, mode = "fan_in", nonlinearity = "leaky_relu", generator?): draws
+--- uniformly, with a deviation of the nonlinearity's gain over sqrt(fan). `a` is the slope of "leaky_relu".
 
---- nn.init.kaiming_normal_(tensor, a = 0, mode = "fan_in", nonlinearity = "leaky_relu"): draws normally, with a
---- deviation of the nonlinearity's gain over sqrt(fan). `a` is the slope of "leaky_relu".
+--- nn.init.kaiming_normal_(tensor, a = 0, mode = "fan_in", nonlinearity = "leaky_relu", generator?): draws
+--- normally, with a deviation of the nonlinearity's gain over sqrt(fan). `a` is the slope of "leaky_relu".
 scaled_initializers("kaiming", { "a", "mode", "nonlinearity" }, function(check, tensor, a, mode, nonlinearity)
   local fan_in, fan_out = fans(check, tensor)
   local fan = check:choice("mode", mode, { "fan_in", "fan_out" }, "fan_in") == "fan_in" and fan_in or fan_out

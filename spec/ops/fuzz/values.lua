@@ -74,6 +74,7 @@ local DRAWS = {
   Dims = one_or_list(dimension),
   Bool = mostly("true false", "nil"),
   Device = mostly("nil", '"cpu" "cuda" "cuda:7"'),
+  Generator = mostly("ddp.Generator()", "nil"),
   Text = mostly('"mean" "sum" "none" "same" "valid"', '"nearest" "bilinear" "bicubic" "area" "tanh" "reflect"'),
 }
 

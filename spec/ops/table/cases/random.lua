@@ -41,6 +41,33 @@ local function weighted_choices(like)
   return (like:new_ones(like:numel(), 2) * ddp.tensor({ 1, 3 })):multinomial(1)
 end
 
+local function with_parameter(value, draw)
+  return function(like)
+    return draw(like * value)
+  end
+end
+
+local function normal_of_size(like)
+  return ddp.normal(3, 2, like.shape, { dtype = like.dtype })
+end
+
+local function normal_of_tensors(like)
+  return ddp.normal(like * 3, like:new_full({}, 2))
+end
+
+local function bernoulli_of_tensor(like)
+  return like:bernoulli_(like:new_full({ 2 }, 0.3))
+end
+
+--- A Cauchy value has no moments, but its angle is uniform.
+local function cauchy_angles(like)
+  return ((like:cauchy_(1, 3) - 1) / 3):atan()
+end
+
+local function logarithms(like)
+  return like:log_normal_(3, 2):log()
+end
+
 local function permutes()
   ddp.manual_seed(1)
   local drawn = ddp.randperm(50):tolist()
@@ -73,6 +100,20 @@ return {
   { "uniform_", has_moments(1, 3, calling(ddp.uniform_, -2, 4)) },
   { "normal_", has_moments(3, 4, calling(ddp.normal_, 3, 2)) },
   { "randint", has_moments(3.5, 35 / 12, die_rolls) },
+  { "randint_like", has_moments(3.5, 35 / 12, calling(ddp.randint_like, 1, 6)) },
+  { "normal", has_moments(3, 4, normal_of_size), has_moments(3, 4, normal_of_tensors) },
+  { "bernoulli", has_moments(0.3, 0.21, with_parameter(0.3, ddp.bernoulli)) },
+  { "bernoulli", has_moments(0.3, 0.21, calling(ddp.bernoulli, 0.3)) },
+  { "bernoulli_", has_moments(0.3, 0.21, calling(ddp.bernoulli_, 0.3)), has_moments(0.3, 0.21, bernoulli_of_tensor) },
+  {
+    "poisson",
+    has_moments(3, 3, with_parameter(3, ddp.poisson)),
+    has_moments(50, 50, with_parameter(50, ddp.poisson)),
+  },
+  { "exponential_", has_moments(0.5, 0.25, calling(ddp.exponential_, 2)) },
+  { "geometric_", has_moments(4, 12, calling(ddp.geometric_, 0.25)) },
+  { "log_normal_", has_moments(3, 4, logarithms) },
+  { "cauchy_", has_moments(0, math.pi ^ 2 / 12, cauchy_angles) },
   { "multinomial", has_moments(1.75, 3 / 16, weighted_choices) },
   { "dropout", has_moments(1, 1 / 3, calling(ddp.nn.functional.dropout, 0.25)), differentiates_dropout },
   { "randperm", permutes },

@@ -34,6 +34,7 @@ local OPERATOR_TYPES = {
   Device = "string",
   Ints = "integer|integer[]",
   Dims = "integer|integer[]",
+  Generator = "ddp.Generator",
   Shape = "integer|integer[]",
 }
 
