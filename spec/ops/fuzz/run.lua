@@ -4,6 +4,7 @@
 local calls = require("spec.ops.fuzz.calls")
 local ddp = require("ddp")
 local forms = require("spec.ops.fuzz.forms")
+local operators = require("ddp.internal.operators")
 
 local MEMORY_LIMIT = 4 * 2 ^ 20
 local MOST_ELEMENTS_FOLLOWED = 2 ^ 16
@@ -64,7 +65,7 @@ for number, target in ipairs(calls.targets()) do
   for _ = 1, (next(wanted) == nil or wanted[target.name]) and count or 0 do
     local source = ("use(%s, %s)"):format(math.random() < 0.5, target.draw())
     print(target.name, source)
-    ddp.manual_seed(seed)
+    operators.manual_seed(seed) -- ddp.manual_seed would start math.random again too, and so repeat one call.
     local succeeded, message = pcall(assert(load(source, "=call", "t", forms)))
     ddp.set_default_device(device)
     for _, leaf in ipairs(forms.leaves) do
