@@ -25,9 +25,10 @@ find_program(LUAJIT_PROGRAM luajit REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng
                   libwebpdemux libwebp libpcre2-8)
-# Only its headers are used here: engine/io/hub/http.c loads the library at the first download.
+# Only their headers are used here: the engine loads these libraries when it first needs them.
 pkg_check_modules(CURL REQUIRED libcurl)
-include_directories(SYSTEM ${CURL_INCLUDE_DIRS})
+pkg_check_modules(LAPACKE REQUIRED IMPORTED_TARGET lapacke)
+include_directories(SYSTEM ${CURL_INCLUDE_DIRS} ${LAPACKE_INCLUDE_DIRS})
 
 add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wall> $<$<COMPILE_LANGUAGE:C>:-Wextra> $<$<COMPILE_LANGUAGE:C>:-Wshadow>)
 if(DDP_WARNINGS_AS_ERRORS)

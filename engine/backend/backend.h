@@ -15,7 +15,7 @@
 typedef struct IndexCheck {
   IndexRange range;
   const char *subject;   // "cross_entropy"
-  const char *argument;  // "target"
+  const char *argument;  // "target". With a complaint it may be NULL, and then no position is named.
   const char *things;    // "classes"
   const char *complaint; // If set, the indices are flags, and this is what is wrong where one is not 1.
 } IndexCheck;
@@ -66,6 +66,7 @@ typedef struct Backend {
   void (*random)(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);
 
   const struct MatmulKernels *matmul;
+  const struct LinalgKernels *linalg;
   const struct ConvolutionKernels *convolution;
   const struct PoolingKernels *pooling;
   const struct OptimizerKernels *optimizers;

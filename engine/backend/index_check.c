@@ -6,6 +6,9 @@
 #include "core/error.h"
 
 void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value) {
+  if (check->complaint && !check->argument) {
+    fail_with(DDP_ERROR, "%s: %s", check->subject, check->complaint);
+  }
   if (check->complaint) {
     fail_with(DDP_ERROR, "%s: %s %" PRId64 " %s", check->subject, check->argument, position + 1, check->complaint);
   }

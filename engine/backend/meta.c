@@ -1,6 +1,7 @@
 #include "backend/meta.h"
 
 #include "backend/convolution.h"
+#include "backend/linalg.h"
 #include "backend/matmul.h"
 #include "backend/optimizers.h"
 #include "backend/pooling.h"
@@ -27,6 +28,12 @@ static void scatter(const Array *output, const Array *source, const Array *indic
 static void arange(const Array *output, double first, double step) {}
 static void draw_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw) {}
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {}
+static void lu(const Array *matrices, const Array *pivots, const Array *status) {}
+static void lu_solve(const Array *sides, const Array *factors, const Array *pivots, bool transpose) {}
+static void triangular_solve(const Array *sides, const Array *triangles, bool is_upper, bool has_unit_diagonal) {}
+static void factor(const Array *matrices, const Array *other) {}
+static void eigh(const Array *matrices, const Array *values, const Array *status, bool wants_vectors) {}
+static void svd(const Array *matrices, const Array *values, const Array *u, const Array *vh, const Array *status) {}
 static void convolve(const Convolution *convolution) {}
 static void pool_max(const Array *output, const Array *indices, const Array *input, const Window *window) {}
 static void pool_average(const Array *output, const Array *input, const AveragePooling *average) {}
@@ -49,6 +56,7 @@ const Backend meta_backend = {
     .arange = arange,
     .random = draw_random,
     .matmul = &(const MatmulKernels){.multiply = multiply},
+    .linalg = &(const LinalgKernels){lu, lu_solve, triangular_solve, factor, factor, factor, eigh, svd},
     .convolution = &(const ConvolutionKernels){convolve, convolve, convolve},
     .pooling = &(const PoolingKernels){pool_max, pool_max, pool_max, pool_average, pool_average},
     .optimizers = &(const OptimizerKernels){.step = step},

@@ -28,8 +28,8 @@
 //   Dim       .integer: from 0, or negative from the end. Lua gives it from 1. Also for positions.
 //   Generator .tensor, its state, which is no tensor argument: see ops/random/random.h
 //
-// A nil argument has kind DDP_NIL and is otherwise zero. Lua may spell out a list that is marked `Shape...` or
-// `Dims...`; arguments after it are given by keyword.
+// A nil argument has kind DDP_NIL and is otherwise zero. Lua may spell out a list that is marked `Shape...`,
+// `Dims...` or `Tensors...`; arguments after it are given by keyword.
 #ifndef DDP_DISPATCH_OPERATOR_H
 #define DDP_DISPATCH_OPERATOR_H
 

@@ -120,6 +120,7 @@ enum {
   DDP_AS_METHOD = 1,     // x:NAME(...) and ddp.NAME(x, ...)
   DDP_AS_FUNCTION = 2,   // ddp.NAME(...)
   DDP_AS_FUNCTIONAL = 4, // nn.functional.NAME(...)
+  DDP_AS_LINALG = 8,     // ddp.linalg.NAME(...), for an operator called linalg_NAME
 };
 
 typedef struct ddp_operator_info {

@@ -85,6 +85,7 @@ local MODULES = {
   dist = "ddp.dist",
   func = "ddp.nn.func",
   json = "ddp.json",
+  linalg = "ddp.linalg",
   models = "ddp.models",
   nn = "ddp.nn",
   optim = "ddp.optim",
@@ -109,6 +110,14 @@ end
 ---@return T
 function ddp.deepcopy(value)
   return (require("ddp.nn.deepcopy")(value))
+end
+
+--- tensordot(a, b, dims = 2): sums products over the last `dims` dimensions of a and the first of b, or over those of
+--- two lists, as in { { 1, 3 }, { 2, 1 } }.
+---@param ... any
+---@return ddp.Tensor
+function ddp.tensordot(...)
+  return (require("ddp.tensor.tensordot")(...))
 end
 
 --- load_image(path, resize?, center_crop?, grayscale = false, normalize?, apply_exif_orientation = false): reads a

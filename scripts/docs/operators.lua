@@ -42,7 +42,15 @@ local SECTIONS = {
     names = "block_diag broadcast_shapes broadcast_tensors cartesian_prod meshgrid",
   },
   { title = "Indexing", files = "index/indexing index/embedding index/flip index/triangles" },
-  { title = "Products", files = "linalg/matmul nn/attention", names = "mm mv dot outer" },
+  {
+    title = "Products",
+    files = "linalg/matmul linalg/einsum linalg/products linalg/distances nn/attention",
+    names = "tensordot",
+  },
+  {
+    title = "Linear algebra",
+    files = "linalg/solve linalg/determinants linalg/decompositions linalg/least_squares linalg/powers linalg/norms",
+  },
   { title = "Activations", files = "pointwise/activations nn/softmax", names = "relu sigmoid tanh logsigmoid dropout" },
   { title = "Convolution and pooling", files = "nn/convolution nn/pooling", names = "interpolate" },
   { title = "Normalisation", files = "nn/batch_norm nn/norms", names = "normalize" },
@@ -108,19 +116,28 @@ local function other_forms()
   return text:format(table.concat(in_place, ", "), table.concat(other_names, ", "))
 end
 
+---@param name string such as "x:sum" or "ddp.linalg.inv"
+---@return string # its name in the operator table
+local function operator_name(name)
+  return name:gsub("^ddp%.linalg%.", "linalg_"):match("[^.:]*$")
+end
+
 --- The row of a function, under the first of its names. `ddp.name` goes without saying beside `x:name`.
 ---@param name string
 ---@return string[]? # { calls, help }
 local function row_of(name)
   local fn, calls = catalog.values[name], {}
-  if type(fn) ~= "function" or not (name:find("^x:") or name:find("^ddp%.[%w_]+$") or name:find("^F%.")) then
+  if
+    type(fn) ~= "function"
+    or not (name:find("^x:") or name:find("^ddp%.[%w_]+$") or name:find("^F%.") or name:find("^ddp%.linalg%."))
+  then
     return nil
   end
   local entry = entries.of_function(fn)
-  if entry.operator and (entry.operator.name ~= name:match("[^.:]*$") or is_in_place_form(entry.operator)) then
+  if entry.operator and (entry.operator.name ~= operator_name(name) or is_in_place_form(entry.operator)) then
     return nil
   end
-  for _, prefix in ipairs({ "x:", "ddp.", "F." }) do
+  for _, prefix in ipairs({ "x:", "ddp.", "F.", "ddp.linalg." }) do
     local other = prefix .. name:match("[^.:]*$")
     local is_implied = prefix == "ddp." and #calls > 0
     if catalog.values[other] == fn and not is_implied then
@@ -139,7 +156,7 @@ local lines = { INTRODUCTION }
 for _, section in ipairs(SECTIONS) do
   local rows = {}
   for _, name in ipairs(catalog.names) do
-    rows[#rows + 1] = (sections[name:match("[^.:]*$")] or SECTIONS[#SECTIONS]) == section and row_of(name) or nil
+    rows[#rows + 1] = (sections[operator_name(name)] or SECTIONS[#SECTIONS]) == section and row_of(name) or nil
   end
   table.sort(rows, function(a, b)
     return a[1]:match("[.:](.*)") < b[1]:match("[.:](.*)")

@@ -14,9 +14,9 @@ set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXE
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# libedit and libcurl are loaded on first use, so no tool can see that they are needed.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libedit2, libcurl4 | libcurl4t64")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, ca-certificates")
+# libedit, libcurl and LAPACK are loaded on first use, so no tool can see that they are needed.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libedit2, libcurl4 | libcurl4t64, liblapacke")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, ca-certificates, libopenblas0-serial | libopenblas0")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS luajit)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # CPack would write this file too, but with a warning for each module, as those have no soname.

@@ -20,10 +20,12 @@ add_compile_options(-fno-sanitize=all -fno-strict-aliasing -fno-math-errno -Wall
 file(GLOB STAND_IN_SOURCES CONFIGURE_DEPENDS runtime/*.cpp libraries/*.cpp)
 add_library(cuda-stand-ins OBJECT EXCLUDE_FROM_ALL ${STAND_IN_SOURCES})
 target_compile_options(cuda-stand-ins PRIVATE -O2 -fcf-protection=none)
+target_link_libraries(cuda-stand-ins PUBLIC PkgConfig::LAPACKE)
 
 add_library(ddp-cuda-emulated MODULE EXCLUDE_FROM_ALL ${CUDA_MODULE_SOURCES})
 target_link_libraries(ddp-cuda-emulated PRIVATE cuda-stand-ins Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(ddp-cuda-emulated PRIVATE -Wl,--no-undefined)
+# With this name, the module finds the stand-ins in itself when it loads cuSOLVER.
+target_link_options(ddp-cuda-emulated PRIVATE -Wl,--no-undefined -Wl,-soname,libcusolver.so.12)
 
 file(GLOB FAULT_SOURCES CONFIGURE_DEPENDS faults/*.cu)
 add_executable(emulator-faults EXCLUDE_FROM_ALL ${FAULT_SOURCES})

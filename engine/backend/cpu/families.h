@@ -9,6 +9,7 @@
 #include "backend/pooling.h"
 
 extern const MatmulKernels cpu_matmul_kernels;
+extern const struct LinalgKernels cpu_linalg;
 extern const ConvolutionKernels cpu_convolution;
 extern const PoolingKernels cpu_pooling;
 extern const BatchNormKernels cpu_batch_norm;

@@ -60,6 +60,7 @@ const Backend cpu_backend = {
     .arange = cpu_arange,
     .random = cpu_random,
     .matmul = &cpu_matmul_kernels,
+    .linalg = &cpu_linalg,
     .convolution = &cpu_convolution,
     .pooling = &cpu_pooling,
     .batch_norm = &cpu_batch_norm,

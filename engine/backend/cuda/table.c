@@ -58,6 +58,7 @@ static const Backend backend = {
     .arange = cuda_arange,
     .random = cuda_random,
     .matmul = &cuda_matmul_kernels,
+    .linalg = &cuda_linalg,
     .convolution = &cuda_convolution,
     .pooling = &pooling,
     .optimizers = &optimizers,

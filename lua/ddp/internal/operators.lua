@@ -141,13 +141,14 @@ end]]
 ---@param name string
 ---@param fn function
 ---@param position integer 1 or 2
+---@param item_type string Lua's type of the list's items
 ---@return function
-local function with_spread(name, fn, position)
+local function with_spread(name, fn, position, item_type)
   ---@param ... any
   ---@return any
   ---@return any ...
   local function gathered(...)
-    if type((...)) ~= "number" then
+    if type((...)) ~= item_type then
       return ...
     end
     local list, count, options = { ... }, select("#", ...), nil
@@ -206,7 +207,8 @@ local function generate(operator)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_call_site(fn)
   end
-  return parameters.spread and with_spread(operator.name, fn, parameters.spread) or fn
+  local item_type = operator.signature:find("Tensors...", 1, true) and "cdata" or "number"
+  return parameters.spread and with_spread(operator.name, fn, parameters.spread, item_type) or fn
 end
 
 ---@type table<string, any>

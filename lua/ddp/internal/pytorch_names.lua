@@ -2,6 +2,7 @@
 local NO_COMPLEX = "there are no complex numbers"
 local NO_QUANTISATION = "there are no quantised dtypes"
 local NO_FORMATS = "there are no memory formats; x:contiguous() and x:clone() take no argument"
+local NO_STATUS = "leave out _ex, and catch the error with pcall"
 local NO_DETERMINISM = "there is no such switch"
 
 ---@type table<string, string>
@@ -22,6 +23,11 @@ return {
   ["ddp.int16"] = 'the integer dtypes are "int64", "int32" and "uint8"',
   ["ddp.int8"] = 'the integer dtypes are "int64", "int32" and "uint8"',
   ["ddp.legacy_contiguous_format"] = NO_FORMATS,
+  ["ddp.linalg.cholesky_ex"] = NO_STATUS,
+  ["ddp.linalg.eig"] = NO_COMPLEX .. "; for a symmetric matrix, write ddp.linalg.eigh",
+  ["ddp.linalg.eigvals"] = NO_COMPLEX .. "; for a symmetric matrix, write ddp.linalg.eigvalsh",
+  ["ddp.linalg.inv_ex"] = NO_STATUS,
+  ["ddp.linalg.solve_ex"] = NO_STATUS,
   ["ddp.LongTensor"] = 'write ddp.tensor(data, "int64")',
   ["ddp.nan"] = "write 0 / 0",
   ["ddp.pi"] = "write math.pi",

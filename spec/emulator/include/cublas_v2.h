@@ -19,6 +19,9 @@ typedef enum {
 } cublasStatus_t;
 
 typedef enum { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1 } cublasOperation_t;
+typedef enum { CUBLAS_FILL_MODE_LOWER = 0, CUBLAS_FILL_MODE_UPPER = 1 } cublasFillMode_t;
+typedef enum { CUBLAS_DIAG_NON_UNIT = 0, CUBLAS_DIAG_UNIT = 1 } cublasDiagType_t;
+typedef enum { CUBLAS_SIDE_LEFT = 0, CUBLAS_SIDE_RIGHT = 1 } cublasSideMode_t;
 
 typedef enum {
   CUBLAS_COMPUTE_16F = 64,
@@ -34,6 +37,25 @@ const char *cublasGetStatusString(cublasStatus_t status);
 cublasStatus_t cublasCreate(cublasHandle_t *handle);
 cublasStatus_t cublasDestroy(cublasHandle_t handle);
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define DECLARE_CUBLAS_SOLVERS(P, T) \
+  cublasStatus_t cublas##P##trsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, \
+                                 cublasOperation_t operation, cublasDiagType_t diagonal, int m, int n, const T *alpha, \
+                                 const T *a, int lda, T *b, int ldb); \
+  cublasStatus_t cublas##P##trsmBatched(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, \
+                                        cublasOperation_t operation, cublasDiagType_t diagonal, int m, int n, \
+                                        const T *alpha, const T *const a[], int lda, T *const b[], int ldb, \
+                                        int batch); \
+  cublasStatus_t cublas##P##getrfBatched(cublasHandle_t handle, int n, T *const a[], int lda, int *pivots, int *info, \
+                                         int batch); \
+  cublasStatus_t cublas##P##getrsBatched(cublasHandle_t handle, cublasOperation_t operation, int n, int count, \
+                                         const T *const a[], int lda, const int *pivots, T *const b[], int ldb, \
+                                         int *host_info, int batch);
+// NOLINTEND(bugprone-macro-parentheses)
+
+DECLARE_CUBLAS_SOLVERS(S, float)
+DECLARE_CUBLAS_SOLVERS(D, double)
 
 #ifdef __cplusplus
 }

@@ -77,13 +77,13 @@ local function from_case(case, parameters)
   return joined(positional, keywords)
 end
 
-local HOMES = { method = "methods.", functional = "ddp.nn.functional.", ["function"] = "ddp." }
+local HOMES = { method = "methods.", functional = "ddp.nn.functional.", ["function"] = "ddp.", linalg = "ddp.linalg." }
 
 local function operator_call(name)
   local parameters, case = catalogue.parameters(name), pick(catalogue.cases[name] or { false })
   local given = type(case) == "table" and (math.random() < 0.5 or not parameters[1]) and from_case(case, parameters)
     or from_signature(parameters[1] and parameters or { { kind = "Tensor" }, { kind = "Any" } })
-  return ("%s%s(%s)"):format(HOMES[select(2, catalogue.find(name))], name, given)
+  return ("%s%s(%s)"):format(HOMES[select(2, catalogue.find(name))], name:gsub("^linalg_", ""), given)
 end
 
 --- The names that a constructor takes, as its error for an unknown one lists them.

@@ -48,6 +48,8 @@ function catalogue.find(name)
   local method = name ~= "where" and operators.methods[name]
   if method then
     return method, "method"
+  elseif name:find("^linalg_") then
+    return ddp.linalg[name:match("_(.*)")], "linalg"
   elseif introspection.get(ddp.nn.functional, name) then
     return ddp.nn.functional[name], "functional"
   end

@@ -59,6 +59,25 @@ inputs.Rising = describer("constant", function(position)
   return math.max(position, 2) / 2 - 2.5
 end)
 
+--- Matrices far from singular, whose factorisation exchanges rows. Those of Real have a rank of about 2.
+function inputs.Matrix(...)
+  return describer("real", function(position, phase, shape)
+    local columns = shape[#shape]
+    local row, column = math.floor((position - 1) / columns) % shape[#shape - 1], (position - 1) % columns
+    return wave(position ^ 2, phase) / 2 + (column == (row + 1) % columns and 2 + row or 0)
+  end)(...)
+end
+
+--- Symmetric positive-definite matrices of up to 3 rows.
+function inputs.Definite(...)
+  return describer("real", function(position, phase, shape)
+    local size = shape[#shape]
+    local matrix, row, column =
+      math.floor((position - 1) / size ^ 2), math.floor((position - 1) / size) % size, (position - 1) % size
+    return wave(row * column + row + column + 10 * matrix, phase) / 2 + (row == column and 2 + row or 0)
+  end)(...)
+end
+
 --- Infinities and NaN among ordinary numbers.
 inputs.Special = describer("constant", function(position)
   return ({ 0 / 0, 1.5, math.huge, 0, -math.huge, -2.5 })[position % 6 + 1]
@@ -98,7 +117,7 @@ function inputs.realise(case, size, make, most_elements)
         count = count * length
       end
       for position = 1, math.min(count, most_elements or count) do
-        elements[position] = value.element(position, phase)
+        elements[position] = value.element(position, phase, shape)
       end
       return make(value.kind, shape, elements)
     elseif type(value) == "table" then

@@ -8,12 +8,16 @@ import warnings
 import torch
 
 warnings.simplefilter("ignore")
-HOMES = {"method": torch.Tensor, "functional": torch.nn.functional, "function": torch}
+HOMES = {"method": torch.Tensor, "functional": torch.nn.functional, "function": torch, "linalg": torch.linalg}
 
 
 def arange(*numbers):
     first, last, step = (1, numbers[0], 1) if len(numbers) == 1 else numbers
     return first + step * torch.arange(math.floor((last - first) / step) + 1)
+
+
+def tensordot(a, b, dims=None):
+    return torch.tensordot(a, b, [[d - (d > 0) for d in side] for side in dims] if dims else 2)
 
 
 # Ranges hold both ends, and the entries of a sparse tensor can be read before it is coalesced.
@@ -22,6 +26,8 @@ DIFFERENT = {
     "detach_": lambda x: x.clone().detach_(),
     "indices": lambda x: x.coalesce().indices(),
     "tensor_split": lambda x, at, dim=0: x.tensor_split([i - (i > 0) for i in at] if isinstance(at, list) else at, dim),
+    "linalg_lstsq": lambda a, b: torch.linalg.lstsq(a, b, driver="gelsd"),
+    "tensordot": tensordot,
     "xlog1py": torch.special.xlog1py,
     "values": lambda x: x.coalesce().values(),
     "tensor": lambda data, dtype=torch.float32: torch.tensor(data, dtype=dtype),
@@ -45,7 +51,7 @@ def run(name, home, call, real):
             return torch.sparse_coo_tensor((torch.arange(1, shape[0] + 1) % 2)[None], made, (2, shape[1]))
         return made - 1 if kind == "index" else made
 
-    function = DIFFERENT.get(name) or getattr(HOMES[home], name)
+    function = DIFFERENT.get(name) or getattr(HOMES[home], name.removeprefix("linalg_"))
     result = eval(call, {"function": function, "tensor": tensor, "text": text, "nan": math.nan, "inf": math.inf})
     if name in GIVE_ONLY_POSITIONS:
         return [part + 1 for part in result] if isinstance(result, tuple) else result + 1

@@ -163,7 +163,7 @@ function entries.of_function(fn)
   fn = unwrapped(fn)
   local own, named = comments.above(fn), nil
   for _, name in ipairs(catalog.names_of[fn] or {}) do
-    local operator = operators.declared[name:match("[^.:]*$")]
+    local operator = operators.declared[name:gsub("^ddp%.linalg%.", "linalg_"):match("[^.:]*$")]
     if operator and rawequal(rawget(operators, operator.name), fn) then
       return entries.of_operator(operator)
     end
