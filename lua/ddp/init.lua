@@ -83,6 +83,7 @@ local MODULES = {
   cuda = "ddp.cuda",
   data = "ddp.data",
   dist = "ddp.dist",
+  distributions = "ddp.distributions",
   func = "ddp.nn.func",
   json = "ddp.json",
   linalg = "ddp.linalg",

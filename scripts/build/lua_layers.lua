@@ -8,7 +8,7 @@ return {
     "autograd",
     -- `ddp` itself. Higher layers take tensor functions from it, and require any other module by its own name.
     "init",
-    { "cuda", "dist", "json" },
+    { "cuda", "dist", "distributions", "json" },
     { "data", "nn", "optim", "options" },
     "parallel",
     "checkpoint",
