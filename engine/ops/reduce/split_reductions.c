@@ -5,7 +5,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
-#include "ops/reduce/reductions.h"
+#include "ops/reduce/arguments.h"
 
 enum { INPUT, DIMS, KEEPDIM, DTYPE };
 

@@ -3,7 +3,10 @@
 #define DDP_KERNELS_CPU_POINTWISE_FORMULA_LOOPS_H
 
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/pointwise/formulas.h"
+#include "kernels/primitives.h"
+
+// The output may be one of the inputs.
+typedef void (*FormulaLoop)(void *output, const void *const *inputs, int64_t count);
 
 #define READ_1 const T a = first[i];
 #define READ_2 READ_1 const T b = second[i];

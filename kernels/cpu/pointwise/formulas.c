@@ -1,7 +1,6 @@
 #include "kernels/cpu/pointwise/formulas.h"
 
 #include "kernels/cpu/multiply_add.h"
-#include "kernels/cpu/pointwise/formula_loops.h"
 #include "kernels/math/scalar.h"
 
 #define CLONED_float VECTORISED

@@ -2,10 +2,7 @@
 #ifndef DDP_KERNELS_CPU_POINTWISE_FORMULAS_H
 #define DDP_KERNELS_CPU_POINTWISE_FORMULAS_H
 
-#include "kernels/primitives.h"
-
-// The output may be one of the inputs.
-typedef void (*FormulaLoop)(void *output, const void *const *inputs, int64_t count);
+#include "kernels/cpu/pointwise/formula_loops.h"
 
 FormulaLoop formula_loop(Formula formula, DType arithmetic);
 
