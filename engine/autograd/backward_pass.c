@@ -305,6 +305,31 @@ static void accumulate(const BackwardPass *pass, Tensor **sum, Tensor *grad) {
   }
 }
 
+// A 16-bit sum of many gradients would stop growing, as for a weight that a loop uses at every step. A residual
+// connection has too few to pay for the conversions.
+enum { MOST_16_BIT_TERMS = 4 };
+
+static void add_term(const BackwardPass *pass, Tensor **sum, Terms *terms, Tensor *grad, Form form) {
+  DType dtype = form.dtype, wide = dtype_for_arithmetic(dtype);
+  if (terms->is_widened || (wide != dtype && terms->count >= MOST_16_BIT_TERMS && !(*sum)->sparse)) {
+    form.dtype = wide;
+    Tensor *widened = arithmetic->conform(*sum, &form);
+    ASSIGN(*sum, widened);
+    *terms = (Terms){terms->count, true, dtype};
+  }
+  accumulate(pass, sum, arithmetic->conform(grad, &form));
+  terms->count++;
+}
+
+static void round_sum(Tensor **sum, Terms *terms) {
+  if (terms->is_widened) {
+    Form form = form_of(*sum);
+    form.dtype = terms->dtype;
+    ASSIGN(*sum, arithmetic->conform(*sum, &form));
+    terms->is_widened = false;
+  }
+}
+
 static void deliver(BackwardPass *pass) {
   Plan *plan = pass->plan;
   const Node *node = current_node(pass);
@@ -321,7 +346,8 @@ static void deliver(BackwardPass *pass) {
   int target = current_target(pass);
   if (pass->delivered[pass->edge]) {
     Tensor **sum = edge->leaf ? &plan->leaf_visits[target].grad : &plan->node_visits[target].grads[edge->output];
-    accumulate(pass, sum, arithmetic->conform(pass->delivered[pass->edge], &edge->form));
+    Terms *terms = edge->leaf ? &plan->leaf_visits[target].terms : &plan->node_visits[target].terms[edge->output];
+    add_term(pass, sum, terms, pass->delivered[pass->edge], edge->form);
     ASSIGN(pass->delivered[pass->edge], NULL);
   }
   if (edge->leaf && --plan->leaf_visits[target].waiting == 0) {
@@ -369,13 +395,19 @@ static bool advance_or_pause(BackwardPass *pass, ddp_pause *pause) {
   switch (pass->stage) {
   case STAGE_NODE_HOOKS:
     REQUIRE(!interrupt_is_pending(), "interrupted");
+    for (int i = 0; i < current_node(pass)->output_count; i++) {
+      round_sum(&current_visit(pass)->grads[i], &current_visit(pass)->terms[i]);
+    }
     return pauses_at_hook(pass, STAGE_REPLAY, pause);
   case STAGE_REPLAY:
     return pauses_for_replay(pass, pause);
   case STAGE_NODE:
     return pauses_at_node(pass, pause);
-  case STAGE_LEAF_HOOKS:
+  case STAGE_LEAF_HOOKS: {
+    LeafVisit *visit = &pass->plan->leaf_visits[current_target(pass)];
+    round_sum(&visit->grad, &visit->terms);
     return pauses_at_hook(pass, STAGE_LEAF, pause);
+  }
   case STAGE_START:
     start(pass);
     return false;

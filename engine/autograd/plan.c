@@ -58,6 +58,7 @@ static void plan_destroy(void *self) {
   free(plan->leaves);
   free(plan->leaf_visits);
   free(plan->grads);
+  free(plan->terms);
   free(plan->needed);
   free(plan->targets);
   free(plan);
@@ -114,9 +115,12 @@ static void allocate_visits(Plan *plan, IndexMap *map) {
   plan->needed = checked_calloc(edges, sizeof(bool));
   plan->targets = checked_calloc(edges, sizeof(int));
   plan->grads = checked_calloc(outputs, sizeof(Tensor *));
+  plan->terms = checked_calloc(outputs, sizeof(Terms));
   for (int i = 0, edge = 0; i < plan->node_count; i++) {
-    plan->node_visits[i] = (NodeVisit){
-        .grads = plan->grads + plan->grad_count, .needed = plan->needed + edge, .targets = plan->targets + edge};
+    plan->node_visits[i] = (NodeVisit){.grads = plan->grads + plan->grad_count,
+                                       .terms = plan->terms + plan->grad_count,
+                                       .needed = plan->needed + edge,
+                                       .targets = plan->targets + edge};
     plan->grad_count += plan->nodes[i]->output_count;
     edge += plan->nodes[i]->edge_count;
   }

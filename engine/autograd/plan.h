@@ -4,8 +4,16 @@
 
 #include "autograd/graph.h"
 
+// What has gone into the sum of a tensor's gradients.
+typedef struct Terms {
+  int count;
+  bool is_widened; // The sum is float32 for now, and `dtype` at the end.
+  DType dtype;
+} Terms;
+
 typedef struct NodeVisit {
   Tensor **grads;   // Owned: the sum so far for each output.
+  Terms *terms;     // For each output.
   bool *needed;     // For each edge.
   int *targets;     // For each needed edge, the index of its node or leaf in the plan.
   bool runs;        // Some edge is needed.
@@ -15,7 +23,8 @@ typedef struct NodeVisit {
 
 typedef struct LeafVisit {
   Tensor *grad; // Owned: the sum so far.
-  int waiting;  // Edges that have yet to deliver.
+  Terms terms;
+  int waiting; // Edges that have yet to deliver.
   bool feeds_split;
 } LeafVisit;
 
@@ -29,6 +38,7 @@ typedef struct Plan {
   LeafVisit *leaf_visits;
   int leaf_count;
   Tensor **grads;
+  Terms *terms;
   bool *needed;
   int *targets;
   int grad_count;

@@ -133,3 +133,25 @@ describe("a long sum in", function()
     assert.same({ count }, ddp.zeros(1):index_add(1, ddp.ones(1, { dtype = "int64" }):expand(count), 1):tolist())
   end)
 end)
+
+describe("the gradients of a 16-bit tensor that is used 1,000 times", function()
+  it("add up in float32, for a leaf, a result and a hook, and to the second order", function()
+    for _, dtype in ipairs({ "bfloat16", "float16" }) do
+      local leaf = ddp.ones(2, { dtype = dtype, requires_grad = true })
+      local result, uses, seen = leaf * 1, {}, nil
+      result:register_hook(function(grad)
+        seen = { grad.dtype, grad:tolist() }
+      end)
+      for use = 1, ON_CPU and 1000 or 400 do
+        uses[use] = leaf * result * 2.5
+      end
+      local total, expected = ddp.stack(uses):float():sum(), ddp.full({ 2 }, #uses * 2.5):to(dtype):tolist()
+      local first = ddp.autograd.grad(total, leaf, { create_graph = true })
+      assert.same({ dtype, expected }, seen)
+      assert.equal(dtype, first.dtype)
+      for _, grad in ipairs({ first, (ddp.autograd.grad(first:sum(), leaf)) }) do
+        tensors.assert_close(grad:float(), ddp.full({ 2 }, #uses * 5), 2 ^ -7)
+      end
+    end
+  end)
+end)
