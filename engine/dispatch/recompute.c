@@ -1,6 +1,7 @@
 #include "dispatch/recompute.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "autograd/recompute_regions.h"
 #include "core/random.h"
@@ -18,6 +19,13 @@ typedef struct Touched {
   Tensor *copy;    // Of its bytes, if they were overwritten.
 } Touched;
 
+// A run's calls of one operator, with a hash of the numbers that they were given.
+typedef struct OperatorCalls {
+  const Operator *op;
+  int64_t count;
+  uint64_t numbers;
+} OperatorCalls;
+
 // One run of the function.
 typedef struct RunRecord {
   Object object;
@@ -27,6 +35,8 @@ typedef struct RunRecord {
   uint64_t last_id_before, last_id_after;
   Touched *touched;
   int count, capacity;
+  OperatorCalls *calls;
+  int operator_count;
 } RunRecord;
 
 static RunRecord *innermost_run;
@@ -42,6 +52,7 @@ static void run_destroy(void *self) {
   }
   release(run->first);
   free(run->touched);
+  free(run->calls);
   free(run);
 }
 
@@ -98,6 +109,34 @@ static void note_change(Tensor *tensor) { note_use(tensor, true); }
 
 // ---- Calls inside a run ----
 
+static OperatorCalls *find_calls(const RunRecord *run, const Operator *op) {
+  for (int i = 0; i < run->operator_count; i++) {
+    if (run->calls[i].op == op) {
+      return &run->calls[i];
+    }
+  }
+  return NULL;
+}
+
+static void note_numbers(RunRecord *run, const Operator *op, const Value *args, int count) {
+  OperatorCalls *calls = find_calls(run, op);
+  if (!calls) {
+    run->calls = checked_realloc(run->calls, (size_t)run->operator_count + 1, sizeof *calls);
+    calls = &run->calls[run->operator_count++];
+    *calls = (OperatorCalls){.op = op};
+  }
+  calls->count++;
+  for (const Value *arg = args; arg < args + count; arg++) {
+    if (arg->kind == DDP_NUMBER) {
+      calls->numbers = XXH3_64bits_withSeed(&arg->number, sizeof arg->number, calls->numbers);
+    } else if (arg->kind == DDP_INTEGER || arg->kind == DDP_BOOLEAN) {
+      calls->numbers = XXH3_64bits_withSeed(&arg->integer, sizeof arg->integer, calls->numbers);
+    } else if (arg->kind == DDP_INTEGERS) {
+      calls->numbers = XXH3_64bits_withSeed(arg->integers, (size_t)arg->count * sizeof(int64_t), calls->numbers);
+    }
+  }
+}
+
 typedef struct Attempt {
   const RunRecord *run; // NULL once the call has succeeded.
   RandomState draw;
@@ -125,6 +164,12 @@ void recompute_dispatch(Call *call, const Operator *op, const Value *args, int c
   pool_defer(take_back_failure, attempt);
   dispatch(call, op, args, count, true);
   attempt->run = NULL;
+  // Internal operators are also given the numbers of callbacks and the like, which differ between runs.
+  if (op->name[0] != '_' && !(op->flags & OP_COMMAND)) {
+    for (RunRecord *run = innermost_run; run; run = enclosing(run)) {
+      note_numbers(run, op, args, count);
+    }
+  }
 }
 
 // ---- Beginning and ending ----
@@ -203,6 +248,13 @@ static const char *replay_difference(const RunRecord *run) {
     bool is_cached = id > first->last_id_before && id <= first->last_id_after && !now->has_history && !now->is_changed;
     if (!is_cached && !find_touched(first, now->storage)) {
       return pool_format("it used %s that the first run did not", touched_text(now));
+    }
+  }
+  // Other counts prove nothing: the first run may have filled a cache.
+  for (const OperatorCalls *now = run->calls; now < run->calls + run->operator_count; now++) {
+    const OperatorCalls *was = find_calls(first, now->op);
+    if (was && was->count == now->count && was->numbers != now->numbers) {
+      return pool_format("it gave %s other numbers than the first run", now->op->name);
     }
   }
   return NULL;
