@@ -25,6 +25,12 @@
 // The derivative of x * gate, where the gate is the sigmoid of something that grows at `rate`.
 #define GATED_DERIVATIVE(x, gate, rate) ((gate) + (gate) * (1 - (gate)) * NOT_FAR_OUT(x) * (rate))
 
+// Lerp without the difference of its ends, which may be infinite or NaN where the result is not.
+#define LERP_BY_ENDS(from, to, weight) \
+  ((from) == (to) || (weight) == 0 ? (from) + 0 * (weight) \
+   : (weight) == 1                 ? (to) \
+                                   : (1 - (weight)) * (from) + (weight) * (to))
+
 #define IS_WITHIN(distance, bound) ((distance) <= (bound) && (distance) < INFINITY)
 
 // clang-format off
@@ -89,7 +95,8 @@
   X(addcdiv,              4, REAL, a + d * b / c) \
   X(nan_to_num,           4, REAL, a != a ? b : a == INFINITY ? c : a == -INFINITY ? d : a) \
   X(isclose,              4, REAL, (T)(a == b || IS_WITHIN(math_abs(a - b), d + c * math_abs(b)))) \
-  X(lerp,                 3, REAL, c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
+  X(lerp,                 3, REAL, math_abs(b - a) == INFINITY || a == b ? LERP_BY_ENDS(a, b, c) \
+                                   : c < (T)0.5 ? a + c * (b - a) : b - (b - a) * (1 - c))
 
 // These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
 #define ACTIVATION_FORMULAS(X) \

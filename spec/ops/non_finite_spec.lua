@@ -69,3 +69,18 @@ describe("a reduction over an infinite element", function()
     tensors.assert_close({ x:logsumexp(1), x:norm(-1) }, { INF, 0 })
   end)
 end)
+
+it("lerp and quantile are exact at an infinite end, and do not overflow between large ones", function()
+  local from, to = ddp.tensor({ -INF, 2, INF, -3e38, 0 / 0, -INF }), ddp.tensor({ 1, INF, INF, 3e38, 1, INF })
+  for weight, expected in pairs({
+    [0] = { -INF, 2, INF, -3e38, 0 / 0, -INF },
+    [0.25] = { -INF, INF, INF, -1.5e38, 0 / 0, 0 / 0 },
+    [0.75] = { -INF, INF, INF, 1.5e38, 0 / 0, 0 / 0 },
+    [1] = { 1, INF, INF, 3e38, 0 / 0, INF },
+  }) do
+    for position, value in ipairs(expected) do
+      tensors.assert_close(from:lerp(to, weight)[position], value)
+    end
+  end
+  tensors.assert_close(ddp.tensor({ 1, 2, INF }):quantile(ddp.tensor({ 0.5, 0.9, 1 })), { 2, INF, INF })
+end)
