@@ -118,15 +118,17 @@ describe("a shape", function()
   end)
 end)
 
-describe("a second result that holds positions", function()
+describe("a second result", function()
   refuses({
     { "ddp.cat({ x:mean(2, true), x:max(2, true) }, 2)", "cat: ", "second result", "parentheses" },
     { "ddp.stack({ x, x:sort() })", "second result" },
     { "ddp.tensor({ 1, x[1]:max(1) })", "second result" },
-    { "x:sum(2):add(x:max(2))", "add: alpha is the positions" },
-    { "x:clamp(x:min(2, true))", "clamp: max is the positions" },
-    { "x:mul(x:topk(1))", "mul: an argument too many is the positions" },
+    { "x:sum(2):add(x:max(2))", "add: alpha is the second result" },
+    { "x:clamp(x:min(2, true))", "clamp: max is the second result" },
+    { "x:mul(x:topk(1))", "mul: an argument too many is the second result" },
     { "F.mse_loss(x:sum(2), x:max(2))", "second result" },
+    { "ddp.cat({ x, ddp.nn.GRU(3, 3)(x) })", "second result" },
+    { "ddp.cat({ x, ddp.nn.MultiheadAttention(3, 1)(x, x, x) }, 2)", "second result" },
     { "x:sum(2):equal(x:max(2))", "second result" },
   })
 
@@ -137,6 +139,11 @@ describe("a second result that holds positions", function()
     assert_close(ddp.stack({ positions, values }), { { 2, 1 }, { 5, 6 } })
     assert_close(ddp.stack({ values, positions:clone() }), { { 5, 6 }, { 2, 1 } })
   end)
+end)
+
+it("an int64 beyond 2^53 prints with all its digits", function()
+  local x = ddp.tensor({ 2 ^ 60, -2 ^ 53, 4 }, "int64") - 1
+  assert.matches("{1152921504606846975,   -9007199254740993,                   3}", tostring(x), 1, true)
 end)
 
 describe("autograd.grad", function()

@@ -94,11 +94,12 @@ static void refuse_short_header(const Preview *preview, int first, int extent, d
   if (above->row.extent == 1 && (header == DDP_CSV_HEADER_PRESENT ? top->texts > 0 : extent > 2)) {
     return;
   }
+  int fields = top->row.extent > above->row.extent ? top->row.extent : top->row.count;
   bool may_be_whole = above->row.extent == 1 && csv_could_be_one_column(preview);
   fail("%s, line %" PRId64 " has %d field%s, but line %" PRId64 " has %d; if the first is a title, give skip_rows = "
        "%" PRId64 "%s",
-       top->start.path, above->row.line, above->row.extent, above->row.extent == 1 ? "" : "s", top->row.line,
-       top->row.extent, top->row.line - 1,
+       top->start.path, above->row.line, above->row.extent, above->row.extent == 1 ? "" : "s", top->row.line, fields,
+       top->row.line - 1,
        may_be_whole ? "; if there is one column, give separator = \";\"" : "; if it is a header, name each column");
 }
 

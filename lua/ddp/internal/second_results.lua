@@ -1,17 +1,22 @@
---- Catches positions that follow their values by accident. Lua passes on all results of a call that stands last in a
---- list or among arguments, so `{ mean, x:max(2, true) }` has three items.
+--- Catches a second result, such as positions or attention weights, that follows the first by accident. Lua passes on
+--- all results of a call that stands last in a list or among arguments, so `{ mean, x:max(2, true) }` has three items.
 local errors = require("ddp.internal.errors")
 
 local second_results = {}
 
---- The values that each tensor of positions was returned with.
+--- The first result that each second one was returned with.
 ---@type table<ddp.Tensor, ddp.Tensor>
-local values_of = setmetatable({}, { __mode = "kv" })
+local first_of = setmetatable({}, { __mode = "kv" })
 
----@param values ddp.Tensor
----@param positions ddp.Tensor
-function second_results.note(values, positions)
-  values_of[positions] = values
+---@param first any
+---@param second ddp.Tensor?
+---@return any first
+---@return ddp.Tensor? second
+function second_results.note(first, second)
+  if type(second) == "cdata" then
+    first_of[second] = first
+  end
+  return first, second
 end
 
 --- Whether these are the two results of one call, in their order.
@@ -19,12 +24,12 @@ end
 ---@param second any
 ---@return boolean
 function second_results.are_pair(first, second)
-  return type(second) == "cdata" and type(first) == "cdata" and rawequal(values_of[second], first)
+  return type(second) == "cdata" and type(first) == "cdata" and rawequal(first_of[second], first)
 end
 
-second_results.EXPLANATION = "the positions that a call such as x:max(2) returns as its second result: Lua passes on "
-  .. "every result of a call that stands last. Put the call in parentheses, as in (x:max(2)), for the values alone; "
-  .. "if you mean the positions, pass a clone of them"
+second_results.EXPLANATION = "the second result of a call, such as the positions from x:max(2) or a GRU's state: Lua "
+  .. "passes on every result of a call that stands last. Put the call in parentheses, as in (x:max(2)), for the first "
+  .. "alone; if you mean the second, pass a clone of it"
 
 --- Raises if the arguments at `position` and before it are such a pair.
 ---@param subject string

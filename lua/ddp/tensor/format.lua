@@ -1,11 +1,24 @@
 --- How tensors print: aligned, with the middle of a large one left out.
 
+local ffi = require("ffi")
 local lists = require("ddp.tensor.lists")
 
 local MOST_IN_FULL = 1000
 local EDGE = 3
 local LINE_WIDTH = 100
 local GAP = "..."
+
+--- The value of a scalar; or its digits, if it is an integer that a Lua number may not hold.
+---@param scalar ddp.Tensor
+---@return any
+local function exact_value(scalar)
+  local value = scalar:item()
+  if scalar.dtype ~= "int64" or math.abs(value) < 2 ^ 53 then
+    return value
+  end
+  local high, low = scalar:floor_divide(2 ^ 32):item(), scalar:remainder(2 ^ 32):item()
+  return (tostring(ffi.cast("int64_t", high) * 2 ^ 32 + low):gsub("LL$", ""))
+end
 
 --- Nested lists of the values to show, with GAP where some are left out.
 ---@param tensor ddp.Tensor
@@ -14,7 +27,7 @@ local GAP = "..."
 ---@return any
 local function excerpt(tensor, is_cut, shown)
   if tensor:dim() == 0 then
-    shown[#shown + 1] = tensor:item()
+    shown[#shown + 1] = exact_value(tensor)
     return shown[#shown]
   end
   local size, list = tensor:size(1), {}
@@ -44,7 +57,7 @@ local function notation_for(shown, is_real)
   local is_scientific = largest >= 1e8 or (largest > 0 and largest < 1e-2 and smallest < 1e-3)
   local pattern = is_scientific and "%.4e" or all_whole and "%.0f" or "%.4f"
   return function(value)
-    return type(value) == "boolean" and tostring(value) or value ~= value and "nan" or pattern:format(value)
+    return type(value) ~= "number" and tostring(value) or value ~= value and "nan" or pattern:format(value)
   end
 end
 

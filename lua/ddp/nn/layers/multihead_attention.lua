@@ -10,6 +10,7 @@ local keywords = require("ddp.internal.keywords")
 local masks = require("ddp.nn.layers.multihead_masks")
 local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
+local second_results = require("ddp.internal.second_results")
 
 --- MultiheadAttention(embed_dim, num_heads, dropout = 0, bias = true, add_bias_kv = false, add_zero_attn = false, kdim,
 --- vdim, batch_first = false, device, dtype): scaled dot-product attention in several heads, with learned projections
@@ -182,7 +183,7 @@ function MultiheadAttention:forward(...)
     mixed = operators.scaled_dot_product_attention(q, k, v, mask, self.training and self.dropout or 0, skips_mask)
   end
   mixed = is_batched and self.batch_first and mixed:transpose(2, 3) or mixed:permute(3, 1, 2, 4)
-  return self.out_proj(mixed:reshape(query.shape)), weights
+  return second_results.note(self.out_proj(mixed:reshape(query.shape)), weights)
 end
 
 ---@return string

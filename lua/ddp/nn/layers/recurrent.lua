@@ -8,6 +8,7 @@ local keywords = require("ddp.internal.keywords")
 local operators = require("ddp.internal.operators")
 local packed = require("ddp.nn.utils.packed_sequence")
 local printing = require("ddp.nn.printing")
+local second_results = require("ddp.internal.second_results")
 
 --- Recurrent(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0,
 --- bidirectional = false, proj_size = 0, device, dtype): parameters have PyTorch's names, which count layers from 0.
@@ -120,7 +121,7 @@ function Recurrent:forward(...)
     checks(self.class_name):tensor("the hidden state", hidden)
   end
   local output, last_hidden = run(self, x, hidden)
-  return output, last_hidden
+  return second_results.note(output, last_hidden)
 end
 
 return { Base = Recurrent, build = build, run = run }
