@@ -180,9 +180,10 @@ static void mark_own_leaf(Tensor *leaf, GraphAge since) {
   leaf->has_own_gradient |= !leaf->is_parameter && !(leaf->sources == FROM_WHOLE_BATCH) && leaf->id > since.tensor;
 }
 
+// Returns whether its inputs are to be marked too.
 static bool marks_own_node(Node *node, GraphAge since) {
   bool marks = node && !node->is_own && !node->is_on_shares && !node->is_collective && node->number > since.node;
-  return marks && (node->is_own = true);
+  return marks && (node->is_own = true) && !node->cuts_share;
 }
 
 void graph_mark_own(Tensor *tensor, GraphAge since) {

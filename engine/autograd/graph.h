@@ -72,6 +72,8 @@ struct Node {
   bool is_whole_batch; // Every rank holds the same result, made from all ranks' inputs.
   bool is_on_shares;   // A split rule recorded it.
   bool is_own;         // Its results are this rank's own rows, although a split tensor was made of them.
+  bool cuts_share;     // It took this rank's rows of a tensor that every rank holds whole.
+  bool syncs_world;    // Other ranks may reach wrapped parameters through theirs, so a pass with it syncs gradients.
   bool takes_float32;  // It narrowed a float32 tensor, so its gradient need not be rounded on the way there.
   Object *loss_count;  // Owned. Of a loss that is a mean over this rank's elements (ops/loss/loss_counts.h).
   int edge_count, output_count, saved_count;
@@ -114,7 +116,7 @@ typedef struct GraphAge {
 GraphAge graph_age(void);
 
 // For a tensor that has become a share: marks it, and all that it was computed from since `since`, as this rank's own.
-// That stops at parameters and at the results of split rules.
+// That stops at parameters, at the results of split rules, and at a whole that a share was cut from.
 void graph_mark_own(Tensor *tensor, GraphAge since);
 
 // How recomputation takes saved tensors away from their nodes and brings them back. NULL until it is first used.

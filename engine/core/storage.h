@@ -17,6 +17,7 @@ typedef struct LinkedChanges {
   Object object;
   uint64_t count;
   const char *changed_by;
+  bool has_split_argument; // One of the copies is an argument that a wrapped model split.
 } LinkedChanges;
 
 // Memory that the engine laid out as (N, pixels, channels), where PyTorch has (N, channels, pixels). Otherwise zero.

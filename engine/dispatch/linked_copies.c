@@ -32,6 +32,10 @@ void fail_outdated(const Tensor *tensor) {
           "this view of a split tensor is a copy, as its rows have moved between ranks, and %s has since changed the "
           "original in place; take the view again, or keep a clone of it",
           changer);
+  REQUIRE(!tensor->storage->linked->has_split_argument,
+          "this tensor has missed a change in place: nn.DDP gave its model a split copy of an argument, and %s has "
+          "since changed one of the two; pass the model a clone, or split the argument yourself with dist.split",
+          changer);
   fail("this %s tensor has missed a change in place: %s changed a tensor that would share its memory in PyTorch, but "
        "here the channels lie last, so view, reshape, flatten or contiguous had to copy; call :contiguous() on the "
        "original first and use only that, or take a :clone() to keep the two apart",

@@ -1,5 +1,6 @@
-// Copies that stand for views: the engine put the channels last where PyTorch does not, or moved rows between ranks.
-// No change in place is lost in silence: it outdates the other side (core/storage.h), whose next use is an error.
+// Copies that stand for views: the engine put the channels last where PyTorch does not, moved rows between ranks, or
+// split a model's argument. No change in place is lost in silence: it outdates the other side (core/storage.h), whose
+// next use is an error.
 #ifndef DDP_DISPATCH_LINKED_COPIES_H
 #define DDP_DISPATCH_LINKED_COPIES_H
 

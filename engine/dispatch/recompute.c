@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "autograd/recompute_regions.h"
+#include "core/latest_batch.h"
 #include "core/random.h"
 #include "dispatch/autocast.h"
 #include "dispatch/kernel_calls.h"
@@ -32,6 +33,7 @@ typedef struct RunRecord {
   struct RunRecord *outer;
   struct RunRecord *first; // Owned. NULL in a first run.
   RandomState draw_before, draw_after;
+  LatestBatch batch_before; // It decides which arguments a wrapped model splits.
   uint64_t last_id_before, last_id_after;
   Touched *touched;
   int count, capacity;
@@ -182,6 +184,7 @@ static RunRecord *run_new(RunRecord *first) {
   RunRecord *run = object_new(sizeof *run, run_destroy);
   run->first = retain(first);
   run->draw_before = random_state();
+  run->batch_before = latest_batch;
   run->last_id_before = storage_last_id();
   return run;
 }
@@ -227,6 +230,7 @@ static Tensor *replay_command(Call *call) {
   open_run(run, region_awaited);
   region_awaited = NULL;
   random_restore(&first->draw_before);
+  latest_batch = first->batch_before;
   return NULL;
 }
 
@@ -262,6 +266,7 @@ static const char *replay_difference(const RunRecord *run) {
 
 static void leave_no_trace(const RunRecord *run) {
   random_restore(&run->draw_before);
+  latest_batch = run->batch_before;
   for (const Touched *touched = run->touched; touched < run->touched + run->count; touched++) {
     if (touched->copy) {
       run_copy(bytes_of(touched->storage), touched->copy);

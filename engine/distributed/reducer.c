@@ -92,6 +92,20 @@ static void note_unsynced_losses(const BackwardPlan *plan, Group *group) {
   }
 }
 
+static bool syncs_for_other_ranks(const BackwardPlan *plan, Group *group) {
+  bool is_asked = false;
+  for (int i = 0; group == job_world() && group->reducer && !job_is_solo() && i < plan->node_count; i++) {
+    is_asked |= plan->nodes[i]->syncs_world;
+  }
+  for (int i = 0; is_asked && i < replicas_of(group)->count; i++) {
+    const Replica *replica = replicas_of(group)->at[i];
+    if (replica->kind == REPLICA_PARAMETER && !replica_is_paused(replica)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 static Object *begin(const BackwardPlan *plan) {
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
     loss_weights_forget_unused(replicas_of(group));
@@ -108,7 +122,7 @@ static Object *begin(const BackwardPlan *plan) {
   }
   Reductions *reductions = NULL;
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
-    if (first_in_sync(plan->leaves, group)) {
+    if (first_in_sync(plan->leaves, group) || syncs_for_other_ranks(plan, group)) {
       reductions = reductions ? reductions : new_reductions();
       mark_reached(replicas_of(group), plan);
       GradientReduction *reduction = reduction_begin(replicas_of(group), "backward", losses_of(plan, group));
@@ -150,12 +164,28 @@ void reducer_finish(void) {
 
 // ---- Before a step, or clipping ----
 
+// What each rank tells of its loaders: see lua/ddp/data/consistency.lua.
+enum { LOADER_COUNT, PROGRESS, ORDER, LATEST_FETCHES, LATEST_POSITION, LOADER_NOTES };
+
 // Or-ed over the ranks.
 typedef struct StepMessage {
   EqualityCheck settings, gradients;
-  EqualityCheck progress, samples; // Of the loaders: see lua/ddp/data/consistency.lua.
-  uint64_t has_unreduced, has_nonfinite;
+  EqualityCheck loaders[LOADER_NOTES];
+  uint64_t has_unreduced, has_nonfinite, may_be_uneven;
 } StepMessage;
+
+// What is wrong with the ranks' loaders, or NULL.
+static const char *loader_fault(const StepMessage *message) {
+  const EqualityCheck *notes = message->loaders;
+  if (equality_check_failed(notes[LOADER_COUNT])) {
+    return NULL;
+  }
+  if (!message->may_be_uneven && equality_check_failed(notes[LATEST_FETCHES]) &&
+      equality_check_failed(notes[LATEST_POSITION])) {
+    return "skipped";
+  }
+  return equality_check_failed(notes[ORDER]) && !equality_check_failed(notes[PROGRESS]) ? "order" : NULL;
+}
 
 static StepMessage own_message(Replicas *replicas, Tensors parameters, uint64_t settings) {
   StepMessage message = {.gradients = equality_check_of(gradient_check_digest(replicas, parameters))};
@@ -243,7 +273,7 @@ static int64_t position_among(Tensors tensors, const Tensor *wanted) {
   return 0;
 }
 
-enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE, ARG_PROGRESS, ARG_SAMPLES };
+enum { ARG_NAME, ARG_PARAMETERS, ARG_SETTINGS, ARG_IS_FINITE, ARG_MAY_BE_UNEVEN, ARG_LOADER_NOTES };
 
 static Tensor *agree_on_update(Call *call) {
   const char *name = intern(call->args[ARG_NAME].text);
@@ -251,7 +281,7 @@ static Tensor *agree_on_update(Call *call) {
   bool is_step = strcmp(name, "step") == 0, is_finite = call->args[ARG_IS_FINITE].integer, has_reduced = false;
   bool meets_in_world = is_step && !job_is_solo() && !any_is_wrapped(parameters);
   int64_t disagreeing_group = -1;
-  bool samples_differ = false;
+  const char *fault = NULL;
   Objection objection = {0};
   modes.subject = name;
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
@@ -268,12 +298,14 @@ static Tensor *agree_on_update(Call *call) {
     StepMessage message = own_message(replicas, parameters, (uint64_t)call->args[ARG_SETTINGS].integer);
     message.has_unreduced &= first != NULL;
     message.has_nonfinite = !is_finite;
-    message.progress = equality_check_of((uint64_t)call->args[ARG_PROGRESS].integer);
-    message.samples = equality_check_of((uint64_t)call->args[ARG_SAMPLES].integer);
+    message.may_be_uneven = (uint64_t)call->args[ARG_MAY_BE_UNEVEN].integer;
+    for (int note = 0; note < LOADER_NOTES; note++) {
+      message.loaders[note] = equality_check_of((uint64_t)call->args[ARG_LOADER_NOTES + note].integer);
+    }
     all_reduce_bits(group, name, &message, sizeof message);
     is_finite = !message.has_nonfinite;
-    samples_differ = equality_check_failed(message.samples) && !equality_check_failed(message.progress);
-    if (samples_differ || (is_step && equality_check_failed(message.settings))) {
+    fault = loader_fault(&message);
+    if (fault || (is_step && equality_check_failed(message.settings))) {
       disagreeing_group = group->id;
       break;
     }
@@ -293,7 +325,7 @@ static Tensor *agree_on_update(Call *call) {
   }
   if (disagreeing_group >= 0) {
     add_result(call, value_from_integer(disagreeing_group));
-    add_result(call, value_from_boolean(samples_differ));
+    add_result(call, fault ? value_from_text(fault) : value_from_boolean(false));
   } else if (objection.reason) {
     add_result(call, value_from_text(objection.reason));
     add_result(call, value_from_boolean(false));
@@ -305,9 +337,11 @@ static Tensor *agree_on_update(Call *call) {
 }
 
 COMMAND(
-    agree_on_update, "Text name, Tensors parameters, Int settings, Bool is_finite, Int progress = 0, Int samples = 0",
+    agree_on_update,
+    "Text name, Tensors parameters, Int settings, Bool is_finite, Bool may_be_uneven = false, Int loaders = 0, "
+    "Int progress = 0, Int order = 0, Int fetches = 0, Int position = 0",
     "The one message before a step or clipping, and the reduction of what any rank left unreduced. A step's wrapped "
     "parameters are of one group. Returns ready, reduced or nonfinite; or the id of a group whose ranks differ in "
-    "a step's settings or parameters, and whether they differ in their loaders' samples; or, for a gradient that "
+    "a step's settings or parameters, and order or skipped if their loaders are at fault; or, for a gradient that "
     "differs between ranks or that a joined rank has missed, that word, false, and the parameter's position.",
     agree_on_update);

@@ -4,6 +4,7 @@
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "core/latest_batch.h"
+#include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 
 static int checked_dim(const Tensor *input, Value dim) {
@@ -26,22 +27,47 @@ static Tensor *split_composite(Call *call) {
 OPERATOR(_dist_split, INTERNAL, "Tensor input, Dim dim", "An evenly split copy of a tensor that every rank holds.",
          .composite = split_composite, .split = split_ignores);
 
-enum { SHARE, DIM, SIZE, SINCE };
+static Tensor *link_argument_command(Call *call) {
+  storage_link(ARG(0)->storage, ARG(1)->storage);
+  ARG(0)->storage->linked->has_split_argument = true;
+  return NULL;
+}
 
-static Partition *partition_of_shares(const Tensor *share, int dim) {
+COMMAND(link_split_argument, "Tensor copy, Tensor original",
+        "From now on, a change in place to one of the two makes the next use of the other an error.",
+        link_argument_command);
+
+enum { SHARE, DIM, SIZE, SINCE, SOURCES };
+
+static Partition *partition_of_shares(const Tensor *share, int dim, int *ranks_with_history) {
   Group *world = job_world();
   before_split_collective();
   Request request = collective_without_data(world, modes.subject);
   request.signature = signature_of(modes.subject, share);
   request.signature.shape[dim] = -1;
-  request.share = share->shape[dim];
+  request.share = 2 * share->shape[dim] + (share->requires_grad && modes.grad_enabled);
   request.shares = pool_allocate((size_t)world->size, sizeof(int64_t));
   collective_run(world, &request);
   PartitionBuilder builder = {.rank = world->rank};
   for (int rank = 0; rank < world->size; rank++) {
-    partition_add_run(&builder, rank, request.shares[rank]);
+    partition_add_run(&builder, rank, request.shares[rank] / 2);
+    *ranks_with_history += (int)(request.shares[rank] % 2);
   }
   return partition_finish(&builder, 1);
+}
+
+// A loop over no samples gives a share without a history. Backward must go the same way on all ranks, though, so all
+// add a zero that depends on what the shares were computed from.
+static Tensor *with_common_history(Tensor *share, Tensors sources) {
+  Tensor *zero = new_zeros((Ints){NULL, 0}, share->dtype, share->device);
+  zero->requires_grad = zero->has_own_gradient = true;
+  for (int i = 0; i < sources.count; i++) {
+    Tensor *nothing = OP(sum, OP(narrow, sources.at[i], 0, 0, 0));
+    zero = OP(add, zero, OP(to, on_device(nothing, share->device), share->dtype));
+  }
+  Tensor *result = OP(add, share, zero);
+  result->node->syncs_world = true;
+  return result;
 }
 
 static Tensor *from_share_composite(Call *call) {
@@ -54,16 +80,22 @@ static Tensor *from_share_composite(Call *call) {
   }
   modes.placement = IN_SPLIT_RULE;
   Value size = call->args[SIZE], since = call->args[SINCE];
-  Partition *partition = is_given(size) ? even_partition(size.integer) : partition_of_shares(share, dim);
+  int ranks_with_history = 0;
+  Partition *partition =
+      is_given(size) ? even_partition(size.integer) : partition_of_shares(share, dim, &ranks_with_history);
   REQUIRE(partition->share == share->shape[dim], "this rank's share of %" PRId64 " rows is %" PRId64 ", not %" PRId64,
           partition->size, partition->share, share->shape[dim]);
   graph_mark_own(share, since.count == 2 ? (GraphAge){since.integers[0], since.integers[1]} : (GraphAge){0});
+  if (modes.grad_enabled && ranks_with_history > 0 && ranks_with_history < job_world()->active_count) {
+    share = with_common_history(share, tensors_in(&call->args[SOURCES]));
+  }
   return mark_split(OP(_alias, share), (Split){partition, dim});
 }
 
-OPERATOR(_from_share, INTERNAL, "Tensor input, Dim dim, Int? size, Ints? since",
+OPERATOR(_from_share, INTERNAL, "Tensor input, Dim dim, Int? size, Ints? since, Tensors? sources",
          "A split tensor on the memory of each rank's rows. Given the whole size, they are even shares of it, and "
-         "nothing is sent. `since` is a result of graph_age: what is older than that is not the rank's own.",
+         "nothing is sent. `since` is a result of graph_age: what is older than that is not the rank's own. "
+         "`sources` are the split tensors that the rows were computed from.",
          .composite = from_share_composite, .split = split_ignores);
 
 static Tensor *share_composite(Call *call) {
@@ -78,6 +110,9 @@ static Tensor *share_composite(Call *call) {
     int64_t least = ARG(0)->shape[0] / world->size, larger = ARG(0)->shape[0] % world->size;
     int64_t start = world->rank * least + (world->rank < larger ? world->rank : larger);
     share = OP(narrow, ARG(0), 0, start, least + (world->rank < larger));
+    if (share->node) {
+      share->node->cuts_share = ARG(0)->sources != FROM_OWN_ROWS;
+    }
   }
   share->sources = is_split(ARG(0)) || job_world()->size > 1 ? FROM_OWN_ROWS : 0;
   return share;

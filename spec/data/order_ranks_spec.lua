@@ -30,6 +30,35 @@ local function job(ddp, check)
   assert_stops(peeked_at(loader_with({ shuffle = true })), "rank 0  shuffled for epoch 2 with seed 0")
   assert_stops(loader_with({ shuffle = true, seed = dist.rank() }), "rank 1  shuffled for epoch 1 with seed 1")
 
+  local function skipping(skipped)
+    local loader, steps, problems = loader_with({}), 0, {}
+    while #problems < 2 and loader.epochs_done < 3 do
+      for x in loader:batches() do
+        steps = steps + 1
+        local is_skipped = dist.rank() == 1 and steps == skipped
+        local succeeded, problem = pcall(function()
+          assert(not is_skipped)
+          model(x):sum():backward()
+          optimizer:step()
+        end)
+        problems[#problems + 1] = not (succeeded or is_skipped) and problem or nil
+        if #problems == 2 then
+          return problems
+        end
+      end
+    end
+  end
+  for _, skipped in ipairs({ 2, 6 }) do
+    for _, problem in ipairs(skipping(skipped)) do
+      assert(problem:find("order_ranks_spec.lua:%d+: step: the ranks are at different batches.*model:join"), problem)
+    end
+    model:join(function()
+      local next_batch = loader_with({}):batches()
+      model((dist.rank() == 1 and next_batch() or true) and next_batch()):sum():backward()
+      optimizer:step()
+    end)
+  end
+
   -- Without shuffling the epoch is of no account, and ranks may take different numbers of micro-batches.
   train(peeked_at(loader_with({})))
   local loader = loader_with({ shuffle = true })
@@ -51,7 +80,10 @@ local function job(ddp, check)
 end
 
 describe("a loader on ranks", function()
-  it("stops a step on batches that the ranks have shuffled differently, and no other", function()
-    ranks.run(2, job)
-  end)
+  it(
+    "stops a step on batches that the ranks have shuffled differently or that one has skipped, and no other",
+    function()
+      ranks.run(2, job)
+    end
+  )
 end)

@@ -169,6 +169,29 @@ local function compare_with_one_process(ddp)
     each:pow(2):sum():backward()
     return each, x.grad, weight.grad
   end)
+  program("a share of an ordinary leaf", function()
+    local x = whole(5, 3):requires_grad_()
+    dist.from_share(data.share(x) * 2):pow(2):sum():backward()
+    return x.grad
+  end)
+  program("own rows beside a batch of one", function()
+    local x, own = split(1, 1, 3), data.share(whole(1, 3)):clone()
+    return x * own, x:clone():add_(own), x:unsqueeze(3):matmul(own:unsqueeze(2))
+  end)
+  program("a loop over no samples", function()
+    local before = nn.DDP(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)):double():to(dist.device()))
+    local inside = nn.DDP(nn.Linear(3, 3):double():to(dist.device()))
+    local function each(rows)
+      local result = ddp.zeros_like(rows)
+      for i = 1, #rows do
+        result[i] = inside(rows[i])
+      end
+      return result
+    end
+    dist.per_rank(each, before(split(1, 2, 3))):pow(3):sum():backward()
+    dist.per_rank(each, split(1, 1, 3)):pow(3):sum():backward()
+    return before[1].weight.grad, inside.weight.grad
+  end)
   program("whole-batch values that are counted once", function()
     local x = split(1, 7, 3)
     local total = x:sum(1) + 1
@@ -185,6 +208,29 @@ local function compare_with_one_process(ddp)
     assert(y.split_dim == (dist.world_size() > 1 and 1 or nil))
     return y, noise
   end, { gathers = 1 })
+  program("a mask and positions for sequences as long as the batch", function()
+    local Masked = nn.Module:extend("Masked")
+    function Masked:forward(x, mask, positions)
+      return (x + positions):unsqueeze(2):matmul(mask)
+    end
+    local model = nn.DDP(Masked())
+    return model(split(1, 5, 5), whole(5, 5), whole(5)), model(whole(5, 5), whole(5, 5):t(), whole(5))
+  end)
+  program("a leaf whose gradient the model reads", function()
+    local Descend = nn.Module:extend("Descend")
+    function Descend:forward(x)
+      x:pow(3):sum():backward()
+      return x - x.grad
+    end
+    return nn.DDP(Descend())(whole(#split(1, 5), 2):requires_grad_())
+  end)
+  program("recomputation after another batch", function()
+    local model = nn.DDP(nn.Sequential(nn.Linear(4, 2), nn.Tanh()):double():to(dist.device()))
+    local first = autograd.recompute(model, whole(#split(1, 5), 4)) + autograd.recompute(model, whole(3, 4)):mean()
+    local loss = first:pow(2):sum() + model(split(1, 3, 4)):sum()
+    loss:backward()
+    return model[1].weight.grad
+  end)
   program("similarities", function()
     local z = F.normalize(split(1, 5, 3):requires_grad_())
     return F.cross_entropy(z:matmul(z:t()), ddp.arange(5)), z:t():matmul(z)
@@ -223,6 +269,13 @@ local function inspect(ddp, support)
   dist.split(whole)
   assert(dist.sum(7) == 7 and dist.sum(dist.rank()) == 3)
   assert(dist.sum(data.share(ddp.ones(3))):item() == 3 and dist.sum(7) == 21)
+
+  local noise = ddp.ones(#dist.split(whole), 2)
+  local returned = ddp.nn.DDP(ddp.nn.Identity())(noise)
+  returned:add_(1)
+  support.assert_raises(function()
+    noise:sum()
+  end, "a split copy of an argument", "add_")
 
   local own = ddp.ones(dist.rank(), { requires_grad = true })
   local joined = dist.from_share(own * 2)

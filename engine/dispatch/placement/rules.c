@@ -18,10 +18,11 @@ void align_argument(Call *call, int arg, Split split) {
   }
 }
 
-static bool is_broadcast_along(const Call *call, int from_end) {
+static bool is_broadcast_along(const Call *call, Partition *partition, int from_end) {
   for (int arg = 0; arg < call->arg_count; arg++) {
     const Tensor *tensor = call->args[arg].kind == DDP_TENSOR ? ARG(arg) : NULL;
-    if (tensor && tensor->ndim >= from_end && whole_size(tensor, tensor->ndim - from_end) != 1) {
+    if (tensor && tensor->ndim >= from_end && whole_size(tensor, tensor->ndim - from_end) != 1 &&
+        !is_own_share(tensor, (Split){partition, tensor->ndim - from_end})) {
       return true;
     }
   }
@@ -37,7 +38,7 @@ Split align_broadcast(Call *call) {
     if (!partition && is_split(tensor)) {
       from_end = tensor->ndim - tensor->split.dim;
       partition = tensor->split.partition;
-      partition = partition->size == 1 && is_broadcast_along(call, from_end) ? NULL : partition;
+      partition = partition->size == 1 && is_broadcast_along(call, partition, from_end) ? NULL : partition;
     }
   }
   for (int arg = 0; partition && arg < call->arg_count; arg++) {
@@ -91,8 +92,9 @@ bool give_result(Call *call, Tensor *result) {
 
 bool split_pointwise(Call *call) {
   const Tensor *changed = call->op->flags & OP_IN_PLACE ? ARG(0) : NULL;
-  if (changed && (!is_split(changed) || (changed->split.partition->size == 1 &&
-                                         is_broadcast_along(call, changed->ndim - changed->split.dim)))) {
+  if (changed && (!is_split(changed) ||
+                  (changed->split.partition->size == 1 &&
+                   is_broadcast_along(call, changed->split.partition, changed->ndim - changed->split.dim)))) {
     return false;
   }
   Split split = align_broadcast(call);

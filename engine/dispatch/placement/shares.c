@@ -207,11 +207,12 @@ Tensor *aligned_operand(Tensor *operand, Split split) {
     return gather_operand(operand);
   }
   int64_t size = whole_size(operand, split.dim);
-  if (size == partition->size) {
+  bool is_own = is_own_share(operand, split);
+  if (size == partition->size && !is_own) {
     return is_split(operand) && operand->split.dim == split.dim ? redistribute(operand, split.partition)
                                                                 : cut_share(gather_operand(operand), split);
   }
-  if (size == 1) {
+  if (size == 1 && !is_own) {
     return gather_operand(operand);
   }
   if (size != partition->share || is_split(operand)) {

@@ -30,6 +30,12 @@ int64_t gathers_so_far(void);
 // A split tensor with its positions moved to the ranks that `target` names. Only those that change rank are sent.
 Tensor *redistribute(Tensor *tensor, Partition *target);
 
+// Whether an ordinary operand is known to be this rank's rows of `split`. Its size alone cannot tell where a share has
+// one row, or all of them.
+static inline bool is_own_share(const Tensor *operand, Split split) {
+  return !is_split(operand) && operand->sources == FROM_OWN_ROWS && operand->shape[split.dim] == split.partition->share;
+}
+
 // Any operand as this rank's part of `split`. With NO_DIM, or where it has size 1 and so broadcasts, it is left whole.
 Tensor *aligned_operand(Tensor *operand, Split split);
 

@@ -204,8 +204,8 @@ static bool split_matmul(Call *call) {
     others.dim = role_of_dim(ARG(other), other, d) == role ? d : others.dim;
   }
   int64_t size = others.dim == NO_DIM ? split.partition->size : whole_size(ARG(other), others.dim);
-  bool is_own = ARG(other)->sources & FROM_OWN_ROWS;
-  if (size != split.partition->size && (role == INNER ? !is_own : split.partition->size == 1)) {
+  bool is_own = (ARG(other)->sources & FROM_OWN_ROWS) && size == split.partition->share;
+  if (size != split.partition->size && !is_own && (role == INNER || split.partition->size == 1)) {
     return false;
   }
   if (role == INNER) {

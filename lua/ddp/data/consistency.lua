@@ -4,6 +4,9 @@
 --- optimiser step's message, which raises if they differ. They count only if all ranks fetched from as many loaders, up
 --- to the same positions: a rank that evaluated alone meanwhile puts the check off by one step.
 ---
+--- A rank has skipped a batch if it has fetched more often than the others from its latest loader, and stands elsewhere
+--- in it. Only `no_sync` and `join` allow that.
+---
 --- At a prompt, a line that fails can leave one rank an epoch ahead. That is no mistake of the script's, so `realign`
 --- repairs it before any step sees it.
 local errors = require("ddp.internal.errors")
@@ -14,8 +17,16 @@ local C = require("ddp.internal.native").C
 local consistency = {}
 
 --- By loader or data set, since the last step.
----@type table<table, { fingerprint: ddp.data.Fingerprint, position: integer }>
+---@type table<table, { fingerprint: ddp.data.Fingerprint, position: integer, fetches: integer }>
 local noted = setmetatable({}, { __mode = "k" })
+
+local NO_FETCH = { position = 0, fetches = 0 }
+
+--- The note of the loader that fetched last.
+local latest = NO_FETCH
+
+--- Whether `no_sync` has run since the last step, and how many joins are running.
+local has_paused, joins = false, 0
 
 --- At a prompt, a name for each loader that is the same on all ranks: the line that made it, and its place in it.
 ---@type table<table, string>
@@ -24,23 +35,40 @@ local prompt_line, made_in_line = 0, 0
 
 ---@param owner table a loader or a data set
 ---@param fingerprint ddp.data.Fingerprint
----@param position integer how far a loader has come in its epoch
+---@param position integer? how far a loader has come in its epoch
 function consistency.note(owner, fingerprint, position)
-  noted[owner] = { fingerprint = fingerprint, position = position }
+  local fetches = noted[owner] and noted[owner].fetches or 0
+  noted[owner] = { fingerprint = fingerprint, position = position or 0, fetches = fetches + 1 }
+  latest = position and noted[owner] or latest
+end
+
+function consistency.note_no_sync()
+  has_paused = true
+end
+
+---@param change 1|-1 as a join begins or ends
+function consistency.note_join(change)
+  joins = joins + change
+  consistency.forget()
 end
 
 --- What ranks compare.
----@return integer progress how many loaders fetched, and how far
+---@return boolean may_be_uneven
+---@return integer count of the loaders that fetched; the rest counts only if that is the same
+---@return integer progress how far they came
 ---@return integer digest which counts only between ranks with the same progress
+---@return integer fetches from the latest loader
+---@return integer position in it
 function consistency.totals()
-  local progress, digest = 0, 0
+  local count, progress, digest = 0, 0, 0
   for _, note in next, noted do
-    progress, digest = progress + note.position + 2 ^ 32, digest + note.fingerprint.digest
+    count, progress, digest = count + 1, progress + note.position, digest + note.fingerprint.digest
   end
-  return progress, digest
+  return has_paused or joins > 0, count, progress, digest, latest.fetches, latest.position
 end
 
 function consistency.forget()
+  latest, has_paused = NO_FETCH, false
   for owner in next, noted do
     noted[owner] = nil
   end
@@ -62,9 +90,21 @@ function consistency.rows_by_rank(call, own, group)
   return table.concat(lines, "\n")
 end
 
+--- All ranks of the group call it. The notes stay, so that a `pcall` around each step cannot hide it.
+---@param group integer
+function consistency.raise_skipped(group)
+  local own = ("took %d since the last step, up to sample %d of the epoch"):format(latest.fetches, latest.position)
+  errors.raise(
+    "step: the ranks are at different batches, so nothing was changed:\n%s\nNo rank may skip a batch alone, as after "
+      .. "an error that pcall caught. Skip it on all ranks; or, to let them take different numbers of batches, train "
+      .. "inside model:join",
+    consistency.rows_by_rank("step", own, group)
+  )
+end
+
 --- All active ranks of the group call it when their digests differed.
 ---@param group integer
-function consistency.raise(group)
+function consistency.raise_order(group)
   local summaries, advice = {}, {}
   for _, note in next, noted do
     summaries[#summaries + 1] = note.fingerprint.summary

@@ -72,7 +72,7 @@ function ImageFolder:join_pass()
   local pass = passes.current()
   if pass and dist.world_size() > 1 then
     self.fingerprints[pass] = self.fingerprints[pass] or self:fingerprint()
-    consistency.note(self, self.fingerprints[pass], 0)
+    consistency.note(self, self.fingerprints[pass])
   end
   return pass or NO_PASS
 end

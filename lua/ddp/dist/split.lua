@@ -100,9 +100,14 @@ function split.per_rank(fn, ...)
   checks("dist.per_rank"):callable("fn", fn)
   ---@type integer?, integer
   local dim, size = nil, 0
+  local sources
   local shares = map_values(function(tensor)
     if not dim and tensor.split_dim then
       dim, size = tensor.split_dim, tensor:size(tensor.split_dim)
+    end
+    if tensor.split_dim and tensor.requires_grad then
+      sources = sources or {}
+      sources[#sources + 1] = tensor
     end
     return split.share_if_split(tensor)
   end, ...)
@@ -112,7 +117,7 @@ function split.per_rank(fn, ...)
   local age = operators.graph_age()
   C.ddp_batch_set_latest(C.DDP_OWN_BATCH)
   local results = map_values(function(tensor)
-    return tensor.split_dim and tensor or operators._from_share(tensor, dim, nil, age)
+    return tensor.split_dim and tensor or operators._from_share(tensor, dim, nil, age, sources)
   end, unwind.finally(C.ddp_batch_set_latest, size, fn, unpack(shares, 1, shares.n)))
   return unpack(results, 1, results.n)
 end

@@ -210,10 +210,12 @@ function Optimizer.before_step(optimizer, is_finite)
   for position = 1, #subsets do
     local subset = subsets[position]
     local hash = settings_hash(optimizer, subset)
-    local outcome, loaders_differ, refused =
+    local outcome, loader_fault, refused =
       call_site.run(operators.agree_on_update, "step", subset.parameters, hash, is_finite, consistency.totals())
-    if loaders_differ then
-      consistency.raise(outcome)
+    if loader_fault == "skipped" then
+      consistency.raise_skipped(outcome)
+    elseif loader_fault then
+      consistency.raise_order(outcome)
     elseif type(outcome) == "number" then
       errors.raise(
         "step: the ranks' optimisers differ: %s. The replicas would drift apart, so nothing was changed; "

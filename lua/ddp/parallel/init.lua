@@ -8,6 +8,7 @@ local arguments = require("ddp.internal.arguments")
 local autocast = require("ddp.tensor.autocast")
 local call_site = require("ddp.internal.call_site")
 local checks = require("ddp.internal.checks")
+local consistency = require("ddp.data.consistency")
 local conversion = require("ddp.nn.conversion")
 local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
@@ -46,6 +47,7 @@ end
 
 local function resume_sync()
   paused[#paused] = nil
+  consistency.note_no_sync()
   operators.pause_models(paused)
 end
 
@@ -71,6 +73,7 @@ end
 ---@return any ...
 local function leave_join(group, succeeded, ...)
   joining[group] = nil
+  consistency.note_join(-1)
   if not succeeded then
     unwind.resume((...))
   end
@@ -91,6 +94,7 @@ function methods:join(fn, ...)
     return fn(...)
   end
   joining[replicated.group] = true
+  consistency.note_join(1)
   return leave_join(replicated.group, xpcall(require("ddp.dist.join"), unwind.note, replicated.group, fn, ...))
 end
 

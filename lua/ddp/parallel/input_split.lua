@@ -22,9 +22,39 @@ local function can_be_split(value, rows)
     and info.ndim > 0
     and info.shape[0] == rows
     and not (info.is_from_own_rows or info.is_parameter or info.is_sparse)
+    and not (value.requires_grad and value.is_leaf) -- The model may read its `grad`, or step it.
 end
 
---- A model that changes its argument in place must reach the caller's tensor.
+--- Whether a batch has a second dimension of its size, as when sequences are as long as the batch. Another argument's
+--- first size then need not be the batch's: it may be a (T, T) mask, or a list of positions.
+---@param batch ddp.Tensor
+---@param rows integer
+---@return boolean
+local function is_ambiguous(batch, rows)
+  local info, count = handle.describe(batch), 0
+  for dim = 0, info.ndim - 1 do
+    count = count + (info.shape[dim] == rows and 1 or 0)
+  end
+  return count > 1
+end
+
+--- The first argument that is split, or else the first that can be.
+---@param rows integer
+---@param ... any
+---@return ddp.Tensor?
+local function leading_batch(rows, ...)
+  local first
+  for position = 1, select("#", ...) do
+    local value = select(position, ...)
+    if handle.is_tensor(value) and value.split_dim then
+      return value
+    end
+    first = first or can_be_split(value, rows) and value
+  end
+  return first
+end
+
+--- A model that changes its argument in place must reach the caller's tensor. It may also have kept or returned it.
 ---@param originals ddp.Tensor[] each split copy, and after it the caller's tensor
 ---@param ... any
 ---@return any ...
@@ -33,6 +63,7 @@ local function write_back(originals, ...)
     if originals[position].version > 0 then
       originals[position + 1]:copy_(originals[position])
     end
+    operators.link_split_argument(originals[position], originals[position + 1])
   end
   return ...
 end
@@ -44,9 +75,11 @@ end
 ---@return any ...
 local function call_on_split(rows, proceed, module, ...)
   local values, originals, copies = { ... }, {}, {}
+  local leader = assert(leading_batch(rows, ...))
+  local splits_others = not is_ambiguous(leader, rows)
   for position = 1, select("#", ...) do
     local value = values[position]
-    if can_be_split(value, rows) then
+    if can_be_split(value, rows) and (splits_others or value == leader) then
       if not copies[value.id] then
         copies[value.id] = operators._dist_split(value, 1)
         originals[#originals + 1], originals[#originals + 2] = copies[value.id], value
