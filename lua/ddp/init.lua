@@ -87,6 +87,7 @@ local MODULES = {
   func = "ddp.nn.func",
   json = "ddp.json",
   linalg = "ddp.linalg",
+  masked = "ddp.tensor.masked",
   models = "ddp.models",
   nn = "ddp.nn",
   optim = "ddp.optim",

@@ -35,13 +35,21 @@ local SECTIONS = {
     names = "where",
   },
   { title = "In place", files = "pointwise/in_place shape/in_place_views" },
-  { title = "Reducing and sorting", files = "reduce/reductions reduce/statistics reduce/sorting" },
+  { title = "Reducing", files = "reduce/reductions reduce/product reduce/statistics reduce/scans reduce/counting" },
+  {
+    title = "Sorting and searching",
+    files = "reduce/sorting reduce/order_statistics reduce/searching reduce/unique reduce/multinomial",
+  },
   {
     title = "Shapes",
     files = "shape/reshape shape/views shape/concatenation shape/strided shape/rearranging",
     names = "block_diag broadcast_shapes broadcast_tensors cartesian_prod meshgrid",
   },
-  { title = "Indexing", files = "index/indexing index/embedding index/flip index/triangles" },
+  {
+    title = "Indexing",
+    files = "index/indexing index/scatter_reduce index/take index/masked index/nonzero index/embedding index/flip "
+      .. "index/triangles",
+  },
   {
     title = "Products",
     files = "linalg/matmul linalg/einsum linalg/products linalg/distances nn/attention",

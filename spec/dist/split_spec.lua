@@ -23,6 +23,19 @@ local function compare_with_one_process(ddp)
       loss:backward()
       return nn.LSTM(6, 3, 2, { dropout = 0.3 }):double()(rows:view(4, batch, 6)), loss, layer.weight.grad
     end)
+    program("tokens that go to experts, " .. batch, function()
+      local x, layer = split(1, batch, 4), nn.Linear(4, 4):double()
+      local chosen = select(2, x:topk(2))
+      local routes, result = F.one_hot(chosen, 4):permute(3, 2, 1), ddp.zeros_like(x)
+      for expert = 1, 4 do
+        local _, tokens = ddp.where(routes[expert])
+        result:index_add_(1, tokens, layer(x[tokens]) * expert)
+      end
+      result:square():sum():backward()
+      local used, places, counts = chosen:unique({ return_inverse = true, return_counts = true })
+      local load = chosen:flatten():bincount({ minlength = 4 })
+      return result, layer.weight.grad, used, places, counts, load
+    end)
     program("two batches and their inverse, " .. batch, function()
       local x = split(1, batch, 3)
       local both = ddp.cat({ x, x * 2 }):tile({ 2, 1 })

@@ -131,6 +131,22 @@ describe("a scatter in place", function()
   end)
 end)
 
+describe("a masked reduction", function()
+  it("is that of the elements that are kept, whatever the others hold", function()
+    local x = doubles({ { 1, INFINITY, 2, 6 }, { 4, 0 / 0, 8, 9 } }):requires_grad_()
+    local mask = ddp.tensor({ true, false, true, true })
+    for _, name in ipairs({ "sum", "mean", "var", "std" }) do
+      local found, expected = ddp.masked[name](x, 2, { mask = mask }), ddp[name](x[{ {}, mask }], 2)
+      tensors.assert_close(found, expected, 1e-12)
+      tensors.assert_close(ddp.autograd.grad(found:sum(), x), ddp.autograd.grad(expected:sum(), x), 1e-12)
+    end
+    tensors.assert_close(
+      ddp.masked.var(x, 2, { mask = mask, unbiased = false, keepdim = true }),
+      { { 14 / 3 }, { 14 / 3 } }
+    )
+  end)
+end)
+
 describe("bad input", function()
   it("is named", function()
     local x = ddp.ones(3)

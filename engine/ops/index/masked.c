@@ -26,16 +26,6 @@ static Ints selected_shape(const Call *call, int64_t *sizes) {
 // A copy, since scripts often reuse a mask's memory before backward.
 static void save_mask(Call *call, Tensor *mask) { save(call, 0, call->recording ? OP(clone, mask) : NULL); }
 
-// Each true element's place among all that are true, from 1; the others get 0, which the kernels skip. `count` holds
-// how many came before the block, and is advanced past it.
-static Tensor *places_in_block(Tensor *block, Tensor *count) {
-  Tensor *places = OP(cumsum, block, 0);
-  run_map(FORMULA_add, DTYPE_INT64, places, TENSORS(places, count));
-  run_copy(count, block_of(places, 0, block->numel - 1, 1));
-  run_map(FORMULA_mul, DTYPE_INT64, places, TENSORS(places, block));
-  return places;
-}
-
 // Lists the positions of a mask on the host that are true. Nothing branches, so it may write one more than it returns.
 static int64_t list_true(int64_t *restrict positions, const Tensor *mask) {
   const uint8_t *flags = mask->data;
@@ -47,45 +37,46 @@ static int64_t list_true(int64_t *restrict positions, const Tensor *mask) {
   return count;
 }
 
-// The host knows at once how many each block selects, and so moves only those.
-static void move_selected_on_host(Tensor *whole, Tensor *selected, int dim, Tensor *mask, bool assigns) {
-  int64_t length = block_length(mask->numel), done = 0;
-  Tensor *list = new_positions((length < mask->numel ? length : mask->numel) + 1);
-  for (int64_t first = 0; first < mask->numel && selected->numel; first += length) {
-    size_t mark = pool_mark();
-    int64_t count = list_true(list->data, block_of(mask, 0, first, length));
-    Tensor *part = block_of(whole, dim, first, length), *packed = block_of(selected, dim, done, count);
-    Tensor *positions = expand_positions(block_of(list, 0, 0, count), part, dim);
-    if (assigns) {
-      run_scatter(part, dim, positions, packed, SCATTER_ASSIGN);
-    } else if (count > 0) {
-      backend_for(DEVICE_CPU)->gather(&packed->array, &part->array, &positions->array, dim);
-    }
-    done += count;
-    pool_drain(mark);
+// The same for a block of a mask on any device. The n-th true element is where the running count first reaches n.
+static Tensor *true_in_block(Tensor *flags) {
+  if (flags->device == DEVICE_CPU) {
+    Tensor *list = new_positions(flags->numel + 1);
+    return block_of(list, 0, 0, list_true(list->data, flags));
   }
+  Tensor *running = OP(cumsum, flags, 0);
+  double count = read_number(block_of(running, 0, flags->numel - 1, 1));
+  return OP(searchsorted, running, OP(arange, 1, count, 1, DTYPE_INT64, flags->device));
+}
+
+// A GPU's scatter sorts its indices, so there each true element fetches its value. `count` holds how many came before
+// the block, and is advanced past it.
+static void fetch_into_block(Tensor *part, Tensor *selected, int dim, Tensor *flags, Tensor *count) {
+  Tensor *places = OP(cumsum, flags, 0), *values = tensor_empty(shape_of(part), part->dtype, part->device);
+  run_map(FORMULA_add, DTYPE_INT64, places, TENSORS(places, count));
+  run_copy(count, block_of(places, 0, flags->numel - 1, 1));
+  backend_for(part->device)->gather(&values->array, &selected->array, &expand_positions(places, part, dim)->array, dim);
+  run_map(FORMULA_where, dtype_for_arithmetic(part->dtype), part,
+          TENSORS(expand_positions(flags, part, dim), values, part));
 }
 
 // Moves the masked slices of `whole` to `selected`, or with `assigns` the other way.
 static void move_selected(Tensor *whole, Tensor *selected, int dim, Tensor *mask, bool assigns) {
-  if (whole->device == DEVICE_CPU) {
-    move_selected_on_host(whole, selected, dim, mask, assigns);
-    return;
-  }
-  const Backend *backend = backend_for(whole->device);
-  Tensor *count = new_zeros(INTS(1), DTYPE_INT64, whole->device);
-  int64_t length = block_length(mask->numel);
+  Tensor *fetched = assigns && whole->device != DEVICE_CPU ? new_zeros(INTS(1), DTYPE_INT64, whole->device) : NULL;
+  int64_t length = block_length(mask->numel), done = 0;
   for (int64_t first = 0; first < mask->numel && selected->numel; first += length) {
     size_t mark = pool_mark();
     Tensor *part = block_of(whole, dim, first, length), *flags = block_of(mask, 0, first, length);
-    Tensor *places = expand_positions(places_in_block(flags, count), part, dim);
-    if (assigns) {
-      Tensor *values = new_zeros(shape_of(part), part->dtype, part->device);
-      backend->gather(&values->array, &selected->array, &places->array, dim);
-      run_map(FORMULA_where, dtype_for_arithmetic(part->dtype), part,
-              TENSORS(expand_positions(flags, part, dim), values, part));
+    if (fetched) {
+      fetch_into_block(part, selected, dim, flags, fetched);
     } else {
-      backend->scatter(&selected->array, &part->array, &places->array, dim, SCATTER_ASSIGN);
+      Tensor *positions = expand_positions(true_in_block(flags), part, dim);
+      Tensor *packed = block_of(selected, dim, done, positions->shape[dim]);
+      if (assigns) {
+        run_scatter(part, dim, positions, packed, SCATTER_ASSIGN);
+      } else if (packed->numel) {
+        backend_for(whole->device)->gather(&packed->array, &part->array, &positions->array, dim);
+      }
+      done += packed->shape[dim];
     }
     pool_drain(mark);
   }
@@ -136,12 +127,12 @@ static Tensor *true_positions_forward(Call *call) {
     list_true(result->data, mask);
     return result;
   }
-  Tensor *count = new_zeros(INTS(1), DTYPE_INT64, call->device);
-  for (int64_t first = 0, length = block_length(mask->numel); first < mask->numel && result->numel; first += length) {
+  for (int64_t first = 0, done = 0, length = block_length(mask->numel); done < total && first < mask->numel;
+       first += length) {
     size_t mark = pool_mark();
-    Tensor *places = places_in_block(block_of(mask, 0, first, length), count);
-    Tensor *positions = OP(arange, first + 1, first + places->numel, 1, DTYPE_INT64, call->device);
-    backend_for(call->device)->scatter(&result->array, &positions->array, &places->array, 0, SCATTER_ASSIGN);
+    Tensor *found = true_in_block(block_of(mask, 0, first, length));
+    run_map(FORMULA_add, DTYPE_INT64, block_of(result, 0, done, found->numel), TENSORS(found, tensor_integer(first)));
+    done += found->numel;
     pool_drain(mark);
   }
   return result;

@@ -130,7 +130,26 @@ POINTWISE_BACKWARD(lerp, GIVE(back, 0, OP(sub, t.grad, OP(mul, t.grad, t.c))); G
 POINTWISE_OPERATOR(lerp, lerp, DDP_AS_METHOD, "Tensor input, Operand end, Operand weight",
                    "input + weight * (end - input).", REAL_DTYPE, USES_C, USES_C, USES_A | USES_B);
 
+static Tensor *where_true(Call *call) {
+  REQUIRE(!ARG(1) && !ARG(2), "give both input and other, or neither");
+  OP_RESULTS(call->results, nonzero, ARG(0), YES);
+  call->result_count = ARG(0)->ndim > 1 ? ARG(0)->ndim : 1;
+  return NULL;
+}
+
+static bool split_where(Call *call) {
+  if (ARG(1) && ARG(2)) {
+    return split_pointwise(call);
+  }
+  modes.placement = ON_WHOLE;
+  where_true(call);
+  return true;
+}
+
 static Tensor *where_forward(Call *call) {
+  if (!ARG(1) || !ARG(2)) {
+    return where_true(call);
+  }
   Tensor *condition = call->args[0].tensor, *input = call->args[1].tensor, *other = call->args[2].tensor;
   REQUIRE(condition->dtype == DTYPE_BOOL,
           "the condition must be bool, not %s; make one with a comparison such as :gt(0)", tensor_text(condition));
@@ -146,9 +165,10 @@ static void where_backward(const Backward *back) {
   GIVE(back, 2, OP(where, saved(back, 0), 0, back->grad));
 }
 
-OPERATOR(where, DDP_AS_FUNCTION, "Operand condition, Operand input, Operand other",
-         "input where the condition holds, and other elsewhere. As a method: input:where(condition, other).",
-         .flags = OP_HOST_SCALARS, .forward = where_forward, .backward = where_backward, .split = split_pointwise);
+OPERATOR(where, DDP_AS_FUNCTION, "Operand condition, Operand? input, Operand? other",
+         "input where the condition holds, and other elsewhere; without them, the columns of nonzero. As a method: "
+         "input:where(condition, other).",
+         .flags = OP_HOST_SCALARS, .forward = where_forward, .backward = where_backward, .split = split_where);
 
 static Tensor *masked_fill_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *mask = call->args[1].tensor, *value = call->args[2].tensor;

@@ -17,6 +17,11 @@ describe("the operator table on split inputs", function()
     for name in ("exp sum mean amax argmax max var norm reshape permute narrow split cat stack tile"):gmatch("%S+") do
       assert.is_nil(("\n" .. gathering):find("\n" .. name .. "%(1"), name)
     end
+    local combining =
+      "prod nansum nanmean aminmax var_mean count_nonzero bincount histc nonzero masked_scatter bucketize"
+    for name in combining:gmatch("%S+") do
+      assert.is_nil(("\n" .. gathering):find("\n" .. name .. "%("), name)
+    end
     assert.truthy(gathering:find("flip(1", 1, true))
   end)
 end)
