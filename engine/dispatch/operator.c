@@ -3,7 +3,8 @@
 #include <string.h>
 
 void add_result(Call *call, Value value) {
-  REQUIRE(call->result_count < DDP_MAX_RESULTS - 1, "%s has too many results", call->op->name);
+  // The returned result needs a place too, and so does the nil that ends them.
+  REQUIRE(call->result_count < DDP_MAX_RESULTS - 2, "%s has too many results", call->op->name);
   call->results[call->result_count++] = value;
 }
 

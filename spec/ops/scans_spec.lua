@@ -152,6 +152,7 @@ describe("bad input", function()
     local x = ddp.ones(3)
     for pattern, call in pairs({
       ["bins count from 1"] = { ddp.bincount, ddp.tensor({ 0, 1 }):long() },
+      ["8 dimensions one by one"] = { ddp.where, ddp.ones(1, 1, 1, 1, 1, 1, 1, 1) },
       ["k is 4"] = { ddp.kthvalue, x, 4 },
       ["q must be from 0 to 1"] = { ddp.quantile, x, 50 },
       ["source has only 2"] = { ddp.masked_scatter, x, x:bool(), ddp.ones(2) },

@@ -36,6 +36,8 @@ static Tensor *nonzero_composite(Call *call) {
   if (!call->args[1].integer) {
     return nonzero_rows(ARG(0));
   }
+  REQUIRE(ARG(0)->ndim < DDP_MAX_RESULTS,
+          "cannot return the positions of %d dimensions one by one; use x:nonzero():unbind(2)", ARG(0)->ndim);
   Tensor *rows = nonzero_rows(ARG(0)->ndim ? ARG(0) : OP(flatten, ARG(0)));
   for (int d = 1; d < rows->shape[1]; d++) {
     add_result(call, VALUE(OP(select, rows, 1, d)));
