@@ -14,7 +14,7 @@ PORTABLE void *batch_item(const Array *batch, int64_t index) {
 }
 
 typedef struct LinalgKernels {
-  // getrf, of square matrices. `pivots` is int32, and counts from 1.
+  // getrf. `pivots` is int32 (B, min(M, N)), and counts from 1.
   void (*lu)(const Array *matrices, const Array *pivots, const Array *status);
 
   // getrs: solves for the right-hand `sides` (B, N, K).

@@ -57,7 +57,8 @@ local SECTIONS = {
   },
   {
     title = "Linear algebra",
-    files = "linalg/solve linalg/determinants linalg/decompositions linalg/least_squares linalg/powers linalg/norms",
+    files = "linalg/solve linalg/lu linalg/determinants linalg/decompositions linalg/least_squares linalg/powers "
+      .. "linalg/norms",
   },
   { title = "Activations", files = "pointwise/activations nn/softmax", names = "relu sigmoid tanh logsigmoid dropout" },
   { title = "Convolution and pooling", files = "nn/convolution nn/pooling", names = "interpolate" },

@@ -196,7 +196,7 @@ describe("linear algebra on a split batch", function()
         end,
       }
       for name in
-        ("inv det slogdet cholesky qr eigvalsh svdvals pinv matrix_rank matrix_exp matrix_norm cond"):gmatch("%S+")
+        ("inv det slogdet cholesky lu qr eigvalsh svdvals pinv matrix_rank matrix_exp matrix_norm cond"):gmatch("%S+")
       do
         functions[#functions + 1] = on_batch[name]
       end

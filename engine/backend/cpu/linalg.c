@@ -1,4 +1,4 @@
-// Factorisations on the CPU, by LAPACK. It is loaded at its first use, since it would double the time to start.
+// Factorisations on the CPU, by LAPACK. It is loaded at its first use, since linking it would slow every start.
 #include "backend/linalg.h"
 
 #include <dlfcn.h>
@@ -74,9 +74,9 @@ static Workspace workspace_as_asked(Workspace answer, DType dtype) {
 static int *integer_scratch(int64_t count) { return allocator_scratch(DEVICE_CPU, count * (int64_t)sizeof(int)); }
 
 static void lu(const Array *matrices, const Array *pivots, const Array *status) {
-  int n = rows_of(matrices);
+  int m = rows_of(matrices), n = columns_of(matrices);
   for (int64_t i = 0; i < matrices->shape[0]; i++) {
-    set_status(status, i, LAPACK(matrices, getrf, n, n, batch_item(matrices, i), n, batch_item(pivots, i)));
+    set_status(status, i, LAPACK(matrices, getrf, m, n, batch_item(matrices, i), m, batch_item(pivots, i)));
   }
 }
 

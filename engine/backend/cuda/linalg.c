@@ -47,18 +47,18 @@ static void *workspace(const Array *matrices, int length) {
 static int *unread_status(void) { return cuda_scratch(sizeof(int)); }
 
 static void lu(const Array *matrices, const Array *pivots, const Array *status) {
-  int n = rows_of(matrices), length = 0;
-  if (is_batched(matrices)) {
+  int m = rows_of(matrices), n = columns_of(matrices), length = 0;
+  if (m == n && is_batched(matrices)) {
     for (int64_t i = 0; i < matrices->shape[0]; i += MOST_IN_A_CALL) {
       CUBLAS(matrices->dtype, getrfBatched, n, addresses_from(matrices, i), n, batch_item(pivots, i),
              batch_item(status, i), count_from(matrices, i));
     }
     return;
   }
-  CUSOLVER(matrices->dtype, getrf_bufferSize, n, n, matrices->data, n, &length);
+  CUSOLVER(matrices->dtype, getrf_bufferSize, m, n, matrices->data, m, &length);
   void *work = workspace(matrices, length);
   for (int64_t i = 0; i < matrices->shape[0]; i++) {
-    CUSOLVER(matrices->dtype, getrf, n, n, batch_item(matrices, i), n, work, batch_item(pivots, i),
+    CUSOLVER(matrices->dtype, getrf, m, n, batch_item(matrices, i), m, work, batch_item(pivots, i),
              batch_item(status, i));
   }
 }

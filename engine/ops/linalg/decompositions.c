@@ -12,11 +12,6 @@ static Tensor *sum_of(Tensor *first, Tensor *second) {
 
 static Tensor *less_transposed(Tensor *matrices) { return OP(sub, matrices, transposed(matrices)); }
 
-// Solves X T^T = B.
-static Tensor *divided_by_transposed(Tensor *sides, Tensor *triangles, bool is_upper) {
-  return transposed(OP(_triangular_solve, triangles, transposed(sides), is_upper));
-}
-
 // ---- Cholesky ----
 
 static Tensor *cholesky_forward(Call *call) {

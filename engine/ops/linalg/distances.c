@@ -27,6 +27,9 @@ static Tensor *chunk_of(Tensor *tensor, int dim, int64_t start, int64_t most) {
   return OP(narrow, tensor, dim, start, left < most ? left : most);
 }
 
+// The differences are (..., P, M, R), as there are often few coordinates, and loops should be long.
+static Tensor *as_columns(Tensor *points) { return OP(contiguous, OP(transpose, points, -2, -1)); }
+
 // |a - b|^2 = -2 a.b + |a|^2 + |b|^2, as one product.
 static Tensor *distances_by_product(Tensor *first, Tensor *second) {
   Tensor *a = OP(squeeze, first, -2), *b = OP(squeeze, second, -3);
@@ -40,10 +43,12 @@ static Tensor *distances_by_chunks(Tensor *first, Tensor *second, double power) 
   int64_t room[MAX_DIMS], step = rows_per_chunk(first, second);
   Ints pairs = broadcast_shape(TENSORS(first, second), room);
   Tensor *distances = new_zeros((Ints){pairs.at, pairs.count - 1}, first->dtype, first->device);
+  first = as_columns(first);
+  second = as_columns(second);
   for (int64_t start = 0; shape_numel(pairs) && start < first->shape[first->ndim - 3]; start += step) {
     size_t mark = pool_mark();
-    Tensor *differences = OP(sub, chunk_of(first, -3, start, step), second);
-    run_copy(chunk_of(distances, -2, start, step), OP(norm, differences, power, -1));
+    Tensor *differences = OP(sub, second, chunk_of(first, -3, start, step));
+    run_copy(chunk_of(distances, -2, start, step), OP(norm, differences, power, -2));
     pool_drain(mark);
   }
   return distances;
@@ -89,8 +94,8 @@ static void backward_by_product(const Backward *back) {
 }
 
 static void backward_by_chunks(const Backward *back) {
-  Tensor *first = saved(back, FIRST), *second = saved(back, SECOND);
-  Tensor *distances = OP(unsqueeze, saved(back, DISTANCES), -1), *grad = OP(unsqueeze, back->grad, -1);
+  Tensor *first = as_columns(saved(back, FIRST)), *second = as_columns(saved(back, SECOND));
+  Tensor *distances = OP(unsqueeze, saved(back, DISTANCES), -2), *grad = OP(unsqueeze, OP(contiguous, back->grad), -2);
   int64_t rows = first->shape[first->ndim - 3], step = rows_per_chunk(first, second);
   int count = rows ? (int)((rows - 1) / step + 1) : 1;
   Tensor **first_grads = pool_allocate((size_t)count, sizeof(Tensor *));
@@ -98,15 +103,15 @@ static void backward_by_chunks(const Backward *back) {
   for (int i = 0; i < count; i++) {
     size_t mark = pool_mark();
     Tensor *pulls =
-        differences_grad(OP(sub, chunk_of(first, -3, i * step, step), second), chunk_of(distances, -3, i * step, step),
+        differences_grad(OP(sub, second, chunk_of(first, -3, i * step, step)), chunk_of(distances, -3, i * step, step),
                          chunk_of(grad, -3, i * step, step), back->args[POWER].number);
-    OP(sub_, second_grad, OP(sum_to_size, pulls, shape_of(second)));
-    first_grads[i] = retain(OP(sum, pulls, -2, YES));
+    OP(add_, second_grad, OP(sum_to_size, pulls, shape_of(second)));
+    first_grads[i] = retain(OP(sum, pulls, -1));
     pool_drain(mark);
     pool_adopt(first_grads[i]);
   }
-  GIVE(back, FIRST, OP(cat, ((Tensors){first_grads, count}), -3));
-  GIVE(back, SECOND, second_grad);
+  GIVE(back, FIRST, OP(unsqueeze, OP(neg, OP(cat, ((Tensors){first_grads, count}), -2)), -2));
+  GIVE(back, SECOND, OP(transpose, second_grad, -2, -1));
 }
 
 static void distances_backward(const Backward *back) {

@@ -90,8 +90,7 @@ static Tensor *lstsq_composite(Call *call) {
   Tensor *matrices = ARG(0), *sides = ARG(1);
   Tolerances tolerances = tolerances_for(matrices, call->args[2], NIL);
   require_dtype(sides, matrices->dtype, "B");
-  bool holds_vectors =
-      sides->ndim == 1 || ints_equal(seen_shape(sides), (Ints){seen_shape(matrices).at, matrices->ndim - 1});
+  bool holds_vectors = are_vectors(sides, matrices);
   REQUIRE(holds_vectors || sides->ndim >= 2, "B must hold vectors or matrices, but is a scalar");
   sides = holds_vectors ? OP(unsqueeze, sides, -1) : sides;
   REQUIRE(row_count(sides) == row_count(matrices), "A and B need as many rows, but have shapes %s and %s",

@@ -1,4 +1,4 @@
-// The LU factors of square matrices.
+// The LU decomposition.
 //
 // A matrix is factored once. The primitives take the matrix, to which they give the gradient, beside its factors, from
 // which they compute; so derivatives of every order use that one factorisation.
@@ -12,7 +12,7 @@ typedef struct Factors {
   Tensor *lu, *pivots, *status;
 } Factors;
 
-// It checks the shape and the dtype, but accepts singular matrices.
+// Of square matrices, which may be singular. It checks the shape and the dtype.
 Factors lu_factors(Tensor *matrices);
 
 #endif

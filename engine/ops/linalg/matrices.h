@@ -16,6 +16,11 @@ static inline int64_t column_count(const Tensor *matrices) { return seen_shape(m
 
 static inline Ints batch_shape(const Tensor *matrices) { return (Ints){matrices->shape, matrices->ndim - 2}; }
 
+// Whether the right-hand sides of systems with these matrices are vectors, by PyTorch's rule.
+static inline bool are_vectors(const Tensor *sides, const Tensor *matrices) {
+  return sides->ndim == 1 || ints_equal(seen_shape(sides), (Ints){seen_shape(matrices).at, matrices->ndim - 1});
+}
+
 // ---- Checks ----
 
 void require_matrices(const Tensor *tensor, const char *argument);
@@ -61,6 +66,11 @@ static inline Tensor *identity_like(const Tensor *model, int64_t size) {
 // The symmetric matrices that have these lower triangles.
 static inline Tensor *mirrored_lower(Tensor *matrices) {
   return OP(add, OP(tril, matrices), transposed(OP(tril, matrices, -1)));
+}
+
+// Solves X T^T = B.
+static inline Tensor *divided_by_transposed(Tensor *sides, Tensor *triangles, bool is_upper) {
+  return transposed(OP(_triangular_solve, triangles, transposed(sides), is_upper));
 }
 
 static inline double epsilon_of(DType dtype) { return dtype == DTYPE_FLOAT64 ? DBL_EPSILON : FLT_EPSILON; }

@@ -116,18 +116,6 @@ OPERATOR(_triangular_solve, INTERNAL,
 
 // ---- General systems ----
 
-Factors lu_factors(Tensor *matrices) {
-  require_square(matrices, "A");
-  require_factorable(matrices, "A");
-  Factors factors = {column_major_copy(matrices, batch_shape(matrices)),
-                     new_vectors(matrices, row_count(matrices), DTYPE_INT32), new_status(matrices)};
-  if (matrices->numel) {
-    linalg_kernels(matrices)->lu(batch_array(factors.lu, 2), batch_array(factors.pivots, 1),
-                                 batch_array(factors.status, 0));
-  }
-  return factors;
-}
-
 enum { LU = 2, PIVOTS, IS_TRANSPOSED };
 
 static Tensor *lu_solve_forward(Call *call) {
@@ -178,8 +166,7 @@ static Tensor *solve_composite(Call *call) {
   Tensor *matrices = ARG(MATRIX), *sides = ARG(SIDES);
   bool left = call->args[2].integer;
   require_matrices(matrices, "A");
-  bool holds_vectors =
-      sides->ndim == 1 || ints_equal(seen_shape(sides), (Ints){seen_shape(matrices).at, matrices->ndim - 1});
+  bool holds_vectors = are_vectors(sides, matrices);
   REQUIRE(left || !holds_vectors,
           "B, of shape %s, holds vectors, which need left = true; for rows, give B:unsqueeze(-2)",
           ints_text(seen_shape(sides)));

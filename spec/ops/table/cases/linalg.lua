@@ -60,6 +60,7 @@ return {
   { "linalg_eigvalsh", { Matrix(3, 3), "U", flat = true } },
   { "cholesky_solve", { Real(N, 2, 1), Definite(N, 2, 2) }, { Real(2, 2), Definite(2, 2), true } },
   { "cholesky_inverse", { Definite(N, 2, 2) } },
+  { "linalg_lu", { Matrix(N, 3, 3) }, { Matrix(2, 3, 2) }, { Matrix(2, N) } },
   { "linalg_qr", { Matrix(N, 3, 2) }, { Matrix(2, 3), "complete" }, { Matrix(2, 2), "r" } },
   { "linalg_eigh", decompositions.eigh },
   { "linalg_svd", decompositions.svd },
