@@ -153,7 +153,7 @@ SCALAR float elementary_fmod(float x, float y) {
 }
 
 // `rest` is the remainder of the quotient that is rounded towards zero.
-#define IS_ROUNDED_UP(rest, divisor) (((rest) != 0) & (((rest) < 0) != ((divisor) < 0)))
+#define IS_ROUNDED_UP(rest, divisor) ((rest) != 0 && ((rest) < 0) != ((divisor) < 0))
 
 #define DEFINE_FLOORED(T) \
   SCALAR T floored_remainder_##T(T rest, T divisor) { return IS_ROUNDED_UP(rest, divisor) ? rest + divisor : rest; } \

@@ -113,7 +113,7 @@ static Tensor *form_composite(Call *call) {
   if (!pointwise || pointwise->rule == BOOL_DTYPE || pointwise->rule == WHOLE_DTYPE) {
     return through_ordinary(call, ordinary);
   }
-  Tensor *inputs[MAP_MAX_INPUTS];
+  Tensor *inputs[MAP_MAX_INPUTS] = {ARG(0)};
   for (int i = 0; i < call->arg_count; i++) {
     inputs[i] = ARG(i);
   }

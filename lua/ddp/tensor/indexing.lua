@@ -265,9 +265,10 @@ function indexing.read(tensor, key)
     return tensor:select(1, checked_position(key, tensor, 1, 0))
   end
   local view, pick = single_pick(resolve(tensor, key, false))
-  if not pick and rawequal(view, tensor) and #key > 0 then
-    errors.raise("index: the list picks everything, so it may have ended with a nil, which Lua drops; %s", NIL_ADVICE)
-  elseif not pick then
+  if not pick then
+    if rawequal(view, tensor) and #key > 0 then
+      errors.raise("index: the list picks everything, so it may have ended with a nil, which Lua drops; %s", NIL_ADVICE)
+    end
     return view
   end
   local flat = flattened(view, pick)
