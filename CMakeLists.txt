@@ -125,7 +125,7 @@ set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)
 
 # The CUDA module. Its host code is C, which compiles much faster; only files with kernels need nvcc.
 file(GLOB_RECURSE CUDA_MODULE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.c kernels/cuda/*.cu engine/backend/cuda/*.c)
-list(APPEND CUDA_MODULE_SOURCES ${CMAKE_SOURCE_DIR}/engine/backend/split_sums.c)
+list(APPEND CUDA_MODULE_SOURCES ${CMAKE_SOURCE_DIR}/engine/backend/chunked_sums.c)
 # nvcc fuses a product and a sum into one rounding, but these kernels must give the CPU's bits.
 set(UNFUSED_KERNELS ${CMAKE_SOURCE_DIR}/kernels/cuda/random/fill.cu)
 if(DDP_CUDA)

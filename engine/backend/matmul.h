@@ -27,7 +27,7 @@ typedef struct MatmulKernels {
   // output[b] = left[b] * right[b] + bias, of shapes (B, M, N), (B, M, K), (B, K, N) and (N).
   //
   // All have one dtype, which is not bool; sums are accumulated in its arithmetic type, and long ones in
-  // chunks (split_sums.h). `output` and `bias` are
+  // chunks (chunked_sums.h). `output` and `bias` are
   // contiguous, and `bias` may be NULL. `left` and `right` are each row-major or column-major, with any batch stride,
   // 0 included. On the CPU, `output` may be float32 though the factors are bfloat16.
   void (*multiply)(const Array *output, const Array *left, const Array *right, const Array *bias);

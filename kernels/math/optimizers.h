@@ -79,29 +79,29 @@ typedef struct GradientSpan {
   } \
   SCALAR T optimizer_update_##T(OptimizerRule rule, bool has_momentum, bool has_extra, const Factors_##T *factors, \
                                 T parameter, T gradient, T *momentum, T *square, T *extra) { \
-    T slope = factors->sign * gradient + factors->decay * (factors->decay != 0 ? parameter : 0); \
-    T direction = slope; \
+    T decayed = factors->sign * gradient + factors->decay * (factors->decay != 0 ? parameter : 0); \
+    T direction = decayed; \
     if (rule != RULE_SGD) { \
-      T sum = factors->square_kept * *square + factors->square_added * slope * slope; \
+      T sum = factors->square_kept * *square + factors->square_added * decayed * decayed; \
       T negligible = \
           factors->epsilon >= (T)EPSILON_THAT_HIDES && !(rule == RULE_RMSPROP && has_extra) ? (smallest_normal) : 0; \
       *square = sum < negligible ? 0 : sum; \
     } \
     if (rule == RULE_SGD && has_momentum) { \
-      T velocity = add_to_momentum_##T(factors, momentum, slope); \
-      T ahead = slope + factors->lookahead * velocity; \
+      T velocity = add_to_momentum_##T(factors, momentum, decayed); \
+      T ahead = decayed + factors->lookahead * velocity; \
       direction = factors->lookahead != 0 ? ahead : velocity; \
     } else if (rule == RULE_ADAM) { \
       if (has_extra) { \
         *extra = math_max(*extra, *square); \
       } \
       T root = math_sqrt(has_extra ? *extra : *square) * factors->root_scale; \
-      direction = add_to_momentum_##T(factors, momentum, slope) / (root + factors->epsilon); \
+      direction = add_to_momentum_##T(factors, momentum, decayed) / (root + factors->epsilon); \
     } else if (rule == RULE_RMSPROP) { \
       if (has_extra) { \
-        *extra += factors->square_added * (slope - *extra); \
+        *extra += factors->square_added * (decayed - *extra); \
       } \
-      direction = slope / (math_sqrt(has_extra ? *square - *extra * *extra : *square) + factors->epsilon); \
+      direction = decayed / (math_sqrt(has_extra ? *square - *extra * *extra : *square) + factors->epsilon); \
       direction = has_momentum ? add_to_momentum_##T(factors, momentum, direction) : direction; \
     } \
     return parameter * factors->shrink - factors->rate * direction; \

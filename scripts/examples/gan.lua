@@ -64,8 +64,8 @@ end
 ---@return ddp.Tensor
 local function gradient_penalty(real, fake)
   local mixed = real:lerp(fake, ddp.rand(#real, 1, 1, 1, placement)):requires_grad_()
-  local slope = ddp.autograd.grad(critic(mixed):sum(), mixed, { create_graph = true })
-  return ((slope:flatten(2):norm(2, 2) - 1) ^ 2):mean()
+  local gradient = ddp.autograd.grad(critic(mixed):sum(), mixed, { create_graph = true })
+  return ((gradient:flatten(2):norm(2, 2) - 1) ^ 2):mean()
 end
 
 ---@param real ddp.Tensor

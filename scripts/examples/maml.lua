@@ -38,8 +38,8 @@ local function task_loss()
     for name in model:named_parameters() do
       names[#names + 1], values[#values + 1] = name, weights[name]
     end
-    for position, slope in ipairs({ ddp.autograd.grad(error_of(weights), values, { create_graph = true }) }) do
-      weights[names[position]] = values[position] - INNER_RATE * slope
+    for position, gradient in ipairs({ ddp.autograd.grad(error_of(weights), values, { create_graph = true }) }) do
+      weights[names[position]] = values[position] - INNER_RATE * gradient
     end
   end
   return error_of(weights)

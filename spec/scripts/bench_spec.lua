@@ -67,7 +67,7 @@ describe("the benchmark", function()
     local function microseconds(label)
       return tonumber(output:match(label .. "[^\n]- ([%d.]+) us"))
     end
-    -- The census, one bucket, the closing call and the step.
+    -- The negotiation, one bucket, the closing call and the step.
     assert.matches("4 agreements", output)
     assert.is_true(microseconds("agreements") > 0 and microseconds("replica check") > 0)
     assert.near(microseconds("agreements") + microseconds("replica check"), microseconds("together"), 0.11)

@@ -2,12 +2,12 @@
 // otherwise as matrix products over patches of the input.
 #include <string.h>
 
+#include "backend/chunked_sums.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/onednn/bfloat16.h"
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/upcast.h"
-#include "backend/split_sums.h"
 #include "core/allocator.h"
 #include "core/object.h"
 #include "kernels/cpu/nn/convolution/choose_method.h"
@@ -189,10 +189,10 @@ static void short_weight_gradient(const Convolution *given) {
 }
 
 static void weight_gradient(const Convolution *convolution) {
-  static const SplitKernels split = {host_scratch, pool_mark,  pool_drain,
-                                     cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
+  static const ChunkKernels kernels = {host_scratch, pool_mark,  pool_drain,
+                                       cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
   int64_t most_pixels = method_for(convolution, true) ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
-  split_weight_gradient(&split, convolution, most_pixels, dtype_for_arithmetic(convolution->weight->dtype));
+  chunked_weight_gradient(&kernels, convolution, most_pixels, dtype_for_arithmetic(convolution->weight->dtype));
 }
 
 const ConvolutionKernels cpu_convolution = {

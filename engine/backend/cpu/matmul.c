@@ -1,13 +1,13 @@
 // Chooses between oneDNN and our own kernel for a matrix product.
 #include "backend/cpu/matmul.h"
 
+#include "backend/chunked_sums.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/matmul_16bit.h"
 #include "backend/cpu/matmul_integers.h"
 #include "backend/cpu/onednn/bfloat16.h"
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/upcast.h"
-#include "backend/split_sums.h"
 #include "core/allocator.h"
 #include "core/object.h"
 #include "kernels/cpu/linalg/matmul.h"
@@ -49,9 +49,9 @@ static void multiply(const Array *output, const Array *left, const Array *right,
 static void *host_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, bytes); }
 
 void cpu_matmul(const Array *output, const Array *left, const Array *right, bool accumulate) {
-  static const SplitKernels split = {host_scratch, pool_mark, pool_drain, cpu_map, cpu_reduce, .matmul = multiply};
+  static const ChunkKernels kernels = {host_scratch, pool_mark, pool_drain, cpu_map, cpu_reduce, .matmul = multiply};
   if (sum_is_long(left->dtype, left->shape[2])) {
-    split_matmul(&split, output, left, right, accumulate ? output : NULL);
+    chunked_matmul(&kernels, output, left, right, accumulate ? output : NULL);
   } else if (!suits_library(output, left) || !onednn_matmul(output, left, right, accumulate)) {
     matmul_kernel(output, left, right, accumulate);
   }

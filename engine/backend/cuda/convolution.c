@@ -1,11 +1,11 @@
 // Convolution: brings the arrays into the form that cuDNN takes, and handles the bias and whatever cuDNN refuses.
 #include <stdio.h>
 
+#include "backend/chunked_sums.h"
 #include "backend/convolution.h"
 #include "backend/cuda/cudnn_convolution.h"
 #include "backend/cuda/families.h"
 #include "backend/cuda/host.h"
-#include "backend/split_sums.h"
 #include "kernels/cuda/nn/direct_convolution.h"
 #include "kernels/cuda/pointwise/add_bias.h"
 #include "kernels/cuda/primitives.h"
@@ -94,13 +94,13 @@ static Array as_pixels(const Array *array, int64_t channels) {
 static void short_weight_gradient(const Convolution *convolution) { convolve(PASS_WEIGHT_GRADIENT, convolution); }
 
 static void weight_gradient(const Convolution *convolution) {
-  SplitKernels split = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
-                        cuda_map,     cuda_reduce,          .weight_gradient = short_weight_gradient};
+  ChunkKernels kernels = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
+                          cuda_map,     cuda_reduce,          .weight_gradient = short_weight_gradient};
   Convolution unbiased = *convolution;
   unbiased.bias = NULL;
   DType dtype = convolution->weight->dtype; // cuDNN writes no other.
-  split_weight_gradient(&split, &unbiased, dtype_size(dtype) == 2 ? MOST_SUMMED_16BIT_PIXELS : MOST_SUMMED_PIXELS,
-                        dtype);
+  chunked_weight_gradient(&kernels, &unbiased, dtype_size(dtype) == 2 ? MOST_SUMMED_16BIT_PIXELS : MOST_SUMMED_PIXELS,
+                          dtype);
   if (convolution->bias) {
     int64_t channels = convolution->output->shape[1];
     Array sums = as_pixels(convolution->bias, channels), pixels = as_pixels(convolution->output, channels);

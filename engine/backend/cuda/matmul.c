@@ -7,10 +7,10 @@
 #include <cublasLt.h>
 #include <limits.h>
 
+#include "backend/chunked_sums.h"
 #include "backend/cuda/families.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/plans.h"
-#include "backend/split_sums.h"
 #include "kernels/cuda/linalg/direct_matmul.h"
 #include "kernels/cuda/pointwise/add_bias.h"
 #include "kernels/cuda/primitives.h"
@@ -217,9 +217,9 @@ static void multiply(const Array *output, const Array *left, const Array *right,
   }
   const int64_t *shape = output->shape;
   Array addend = {bias ? bias->data : NULL, output->dtype, 3, {shape[0], shape[1], shape[2]}, {0, 0, 1}};
-  SplitKernels split = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
-                        cuda_map,     cuda_reduce,          .matmul = multiply_short};
-  split_matmul(&split, output, left, right, bias ? &addend : NULL);
+  ChunkKernels kernels = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
+                          cuda_map,     cuda_reduce,          .matmul = multiply_short};
+  chunked_matmul(&kernels, output, left, right, bias ? &addend : NULL);
 }
 
 const MatmulKernels cuda_matmul_kernels = {.multiply = multiply};

@@ -42,7 +42,7 @@ void run_recorded(Call *call, Group *group, Request *request, bool may_record, B
 
 // ---- The primitive, as a new tensor and in place ----
 
-enum { INPUT, GROUP, NAME, COMBINATION, MAY_RECORD, IS_ASYNC, ROOT, SHARE, ORIGIN, SITE };
+enum { INPUT, GROUP, NAME, REDUCE_OP, MAY_RECORD, IS_ASYNC, ROOT, SHARE, ORIGIN, SITE };
 
 #define COMBINE_SIGNATURE \
   "Tensor input, Int group, Text name, Int op, Bool may_record, Bool async = false, Int root = 0, " \
@@ -51,7 +51,7 @@ enum { INPUT, GROUP, NAME, COMBINATION, MAY_RECORD, IS_ASYNC, ROOT, SHARE, ORIGI
 static Tensor *combine_forward(Call *call) {
   const Value *args = call->args;
   Group *group = job_group(args[GROUP].integer);
-  ReduceOp op = (ReduceOp)args[COMBINATION].integer;
+  ReduceOp op = (ReduceOp)args[REDUCE_OP].integer;
   Tensor *input = args[INPUT].tensor;
   REQUIRE(op != REDUCE_OP_MEAN || dtype_is_real(input->dtype),
           "the mean needs a floating-point tensor, not %s; convert it, or take the sum", dtype_name(input->dtype));
@@ -99,7 +99,7 @@ static Tensor *own_gradient(const Backward *back) {
 
 static void combine_backward(const Backward *back) {
   const Value *args = back->args;
-  ReduceOp op = (ReduceOp)args[COMBINATION].integer;
+  ReduceOp op = (ReduceOp)args[REDUCE_OP].integer;
   REQUIRE(op != REDUCE_OP_MAX && op != REDUCE_OP_MIN, "%s has no gradient; detach the tensor before it",
           args[NAME].text);
   Origin origin = {args[GROUP].integer, args[NAME].text, saved_integer(back, SAVED_NUMBER)};

@@ -41,7 +41,7 @@ static Tensor *base_gradient(Terms t) {
     double exponent = read_number(t.b);
     return OP(mul, t.grad, exponent == 0 ? tensor_number(0) : OP(mul, OP(pow, t.a, exponent - 1), exponent));
   }
-  // Where the exponent is 0 the slope is 0, even at a base of 0.
+  // Where the exponent is 0 the derivative is 0, even at a base of 0.
   Tensor *exponent = OP(to, t.b, t.grad->dtype);
   return OP(mul, OP(mul, t.grad, exponent), OP(pow, t.a, OP(where, OP(eq, exponent, 0), 1, OP(sub, exponent, 1))));
 }

@@ -112,7 +112,7 @@ end
 ---@param averages ddp.Tensor[]
 ---@param values ddp.Tensor[]
 ---@param count integer
-local function blend(self, averages, values, count)
+local function add_to_averages(self, averages, values, count)
   if count > 0 and self.multi_avg_fn then
     self.multi_avg_fn(averages, values, count)
     return
@@ -144,7 +144,7 @@ local function update(self, record, count)
       tensor:copy_(given[position])
     end
   end
-  blend(self, averages, values, count)
+  add_to_averages(self, averages, values, count)
   for position = 1, #own do
     if masters[position] then
       own[position]:copy_(masters[position])

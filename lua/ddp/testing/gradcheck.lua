@@ -117,7 +117,7 @@ local function first_wrong(leaf, gradient, owner, measure, tolerance)
   local facts = {
     shape = { unpack(leaf.shape) },
     values = leaf:detach():flatten():tolist(),
-    slopes = gradient:detach():to_dense():flatten():tolist(),
+    derivatives = gradient:detach():to_dense():flatten():tolist(),
   }
   facts = owner and dist.broadcast_object(facts, owner) or facts
   local function set(index, value)
@@ -131,7 +131,7 @@ local function first_wrong(leaf, gradient, owner, measure, tolerance)
       set(index, value)
     end, nil, measure)
   end
-  for position, computed in ipairs(facts.slopes) do
+  for position, computed in ipairs(facts.derivatives) do
     local index, value = index_of(facts.shape, position), facts.values[position]
     local above, below = measure_at(index, value, tolerance.eps), measure_at(index, value, -tolerance.eps)
     local estimate = (above - below) / (2 * tolerance.eps)

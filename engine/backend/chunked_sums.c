@@ -1,4 +1,4 @@
-#include "backend/split_sums.h"
+#include "backend/chunked_sums.h"
 
 // Chunks start on whole cache lines, which keeps the libraries' aligned kernels in use. A few chunks take a call each,
 // since a single matrix has the fastest paths.
@@ -18,7 +18,7 @@ static Array narrowed(Array array, int dim, int64_t first, int64_t count) {
 }
 
 // A NULL input stands for zeros.
-static void copy(const SplitKernels *kernels, Array output, const Array *input) {
+static void copy(const ChunkKernels *kernels, Array output, const Array *input) {
   Map map = {.formula = FORMULA_copy,
              .arithmetic = dtype_for_arithmetic(output.dtype),
              .output = &output,
@@ -29,7 +29,7 @@ static void copy(const SplitKernels *kernels, Array output, const Array *input) 
 
 // ---- Matrix multiplication ----
 
-static void multiply_once(const SplitKernels *kernels, Array output, Array left, Array right) {
+static void multiply_once(const ChunkKernels *kernels, Array output, Array left, Array right) {
   size_t mark = kernels->pool_mark();
   kernels->matmul(&output, &left, &right, NULL);
   kernels->pool_drain(mark);
@@ -42,8 +42,8 @@ static Array batch_of_chunks(const Array *matrices, int64_t matrix, int dim, int
   return chunks;
 }
 
-void split_matmul(const SplitKernels *kernels, const Array *output, const Array *left, const Array *right,
-                  const Array *addend) {
+void chunked_matmul(const ChunkKernels *kernels, const Array *output, const Array *left, const Array *right,
+                    const Array *addend) {
   int64_t batches = output->shape[0], rows = output->shape[1], columns = output->shape[2], depth = left->shape[2];
   int64_t length = divide_up(even_part(depth, LONGEST_MATMUL_SUM), CHUNK_ALIGNMENT) * CHUNK_ALIGNMENT;
   int64_t chunks = divide_up(depth, length), terms = chunks + (addend != NULL), size = rows * columns;
@@ -91,7 +91,7 @@ static Span input_span(const WindowAxis *axis, int64_t first, int64_t count) {
 }
 
 // A rectangle of one image, with zeros where it lies outside: the image's own memory if that is dense, else a copy.
-static Array cropped(const SplitKernels *kernels, Array image, Span rows, Span columns) {
+static Array cropped(const ChunkKernels *kernels, Array image, Span rows, Span columns) {
   int64_t height = rows.end - rows.begin, width = columns.end - columns.begin, channels = image.shape[CHANNELS];
   int64_t top = greater(rows.begin, 0), left = greater(columns.begin, 0);
   int64_t inner_height = lesser(rows.end, image.shape[ROWS]) - top;
@@ -116,7 +116,7 @@ static Array cropped(const SplitKernels *kernels, Array image, Span rows, Span c
 }
 
 // The pixels of the output from `first` on, up to `size` along each dimension.
-static void gradient_of_part(const SplitKernels *kernels, Convolution part, const int64_t *first, const int64_t *size) {
+static void gradient_of_part(const ChunkKernels *kernels, Convolution part, const int64_t *first, const int64_t *size) {
   const int64_t *shape = part.output->shape;
   int64_t samples = lesser(size[SAMPLES], shape[SAMPLES] - first[SAMPLES]);
   Array input = narrowed(*part.input, SAMPLES, first[SAMPLES], samples);
@@ -140,7 +140,7 @@ static void gradient_of_part(const SplitKernels *kernels, Convolution part, cons
 }
 
 // Memory for `count` contiguous arrays shaped as `model`, as a row each. Empty if there is no model.
-static Array new_partials(const SplitKernels *kernels, const Array *model, int64_t count, DType dtype) {
+static Array new_partials(const ChunkKernels *kernels, const Array *model, int64_t count, DType dtype) {
   int64_t size = model ? array_numel(model) : 0;
   return (Array){model ? kernels->scratch(count * size * dtype_size(dtype)) : NULL, dtype, 2, {count, size}, {size, 1}};
 }
@@ -152,13 +152,13 @@ static Array partial_like(const Array *model, Array partials, int64_t index) {
   return partial;
 }
 
-static void add_partials(const SplitKernels *kernels, const Array *sum, const Array *partials) {
+static void add_partials(const ChunkKernels *kernels, const Array *sum, const Array *partials) {
   int64_t size = partials->shape[1];
   kernels->reduce(REDUCE_SUM, &(Array){sum->data, sum->dtype, 2, {1, size}, {size, 1}}, partials, 1);
 }
 
-void split_weight_gradient(const SplitKernels *kernels, const Convolution *convolution, int64_t most_pixels,
-                           DType partial_dtype) {
+void chunked_weight_gradient(const ChunkKernels *kernels, const Convolution *convolution, int64_t most_pixels,
+                             DType partial_dtype) {
   const int64_t *shape = convolution->output->shape;
   if (partial_dtype == DTYPE_FLOAT64 || shape[SAMPLES] * shape[ROWS] * shape[COLUMNS] <= most_pixels) {
     kernels->weight_gradient(convolution);
