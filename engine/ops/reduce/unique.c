@@ -56,7 +56,22 @@ static Tensor *distinct(Call *call, bool sorts) {
   return OP(_gather, input, dim, expand_positions(order ? OP(_gather, order, 0, firsts) : firsts, input, dim));
 }
 
-static Tensor *unique_forward(Call *call) { return distinct(call, true); }
+// Sorting a mask or a picture of labels would take more than twenty times its memory.
+static Tensor *distinct_bytes(Call *call) {
+  Tensor *bins = OP(add_, OP(to, OP(flatten, ARG(0)), DTYPE_INT32), 1);
+  Tensor *counts = OP(_count_bins, bins, UINT8_MAX + 1), *found = OP(_true_positions, OP(gt, counts, 0));
+  if (options_of(call)[RETURN_COUNTS].integer) {
+    add_result(call, VALUE(OP(_gather, counts, 0, found)));
+  }
+  return OP(to, OP(sub, found, 1), ARG(0)->dtype);
+}
+
+static Tensor *unique_forward(Call *call) {
+  const Value *options = options_of(call);
+  bool can_count = dtype_size(ARG(0)->dtype) == 1 && !is_given(options[DIM]) && !options[RETURN_INVERSE].integer;
+  return can_count ? distinct_bytes(call) : distinct(call, true);
+}
+
 static Tensor *unique_consecutive_forward(Call *call) { return distinct(call, false); }
 
 // Only the distinct values of each share travel. Reals are gathered, since a search could not tell their NaNs apart.

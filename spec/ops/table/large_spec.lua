@@ -119,6 +119,17 @@ describe("an operator's peak memory", function()
     end))
   end)
 
+  it("is a small multiple of its input in unique of bytes", function()
+    local x = ddp.tensor({ 255, 0, 7, 0 }, "uint8"):tile(ELEMENTS)
+    collectgarbage()
+    assert(within(MULTIPLE * #x + 2 ^ 20, function()
+      local values, counts = x:unique({ return_counts = true })
+      assert.same({ "uint8", { 0, 7, 255 } }, { values.dtype, values:tolist() })
+      assert.same({ 2 * ELEMENTS, ELEMENTS, ELEMENTS }, counts:tolist())
+    end))
+    assert.same({ { false, true }, {} }, { x:bool():unique():tolist(), x:narrow(1, 1, 0):unique():tolist() })
+  end)
+
   it("is about the result's size for x[mask], tril and flip of bytes", function()
     local side = ON_CPU and 4096 or 256
     local x = ddp.ones(side, side, { dtype = "uint8" })
