@@ -111,7 +111,7 @@ endif()
 
 # What any LuaJIT needs to be a rank: the Lua library, and the way into a job and out of it.
 set(RANK_SOURCES ${CLI_SOURCES})
-set(RANK_FILES "/(core_binding|embedded|launcher_environment|minor_gc|rank)\\.c$")
+set(RANK_FILES "/(core_binding|embedded|launcher_environment|minor_gc|script_line|rank)\\.c$")
 list(FILTER RANK_SOURCES INCLUDE REGEX ${RANK_FILES})
 list(FILTER CLI_SOURCES EXCLUDE REGEX ${RANK_FILES})
 add_library(rank OBJECT ${RANK_SOURCES} ${GENERATED}/library.c)

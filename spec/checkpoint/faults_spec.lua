@@ -121,13 +121,15 @@ local function disagree(library, support, folder)
 
   -- Models that are each rank's own stay so, unless they are loaded into a wrapped one.
   local own, again = nn.Linear(2, 2), nn.Linear(2, 2)
+  own.weight.data:add_(rank)
   checkpoint.save("own", { model = own })
   checkpoint.load("own", { model = again })
   checkpoint.load("own", { model = model })
   assert(again.weight:equal(own.weight) and model.weight:equal(own.weight) == (rank == 0))
   support.assert_replicated(model.weight)
 
-  -- What one rank saves alone is a checkpoint of one rank, and gives the others no copy of its stream.
+  -- What one rank saves alone is a checkpoint of one rank, and gives the others no copy of its own stream.
+  library.manual_seed(1, { shared = false })
   dist.solo(checkpoint.save, "alone", { model = model })
   dist.solo(checkpoint.load, folder .. "/0/run", { model = model }, { drop_rank_state = true })
   assert(select(2, checkpoint.load("alone", { model = model })).ranks == 1)
