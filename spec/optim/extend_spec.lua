@@ -51,6 +51,20 @@ describe("a user's optimiser", function()
     assert.is_nil(resumed:state_of(unused))
   end)
 
+  it("saves the tables among its fields, and refuses one that is keyed by parameters", function()
+    local x = parameter_of({ 0 })
+    local optimizer, resumed = Window({ x }), Window({ x })
+    optimizer.history, optimizer.watched = { norms = { 3, 4 }, last = ddp.ones(1) }, { x }
+    resumed:load_state_dict(optimizer:state_dict())
+    optimizer.history.last:zero_()
+    assert.same({ { 3, 4 }, 1 }, { resumed.history.norms, resumed.history.last:item() })
+    assert.is_nil(rawget(resumed, "watched"))
+    optimizer.slow = { [x] = ddp.zeros(1) }
+    assert_raises(function()
+      optimizer:state_dict()
+    end, "its field slow cannot be saved", "init_state")
+  end)
+
   it("gets groups, maximize, skip_nonfinite and a text", function()
     local x = parameter_of({ 0 })
     local optimizer = Window({ { params = { x }, maximize = true } }, { skip_nonfinite = true, shift = -3 })

@@ -15,7 +15,7 @@ local state = {}
 ---@field state table<integer, ddp.optim.State> by a parameter's position in all groups together
 ---@field param_groups table[] each group's options, and in `params` those positions
 ---@field param_types string[]? by position: the dtype and shape that the state was made for
----@field fields table<string, any>? the numbers, booleans, strings and tensors that were assigned to the optimiser
+---@field fields table<string, any>? the plain values and tensors that were assigned to the optimiser
 
 --- The dtype of a parameter's updates and state, where that is not its own.
 state.WIDENED = { float16 = "float32", bfloat16 = "float32" }
@@ -136,11 +136,44 @@ local function copy_with(group, params)
   return copy
 end
 
---- A table may be keyed by what means nothing in another process, such as ids, and a parameter is its model's to save.
+--- Whether a value is made of numbers, booleans, strings and untrained tensors. The rest, such as parameters, modules and
+--- functions, is what the script gives an optimiser again.
 ---@param value any
+---@param enclosing table<table, boolean>?
 ---@return boolean
-local function is_saved_field(value)
-  return options.is_scalar(value) or ddp.is_tensor(value) and not value.is_parameter and not value.requires_grad
+local function is_saved_field(value, enclosing)
+  if type(value) ~= "table" then
+    return options.is_scalar(value) or ddp.is_tensor(value) and not value.is_parameter and not value.requires_grad
+  end
+  enclosing = enclosing or {}
+  if getmetatable(value) or enclosing[value] then
+    return false
+  end
+  enclosing[value] = true
+  for _, item in pairs(value) do
+    if not is_saved_field(item, enclosing) then
+      return false
+    end
+  end
+  enclosing[value] = nil
+  return true
+end
+
+--- Parameters and their ids mean nothing in another process.
+---@param optimizer ddp.optim.Optimizer
+---@param name string
+---@param value any
+local function check_keys(optimizer, name, value)
+  local position = 0
+  for key, item in pairs(type(value) == "table" and value or {}) do
+    position = position + 1
+    if type(key) ~= "string" and key ~= position then
+      local message = "%s: its field %s cannot be saved, as it is neither a list nor a table by name; keep what "
+        .. "belongs to a parameter in the state that init_state returns"
+      errors.raise(message, optimizer.class_name, name)
+    end
+    check_keys(optimizer, name, item)
+  end
 end
 
 ---@param optimizer ddp.optim.Optimizer
@@ -161,6 +194,7 @@ function state.save(optimizer)
   for name in pairs(optimizer.assigned) do
     local value = rawget(optimizer, name)
     if is_saved_field(value) then
+      check_keys(optimizer, name, value)
       saved.fields = saved.fields or {}
       saved.fields[name] = state.map(value, detached, name)
     end
