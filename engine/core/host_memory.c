@@ -108,3 +108,8 @@ const MemorySource host_memory = {
     .set_bounds = set_bounds,
 #endif
 };
+
+bool host_memory_can_map(size_t bytes) {
+  void *probe = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+}

@@ -10,6 +10,9 @@
 
 extern const MemorySource host_memory;
 
+// Whether the address space has so many bytes left, for a library that maps its own and cannot report a failure.
+bool host_memory_can_map(size_t bytes);
+
 // Commits from now on whatever is asked for, as the user has set a limit.
 void host_memory_stop_checking(void);
 

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/families.h"
 #include "core/allocator.h"
+#include "core/host_memory.h"
 #include "core/object.h"
 
 #define ROUTINES(X) X(getrf) X(getrs) X(trtrs) X(potrf) X(geqrf) X(orgqr) X(syevd) X(gesdd)
@@ -31,16 +32,33 @@ static void *open_without_threads(const char *name) {
   return library;
 }
 
+// OpenBLAS maps a buffer of 128 MB at its first call, and keeps it. If it cannot, it tries again for ever.
+enum { LIBRARY_AND_BUFFER_MEGABYTES = 192 };
+
+static void require_address_space(void) {
+  size_t bytes = (size_t)LIBRARY_AND_BUFFER_MEGABYTES << 20;
+  if (!host_memory_can_map(bytes)) {
+    allocator_empty_cache();
+  }
+  if (!host_memory_can_map(bytes)) {
+    fail_with(DDP_OUT_OF_MEMORY, "%s: out of memory: LAPACK needs %d MB of address space to start; raise ulimit -v",
+              modes.subject ? modes.subject : "linalg", LIBRARY_AND_BUFFER_MEGABYTES);
+  }
+}
+
 static const Lapack *lapack(void) {
   static Lapack routines;
   static void *library;
   if (!library) {
+    require_address_space();
     library = open_without_threads("liblapacke.so.3");
     REQUIRE(library, "LAPACK cannot be loaded (%s); install it (Debian's package is liblapacke)", dlerror());
 #define LOAD(name) \
   *(void **)&routines.s##name = dlsym(library, "LAPACKE_s" #name "_work"); \
   *(void **)&routines.d##name = dlsym(library, "LAPACKE_d" #name "_work");
     ROUTINES(LOAD)
+    // The buffer is taken now, while there is room for it.
+    routines.sgetrf(LAPACK_COL_MAJOR, 2, 2, (float[]){1, 0, 0, 1}, 2, (int[2]){0});
   }
   return &routines;
 }

@@ -3,9 +3,9 @@
 #ifdef DDP_HAVE_ONEDNN
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "core/allocator.h"
+#include "core/host_memory.h"
 
 enum { KEPT_PLANS = 512, HEADROOM_BYTES = 48 << 20 };
 
@@ -33,11 +33,6 @@ static void plan_destroy(void *self) {
   free(plan);
 }
 
-static bool has_headroom(void) {
-  void *probe = mmap(NULL, HEADROOM_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return probe != MAP_FAILED && munmap(probe, HEADROOM_BYTES) == 0;
-}
-
 static void drop_plans(void) {
   for (int slot = 0; slot < KEPT_PLANS; slot++) {
     ASSIGN(plans[slot], NULL);
@@ -50,10 +45,10 @@ static void drop_plans(void) {
 }
 
 void onednn_require_headroom(void) {
-  if (!has_headroom()) {
+  if (!host_memory_can_map(HEADROOM_BYTES)) {
     drop_plans();
     allocator_empty_cache();
-    onednn_check(has_headroom() ? dnnl_success : dnnl_out_of_memory);
+    onednn_check(host_memory_can_map(HEADROOM_BYTES) ? dnnl_success : dnnl_out_of_memory);
   }
 }
 
