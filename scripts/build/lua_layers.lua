@@ -8,7 +8,7 @@ return {
     "autograd",
     -- `ddp` itself. Higher layers take tensor functions from it, and require any other module by its own name.
     "init",
-    { "cuda", "dist", "distributions", "json" },
+    { "cuda", "dist", "distributions", "json", "linalg" },
     { "data", "nn", "optim", "options" },
     "parallel",
     "checkpoint",

@@ -79,7 +79,7 @@ for epoch = 1, options.epochs do
   local total = 0
   for x in loader:batches() do
     optimizer:zero_grad()
-    local loss = -model(x):mean()
+    local loss = model(x):mean():neg()
     loss:backward()
     optimizer:step()
     total = total + loss:detach() * #x
