@@ -22,12 +22,12 @@ local x, y = workloads.global_batch(workload, 1)
 ---@return { step: number, agreement: number, replica_check: number, agreements: number }
 local function step()
   local start, checking = ddp.time(), C.ddp_replica_check_seconds()
+  local transfers = dist.stats().transfers
   optimizer:zero_grad()
   local loss = nn.functional.cross_entropy(model(x), y)
   local arrival = ddp.time()
   dist.barrier()
   local agreement = ddp.time() - arrival
-  local transfers = dist.stats().transfers
   loss:backward()
   optimizer:step()
   return {

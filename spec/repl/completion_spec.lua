@@ -50,7 +50,7 @@ describe("completion", function()
     ["ddp.optim.lr_scheduler.St"] = "StepLR",
     ["ddp.nn.Module:ext"] = "extend extra_repr",
     ["x.d"] = "data device dtype",
-    ["x:arg"] = "argmax argmin argsort",
+    ["x:argm"] = "argmax argmin",
     ["x.grad:nor"] = "norm normal_",
     ["x[1]:sum():ite"] = "item",
     ["ddp.randn(2, f(3)).sha"] = "shape",

@@ -67,8 +67,8 @@ describe("the benchmark", function()
     local function microseconds(label)
       return tonumber(output:match(label .. "[^\n]- ([%d.]+) us"))
     end
-    -- The negotiation, one bucket, the closing call and the step.
-    assert.matches("4 agreements", output)
+    -- The loss and its gradient, the negotiation, one bucket, the closing call and the step.
+    assert.matches("6 agreements", output)
     assert.is_true(microseconds("agreements") > 0 and microseconds("replica check") > 0)
     assert.near(microseconds("agreements") + microseconds("replica check"), microseconds("together"), 0.11)
   end)
