@@ -77,6 +77,8 @@ typedef struct Backend {
   const struct SoftmaxKernels *softmax;
   const struct NormKernels *norms;
   const struct InterpolationKernels *interpolation;
+  const struct GridSampleKernels *grid_sample;
+  const struct CtcKernels *ctc;
   const struct AttentionKernels *attention;
   const struct RecurrentKernels *recurrent;
 

@@ -33,6 +33,20 @@
 
 #define IS_WITHIN(distance, bound) ((distance) <= (bound) && (distance) < INFINITY)
 
+// Mish is x * tanh(softplus(x)). That gate and its slope are fractions of e = exp(x), and flat beyond x = 20.
+#define MISH_FLAT(x) ((x) > 20 ? (T)20 : (x))
+#define MISH_EXP(x) math_exp(MISH_FLAT(x))
+#define MISH_GATE(e) ((e) * ((e) + 2) / ((e) * ((e) + 2) + 2))
+#define MISH_RATE(e) (4 * (e) * ((e) + 1) / (((e) * ((e) + 2) + 2) * ((e) * ((e) + 2) + 2)))
+
+#define HARD_GATE(x) ((CLAMPED(x, (T)3) + 3) * (T)(1.0 / 6))
+
+// The part of x on one side of 0, times a weight. It is 0 for a weight of 0, also where x is infinite.
+#define WEIGHTED_PART(weight, is_on_side, x) ((weight) * ((is_on_side) & ((weight) != 0) ? (x) : (T)0))
+#define STRAIGHT_LOSS(x, positive, negative) (WEIGHTED_PART(negative, (x) > 0, x) - WEIGHTED_PART(positive, (x) < 0, x))
+
+#define CLAMPED(x, bound) ((x) > (bound) ? (bound) : (x) < -(bound) ? -(bound) : (x))
+
 // clang-format off
 #define FORMULAS(X) COMMON_FORMULAS(X) SPECIAL_FORMULAS(X)
 #define COMMON_FORMULAS(X) EXACT_FORMULAS(X) ACTIVATION_FORMULAS(X)
@@ -107,7 +121,21 @@
   X(gelu_backward,        2, REAL, a * (NORMAL_CDF(b) + NOT_FAR_OUT(b) * NORMAL_DENSITY(b))) \
   X(gelu_tanh_backward,   2, REAL, a * GATED_DERIVATIVE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
   X(silu_backward,        2, REAL, a * GATED_DERIVATIVE(b, math_sigmoid(b), 1)) \
-  X(log_sigmoid_backward, 2, REAL, a * math_sigmoid(-b))
+  X(log_sigmoid_backward, 2, REAL, a * math_sigmoid(-b)) \
+  X(softsign,             1, REAL, a / (1 + math_abs(a))) \
+  X(elu,                  3, REAL, a > 0 ? a : b * math_expm1(a * c)) \
+  X(elu_backward,         4, REAL, b > 0 ? a : a * c * math_exp(b * d)) \
+  X(mish,                 1, REAL, NOT_FAR_BELOW(a) * MISH_GATE(MISH_EXP(a))) \
+  X(mish_backward,        2, REAL, a * (MISH_GATE(MISH_EXP(b)) + NOT_FAR_BELOW(MISH_FLAT(b)) * MISH_RATE(MISH_EXP(b)))) \
+  X(hardsigmoid,          1, REAL, HARD_GATE(a)) \
+  X(hardsigmoid_backward, 2, REAL, math_abs(b) >= 3 ? (T)0 : a * (T)(1.0 / 6)) \
+  X(hardswish,            1, REAL, NOT_FAR_BELOW(a) * HARD_GATE(a)) \
+  X(hardswish_backward,   2, REAL, b <= -3 ? (T)0 : b >= 3 ? a : a * (b * (T)(1.0 / 3) + (T)0.5)) \
+  X(within,               4, REAL, b <= c || b >= d ? (T)0 : a) \
+  X(logistic_loss,        3, REAL, (b + c) * math_log1p(math_exp(-math_abs(a))) + STRAIGHT_LOSS(a, b, c)) \
+  X(huber,                3, REAL, CLAMPED(a - b, c) * (a - b - (T)0.5 * CLAMPED(a - b, c))) \
+  X(huber_backward,       4, REAL, a * CLAMPED(b - c, d)) \
+  X(logistic_loss_backward, 4, REAL, a * (d * math_sigmoid(b) - c * math_sigmoid(-b)))
 
 // These are rare, and written with special.h. They are compiled apart, so that they cost the others no registers on a
 // GPU, and no time in a build. They have one input or two.

@@ -48,11 +48,11 @@ local SECTIONS = {
   {
     title = "Indexing",
     files = "index/indexing index/scatter_reduce index/take index/masked index/nonzero index/embedding index/flip "
-      .. "index/triangles",
+      .. "index/triangles nn/embedding_bag",
   },
   {
     title = "Products",
-    files = "linalg/matmul linalg/einsum linalg/products linalg/distances nn/attention",
+    files = "linalg/matmul linalg/einsum linalg/products linalg/distances nn/distances nn/attention",
     names = "tensordot",
   },
   {
@@ -60,10 +60,20 @@ local SECTIONS = {
     files = "linalg/solve linalg/lu linalg/determinants linalg/decompositions linalg/least_squares linalg/powers "
       .. "linalg/norms",
   },
-  { title = "Activations", files = "pointwise/activations nn/softmax", names = "relu sigmoid tanh logsigmoid dropout" },
-  { title = "Convolution and pooling", files = "nn/convolution nn/pooling", names = "interpolate" },
-  { title = "Normalisation", files = "nn/batch_norm nn/norms", names = "normalize" },
-  { title = "Losses", files = "loss/cross_entropy loss/elementwise" },
+  {
+    title = "Activations",
+    files = "pointwise/activations nn/rectifiers nn/softmax",
+    names = "relu sigmoid softsign tanh",
+  },
+  { title = "Dropout", files = "nn/dropouts", names = "dropout" },
+  { title = "Convolution and pooling", files = "nn/convolution nn/pooling nn/derived_pooling" },
+  {
+    title = "Padding and resampling",
+    files = "nn/padding nn/patches nn/shuffles nn/grid_sample",
+    names = "interpolate",
+  },
+  { title = "Normalisation", files = "nn/batch_norm nn/norms nn/sample_norms", names = "normalize" },
+  { title = "Losses", files = "loss/cross_entropy loss/elementwise loss/likelihoods loss/margins loss/ctc" },
   { title = "Sparse tensors", files = "sparse/sparse" },
   {
     title = "Gradients",

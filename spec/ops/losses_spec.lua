@@ -55,3 +55,22 @@ describe("elementwise losses", function()
     end, "target must have shape {2, 1}, not {2}")
   end)
 end)
+
+describe("binary cross entropy", function()
+  it("of infinite logits is the limit, and so is its gradient", function()
+    local inf = math.huge
+    local x, targets = ddp.tensor({ inf, -inf, inf, -inf, inf }):requires_grad_(), ddp.tensor({ 1, 0, 0, 1, 0 })
+    local options = { weight = ddp.tensor({ 1, 1, 1, 1, 0 }), pos_weight = ddp.tensor(2), reduction = "none" }
+    local losses = F.binary_cross_entropy_with_logits(x, targets, options)
+    assert_close({ losses, ddp.autograd.grad(losses:sum(), x) }, { { 0, 0, inf, inf, 0 }, { 0, 0, 1, -2, 0 } })
+  end)
+
+  it("of probabilities stays finite at 0 and 1, and refuses what lies outside", function()
+    local x = ddp.tensor({ 0, 1, 0, 1 }):requires_grad_()
+    local losses = F.binary_cross_entropy(x, ddp.tensor({ 0, 1, 1, 0 }), { reduction = "none" })
+    assert_close({ losses, ddp.autograd.grad(losses:sum(), x) }, { { 0, 0, 100, 100 }, { 0, 0, -1e12, 1e12 } })
+    assert_raises(function()
+      F.binary_cross_entropy(ddp.tensor({ 0.5, 1.5 }), ddp.ones(2)):item()
+    end, "input element 2", "binary_cross_entropy_with_logits")
+  end)
+end)

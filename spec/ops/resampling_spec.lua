@@ -90,3 +90,44 @@ describe("layers on images", function()
     assert_close(nn.AdaptiveAvgPool2d({ 1, 2 })(x), { { { { 2, 4 } } } })
   end)
 end)
+
+describe("images with their channels last", function()
+  it("are resized and padded as row-major ones are, and can still be viewed", function()
+    for _, change in ipairs({
+      { F.interpolate, { size = { 7, 3 } } },
+      { F.interpolate, { scale_factor = 1.5, mode = "bilinear" } },
+      { F.pad, { pad = { 1, 2, 2, 0 }, mode = "reflect" } },
+    }) do
+      local function changed(x)
+        return change[1](x, change[2]):view(2, -1)
+      end
+      local function of_channels_last(x)
+        return changed(F.avg_pool2d(x, 1))
+      end
+      local inputs = { layers.random(2, 17, 4, 5) }
+      tensors.assert_close(
+        layers.result_and_gradients(of_channels_last, inputs),
+        layers.result_and_gradients(changed, inputs),
+        1e-10
+      )
+    end
+  end)
+end)
+
+describe("grid_sample", function()
+  it("gives an image back through the identity, over several blocks of points", function()
+    local images = layers.random(2, 3, 17, 19)
+    local identity = ddp.eye(2, 3, { dtype = "float64" }):expand(2, 2, 3)
+    for _, aligns in ipairs({ false, true }) do
+      local grid = F.affine_grid(identity, images.shape, aligns)
+      tensors.assert_close(F.grid_sample(images, grid, { align_corners = aligns }), images, 1e-10)
+    end
+  end)
+
+  it("reads nothing for points that are far outside", function()
+    local grid = ddp.tensor({ { { { 1e30, 0 }, { 0, -3 }, { -1e10, 1e10 } } } })
+    for _, mode in ipairs({ "bilinear", "nearest" }) do
+      tensors.assert_close(F.grid_sample(ddp.full({ 1, 1, 2, 2 }, math.huge), grid, mode):flatten(), { 0, 0, 0 })
+    end
+  end)
+end)

@@ -26,6 +26,10 @@ local CASES = {
   { "direct: three taps", { 3, 64, 1, 200 }, 64, { 1, 3 }, { dilation = 2, padding = { 0, 2 } } },
   { "direct: an even window", { 2, 96, 8, 6 }, 64, { 4, 4 }, { stride = 2, padding = 1 } },
   { "direct: a wide window", { 2, 64, 7, 7 }, 64, { 7, 6 }, { padding = { 0, 1 } } },
+  { "small groups: many taps, in several tiles", { 2, 24, 11, 70 }, 24, { 5, 5 }, { padding = 2, groups = 24 } },
+  { "small groups: four channels", { 2, 36, 9, 8 }, 36, { 3, 3 }, { padding = 1, stride = 2, groups = 9 } },
+  { "small groups: uneven sides", { 2, 21, 6, 9 }, 14, { 2, 3 }, { padding = { 3, 0 }, dilation = 2, groups = 7 } },
+  { "small groups: few channels", { 3, 3, 1, 500 }, 6, { 1, 4 }, { stride = 2, padding = { 0, 5 }, groups = 3 } },
 }
 
 local convolutions = {}
@@ -40,7 +44,11 @@ for position, case in ipairs(CASES) do
     inputs = function()
       ddp.manual_seed(position)
       local bias = position % 2 == 1 and layers.random(filters) or nil
-      return { layers.random(unpack(shape)), layers.random(filters, shape[2], unpack(window)), bias }
+      return {
+        layers.random(unpack(shape)),
+        layers.random(filters, shape[2] / (options.groups or 1), unpack(window)),
+        bias,
+      }
     end,
   }
 end

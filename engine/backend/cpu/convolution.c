@@ -88,6 +88,7 @@ static Images images_of(const Array *array) {
 static FloatConvolution floats_of(const Convolution *convolution) {
   return (FloatConvolution){.window = convolution->window,
                             .samples = convolution->input->shape[0],
+                            .groups = convolution->groups,
                             .input = images_of(convolution->input),
                             .output = images_of(convolution->output),
                             .weight = convolution->weight->data,
@@ -98,7 +99,7 @@ static FloatConvolution floats_of(const Convolution *convolution) {
 
 // NULL if there is none.
 static const ConvolutionMethod *method_for(const Convolution *convolution, bool must_beat_library) {
-  if (convolution->input->dtype != DTYPE_FLOAT32 || convolution->groups != 1) {
+  if (convolution->input->dtype != DTYPE_FLOAT32) {
     return NULL;
   }
   FloatConvolution floats = floats_of(convolution);

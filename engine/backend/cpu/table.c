@@ -4,10 +4,14 @@
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/upcast.h"
+#include "backend/ctc.h"
+#include "backend/grid_sample.h"
 #include "backend/index_check.h"
 #include "backend/interpolation.h"
 #include "backend/optimizers.h"
 #include "core/allocator.h"
+#include "kernels/cpu/loss/ctc.h"
+#include "kernels/cpu/nn/grid_sample.h"
 #include "kernels/cpu/nn/interpolation.h"
 #include "kernels/cpu/optim/optimizers.h"
 #include "kernels/cpu/primitives.h"
@@ -68,6 +72,8 @@ const Backend cpu_backend = {
     .softmax = &cpu_softmax,
     .norms = &cpu_norms,
     .interpolation = &interpolation,
+    .grid_sample = &(const GridSampleKernels){grid_sample_forward, grid_sample_backward},
+    .ctc = &(const CtcKernels){ctc_forward, ctc_backward},
     .attention = &cpu_attention,
     .recurrent = &cpu_recurrent,
     .fusion = &cpu_fusion,

@@ -18,6 +18,11 @@ void align_argument(Call *call, int arg, Split split) {
   }
 }
 
+void align_samples(Call *call, int arg, Split split) {
+  align_argument(call, arg, split);
+  ARG(arg) = is_split(ARG(arg)) ? ARG(arg) : cut_share(ARG(arg), split);
+}
+
 static bool is_broadcast_along(const Call *call, Partition *partition, int from_end) {
   for (int arg = 0; arg < call->arg_count; arg++) {
     const Tensor *tensor = call->args[arg].kind == DDP_TENSOR ? ARG(arg) : NULL;

@@ -2,7 +2,8 @@
 //
 // Three primitives relate an input, a weight and an output: each computes one from the other two. All are linear in
 // both arguments, so the gradient of each is the other two, to any order. A transposed convolution is the one that
-// computes the input.
+// computes the input. Signals are images of one row, and volumes are images whose channels hold the taps along the
+// depth.
 #include "backend/convolution.h"
 
 #include <inttypes.h>
@@ -134,6 +135,38 @@ OPERATOR(_convolution_backward_weight, INTERNAL,
          "The gradients of a convolution's weight and bias.", .forward = weight_gradient_forward,
          .backward = weight_gradient_backward);
 
+// ---- Volumes ----
+
+// (O, C, KD, KH, KW) as (O, KD * C, KH, KW).
+static Tensor *depth_taps_of_filters(Tensor *weight) { return OP(flatten, OP(transpose, weight, 1, 2), 1, 2); }
+
+// Returns images (N * count, groups * KD * C / groups, H, W). `extra` zeros follow the padding.
+static Tensor *depth_taps_as_channels(Tensor *volumes, int64_t groups, const WindowAxis *axis, int64_t extra,
+                                      int64_t count) {
+  const int64_t *shape = volumes->shape;
+  Tensor *grouped = OP(reshape, OP(permute, volumes, INTS(0, 2, 3, 4, 1)),
+                       INTS(shape[0], shape[2], shape[3], shape[4], groups, shape[1] / groups));
+  if (axis->padding + extra > 0) {
+    grouped = OP(pad, grouped, INTS(0, 0, 0, 0, 0, 0, 0, 0, axis->padding, axis->padding + extra));
+  }
+  Tensor *taps = OP(_patches, grouped, 1, INTS(axis->size), INTS(axis->stride), INTS(axis->dilation), INTS(count), 5);
+  Ints images = INTS(shape[0] * count, shape[3], shape[4], shape[1] * axis->size);
+  return OP(permute, OP(reshape, taps, images), INTS(0, 3, 1, 2));
+}
+
+// The transpose of that, for `volumes` that gave the images. The result has this depth.
+static Tensor *depth_taps_added(Tensor *images, const Tensor *volumes, int64_t groups, const WindowAxis *axis,
+                                int64_t depth) {
+  const int64_t *shape = images->shape;
+  int64_t channels = shape[1] / axis->size;
+  Tensor *taps =
+      OP(reshape, OP(permute, images, INTS(0, 2, 3, 1)),
+         INTS(volumes->shape[0], volumes->shape[2], shape[2], shape[3], groups, axis->size, channels / groups));
+  Tensor *sums = OP(_patches, taps, 1, INTS(axis->size), INTS(axis->stride), INTS(axis->dilation),
+                    INTS(depth + 2 * axis->padding), 5, YES);
+  return OP(permute, OP(flatten, OP(narrow, sums, 1, axis->padding, depth), 4, 5), INTS(0, 4, 1, 2, 3));
+}
+
 // ---- What users call ----
 
 enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, GROUPS, OUTPUT_PADDING = DILATION, TRANSPOSED_DILATION = 7 };
@@ -171,81 +204,123 @@ static Ints numeric_padding(Value padding, int axes) {
     REQUIRE(padding.kind == DDP_NIL || padding.kind == DDP_INTEGER || padding.kind == DDP_INTEGERS,
             "padding must be an integer, a list of integers, \"same\" or \"valid\"");
   }
-  return window_pair(padding.kind == DDP_INTEGERS ? padding : value_from_ints(INTS(number)), axes, 0, "padding");
+  return window_setting(padding.kind == DDP_INTEGERS ? padding : value_from_ints(INTS(number)), axes, 0, "padding");
 }
 
-static Tensor *convolve(Call *call, int axes) {
+// The zeros before each axis, and whether one more than that follows it.
+typedef struct Padding {
+  int64_t before[3], odd[3];
+} Padding;
+
+static Padding read_padding(Value given, int axes, const Tensor *weight, Ints stride, Ints dilation) {
+  Padding padding = {{0}, {0}};
+  if (given.kind != DDP_TEXT) {
+    memcpy(padding.before, numeric_padding(given, axes).at, stride.count * sizeof(int64_t));
+  } else if (strcmp(given.text, "same") == 0) {
+    for (int axis = 0; axis < stride.count; axis++) {
+      REQUIRE(stride.at[axis] == 1, "padding \"same\" needs a stride of 1, not %" PRId64, stride.at[axis]);
+      int64_t total = (weight->shape[2 + axis] - 1) * dilation.at[axis];
+      padding.before[axis] = total / 2;
+      padding.odd[axis] = total % 2;
+    }
+  } else {
+    REQUIRE(strcmp(given.text, "valid") == 0, "padding must be \"same\", \"valid\" or integers, not \"%s\"",
+            given.text);
+  }
+  return padding;
+}
+
+static Tensor *convolution_composite(Call *call) {
   const Value *args = call->args;
+  int axes = axes_of(call);
   Tensor *images = as_images(args[INPUT].tensor, axes);
   check_parameters(call, axes, false);
   Tensor *weight = axes == 1 ? OP(unsqueeze, args[WEIGHT], 2) : args[WEIGHT].tensor;
-  Ints stride = window_pair(args[STRIDE], axes, 1, "stride");
-  Ints dilation = window_pair(args[DILATION], axes, 1, "dilation");
-  int64_t named[2] = {0, 0}, odd[2] = {0, 0};
-  Ints padding = {named, 2};
-  if (args[PADDING].kind != DDP_TEXT) {
-    padding = numeric_padding(args[PADDING], axes);
-  } else if (strcmp(args[PADDING].text, "same") == 0) {
-    for (int axis = 0; axis < 2; axis++) {
-      REQUIRE(stride.at[axis] == 1, "padding \"same\" needs a stride of 1, not %" PRId64, stride.at[axis]);
-      int64_t total = (weight->shape[2 + axis] - 1) * dilation.at[axis];
-      named[axis] = total / 2;
-      odd[axis] = total % 2;
-    }
-  } else {
-    REQUIRE(strcmp(args[PADDING].text, "valid") == 0, "padding must be \"same\", \"valid\" or integers, not \"%s\"",
-            args[PADDING].text);
+  Ints stride = window_setting(args[STRIDE], axes, 1, "stride");
+  Ints dilation = window_setting(args[DILATION], axes, 1, "dilation");
+  Padding padding = read_padding(args[PADDING], axes, weight, stride, dilation);
+  int rows = axes == 3;
+  int64_t samples = images->shape[0], depth = 0;
+  if (axes == 3) {
+    WindowAxis axis = {weight->shape[2], stride.at[0], padding.before[0], dilation.at[0]};
+    depth = window_count(&axis, images->shape[2] + padding.odd[0], false);
+    images = depth_taps_as_channels(images, args[GROUPS].integer, &axis, padding.odd[0], depth);
+    weight = depth_taps_of_filters(weight);
   }
-  Tensor *output = OP(_convolution, pad_ends(images, odd), weight, stride, padding, dilation, args[GROUPS], args[BIAS]);
+  Tensor *output = OP(_convolution, pad_ends(images, padding.odd + rows), weight, of_plane(stride),
+                      ((Ints){padding.before + rows, 2}), of_plane(dilation), args[GROUPS], args[BIAS]);
+  if (axes == 3) {
+    const int64_t *shape = output->shape;
+    output =
+        OP(_contiguous, OP(transpose, OP(reshape, output, INTS(samples, depth, shape[1], shape[2], shape[3])), 1, 2));
+  }
   return from_images(output, args[INPUT].tensor, axes);
 }
-
-static Tensor *conv1d_composite(Call *call) { return convolve(call, 1); }
-static Tensor *conv2d_composite(Call *call) { return convolve(call, 2); }
 
 #define CONVOLUTION_SIGNATURE \
   "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Any? padding, Ints dilation = 1, Int groups = 1"
 
-static bool split_signals(Call *call) { return split_rows(call, last_dims(ARG(INPUT), 2)); }
-
 OPERATOR(conv1d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, K) over signals (N, C, L). Padding is a number, \"same\" or \"valid\".",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv1d_composite, .split = split_signals);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = convolution_composite, .data = AXES(1), .split = split_signals);
 
 OPERATOR(conv2d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, KH, KW) over images (N, C, H, W). Padding is numbers, \"same\" or \"valid\".",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv2d_composite, .split = split_images);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = convolution_composite, .data = AXES(2), .split = split_images);
 
-static Tensor *conv_transpose2d_composite(Call *call) {
+OPERATOR(conv3d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
+         "Slides filters (O, C / groups, KD, KH, KW) over volumes (N, C, D, H, W), as conv2d does.",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = convolution_composite, .data = AXES(3), .split = split_volumes);
+
+static Tensor *transposed_composite(Call *call) {
   const Value *args = call->args;
-  Tensor *images = as_images(args[INPUT].tensor, 2);
-  check_parameters(call, 2, true);
-  Ints stride = window_pair(args[STRIDE], 2, 1, "stride"), padding = window_pair(args[PADDING], 2, 0, "padding");
-  Ints dilation = window_pair(args[TRANSPOSED_DILATION], 2, 1, "dilation");
-  Ints added = window_pair(args[OUTPUT_PADDING], 2, 0, "output_padding");
-  Window window = window_of(image_size(shape_of(args[WEIGHT].tensor)), stride, padding, dilation);
-  int64_t size[2], extra[2];
-  for (int i = 0; i < 2; i++) {
-    const WindowAxis *axis = i == 0 ? &window.rows : &window.columns;
+  int axes = axes_of(call), rows = axes == 3;
+  Tensor *input = as_images(args[INPUT].tensor, axes);
+  check_parameters(call, axes, true);
+  Tensor *weight = axes == 1 ? OP(unsqueeze, args[WEIGHT], 2) : args[WEIGHT].tensor;
+  Ints stride = window_setting(args[STRIDE], axes, 1, "stride");
+  Ints padding = window_setting(args[PADDING], axes, 0, "padding");
+  Ints dilation = window_setting(args[TRANSPOSED_DILATION], axes, 1, "dilation");
+  Ints added = window_setting(args[OUTPUT_PADDING], axes, 0, "output_padding");
+  WindowAxis window[3];
+  int64_t size[3] = {0}, extra[3] = {0};
+  for (int i = 0; i < stride.count; i++) {
+    WindowAxis *axis = &window[i];
+    *axis = (WindowAxis){weight->shape[2 + i], stride.at[i], padding.at[i], dilation.at[i]};
     REQUIRE(added.at[i] < axis->stride || added.at[i] < axis->dilation,
-            "output_padding %s must be less than stride %s or dilation %s", ints_text(added), ints_text(stride),
-            ints_text(dilation));
-    size[i] = (images->shape[2 + i] - 1) * axis->stride - 2 * axis->padding + window_extent(axis) + added.at[i];
-    REQUIRE(size[i] > 0, "padding %s leaves nothing of the output for input %s", ints_text(padding),
-            ints_text(shape_of(images)));
+            "output_padding %s must be less than stride %s or dilation %s", setting_text(added, axes),
+            setting_text(stride, axes), setting_text(dilation, axes));
+    size[i] = (input->shape[2 + i] - 1) * axis->stride - 2 * axis->padding + window_extent(axis) + added.at[i];
+    REQUIRE(size[i] > 0, "padding %s leaves nothing of the output for input %s", setting_text(padding, axes),
+            ints_text(shape_of(args[INPUT].tensor)));
     // An output padding of a stride or more makes room for windows that the input has no values for.
     extra[i] = added.at[i] / axis->stride;
   }
-  Tensor *output = OP(_convolution_backward_input, pad_ends(images, extra), args[WEIGHT], stride, padding, dilation,
-                      args[GROUPS], INTS(size[0], size[1]));
-  if (args[BIAS].tensor) {
-    output = OP(add, output, over_channels(args[BIAS].tensor));
+  Tensor *output = OP(_convolution_backward_input, pad_ends(axes == 3 ? slices_of(input) : input, extra + rows),
+                      axes == 3 ? depth_taps_of_filters(weight) : weight, of_plane(stride), of_plane(padding),
+                      of_plane(dilation), args[GROUPS], ((Ints){size + rows, 2}));
+  if (axes == 3) {
+    output = OP(_contiguous, depth_taps_added(output, input, args[GROUPS].integer, &window[0], size[0]));
   }
-  return from_images(output, args[INPUT].tensor, 2);
+  if (args[BIAS].tensor) {
+    Tensor *bias = over_channels(args[BIAS].tensor);
+    output = OP(add, output, axes == 3 ? OP(unsqueeze, bias, 3) : bias);
+  }
+  return from_images(output, args[INPUT].tensor, axes);
 }
 
-OPERATOR(conv_transpose2d, DDP_AS_FUNCTIONAL,
-         "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Ints padding = 0, Ints output_padding = 0, "
-         "Int groups = 1, Ints dilation = 1",
+#define TRANSPOSED_SIGNATURE \
+  "Tensor input, Tensor weight, Tensor? bias, Ints stride = 1, Ints padding = 0, Ints output_padding = 0, " \
+  "Int groups = 1, Ints dilation = 1"
+
+OPERATOR(conv_transpose1d, DDP_AS_FUNCTIONAL, TRANSPOSED_SIGNATURE,
+         "The transpose of conv1d, which lengthens signals. The weight is (C, O / groups, K).",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = transposed_composite, .data = AXES(1), .split = split_signals);
+
+OPERATOR(conv_transpose2d, DDP_AS_FUNCTIONAL, TRANSPOSED_SIGNATURE,
          "The transpose of conv2d, which enlarges images. The weight is (C, O / groups, KH, KW).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = conv_transpose2d_composite, .split = split_images);
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = transposed_composite, .data = AXES(2), .split = split_images);
+
+OPERATOR(conv_transpose3d, DDP_AS_FUNCTIONAL, TRANSPOSED_SIGNATURE,
+         "The transpose of conv3d, which enlarges volumes. The weight is (C, O / groups, KD, KH, KW).",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = transposed_composite, .data = AXES(3), .split = split_volumes);

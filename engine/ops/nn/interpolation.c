@@ -1,9 +1,15 @@
-// Resizes one dimension of a signal or an image. F.interpolate (lua/ddp/nn/interpolate.lua) does so for each in turn.
+// Resizes signals, images and volumes, as F.interpolate (lua/ddp/nn/interpolate.lua) asks: mostly one dimension at a
+// time.
 #include "backend/interpolation.h"
+
+#include <inttypes.h>
+#include <math.h>
+
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
 #include "dispatch/placement/rules.h"
 #include "ops/index/positions.h"
+#include "ops/nn/cubic.h"
 
 enum { INPUT, DIM, SIZE };
 
@@ -11,10 +17,10 @@ enum { INPUT, DIM, SIZE };
 
 enum { POSITIONS = SIZE + 1, WEIGHTS, SPREADS };
 
-// A dense tensor as (outer, length, inner), in the order of memory.
-static const Array *around_dim(const Tensor *tensor, int dim, bool has_channels_last) {
-  int64_t length = tensor->shape[dim];
-  int64_t inner = reduced_count(shape_of(tensor), ~0U << (dim + 1)) * (has_channels_last ? tensor->shape[1] : 1);
+// A dense tensor as (outer, length, inner), in the order of memory. The length covers `count` dimensions.
+static const Array *around_dim(const Tensor *tensor, int dim, int count, bool has_channels_last) {
+  int64_t length = shape_numel((Ints){tensor->shape + dim, count});
+  int64_t inner = reduced_count(shape_of(tensor), ~0U << (dim + count)) * (has_channels_last ? tensor->shape[1] : 1);
   Ints shape = INTS(tensor->numel / (length * inner), length, inner);
   return &tensor_window(tensor, shape, INTS(length * inner, inner, 1), 0)->array;
 }
@@ -22,16 +28,17 @@ static const Array *around_dim(const Tensor *tensor, int dim, bool has_channels_
 static Tensor *weighted_sum_forward(Call *call) {
   const Value *args = call->args;
   Tensor *input = args[INPUT].tensor;
-  int dim = (int)args[DIM].integer;
+  int dim = (int)args[DIM].integer, count = args[SIZE].count;
   bool has_channels_last = dim > 1 && tensor_is_channels_last(input) && !tensor_is_contiguous(input);
   int64_t room[MAX_DIMS];
-  Ints shape = resized_shape(shape_of(input), dim, args[SIZE].integer, room);
+  Ints shape = resized_shape(shape_of(input), dim, args[SIZE].integers[0], room);
+  room[dim + count - 1] = args[SIZE].integers[count - 1];
   Tensor *output = (has_channels_last ? tensor_empty_channels_last : tensor_empty)(shape, input->dtype, call->device);
   const InterpolationKernels *kernels = backend_for(call->device)->interpolation;
   if (output->numel > 0) {
     (args[SPREADS].integer ? kernels->backward : kernels->forward)(
-        around_dim(output, dim, has_channels_last),
-        around_dim(has_channels_last ? input : as_contiguous(input), dim, has_channels_last),
+        around_dim(output, dim, count, has_channels_last),
+        around_dim(has_channels_last ? input : as_contiguous(input), dim, count, has_channels_last),
         &as_contiguous(args[POSITIONS].tensor)->array, &as_contiguous(args[WEIGHTS].tensor)->array);
   }
   save(call, 0, args[POSITIONS].tensor);
@@ -42,15 +49,22 @@ static Tensor *weighted_sum_forward(Call *call) {
 static void weighted_sum_backward(const Backward *back) {
   const Value *args = back->args;
   GIVE(back, INPUT,
-       OP(_weighted_sum, back->grad, args[DIM], input_shape(back, INPUT).at[args[DIM].integer], saved(back, 0),
-          saved(back, 1), (bool)!args[SPREADS].integer));
+       OP(_weighted_sum, back->grad, args[DIM],
+          ((Ints){input_shape(back, INPUT).at + args[DIM].integer, args[SIZE].count}), saved(back, 0), saved(back, 1),
+          (bool)!args[SPREADS].integer));
 }
 
-OPERATOR(_weighted_sum, INTERNAL, "Tensor input, Dim dim, Int size, Tensor positions, Tensor weights, Bool spreads",
-         "Weighted sums along a dimension by a kernel, or their transpose; unchecked.", .forward = weighted_sum_forward,
-         .backward = weighted_sum_backward);
+OPERATOR(_weighted_sum, INTERNAL, "Tensor input, Dim dim, Ints size, Tensor positions, Tensor weights, Bool spreads",
+         "Weighted sums along one dimension, or two as if flattened, by a kernel, or their transpose; unchecked.",
+         .forward = weighted_sum_forward, .backward = weighted_sum_backward);
 
-static Tensor *weighted_sum(Tensor *input, int dim, Tensor *positions, Tensor *weights) {
+// Each is (outputs, taps).
+typedef struct Taps {
+  Tensor *positions, *weights;
+} Taps;
+
+static Tensor *weighted_sum(Tensor *input, int dim, Taps taps) {
+  Tensor *positions = taps.positions, *weights = taps.weights;
   if (backend_for(input->device)->interpolation) {
     return OP(_weighted_sum, input, dim, positions->shape[0], positions, weights, NO);
   }
@@ -66,8 +80,16 @@ static Tensor *weighted_sum(Tensor *input, int dim, Tensor *positions, Tensor *w
 
 // ---- The places and weights of each mode ----
 
-enum { SPACING = SIZE + 1, MODE, ALIGN_CORNERS };
 enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
+
+// One dimension's change from `length` to `size`, with outputs `spacing` inputs apart.
+typedef struct Resizing {
+  int64_t length, size, mode;
+  double spacing;
+  bool aligns_corners, antialiases;
+  DType dtype; // Of the weights.
+  Device device;
+} Resizing;
 
 // The numbers of a block of outputs, from 0. For a long signal, the steps towards its positions and weights would take
 // far more memory than the signal, so they are made a block at a time.
@@ -83,6 +105,82 @@ static Tensor *coordinates(Tensor *outputs, double shift, double spacing, DType 
 // The positions of whole coordinates. Beyond the edges, the edge repeats.
 static Tensor *positions_at(Tensor *whole, int64_t length) { return OP(clamp, OP(add, whole, 1), 1, length); }
 
+static bool repeats_each(const Resizing *how) {
+  int64_t times = how->size / how->length;
+  return how->size == times * how->length && how->spacing == 1 / (double)times;
+}
+
+static Tensor *nearest_positions(const Resizing *how) {
+  Tensor *positions = tensor_empty(INTS(how->size), DTYPE_INT64, how->device);
+  bool repeats = repeats_each(how);
+  double shift = repeats || how->mode == NEAREST_EXACT ? 0.5 : 0;
+  for (int64_t first = 0; first < how->size; first += block_length(how->size)) {
+    size_t mark = pool_mark();
+    Tensor *block = block_of(positions, 0, first, block_length(how->size));
+    // PyTorch rounds these in float32 whatever the input's dtype, which decides the ties.
+    Tensor *places =
+        coordinates(output_numbers(block, first), shift, how->spacing, repeats ? DTYPE_FLOAT64 : DTYPE_FLOAT32);
+    run_copy(block, positions_at(OP(long, places), how->length));
+    pool_drain(mark);
+  }
+  return positions;
+}
+
+static double corner_spacing(const Resizing *how) {
+  return how->size > 1 ? (double)(how->length - 1) / (double)(how->size - 1) : 0;
+}
+
+static Taps neighbour_taps(const Resizing *how, Tensor *outputs, Tensor *offsets) {
+  Tensor *places = how->aligns_corners ? coordinates(outputs, 0, corner_spacing(how), how->dtype)
+                                       : OP(sub, coordinates(outputs, 0.5, how->spacing, how->dtype), 0.5);
+  places = how->mode == LINEAR ? OP(clamp, places, 0) : places;
+  offsets = how->mode == LINEAR ? offsets : OP(sub, offsets, 1);
+  // The offsets meet only fractions, because float32 cannot tell neighbours apart beyond 2^24.
+  Tensor *floors = OP(floor, places), *distances = OP(abs, OP(sub, OP(sub, places, floors), offsets));
+  return (Taps){positions_at(OP(add, OP(long, floors), offsets), how->length),
+                how->mode == LINEAR ? OP(sub, 1, distances) : cubic_weights(distances, -0.75)};
+}
+
+// An antialiasing filter is stretched by this factor, so that it covers all inputs of a shrinking dimension.
+static double stretch_of(const Resizing *how) {
+  return fmax(1, how->aligns_corners ? corner_spacing(how) : how->spacing);
+}
+
+// The filter is cut off at the edges and scaled to a sum of 1. Its taps beyond its end repeat its last position.
+static Taps antialiasing_taps(const Resizing *how, Tensor *outputs, Tensor *offsets) {
+  double stretch = stretch_of(how), reach = how->mode == LINEAR ? stretch : 2 * stretch;
+  Tensor *centres = coordinates(outputs, 0.5, how->aligns_corners ? corner_spacing(how) : how->spacing, DTYPE_FLOAT64);
+  Tensor *places = OP(add, OP(clamp, OP(floor, OP(add, centres, 0.5 - reach)), 0), offsets);
+  Tensor *end = OP(clamp, OP(floor, OP(add, centres, 0.5 + reach)), 1, how->length);
+  Tensor *distances = OP(div, OP(abs, OP(sub, OP(add, places, 0.5), centres)), stretch);
+  Tensor *weights = how->mode == LINEAR ? OP(sub, 1, distances) : cubic_weights(distances, -0.5);
+  weights = OP(where, OP(lt, places, end), weights, 0);
+  return (Taps){OP(minimum, OP(add, places, 1), end), OP(div, weights, OP(sum, weights, 1, YES))};
+}
+
+static Taps taps_of(const Resizing *how) {
+  if (how->mode <= NEAREST_EXACT) {
+    return (Taps){OP(unsqueeze, nearest_positions(how), 1), OP(ones, INTS(how->size, 1), how->dtype, how->device)};
+  }
+  double width = how->mode == LINEAR ? 2 : 4;
+  width = how->antialiases ? fmin(ceil(width * stretch_of(how)), (double)how->length) : width;
+  Tensor *offsets = OP(arange, 0, (int64_t)width - 1, 1, DTYPE_INT64, how->device);
+  Taps taps = {.positions = tensor_empty(INTS(how->size, offsets->numel), DTYPE_INT64, how->device)};
+  taps.weights = tensor_empty_like(taps.positions, how->dtype);
+  for (int64_t first = 0; first < how->size; first += block_length(how->size)) {
+    size_t mark = pool_mark();
+    Tensor *block = block_of(taps.positions, 0, first, block_length(how->size));
+    Taps made = (how->antialiases ? antialiasing_taps
+                                  : neighbour_taps)(how, OP(unsqueeze, output_numbers(block, first), 1), offsets);
+    run_copy(block, made.positions);
+    run_copy(block_of(taps.weights, 0, first, block_length(how->size)), made.weights);
+    pool_drain(mark);
+  }
+  return taps;
+}
+
+// ---- Resizing ----
+
 static Tensor *repeated(Tensor *input, int dim, int64_t times) {
   int64_t room[MAX_DIMS];
   Tensor *column = OP(unsqueeze, input, dim + 1);
@@ -90,83 +188,91 @@ static Tensor *repeated(Tensor *input, int dim, int64_t times) {
   return OP(flatten, copies, dim, dim + 1);
 }
 
-static Tensor *nearest(const Call *call, int dim) {
-  Tensor *input = call->args[INPUT].tensor;
-  int64_t size = call->args[SIZE].integer, times = size / input->shape[dim];
-  double spacing = call->args[SPACING].number;
-  bool has_kernel = backend_for(input->device)->interpolation && dtype_is_real(input->dtype);
-  bool repeats = size == times * input->shape[dim] && spacing == 1 / (double)times;
-  if (repeats && !has_kernel) {
-    return repeated(input, dim, times);
-  }
-  Tensor *positions = tensor_empty(INTS(size), DTYPE_INT64, input->device);
-  double shift = repeats || call->args[MODE].integer == NEAREST_EXACT ? 0.5 : 0;
-  for (int64_t first = 0; first < size; first += block_length(size)) {
-    size_t mark = pool_mark();
-    Tensor *block = block_of(positions, 0, first, block_length(size));
-    // PyTorch rounds these in float32 whatever the input's dtype, which decides the ties.
-    Tensor *places = coordinates(output_numbers(block, first), shift, spacing, repeats ? DTYPE_FLOAT64 : DTYPE_FLOAT32);
-    run_copy(block, positions_at(OP(long, places), input->shape[dim]));
-    pool_drain(mark);
-  }
-  if (!has_kernel) {
-    return OP(index_select, input, dim, positions);
-  }
-  DType dtype = dtype_for_arithmetic(input->dtype);
-  return weighted_sum(OP(to, input, dtype), dim, OP(unsqueeze, positions, 1),
-                      OP(ones, INTS(size, 1), dtype, input->device));
+static bool has_kernel(const Tensor *input) {
+  return backend_for(input->device)->interpolation && dtype_is_real(input->dtype);
 }
 
-// Keys's cubic with a = -0.75, for neighbours at these distances, which are up to 2.
-static Tensor *cubic_weights(Tensor *distance) {
-  const double a = -0.75;
-  Tensor *near = OP(add, OP(mul, OP(sub, OP(mul, distance, a + 2), a + 3), OP(square, distance)), 1);
-  Tensor *far = OP(mul, OP(mul, OP(sub, distance, 1), OP(square, OP(sub, distance, 2))), a);
-  return OP(where, OP(le, distance, 1), near, far);
+static Tensor *resized(Tensor *input, int dim, const Resizing *how) {
+  if (how->mode > NEAREST_EXACT || has_kernel(input)) {
+    return weighted_sum(OP(to, input, how->dtype), dim, taps_of(how));
+  }
+  return repeats_each(how) ? repeated(input, dim, how->size / how->length)
+                           : OP(index_select, input, dim, nearest_positions(how));
 }
 
-static Tensor *linear_or_cubic(const Call *call, int dim) {
-  require_real(call->args[INPUT].tensor, "input");
-  DType dtype = dtype_for_arithmetic(call->args[INPUT].tensor->dtype);
-  Tensor *input = OP(to, call->args[INPUT], dtype);
-  int64_t size = call->args[SIZE].integer;
-  bool is_linear = call->args[MODE].integer == LINEAR;
-  double corner_spacing = size > 1 ? (double)(input->shape[dim] - 1) / (double)(size - 1) : 0;
-  Tensor *offsets = OP(arange, is_linear ? 0 : -1, is_linear ? 1 : 2, 1, DTYPE_INT64, input->device);
-  Tensor *positions = tensor_empty(INTS(size, offsets->numel), DTYPE_INT64, input->device);
-  Tensor *weights = tensor_empty_like(positions, dtype);
-  for (int64_t first = 0; first < size; first += block_length(size)) {
-    size_t mark = pool_mark();
-    Tensor *block = block_of(positions, 0, first, block_length(size)), *outputs = output_numbers(block, first);
-    Tensor *places = call->args[ALIGN_CORNERS].integer
-                         ? coordinates(outputs, 0, corner_spacing, dtype)
-                         : OP(sub, coordinates(outputs, 0.5, call->args[SPACING].number, dtype), 0.5);
-    places = OP(unsqueeze, is_linear ? OP(clamp, places, 0) : places, 1);
-    // The offsets meet only fractions, because float32 cannot tell neighbours apart beyond 2^24.
-    Tensor *floors = OP(floor, places), *distances = OP(abs, OP(sub, OP(sub, places, floors), offsets));
-    run_copy(block, positions_at(OP(add, OP(long, floors), offsets), input->shape[dim]));
-    run_copy(block_of(weights, 0, first, block_length(size)),
-             is_linear ? OP(sub, 1, distances) : cubic_weights(distances));
-    pool_drain(mark);
+// Where the channels of a pixel fill vectors, memory is the limit, and one pass over both dimensions is faster than
+// two.
+static bool resizes_in_one_pass(const Tensor *input, const Resizing *rows) {
+  enum { FEWEST_CHANNELS = 16 };
+  return has_kernel(input) && tensor_is_channels_last(input) && input->shape[1] >= FEWEST_CHANNELS && input->numel &&
+         rows->mode != CUBIC && !rows->antialiases;
+}
+
+// Each pair of an entry of `rows` and one of `columns`, as (rows, columns, row taps, column taps).
+static Tensor *of_rows(Tensor *table) { return OP(reshape, table, INTS(table->shape[0], 1, table->shape[1], 1)); }
+static Tensor *of_columns(Tensor *table) { return OP(unsqueeze, table, 1); }
+
+static Tensor *resized_images(Tensor *input, const Resizing *rows, const Resizing *columns) {
+  Taps down = taps_of(rows), across = taps_of(columns);
+  Ints shape = INTS(shape_numel(INTS(rows->size, columns->size)), -1);
+  Tensor *positions = OP(add, of_columns(across.positions), of_rows(OP(sub, down.positions, 1)), columns->length);
+  Tensor *weights = OP(mul, of_rows(down.weights), of_columns(across.weights));
+  return OP(_weighted_sum, OP(to, input, rows->dtype), 2, INTS(rows->size, columns->size),
+            OP(reshape, positions, shape), OP(reshape, weights, shape), NO);
+}
+
+enum { SIZES = 1, MODE, ALIGN_CORNERS, ANTIALIAS, FIRST_SPACING };
+
+static Resizing resizing_of(const Call *call, int axis) {
+  const Value *args = call->args;
+  const Tensor *input = ARG(INPUT);
+  Resizing how = {.length = input->shape[2 + axis],
+                  .size = args[SIZES].integers[axis],
+                  .mode = args[MODE].integer,
+                  .spacing = args[FIRST_SPACING + axis].number,
+                  .aligns_corners = args[ALIGN_CORNERS].integer,
+                  .antialiases = args[ANTIALIAS].integer,
+                  .dtype = dtype_for_arithmetic(input->dtype),
+                  .device = input->device};
+  REQUIRE(how.length > 0 && how.size > 0, "cannot resize dimension %d of shape %s to %" PRId64, axis + 3,
+          ints_text(shape_of(input)), how.size);
+  if (how.mode > NEAREST_EXACT) {
+    require_real(input, "input");
   }
-  return weighted_sum(input, dim, positions, weights);
+  // A weight of 0 would still spread a NaN or an infinity along a dimension that stays as it is.
+  if (how.size == how.length && (how.mode == LINEAR || how.antialiases)) {
+    how.mode = NEAREST;
+    how.spacing = 1;
+  }
+  return how;
 }
 
 static Tensor *interpolate_composite(Call *call) {
-  Tensor *input = call->args[INPUT].tensor;
+  Tensor *result = ARG(INPUT);
   modes.subject = "interpolate";
-  int dim = wrap_dim(call->args[DIM].integer, input->ndim);
-  REQUIRE(input->ndim > 0 && input->ndim < MAX_DIMS && input->shape[dim] > 0 && call->args[SIZE].integer > 0,
-          "cannot resize dimension %d of shape %s to %lld", dim + 1, ints_text(shape_of(input)),
-          (long long)call->args[SIZE].integer);
-  int64_t mode = call->args[MODE].integer;
-  // A weight of 0 would still spread a NaN or an infinity along a dimension that stays as it is.
-  bool stays = mode == LINEAR && call->args[SIZE].integer == input->shape[dim] && dtype_is_real(input->dtype);
-  return OP(to, mode <= NEAREST_EXACT || stays ? nearest(call, dim) : linear_or_cubic(call, dim), input->dtype);
+  int axes = call->args[SIZES].count;
+  REQUIRE(axes >= 1 && axes <= 3 && result->ndim == axes + 2, "cannot resize shape %s to %s",
+          ints_text(shape_of(result)), ints_text(ints_of(call->args[SIZES])));
+  Resizing how[3];
+  for (int axis = 0; axis < axes; axis++) {
+    how[axis] = resizing_of(call, axis);
+  }
+  if (axes == 2 && resizes_in_one_pass(result, &how[0])) {
+    return OP(to, resized_images(result, &how[0], &how[1]), result->dtype);
+  }
+  // The last dimension is the slowest to index, so it is resized while there are the fewest rows.
+  bool grows = how[0].size >= how[0].length;
+  for (int step = 0; step < axes; step++) {
+    int axis = grows ? axes - 1 - step : step;
+    result = resized(result, 2 + axis, &how[axis]);
+  }
+  return OP(to, result, ARG(INPUT)->dtype);
 }
 
+static bool split_interpolate(Call *call) { return split_rows(call, ~3U); }
+
 OPERATOR(_interpolate, INTERNAL,
-         "Tensor input, Dim dim, Int size, Number spacing, {nearest|nearest_exact|linear|cubic} mode, "
-         "Bool align_corners",
-         "Resizes one dimension, with outputs `spacing` inputs apart.", .composite = interpolate_composite,
-         .split = split_along_dims);
+         "Tensor input, Ints size, {nearest|nearest_exact|linear|cubic} mode, Bool align_corners, Bool antialias, "
+         "Number spacing, Number? second_spacing, Number? third_spacing",
+         "Resizes the dimensions after (N, C), with outputs these spacings of inputs apart.",
+         .composite = interpolate_composite, .split = split_interpolate);

@@ -1,6 +1,8 @@
 // softmax and log_softmax.
 #include "backend/softmax.h"
 
+#include <float.h>
+
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
@@ -80,3 +82,31 @@ OPERATOR(softmax, DDP_AS_METHOD | DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DTy
 OPERATOR(log_softmax, DDP_AS_METHOD | DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DType? dtype",
          "The logarithm of softmax, computed stably.", .flags = OP_AUTOCAST_FLOAT32, .composite = log_softmax_composite,
          .split = split_along_dims);
+
+static Tensor *softmin_composite(Call *call) {
+  Tensor *input = is_given(call->args[2]) ? OP(to, ARG(0), call->args[2]) : ARG(0);
+  require_real(input, "input");
+  return OP(softmax, OP(neg, input), call->args[1]);
+}
+
+OPERATOR(softmin, DDP_AS_FUNCTIONAL, "Tensor input, Dim dim, DType? dtype", "softmax of -x.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = softmin_composite, .split = split_along_dims);
+
+static Tensor *gumbel_softmax_composite(Call *call) {
+  Value tau = call->args[1], dim = call->args[3];
+  require_real(ARG(0), "logits");
+  REQUIRE(tau.number > 0, "tau must be positive, not %g", tau.number);
+  Tensor *logits = OP(to, ARG(0), dtype_for_arithmetic(ARG(0)->dtype));
+  // A uniform draw may be 0, which would give an infinite noise.
+  Tensor *exponential = OP(neg, OP(log, OP(clamp, OP(rand_like, logits), FLT_MIN)));
+  Tensor *sample = OP(softmax, OP(div, OP(sub, logits, OP(log, exponential)), tau), dim);
+  if (call->args[2].integer && seen_by_script(sample).numel) {
+    Tensor *soft = OP(detach, sample), *one_hot = OP(scatter, OP(zeros_like, soft), dim, OP(argmax, soft, dim, YES), 1);
+    sample = OP(add, one_hot, OP(sub, sample, soft));
+  }
+  return OP(to, sample, ARG(0)->dtype);
+}
+
+OPERATOR(gumbel_softmax, DDP_AS_FUNCTIONAL, "Tensor logits, Number tau = 1, Bool hard = false, Dim dim = -1",
+         "A soft draw of a class. With hard it is one-hot, and keeps the soft one's gradient.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = gumbel_softmax_composite, .split = split_decomposes);

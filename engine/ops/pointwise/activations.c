@@ -11,10 +11,11 @@ static Tensor *real_input(const Call *call) {
 
 // ---- leaky_relu ----
 
-POINTWISE_BACKWARD(_leaky_relu, GIVE(back, 0, OP(_leaky_relu, t.grad, t.b, t.c)))
+POINTWISE_BACKWARD(_leaky_relu, GIVE(back, 0, OP(_leaky_relu, t.grad, t.b, t.c));
+                   GIVE(back, 2, OP(where, OP(gt, t.b, 0), 0, OP(mul, t.grad, t.a))))
 POINTWISE_OPERATOR(_leaky_relu, leaky_relu, INTERNAL, "Tensor values, Tensor input, Operand factor",
                    "The values, times a factor where the input is not positive: leaky_relu, and its gradient.",
-                   REAL_DTYPE, USES_B | USES_C);
+                   REAL_DTYPE, USES_B | USES_C, USES_NONE, USES_A | USES_B);
 
 static Tensor *leaky_relu_composite(Call *call) {
   Tensor *input = real_input(call), *detached = OP(detach, input);

@@ -107,3 +107,6 @@ static Tensor *made_finite(Tensor *input, Value nan, Value above, Value below) {
 COMPOSED_OPERATOR(nan_to_num, INPUT ", Number nan = 0, Number? posinf, Number? neginf",
                   "Replaces NaN and the infinities, those by default with the dtype's largest numbers.", 0,
                   made_finite(ARG(0), call->args[1], call->args[2], call->args[3]));
+
+UNARY_OPERATOR(softsign, DDP_AS_FUNCTIONAL, "x / (1 + |x|).", REAL_DTYPE, USES_A,
+               OP(div, t.grad, OP(square, OP(add, OP(abs, t.a), 1))));

@@ -1,5 +1,6 @@
 // An item of work is a band of the inner dimension, along the whole length: what neighbouring results share is then
-// still in the cache, and no two threads add to one place.
+// still in the cache, and no two threads add to one place. Without an inner dimension, a band is a few outer rows,
+// which share the loads of their indices and weights.
 #include "kernels/cpu/nn/interpolation.h"
 
 #include <string.h>
@@ -7,7 +8,7 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
 
-enum { BAND = 1024 };
+enum { BAND = 1024, ROWS = 4 };
 
 typedef struct Interpolation {
   const Array *output, *input, *indices, *weights;
@@ -20,6 +21,10 @@ typedef struct Band {
 
 ALWAYS_INLINE Band band_at(const Interpolation *work, int64_t item) {
   int64_t inner = work->input->shape[2], bands = ceil_div(inner, BAND);
+  if (inner == 1) {
+    return (Band){item * ROWS * work->output->shape[1], item * ROWS * work->input->shape[1],
+                  smaller(ROWS, work->input->shape[0] - item * ROWS)};
+  }
   int64_t outer = item / bands, first = item % bands * BAND;
   return (Band){outer * work->output->shape[1] * inner + first, outer * work->input->shape[1] * inner + first,
                 smaller(BAND, inner - first)};
@@ -30,7 +35,8 @@ ALWAYS_INLINE Band band_at(const Interpolation *work, int64_t item) {
 
 static void for_each_band(Interpolation work, RangeFunction of_float, RangeFunction of_double) {
   const int64_t *shape = work.output->shape;
-  parallel_for(shape[0] * ceil_div(shape[2], BAND), parallel_grain(shape[1] * smaller(shape[2], BAND)),
+  parallel_for(shape[2] == 1 ? ceil_div(shape[0], ROWS) : shape[0] * ceil_div(shape[2], BAND),
+               parallel_grain(shape[1] * smaller(shape[2], BAND)),
                work.output->dtype == DTYPE_FLOAT32 ? of_float : of_double, &work);
 }
 

@@ -69,5 +69,7 @@ return {
   ["dist.init_process_group"] = "the job starts with the script; run it with `ddp-lua -n RANKS`",
   ["dist.ReduceOp"] = 'a reduction is a string, such as "sum" or "max"',
   ["nn.attention"] = "F.scaled_dot_product_attention chooses its own kernel",
+  ["nn.FractionalMaxPool2d"] = "there is no fractional pooling; nn.AdaptiveMaxPool2d takes any output size",
+  ["nn.MultiLabelMarginLoss"] = "nn.MultiLabelSoftMarginLoss takes a 0 or a 1 for each class",
   ["nn.parallel"] = "write nn.DDP",
 }

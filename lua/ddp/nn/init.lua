@@ -10,18 +10,15 @@ local MODULES = {
   utils = "ddp.nn.utils",
 
   ActNorm = "ddp.nn.layers.act_norm",
-  AdaptiveAvgPool2d = "ddp.nn.layers.adaptive_avg_pool2d",
   AdaptiveLogSoftmaxWithLoss = "ddp.nn.layers.adaptive_log_softmax",
-  AvgPool2d = "ddp.nn.layers.avg_pool2d",
   BatchNorm1d = "ddp.nn.layers.batch_norm1d",
   BatchNorm2d = "ddp.nn.layers.batch_norm2d",
+  BatchNorm3d = "ddp.nn.layers.batch_norm3d",
   BCEWithLogitsLoss = "ddp.nn.layers.bce_with_logits_loss",
-  Conv1d = "ddp.nn.layers.conv1d",
-  Conv2d = "ddp.nn.layers.conv2d",
-  ConvTranspose2d = "ddp.nn.layers.conv_transpose2d",
   CrossEntropyLoss = "ddp.nn.layers.cross_entropy_loss",
   Dropout = "ddp.nn.layers.dropout",
   Embedding = "ddp.nn.layers.embedding",
+  EmbeddingBag = "ddp.nn.layers.embedding_bag",
   Flatten = "ddp.nn.layers.flatten",
   GELU = "ddp.nn.layers.gelu",
   GroupNorm = "ddp.nn.layers.group_norm",
@@ -33,10 +30,10 @@ local MODULES = {
   LazyLinear = "ddp.nn.layers.lazy_linear",
   LeakyReLU = "ddp.nn.layers.leaky_relu",
   Linear = "ddp.nn.layers.linear",
+  LocalResponseNorm = "ddp.nn.layers.local_response_norm",
   LogSoftmax = "ddp.nn.layers.log_softmax",
   LSTM = "ddp.nn.layers.lstm",
   LSTMCell = "ddp.nn.layers.lstm_cell",
-  MaxPool2d = "ddp.nn.layers.max_pool2d",
   MinibatchStdDev = "ddp.nn.layers.minibatch_std_dev",
   ModuleDict = "ddp.nn.layers.module_dict",
   ModuleList = "ddp.nn.layers.module_list",
@@ -45,6 +42,7 @@ local MODULES = {
   NLLLoss = "ddp.nn.layers.nll_loss",
   ParameterDict = "ddp.nn.layers.parameter_dict",
   ParameterList = "ddp.nn.layers.parameter_list",
+  PReLU = "ddp.nn.layers.prelu",
   ReLU = "ddp.nn.layers.relu",
   RMSNorm = "ddp.nn.layers.rms_norm",
   RNN = "ddp.nn.layers.rnn",
@@ -66,6 +64,33 @@ local MODULES = {
   Upsample = "ddp.nn.layers.upsample",
 }
 
+--- The files of layers that hold several classes.
+local FAMILIES = {
+  activations = "ELU CELU SELU Mish ReLU6 RReLU Hardtanh Hardsigmoid Hardswish Hardshrink Softshrink "
+    .. "Tanhshrink Softsign LogSigmoid Threshold GLU Softmin",
+  convolutions = "Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d",
+  distances = "CosineSimilarity PairwiseDistance",
+  dropouts = "Dropout1d Dropout2d Dropout3d AlphaDropout FeatureAlphaDropout",
+  instance_norms = "InstanceNorm1d InstanceNorm2d InstanceNorm3d",
+  likelihood_losses = "BCELoss HuberLoss KLDivLoss PoissonNLLLoss GaussianNLLLoss CTCLoss",
+  margin_losses = "SoftMarginLoss MultiLabelSoftMarginLoss MarginRankingLoss HingeEmbeddingLoss "
+    .. "CosineEmbeddingLoss TripletMarginLoss MultiMarginLoss",
+  paddings = "ZeroPad1d ZeroPad2d ZeroPad3d ConstantPad1d ConstantPad2d ConstantPad3d ReflectionPad1d "
+    .. "ReflectionPad2d ReflectionPad3d ReplicationPad1d ReplicationPad2d ReplicationPad3d "
+    .. "CircularPad1d CircularPad2d CircularPad3d",
+  pools = "MaxPool1d MaxPool2d MaxPool3d AvgPool1d AvgPool2d AvgPool3d AdaptiveAvgPool1d "
+    .. "AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool1d AdaptiveMaxPool2d AdaptiveMaxPool3d "
+    .. "LPPool1d LPPool2d LPPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d",
+  rearrangements = "Unfold Fold PixelShuffle PixelUnshuffle ChannelShuffle",
+}
+
+local FAMILY_OF = {}
+for family, names in pairs(FAMILIES) do
+  for name in names:gmatch("%S+") do
+    FAMILY_OF[name] = "ddp.nn.layers." .. family
+  end
+end
+
 --- The wrapper lies above this folder. Only its public names are here.
 local WRAPPER_NAMES = { DDP = true, DistributedDataParallel = true }
 
@@ -74,6 +99,7 @@ local WRAPPER_NAMES = { DDP = true, DistributedDataParallel = true }
 local nn = { functional = require("ddp.internal.operators").functional }
 
 nn.functional.interpolate = require("ddp.nn.interpolate")
+nn.functional.unfold = require("ddp.nn.unfold")
 
 --- Whether any value is a module, wrapped or not.
 ---@param value any
@@ -91,10 +117,12 @@ function nn.DataParallel()
 end
 
 return setmetatable(nn, {
-  lazy = { MODULES, WRAPPER_NAMES },
+  lazy = { MODULES, FAMILY_OF, WRAPPER_NAMES },
   __index = function(_, name)
     if MODULES[name] then
       nn[name] = require(MODULES[name])
+    elseif FAMILY_OF[name] then
+      nn[name] = require(FAMILY_OF[name])[name]
     elseif WRAPPER_NAMES[name] then
       nn[name] = require("ddp.parallel")
     end

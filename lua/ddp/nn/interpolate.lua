@@ -6,7 +6,7 @@ local operators = require("ddp.internal.operators")
 
 local check = checks("interpolate")
 
-local NAMES = { "input", "size", "scale_factor", "mode", "align_corners", "recompute_scale_factor" }
+local NAMES = { "input", "size", "scale_factor", "mode", "align_corners", "recompute_scale_factor", "antialias" }
 local MODE_NAMES = { "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area" }
 
 --- How each mode resizes one dimension, and how many it takes where that is fixed.
@@ -48,25 +48,15 @@ local function output_grid(given, shape)
   return sizes, spacings
 end
 
----@param input ddp.Tensor
----@param sizes integer[]
----@return ddp.Tensor
-local function area_averages(input, sizes)
-  check:that("the input's shape", input.shape, #sizes <= 2, '(N, C, L) or (N, C, H, W) for mode "area"')
-  if #sizes == 1 then
-    return operators.adaptive_avg_pool2d(input:unsqueeze(3), { 1, sizes[1] }):squeeze(3)
-  end
-  return operators.adaptive_avg_pool2d(input, sizes)
-end
-
---- interpolate(input, size?, scale_factor?, mode = "nearest", align_corners?, recompute_scale_factor?): resizes (N, C,
---- ...). `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+--- interpolate(input, size?, scale_factor?, mode = "nearest", align_corners?, recompute_scale_factor?,
+--- antialias = false): resizes (N, C, ...). `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear",
+--- "bicubic" or "area".
 ---@param ... any
 ---@return ddp.Tensor
 return function(...)
   local given = keywords("interpolate", NAMES, ...)
-  local result, name = check:tensor("input", given.input), check:choice("mode", given.mode, MODE_NAMES, "nearest")
-  local shape, mode = result.shape, MODES[name]
+  local input, name = check:tensor("input", given.input), check:choice("mode", given.mode, MODE_NAMES, "nearest")
+  local shape, mode = input.shape, MODES[name]
   local dims = #shape - 2
   if mode.dims and dims ~= mode.dims then
     check:that("the input's shape", shape, false, ("of %d dimensions for mode %q"):format(mode.dims + 2, name))
@@ -76,14 +66,13 @@ return function(...)
     errors.raise("interpolate: align_corners is for the linear and cubic modes, not %q", name)
   end
   local aligns = check:boolean("align_corners", given.align_corners, false)
+  local antialiases = check:boolean("antialias", given.antialias, false)
+  if antialiases and mode.dims ~= 2 then
+    errors.raise('interpolate: antialias is for the modes "bilinear" and "bicubic", not %q', name)
+  end
   local sizes, spacings = output_grid(given, shape)
   if not mode.kernel then
-    return (area_averages(result, sizes))
+    return (operators[("adaptive_avg_pool%dd"):format(dims)](input, sizes))
   end
-  -- The last dimension is the slowest to index, so it goes first, while an image that grows is still small.
-  for dim = dims, 1, -1 do
-    local spacing = sizes[dim] == shape[dim + 2] and mode.kernel == "linear" and 1 or spacings[dim]
-    result = operators._interpolate(result, dim + 2, sizes[dim], spacing, mode.kernel, aligns)
-  end
-  return result
+  return (operators._interpolate(input, sizes, mode.kernel, aligns, antialiases, unpack(spacings)))
 end

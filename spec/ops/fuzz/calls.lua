@@ -156,7 +156,8 @@ function calls.targets()
   add("indexing", indexing_call, false)
   add("assignment", indexing_call, true)
   local nn, count = require("ddp").nn, #targets
-  for name, module in require("pl.tablex").sort(getmetatable(nn).lazy[1]) do
+  local tablex, files = require("pl.tablex"), getmetatable(nn).lazy
+  for name, module in tablex.sort(tablex.union(files[1], files[2])) do
     if module:find("^ddp%.nn%.layers%.") then
       add(name, layer_call, name, nn[name])
     end

@@ -43,8 +43,11 @@ for name, operator in require("pl.tablex").sort(operators.declared) do
   end
 end
 
---- Returns the function, and where PyTorch has it.
+--- Returns the function, and where PyTorch has it. "F.unfold" tells that function from the method.
 function catalogue.find(name)
+  if name == "F.unfold" then
+    return ddp.nn.functional.unfold, "functional"
+  end
   local method = name ~= "where" and operators.methods[name]
   if method then
     return method, "method"

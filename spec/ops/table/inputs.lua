@@ -78,6 +78,17 @@ function inputs.Definite(...)
   end)(...)
 end
 
+inputs.Sign = describer("constant", function(position, phase)
+  return (position + phase) % 3 == 0 and -1 or 1
+end)
+
+--- Whole numbers from `least` to `most`, which PyTorch gets as they are.
+function inputs.Between(least, most, ...)
+  return describer("int64", function(position)
+    return most - position % (most - least + 1)
+  end)(...)
+end
+
 --- Infinities and NaN among ordinary numbers.
 inputs.Special = describer("constant", function(position)
   return ({ 0 / 0, 1.5, math.huge, 0, -math.huge, -2.5 })[position % 6 + 1]

@@ -34,7 +34,8 @@ DIFFERENT = {
 }
 
 # Their int64 results are positions, which count from 1.
-GIVE_POSITIONS = "argmax argmin argsort max min max_pool2d indices _indices tril_indices triu_indices".split()
+GIVE_POSITIONS = "argmax argmin argsort max min indices _indices tril_indices triu_indices".split()
+GIVE_POSITIONS += [f"{kind}max_pool{axes}d" for kind in ("", "adaptive_") for axes in (1, 2, 3)]
 GIVE_VALUES_AND_POSITIONS = "sort topk cummax cummin kthvalue mode median nanmedian unique unique_consecutive".split()
 GIVE_ONLY_POSITIONS = "nonzero argwhere searchsorted bucketize".split()
 
@@ -51,7 +52,7 @@ def run(name, home, call, real):
             return torch.sparse_coo_tensor((torch.arange(1, shape[0] + 1) % 2)[None], made, (2, shape[1]))
         return made - 1 if kind == "index" else made
 
-    function = DIFFERENT.get(name) or getattr(HOMES[home], name.removeprefix("linalg_"))
+    function = DIFFERENT.get(name) or getattr(HOMES[home], name.removeprefix("linalg_").removeprefix("F."))
     result = eval(call, {"function": function, "tensor": tensor, "text": text, "nan": math.nan, "inf": math.inf})
     if name in GIVE_ONLY_POSITIONS:
         return [part + 1 for part in result] if isinstance(result, tuple) else result + 1

@@ -17,9 +17,11 @@ const ConvolutionLoops *convolution_loops(void) {
 
 const ConvolutionMethod *choose_convolution_method(const FloatConvolution *convolution, bool must_beat_library) {
   static const ConvolutionMethod *const methods[] = {&few_channels_convolution, &winograd_convolution,
-                                                     &direct_convolution};
+                                                     &direct_convolution, &small_groups_convolution};
   for (size_t i = 0; convolution->loops && i < sizeof methods / sizeof *methods; i++) {
-    if (methods[i]->suits(convolution) && (!must_beat_library || methods[i]->beats_library(convolution))) {
+    bool takes_groups = methods[i] == &small_groups_convolution;
+    if (takes_groups == (convolution->groups > 1) && methods[i]->suits(convolution) &&
+        (!must_beat_library || methods[i]->beats_library(convolution))) {
       return methods[i];
     }
   }

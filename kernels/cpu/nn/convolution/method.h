@@ -1,4 +1,4 @@
-// Float32 convolution with one group, by three methods that are all sums of small matrix products.
+// Float32 convolution by methods of our own. Those for one group are all sums of small matrix products.
 //
 // They read the weight where it lies, a block at a time, and write its gradient likewise, so that it crosses the memory
 // bus once. The choice of method, and the order of the sums for a pixel, depend on neither the batch nor the number of
@@ -16,7 +16,7 @@ typedef struct Images {
 
 typedef struct FloatConvolution {
   Window window;
-  int64_t samples;
+  int64_t samples, groups;
   Images input, output;
   float *weight, *bias; // `bias` may be NULL.
   const ConvolutionLoops *loops;
@@ -32,5 +32,6 @@ typedef struct ConvolutionMethod {
 } ConvolutionMethod;
 
 extern const ConvolutionMethod few_channels_convolution, winograd_convolution, direct_convolution;
+extern const ConvolutionMethod small_groups_convolution; // The only one for several groups.
 
 #endif

@@ -2,6 +2,7 @@ local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
+local from_pretrained = require("ddp.nn.layers.pretrained_embedding")
 local init = require("ddp.nn.initializers")
 local keywords = require("ddp.internal.keywords")
 local operators = require("ddp.internal.operators")
@@ -77,15 +78,7 @@ end
 ---@param ... any
 ---@return ddp.nn.Embedding
 function Embedding.from_pretrained(...)
-  local has_class = type((...)) == "table" and (...).class_name ~= nil
-  local check = checks("from_pretrained")
-  local given =
-    keywords("from_pretrained", { "embeddings", "freeze", unpack(SETTINGS) }, select(has_class and 2 or 1, ...))
-  local shape = check:tensor("embeddings", given.embeddings).shape
-  check:that("the shape of embeddings", shape, #shape == 2, "{rows, columns}")
-  given._weight, given._freeze = given.embeddings, check:boolean("freeze", given.freeze, true)
-  given.embeddings, given.freeze = nil, nil
-  return (has_class and (...) or Embedding)(shape[1], shape[2], given)
+  return from_pretrained(Embedding, { "embeddings", "freeze", unpack(SETTINGS) }, ...)
 end
 
 return Embedding

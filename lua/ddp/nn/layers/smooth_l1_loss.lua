@@ -2,7 +2,7 @@ local loss = require("ddp.nn.layers.loss")
 
 --- SmoothL1Loss(reduction = "mean", beta = 1): the absolute error, rounded to a parabola within `beta` of 0, as
 --- F.smooth_l1_loss.
----@class ddp.nn.SmoothL1Loss: ddp.nn.Loss
+---@class ddp.nn.SmoothL1Loss: ddp.nn.FunctionLayer
 local SmoothL1Loss = loss.define("SmoothL1Loss", {
   call = "smooth_l1_loss",
   settings = { "reduction", "beta" },

@@ -51,6 +51,12 @@ return {
   { "group_norm", { Real(N, 4, 2), 2, Real(4), Real(4) } },
   { "normalize", { Real(N, 4) }, { Real(4, N), 1, 1 } },
   { "embedding", { Index(4, N, 2), Real(4, 2) }, { Index(4, 5), Constant(Real(4, 2)), { max_norm = 1 } } },
+  {
+    "embedding_bag",
+    { Index(4, N, 2), Real(4, 2) },
+    { Index(4, 3, 2), Real(4, 2), { mode = "max", padding_idx = 2 } },
+    { Index(4, 2, 3), Real(4, 2), { mode = "sum", per_sample_weights = Real(2, 3) } },
+  },
   { "one_hot", { Index(4, N, 2), 5 }, { Index(4, 5), reads = true } },
   {
     "scaled_dot_product_attention",
