@@ -20,6 +20,7 @@ void backend_fail_index(const IndexCheck *check, int64_t position, int64_t value
   if (value == 0) {
     advice = strcmp(check->things, "classes") == 0 ? "; add 1 to 0-based labels" : "; add 1 to 0-based indices";
   }
-  fail_with(DDP_ERROR, "%s: %s[%" PRId64 "] is %" PRId64 ", but %s count from 1 to %" PRId64 "%s", check->subject,
-            check->argument, position + 1, value, check->things, check->range.limit, advice);
+  const char *scope = modes.placement == ON_SHARES ? " (the position is that in this rank's share of the batch)" : "";
+  fail_with(DDP_ERROR, "%s: %s[%" PRId64 "] is %" PRId64 ", but %s count from 1 to %" PRId64 "%s%s", check->subject,
+            check->argument, position + 1, value, check->things, check->range.limit, advice, scope);
 }

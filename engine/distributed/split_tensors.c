@@ -37,7 +37,7 @@ COMMAND(link_split_argument, "Tensor copy, Tensor original",
         "From now on, a change in place to one of the two makes the next use of the other an error.",
         link_argument_command);
 
-enum { SHARE, DIM, SIZE, SINCE, SOURCES };
+enum { SHARE, DIM, SIZE, SINCE, SOURCES, LIKE };
 
 static Partition *partition_of_shares(const Tensor *share, int dim, int *ranks_with_history) {
   Group *world = job_world();
@@ -54,6 +54,23 @@ static Partition *partition_of_shares(const Tensor *share, int dim, int *ranks_w
     *ranks_with_history += (int)(request.shares[rank] % 2);
   }
   return partition_finish(&builder, 1);
+}
+
+// Whether each rank has as many positions in both.
+static bool has_same_shares(const Partition *first, const Partition *second) {
+  int64_t *excess = pool_allocate((size_t)job_world()->size, sizeof *excess);
+  for (int64_t i = 0; i < first->run_count; i++) {
+    excess[first->runs[i].rank] += first->runs[i].length * first->repeats;
+  }
+  for (int64_t i = 0; i < second->run_count; i++) {
+    excess[second->runs[i].rank] -= second->runs[i].length * second->repeats;
+  }
+  for (int rank = 0; rank < job_world()->size; rank++) {
+    if (excess[rank] != 0) {
+      return false;
+    }
+  }
+  return true;
 }
 
 // A loop over no samples gives a share without a history. Backward must go the same way on all ranks, though, so all
@@ -85,6 +102,9 @@ static Tensor *from_share_composite(Call *call) {
       is_given(size) ? even_partition(size.integer) : partition_of_shares(share, dim, &ranks_with_history);
   REQUIRE(partition->share == share->shape[dim], "this rank's share of %" PRId64 " rows is %" PRId64 ", not %" PRId64,
           partition->size, partition->share, share->shape[dim]);
+  if (is_given(call->args[LIKE]) && has_same_shares(partition, ARG(LIKE)->split.partition)) {
+    partition = ARG(LIKE)->split.partition;
+  }
   graph_mark_own(share, since.count == 2 ? (GraphAge){since.integers[0], since.integers[1]} : (GraphAge){0});
   if (modes.grad_enabled && ranks_with_history > 0 && ranks_with_history < job_world()->active_count) {
     share = with_common_history(share, tensors_in(&call->args[SOURCES]));
@@ -92,10 +112,11 @@ static Tensor *from_share_composite(Call *call) {
   return mark_split(OP(_alias, share), (Split){partition, dim});
 }
 
-OPERATOR(_from_share, INTERNAL, "Tensor input, Dim dim, Int? size, Ints? since, Tensors? sources",
+OPERATOR(_from_share, INTERNAL, "Tensor input, Dim dim, Int? size, Ints? since, Tensors? sources, Tensor? like",
          "A split tensor on the memory of each rank's rows. Given the whole size, they are even shares of it, and "
          "nothing is sent. `since` is a result of graph_age: what is older than that is not the rank's own. "
-         "`sources` are the split tensors that the rows were computed from.",
+         "`sources` are the split tensors that the rows were computed from. With as many rows on each rank as `like` "
+         "has, they take its positions.",
          .composite = from_share_composite, .split = split_ignores);
 
 static Tensor *share_composite(Call *call) {
@@ -120,6 +141,18 @@ static Tensor *share_composite(Call *call) {
 
 OPERATOR(_share, INTERNAL, "Tensor batch", "This rank's rows, as an ordinary view.", .composite = share_composite,
          .split = split_ignores);
+
+static Tensor *align_composite(Call *call) {
+  modes.subject = "dist.per_rank";
+  modes.placement = IN_SPLIT_RULE;
+  Partition *target = ARG(1)->split.partition;
+  Tensor *aligned = ARG(0)->split.partition->size == target->size ? redistribute(ARG(0), target) : ARG(0);
+  return aligned == ARG(0) ? aligned : as_view_of(aligned, ARG(0));
+}
+
+OPERATOR(_align_split, INTERNAL, "Tensor input, Tensor like",
+         "A split tensor with its rows on the same ranks as another's, if it has as many.",
+         .composite = align_composite, .split = split_ignores);
 
 static Tensor *whole_composite(Call *call) {
   modes.subject = intern(call->args[1].text);

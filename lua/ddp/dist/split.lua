@@ -93,31 +93,34 @@ end
 
 --- Calls `fn` with this rank's share in place of each split tensor, and makes split tensors of the tensors that it
 --- returns, along the dimension of the first. Inside, a layer sees only this rank's rows, as with a batch of its own.
+--- Arguments with equally many rows get the same ones, and a result with as many keeps their order.
 ---@param fn function or a module
 ---@param ... any its arguments; tensors may be in plain tables
 ---@return any ...
 function split.per_rank(fn, ...)
   checks("dist.per_rank"):callable("fn", fn)
-  ---@type integer?, integer
-  local dim, size = nil, 0
-  local sources
+  ---@type ddp.Tensor?, ddp.Tensor[]?
+  local first, sources
   local shares = map_values(function(tensor)
-    if not dim and tensor.split_dim then
-      dim, size = tensor.split_dim, tensor:size(tensor.split_dim)
+    if not tensor.split_dim then
+      return tensor
     end
-    if tensor.split_dim and tensor.requires_grad then
+    first = first or tensor
+    local aligned = operators._align_split(tensor, first)
+    if aligned.requires_grad then
       sources = sources or {}
-      sources[#sources + 1] = tensor
+      sources[#sources + 1] = aligned
     end
-    return split.share_if_split(tensor)
+    return (operators._share(aligned))
   end, ...)
-  if not dim then
+  if not first then
     return fn(...)
   end
+  local dim, size = first.split_dim, first:size(first.split_dim)
   local age = operators.graph_age()
   C.ddp_batch_set_latest(C.DDP_OWN_BATCH)
   local results = map_values(function(tensor)
-    return tensor.split_dim and tensor or operators._from_share(tensor, dim, nil, age, sources)
+    return tensor.split_dim and tensor or operators._from_share(tensor, dim, nil, age, sources, first)
   end, unwind.finally(C.ddp_batch_set_latest, size, fn, unpack(shares, 1, shares.n)))
   return unpack(results, 1, results.n)
 end
