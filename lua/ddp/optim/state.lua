@@ -136,8 +136,8 @@ local function copy_with(group, params)
   return copy
 end
 
---- Whether a value is made of numbers, booleans, strings and untrained tensors. The rest, such as parameters, modules and
---- functions, is what the script gives an optimiser again.
+--- Whether a value is made of numbers, booleans, strings and untrained tensors. The rest, such as parameters, modules
+--- and functions, is what the script gives an optimiser again.
 ---@param value any
 ---@param enclosing table<table, boolean>?
 ---@return boolean
