@@ -95,8 +95,10 @@ PORTABLE double poisson_draw(double rate, double uniform) {
   }
   if (rate < 10) {
     int count = 0;
-    for (double chance = exp(-rate); uniform >= chance && chance > 1e-18; chance *= rate / ++count) {
+    double chance = exp(-rate);
+    while (uniform >= chance && chance > 1e-18) {
       uniform -= chance;
+      chance *= rate / ++count;
     }
     return count;
   }

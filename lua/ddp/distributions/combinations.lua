@@ -30,14 +30,20 @@ end
 
 local Independent = distribution.family("Independent", {})
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Independent.properties.mean(self)
   return self.base_dist.mean
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Independent.properties.mode(self)
   return self.base_dist.mode
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Independent.properties.variance(self)
   return self.base_dist.variance
 end
@@ -106,10 +112,14 @@ local function mixed(self, x)
   return (with_event_dims(self, self.mixture_distribution.probs) * x):sum(component_dim(self))
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MixtureSameFamily.properties.mean(self)
   return mixed(self, self.component_distribution.mean)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MixtureSameFamily.properties.variance(self)
   local parts = self.component_distribution
   return mixed(self, parts.variance + (parts.mean - self.mean:unsqueeze(component_dim(self))):square())
@@ -171,7 +181,7 @@ function TransformedDistribution:draw(shape)
 end
 
 function TransformedDistribution:log_density(value)
-  local total, y = 0, value
+  local total, y = 0, value ---@type any, any
   for position = #self.transforms, 1, -1 do
     local transform = self.transforms[position]
     local x = transform:inv(y)

@@ -36,9 +36,13 @@ local function binary_family(name, support)
     constraints = { probs = constraints.unit_interval, logits = constraints.real, total_count = constraints.count },
     support = support,
   })
+  ---@param self ddp.distributions.Distribution
+  ---@return ddp.Tensor
   function family.properties.probs(self)
     return self.logits:sigmoid()
   end
+  ---@param self ddp.distributions.Distribution
+  ---@return ddp.Tensor
   function family.properties.logits(self)
     return off_the_ends(self.probs):logit()
   end
@@ -85,14 +89,20 @@ end
 
 local Bernoulli = binary_family("Bernoulli", constraints.boolean)
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Bernoulli.properties.mean(self)
   return self.probs
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Bernoulli.properties.mode(self)
   return ddp.where(self.probs:eq(0.5), 0 / 0, self.probs:round())
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Bernoulli.properties.variance(self)
   return self.probs * (1 - self.probs)
 end
@@ -122,20 +132,26 @@ families.Bernoulli = constructor(Bernoulli)
 
 local Geometric = binary_family("Geometric", constraints.count)
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Geometric.properties.mean(self)
   return self.probs:reciprocal() - 1
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Geometric.properties.mode(self)
   return ddp.zeros_like(self.model)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Geometric.properties.variance(self)
   return self.mean / self.probs
 end
 
 function Geometric:draw(shape)
-  return (distribution.open_uniform(self, shape):log() / (-self.probs):log1p()):floor():to(self.model.dtype)
+  return (distribution.open_uniform(self, shape):log() / self.probs:neg():log1p()):floor():to(self.model.dtype)
 end
 
 function Geometric:log_density(value)
@@ -161,20 +177,28 @@ end)
 
 local Binomial = binary_family("Binomial")
 
+---@param self ddp.distributions.Distribution
+---@return ddp.distributions.Constraint
 function Binomial.properties.support(self)
   return constraints.new("a whole number from 0 to total_count", function(x)
     return constraints.count.holds(x):logical_and(x:le(self.total_count))
   end)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Binomial.properties.mean(self)
   return self.total_count * self.probs
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Binomial.properties.mode(self)
   return ((self.total_count + 1) * self.probs):floor():minimum(self.total_count)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Binomial.properties.variance(self)
   return self.mean * (1 - self.probs)
 end
@@ -219,14 +243,20 @@ local Poisson = distribution.family("Poisson", {
   support = constraints.count,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Poisson.properties.mean(self)
   return self.rate
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Poisson.properties.mode(self)
   return self.rate:floor()
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Poisson.properties.variance(self)
   return self.rate
 end
@@ -262,9 +292,13 @@ local function categorical_family(name, fields)
       return x:lt(math.huge):logical_and(x:isfinite():any(-1, true))
     end),
   }
+  ---@param self ddp.distributions.Distribution
+  ---@return ddp.Tensor
   function family.properties.probs(self)
     return self.logits:exp()
   end
+  ---@param self ddp.distributions.Distribution
+  ---@return ddp.Tensor
   function family.properties.logits(self)
     return off_the_ends(self.probs):log()
   end
@@ -289,12 +323,16 @@ end
 
 local Categorical = categorical_family("Categorical", { takes_classes = true })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.distributions.Constraint
 function Categorical.properties.support(self)
   return constraints.new("a class, from 1 to " .. self.classes, function(x)
     return x:ge(1):logical_and(x:le(self.classes)):logical_and(x:floor():eq(x))
   end)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Categorical.properties.mode(self)
   return self.probs:argmax(-1)
 end
@@ -329,14 +367,20 @@ local OneHotCategorical = categorical_family("OneHotCategorical", {
   end),
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function OneHotCategorical.properties.mean(self)
   return self.probs
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function OneHotCategorical.properties.mode(self)
   return operators.one_hot(self.probs:argmax(-1), self.classes):to(self.model.dtype)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function OneHotCategorical.properties.variance(self)
   return self.probs * (1 - self.probs)
 end

@@ -190,7 +190,8 @@ end
 ---@return ddp.distributions.Distribution
 function Distribution:expand(batch_shape)
   local shape, expanded = checked_shape(checks_of(self, "expand"), "batch_shape", batch_shape), {}
-  for key, value in pairs(self) do
+  for key in pairs(self) do
+    local value = self[key] ---@type any
     local sizes = ddp.is_tensor(value) and value.shape or distribution.is_distribution(value) and value.batch_shape
     expanded[key] = sizes and value:expand(distribution.joined(shape, { unpack(sizes, #self.batch_shape + 1) }))
       or value

@@ -16,7 +16,7 @@ local families = {}
 local function log_gamma_draws(self, concentration, shape)
   local uniform = ddp.rand_like(distribution.like(self, shape), "float64")
   local spread = concentration:double() + ddp.zeros_like(uniform)
-  return operators._standard_gamma(spread + 1):log() + (-uniform):log1p() / spread
+  return operators._standard_gamma(spread + 1):log() + uniform:neg():log1p() / spread
 end
 
 --- Beta draws, as logits.
@@ -63,14 +63,20 @@ local Exponential = distribution.family("Exponential", {
   draw = distribution.draw_by_quantile,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Exponential.properties.mean(self)
   return self.rate:reciprocal()
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Exponential.properties.mode(self)
   return ddp.zeros_like(self.rate)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Exponential.properties.variance(self)
   return self.rate ^ -2
 end
@@ -84,7 +90,7 @@ function Exponential:cumulative(value)
 end
 
 function Exponential:quantile(value)
-  return -(-value):log1p() / self.rate
+  return -value:neg():log1p() / self.rate
 end
 
 function Exponential:entropy_in_nats()
@@ -107,14 +113,20 @@ local Gamma = distribution.family("Gamma", {
   support = constraints.nonnegative,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Gamma.properties.mean(self)
   return self.concentration / self.rate
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Gamma.properties.mode(self)
   return ((self.concentration - 1) / self.rate):clamp_min(0)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Gamma.properties.variance(self)
   return self.concentration / self.rate:square()
 end
@@ -158,14 +170,20 @@ local Beta = distribution.family("Beta", {
   support = constraints.unit_interval,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Beta.properties.mean(self)
   return self.concentration1 / (self.concentration1 + self.concentration0)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Beta.properties.mode(self)
   return families.Dirichlet(ddp.stack({ self.concentration1, self.concentration0 }, -1), false).mode:select(-1, 1)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Beta.properties.variance(self)
   local total = self.concentration1 + self.concentration0
   return self.concentration1 * self.concentration0 / (total:square() * (total + 1))
@@ -215,16 +233,22 @@ local function expected_logarithms(concentration)
   return concentration:digamma() - concentration:sum(-1, true):digamma()
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Dirichlet.properties.mean(self)
   return self.concentration / self.concentration:sum(-1, true)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Dirichlet.properties.mode(self)
   local excess = (self.concentration - 1):clamp_min(0)
   local corner = operators.one_hot(self.concentration:argmax(-1), self.event_shape[1]):to(excess.dtype)
   return ddp.where(self.concentration:lt(1):all(-1, true), corner, excess / excess:sum(-1, true))
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Dirichlet.properties.variance(self)
   return self.mean * (1 - self.mean) / (self.concentration:sum(-1, true) + 1)
 end
@@ -259,14 +283,20 @@ local StudentT = distribution.family("StudentT", {
   support = constraints.real,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function StudentT.properties.mean(self)
   return ddp.where(self.df:gt(1), self.loc, 0 / 0)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function StudentT.properties.mode(self)
   return self.loc
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function StudentT.properties.variance(self)
   local has_variance = self.df:gt(2)
   local finite = self.scale:square() * self.df / ddp.where(has_variance, self.df - 2, 1)

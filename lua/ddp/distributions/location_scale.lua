@@ -30,10 +30,14 @@ local Normal = distribution.family("Normal", {
 
 Normal.properties.mean, Normal.properties.mode = location, location
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Normal.properties.stddev(self)
   return self.scale
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Normal.properties.variance(self)
   return self.scale:square()
 end
@@ -75,14 +79,20 @@ local LogNormal = distribution.family("LogNormal", {
   divergence = Normal.divergence,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function LogNormal.properties.mean(self)
   return (self.loc + self.scale:square() / 2):exp()
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function LogNormal.properties.mode(self)
   return (self.loc - self.scale:square()):exp()
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function LogNormal.properties.variance(self)
   return self.scale:square():expm1() * self.mean:square()
 end
@@ -122,6 +132,8 @@ local Laplace = distribution.family("Laplace", {
 
 Laplace.properties.mean, Laplace.properties.mode = location, location
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Laplace.properties.variance(self)
   return self.scale:square() * 2
 end
@@ -132,7 +144,7 @@ end
 
 function Laplace:cumulative(value)
   local z = standardized(self, value)
-  return 0.5 - z:sign() * (-z:abs()):expm1() / 2
+  return 0.5 - z:sign() * z:abs():neg():expm1() / 2
 end
 
 function Laplace:quantile(value)
@@ -162,10 +174,14 @@ local Gumbel = distribution.family("Gumbel", {
 
 Gumbel.properties.mode = location
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Gumbel.properties.mean(self)
   return self.loc + self.scale * EULER
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Gumbel.properties.variance(self)
   return self.scale:square() * (math.pi ^ 2 / 6)
 end
@@ -176,11 +192,11 @@ function Gumbel:log_density(value)
 end
 
 function Gumbel:cumulative(value)
-  return (-(-standardized(self, value)):exp()):exp()
+  return standardized(self, value):neg():exp():neg():exp()
 end
 
 function Gumbel:quantile(value)
-  return self.loc - self.scale * (-value:log()):log()
+  return self.loc - self.scale * value:log():neg():log()
 end
 
 function Gumbel:entropy_in_nats()
@@ -206,10 +222,14 @@ local Cauchy = distribution.family("Cauchy", {
 
 Cauchy.properties.mode = location
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Cauchy.properties.mean(self)
   return ddp.full_like(self.model, 0 / 0)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Cauchy.properties.variance(self)
   return ddp.full_like(self.model, math.huge)
 end
@@ -245,20 +265,28 @@ local Uniform = distribution.family("Uniform", {
   constraints = { low = constraints.real, high = constraints.real },
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.distributions.Constraint
 function Uniform.properties.support(self)
   return constraints.new("from low to high", function(x)
     return x:ge(self.low):logical_and(x:le(self.high))
   end)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Uniform.properties.mean(self)
   return (self.low + self.high) / 2
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Uniform.properties.mode(self)
   return ddp.full_like(self.model, 0 / 0)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function Uniform.properties.variance(self)
   return (self.high - self.low):square() / 12
 end

@@ -58,26 +58,38 @@ local MultivariateNormal = distribution.family("MultivariateNormal", {
   support = constraints.real,
 })
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MultivariateNormal.properties.mean(self)
   return self.loc
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MultivariateNormal.properties.mode(self)
   return self.loc
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MultivariateNormal.properties.variance(self)
   return self.unbroadcast.factor:square():sum(-1):expand(self.loc.shape)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MultivariateNormal.properties.scale_tril(self)
   return for_batch(self, self.unbroadcast.factor)
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MultivariateNormal.properties.covariance_matrix(self)
   return for_batch(self, product(self.unbroadcast.factor, self.unbroadcast.factor.mT))
 end
 
+---@param self ddp.distributions.Distribution
+---@return ddp.Tensor
 function MultivariateNormal.properties.precision_matrix(self)
   local inverse = inverse_of(self.unbroadcast.factor)
   return for_batch(self, product(inverse.mT, inverse))
@@ -122,7 +134,7 @@ return function(...)
     { arguments.parse("MultivariateNormal", { "loc", MATRICES[1], MATRICES[2], MATRICES[3], "validate_args" }, ...) }
   local self, check = distribution.new(MultivariateNormal, given[5])
   distribution.with_parameters(self, { "loc" }, given)
-  local count, name, matrices = 0, "", nil
+  local count, name, matrices = 0, "", nil ---@type integer, string, any
   for position, candidate in ipairs(MATRICES) do
     if given[1 + position] then
       count, name, matrices = count + 1, candidate, check:tensor(candidate, given[1 + position])
