@@ -84,6 +84,13 @@ end
 local PYTORCH_ENVIRONMENT =
   "GLIBC_TUNABLES=glibc.malloc.mmap_max=0 MALLOC_TRIM_THRESHOLD_=4000000000 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1"
 
+--- The command that runs one of this folder's Python scripts.
+---@param script string
+---@return string
+function runs.pytorch_script(script)
+  return ("%s %s %s"):format(PYTORCH_ENVIRONMENT, runs.quote(runs.python), runs.quote(runs.folder .. script))
+end
+
 --- The command that times PyTorch's step of a workload.
 ---@param name string
 ---@param options ddp.BenchOptions

@@ -22,22 +22,28 @@ local turns = {}
 
 ---@param job ddp.TimedJob
 ---@param pattern string
----@return number # what the next line that matches holds
-local function await(job, pattern)
+---@return string # what the next line that matches holds
+function turns.await_text(job, pattern)
   for line in job.output:lines() do
     table.insert(job.printed, line)
-    local number = tonumber(line:match(pattern) or "")
-    if number then
-      return number
+    if line:find(pattern) then
+      return (line:match(pattern))
     end
   end
   runs.quit(("this failed:\n%s\n%s"):format(job.command, table.concat(job.printed, "\n")))
-  return 0
+  return ""
+end
+
+---@param job ddp.TimedJob
+---@param pattern string
+---@return number
+local function await(job, pattern)
+  return (assert(tonumber(turns.await_text(job, pattern))))
 end
 
 ---@param command string
 ---@return ddp.TimedJob
-local function start(command)
+function turns.start(command)
   local folder = runs.output_of("mktemp -d"):match("[^\n]+")
   local path = folder .. "/turns"
   runs.output_of("mkfifo " .. runs.quote(path))
@@ -71,7 +77,7 @@ end
 function turns.take(name, rounds, ...)
   local jobs = {}
   for position, command in ipairs({ ... }) do
-    jobs[position] = start(command)
+    jobs[position] = turns.start(command)
   end
   for _, job in ipairs(jobs) do
     job.ranks = await(job, "^ready (%d+)$")

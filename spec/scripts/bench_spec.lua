@@ -83,9 +83,44 @@ describe("the benchmark", function()
     process.assert_succeeded(process.run_code(code))
   end)
 
+  it("can run every operator's case", function()
+    local timing = require("operator_timing")
+    for _, family in ipairs(require("spec.support").device == "cpu" and require("operator_cases") or {}) do
+      for position = 2, #family do
+        for _, expression in ipairs({ unpack(family[position], 2) }) do
+          assert.is_true(timing.prepare(family[position][1], expression) > 0, expression)
+        end
+      end
+    end
+  end)
+
+  it("compares operators with a peer that answers as PyTorch's side does", function()
+    local peer = os.tmpname()
+    finally(function()
+      os.remove(peer)
+    end)
+    require("pl.utils").writefile(
+      peer,
+      [[#!/bin/sh
+      [ "$1" = -c ] && echo 9.9 && exit
+      exec <"$BENCH_TURNS"
+      echo ready
+      while read -r line; do
+        case "$line" in *"F.conv1d(x, w, None, 1, 2)"*) echo timed 524288 2 3 ;; *) exit ;; esac
+      done]]
+    )
+    os.execute("chmod +x " .. peer)
+    local arguments = { "--operators", "--rounds", "2", "conv1d" }
+    local result = process.run_script("scripts/benchmarks/main.lua", { arguments = arguments, env = { PYTHON = peer } })
+    local ours, ratio, family = process.assert_succeeded(result):match("(%S+) +2000.000 +(%S+)x.*\nconv1d +(%S+)x")
+    assert.near(1, ours * ratio / 2000, 0.01)
+    assert.equal(ratio, family)
+  end)
+
   it("says what to do without torch, and lists the workloads for an unknown one", function()
     local MAIN = "scripts/benchmarks/main.lua"
     process.assert_failed(process.run_script(MAIN, { env = { PYTHON = "false" } }), "cannot import torch", "PYTHON")
     process.assert_failed(process.run_script(MAIN, { arguments = { "vgg" } }), "vgg is no workload", "cnn")
+    process.assert_failed(process.run_script(MAIN, { arguments = { "--operators", "cnn" } }), "cnn is no family", "pad")
   end)
 end)
