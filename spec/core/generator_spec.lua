@@ -52,6 +52,9 @@ local function draw_on_shares(ddp, support, calls) -- luacheck: ignore 431
   local options = { generator = ddp.Generator() }
   ddp.data.share(ddp.ones(3))
   support.assert_replicated(ddp.rand(4, options))
+  for _, name in ipairs({ "trunc_normal_", "orthogonal_" }) do
+    support.assert_replicated(ddp.nn.init[name](ddp.nn.Parameter(ddp.empty(2, 3))))
+  end
   ddp.dist.solo(ddp.rand, 1, options)
   support.assert_raises(function()
     ddp.rand_like(ddp.dist.split(ddp.ones(3)), options)

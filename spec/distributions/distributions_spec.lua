@@ -42,6 +42,9 @@ describe("the distribution", function()
         assert_mean(draws, p.mean, "mean")
         assert_mean((draws - p.mean):square(), p.variance, "variance")
       end
+      if p.name == "Poisson" or p.name == "Binomial" then
+        assert_mean(draws:eq(p.mode), p:log_prob(p.mode):exp(), "the mode's probability")
+      end
       if case.entropy then
         assert_mean(-p:log_prob(draws), p:entropy(), "entropy")
       end

@@ -3,11 +3,13 @@ local NO_COMPLEX = "there are no complex numbers"
 local NO_QUANTISATION = "there are no quantised dtypes"
 local NO_FORMATS = "there are no memory formats; x:contiguous() and x:clone() take no argument"
 local NO_STATUS = "leave out _ex, and catch the error with pcall"
+local RANDOM_STATE = "checkpoints keep the default streams; for a state of your own, use a ddp.Generator"
 local NO_DETERMINISM = "there is no such switch"
 
 ---@type table<string, string>
 return {
   ["ddp.are_deterministic_algorithms_enabled"] = NO_DETERMINISM,
+  ["ddp.binomial"] = "write ddp.distributions.Binomial(count, prob):sample()",
   ["ddp.BoolTensor"] = 'write ddp.tensor(data, "bool")',
   ["ddp.channels_last"] = NO_FORMATS,
   ["ddp.complex"] = NO_COMPLEX,
@@ -19,6 +21,7 @@ return {
   ["ddp.fft"] = NO_COMPLEX,
   ["ddp.FloatTensor"] = 'write ddp.tensor(data, "float32")',
   ["ddp.from_numpy"] = "use ddp.tensor for Lua lists, or ddp.load for a file",
+  ["ddp.get_rng_state"] = RANDOM_STATE,
   ["ddp.inf"] = "write math.huge",
   ["ddp.int16"] = 'the integer dtypes are "int64", "int32" and "uint8"',
   ["ddp.int8"] = 'the integer dtypes are "int64", "int32" and "uint8"',
@@ -38,6 +41,7 @@ return {
   ["ddp.quantize_per_tensor"] = NO_QUANTISATION,
   ["ddp.set_default_dtype"] = "the default is always float32; give dtype, or convert a model with model:to(dtype)",
   ["ddp.set_grad_enabled"] = "write ddp.no_grad(function() ... end) or ddp.enable_grad(function() ... end)",
+  ["ddp.set_rng_state"] = RANDOM_STATE,
   ["ddp.Size"] = "a shape is a list, such as { 2, 3 }",
   ["ddp.Tensor"] = "write ddp.tensor(data) or ddp.empty(shape), and ddp.is_tensor(value) to test for one",
   ["ddp.use_deterministic_algorithms"] = NO_DETERMINISM,

@@ -4,6 +4,7 @@ local autocast = require("ddp.tensor.autocast")
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local generators = require("ddp.internal.generator")
+local operators = require("ddp.internal.operators")
 
 local init = {}
 
@@ -77,6 +78,14 @@ local function random_initializer(name, names, fill)
   end)
 end
 
+--- Has a scratch tensor draw from the stream that `tensor` would: a parameter's is the same on all ranks.
+---@param scratch ddp.Tensor
+---@param tensor ddp.Tensor
+---@return ddp.Tensor
+local function drawing_as(scratch, tensor)
+  return tensor.is_parameter and operators._make_parameter(scratch, false) or scratch
+end
+
 --- nn.init.zeros_(tensor): fills with 0.
 initializer("zeros_", {}, function(_, tensor)
   tensor:zero_()
@@ -119,7 +128,8 @@ random_initializer("trunc_normal_", { "mean", "std", "a", "b" }, function(check,
   b = b == HUGE and b or check:number("b", b, a, HUGE, 2)
   local scale, inside = std * math.sqrt(2), 1 - 2 ^ -50
   local bounds = (ddp.tensor({ a - mean, b - mean }, { dtype = "float64", device = "cpu" }) / scale):erf():tolist()
-  local draws = ddp.rand_like(tensor, { dtype = "float64", generator = generator }) * (bounds[2] - bounds[1])
+  local draws = drawing_as(ddp.empty_like(tensor, "float64"), tensor):uniform_(0, 1, generator)
+      * (bounds[2] - bounds[1])
     + bounds[1]
   tensor:copy_((draws:clamp(-inside, inside):erfinv() * scale + mean):clamp(a, b))
 end)
@@ -147,8 +157,8 @@ random_initializer("orthogonal_", { "gain" }, function(check, tensor, generator,
   end
   local rows, columns = tensor:size(1), tensor:numel() / tensor:size(1)
   local options = { dtype = tensor.dtype == "float64" and "float64" or "float32", device = tensor.device }
-  options.generator = generator
-  local basis = ddp.randn({ math.min(rows, columns), math.max(rows, columns) }, options)
+  local basis = ddp.empty({ math.min(rows, columns), math.max(rows, columns) }, options)
+  basis = drawing_as(basis, tensor):normal_(0, 1, generator)
   autocast.run(false, orthonormalize_rows, basis)
   tensor:copy_((rows > columns and basis:t() or basis):reshape(tensor.shape) * gain)
 end)

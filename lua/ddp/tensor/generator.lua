@@ -8,7 +8,7 @@ local operators = require("ddp.internal.operators")
 --- A random stream apart from the script's, for the `generator` option. It serves every device.
 ---@class ddp.Generator
 ---@field device string as it was given
----@field state ddp.Tensor a GeneratorState of engine/core/random.h
+---@field state ddp.Tensor the seed and the counts of draws; change it with set_state
 local Generator = generator.class
 Generator.__index = Generator
 
