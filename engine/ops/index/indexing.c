@@ -223,10 +223,9 @@ OPERATOR(index_fill, DDP_AS_METHOD, "Tensor input, Dim dim, Tensor index, Operan
 // The kernel writes to the input itself unless backward, other ranks or the other arguments need its old values.
 static Tensor *in_place_composite(Call *call) {
   const Operator *ordinary = call->op->data;
-  bool is_direct = !call->recording;
-  for (int arg = 0; arg < call->arg_count; arg++) {
-    const Tensor *tensor = call->args[arg].kind == DDP_TENSOR ? ARG(arg) : NULL;
-    is_direct &= !tensor || (!is_split(tensor) && (arg == 0 || tensor->storage != ARG(0)->storage));
+  bool is_direct = !call->recording && !is_split(ARG(0));
+  for (int arg = 2; arg <= 3; arg++) {
+    is_direct &= ARG(arg)->storage != ARG(0)->storage && !is_split(ARG(arg));
   }
   if (!is_direct) {
     return through_ordinary(call, ordinary);

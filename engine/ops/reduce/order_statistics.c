@@ -186,7 +186,8 @@ static Tensor *quantile_composite(Call *call) {
   require_real(input, "input");
   DimSet reduced = one_dim_or_all(call->args[DIM], input->ndim);
   int64_t sizes[MAX_DIMS + 1] = {ARG(Q)->numel}, length = reduced_count(shape_of(input), reduced);
-  REQUIRE(input->numel || call->split.partition, "input has shape %s, so there are no elements to choose from", ints_text(shape_of(input)));
+  REQUIRE(input->numel || call->split.partition, "input has shape %s, so there are no elements to choose from",
+          ints_text(shape_of(input)));
   if (is_given(call->args[DIM])) {
     for (int d = wrap_dim(call->args[DIM].integer, input->ndim); d < input->ndim - 1; d++) {
       rows = OP(transpose, rows, d, d + 1);
@@ -200,7 +201,8 @@ static Tensor *quantile_composite(Call *call) {
 
 static bool split_quantile(Call *call) {
   DimSet reduced = one_dim_or_all(call->args[DIM], ARG(INPUT)->ndim);
-  if (is_split(ARG(Q)) || !whole_description(ARG(INPUT)).numel || !split_reduces_others(call, reduced, call->args[KEEPDIM].integer)) {
+  if (is_split(ARG(Q)) || !whole_description(ARG(INPUT)).numel ||
+      !split_reduces_others(call, reduced, call->args[KEEPDIM].integer)) {
     return false;
   }
   call->results[0].tensor->split.dim += ARG(Q)->ndim;

@@ -35,10 +35,12 @@ typedef void (*ScanLoop)(const Group *group);
   } \
   VECTORISED static void name(const Group *given) { \
     Group group = *given; \
-    Wide values[CHUNK]; \
-    int64_t positions[CHUNK]; \
     if (group.output.stride == 1 && group.columns >= FEWEST_COLUMNS) { \
       group.output.stride = 1; \
+      Wide values[CHUNK]; \
+      int64_t positions[CHUNK]; \
+      memset(values, 0, (size_t)group.columns * sizeof *values); \
+      memset(positions, 0, (size_t)group.columns * sizeof *positions); \
       for (int64_t row = 0; row < group.rows; row++) { \
         for (int64_t column = 0; column < group.columns; column++) { \
           name##_element(&group, row, column, &values[column], &positions[column]); \
@@ -101,7 +103,7 @@ static void scan_slices(void *context, int64_t begin, int64_t end) {
     loop_offsets(&work->slices.starts, 0, slice, offsets);
     Group group = {.input = tile_at(work, INPUT, offsets),
                    .output = tile_at(work, OUTPUT, offsets),
-                   .extra = scan->extra ? tile_at(work, EXTRA, offsets) : (Tile){0},
+                   .extra = work->slices.arrays[EXTRA] ? tile_at(work, EXTRA, offsets) : (Tile){0},
                    .rows = work->slices.length,
                    .columns = smaller(smaller(end - slice, across - slice % across), CHUNK)};
     loops[scan->input->dtype][scan->kind](&group);

@@ -87,7 +87,9 @@ ALWAYS_INLINE KeyRange range_with(KeyRange range, uint64_t key) {
 }
 
 // How many bits the keys have once the lowest is taken from them.
-static int range_bits(KeyRange range) { return range.high == range.low ? 0 : 64 - __builtin_clzll(range.high - range.low); }
+static int range_bits(KeyRange range) {
+  return range.high == range.low ? 0 : 64 - __builtin_clzll(range.high - range.low);
+}
 
 typedef struct Digit {
   uint64_t least, mask;

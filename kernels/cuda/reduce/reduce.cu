@@ -93,7 +93,7 @@ template <typename T> struct Extreme {
 template <typename S, typename T> DEVICE T read_input(const Reducing &work, int64_t offset) {
   if constexpr (std::is_void_v<S>) {
     T value = load_as<T>(work.input, work.input_dtype, offset);
-    return work.reduction == REDUCE_NANSUM && value != value ? 0 : value;
+    return work.reduction == REDUCE_NANSUM && math_isnan(value) ? 0 : value;
   } else {
     return load((const S *)work.input + offset);
   }

@@ -40,7 +40,7 @@ template <typename T> DEVICE Stretch<T> join(const Scanning &work, Stretch<T> ea
   case SCAN_LINEAR:
     return {b + later.extra * a, earlier.extra * later.extra};
   default:
-    return b != b || (work.kind == SCAN_MAX ? b >= a : b <= a) ? later : earlier;
+    return math_isnan(b) || (work.kind == SCAN_MAX ? b >= a : b <= a) ? later : earlier;
   }
 }
 
