@@ -11,7 +11,7 @@ local EXAMPLES = {
   { "accumulate", "--steps 4 --batch-size 3 --micro-batch-size 2 --vocabulary 50", prints = "step 4: loss" },
   { "uneven_data", "--epochs 2 --files 3 --batch-size 2", prints = "the learning rate is now 0.01280" },
   { "char_lstm", "--epochs 2 --streams 3 --length 4 --width 4 --text FOLDER/text", prints = "after 3 resets" },
-  { "graph_network", "--steps 3 --nodes 3 --edges 3 --width 4", prints = "step 3: error" },
+  { "graph_network", "--steps 3 --nodes 4 --edges 3 --width 4", prints = "step 3: error" },
   { "flow", "--epochs 2 --points 10 --batch-size 3 --depth 2 --width 4", prints = "drawn points" },
   { "maml", "--steps 2 --tasks 2 --shots 3 --width 4", prints = "step 2: loss" },
 }
