@@ -130,9 +130,11 @@ static bool split_cat(Call *call) {
   PartitionBuilder builder = {.rank = split.partition->rank};
   for (int i = 0; i < count; i++) {
     Split own = split;
-    if (joins_batches) {
+    if (joins_batches && !is_own_share(parts[i], split)) {
       bool is_alike = is_split(parts[i]) && parts[i]->split.dim == split.dim;
       own.partition = is_alike ? parts[i]->split.partition : even_partition(whole_size(parts[i], split.dim));
+    }
+    if (joins_batches) {
       partition_add_range(&builder, own.partition, 0, own.partition->size);
     }
     parts[i] = aligned_operand(parts[i], own);
