@@ -1,5 +1,7 @@
 #include "dispatch/placement/rules.h"
 
+#include <inttypes.h>
+
 #include "dispatch/execute.h"
 #include "dispatch/signature.h"
 
@@ -19,8 +21,11 @@ void align_argument(Call *call, int arg, Split split) {
 }
 
 void align_samples(Call *call, int arg, Split split) {
+  REQUIRE(whole_size(ARG(arg), split.dim) != 1 || split.partition->size == 1 || is_own_share(ARG(arg), split),
+          "a tensor of shape %s does not fit a batch of %" PRId64, ints_text(shape_of(ARG(arg))),
+          split.partition->size);
   align_argument(call, arg, split);
-  ARG(arg) = is_split(ARG(arg)) ? ARG(arg) : cut_share(ARG(arg), split);
+  ARG(arg) = is_split(ARG(arg)) ? ARG(arg) : mark_split(OP(_alias, ARG(arg)), split);
 }
 
 static bool is_broadcast_along(const Call *call, Partition *partition, int from_end) {

@@ -50,7 +50,7 @@ static inline DimSet last_dims(const Tensor *tensor, int count) {
 // Applies aligned_operand (shares.h) to the tensors of an argument, if it has any.
 void align_argument(Call *call, int arg, Split split);
 
-// The same for a tensor that does not broadcast, and so is cut even where it has size 1.
+// The same for a tensor that does not broadcast. It ends up split, also if it was this rank's own share.
 void align_samples(Call *call, int arg, Split split);
 
 // Aligns arguments that broadcast against each other, and returns how their common shape is split. Without a

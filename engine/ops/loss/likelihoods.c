@@ -31,6 +31,19 @@ static Tensor *weights_for(const Call *call, int arg, const char *argument) {
 
 static Tensor *weighted(Tensor *values, Tensor *weights) { return weights ? OP(mul, values, weights) : values; }
 
+// The shapes are compared on shares, because a target may be this rank's own. `.data` is the reduction's position.
+static bool split_same_shapes(Call *call) {
+  Split split = align_broadcast(call);
+  return split.partition && run_loss_on_shares(call, *(const int *)call->op->data, split);
+}
+
+static bool split_multilabel(Call *call) {
+  if (is_split(ARG(INPUT)) && ARG(TARGET)->ndim == ARG(INPUT)->ndim) {
+    align_samples(call, TARGET, ARG(INPUT)->split);
+  }
+  return split_decomposes(call);
+}
+
 // ---- Two classes, by logits ----
 
 POINTWISE_BACKWARD(_logistic_loss, GIVE(back, 0, OP(_logistic_loss_backward, t.grad, t.a, t.b, t.c));
@@ -66,7 +79,7 @@ static Tensor *with_logits_composite(Call *call) {
 OPERATOR(binary_cross_entropy_with_logits, DDP_AS_FUNCTIONAL,
          "Tensor input, Tensor target, Tensor? weight, " LOSS_REDUCTION ", Tensor? pos_weight",
          "The cross entropy of sigmoid(input) against probabilities, computed stably.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = with_logits_composite, .split = split_decomposes);
+         .composite = with_logits_composite, .data = &(const int){3}, .split = split_same_shapes);
 
 static Tensor *multilabel_composite(Call *call) {
   return reduced_loss(OP(mean, logistic_losses(call, NULL), -1), call->args[3], result_dtype(call));
@@ -74,7 +87,7 @@ static Tensor *multilabel_composite(Call *call) {
 
 OPERATOR(multilabel_soft_margin_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, Tensor? weight, " LOSS_REDUCTION,
          "The mean of binary_cross_entropy_with_logits over the classes of each sample (N, C).",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = multilabel_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = multilabel_composite, .split = split_multilabel);
 
 static Tensor *soft_margin_composite(Call *call) {
   require_same_shapes(call);
@@ -84,7 +97,7 @@ static Tensor *soft_margin_composite(Call *call) {
 
 OPERATOR(soft_margin_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION,
          "log(1 + exp(-target * input)), for targets of 1 and -1.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = soft_margin_composite, .split = split_decomposes);
+         .composite = soft_margin_composite, .data = &(const int){2}, .split = split_same_shapes);
 
 // ---- Two classes, by probabilities ----
 
@@ -109,7 +122,7 @@ static void bernoulli_loss_backward(const Backward *back) {
   GIVE(back, INPUT,
        OP(div, OP(mul, back->grad, OP(sub, input, saved(back, TARGET))),
           OP(clamp, OP(mul, input, OP(sub, 1, input)), LEAST_VARIANCE)));
-  GIVE(back, TARGET, OP(mul, back->grad, OP(sub, bounded_log_of_rest(input), bounded_log(input))));
+  GIVE(back, TARGET, OP(neg, OP(mul, back->grad, OP(clamp, OP(logit, input), LEAST_LOG, -LEAST_LOG))));
 }
 
 OPERATOR(_bernoulli_loss, INTERNAL, "Tensor input, Tensor target", "binary_cross_entropy of each element, unchecked.",
@@ -130,7 +143,8 @@ static Tensor *binary_cross_entropy_composite(Call *call) {
 
 OPERATOR(binary_cross_entropy, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, Tensor? weight, " LOSS_REDUCTION,
          "The cross entropy of probabilities against probabilities. Logarithms count as at least -100.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = binary_cross_entropy_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = binary_cross_entropy_composite, .data = &(const int){3},
+         .split = split_same_shapes);
 
 // ---- Other distributions ----
 

@@ -105,7 +105,14 @@ static Tensor *multi_margin_composite(Call *call) {
   return reduced_loss(losses, args[REDUCTION], ARG(INPUT)->dtype);
 }
 
+static bool split_multi_margin(Call *call) {
+  if (is_split(ARG(0)) && ARG(0)->ndim == 2 && ARG(0)->split.dim == 0 && ARG(1)->ndim == 1) {
+    align_samples(call, 1, ARG(0)->split);
+  }
+  return split_decomposes(call);
+}
+
 OPERATOR(multi_margin_loss, DDP_AS_FUNCTIONAL,
          "Tensor input, Tensor target, Int p = 1, Number margin = 1, Tensor? weight, " LOSS_REDUCTION,
          "The sum of max(0, margin + score - the target's score) ^ p over the other classes, divided by C.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = multi_margin_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_FLOAT32, .composite = multi_margin_composite, .split = split_multi_margin);

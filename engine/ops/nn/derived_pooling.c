@@ -25,6 +25,21 @@ static Tensor *adaptive_windows(int64_t length, int64_t count, Device device) {
   return on_device(windows, device);
 }
 
+static Tensor *adaptive_argmax_forward(Call *call) {
+  Tensor *input = ARG(INPUT);
+  int dim = (int)call->args[1].integer;
+  int64_t room[MAX_DIMS], count = call->args[2].integer, inner = reduced_count(shape_of(input), ~0U << (dim + 1));
+  Tensor *windows = adaptive_windows(input->shape[dim], count, call->device);
+  Tensor *seen = OP(reshape, OP(index_select, input, dim, OP(flatten, windows)),
+                    INTS(shape_numel((Ints){input->shape, dim}), count, windows->shape[1], inner));
+  Tensor *best = OP(add_, OP(argmax, seen, 2), OP(sub, OP(narrow, windows, 1, 0, 1), 1));
+  return OP(reshape, best, resized_shape(shape_of(input), dim, count, room));
+}
+
+OPERATOR(_adaptive_argmax, INTERNAL, "Tensor input, Dim dim, Int count",
+         "The position of the maximum of each of the windows that share out a dimension.",
+         .forward = adaptive_argmax_forward);
+
 // Whether the windows are those of an ordinary pooling, whose kernel size it then writes.
 static bool has_even_windows(const int64_t *lengths, const int64_t *counts, int axes, int64_t *kernel) {
   bool are_even = true;
@@ -51,18 +66,11 @@ static Tensor *adaptive_max_pool_composite(Call *call) {
     return results[0].tensor;
   }
   for (int dim = images->ndim - 1; dim >= images->ndim - axes; dim--) {
-    int64_t room[MAX_DIMS], count = size.at[dim - 2];
-    Tensor *windows = adaptive_windows(images->shape[dim], count, call->device);
-    int64_t taps = windows->shape[1], inner = reduced_count(shape_of(values), ~0U << (dim + 1));
-    Ints shape = resized_shape(shape_of(values), dim, count, room);
-    Tensor *seen = OP(index_select, OP(detach, values), dim, OP(flatten, windows));
-    seen = OP(reshape, seen, INTS(shape_numel((Ints){shape.at, dim}), count, taps, inner));
-    Tensor *best = OP(add, OP(argmax, seen, 2), OP(sub, OP(narrow, windows, 1, 0, 1), 1));
-    best = OP(reshape, best, shape);
+    Tensor *best = OP(_adaptive_argmax, OP(detach, values), dim, size.at[dim - 2]);
     values = OP(gather, values, dim, best);
     if (call->args[2].integer) {
       int64_t step = reduced_count(shape_of(images), ~0U << (dim + 1));
-      positions = positions ? OP(add, OP(gather, positions, dim, best), OP(sub, best, 1), step) : best;
+      positions = positions ? OP(sub_, OP(add_, OP(gather, positions, dim, best), best, step), step) : best;
     }
   }
   if (positions) {

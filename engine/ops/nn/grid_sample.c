@@ -167,10 +167,8 @@ static Tensor *grid_sample_composite(Call *call) {
 }
 
 static bool split_grid_sample(Call *call) {
-  Tensor input = whole_description(ARG(INPUT)), grid = whole_description(ARG(GRID));
-  check_shapes(&input, &grid);
   Split split = is_split(ARG(INPUT)) && ARG(INPUT)->split.dim == 0 ? ARG(INPUT)->split : ARG(GRID)->split;
-  if (!split.partition || split.dim != 0) {
+  if (!split.partition || split.dim != 0 || ARG(INPUT)->ndim == 0 || ARG(GRID)->ndim == 0) {
     return false;
   }
   align_samples(call, INPUT, split);
