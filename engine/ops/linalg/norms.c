@@ -47,7 +47,9 @@ static Tensor *norm_of_matrices(Tensor *matrices, Value order) {
   }
   REQUIRE(fabs(number) == 1 || isinf(number),
           "the order of a matrix norm must be \"fro\", \"nuc\", 1, 2, math.huge, or the negative of such a number");
-  return extreme_of(OP(norm, matrices, 1, isinf(number) ? -1 : -2), number);
+  // Rounded to 16 bits, sums that differ would tie, and share the gradient.
+  Tensor *sums = OP(norm, OP(to, matrices, dtype_for_arithmetic(matrices->dtype)), 1, isinf(number) ? -1 : -2);
+  return OP(to, extreme_of(sums, number), matrices->dtype);
 }
 
 static Tensor *matrix_norm_composite(Call *call) {

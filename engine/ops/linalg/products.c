@@ -113,7 +113,13 @@ static Tensor *cross_composite(Call *call) {
           "input and other need as many dimensions, and size 3 in dimension %d, but have shapes %s and %s", dim + 1,
           ints_text(first), ints_text(second));
   require_dtype(right, left->dtype, "other");
-  return turned(OP(sub, OP(mul, left, turned(right, dim, 1)), OP(mul, turned(left, dim, 1), right)), dim, 1);
+  DType dtype = left->dtype;
+  if (dtype_is_real(dtype)) { // The two products may cancel.
+    left = OP(to, left, dtype_for_arithmetic(dtype));
+    right = OP(to, right, dtype_for_arithmetic(dtype));
+  }
+  Tensor *difference = OP(sub, OP(mul, left, turned(right, dim, 1)), OP(mul, turned(left, dim, 1), right));
+  return OP(to, turned(difference, dim, 1), dtype);
 }
 
 OPERATOR(linalg_cross, DDP_AS_LINALG, "Tensor input, Tensor other, Dim dim = -1",

@@ -5,8 +5,8 @@ local inputs = require("spec.ops.table.inputs")
 
 local large = {}
 
--- A prime, so that the repeats do not line up with any row.
-local PERIOD = 251
+-- A prime, so that the repeats do not line up with any row; but matrices that must be symmetric repeat whole.
+local PERIODS = { usual = 251, linalg_cholesky = 252 }
 
 -- These give a Lua value for each element or row, or refuse many.
 local LEFT_OUT = { item = true, tolist = true, unbind = true }
@@ -17,6 +17,11 @@ local function count_of(shape)
     count = count * size
   end
   return count
+end
+
+--- Whether an error is that of a factorisation, which takes no 16-bit matrices.
+function large.refuses_16_bits(problem)
+  return tostring(problem):find("must be float32 or float64, not b?float16") ~= nil
 end
 
 --- The tensors in nested lists.
@@ -73,7 +78,7 @@ function large.prepare(name, case, size, convert)
       return tensor:clone()
     end
     return tensor
-  end, PERIOD)
+  end, PERIODS[name] or PERIODS.usual)
   return function()
     return large.tensors_in({ catalogue.find(name)(unpack(given)) })
   end,

@@ -21,6 +21,8 @@ end)
 describe("an operator's peak memory", function()
   -- Its results and temporaries, against its inputs and results. Backward gets as much again, for the gradients.
   local MULTIPLE = 6
+  -- These are formulas of many matrix products.
+  local MULTIPLES = { matrix_exp = 16, linalg_matrix_exp = 16, pinverse = 10, linalg_pinv = 10 }
   local ELEMENTS = ON_CPU and 2 ^ 16 or 2 ^ 12
   -- Blocks that stay in the cache, whatever the size.
   local FIXED_BYTES = 2 ^ 17
@@ -48,20 +50,20 @@ describe("an operator's peak memory", function()
     return succeeded, result
   end
 
-  --- Runs the case once for the size of its results, and prepares it again. Nil if it is not defined for bytes.
+  --- Runs the case once for the size of its results, and prepares it again. Nil if it refuses the dtype.
   local function trial_of(name, case, size, dtype)
     local function convert(x)
       return (dtype == "uint8" and x:abs() * 9 or x):to(dtype)
     end
     local is_defined, results = pcall((large.prepare(name, case, size, convert)))
     if not is_defined then
-      assert(dtype == "uint8", results)
+      assert(dtype == "uint8" or large.refuses_16_bits(results), results)
       return nil
     end
     local run, given, leaves = large.prepare(name, case, size, convert)
     -- Integers that give reals are converted first.
     local least = results[1] and results[1]:is_floating_point() and 4 or 1
-    local allowed = MULTIPLE * (bytes_of(given, least) + bytes_of(results, 1)) + FIXED_BYTES
+    local allowed = (MULTIPLES[name] or MULTIPLE) * (bytes_of(given, least) + bytes_of(results, 1)) + FIXED_BYTES
     return { dtype = dtype, run = run, leaves = leaves, allowed = allowed }
   end
 
@@ -179,8 +181,9 @@ describe("a 16-bit sum", function()
   large.each_case(ELEMENTS, function(name, number, case, size)
     it(("keeps float32's accuracy in case %d of %s"):format(number, name), function()
       for _, dtype in ipairs(ON_CPU and { "bfloat16", "float16" } or { "bfloat16" }) do
-        local actual = outcome(name, case, size, dtype, dtype)
-        for position, expected in ipairs(outcome(name, case, size, dtype, "float32")) do
+        local is_defined, actual = pcall(outcome, name, case, size, dtype, dtype)
+        assert(is_defined or large.refuses_16_bits(actual), actual)
+        for position, expected in ipairs(is_defined and outcome(name, case, size, dtype, "float32") or {}) do
           if actual[position].dtype == dtype and expected.dtype == "float32" and expected:numel() > 0 then
             local found, wanted = actual[position]:to_dense():float(), expected:to_dense():to(dtype):float()
             local is_finite = wanted:isfinite()
