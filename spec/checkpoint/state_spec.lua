@@ -155,18 +155,46 @@ describe("a checkpoint", function()
     end
   end)
 
-  it("warns when it thaws what was frozen for fine-tuning", function()
+  it("thaws what the script froze only if it loads an optimiser too", function()
     local model = nn.Linear(1, 1)
     local state = { model = model, optimizer = optim.SGD(model:parameters()) }
     checkpoint.save(path, state)
-    local function load_frozen(targets)
-      model:requires_grad_(false)
-      return warnings_of(function()
-        checkpoint.load(path, targets)
-      end)
+    model.weight:requires_grad_(false)
+    checkpoint.load(path, { model = model })
+    assert.same({ false, true }, { model.weight.requires_grad, model.bias.requires_grad })
+    checkpoint.load(path, state)
+    assert.is_true(model.weight.requires_grad)
+  end)
+
+  it("stores the objects that a module holds in its fields", function()
+    local Counter = {}
+    Counter.__index = Counter
+    function Counter:state_dict()
+      return { count = self.count }
     end
-    assert.equal("", load_frozen(state))
-    assert.matches("model.weight was frozen", load_frozen({ model = model }))
+    function Counter:load_state_dict(state)
+      self.count = state.count
+    end
+    local Trainer = class_with(function(self)
+      self.net, self.counters, self.kind = nn.Linear(1, 1), { setmetatable({ count = 0 }, Counter) }, Counter
+      self.optimizer = optim.Adam(self.net:parameters(), 0.1)
+      self.scheduler = optim.lr_scheduler.StepLR(self.optimizer, 1, 0.5)
+    end)
+    local function step(trainer)
+      trainer.optimizer:zero_grad()
+      trainer.net(ddp.ones(1, 1)):square():sum():backward()
+      trainer.optimizer:step()
+      trainer.scheduler:step()
+      return trainer.net.weight:item()
+    end
+    local old, new = Trainer(), Trainer()
+    step(old)
+    old.counters[1].count, old.late = 3, setmetatable({ count = 4 }, Counter)
+    checkpoint.save(path, { model = old })
+    refuses_load({ model = new }, "the state of model.late, which the model lacks")
+    new.late = setmetatable({ count = 0 }, Counter)
+    checkpoint.load(path, { model = new })
+    assert.same({ 3, 4, step(old) }, { new.counters[1].count, new.late.count, step(new) })
   end)
 
   it("takes a model's list of parameters", function()

@@ -3,12 +3,12 @@ local Module = require("ddp.nn.module")
 local Optimizer = require("ddp.optim.optimizer")
 local codec = require("ddp.checkpoint.codec")
 local discovery = require("ddp.checkpoint.discovery")
+local errors = require("ddp.internal.errors")
 local first_use = require("ddp.checkpoint.first_use")
 local generator = require("ddp.internal.generator")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
-local optim_class = require("ddp.optim.class")
 local placement = require("ddp.checkpoint.placement")
 local random = require("ddp.checkpoint.random")
 local registry = require("ddp.nn.registry")
@@ -155,10 +155,6 @@ function Capture:fields(visit)
         local message = "%s has been given %s, which cannot be stored; set it again before loading"
         table.insert(self.warnings, message:format(place, new))
       end
-    elseif not is_member[key] and init_snapshot.has_state_dict(value) and not self.writer.substitutes[value] then
-      local warning = place .. " has a state_dict, but is not stored; give it to save and load too"
-      self.warnings[#self.warnings + 1] = not (optim_class.is_class(value) or generator.is_generator(value)) and warning
-        or nil
     end
   end
   for key in pairs(record.init_snapshot and record.init_snapshot.fields or {}) do
@@ -202,6 +198,25 @@ function Capture:object(found)
   return saved
 end
 
+--- Stores the objects in a module's fields, but for those that the script gives or an earlier module holds.
+---@param visit { record: ddp.nn.Record, path: string }
+---@param found ddp.checkpoint.Found[] gains them, in the order of `root.objects`
+function Capture:held_objects(visit, found)
+  local saved = self.modules[visit.record]
+  for _, entry in ipairs(discovery.held_by(visit.record)) do
+    if not self.writer.substitutes[entry.value] then
+      local held = { path = visit.path .. "." .. entry.path, value = entry.value }
+      if type(entry.value.load_state_dict) ~= "function" then
+        errors.raise("%s has state_dict, but no load_state_dict, so its state could not be loaded", held.path)
+      end
+      local object = self:object(held)
+      object.field, saved.held = entry.path, saved.held or {}
+      table.insert(saved.held, object)
+      found[#found + 1], self.root.objects[#found + 1] = held, object
+    end
+  end
+end
+
 ---@param given table
 ---@return table<string, ddp.Tensor> tensors
 ---@return string[] warnings
@@ -212,6 +227,9 @@ return function(given)
   self.warnings = {}
   for position, entry in ipairs(found) do
     root.objects[position] = self:object(entry)
+  end
+  for _, visit in ipairs(self.visits) do
+    self:held_objects(visit, found)
   end
   for _, entry in ipairs(tensors) do
     self:name(entry.value, entry.path)

@@ -1,8 +1,12 @@
 --- Finds the tensors and the objects in the table that the user gives, at any depth of plain tables. In this folder,
 --- an object is any value with a `state_dict` method.
+local class = require("ddp.nn.class")
 local codec = require("ddp.checkpoint.codec")
+local generator = require("ddp.internal.generator")
 local handle = require("ddp.internal.handle")
 local init_snapshot = require("ddp.nn.init_snapshot")
+local optim_class = require("ddp.optim.class")
+local registry = require("ddp.nn.registry")
 
 local discovery = {}
 
@@ -36,6 +40,21 @@ function discovery.find(given, is_strict)
     end
   end
   return found, tensors
+end
+
+--- The objects in a module's fields, with paths from the module. Submodules and generators are stored with it anyway.
+---@param record ddp.nn.Record
+---@return ddp.checkpoint.Found[]
+function discovery.held_by(record)
+  local held = {}
+  for _, entry in ipairs((discovery.find(init_snapshot.fields_of(record), false))) do
+    local value = entry.value
+    local is_class = class.is_class(value) or optim_class.is_class(value) or rawget(value, "__index") == value
+    if not (is_class or registry.record_of(value) or generator.is_generator(value)) then
+      held[#held + 1] = entry
+    end
+  end
+  return held
 end
 
 --- What another table holds in the same place.

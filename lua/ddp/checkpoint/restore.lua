@@ -135,14 +135,27 @@ local function plan_state(loading, plan, found, saved)
   end
 end
 
---- A script that takes weights without their optimiser may have frozen some in order to fine-tune.
----@param loading ddp.checkpoint.Loading
-local function warn_of_thawing(loading)
-  for _, copy in ipairs(loading.copies) do
-    if copy.target.is_parameter and copy.stored.requires_grad and not copy.target.requires_grad then
-      local message = "%s was frozen, but is trained again, as when it was saved; freeze parameters after loading"
-      table.insert(loading.warnings, message:format(copy.stored.name))
-      return
+--- Adds the objects in the modules' fields to those that the script gives, unless they are among them.
+---@param matches ddp.checkpoint.Match[]
+---@param found ddp.checkpoint.Found[]
+---@param saved table[] the saved object for each
+local function add_held_objects(matches, found, saved)
+  local is_found = {}
+  for _, entry in ipairs(found) do
+    is_found[entry.value] = true
+  end
+  for _, match in ipairs(matches) do
+    local present = {}
+    for _, entry in ipairs(match.saved.held and discovery.held_by(match.record) or {}) do
+      present[entry.path] = entry.value
+    end
+    for _, object in ipairs(match.saved.held or {}) do
+      local value, path = present[object.field], ("%s.%s"):format(match.path, object.field)
+      if not value then
+        errors.raise("it holds the state of %s, which the model lacks; give that field its object before loading", path)
+      elseif not is_found[value] then
+        is_found[value], saved[#found + 1], found[#found + 1] = true, object, { path = path, value = value }
+      end
     end
   end
 end
@@ -159,6 +172,7 @@ local function make_plan(loading, given)
       plan.models:model(saved[position].module, entry.value[registry.RECORD], entry.path)
     end
   end
+  add_held_objects(plan.models.matches, found, saved)
   for _, entry in ipairs(tensors) do
     plan_tensor(loading, entry)
   end
@@ -175,9 +189,6 @@ local function make_plan(loading, given)
     end
   end
   plan.dropped = rank_state.check(loading)
-  if not next(plan.group_counts) then
-    warn_of_thawing(loading)
-  end
   return plan
 end
 
@@ -235,10 +246,12 @@ return function(call, path, share, given, drops_rank_state)
   try_objects(call, misfit, loading, early)
   local values = all_or_nothing.run(call, function()
     plan.models:apply()
+    -- A script that takes weights without their optimiser may have frozen some in order to fine-tune.
+    local resumes = next(plan.group_counts) ~= nil
     for _, copy in ipairs(loading.copies) do
       copy.target:copy_(copy.stored.data)
       if copy.target.is_parameter and copy.target:is_floating_point() then
-        copy.target:requires_grad_(copy.stored.requires_grad == true)
+        copy.target:requires_grad_(copy.stored.requires_grad == true and (resumes or copy.target.requires_grad))
       end
     end
     for _, object in ipairs(late) do

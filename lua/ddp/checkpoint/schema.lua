@@ -12,7 +12,7 @@ local FORMS = {
     originals = "table",
     unstorable = "table[]",
   },
-  object = { path = "string", module = "module?", state = "any?", parameters = "table?" },
+  object = { path = "string", module = "module?", state = "any?", parameters = "table?", field = "string?" },
   module = {
     class = "string",
     members = "member[]",
@@ -21,6 +21,7 @@ local FORMS = {
     carried = "table",
     incomplete = "table",
     initial = "table?",
+    held = "object[]?",
     obstacle = "string?",
     is_lazy = "boolean?",
     on_gpu = "boolean?",
