@@ -1,6 +1,5 @@
 #include "distributed/join.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -117,19 +116,17 @@ bool join_answer_reduction(Group *group, const Signature *asked) {
 // ---- Catching up ----
 
 // What the ranks or together about each of the root's replicas.
-enum { IS_UNKNOWN = 1, IS_UNREDUCED = 2, ROOT_HAS_IT = 4, ROOT_HAS_GRADIENT = 8, ROOT_GRADIENT_IS_SPARSE = 16 };
+enum {
+  IS_UNKNOWN = 1,
+  IS_UNREDUCED = 2,
+  ROOT_HAS_IT = 4,
+  ROOT_HAS_GRADIENT = 8,
+  ROOT_GRADIENT_IS_SPARSE = 16,
+  GRADIENT_WAS_MISSED = 32,
+};
 
-static void warn_once_of_lost_gradient(const Replica *replica) {
-  static bool has_warned;
-  const Group *group = replica->list->group;
-  if (!has_warned) {
-    (void)fprintf(stderr,
-                  "ddp-lua: warning: %s%srank %d ran out of data with an unreduced gradient of %s, and the others went "
-                  "on without it; inside join, end each rank's accumulation with a step\n",
-                  current_call_site() ? current_call_site() : "", current_call_site() ? ": " : "",
-                  group->world_ranks[group->rank], replica->name);
-  }
-  has_warned = true;
+static bool has_nonzero(Tensor *grad) {
+  return read_number(OP(to, OP(any, OP(ne, grad->sparse ? grad->sparse->values : grad, 0)), DTYPE_FLOAT32)) != 0;
 }
 
 static uint8_t own_flags(Replica *replica, bool is_root) {
@@ -139,17 +136,16 @@ static uint8_t own_flags(Replica *replica, bool is_root) {
   }
   replica_note_form(replica);
   // The others have moved on from whatever gradients this rank still holds.
+  int missed = 0;
   if (replica->list->has_missed_reduction && replica->kind == REPLICA_PARAMETER) {
-    if (replica_holds_unreduced(replica)) {
-      warn_once_of_lost_gradient(replica);
-    }
+    missed = replica_holds_unreduced(replica) && has_nonzero(tensor->grad) ? GRADIENT_WAS_MISSED : 0;
     ASSIGN(tensor->grad, NULL);
   }
   int of_root = ROOT_HAS_IT;
   if (tensor->grad) {
     of_root |= ROOT_HAS_GRADIENT | (tensor->grad->sparse ? ROOT_GRADIENT_IS_SPARSE : 0);
   }
-  return (uint8_t)((replica_holds_unreduced(replica) ? IS_UNREDUCED : 0) | (is_root ? of_root : 0));
+  return (uint8_t)(missed | (replica_holds_unreduced(replica) ? IS_UNREDUCED : 0) | (is_root ? of_root : 0));
 }
 
 // Keeps the replicas that every rank lists, and returns their flags.
@@ -211,13 +207,17 @@ static Tensor *gradient_of_root(const Replica *replica, uint8_t flags, int root)
   return grad;
 }
 
-void join_catch_up(Replicas *replicas, int root) {
+const char *join_catch_up(Replicas *replicas, int root) {
+  const char *missed = NULL;
   const uint8_t *flags = unite_lists(replicas, root, true);
   replicas->has_missed_reduction = false;
   replicas->missed_calls = 0;
   replica_check_restart(replicas);
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
+    if (!missed && (flags[i] & GRADIENT_WAS_MISSED)) {
+      missed = replica->name;
+    }
     if (flags[i] & ROOT_HAS_IT) {
       replica_broadcast(replica, CALL_THAT_CATCHES_UP, root);
     }
@@ -233,4 +233,5 @@ void join_catch_up(Replicas *replicas, int root) {
     }
     pool_drain(mark);
   }
+  return missed;
 }

@@ -17,8 +17,9 @@ void join_announce_buckets(Group *group, const Buckets *buckets);
 // For join_set_shadow_hook.
 bool join_answer_reduction(Group *group, const Signature *asked);
 
-// After a join, all ranks take the list, the values and the reduced gradients of `root`.
-void join_catch_up(Replicas *replicas, int root);
+// After a join, all ranks take the list, the values and the reduced gradients of `root`. Returns, on all ranks, the
+// name of a parameter whose gradient a finished rank still held when the others reduced theirs, or NULL.
+const char *join_catch_up(Replicas *replicas, int root);
 
 // Drops the replicas that some rank does not list, as after a join that failed. All ranks call it.
 void join_keep_common_replicas(Replicas *replicas);

@@ -176,8 +176,10 @@ COMMAND(missed_calls, "Int group", "How many calls this rank has answered since 
 
 static Tensor *catch_up(Call *call) {
   modes.subject = "join";
-  join_catch_up(replicas_in(call->args[0]), (int)call->args[1].integer);
+  const char *missed = join_catch_up(replicas_in(call->args[0]), (int)call->args[1].integer);
+  add_result(call, missed ? VALUE(missed) : NIL);
   return NULL;
 }
 
-COMMAND(catch_up, "Int group, Int root", "After a join, gives every rank the root's wrapped tensors.", catch_up);
+COMMAND(catch_up, "Int group, Int root",
+        "After a join, gives every rank the root's wrapped tensors: see join_catch_up.", catch_up);

@@ -77,8 +77,8 @@ describe("join", function()
     end)
   end)
 
-  it("warns once when a rank runs out of data with gradients that the others never get", function()
-    local result = ranks.start(2, function(ddp, on)
+  it("raises when a rank runs out of data with gradients that the others never get", function()
+    ranks.run(2, function(ddp, on)
       local model = ddp.nn.DDP(on.scalars({ w = 0 }))
       local optimizer = ddp.optim.SGD(model:parameters(), 1)
       local function accumulate()
@@ -90,20 +90,20 @@ describe("join", function()
       end)
       optimizer:step()
       on.assert_close(model.w, -2)
-      io.stderr:write(on.pick("so far, so good\n", ""))
-      for _ = 1, 2 do
-        model:join(function()
-          optimizer:zero_grad()
-          model:no_sync(accumulate)
-          if ddp.dist.rank() == 1 then
-            optimizer:step()
-          end
-        end)
+      local function uneven(discards)
+        optimizer:zero_grad()
+        model:no_sync(accumulate)
+        if ddp.dist.rank() == 1 then
+          optimizer:step()
+        elseif discards then
+          optimizer:zero_grad(false)
+        end
       end
+      model:join(uneven, true)
+      on.assert_close(model.w, -5)
+      local succeeded, problem = pcall(model.join, model, uneven, false)
+      assert(not succeeded and problem:find("ran out of data with an unreduced gradient of w"), problem)
       on.assert_close(model.w, -8)
     end)
-    require("spec.support.process").assert_succeeded(result)
-    assert.matches("so far, so good\n.*warning: [^\n]*rank 0 [^\n]*gradient of w", result.stderr)
-    assert.equal(1, select(2, result.stderr:gsub("warning", "")))
   end)
 end)

@@ -7,6 +7,7 @@ local Replicated = require("ddp.parallel.replicated")
 local call_site = require("ddp.internal.call_site")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
+local errors = require("ddp.internal.errors")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
 local optimizer_state = require("ddp.optim.state")
@@ -326,7 +327,7 @@ end
 ---@param joined integer the id of the group
 ---@param last_active integer
 return function(joined, last_active)
-  local ids = {}
+  local ids, missed = {}, nil
   for id, place in pairs(Replicated.by_group) do
     ids[#ids + 1] = lies_within(place.group, Replicated.by_group[joined].group) and id or nil
   end
@@ -341,7 +342,7 @@ return function(joined, last_active)
     for _, key in ipairs(common_keys(sender, models)) do
       send_structure(sender, models[key])
     end
-    call_site.run(operators.catch_up, id, root)
+    missed = call_site.run(operators.catch_up, id, root) or missed
     local optimizers = optimizers_in(id)
     for _, key in ipairs(common_keys(sender, optimizers)) do
       send_optimizer(sender, optimizers[key])
@@ -350,5 +351,10 @@ return function(joined, last_active)
     for _, key in ipairs(common_keys(sender, followers)) do
       send_follower(sender, followers[key])
     end
+  end
+  if missed then
+    local message = "join: a rank ran out of data with an unreduced gradient of %s, and the others went on without it; "
+      .. "end each rank's accumulation with a step, or discard it with zero_grad"
+    errors.raise(message, missed)
   end
 end
