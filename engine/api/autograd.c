@@ -1,6 +1,4 @@
 // Backward passes, custom steps and hooks, as ddp.h shows them.
-#include <stdio.h>
-
 #include "autograd/backward_pass.h"
 #include "autograd/callbacks.h"
 #include "backend/devices.h"
@@ -14,20 +12,6 @@ static void refresh_all(Tensor *const *tensors, int count) {
   for (int i = 0; i < count; i++) {
     if (tensors[i]) {
       view_refresh(tensors[i]);
-    }
-  }
-}
-
-static void warn_once_of_whole_batch(const ddp_walk_request *request) {
-  static bool has_warned;
-  for (int i = 0; i < request->output_count && request->input_count && !has_warned; i++) {
-    has_warned = request->outputs[i]->node && request->outputs[i]->node->is_whole_batch;
-    if (has_warned) {
-      fprintf(
-          stderr,
-          "%s: warning: autograd.grad was given a result of the whole batch, which every rank differentiates, so it "
-          "counts once for each rank; differentiate the local :sum() instead\n",
-          current_call_site() ? current_call_site() : "ddp-lua");
     }
   }
 }
@@ -46,7 +30,6 @@ ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **pass) {
   refresh_all(request->outputs, request->output_count);
   refresh_all(request->inputs, request->input_count);
   *pass = retain(backward_new(request));
-  warn_once_of_whole_batch(request);
   GUARD_END;
 }
 

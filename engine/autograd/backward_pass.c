@@ -149,6 +149,20 @@ static Tensor *first_gradient(Tensor *given, const Tensor *output) {
   return from_script(arithmetic->ones(&form), owner);
 }
 
+// Every rank differentiates such a result, so a collective on the way adds up one gradient for each. Dividing by their
+// number would suit an input of the rank's own but not one that all ranks hold, and nothing tells the two apart.
+static void refuse_whole_batch_outputs(const ddp_walk_request *request, const Plan *plan) {
+  bool is_whole_batch = false;
+  for (int i = 0; i < request->output_count; i++) {
+    is_whole_batch |= !request->gradients[i] && request->outputs[i]->node && request->outputs[i]->node->is_whole_batch;
+  }
+  for (int i = 0; is_whole_batch && i < plan->node_count; i++) {
+    REQUIRE(!(plan->nodes[i]->is_collective && plan->node_visits[i].runs),
+            "the output is a result of all ranks' batches, so it would count once for each rank; differentiate this "
+            "rank's own :sum(), or give grad_outputs, which are added up over the ranks");
+  }
+}
+
 BackwardPass *backward_new(const ddp_walk_request *request) {
   BackwardPass *pass = object_new(sizeof *pass, backward_destroy);
   pass->retain_graph = request->retain_graph;
@@ -159,6 +173,9 @@ BackwardPass *backward_new(const ddp_walk_request *request) {
     pass->results = checked_calloc((size_t)request->input_count, sizeof(Tensor *));
   }
   pass->plan = retain(plan_new(pass->root, pass->wanted));
+  if (pass->wanted) {
+    refuse_whole_batch_outputs(request, pass->plan);
+  }
   int most_edges = 0;
   for (int i = 0; i < pass->plan->node_count; i++) {
     most_edges = pass->plan->nodes[i]->edge_count > most_edges ? pass->plan->nodes[i]->edge_count : most_edges;

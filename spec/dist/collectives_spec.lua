@@ -86,7 +86,10 @@ describe("dist", function()
 
   it("differentiates the sum of all ranks' losses, twice over", function()
     ranks.run(2, function(ddp, on)
-      local dist, grad = ddp.dist, ddp.autograd.grad
+      local dist = ddp.dist
+      local function grad(output, input, options)
+        return ddp.autograd.grad(output, input, ddp.ones_like(output), options or {})
+      end
       local x = ddp.tensor(on.pick(1, 3), { requires_grad = true, device = dist.device() })
       local weight = on.pick(2, 5)
       on.assert_close(grad(dist.all_reduce(x * 1) * weight, x), 7)
@@ -110,9 +113,9 @@ describe("dist", function()
       local global_mean = require("ddp.internal.operators")._global_mean
       local sum = ddp.tensor(on.pick(4, 3), { requires_grad = true, device = ddp.dist.device() })
       local mean = global_mean(sum, on.pick(1, 3))
-      on.assert_close({ mean, ddp.autograd.grad(mean, sum) }, { 1.75, 0.5 })
+      on.assert_close({ mean, ddp.autograd.grad(mean, sum, ddp.ones_like(mean)) }, { 1.75, 0.5 })
       mean = global_mean(sum, 0)
-      on.assert_close({ mean, ddp.autograd.grad(mean, sum) }, { 0, 0 })
+      on.assert_close({ mean, ddp.autograd.grad(mean, sum, ddp.ones_like(mean)) }, { 0, 0 })
     end)
   end)
 end)

@@ -118,6 +118,8 @@ local function compare_with_one_process(ddp, on_ranks, folder)
         logits:register_hook(clamp)
         local loss = F.cross_entropy(logits, y)
         table.insert(slopes, (ddp.autograd.grad(loss, model[3].weight, { retain_graph = true })))
+        local whole = F.cross_entropy(logits, y, { reduction = "global_mean" }) + ddp.dist.mean(logits)
+        table.insert(slopes, (ddp.autograd.grad(whole, model[3].weight, { retain_graph = true })))
         loss:backward()
         for _, parameter in ipairs(model:parameters()) do
           parameter.grad:add_(ddp.randn_like(parameter), 0.01)

@@ -57,6 +57,11 @@ local function compare_with_one_process(ddp, on)
   local size, part = dist.world_size(), dist.reduce_scatter(own)
   on.assert_close(dist.cat(part), total * size * (size + 1) / 2, 1e-10)
   on.assert_close(ddp.autograd.grad((part * part):sum(), own), total * size * (size + 1), 1e-10)
+
+  local mean = dist.mean(own)
+  on.assert_close(ddp.autograd.grad(mean * 3, mean), 3)
+  local succeeded, problem = pcall(ddp.autograd.grad, mean * 3, own)
+  assert(succeeded == (size == 1) and (succeeded or problem:find("once for each rank")), problem)
 end
 
 describe("collectives and layers on unequal and empty shares", function()

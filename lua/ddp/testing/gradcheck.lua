@@ -54,9 +54,9 @@ end
 local function gradients_of(total, leaves, create_graph)
   local gradients = {}
   if total and total.requires_grad then
-    -- It is meant to count once for each rank. A term of this rank's own spares the warning about that.
-    total = total + ddp.zeros_like(total):requires_grad_()
-    gradients = { autograd.grad(total, leaves, { allow_unused = true, create_graph = create_graph }) }
+    -- It is meant to count once for each rank, which grad_outputs says.
+    local options = { grad_outputs = ddp.ones_like(total), allow_unused = true, create_graph = create_graph }
+    gradients = { autograd.grad(total, leaves, options) }
   end
   for position, leaf in ipairs(leaves) do
     gradients[position] = gradients[position] or ddp.zeros_like(leaf)

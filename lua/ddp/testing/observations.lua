@@ -117,9 +117,8 @@ function observations.backward(module, found, weights)
       end
     end
   end
-  -- The weights allow for results of all ranks' batches. A term of this rank's own spares the warning about them.
-  local gradients = loss
-    and { autograd.grad(loss + ddp.zeros_like(loss):requires_grad_(), tensors, { allow_unused = true }) }
+  -- The weights allow for results of all ranks' batches, so each rank gives a gradient.
+  local gradients = loss and { autograd.grad(loss, tensors, ddp.ones_like(loss), { allow_unused = true }) }
   for position, observation in ipairs(wanted) do
     observation.gradient = (gradients and gradients[position] or ddp.zeros_like(observation.value)):to_dense()
   end
