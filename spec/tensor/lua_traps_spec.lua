@@ -146,6 +146,17 @@ it("an int64 beyond 2^53 prints with all its digits", function()
   assert.matches("{1152921504606846975,   -9007199254740993,                   3}", tostring(x), 1, true)
 end)
 
+it("item and tolist refuse an int64 that they would round", function()
+  local x = ddp.tensor({ 4, 2 ^ 60, -2 ^ 53 }, "int64")
+  assert.same({ { 4, 2 ^ 60, -2 ^ 53 }, 2 ^ 60 }, { x:tolist(), x[2]:item() })
+  assert_raises(function()
+    (x - 1):tolist()
+  end, "tolist: no Lua number equals")
+  assert_raises(function()
+    (x - 1)[3]:item()
+  end, "item: no Lua number equals")
+end)
+
 describe("autograd.grad", function()
   it("gives a list of more gradients than Lua can return, and says how", function()
     local inputs = {}

@@ -12,7 +12,7 @@ local GAP = "..."
 ---@param scalar ddp.Tensor
 ---@return any
 local function exact_value(scalar)
-  local value = scalar:item()
+  local value = (scalar.dtype == "int64" and scalar:double() or scalar):item()
   if scalar.dtype ~= "int64" or math.abs(value) < 2 ^ 53 then
     return value
   end

@@ -56,6 +56,26 @@ function lists.whole_values(values, subject)
   return copy
 end
 
+local EXACT_UP_TO, LOW_BITS = 2 ^ 53, 2 ^ 32
+
+--- Raises if reading an int64 tensor has rounded an element, which then differs in its low bits.
+---@param tensor ddp.Tensor not split
+---@param numbers any what was read
+---@param subject string
+local function refuse_rounded(tensor, numbers, subject)
+  local low_bits
+  for position = 0, tensor:numel() - 1 do
+    local number = numbers[position]
+    if math.abs(number) >= EXACT_UP_TO then
+      low_bits = low_bits or lists.numbers(tensor:remainder(LOW_BITS))
+      if low_bits[position] ~= number % LOW_BITS then
+        local message = "%s: no Lua number equals the int64 near %.0f; print the tensor, or round it with x:double()"
+        errors.raise(message, subject, number)
+      end
+    end
+  end
+end
+
 --- The value of a tensor of one element.
 ---@param tensor ddp.Tensor
 ---@return number|boolean
@@ -64,11 +84,15 @@ function lists.item(tensor)
   if info.numel ~= 1 then
     errors.raise("item: the tensor has shape {%s}, not one element; use tolist", table.concat(tensor.shape, ", "))
   end
-  memory.call_retrying(read_numbers, info.split_dim > 0 and lists.whole(tensor, "item") or tensor, one_number)
-  if tensor.dtype == "bool" then
-    return one_number[0] ~= 0
+  tensor = info.split_dim > 0 and lists.whole(tensor, "item") or tensor
+  memory.call_retrying(read_numbers, tensor, one_number)
+  local number, dtype = one_number[0], tensor.dtype
+  if dtype == "bool" then
+    return number ~= 0
+  elseif dtype == "int64" and math.abs(number) >= EXACT_UP_TO then
+    refuse_rounded(tensor, { [0] = number }, "item")
   end
-  return one_number[0]
+  return number
 end
 
 --- The elements as a C array of doubles, in row-major order.
@@ -95,7 +119,11 @@ function lists.tolist(tensor)
       errors.raise("tolist: shape {%s} is too large for Lua lists", table.concat(shape, ", "))
     end
   end
+  tensor = lists.whole(tensor, "tolist")
   local numbers, position = lists.numbers(tensor), -1
+  if tensor.dtype == "int64" then
+    refuse_rounded(tensor, numbers, "tolist")
+  end
   local function nested(dim)
     if dim > #shape then
       position = position + 1
