@@ -202,3 +202,43 @@ describe("nn.init", function()
     end, "at least 2, not 1")
   end)
 end)
+
+it("layers with inplace change their input, and give the same values and gradients", function()
+  local names = "ReLU SiLU LeakyReLU ELU CELU SELU Mish ReLU6 RReLU Hardtanh Hardsigmoid Hardswish Dropout Dropout1d"
+  for name in (names .. " AlphaDropout"):gmatch("%S+") do
+    local function run(inplace)
+      ddp.manual_seed(1)
+      local leaf = ddp.randn(2, 4, 3):mul_(4):requires_grad_()
+      local x = leaf * 1
+      local y = nn[name]({ inplace = inplace })(x)
+      y:square():sum():backward()
+      return { (inplace and x or y):tolist(), leaf.grad:tolist() }
+    end
+    assert.same(run(false), run(true), name)
+  end
+end)
+
+it("the running statistics of 16-bit norms reach the batch's", function()
+  local x = ddp.tensor({ { { 2, 4 } }, { { 2, 4 } } }, "bfloat16")
+  local instance_norm = nn.InstanceNorm1d(1, { track_running_stats = true }):to("bfloat16")
+  local made_narrow = nn.BatchNorm1d(1, { dtype = "bfloat16" })
+  for _, norm in ipairs({ nn.BatchNorm1d(1):to("bfloat16"), made_narrow, instance_norm }) do
+    for _ = 1, 100 do
+      norm(x)
+    end
+    assert.near(3, norm.running_mean:item(), 1e-3)
+    assert.equal("bfloat16", norm:eval()(x).dtype)
+  end
+end)
+
+it("a wrapped list shows its children to # and ipairs", function()
+  local model = nn.DDP(nn.Sequential(nn.Linear(1, 2), nn.ReLU()))
+  model:append(nn.Tanh())
+  model.module[2] = nn.Identity()
+  local names = {}
+  for position, child in ipairs(model) do
+    names[position] = child.class_name
+  end
+  assert.same({ 3, { "Linear", "Identity", "Tanh" } }, { #model, names })
+  assert.same({ 1, 2 }, { unpack(model:no_sync(model, ddp.ones(1, 1)).shape) })
+end)

@@ -52,6 +52,12 @@ local function converted(tensor, device, dtype)
   return device and tensor:to(device) or tensor
 end
 
+---@param dtype string?
+---@return string?
+function conversion.at_least_float32(dtype)
+  return (dtype == "bfloat16" or dtype == "float16") and "float32" or dtype
+end
+
 --- Raises if a parameter or a buffer of the model has no values.
 ---@param subject string
 ---@param root ddp.nn.Record
@@ -94,13 +100,15 @@ function conversion.convert(root, device, dtype)
   registry.conversions = registry.conversions + 1
   tree.traverse(root, function(record, _, members)
     record.device, record.dtype = device or record.device, dtype or record.dtype
+    local float32_buffers = record.class.float32_buffers or {}
     for _, member in ipairs(members) do
       local tensor = member.value
+      local own_dtype = float32_buffers[member.name] and conversion.at_least_float32(dtype) or dtype
       if member.kind == "buffer" and tensor.requires_grad and record.kinds[member.name] then
         -- It is part of a graph, which the new tensor continues.
-        record.module[member.name] = converted(tensor, device, dtype)
+        record.module[member.name] = converted(tensor, device, own_dtype)
       elseif member.kind ~= "module" then
-        local data = converted(tensor:detach(), device, dtype)
+        local data = converted(tensor:detach(), device, own_dtype)
         if data.dtype ~= tensor.dtype or data.device ~= tensor.device then
           operators._set_data_(tensor, data)
         end

@@ -3,6 +3,7 @@
 --- Wrapping gives every rank rank 0's parameters and buffers. From then on gradient sync belongs to the parameters
 --- and to backward, whichever way the model is entered. So the wrapper is only a proxy for its module: calls, methods
 --- and fields are the module's, and names gain no prefix.
+local ModuleList = require("ddp.nn.layers.module_list")
 local Replicated = require("ddp.parallel.replicated")
 local arguments = require("ddp.internal.arguments")
 local autocast = require("ddp.tensor.autocast")
@@ -166,6 +167,25 @@ local function events_for(root, replicated, autocasts, call)
 end
 
 ---@param record ddp.nn.Record
+---@return ddp.parallel.Replicated|false
+local function replicated_in(record)
+  return record.wrapper and record.wrapper.events.replicated or false
+end
+
+---@param key any
+local function refuse_new_module(key)
+  if key == "module" then
+    errors.raise("nn.DDP: the wrapped module cannot be replaced; wrap the new one")
+  end
+end
+
+---@param text string how the module prints
+---@return string
+local function described(text)
+  return ("DDP(\n  (module): %s\n)"):format((text:gsub("\n", "\n  ")))
+end
+
+---@param record ddp.nn.Record
 ---@return ddp.nn.DDP
 local function proxy_for(record)
   local module = record.module
@@ -175,23 +195,57 @@ local function proxy_for(record)
       if key == "module" then
         return module
       elseif key == REPLICATED then
-        return record.wrapper and record.wrapper.events.replicated or false
+        return replicated_in(record)
       end
       return methods[key] or module[key]
     end,
     __newindex = function(_, key, value)
-      if key == "module" then
-        errors.raise("nn.DDP: the wrapped module cannot be replaced; wrap the new one")
-      end
+      refuse_new_module(key)
       module[key] = value
     end,
     __call = function(_, ...)
       return module(...)
     end,
     __tostring = function()
-      return ("DDP(\n  (module): %s\n)"):format((tostring(module):gsub("\n", "\n  ")))
+      return described(tostring(module))
     end,
   })
+end
+
+--- `#` and ipairs see only a table's own entries, so a list is its own wrapper, unless it uses a name of the wrapper's.
+---@param record ddp.nn.Record
+---@return ddp.nn.DDP
+local function wrapper_for(record)
+  local module = record.module
+  if module[REPLICATED] ~= nil then
+    return module
+  end
+  local is_list = (#module > 0 or module:is_a(ModuleList)) and type(module.module) == "nil"
+  for name in pairs(methods) do
+    is_list = is_list and type(module[name]) == "nil"
+  end
+  if not is_list then
+    return proxy_for(record)
+  end
+  local metatable = getmetatable(module)
+  local fields, assign, module_text = metatable.__index, metatable.__newindex, metatable.__tostring
+  metatable.delegates = { { module = module }, methods, fields }
+  function metatable.__index(_, key)
+    if key == "module" then
+      return module
+    elseif key == REPLICATED then
+      return replicated_in(record)
+    end
+    return methods[key] or fields[key]
+  end
+  function metatable.__newindex(_, key, value)
+    refuse_new_module(key)
+    assign(module, key, value)
+  end
+  function metatable.__tostring()
+    return described(module_text(module))
+  end
+  return module
 end
 
 --- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true, autocast = false): makes backward
@@ -223,5 +277,5 @@ return function(module, ...)
   end
   local call = groups.size(group) < C.ddp_job_size() and input_split.refuse or input_split.call
   wrapping.attach(record.module, events_for(record, replicated, autocasts, call))
-  return proxy_for(record)
+  return wrapper_for(record)
 end

@@ -31,7 +31,7 @@ classes.RReLU = define("RReLU", {
   call = "rrelu",
   settings = { "lower", "upper", "inplace" },
   readers = { lower = number(1 / 8), upper = number(1 / 3) },
-  passed = { "lower", "upper", "training" },
+  passed = { "lower", "upper", "training", "inplace" },
 })
 
 --- Hardtanh(min_val = -1, max_val = 1, inplace = false): x, held between two bounds.

@@ -2,6 +2,7 @@ local Buffer = require("ddp.nn.buffer")
 local Module = require("ddp.nn.module")
 local Parameter = require("ddp.nn.parameter")
 local checks = require("ddp.internal.checks")
+local conversion = require("ddp.nn.conversion")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local init = require("ddp.nn.initializers")
@@ -18,6 +19,9 @@ local printing = require("ddp.nn.printing")
 local BatchNorm = Module:extend("BatchNorm")
 
 BatchNorm.argument_names = { "num_features", "eps", "momentum", "affine", "track_running_stats", "device", "dtype" }
+
+--- The buffers that stay float32 in a 16-bit layer, where their small updates would be rounded away.
+BatchNorm.float32_buffers = { running_mean = true, running_var = true }
 
 --- How a class normalises a training batch: it is given batch_norm's arguments, and also returns how many values each
 --- channel had. It is kept in a table, because a method would run the hooks.
@@ -41,16 +45,17 @@ function BatchNorm:init(...)
   self.affine = check:boolean("affine", given.affine, true)
   self.track_running_stats = check:boolean("track_running_stats", given.track_running_stats, true)
 
-  local function vector()
-    return ddp.empty({ self.num_features }, { device = given.device, dtype = given.dtype or "float32" })
+  local function vector(dtype)
+    return ddp.empty({ self.num_features }, { device = given.device, dtype = dtype or "float32" })
   end
   if self.affine then
-    self.weight = Parameter(vector())
-    self.bias = Parameter(vector())
+    self.weight = Parameter(vector(given.dtype))
+    self.bias = Parameter(vector(given.dtype))
   end
   if self.track_running_stats then
-    self.running_mean = Buffer(vector(), "mean")
-    self.running_var = Buffer(vector(), "mean")
+    local dtype = conversion.at_least_float32(given.dtype)
+    self.running_mean = Buffer(vector(dtype), "mean")
+    self.running_var = Buffer(vector(dtype), "mean")
     self.num_batches_tracked = Buffer(ddp.tensor(0, { device = given.device, dtype = "int64" }), "broadcast")
   end
   self:reset_parameters()

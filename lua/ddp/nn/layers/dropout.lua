@@ -5,7 +5,7 @@ local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
 --- Dropout(p = 0.5, inplace = false): in training, zeroes each element with probability `p` and scales the others by 1
---- / (1 - p). `inplace` is accepted for ported models; the input is never changed.
+--- / (1 - p).
 ---@class ddp.nn.Dropout: ddp.nn.Module
 local Dropout = Module:extend("Dropout")
 
@@ -20,7 +20,7 @@ end
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
 function Dropout:forward(x)
-  return operators.dropout(x, self.p, self.training)
+  return operators.dropout(x, self.p, self.training, self.inplace)
 end
 
 ---@return string

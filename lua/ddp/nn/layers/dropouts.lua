@@ -1,4 +1,4 @@
---- Dropout of whole channels, and the dropout that goes with SELU. None changes its input.
+--- Dropout of whole channels, and the dropout that goes with SELU.
 local function_layer = require("ddp.nn.layers.function_layer")
 
 ---@param name string
@@ -9,7 +9,7 @@ local function dropout(name, call)
     call = call,
     settings = { "p", "inplace" },
     readers = { p = function_layer.reader("number", 0, 1, 0.5) },
-    passed = { "p", "training" },
+    passed = { "p", "training", "inplace" },
   })
 end
 

@@ -82,7 +82,7 @@ end
 --- Reads a boolean that is false by default.
 function_layer.flag = function_layer.reader("boolean", false)
 
---- Makes a class. A setting `inplace` needs no reader, and is not passed on: layers never change their input.
+--- Makes a class. A setting `inplace` needs no reader.
 ---@param name string
 ---@param definition ddp.nn.LayerDefinition
 ---@return any
@@ -91,7 +91,6 @@ function function_layer.define(name, definition)
   definition.readers = definition.readers or {}
   if settings[#settings] == "inplace" then
     definition.readers.inplace = function_layer.flag
-    definition.passed = definition.passed or { unpack(settings, 1, #settings - 1) }
   end
   made.layer_definition = definition
   return made

@@ -12,6 +12,7 @@ local operators = require("ddp.internal.operators")
 local InstanceNorm = Module:extend("InstanceNorm")
 
 InstanceNorm.argument_names = BatchNorm.argument_names
+InstanceNorm.float32_buffers = BatchNorm.float32_buffers
 InstanceNorm.reset_running_stats = BatchNorm.reset_running_stats
 InstanceNorm.reset_parameters = BatchNorm.reset_parameters
 InstanceNorm.extra_repr = BatchNorm.extra_repr

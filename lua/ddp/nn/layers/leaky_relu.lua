@@ -4,8 +4,7 @@ local checks = require("ddp.internal.checks")
 local operators = require("ddp.internal.operators")
 local printing = require("ddp.nn.printing")
 
---- LeakyReLU(negative_slope = 0.01, inplace = false): multiplies negative elements by the slope. `inplace` is accepted;
---- the input is never changed.
+--- LeakyReLU(negative_slope = 0.01, inplace = false): multiplies negative elements by the slope.
 ---@class ddp.nn.LeakyReLU: ddp.nn.Module
 local LeakyReLU = Module:extend("LeakyReLU")
 
@@ -20,7 +19,7 @@ end
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
 function LeakyReLU:forward(x)
-  return operators.leaky_relu(x, self.negative_slope)
+  return operators.leaky_relu(x, self.negative_slope, self.inplace)
 end
 
 ---@return string

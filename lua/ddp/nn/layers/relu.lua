@@ -3,8 +3,7 @@ local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local operators = require("ddp.internal.operators")
 
---- ReLU(inplace = false): replaces negative elements by 0. `inplace` is accepted for ported models; the input is never
---- changed.
+--- ReLU(inplace = false): replaces negative elements by 0.
 ---@class ddp.nn.ReLU: ddp.nn.Module
 local ReLU = Module:extend("ReLU")
 
@@ -16,7 +15,7 @@ end
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
 function ReLU:forward(x)
-  return operators.relu(x)
+  return (self.inplace and operators.relu_ or operators.relu)(x)
 end
 
 return ReLU

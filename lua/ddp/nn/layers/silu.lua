@@ -3,8 +3,7 @@ local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
 local operators = require("ddp.internal.operators")
 
---- SiLU(inplace = false): each element times its sigmoid. `inplace` is accepted for ported models; the input is never
---- changed.
+--- SiLU(inplace = false): each element times its sigmoid.
 ---@class ddp.nn.SiLU: ddp.nn.Module
 local SiLU = Module:extend("SiLU")
 
@@ -16,7 +15,7 @@ end
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
 function SiLU:forward(x)
-  return operators.silu(x)
+  return operators.silu(x, self.inplace)
 end
 
 return SiLU
