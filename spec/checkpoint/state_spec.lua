@@ -229,6 +229,19 @@ describe("a checkpoint", function()
     )
   end)
 
+  it("refuses to go on with init's function in a field that had been given another", function()
+    local Activation = class_with(function(self)
+      self.act = math.abs
+    end)
+    local old = Activation()
+    old.act = math.floor
+    warnings_of(function()
+      checkpoint.save(path, { net = old })
+    end)
+    refuses_load({ net = Activation() }, "net.act had been given a function")
+    checkpoint.load(path, { net = old })
+  end)
+
   it("makes again the layers that were added, with a group of their own", function()
     local function build()
       local model = nn.Sequential(nn.Linear(3, 4))

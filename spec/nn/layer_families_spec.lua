@@ -24,7 +24,7 @@ describe("a layer without parameters", function()
 
   -- The class, its function, the inputs, the constructor's arguments, and the function's if they differ.
   local cases = {
-    { "ELU", "elu", { x }, { 0.5, true }, { 0.5 } },
+    { "ELU", "elu", { x }, { 0.5, false }, { 0.5 } },
     { "CELU", "celu", { x }, { 0.5 } },
     { "RReLU", "rrelu", { x }, { 0.1, 0.2 }, { 0.1, 0.2, true } },
     { "Hardtanh", "hardtanh", { x }, { -0.5, 0.25 } },

@@ -75,9 +75,13 @@ function plain_fields.plan(loading, match)
       errors.raise("%s is no name of a field", place)
     end
     match.taken[key] = true
-    if saved.incomplete[key] and not (has_changed and is_from_script(present[key], {})) then
+    local lacking, has_one = saved.incomplete[key], is_from_script(present[key], {})
+    if lacking and has_one and not has_changed and loading.forms[saved.fields[key]] == "unstorable" then
+      local message = "%s had been given %s, which could not be stored, in place of init's; set it again before loading"
+      errors.raise(message, place, tostring(lacking))
+    elseif lacking and not (has_changed and has_one) then
       local message = "%s held %s, which could not be stored; set it again"
-      table.insert(loading.warnings, message:format(place, tostring(saved.incomplete[key])))
+      table.insert(loading.warnings, message:format(place, tostring(lacking)))
     end
   end
   for _, source in ipairs(record.init_snapshot and { present, snapshot } or {}) do
