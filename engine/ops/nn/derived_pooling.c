@@ -50,10 +50,15 @@ static bool has_even_windows(const int64_t *lengths, const int64_t *counts, int 
   return are_even;
 }
 
+// (..., N * C) as (N, C, ...).
+static Tensor *with_channels_first(Tensor *pooled, const Tensor *images) {
+  return OP(unflatten, OP(_contiguous, OP(movedim, pooled, -1, 0)), 0, INTS(images->shape[0], images->shape[1]));
+}
+
 // Pools the last dimension first, so that of equal values the first in row-major order wins.
 static Tensor *adaptive_max_pool_composite(Call *call) {
   int axes = axes_of(call);
-  Tensor *images = as_images(ARG(INPUT), axes), *values = images, *positions = NULL;
+  Tensor *images = as_images(ARG(INPUT), axes), *positions = NULL;
   Ints size = window_setting(call->args[1], axes, 1, "output_size");
   int64_t kernel[3];
   if (has_even_windows(shape_of(images).at + images->ndim - axes, size.at + size.count - axes, axes, kernel)) {
@@ -65,18 +70,20 @@ static Tensor *adaptive_max_pool_composite(Call *call) {
     }
     return results[0].tensor;
   }
-  for (int dim = images->ndim - 1; dim >= images->ndim - axes; dim--) {
-    Tensor *best = OP(_adaptive_argmax, OP(detach, values), dim, size.at[dim - 2]);
+  // With the channels of all samples last, each step works on whole vectors.
+  Tensor *values = OP(_contiguous, OP(movedim, OP(flatten, images, 0, 1), 0, -1));
+  for (int dim = size.count - 1; dim >= size.count - axes; dim--) {
+    Tensor *best = OP(_adaptive_argmax, OP(detach, values), dim, size.at[dim]);
     values = OP(gather, values, dim, best);
     if (call->args[2].integer) {
-      int64_t step = reduced_count(shape_of(images), ~0U << (dim + 1));
+      int64_t step = reduced_count(shape_of(images), ~0U << (dim + 3));
       positions = positions ? OP(sub_, OP(add_, OP(gather, positions, dim, best), best, step), step) : best;
     }
   }
   if (positions) {
-    add_result(call, VALUE(from_images(positions, ARG(INPUT), axes)));
+    add_result(call, VALUE(from_images(with_channels_first(positions, images), ARG(INPUT), axes)));
   }
-  return from_images(values, ARG(INPUT), axes);
+  return from_images(with_channels_first(values, images), ARG(INPUT), axes);
 }
 
 #define ADAPTIVE_SIGNATURE "Tensor input, Ints output_size, Bool return_indices = false"

@@ -74,7 +74,7 @@ static Tensor *sampled_along(Tensor *table, const Axis *axes, Ints sizes, int fi
 // `coordinates` has those of each axis, as (N, P).
 static Tensor *sampled_by_gathers(Tensor *input, Tensor *const *coordinates, Sampling how) {
   Ints sizes = {input->shape + 2, input->ndim - 2};
-  Axis axes[MOST_AXES];
+  Axis axes[MOST_AXES] = {0};
   for (int axis = 0; axis < sizes.count; axis++) {
     axes[axis] = axis_of(coordinates[axis], sizes.at[axis], how);
   }
@@ -86,7 +86,7 @@ static Tensor *sampled_by_gathers(Tensor *input, Tensor *const *coordinates, Sam
 enum { IMAGES, ROWS, COLUMNS };
 
 static Tensor *bilinear_reference(Call *call) {
-  return sampled_by_gathers(ARG(IMAGES), TENSORS(ARG(ROWS), ARG(COLUMNS)).at, (Sampling){.mode = BILINEAR});
+  return sampled_by_gathers(ARG(IMAGES), (Tensor *[MOST_AXES]){ARG(ROWS), ARG(COLUMNS)}, (Sampling){.mode = BILINEAR});
 }
 
 // The kernel adds to a pixel's gradient in the arithmetic type, which is too short for millions of points on a few.

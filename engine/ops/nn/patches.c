@@ -49,7 +49,7 @@ static Tensor *patches_forward(Call *call) {
   const Value *args = call->args;
   Tensor *input = ARG(INPUT);
   int axes = args[KERNEL].count, ndim = 0;
-  int64_t image[MAX_DIMS], patches[MAX_DIMS];
+  int64_t image[MAX_DIMS] = {0}, patches[MAX_DIMS];
   for (int d = 0; d < input->ndim; d++) {
     if (!args[ADDS].integer || !is_tap_dim(args, d)) {
       int64_t axis = ndim - args[DIM].integer;

@@ -1,5 +1,6 @@
 // Operators that move elements between the channels and the pixels of images.
 #include <inttypes.h>
+#include <string.h>
 
 #include "dispatch/checks.h"
 #include "dispatch/dims.h"
@@ -16,9 +17,8 @@ static int64_t checked_factor(const Call *call, const char *argument) {
 static Tensor *rearranged(Tensor *input, const int64_t *parts, Ints order, const int64_t *image) {
   int leading = input->ndim - 3;
   int64_t shape[MAX_DIMS], images = shape_numel((Ints){input->shape, leading});
-  for (int d = 0; d < input->ndim; d++) {
-    shape[d] = d < leading ? input->shape[d] : image[d - leading];
-  }
+  memcpy(shape, input->shape, leading * sizeof *shape);
+  memcpy(shape + leading, image, 3 * sizeof *shape);
   Tensor *cut = OP(reshape, input, INTS(images, parts[0], parts[1], parts[2], parts[3], parts[4]));
   return OP(reshape, OP(_contiguous, OP(permute, cut, order)), ((Ints){shape, input->ndim}));
 }

@@ -100,7 +100,7 @@ ALWAYS_INLINE void TYPED(run_points)(const Job *job, int64_t n, int64_t first, i
         y[i] += sampled[i] * TYPED(mixed)(v[2][i] - v[0][i], v[3][i] - v[1][i], corners.across[i]);
       }
     }
-    for (int64_t tap = 0; tap < taps.count; tap++) {
+    for (int64_t tap = 0; gradients && gradients->images && tap < taps.count; tap++) {
       ((T *)gradients->images->data)[plane * shape[2] * shape[3] + taps.pixels[tap]] +=
           taps.weights[tap] * sampled[taps.points[tap]];
     }

@@ -46,7 +46,7 @@ function EmbeddingBag:init(...)
   self.include_last_offset = check:boolean("include_last_offset", given.include_last_offset, false)
   local count, width = given.num_embeddings, given.embedding_dim
   given.num_embeddings, given.embedding_dim, given.mode, given.include_last_offset = nil, nil, nil, nil
-  Embedding.init(self, count, width, next(given) and given)
+  Embedding.init(self --[[@as any]], count, width, next(given) and given)
 end
 
 EmbeddingBag.reset_parameters = Embedding.reset_parameters
@@ -73,7 +73,7 @@ end
 
 ---@return string
 function EmbeddingBag:extra_repr()
-  return Embedding.extra_repr(self) .. ", " .. printing.settings(self, "mode")
+  return Embedding.extra_repr(self --[[@as any]]) .. ", " .. printing.settings(self, "mode")
 end
 
 --- from_pretrained(embeddings, freeze = true, max_norm, norm_type, scale_grad_by_freq, mode, sparse,

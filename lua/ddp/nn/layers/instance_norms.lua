@@ -21,7 +21,7 @@ InstanceNorm.extra_repr = BatchNorm.extra_repr
 function InstanceNorm:init(...)
   local given = keywords(self.class_name, self.argument_names, ...)
   given.affine, given.track_running_stats = given.affine or false, given.track_running_stats or false
-  BatchNorm.init(self, given)
+  BatchNorm.init(self --[[@as any]], given)
 end
 
 ---@param x ddp.Tensor shape (N, num_features, ...), with or without N
