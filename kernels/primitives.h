@@ -22,6 +22,26 @@ typedef struct Map {
   MapInput inputs[MAP_MAX_INPUTS];
 } Map;
 
+// What is added to one side of a dimension: `length` positions, which repeat those from `first` (from 0), `step` apart.
+typedef struct PadBorder {
+  int64_t length, first, step;
+} PadBorder;
+
+typedef struct PaddedDim {
+  int64_t size;                      // In the input.
+  int64_t input_bytes, output_bytes; // Of one position.
+  PadBorder borders[2];
+} PaddedDim;
+
+// Dense blocks of bytes, each with `dims` from the outermost. With a `filler`, the borders repeat that element.
+typedef struct RowPadding {
+  void *output;
+  const void *input, *filler;
+  int64_t blocks, filler_bytes;
+  int ndim;
+  PaddedDim dims[MAX_DIMS];
+} RowPadding;
+
 // A NaN wins every comparison. Among equal values, the first position wins.
 typedef enum Reduction {
   REDUCE_SUM,

@@ -28,10 +28,14 @@ typedef struct Backend {
   void (*synchronize)(void);
 
   // output = formula(inputs), element by element. The output may be one of the inputs, but overlaps none partly.
+  // An input's strides may be negative.
   void (*map)(const Map *map);
 
   // Optional. Joins row-major matrices of bytes side by side, each `widths[i]` wide.
   void (*join_rows)(void *output, const void *const *parts, const int64_t *widths, int count, int64_t rows);
+
+  // Optional. Pads in one pass.
+  void (*pad_rows)(const RowPadding *padding);
 
   // Reduces the dimensions in which `output` has size 1 and `input` has not. A sum or product is accumulated in the
   // output's arithmetic type or wider; a real sum is multiplied by `scale`. The ARG kinds reduce at most one dimension,

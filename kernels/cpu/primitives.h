@@ -8,6 +8,7 @@
 
 void cpu_map(const Map *map);
 void cpu_join_rows(void *output, const void *const *parts, const int64_t *widths, int count, int64_t rows);
+void cpu_pad_rows(const RowPadding *padding);
 void cpu_reduce(Reduction reduction, const Array *output, const Array *input, double scale);
 void cpu_scan(const Scan *scan);
 

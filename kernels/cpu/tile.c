@@ -14,6 +14,8 @@ typedef void (*TileFunction)(const Tile *to, const Tile *from, int64_t rows, int
       const From *input = (const From *)source.data + row * source.row_stride; \
       if (target.stride == 1 && source.stride == 1) { \
         _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) { output[i] = convert(input[i]); } \
+      } else if (target.stride == 1 && source.stride == -1) { \
+        _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) { output[i] = convert(input[-i]); } \
       } else if (target.stride == 1 && source.stride == 0) { \
         To value = convert(*input); \
         for (int64_t i = 0; i < columns; i++) { \

@@ -54,6 +54,7 @@ const Backend cpu_backend = {
     .synchronize = synchronize,
     .map = cpu_map,
     .join_rows = cpu_join_rows,
+    .pad_rows = cpu_pad_rows,
     .reduce = cpu_reduce,
     .scan = cpu_scan,
     .sort = sort,

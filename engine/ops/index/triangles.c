@@ -2,7 +2,7 @@
 #include "dispatch/placement/rules.h"
 #include "ops/index/positions.h"
 
-// The mask of what is kept is made for a block of the longer side at a time.
+// The mask of what is kept is a window on one flag for each diagonal, for a block of the longer side at a time.
 static Tensor *triangle(const Call *call, const Operator *keeps) {
   Tensor *input = call->args[0].tensor;
   REQUIRE(input->ndim >= 2, "input must have at least 2 dimensions, but has shape %s", ints_text(shape_of(input)));
@@ -14,16 +14,17 @@ static Tensor *triangle(const Call *call, const Operator *keeps) {
   int64_t rows = input->shape[row], columns = input->shape[column], diagonal = call->args[1].integer;
   diagonal = diagonal < -rows ? -rows : diagonal > columns ? columns : diagonal;
   int dim = rows >= columns ? row : column;
-  int64_t length = block_length(rows * columns) / (dim == row ? columns : rows) + 1;
+  int64_t length = block_length(input->shape[dim]);
+  DType arithmetic = dtype_for_arithmetic(input->dtype);
   for (int64_t first = 0; first < input->shape[dim]; first += length) {
     size_t mark = pool_mark();
     Tensor *part = block_of(result, dim, first, length);
     int64_t shift = dim == row ? diagonal + first : diagonal - first;
-    Tensor *on_diagonal = OP(arange, 1 + shift, part->shape[row] + shift, 1, DTYPE_INT64, input->device);
-    Tensor *numbers = OP(arange, 1, part->shape[column], 1, DTYPE_INT64, input->device);
-    Tensor *kept = operator_call(keeps, VALUES(numbers, OP(unsqueeze, on_diagonal, 1)), NULL);
-    run_map(FORMULA_where, dtype_for_arithmetic(input->dtype), part,
-            TENSORS(kept, block_of(input, dim, first, length), tensor_integer(0)));
+    int64_t height = part->shape[row], width = part->shape[column];
+    Tensor *diagonals = OP(arange, 1 - height, width - 1, 1, DTYPE_INT64, input->device);
+    Tensor *flags = as_dtype(operator_call(keeps, VALUES(diagonals, shift), NULL), arithmetic);
+    Tensor *kept = tensor_window(flags, INTS(height, width), INTS(-1, 1), height - 1);
+    run_map(FORMULA_where, arithmetic, part, TENSORS(kept, block_of(input, dim, first, length), tensor_integer(0)));
     pool_drain(mark);
   }
   return result;

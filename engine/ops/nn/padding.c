@@ -78,6 +78,41 @@ static void write_padded(Tensor *padded, Tensor *input, const Value *args, int d
   }
 }
 
+// Does the work if the input is laid out as the result is.
+static bool pad_rows(Tensor *result, const Tensor *input, const Value *args, bool has_channels_last) {
+  const Backend *backend = backend_for(result->device);
+  if (!backend->pad_rows || !input->numel || result->numel == input->numel ||
+      !(has_channels_last || tensor_is_contiguous(input))) {
+    return false;
+  }
+  int64_t bytes = dtype_size(input->dtype);
+  RowPadding padding = {.output = result->data, .input = input->data, .blocks = 1, .filler_bytes = bytes};
+  int64_t input_bytes = input->numel * bytes, output_bytes = result->numel * bytes;
+  for (int place = 0; place < input->ndim && input_bytes != output_bytes; place++) {
+    int d = !has_channels_last || place == 0 ? place : place == input->ndim - 1 ? 1 : place + 1;
+    input_bytes /= input->shape[d];
+    output_bytes /= result->shape[d];
+    if (!padding.ndim && input->shape[d] == result->shape[d]) {
+      padding.blocks *= input->shape[d];
+      continue;
+    }
+    PaddedDim *dim = &padding.dims[padding.ndim++];
+    *dim = (PaddedDim){.size = input->shape[d], .input_bytes = input_bytes, .output_bytes = output_bytes};
+    for (int side = BEFORE; side <= AFTER; side++) {
+      Border border = {d, side, amount_of(args, input->ndim, d, side)};
+      Sources sources = sources_of(border, dim->size, args[MODE].integer);
+      dim->borders[side] = (PadBorder){border.length, sources.first - 1, sources.step};
+    }
+  }
+  if (args[MODE].integer == CONSTANT) {
+    Tensor *filler = tensor_empty(INTS(1), input->dtype, input->device);
+    run_fill(filler, args[FILLER].number);
+    padding.filler = filler->data;
+  }
+  backend->pad_rows(&padding);
+  return true;
+}
+
 // The transpose: each border is added to what it repeats.
 static void write_unpadded(Tensor *result, Tensor *padded, const Value *args, int dim) {
   if (dim == result->ndim) {
@@ -112,7 +147,7 @@ static Tensor *pad_forward(Call *call) {
   bool has_channels_last = tensor_is_channels_last(input) && !tensor_is_contiguous(input);
   Tensor *result = (has_channels_last ? tensor_empty_channels_last : tensor_empty)((Ints){sizes, input->ndim},
                                                                                    input->dtype, call->device);
-  if (result->numel) {
+  if (result->numel && (is_transposed || !pad_rows(result, input, args, has_channels_last))) {
     (is_transposed ? write_unpadded : write_padded)(result, input, args, 0);
   }
   return result;

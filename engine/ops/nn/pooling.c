@@ -207,6 +207,11 @@ enum { CEIL_MODE = PADDING + 1, COUNTS_PADDING, DIVISOR, RESULT_SIZE, SPREADS, I
 
 static Tensor *avg_pool_forward(Call *call) {
   const Value *args = call->args;
+  // To transpose a row-major input would take several times as long as its means.
+  if (args[IS_ADAPTIVE].integer && !args[SPREADS].integer && ints_equal(ints_of(args[RESULT_SIZE]), ones(2)) &&
+      ARG(INPUT)->numel && !tensor_is_channels_last(ARG(INPUT))) {
+    return tensor_alias(OP(mean, args[INPUT], INTS(2, 3), YES));
+  }
   Tensor *input = as_channels_last(args[INPUT].tensor);
   Tensor *result = new_images(input, input->shape[1], ints_of(args[RESULT_SIZE]));
   if (result->numel == 0 || input->numel == 0) {

@@ -233,7 +233,7 @@ static Tensor *rolled(Tensor *input, int64_t shift, int64_t given_dim) {
   return OP(cat, TENSORS(last, first), dim);
 }
 
-static Tensor *roll_composite(Call *call) {
+static Tensor *roll_forward(Call *call) {
   Tensor *result = ARG(0);
   Ints shifts = ints_of(call->args[1]), dims = ints_of(call->args[2]);
   REQUIRE(shifts.count == (dims.count ? dims.count : 1), "shifts is %s, but must hold one shift for each of dims",
@@ -241,9 +241,19 @@ static Tensor *roll_composite(Call *call) {
   for (int i = 0; i < dims.count; i++) {
     result = rolled(result, shifts.at[i], dims.at[i]);
   }
-  return dims.count ? result : OP(reshape, rolled(OP(flatten, result), shifts.at[0], 0), shape_of(result));
+  return dims.count ? result
+                    : tensor_alias(OP(reshape, rolled(OP(flatten, result), shifts.at[0], 0), shape_of(result)));
+}
+
+static void roll_backward(const Backward *back) {
+  Ints shifts = ints_of(back->args[1]);
+  int64_t *opposites = pool_allocate((size_t)shifts.count, sizeof *opposites);
+  for (int i = 0; i < shifts.count; i++) {
+    opposites[i] = -shifts.at[i];
+  }
+  GIVE(back, 0, OP(roll, back->grad, ((Ints){opposites, shifts.count}), back->args[2]));
 }
 
 OPERATOR(roll, DDP_AS_METHOD, "Tensor input, Ints shifts, Dims? dims",
-         "Moves elements along dimensions; those that leave at the end come in at the start.",
-         .composite = roll_composite, .split = split_along_dims);
+         "Moves elements along dimensions; those that leave at the end come in at the start.", .forward = roll_forward,
+         .backward = roll_backward, .split = split_along_dims);

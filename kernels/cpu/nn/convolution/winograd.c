@@ -42,7 +42,7 @@ static bool suits(const FloatConvolution *convolution) {
 }
 
 static bool beats_library(const FloatConvolution *convolution) {
-  return smaller(convolution->input.channels, convolution->output.channels) > CHANNEL_STEP;
+  return larger(convolution->input.channels, convolution->output.channels) > CHANNEL_STEP;
 }
 
 static Plan plan_for(const FloatConvolution *convolution, bool is_forward) {

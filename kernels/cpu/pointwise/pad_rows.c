@@ -1,0 +1,59 @@
+// Padding that writes each border while what it repeats is still in the cache.
+#include <string.h>
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitives.h"
+
+// A call of memcpy would cost more than moving one float.
+ALWAYS_INLINE void copy_unit(char *to, const char *from, int64_t bytes) {
+  if (bytes == sizeof(float)) {
+    memcpy(to, from, sizeof(float));
+  } else {
+    memcpy(to, from, (size_t)bytes);
+  }
+}
+
+ALWAYS_INLINE void write_borders(const RowPadding *padding, const PaddedDim *dim, char *output) {
+  int64_t bytes = dim->output_bytes, filler_bytes = padding->filler_bytes;
+  const char *interior = output + dim->borders[0].length * bytes, *filler = padding->filler;
+  for (int side = 0; side < 2; side++) {
+    const PadBorder border = dim->borders[side];
+    char *to = output + (side ? (dim->borders[0].length + dim->size) * bytes : 0);
+    for (int64_t i = 0; filler && i < border.length * bytes; i += filler_bytes) {
+      copy_unit(to + i, filler, filler_bytes);
+    }
+    for (int64_t i = 0; !filler && i < border.length; i++) {
+      copy_unit(to + i * bytes, interior + (border.first + i * border.step) * bytes, bytes);
+    }
+  }
+}
+
+// Writes `count` adjacent blocks of the dimensions from `d` inwards.
+static void write_blocks(const RowPadding *padding, int d, char *output, const char *input, int64_t count) {
+  const PaddedDim dim = padding->dims[d];
+  int64_t before = dim.borders[0].length, width = (before + dim.size + dim.borders[1].length) * dim.output_bytes;
+  for (int64_t block = 0; block < count; block++, output += width, input += dim.size * dim.input_bytes) {
+    if (d == padding->ndim - 1) {
+      memcpy(output + before * dim.output_bytes, input, (size_t)(dim.size * dim.input_bytes));
+    } else {
+      write_blocks(padding, d + 1, output + before * dim.output_bytes, input, dim.size);
+    }
+    write_borders(padding, &dim, output);
+  }
+}
+
+static int64_t block_bytes(const RowPadding *padding) {
+  const PaddedDim *dim = padding->dims;
+  return (dim->borders[0].length + dim->size + dim->borders[1].length) * dim->output_bytes;
+}
+
+static void write_range(void *context, int64_t begin, int64_t end) {
+  const RowPadding *padding = context;
+  const char *input = (const char *)padding->input + begin * padding->dims[0].size * padding->dims[0].input_bytes;
+  write_blocks(padding, 0, (char *)padding->output + begin * block_bytes(padding), input, end - begin);
+}
+
+void cpu_pad_rows(const RowPadding *padding) {
+  RowPadding job = *padding;
+  parallel_for(job.blocks, parallel_grain(block_bytes(&job) / (int64_t)sizeof(float)), write_range, &job);
+}
