@@ -77,7 +77,7 @@ end
 
 --- A tensor's elements in row-major order, with booleans as 0 and 1.
 function layouts.numbers(tensor)
-  local numbers = tensor:reshape(-1):tolist()
+  local numbers = tensor:reshape(-1):double():tolist()
   for position, value in ipairs(numbers) do
     numbers[position] = value == true and 1 or value or 0
   end
