@@ -22,47 +22,47 @@ static void profile_backward(const char *part) {
   }
 }
 
-ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **pass) {
+ddp_status ddp_walk_begin(const ddp_walk_request *request, ddp_walk **walk) {
   GUARD_BEGIN;
   modes.subject = request->input_count ? "grad" : "backward";
   profile_backward("plan");
   backend_poll_index_fault(); // A training that reads nothing must not go on with bad labels.
   refresh_all(request->outputs, request->output_count);
   refresh_all(request->inputs, request->input_count);
-  *pass = retain(backward_new(request));
+  *walk = retain(backward_new(request));
   GUARD_END;
 }
 
-ddp_status ddp_walk_run(ddp_walk *pass, ddp_pause *pause) {
+ddp_status ddp_walk_run(ddp_walk *walk, ddp_pause *pause) {
   GUARD_BEGIN;
   modes.subject = "backward";
   profile_backward(NULL);
-  bool done = backward_run(pass, pause);
+  bool done = backward_run(walk, pause);
   guard_leave(&guard);
   return done ? DDP_OK : DDP_PAUSED;
 }
 
-ddp_status ddp_walk_answer(ddp_walk *pass, ddp_tensor *const *gradients) {
+ddp_status ddp_walk_answer(ddp_walk *walk, ddp_tensor *const *gradients) {
   GUARD_BEGIN;
   modes.subject = "backward";
-  backward_answer(pass, gradients);
+  backward_answer(walk, gradients);
   GUARD_END;
 }
 
-void ddp_walk_end(ddp_walk *pass) { release(pass); }
+void ddp_walk_end(ddp_walk *walk) { release(walk); }
 
-ddp_tensor *ddp_walk_paused_gradient(ddp_walk *pass, int position) {
-  return retain(backward_paused_gradient(pass, position));
+ddp_tensor *ddp_walk_paused_gradient(ddp_walk *walk, int position) {
+  return retain(backward_paused_gradient(walk, position));
 }
 
-ddp_tensor *ddp_walk_result(ddp_walk *pass, int position) { return retain(backward_result(pass, position)); }
+ddp_tensor *ddp_walk_result(ddp_walk *walk, int position) { return retain(backward_result(walk, position)); }
 
-bool ddp_walk_needs_answer(const ddp_walk *pass, int position) { return backward_needs_answer(pass, position); }
+bool ddp_walk_needs_answer(const ddp_walk *walk, int position) { return backward_needs_answer(walk, position); }
 
-ddp_status ddp_walk_saved_tensor(ddp_walk *pass, int position, ddp_tensor **result) {
+ddp_status ddp_walk_saved_tensor(ddp_walk *walk, int position, ddp_tensor **result) {
   GUARD_BEGIN;
   modes.subject = "backward";
-  *result = retain(backward_saved_tensor(pass, position));
+  *result = retain(backward_saved_tensor(walk, position));
   GUARD_END;
 }
 

@@ -216,7 +216,7 @@ end
 ---@param record ddp.nn.Record
 ---@return ddp.nn.DDP
 local function wrapper_for(record)
-  local module = record.module
+  local module = record.module --[[@as ddp.nn.DDP]]
   if module[REPLICATED] ~= nil then
     return module
   end
@@ -227,7 +227,7 @@ local function wrapper_for(record)
   if not is_list then
     return proxy_for(record)
   end
-  local metatable = getmetatable(module)
+  local metatable = getmetatable(module) ---@type any
   local fields, assign, module_text = metatable.__index, metatable.__newindex, metatable.__tostring
   metatable.delegates = { { module = module }, methods, fields }
   function metatable.__index(_, key)
@@ -242,7 +242,7 @@ local function wrapper_for(record)
     refuse_new_module(key)
     assign(module, key, value)
   end
-  function metatable.__tostring()
+  function metatable.__tostring(_)
     return described(module_text(module))
   end
   return module
