@@ -42,7 +42,7 @@
 #define HARD_GATE(x) ((CLAMPED(x, (T)3) + 3) * (T)(1.0 / 6))
 
 // The part of x on one side of 0, times a weight. It is 0 for a weight of 0, also where x is infinite.
-#define WEIGHTED_PART(weight, is_on_side, x) ((weight) * ((is_on_side) & ((weight) != 0) ? (x) : (T)0))
+#define WEIGHTED_PART(weight, is_on_side, x) ((weight) * (((is_on_side) & ((weight) != 0)) ? (x) : (T)0))
 #define STRAIGHT_LOSS(x, positive, negative) (WEIGHTED_PART(negative, (x) > 0, x) - WEIGHTED_PART(positive, (x) < 0, x))
 
 #define CLAMPED(x, bound) ((x) > (bound) ? (bound) : (x) < -(bound) ? -(bound) : (x))

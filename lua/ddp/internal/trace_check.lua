@@ -3,8 +3,8 @@
 --- A loop over `next` or `pairs` gets a pointer and a position in two registers. Where it wants each in the other's,
 --- LuaJIT before April 2022 swaps only their lower halves, and the loop then crashes. That is rare, so the function in
 --- which such a trace starts is simply left to the interpreter.
-local jit = require("jit")
-local util = require("jit.util")
+---@type any, any
+local jit, util = require("jit"), require("jit.util")
 
 local SECOND_RESULT = 16 -- The instruction HIOP.
 local RAX, RDX = 0, 2
