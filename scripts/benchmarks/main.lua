@@ -25,7 +25,8 @@ Modes that time something else; only the last two need PyTorch:
   --autocast   bfloat16 autocast beside float32 (default: gpt)
   --checks     the agreement and replica checks as a share of a step on the CPU (default: cnn for 20 seconds)
   --operators  each operator, forward and backward, on one CPU thread (default: 5 rounds of 0.02 seconds). In place of
-               workloads it takes families: %s
+               workloads it takes families:
+               %s
   --startup    how long each side takes to show its prompt (default: 9 rounds)
 
 PYTHON names a Python that has torch, and torchvision for resnet18 (default: python3).]]

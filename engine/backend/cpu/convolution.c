@@ -98,16 +98,18 @@ static FloatConvolution floats_of(const Convolution *convolution) {
 }
 
 // NULL if there is none.
-static const ConvolutionMethod *method_for(const Convolution *convolution, bool must_beat_library) {
+static const ConvolutionMethod *method_for(ConvolutionPass pass, const Convolution *convolution,
+                                           bool must_beat_library) {
   if (convolution->input->dtype != DTYPE_FLOAT32) {
     return NULL;
   }
   FloatConvolution floats = floats_of(convolution);
+  floats.is_weight_gradient = pass == PASS_WEIGHT_GRADIENT;
   return choose_convolution_method(&floats, must_beat_library);
 }
 
 static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_beat_library) {
-  const ConvolutionMethod *method = method_for(convolution, must_beat_library);
+  const ConvolutionMethod *method = method_for(pass, convolution, must_beat_library);
   if (!method) {
     return false;
   }
@@ -192,7 +194,8 @@ static void short_weight_gradient(const Convolution *given) {
 static void weight_gradient(const Convolution *convolution) {
   static const ChunkKernels kernels = {host_scratch, pool_mark,  pool_drain,
                                        cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
-  int64_t most_pixels = method_for(convolution, true) ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
+  int64_t most_pixels =
+      method_for(PASS_WEIGHT_GRADIENT, convolution, true) ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
   chunked_weight_gradient(&kernels, convolution, most_pixels, dtype_for_arithmetic(convolution->weight->dtype));
 }
 

@@ -27,10 +27,14 @@ static bool suits(const FloatConvolution *convolution) {
          taps_of(&convolution->window) <= MOST_TAPS;
 }
 
-// On large images the weight and the padding hardly matter.
+// On large images the weight and the padding hardly matter. For signals with long filters, the library's weight
+// gradient takes half as long again.
 static bool beats_library(const FloatConvolution *convolution) {
-  return smaller(convolution->input.channels, convolution->output.channels) >= PANEL &&
-         pixels_of(&convolution->output) <= SMALL_IMAGE_PIXELS;
+  bool is_long_filter =
+      convolution->input.height == 1 && convolution->window.columns.size > 3 && convolution->window.columns.stride == 1;
+  return (is_long_filter && convolution->is_weight_gradient) ||
+         (smaller(convolution->input.channels, convolution->output.channels) >= PANEL &&
+          pixels_of(&convolution->output) <= SMALL_IMAGE_PIXELS);
 }
 
 static int64_t *list_sources(const Direction *direction, const WindowAxis *axis, int64_t sources, int64_t targets) {

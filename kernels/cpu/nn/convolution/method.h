@@ -18,7 +18,8 @@ typedef struct FloatConvolution {
   Window window;
   int64_t samples, groups;
   Images input, output;
-  float *weight, *bias; // `bias` may be NULL.
+  float *weight, *bias;    // `bias` may be NULL.
+  bool is_weight_gradient; // Whether a method is chosen for that pass.
   const ConvolutionLoops *loops;
   void *(*scratch)(int64_t bytes); // Memory that lasts for the call. Only the calling thread asks for it.
 } FloatConvolution;
