@@ -42,6 +42,12 @@ describe("a scan", function()
     tensors.assert_close(ddp.autograd.grad(found[2]:sum(), x):tolist(), of_products, 1e-10)
   end)
 
+  it("gives the whole gradient of logcumsumexp to an input that outweighs the later ones", function()
+    local x = ddp.tensor({ 1e4, 1, -3 }):requires_grad_()
+    local total = x:logcumsumexp(1):dot(ddp.tensor({ 0.3, 0.5, 0.9 }))
+    tensors.assert_close(ddp.autograd.grad(total, x):tolist(), { 1.7, 0, 0 }, 1e-6)
+  end)
+
   it("gives columns what it gives rows", function()
     local x = ddp.randn(5, 1100)
     for _, name in ipairs({ "cumsum", "cumprod", "logcumsumexp", "cummin" }) do
