@@ -12,10 +12,13 @@ local function save_until_killed(library, _, folder, seed)
   ]])
   local MONOTONIC, SIGKILL, path = 1, 9, folder .. "/run"
   local step = library.checkpoint.exists(path) and library.checkpoint.load(path).step or 0
-  local function save()
+  local function save(when_inside)
     step = step + 1
     local state = { step = step, own = library.full({ 2 ^ 18 }, step + rank), shared = library.full({ 2 ^ 19 }, step) }
     assert(io.open(folder .. "/inside" .. rank, "w")):close()
+    if when_inside then
+      when_inside()
+    end
     local started = library.time()
     library.checkpoint.save(path, state)
     local seconds = library.time() - started
@@ -25,11 +28,12 @@ local function save_until_killed(library, _, folder, seed)
   end
   local seconds = save()
   math.randomseed(seed)
-  if rank == seed % library.dist.world_size() then
+  local function start_timer()
     local timer, delay = ffi.new("void *[1]"), math.random() * seconds + 1e-6
     assert(ffi.C.timer_create(MONOTONIC, ffi.new("int[16]", 0, 0, SIGKILL, 0), timer) == 0)
     assert(ffi.C.timer_settime(timer[0], 0, ffi.new("long[4]", 0, 0, math.floor(delay), delay % 1 * 1e9), nil) == 0)
   end
+  save(rank == seed % library.dist.world_size() and start_timer)
   while true do
     save()
   end
