@@ -28,19 +28,14 @@ describe("a hook that refers to its own tensor", function()
 end)
 
 describe("autograd.grad on several ranks", function()
-  it("warns once of a result of the whole batch, and not of a local one", function()
-    local job = ranks.start(2, function(lib)
+  it("refuses a result of the ranks' own batches together, and not a local one", function()
+    ranks.run(2, function(lib, support)
       local x = lib.ones(2, { requires_grad = true, device = lib.dist.device() })
       lib.autograd.grad((x - lib.dist.mean(x)):sum(), x)
-      io.stderr:write("local results are done\n")
-      lib.dist.barrier()
-      for _ = 1, 2 do
+      support.assert_raises(function()
         lib.autograd.grad(lib.dist.sum(x) * 2, x)
-      end
+      end, "count once for each rank")
     end)
-    require("spec.support.process").assert_succeeded(job)
-    assert.are.equal(2, select(2, job.stderr:gsub("counts once for each rank", "")))
-    assert.is_true(job.stderr:find("local results") < job.stderr:find("counts once"))
   end)
 end)
 
