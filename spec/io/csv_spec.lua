@@ -12,7 +12,7 @@ local function read(text, options)
     settings[name] = value
   end
   local values, names, texts = ddp.data.read_csv(path, settings)
-  return values:tolist(), names, values, texts
+  return (values.dtype == "int64" and values:double() or values):tolist(), names, values, texts
 end
 
 local function assert_refused(text, options, ...)
