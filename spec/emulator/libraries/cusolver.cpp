@@ -1,4 +1,5 @@
 // cuSOLVER's dense routines.
+#include <algorithm>
 #include <vector>
 
 #include "cusolverDn.h"
@@ -48,12 +49,12 @@ int vector_count(signed char job, int all, int some) { return job == 'A' ? all :
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define DEFINE_ROUTINES(P, T) \
   cusolverStatus_t cusolverDn##P##getrf_bufferSize(cusolverDnHandle_t, int m, int n, T *, int, int *length) { \
-    return answer(m, n, length); \
+    return answer(m, std::min(m, n), length); \
   } \
   cusolverStatus_t cusolverDn##P##getrf(cusolverDnHandle_t handle, int m, int n, T *a, int lda, T *work, int *pivots, \
                                         int *info) { \
     return queued(handle, is_matrix(m, n, lda), [=](OnDevice on) { \
-      on.vector(work, length_for(m, n)); \
+      on.vector(work, length_for(m, std::min(m, n))); \
       factor_lu(on, m, n, a, lda, pivots, info); \
     }); \
   } \

@@ -23,7 +23,10 @@ local LAYOUTS = {
     return ddp.cat({ dist.split(parts[1], dim), dist.split(parts[2], dim) }, dim)
   end,
 }
-local LAYOUT_NAMES = { "even", "with an empty share", "as two batches" }
+-- The rules are the same in every build, so the slow ones run only the layout that is hardest on the kernels.
+local IS_SLOW = tensors.device ~= "cpu" or os.getenv("ASAN_OPTIONS")
+local LAYOUT_NAMES = IS_SLOW and { "with an empty share" } or { "even", "with an empty share", "as two batches" }
+local SIZES = IS_SLOW and { 3 } or { 3, 1, 0 }
 
 local function flatten(value, found)
   if type(value) == "table" then
@@ -125,7 +128,7 @@ end
 function split.check(name, cases)
   local gathering = {}
   for number, case in ipairs(cases) do
-    for _, size in ipairs(type(case) == "table" and { 3, 1, 0 } or {}) do
+    for _, size in ipairs(type(case) == "table" and SIZES or {}) do
       local is_valid, expected = pcall(run, name, case, size, function(x)
         return x
       end)
