@@ -163,7 +163,7 @@ void progress_stop(void) {
 // Whether there is work besides the caller's own group's, whose next wait takes care of it.
 static bool others_have_work(const Group *own) {
   for (const Group *group = all_groups; group; group = group->next) {
-    if (group != own && (group->first_call || group->sequence)) {
+    if (group != own && !group_is_idle(group)) {
       return true;
     }
   }

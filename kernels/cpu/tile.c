@@ -32,11 +32,13 @@ typedef void (*TileFunction)(const Tile *to, const Tile *from, int64_t rows, int
 #define DEFINE_CONVERSIONS(name, dtype, Stored, Arithmetic, T) \
   DEFINE_TILE_FUNCTION(load_##name##_##T, T, Stored, decode_##name##_##T) \
   DEFINE_TILE_FUNCTION(store_##name##_##T, Stored, T, encode_##name##_##T)
+// NOLINTBEGIN(bugprone-branch-clone): it takes all loops under a pragma for the same.
 ELEMENT_TYPES(DEFINE_CONVERSIONS, float)
 ELEMENT_TYPES(DEFINE_CONVERSIONS, double)
 ELEMENT_TYPES(DEFINE_CONVERSIONS, int64_t)
 DEFINE_TILE_FUNCTION(copy_bytes, uint8_t, uint8_t, (uint8_t))
 DEFINE_TILE_FUNCTION(copy_halves, uint16_t, uint16_t, (uint16_t))
+// NOLINTEND(bugprone-branch-clone)
 
 #define CONVERSION_ENTRY(name, dtype, Stored, Arithmetic, direction, T) [dtype] = direction##_##name##_##T,
 #define CONVERSION_TABLE(direction) \

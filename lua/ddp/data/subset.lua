@@ -77,8 +77,8 @@ end
 ---@return integer
 function subset.original_index(dataset, index)
   while getmetatable(dataset) == Subset do
-    ---@cast dataset ddp.data.Subset
-    dataset, index = dataset.dataset, dataset.indices[index]
+    local part = dataset --[[@as any]]
+    dataset, index = part.dataset, part.indices[index]
   end
   return index
 end
