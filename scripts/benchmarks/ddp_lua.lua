@@ -1,7 +1,7 @@
 -- Milliseconds per training step of ddp-lua, measured as pytorch_ddp.py measures PyTorch.
 -- usage: ddp-lua -n 2 --threads 1 ddp_lua.lua WORKLOAD [SECONDS [VARIATION]]
 -- A variation is `autocast=DTYPE`, `tf32=on`, `batch=FACTOR`, or `layers=COUNT` for a model of that many small layers.
--- Prints `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`, its peak resident memory; see turns.lua.
+-- Prints `first_step MS`, `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`; see turns.lua.
 local ddp = require("ddp")
 local median = require("median")
 local workloads = require("workloads")
@@ -48,6 +48,7 @@ local function time_steps(count)
   return median(times)
 end
 
+dist.print(("first_step %.4f"):format(step() * 1e3))
 local latest = time_steps(WARM_UP_STEPS)
 
 local function take_turn()

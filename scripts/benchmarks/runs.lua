@@ -15,6 +15,7 @@ while arg[first_word - 1] do
 end
 
 runs.executable = arg[first_word]
+runs.build = runs.executable:match("^(.*)/") or "."
 runs.folder = arg[0]:match("^(.*/)") or "./"
 runs.python = os.getenv("PYTHON") or "python3"
 
@@ -100,6 +101,7 @@ end
 function runs.pytorch_step_of(name, options, flags, port)
   return table.concat({
     PYTORCH_ENVIRONMENT,
+    "TORCHINDUCTOR_CACHE_DIR=" .. runs.quote(os.getenv("TORCHINDUCTOR_CACHE_DIR") or runs.build .. "/torch-compile"),
     runs.quote(runs.python),
     "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node " .. options.ranks,
     port and "--master-port " .. port or "",

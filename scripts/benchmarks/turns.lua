@@ -1,8 +1,9 @@
---- Times several jobs against each other. All start once and then take short turns, so that a machine's slow spells
---- meet them alike.
+--- Times several jobs against each other. All start once, one after the other, and then take short turns, so that a
+--- machine's slow spells meet them alike.
 ---
 --- A job finds a named pipe in BENCH_TURNS, opens it, and prints `ready RANKS`. For each byte that a rank reads,
 --- the job times some steps and prints `WORKLOAD MEDIAN_MS`. At the pipe's end, each rank prints `peak_kilobytes N`.
+--- Before it is ready, a job may print `first_step MS`, followed by `cold` or `warm` if it has a cache of compiled code.
 local median = require("median")
 local runs = require("runs")
 
@@ -12,6 +13,8 @@ local turns = {}
 ---@field medians number[] each turn's median step, in milliseconds
 ---@field milliseconds number the least of them
 ---@field megabytes number the highest peak of any rank
+---@field first_step number? in milliseconds
+---@field cache string?
 
 ---@class ddp.TimedJob: ddp.Measurement
 ---@field command string
@@ -77,10 +80,10 @@ end
 function turns.take(name, rounds, ...)
   local jobs = {}
   for position, command in ipairs({ ... }) do
-    jobs[position] = turns.start(command)
-  end
-  for _, job in ipairs(jobs) do
+    local job = turns.start(command)
     job.ranks = await(job, "^ready (%d+)$")
+    local first_step, cache = table.concat(job.printed, "\n"):match("first_step ([%d.]+) ?(%a*)")
+    jobs[position], job.first_step, job.cache = job, tonumber(first_step), cache
   end
   for round = 1, rounds do
     for _, job in ipairs(jobs) do

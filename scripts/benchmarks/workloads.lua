@@ -1,5 +1,6 @@
 --- The benchmark's workloads, each the twin of the one with its name in pytorch_ddp.py.
 local ddp = require("ddp")
+local hand_written = require("hand_written_models")
 local language = require("language_models")
 local nn, optim = ddp.nn, ddp.optim
 
@@ -60,6 +61,10 @@ local function resnet18()
   return ddp.models.resnet18({ num_classes = 10 })
 end
 
+local function basis()
+  return nn.Sequential(hand_written.Basis(), hand_written.Basis(), hand_written.Basis())
+end
+
 local function sgd(parameters)
   return optim.SGD(parameters, { lr = 1e-3, momentum = 0.9 })
 end
@@ -74,6 +79,7 @@ end
 ---@field input fun(): any one rank's batch
 ---@field targets integer how many labels a batch has
 ---@field optimizer fun(parameters: table): any
+---@field is_hand_written boolean? whether its layers are chains of small operators, where torch.compile pays
 
 ---@type ddp.Workload[]
 local workloads = {
@@ -84,6 +90,14 @@ local workloads = {
   { name = "resnet18", model = resnet18, input = noise(16, 3, 64, 64), targets = 16, optimizer = sgd },
   { name = "gpt", model = language.GPT, input = tokens(8, 128), targets = 8 * 128, optimizer = adamw },
 }
+for _, workload in ipairs({
+  { name = "llama", model = hand_written.Llama, input = tokens(8, 128), targets = 8 * 128, optimizer = adamw },
+  { name = "cell", model = hand_written.Cell, input = tokens(16, 32), targets = 16 * 32, optimizer = adamw },
+  { name = "basis", model = basis, input = noise(1024, 128), targets = 1024, optimizer = adamw },
+}) do
+  workload.is_hand_written = true
+  table.insert(workloads, workload)
+end
 
 local names, by_name = {}, {}
 for position, workload in ipairs(workloads) do

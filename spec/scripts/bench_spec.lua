@@ -10,7 +10,17 @@ describe("the benchmark", function()
         counts[name] = counts[name] + parameter:numel()
       end
     end
-    assert.same({ tiny = 1930, mlp = 535818, cnn = 421834, lstm = 958560, resnet18 = 11181642, gpt = 3241568 }, counts)
+    assert.same({
+      tiny = 1930,
+      mlp = 535818,
+      cnn = 421834,
+      lstm = 958560,
+      resnet18 = 11181642,
+      gpt = 3241568,
+      llama = 3459168,
+      cell = 47456,
+      basis = 67968,
+    }, counts)
   end)
 
   it("counts a step's arithmetic as on paper", function()
@@ -21,6 +31,7 @@ describe("the benchmark", function()
       cnn = 64 * (2 * 784 * 32 * 9 + 3 * 196 * 64 * 32 * 9 + 3 * 3136 * 128 + 3 * 128 * 10),
       lstm = 3 * 1024 * (1024 * (128 + 3 * 256) + 256 * 96),
       gpt = 3 * (4 * block + 1024 * 256 * 96),
+      cell = 16 * ((3 * 32 - 1) * 64 * 256 + 3 * 32 * 64 * 96),
     }
     for name, expected in pairs(multiply_adds) do
       assert.equal(2 * expected, count_operations(workloads.by_name[name]), name)
@@ -31,6 +42,7 @@ describe("the benchmark", function()
     local result = process.run_script("scripts/benchmarks/ddp_lua.lua", { ranks = 2, arguments = { "tiny", "0.01" } })
     local output = process.assert_succeeded(result)
     assert.is_true(tonumber(output:match("tiny (%S+)\n")) > 0)
+    assert.is_true(tonumber(output:match("first_step (%S+)\n")) > 0)
     assert.equal(2, select(2, output:gsub("peak_kilobytes %d+\n", "")))
   end)
 

@@ -3,7 +3,7 @@ local runs = require("runs")
 local turns = require("turns")
 
 ---@param options ddp.BenchOptions
-return function(options)
+local function run(options)
   local heading = "%d x %s, 1 thread a rank; median step of the best of %d turns; peak resident MB\n"
   print(heading:format(options.ranks, options.device, options.rounds))
   print("workload  float32 ms  bfloat16 ms  speed-up  typical  float32 MB  bfloat16 MB")
@@ -15,3 +15,6 @@ return function(options)
     print(row:format(name, wide.milliseconds, narrow.milliseconds, ratios, wide.megabytes, narrow.megabytes))
   end
 end
+
+---@type ddp.BenchMode
+return { run = run, help = "bfloat16 autocast beside float32 (default: gpt)", defaults = { names = { "gpt" } } }

@@ -41,7 +41,7 @@ local function compare(name, options)
 end
 
 ---@param options ddp.BenchOptions
-return function(options)
+local function run(options)
   local heading = "%d x cuda, PyTorch %s in eager mode; median step of the best of %d turns\n"
   print(heading:format(options.ranks, runs.torch_version(), options.rounds))
   print("workload  precision  ddp-lua ms  PyTorch ms  speed-up  typical")
@@ -49,3 +49,6 @@ return function(options)
     compare(name, options)
   end
 end
+
+---@type ddp.BenchMode
+return { run = run }

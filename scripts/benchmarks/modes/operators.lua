@@ -72,7 +72,7 @@ local function time_family(peer, family, options)
 end
 
 ---@param options ddp.BenchOptions
-return function(options)
+local function run(options)
   ddp.set_default_device("cpu")
   ddp.set_num_threads(1)
   local heading = "1 thread, float32, PyTorch %s; CPU milliseconds a call in the best of %d turns\n"
@@ -95,3 +95,18 @@ return function(options)
   print("\nspeed-up, as the geometric mean of a family's calls\nfamily        forward  backward")
   print(table.concat(rows, "\n"))
 end
+
+local names = {}
+for position, family in ipairs(families) do
+  names[position] = family[1]
+end
+
+---@type ddp.BenchMode
+return {
+  run = run,
+  help = [[each operator beside PyTorch's, forward and backward, on one CPU thread (default: 5 rounds of 0.02 seconds).
+    In place of workloads it takes families: ]] .. table.concat(names, ", "),
+  defaults = { seconds = 0.02, rounds = 5 },
+  choices = { kind = "family of operators", names = names },
+  refuses = { "ranks", "device" },
+}

@@ -45,10 +45,18 @@ local function time_small_layers(options)
 end
 
 ---@param options ddp.BenchOptions
-return function(options)
+local function run(options)
   local heading = "%s; beside 1 rank with 1 thread, in the best of %d turns (and in the typical round)\n"
   print(heading:format(options.device, options.rounds))
   time_workloads(options)
   print()
   time_small_layers(options)
 end
+
+---@type ddp.BenchMode
+return {
+  run = run,
+  help = [[more ranks, more threads, ten times the batch, and ten times the tensors
+    (default: cnn, lstm, resnet18 and gpt, 10 rounds)]],
+  defaults = { names = { "cnn", "lstm", "resnet18", "gpt" }, rounds = 10 },
+}

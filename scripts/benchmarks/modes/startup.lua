@@ -4,7 +4,7 @@ local runs = require("runs")
 local time_to_prompt = require("time_to_prompt")
 
 ---@param options ddp.BenchOptions
-return function(options)
+local function run(options)
   local ours = { label = "ddp-lua", words = { runs.executable }, times = {} }
   local theirs =
     { label = "PyTorch " .. runs.torch_version(), words = { runs.python, "-i", "-c", "import torch" }, times = {} }
@@ -20,3 +20,11 @@ return function(options)
   end
   print(("%-24s %8.1fx"):format("speed-up", median(theirs.times) / median(ours.times)))
 end
+
+---@type ddp.BenchMode
+return {
+  run = run,
+  help = "how long ddp-lua and PyTorch take to show a prompt (default: 9 rounds)",
+  defaults = { rounds = 9 },
+  refuses = { "names", "ranks", "seconds" },
+}
