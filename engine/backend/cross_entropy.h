@@ -10,7 +10,7 @@ typedef struct CrossEntropyKernels {
   // Writes `losses` and the normalizers.
   void (*forward)(const Array *losses, const CrossEntropy *loss);
 
-  // Reads the normalizers. `scores_grad` has the dtype and layout of the scores.
+  // Reads the normalizers. `scores_grad` has the dtype and layout of the scores, and may be their memory.
   void (*backward)(const Array *scores_grad, const Array *grad, const CrossEntropy *loss);
 } CrossEntropyKernels;
 

@@ -73,7 +73,10 @@ local SECTIONS = {
     names = "interpolate",
   },
   { title = "Normalisation", files = "nn/batch_norm nn/norms nn/sample_norms", names = "normalize" },
-  { title = "Losses", files = "loss/cross_entropy loss/elementwise loss/likelihoods loss/margins loss/ctc" },
+  {
+    title = "Losses",
+    files = "loss/cross_entropy loss/linear_cross_entropy loss/elementwise loss/likelihoods loss/margins loss/ctc",
+  },
   { title = "Sparse tensors", files = "sparse/sparse" },
   {
     title = "Gradients",

@@ -9,7 +9,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
-#include "ops/loss/loss_counts.h"
+#include "ops/loss/class_losses.h"
 #include "ops/loss/reduction.h"
 
 enum { SCORES, TARGET, WEIGHT };
@@ -19,9 +19,6 @@ static Tensor *widened(Tensor *tensor) { return OP(to, tensor, dtype_for_arithme
 // ---- The loss of each row: see kernels/cross_entropy.h ----
 
 enum { IGNORED = WEIGHT + 1, SMOOTHING, ARE_LOGITS };
-
-// Ignored rows get a label that can be looked up.
-static Tensor *usable_labels(Tensor *labels, Tensor *is_ignored) { return OP(masked_fill, labels, is_ignored, 1); }
 
 static Tensor *cross_entropy_reference(Call *call) {
   const Value *args = call->args;
@@ -118,44 +115,8 @@ static Problem read_problem(const Value *args) {
     problem.losses.shape[d] = input->shape[d + 1];
   }
   problem.rows = classes_last(input, INTS(input->numel / classes, classes));
-  if (weight) {
-    require_real(weight, "weight");
-    require_shape(weight, INTS(classes), "weight");
-    problem.weight = OP(to, weight, dtype_for_arithmetic(input->dtype));
-  }
+  problem.weight = checked_class_weights(weight, classes, input->dtype);
   return problem;
-}
-
-static bool takes_mean(const Value *args) { return args[REDUCTION].integer != SUM && args[REDUCTION].integer != NONE; }
-
-// The means divide by `count`, or else by the number of losses.
-static Tensor *reduce_losses(const Value *args, const Problem *problem, Tensor *losses, Tensor *count) {
-  Tensor *result;
-  switch (args[REDUCTION].integer) {
-  case NONE:
-    result = OP(reshape, losses, form_shape(&problem->losses));
-    break;
-  case SUM:
-    result = OP(sum, losses);
-    break;
-  case SPLIT_MEAN:
-    result = split_mean_loss(OP(sum, losses), count ? VALUE(count) : VALUE(losses->numel));
-    break;
-  case GLOBAL_MEAN:
-    result = OP(_global_mean, OP(sum, losses), count ? VALUE(count) : VALUE(losses->numel));
-    break;
-  default:
-    result = local_mean_loss(losses, count);
-  }
-  return OP(to, result, problem->losses.dtype);
-}
-
-static Tensor *total_weight(Tensor *labels, int64_t ignored, Tensor *weight) {
-  if (!weight) {
-    return OP(sum, OP(ne, labels, ignored));
-  }
-  Tensor *is_ignored = OP(eq, labels, ignored);
-  return OP(sum, OP(masked_fill, OP(gather, weight, 0, usable_labels(labels, is_ignored)), is_ignored, 0));
 }
 
 static Tensor *label_loss(const Value *args, double smoothing, bool are_logits) {
@@ -165,13 +126,11 @@ static Tensor *label_loss(const Value *args, double smoothing, bool are_logits) 
   REQUIRE(is_one_label || ints_equal(shape_of(target), form_shape(&problem.losses)),
           "target has shape %s, but input %s needs labels of shape %s", ints_text(shape_of(target)),
           ints_text(shape_of(args[SCORES].tensor)), ints_text(form_shape(&problem.losses)));
-  IndexRange range = {.limit = problem.rows->shape[1], .has_ignored = true, .ignored = args[IGNORE_INDEX].integer};
-  Tensor *labels = checked_indices(target->dtype == DTYPE_UINT8 ? as_dtype(target, DTYPE_INT64) : target, range,
-                                   "target", "classes");
-  labels = labels->ndim == 1 ? labels : OP(reshape, labels, INTS(labels->numel));
-  Tensor *losses = OP(_cross_entropy, problem.rows, labels, problem.weight, range.ignored, smoothing, are_logits);
-  Tensor *count = takes_mean(args) ? total_weight(labels, range.ignored, problem.weight) : NULL;
-  return reduce_losses(args, &problem, losses, count);
+  int64_t ignored = args[IGNORE_INDEX].integer;
+  Tensor *labels = checked_labels(target, problem.rows->shape[1], ignored);
+  Tensor *losses = OP(_cross_entropy, problem.rows, labels, problem.weight, ignored, smoothing, are_logits);
+  Tensor *count = takes_mean(args[REDUCTION]) ? total_label_weight(labels, ignored, problem.weight) : NULL;
+  return reduce_class_losses(losses, count, args[REDUCTION], &problem.losses);
 }
 
 static Tensor *probability_loss(const Value *args, double smoothing) {
@@ -191,7 +150,7 @@ static Tensor *probability_loss(const Value *args, double smoothing) {
     shares = OP(mul, shares, problem.weight);
   }
   Tensor *losses = OP(neg, OP(sum, OP(mul, OP(log_softmax, widened(problem.rows), 1), shares), 1));
-  return reduce_losses(args, &problem, losses, NULL);
+  return reduce_class_losses(losses, NULL, args[REDUCTION], &problem.losses);
 }
 
 static Tensor *cross_entropy_composite(Call *call) {

@@ -117,7 +117,7 @@ MULTIPLY_ADD VECTORISED static void TYPED(gradient_rows)(void *context, int64_t 
       TYPED(find_band_shares)(shares, scores, normalizers, smaller(BAND_ROWS, end - row), classes);
     }
     int64_t label = ((const int64_t *)loss->labels->data)[row];
-    T *restrict result = (T *)rows->result->data + row * classes;
+    T *result = (T *)rows->result->data + row * classes;
     if (!label_counts(label, loss->ignored, classes)) {
       memset(result, 0, classes * sizeof(T));
       continue;

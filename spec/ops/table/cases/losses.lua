@@ -20,6 +20,13 @@ return {
     { Real(N, 2, 2), Fraction(N, 2, 2), { reduction = "batchmean" } },
     { Real(2, 2), Real(2, 2), { log_target = true } },
   },
+  {
+    "linear_cross_entropy",
+    { Real(N, 2), Real(4, 2), Index(4, N), { reduction = "sum" } },
+    { Real(3, 2), Real(4, 2), Index(4, 3), { label_smoothing = 0.25 } },
+    { Real(3, 2), Real(4, 2), Index(4, 3), unreduced },
+    { Real(3, 2), Real(4, 2), Fraction(3, 4) },
+  },
   { "soft_margin_loss hinge_embedding_loss", { Real(N, 2), Sign(N, 2) } },
   { "poisson_nll_loss", { Real(N, 2), Positive(N, 2) }, { Positive(2, 2), Positive(2, 2), false, true, unreduced } },
   {
