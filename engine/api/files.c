@@ -23,12 +23,12 @@ ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_
   GUARD_END;
 }
 
-static ddp_status attempt_load(const char *path, const char *name_of_device, ddp_file_contents **contents) {
+static ddp_status attempt_load(const char *path, const ddp_load_options *options, ddp_file_contents **contents) {
   GUARD_BEGIN;
   modes.subject = "load";
-  Device device = name_of_device ? device_parse(name_of_device) : device_default();
+  Device device = options->device ? device_parse(options->device) : device_default();
   backend_for(device);
-  *contents = retain(read_tensor_file(path, device));
+  *contents = retain(read_tensor_file_with(path, device, options));
   GUARD_END;
 }
 
@@ -38,8 +38,8 @@ static ddp_status report_out_of_memory(const char *path) {
   GUARD_END;
 }
 
-ddp_status ddp_file_load(const char *path, const char *device, ddp_file_contents **contents) {
-  ddp_status status = attempt_load(path, device, contents);
+ddp_status ddp_file_load(const char *path, const ddp_load_options *options, ddp_file_contents **contents) {
+  ddp_status status = attempt_load(path, options, contents);
   return status == DDP_OUT_OF_MEMORY ? report_out_of_memory(path) : status;
 }
 

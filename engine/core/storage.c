@@ -42,7 +42,8 @@ void storage_wait(Storage *storage) {
   if (storage->pending) {
     Pending *pending = pool_adopt(retain(storage->pending));
     pending->wait(pending);
-    ASSIGN(storage->pending, NULL);
+    // The check of a mapped file (core/file_mapping.h) is due before every use.
+    ASSIGN(storage->pending, &pending->object == storage->owner ? pending : NULL);
   }
 }
 

@@ -1,8 +1,10 @@
 #include "dispatch/kernel_calls.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/deferral.h"
+#include "core/file_mapping.h"
 
 static int category(DType dtype) { return dtype_is_real(dtype) ? 2 : dtype != DTYPE_BOOL; }
 
@@ -144,11 +146,49 @@ static void transfer(Tensor *destination, Tensor *source) {
   }
 }
 
-void run_copy(Tensor *destination, Tensor *source) {
+static void copy_at_once(Tensor *destination, Tensor *source) {
   if (source->device == destination->device || (source->device == DEVICE_CPU && source->ndim == 0)) {
     run_map(FORMULA_copy, arithmetic_for_copy(destination->dtype, source->dtype), destination, TENSORS(source));
   } else {
     transfer(destination, source);
+  }
+}
+
+static Tensor *part_of(const Tensor *tensor, int dim, int64_t start, int64_t end) {
+  int64_t shape[MAX_DIMS];
+  memcpy(shape, tensor->shape, sizeof shape);
+  shape[dim] = end - start;
+  return tensor_window(tensor, (Ints){shape, tensor->ndim}, strides_of(tensor), start * tensor->stride[dim]);
+}
+
+// It halves the source until a part is a short stretch of the file, so that little of that is ever resident.
+static void copy_from_file(Tensor *destination, Tensor *source) {
+  enum { PIECE_BYTES = 1 << 22 };
+  if (tensor_span_bytes(source) <= PIECE_BYTES || !ints_equal(shape_of(destination), shape_of(source)) ||
+      destination->storage == source->storage || destination->sparse) {
+    storage_wait(source->storage);
+    copy_at_once(destination, source);
+    tensor_drop_mapped_pages(source);
+    return;
+  }
+  int outer = -1;
+  for (int dim = 0; dim < source->ndim; dim++) {
+    outer = source->shape[dim] > 1 && (outer < 0 || source->stride[dim] > source->stride[outer]) ? dim : outer;
+  }
+  int64_t ends[] = {0, source->shape[outer] / 2, source->shape[outer]};
+  size_t mark = pool_mark();
+  for (int half = 0; half < 2; half++) {
+    copy_from_file(part_of(destination, outer, ends[half], ends[half + 1]),
+                   part_of(source, outer, ends[half], ends[half + 1]));
+    pool_drain(mark);
+  }
+}
+
+void run_copy(Tensor *destination, Tensor *source) {
+  if (source->storage->owner && storage_is_mapped(source->storage)) {
+    copy_from_file(destination, source);
+  } else {
+    copy_at_once(destination, source);
   }
 }
 

@@ -215,13 +215,21 @@ typedef struct ddp_file_entry {
   size_t text_bytes;
 } ddp_file_entry;
 
-// Writes safetensors. The file is replaced whole or not at all.
+// Writes safetensors. The file is replaced whole or not at all. With a split tensor among the entries it is a
+// collective, in which a rank whose `path` is NULL only sends its shares.
 ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum);
 
 typedef struct ddp_file_contents ddp_file_contents;
 
-// Reads safetensors, npz, npy or IDX; the last two have no names, and one entry. `device` may be NULL for the default.
-ddp_status ddp_file_load(const char *path, const char *device, ddp_file_contents **contents);
+typedef struct ddp_load_options {
+  const char *device; // NULL for the default.
+  bool mmap;
+  const char *const *names; // Of the tensors to read; NULL for all.
+  int64_t name_count;
+} ddp_load_options;
+
+// Reads safetensors, npz, npy or IDX; the last two have no names, and one entry.
+ddp_status ddp_file_load(const char *path, const ddp_load_options *options, ddp_file_contents **contents);
 bool ddp_file_has_names(const ddp_file_contents *contents);
 int64_t ddp_file_entry_count(const ddp_file_contents *contents);
 

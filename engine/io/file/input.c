@@ -9,9 +9,12 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "core/object.h"
+#include "core/file_mapping.h"
 
 enum { CHUNK_BYTES = 1 << 17, UNKNOWN = -1 };
+
+// A process may have only some 65,000 mappings, and one fault brings in this much anyway.
+enum { LEAST_MAPPED_BYTES = 1 << 16 };
 
 struct Input {
   const char *name;
@@ -28,6 +31,7 @@ struct Input {
   int64_t file_bytes;
   FILE *plain;
   gzFile packed;
+  MappedFile *mapped;
 };
 
 static void close_file(void *context) {
@@ -148,6 +152,34 @@ size_t input_read_up_to(Input *input, void *destination, size_t bytes) {
 void input_read(Input *input, void *destination, size_t bytes, const char *part) {
   REQUIRE(input_read_up_to(input, destination, bytes) == bytes,
           "%s is cut short: it ends in its %s, after %" PRId64 " bytes", input->name, part, input->position);
+}
+
+void input_skip(Input *input, int64_t bytes, const char *part) {
+  if (input->plain && !input->observe) {
+    input->position += bytes;
+    input->peeked = 0;
+    REQUIRE(fseeko(input->plain, input->position, SEEK_SET) == 0, "cannot read %s: %s", input->name, strerror(errno));
+    return;
+  }
+  size_t mark = pool_mark();
+  void *scratch = pool_allocate(CHUNK_BYTES, 1);
+  for (int64_t rest = bytes; rest > 0; rest -= CHUNK_BYTES) {
+    input_read(input, scratch, rest < CHUNK_BYTES ? (size_t)rest : CHUNK_BYTES, part);
+  }
+  pool_drain(mark);
+}
+
+void input_allow_mapping(Input *input) {
+  input->mapped = input->plain ? mapped_file_new(input->name, input->descriptor) : NULL;
+}
+
+Storage *input_map(Input *input, int64_t bytes, int alignment) {
+  if (!input->mapped || bytes < LEAST_MAPPED_BYTES || input->position % alignment != 0) {
+    return NULL;
+  }
+  Storage *storage = storage_map(input->mapped, input->position, bytes);
+  input_skip(input, bytes, "data");
+  return storage;
 }
 
 // A gzip file ends with its unpacked size, modulo 2^32. One that was joined from several gives only the last one's.

@@ -43,6 +43,16 @@ void input_read(Input *input, void *destination, size_t bytes, const char *part)
 // Returns how many it read: fewer than `bytes` only at the end.
 size_t input_read_up_to(Input *input, void *destination, size_t bytes);
 
+// Passes over `bytes`, which the caller knows to be there. An observer still sees them.
+void input_skip(Input *input, int64_t bytes, const char *part);
+
+// Lets input_map map a plain file.
+void input_allow_mapping(Input *input);
+
+// Passes over `bytes`, and returns a storage that maps them. It returns NULL, and stays where it is, if mapping is not
+// allowed, if they are few, or if they do not start at a multiple of `alignment`.
+struct Storage *input_map(Input *input, int64_t bytes, int alignment);
+
 // Fails unless exactly `bytes` remain, which `content` describes. For gzip it may trust the size that the file records.
 void input_require_rest(Input *input, int64_t bytes, const char *content);
 void input_require_at_least(Input *input, int64_t bytes, const char *content);

@@ -24,6 +24,20 @@ Contents *contents_new(Device device) {
   return contents;
 }
 
+static int compare_names(const void *first, const void *second) {
+  return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+void contents_choose(Contents *contents, const char *const *names, int64_t count) {
+  contents->chosen = memcpy(pool_allocate(count + 1, sizeof *names), names, count * sizeof *names);
+  contents->chosen_count = count;
+  qsort(contents->chosen, count, sizeof *names, compare_names);
+}
+
+bool contents_wants(const Contents *contents, const char *name) {
+  return !contents->chosen || bsearch(&name, contents->chosen, contents->chosen_count, sizeof name, compare_names);
+}
+
 static const char *copy_of(const char *text, size_t bytes) { return memcpy(checked_calloc(bytes + 1, 1), text, bytes); }
 
 static ddp_file_entry *add_entry(Contents *contents, const char *name) {

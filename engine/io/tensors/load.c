@@ -56,6 +56,8 @@ static bool starts_as_safetensors(FileStart start) {
 
 static bool starts_as_zip(FileStart start) { return has(start, 0, "PK\3\4", 4) || has(start, 0, "PK\5\6", 4); }
 
+static bool starts_as_idx(FileStart start) { return has(start, 0, "\0\0", 2) && start.at[2] != 0; }
+
 static bool starts_as_pickle(FileStart start) { return start.at[0] == 0x80 && start.at[1] >= 2 && start.at[1] <= 5; }
 
 static size_t printable_bytes(FileStart start) {
@@ -91,8 +93,18 @@ _Noreturn static void refuse_other_format(const char *path, FileStart start) {
 }
 
 Contents *read_tensor_file(const char *path, Device device) {
+  return read_tensor_file_with(path, device, &(ddp_load_options){0});
+}
+
+Contents *read_tensor_file_with(const char *path, Device device, const ddp_load_options *options) {
   Contents *contents = contents_new(device);
+  if (options->names) {
+    contents_choose(contents, options->names, options->name_count);
+  }
   Input *input = input_open_plain(path);
+  if (options->mmap) {
+    input_allow_mapping(input);
+  }
   FileStart start = start_of(input);
   if (!starts_as_safetensors(start) && starts_as_zip(start)) {
     contents->has_names = true;
@@ -104,10 +116,9 @@ Contents *read_tensor_file(const char *path, Device device) {
     start = start_of(input);
   }
   bool is_safetensors = starts_as_safetensors(start);
-  if (!is_safetensors && starts_as_npy(input)) {
-    contents_add_tensor(contents, "", read_npy(input));
-  } else if (!is_safetensors && has(start, 0, "\0\0", 2) && start.at[2] != 0) {
-    contents_add_tensor(contents, "", read_idx(input));
+  if (!is_safetensors && (starts_as_npy(input) || starts_as_idx(start))) {
+    REQUIRE(!options->names, "%s holds one tensor, which has no name; leave out names", path);
+    contents_add_tensor(contents, "", starts_as_npy(input) ? read_npy(input) : read_idx(input));
   } else if (is_safetensors || (has(start, 8, "{\"", 2) && !starts_as_text(start))) {
     // The second has a damaged length, which the reader will name.
     contents->has_names = true;

@@ -6,4 +6,7 @@
 
 Contents *read_tensor_file(const char *path, Device device);
 
+// The same with `mmap` and `names`. A name that the file lacks is left out.
+Contents *read_tensor_file_with(const char *path, Device device, const ddp_load_options *options);
+
 #endif

@@ -132,6 +132,9 @@ static void add_member(zip_t *archive, const zip_stat_t *entry, const char *path
     return;
   }
   const char *name = pool_format("%.*s", (int)(strlen(entry->name) - (has_ending ? strlen(".npy") : 0)), entry->name);
+  if (!contents_wants(contents, name)) {
+    return;
+  }
   NpyArray array = read_npy_array(input);
   if (array.tensor) {
     contents_add_tensor(contents, name, array.tensor);
@@ -165,6 +168,6 @@ void read_npz(Input *file, Contents *contents) {
     pool_drain(mark);
   }
   REQUIRE(contents->count > 0 || contents->unread->count == 0, "%s", strings_at(contents->unread, 1));
-  REQUIRE(count == 0 || contents->count > 0,
+  REQUIRE(count == 0 || contents->count > 0 || contents->chosen,
           "%s is a zip archive with no npy file in it; unpack it, and load one of its files", path);
 }

@@ -147,7 +147,11 @@ void read_safetensors(Input *input, Contents *contents) {
     if (checksum) {
       checksum_start_tensor(checksum, record->name, &record->stored);
     }
-    contents_add_tensor(contents, record->name, stored_read(&record->stored, input, place_of(record->name, path)));
+    if (contents_wants(contents, record->name)) {
+      contents_add_tensor(contents, record->name, stored_read(&record->stored, input, place_of(record->name, path)));
+    } else {
+      input_skip(input, record->end - record->begin, "data");
+    }
     pool_drain(mark);
   }
   input_require_end(input);

@@ -104,8 +104,14 @@ static void convert_chunk(const StoredArray *stored, uint8_t *data, int64_t coun
 
 Tensor *stored_read(const StoredArray *stored, Input *input, const char *where) {
   const ElementType *type = stored->type;
-  Tensor *tensor = tensor_empty((Ints){stored->shape, stored->ndim}, type->dtype, DEVICE_CPU);
-  if (!type->convert && (!stored->is_big_endian || type->width == 1)) {
+  Ints shape = {stored->shape, stored->ndim};
+  bool is_native = !type->convert && (!stored->is_big_endian || type->width == 1);
+  Storage *mapped = is_native ? input_map(input, stored_bytes(stored, where), type->width) : NULL;
+  if (mapped) {
+    return tensor_over(mapped, 0, shape, type->dtype);
+  }
+  Tensor *tensor = tensor_empty(shape, type->dtype, DEVICE_CPU);
+  if (is_native) {
     input_read(input, tensor->data, tensor->numel * type->width, "data");
     return tensor;
   }

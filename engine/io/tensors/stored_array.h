@@ -38,7 +38,8 @@ int64_t stored_bytes(const StoredArray *stored, const char *where);
 // For messages: "int16 {2, 3}".
 const char *stored_text(const StoredArray *stored);
 
-// Reads a row-major tensor on the CPU. The caller has checked that the input holds it.
+// Reads a row-major tensor on the CPU, or maps it if the input allows that. The caller has checked that the input holds
+// it.
 Tensor *stored_read(const StoredArray *stored, Input *input, const char *where);
 
 // The same for an array that must be all the rest of the input, which it checks.

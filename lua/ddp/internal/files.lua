@@ -135,23 +135,50 @@ local function explain_unread(tensors, unread)
   setmetatable(tensors, next(reasons) and { __index = raise_if_unread } or nil)
 end
 
---- load(path, device?): reads a file of tensors, whose format is told by its content. Safetensors and npz give a table
---- of tensors by name and a table of metadata; npy and IDX give one tensor. Loading never runs code from the file.
+---@param check ddp.Checks
+---@param names any
+---@return ffi.cdata* # points into `names`
+local function c_names(check, names)
+  local expected = 'a list of names, such as { "head.weight" }'
+  check:that("names", names, type(names) == "table", expected)
+  for key, name in pairs(names) do
+    check:that("names", names, type(key) == "number" and key <= #names and is_c_string(name), expected)
+  end
+  return ffi.new("const char *[?]", #names + 1, names)
+end
+
+--- load(path, device?, mmap = false, names?): reads a file of tensors, whose format is told by its content. Safetensors
+--- and npz give a table of tensors by name and a table of metadata; npy and IDX give one tensor. `names` lists the
+--- tensors to read. With `mmap` they stay in the file until they are used, and copying them takes no other memory than
+--- the copy's. Loading never runs code from the file.
 ---@param ... any
 ---@return any tensors
 ---@return table<string, string>? metadata
 function files.load(...)
   local check = checks("load")
-  local path, device = arguments.parse("load", { "path", "device" }, ...)
+  local path, device, mmap, names = arguments.parse("load", { "path", "device", "mmap", "names" }, ...)
   check_path(check, path)
   check:that("device", device, type(device) == "nil" or is_c_string(device), 'a device such as "cpu"')
+  mmap = check:boolean("mmap", mmap, false)
+  device = device or mmap and "cpu" or nil
+  local chosen = type(names) ~= "nil" and c_names(check, names) or nil
+  local options = ffi.new("ddp_load_options", { device = device, mmap = mmap, names = chosen })
+  options.name_count = chosen and #names or 0
   ---@type any
   local result = ffi.new("ddp_file_contents *[1]")
-  memory.call_retrying(C.ddp_file_load, path, device, result)
+  -- The options only point to these, which the closure keeps from the collector.
+  memory.call_retrying(function()
+    return C.ddp_file_load(path, options, result), device, chosen
+  end)
   local has_names = C.ddp_file_has_names(result[0])
   local tensors, metadata, repeated = take_entries(result[0])
   explain_unread(tensors, strings.take(C.ddp_file_unread_arrays(result[0])))
   C.ddp_file_release(result[0])
+  for _, name in ipairs(names or {}) do
+    if not tensors[name] then
+      errors.raise('load: %s holds no tensor "%s"', path, name)
+    end
+  end
   if repeated then
     errors.raise('load: %s is ambiguous: it holds several arrays named "%s"', path, repeated)
   elseif has_names then
