@@ -29,6 +29,20 @@ describe("sorting", function()
     end
   end)
 
+  it("orders wide keys that differ only in their last digits, with ties kept in place", function()
+    ddp.manual_seed(2)
+    for _, count in ipairs({ 300, 5000 }) do
+      for _, clusters in ipairs({ 3, count / 10, count }) do
+        local x = ddp.randint(1, clusters, { count }):double() + ddp.randint(0, 40, { count }):double() * 2 ^ -39
+        local values, expected = x:tolist(), ddp.arange(1, count):tolist()
+        table.sort(expected, function(a, b)
+          return values[a] < values[b] or values[a] == values[b] and a < b
+        end)
+        assert.are.same(expected, x:argsort():tolist())
+      end
+    end
+  end)
+
   it("is differentiable twice, in any layout", function()
     local function top(x)
       return x:topk(2, 1) ^ 2 * x:sort(1):sum()

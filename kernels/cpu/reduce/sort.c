@@ -28,6 +28,7 @@ typedef struct Sorting {
 } Sorting;
 
 enum { MOST_BY_PAIRS = 64, NARROW_DIGIT = 8, WIDE_DIGIT = 11, FEWEST_FOR_WIDE_DIGITS = 4096, SORT_COST = 16 };
+enum { MOST_BY_INSERTION = 16, SPARE_BITS = 4 };
 
 #define KEY_SIGN ((uint64_t)1 << 63)
 
@@ -113,6 +114,35 @@ static void find_starts(SortList list, Digit digit, int64_t *starts) {
   }
 }
 
+static void sort_by_insertion(SortItem *items, int64_t count) {
+  for (int64_t i = 1; i < count; i++) {
+    SortItem item = items[i];
+    int64_t place = i;
+    for (; place > 0 && items[place - 1].key > item.key; place--) {
+      items[place] = items[place - 1];
+    }
+    items[place] = item;
+  }
+}
+
+static void sort_list(SortList *list);
+
+// Finishes a list that is in order of its `leading` bits.
+static void sort_ties(SortList list, Digit leading) {
+  for (int64_t first = 0, end = 1; first < list.count; first = end++) {
+    while (end < list.count && digit_of(list.items[end], leading) == digit_of(list.items[first], leading)) {
+      end++;
+    }
+    SortList run = {list.items + first, list.spare + first, end - first};
+    if (run.count <= MOST_BY_INSERTION) {
+      sort_by_insertion(run.items, run.count);
+    } else {
+      sort_list(&run);
+      memmove(list.items + first, run.items, (size_t)run.count * sizeof *run.items);
+    }
+  }
+}
+
 static void sort_list(SortList *list) {
   if (list->count <= MOST_BY_PAIRS) {
     sort_by_pairs(list);
@@ -123,7 +153,10 @@ static void sort_list(SortList *list) {
     range = range_with(range, list->items[i].key);
   }
   int width = digit_bits(list->count);
-  Digit digit = {.least = range.low, .mask = (1U << width) - 1};
+  // Of wide keys, the first few digits tell nearly all items apart.
+  int needed = (int)ceil_div(range_bits((KeyRange){0, (uint64_t)list->count}) + SPARE_BITS, width) * width;
+  int skipped = range_bits(range) > needed + 2 * width ? range_bits(range) - needed : 0;
+  Digit digit = {.least = range.low, .mask = (1U << width) - 1, .shift = skipped};
   int64_t next[(1 << WIDE_DIGIT) + 1];
   for (; digit.shift < range_bits(range); digit.shift += width) {
     const SortList from = *list;
@@ -132,6 +165,9 @@ static void sort_list(SortList *list) {
       from.spare[next[digit_of(from.items[i], digit)]++] = from.items[i];
     }
     swap_lists(list);
+  }
+  if (skipped) {
+    sort_ties(*list, (Digit){.least = range.low, .mask = UINT64_MAX, .shift = skipped});
   }
 }
 
