@@ -39,6 +39,17 @@ typedef void (*IndexLoop)(const IndexRun *run);
       } \
       return; \
     } \
+    if (run.index_stride == 1 && run.dense_stride == 1 && run.indexed_stride == 0 && run.step == 1 && \
+        !(indexes_both)) { \
+      _Pragma("GCC unroll 4") for (int64_t i = 0; i < run.count; i++) { \
+        if (__builtin_expect(index_is_within(run.indices[i], run.limit), 1)) { \
+          Dense *dense = (Dense *)run.dense + i; \
+          Indexed *indexed = (Indexed *)run.indexed + (run.indices[i] - 1); \
+          action; \
+        } \
+      } \
+      return; \
+    } \
     for (int64_t i = 0; i < run.count; i++) { \
       int64_t index = run.indices[i * run.index_stride]; \
       if (index_is_within(index, run.limit)) { \
