@@ -65,6 +65,11 @@ typedef struct Backend {
   // Other modes take the place of +=. In an assignment, one of the sources of a repeated index wins.
   void (*scatter)(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode);
 
+  // Optional. Row i of `sums` becomes the sum of the rows of `table` that ids[starts[i] - 1] up to the next start, or
+  // the end, name. All are contiguous, the first two float32 or float64, and the others int64. It skips the id
+  // `padding`.
+  void (*sum_bags)(const Array *sums, const Array *table, const Array *ids, const Array *starts, int64_t padding);
+
   // Both fill a contiguous array. Element i of `arange` is first + i * step.
   void (*arange)(const Array *output, double first, double step);
   void (*random)(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);

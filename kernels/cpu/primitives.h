@@ -23,6 +23,7 @@ void cpu_gather(const Array *output, const Array *input, const Array *indices, i
 int64_t cpu_scatter_add_scratch_bytes(const Array *output, const Array *source, const Array *indices, int dim);
 void cpu_scatter(const Array *output, const Array *source, const Array *indices, int dim, ScatterMode mode,
                  void *scratch);
+void cpu_sum_bags(const Array *sums, const Array *table, const Array *ids, const Array *starts, int64_t padding);
 
 void cpu_arange(const Array *output, double first, double step);
 void cpu_random(const Array *output, Distribution distribution, double a, double b, RandomDraw draw);

@@ -143,6 +143,12 @@ describe("EmbeddingBag", function()
     assert.is_true(layer.weight.grad.is_sparse)
   end)
 
+  it("adds long bags of wide rows as a lookup and a sum do", function()
+    ddp.manual_seed(1)
+    local weight, bags = ddp.rand(50, 530), ddp.randint(1, 50, { 3, 600 })
+    assert_close(F.embedding_bag(bags, weight, { mode = "sum" }), F.embedding(bags, weight):sum(2))
+  end)
+
   it("refuses offsets that count from 0, or fall", function()
     for message, offsets in pairs({ ["add 1"] = { 0, 2 }, ["offset 3 is less"] = { 1, 4, 2 } }) do
       assert_raises(function()

@@ -62,6 +62,7 @@ const Backend cpu_backend = {
     .check_indices = check_indices,
     .gather = cpu_gather,
     .scatter = scatter,
+    .sum_bags = cpu_sum_bags,
     .arange = cpu_arange,
     .random = cpu_random,
     .matmul = &cpu_matmul_kernels,

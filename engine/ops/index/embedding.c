@@ -1,4 +1,6 @@
 // Looking up rows of a table by id, and one-hot codes. Ids count from 1.
+#include "ops/index/embedding.h"
+
 #include <inttypes.h>
 
 #include "dispatch/checks.h"
@@ -32,10 +34,11 @@ static Tensor *uses_of_rows(Tensor *ids, int64_t row_count) {
   return counts;
 }
 
-static void embedding_backward(const Backward *back) {
+// `grad` is that of the rows that were looked up.
+static void give_table_gradient(const Backward *back, Tensor *grad) {
   Ints shape = input_shape(back, LOOKUP_WEIGHT);
   Tensor *ids = flat(saved(back, 0));
-  Tensor *grad = OP(reshape, back->grad, INTS(ids->numel, shape.at[1]));
+  grad = OP(reshape, grad, INTS(ids->numel, shape.at[1]));
   if (back->args[LOOKUP_BY_FREQUENCY].integer) {
     grad = OP(div, grad, OP(unsqueeze, read_rows(uses_of_rows(ids, shape.at[0]), ids), 1));
   }
@@ -54,12 +57,40 @@ static void embedding_backward(const Backward *back) {
   }
 }
 
+static void embedding_backward(const Backward *back) { give_table_gradient(back, back->grad); }
+
 OPERATOR(_embedding, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
          "The rows of a table, unchecked.", .forward = embedding_forward, .backward = embedding_backward);
 
 OPERATOR(_sparse_embedding, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse",
          "The same, under a name that tells the reducer of a sparse gradient before it is made.",
          .forward = embedding_forward, .backward = embedding_backward);
+
+// ---- The lookup and the sums of its bags in one kernel. `starts` are checked positions in the flattened ids. ----
+
+enum { LOOKUP_STARTS = LOOKUP_SPARSE + 1 };
+
+static Tensor *bag_sums_forward(Call *call) {
+  Tensor *weight = ARG(LOOKUP_WEIGHT), *ids = flat(ARG(LOOKUP_IDS)), *starts = ARG(LOOKUP_STARTS);
+  Tensor *sums = tensor_empty(INTS(starts->numel, weight->shape[1]), weight->dtype, call->device);
+  backend_for(call->device)
+      ->sum_bags(&sums->array, &weight->array, &ids->array, &starts->array, call->args[LOOKUP_PADDING].integer);
+  save(call, 0, ARG(LOOKUP_IDS));
+  save(call, 1, starts);
+  return sums;
+}
+
+static void bag_sums_backward(const Backward *back) {
+  give_table_gradient(back, OP(index_select, back->grad, 0, bags_from_starts(saved(back, 1), saved(back, 0)->numel)));
+}
+
+OPERATOR(_bag_sums, INTERNAL, "Tensor weight, Tensor ids, Int padding, Bool by_frequency, Bool sparse, Tensor starts",
+         "The sums of bags of a table's rows, unchecked.", .forward = bag_sums_forward, .backward = bag_sums_backward);
+
+Tensor *bags_from_starts(Tensor *starts, int64_t count) {
+  Tensor *opened = OP(index_add, new_zeros(INTS(count + 1), DTYPE_INT64, starts->device), 0, starts, 1);
+  return OP(cumsum, OP(narrow, opened, 0, 0, count), 0);
+}
 
 // ---- What users call ----
 
