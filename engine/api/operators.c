@@ -11,6 +11,7 @@
 #include "dispatch/profiling.h"
 #include "dispatch/recompute.h"
 #include "dispatch/signature.h"
+#include "distributed/sharding/retry.h"
 #include "generated/operator_list.h"
 #include "ops/pointwise/in_place.h"
 
@@ -133,9 +134,15 @@ static ddp_status refuse_repetition(void) {
 
 // A second attempt would repeat a collective, which could then meet the other ranks' next one.
 ddp_status ddp_call(int index, const ddp_value *arguments, int count, ddp_value *results) {
-  uint64_t sent_before = collectives_started();
+  uint64_t sent_before = collectives_started() - retry_spared_calls;
   ddp_status status = attempt_call(index, arguments, count, results);
-  return status == DDP_OUT_OF_MEMORY && collectives_started() != sent_before ? refuse_repetition() : status;
+  if (status == DDP_OUT_OF_MEMORY && collectives_started() - retry_spared_calls != sent_before) {
+    status = refuse_repetition();
+  }
+  if (retry_kept_count > 0) {
+    retry_end_attempt(status == DDP_OUT_OF_MEMORY || status == DDP_PAUSED);
+  }
+  return status;
 }
 
 ddp_status ddp_call_unless_collective(int index, const ddp_value *arguments, int count, ddp_value *results) {

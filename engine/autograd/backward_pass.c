@@ -41,10 +41,12 @@ struct ddp_walk {
 static const BackwardObserver *observer;
 static const GradientArithmetic *arithmetic;
 static const SplitGradients *split_gradients;
+static const ShardedBackward *sharding;
 static StepInspector *inspector;
 
 void backward_set_observer(const BackwardObserver *given) { observer = given; }
 void backward_set_split_gradients(const SplitGradients *given) { split_gradients = given; }
+void backward_set_sharding(const ShardedBackward *given) { sharding = given; }
 void backward_set_inspector(StepInspector *given) { inspector = given; }
 void backward_set_arithmetic(const GradientArithmetic *given) { arithmetic = given; }
 
@@ -66,7 +68,7 @@ static Tensor *from_script(Tensor *grad, GradientOwner owner) {
 static GradientOwner current_leaf_owner(const BackwardPass *pass, const Form *form) {
   const Tensor *leaf = pass->plan->leaves[current_target(pass)];
   bool feeds_split = pass->plan->leaf_visits[current_target(pass)].feeds_split;
-  return (GradientOwner){form, leaf->split, feeds_split, leaf->has_own_gradient};
+  return (GradientOwner){form, gradient_split(leaf), feeds_split, leaf->has_own_gradient};
 }
 
 static GradientOwner current_node_owner(const BackwardPass *pass, const Form *form, Split split) {
@@ -138,9 +140,9 @@ static void require_fits(const Tensor *grad, const Form *form, Split split, cons
 
 static Tensor *first_gradient(Tensor *given, const Tensor *output) {
   Form form = form_of(output);
-  GradientOwner owner = {&form, output->split, false, false};
+  GradientOwner owner = {&form, gradient_split(output), false, false};
   if (given) {
-    require_fits(given, &form, output->split, "the gradient");
+    require_fits(given, &form, owner.split, "the gradient");
     return from_script(given, owner);
   }
   Tensor whole = whole_description(output);
@@ -256,6 +258,11 @@ static void leave_node(BackwardPass *pass, Tensor *const *input_grads) {
     ASSIGN(node->hooks, NULL);
   } else {
     region_forget(node);
+    for (int slot = 0; node->has_stand_ins && slot < node->saved_count; slot++) {
+      if (node->saved[slot].stand_in) {
+        saved_move_to(&node->saved[slot], node->saved[slot].stand_in);
+      }
+    }
   }
   pass->edge = 0;
   pass->stage = STAGE_DELIVER;
@@ -278,6 +285,9 @@ static bool pauses_at_node(BackwardPass *pass, ddp_pause *pause) {
   NodeVisit *visit = current_visit(pass);
   if (visit->is_wanted) {
     capture(pass, node, NULL, visit->grads);
+  }
+  if (node->has_stand_ins && visit->runs) {
+    sharding->gather_saved(node);
   }
   bool has_work = node->is_collective;
   for (int i = 0; i < node->output_count; i++) {
@@ -375,21 +385,35 @@ static void deliver(BackwardPass *pass) {
   }
 }
 
+static void add_to_leaf(const BackwardPass *pass, Tensor *leaf, const LeafVisit *visit) {
+  Form form = form_of(leaf); // It may have been converted since forward.
+  Split split = gradient_split(leaf);
+  Tensor *grad = visit->grad ? arithmetic->conform(visit->grad, &form) : NULL;
+  if ((sharding && sharding->takes_gradient(leaf, grad)) || !grad) {
+    return;
+  }
+  if (split.partition || (visit->feeds_split && !split_gradients->is_reduced_later(leaf))) {
+    grad = to_script(grad, current_leaf_owner(pass, &form));
+  }
+  if (leaf->grad) {
+    ASSIGN(leaf->grad, arithmetic->add(leaf->grad, grad, !pass->create_graph && !leaf->grad->requires_grad));
+  } else if (is_shard(leaf)) {
+    Tensor whole = whole_description(leaf);
+    ASSIGN(leaf->grad, arithmetic->adopt(grad, &whole));
+  } else {
+    ASSIGN(leaf->grad, arithmetic->adopt(grad, leaf));
+  }
+  split_assign(&leaf->grad->split, split);
+}
+
 static void finish_leaf(BackwardPass *pass) {
   Tensor *leaf = pass->plan->leaves[current_target(pass)];
   LeafVisit *visit = &pass->plan->leaf_visits[current_target(pass)];
   size_t mark = pool_mark();
   if (pass->wanted) {
     capture(pass, NULL, leaf, &visit->grad);
-  } else if (visit->grad) {
-    Form form = form_of(leaf); // It may have been converted since forward.
-    Tensor *grad = arithmetic->conform(visit->grad, &form);
-    if (is_split(leaf) || (visit->feeds_split && !split_gradients->is_reduced_later(leaf))) {
-      grad = to_script(grad, current_leaf_owner(pass, &form));
-    }
-    ASSIGN(leaf->grad, leaf->grad ? arithmetic->add(leaf->grad, grad, !pass->create_graph && !leaf->grad->requires_grad)
-                                  : arithmetic->adopt(grad, leaf));
-    split_assign(&leaf->grad->split, leaf->split);
+  } else {
+    add_to_leaf(pass, leaf, visit);
   }
   ASSIGN(visit->grad, NULL);
   pool_drain(mark);

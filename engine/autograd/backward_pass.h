@@ -58,6 +58,14 @@ typedef struct SplitGradients {
 
 void backward_set_split_gradients(const SplitGradients *given);
 
+// What a pass needs for sharded models (core/shard.h). Both may be called again after running out of memory.
+typedef struct ShardedBackward {
+  void (*gather_saved)(Node *node);                   // Before the turn of a node that has stand-ins.
+  bool (*takes_gradient)(Tensor *leaf, Tensor *grad); // If so, the pass does not add it to the leaf. It may be NULL.
+} ShardedBackward;
+
+void backward_set_sharding(const ShardedBackward *given);
+
 // Sees what each node gives its needed edges, and may fail. NULL for none.
 typedef void StepInspector(const Node *node, Tensor *const *output_grads, Tensor *const *input_grads,
                            const bool *needed);

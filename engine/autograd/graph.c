@@ -11,6 +11,9 @@ const SavedTensorHooks *saved_tensor_hooks;
 Form form_of(const Tensor *tensor) {
   Form form = {.ndim = tensor->ndim, .dtype = tensor->dtype, .device = tensor->device};
   memcpy(form.shape, tensor->shape, sizeof form.shape);
+  if (is_shard(tensor)) {
+    form.shape[tensor->split.dim] = tensor->split.partition->size;
+  }
   return form;
 }
 
@@ -65,8 +68,14 @@ void node_connect(Node *node, int edge, Tensor *input) {
   }
   Edge *connected = &node->edges[edge];
   connected->form = form_of(input);
-  connected->split = (Split){retain(input->split.partition), input->split.dim};
-  if (input->node) {
+  split_assign(&connected->split, gradient_split(input));
+  if (input->node && input->node->is_bypassed) {
+    const Edge *further = &input->node->edges[0];
+    connected->node = retain(further->node);
+    connected->output = further->output;
+    connected->leaf = retain(further->leaf);
+    connected->form.dtype = further->form.dtype;
+  } else if (input->node) {
     connected->node = retain(input->node);
     connected->output = input->output;
     connected->form.dtype = input->node->takes_float32 ? DTYPE_FLOAT32 : input->dtype;
@@ -92,7 +101,7 @@ void node_add_output(Node *node, Tensor *tensor) {
   node->is_whole_batch |= output == 0 && !node->is_collective && follows_whole_batch(node);
   if (node->outputs) {
     node->outputs[output].form = form_of(tensor);
-    split_assign(&node->outputs[output].split, tensor->split);
+    split_assign(&node->outputs[output].split, gradient_split(tensor));
   }
   if (dtype_is_real(tensor->dtype)) {
     ASSIGN(tensor->node, node);
@@ -112,6 +121,16 @@ static Tensor *alias_with_history(const Tensor *tensor, Node *node, int output) 
   return alias;
 }
 
+void saved_move_to(Saved *saved, Storage *storage) {
+  Tensor *moved = alias_with_history(saved->tensor, saved->tensor->node, saved->tensor->output);
+  tensor_move_to(moved, storage);
+  saved->storage->saved_count--;
+  storage->saved_count++;
+  ASSIGN(saved->tensor, moved);
+  ASSIGN(saved->storage, storage);
+  saved->version = storage->version;
+}
+
 void node_save(Node *node, int slot, Tensor *tensor) {
   if (!tensor) {
     return;
@@ -128,6 +147,12 @@ void node_save(Node *node, int slot, Tensor *tensor) {
       .is_set = true,
   };
   tensor->storage->saved_count++;
+  // What backward itself saves stays, since it may record other nodes on a rank with an empty share.
+  if (gathered_of(tensor->storage) && !keeps_history && modes.placement != IGNORING_SPLITS) {
+    node->saved[slot].stand_in = retain(gathered_stand_in(tensor->storage));
+    node->has_stand_ins = true;
+    saved_move_to(&node->saved[slot], node->saved[slot].stand_in);
+  }
   if (saved_tensor_hooks) {
     saved_tensor_hooks->note(node, slot);
   }
@@ -165,6 +190,7 @@ void saved_drop_tensor(Saved *saved) {
   }
   ASSIGN(saved->tensor, NULL);
   ASSIGN(saved->storage, NULL);
+  ASSIGN(saved->stand_in, NULL);
 }
 
 void node_free_saved(Node *node) {
@@ -229,7 +255,7 @@ void graph_add_hook(Tensor *tensor, int64_t callback) {
   REQUIRE(tensor->requires_grad, "this tensor does not require a gradient, so the hook would never run");
   Hook *hook = object_new(sizeof *hook, hook_destroy);
   hook->callback = callback;
-  split_assign(&hook->split, tensor->split);
+  split_assign(&hook->split, gradient_split(tensor));
   hook->output = tensor->node ? tensor->output : 0;
   *find_hook(tensor, callback) = retain(hook);
 }

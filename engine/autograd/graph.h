@@ -6,7 +6,7 @@
 #ifndef DDP_AUTOGRAD_GRAPH_H
 #define DDP_AUTOGRAD_GRAPH_H
 
-#include "core/tensor.h"
+#include "core/shard.h"
 
 typedef struct Node Node;
 
@@ -33,6 +33,7 @@ typedef struct Saved {
   uint64_t version;
   int output; // Which of the node's own outputs it is, or -1. Those are kept without history, to avoid a cycle.
   bool is_set;
+  Storage *stand_in; // Owned. Of a gathered shard: its `storage`, except during the node's turn (core/shard.h).
 
   // In place of the tensor, where it is recomputed (autograd/recompute_regions.h). Both pointers are owned.
   struct Region *region;
@@ -75,6 +76,8 @@ struct Node {
   bool cuts_share;     // It took this rank's rows of a tensor that every rank holds whole.
   bool syncs_world;    // Other ranks may reach wrapped parameters through theirs, so a pass with it syncs gradients.
   bool takes_float32;  // It narrowed a float32 tensor, so its gradient need not be rounded on the way there.
+  bool is_bypassed;    // It would only hand its gradient on, so its consumers take over its one edge.
+  bool has_stand_ins;  // See Saved.stand_in.
   Object *loss_count;  // Owned. Of a loss that is a mean over this rank's elements (ops/loss/loss_counts.h).
   int edge_count, output_count, saved_count;
   Edge *edges;
@@ -88,7 +91,10 @@ struct Node {
 static inline Ints form_shape(const Form *form) { return (Ints){form->shape, form->ndim}; }
 static inline bool edge_is_connected(const Edge *edge) { return edge->node || edge->leaf; }
 
+// A shard's gradient is that of its whole.
 Form form_of(const Tensor *tensor);
+static inline Split gradient_split(const Tensor *tensor) { return is_shard(tensor) ? (Split){0} : tensor->split; }
+
 Node *node_new(const char *name, int edge_count, int saved_count, size_t payload_bytes);
 
 // Its name for messages: what the user called, rather than the internal operator that did the work.
@@ -107,6 +113,9 @@ void node_save(Node *node, int slot, Tensor *tensor);
 Tensor *node_saved(Node *node, int slot);
 void node_free_saved(Node *node);
 void saved_drop_tensor(Saved *saved);
+
+// Moves what a slot with a stand-in holds to a whole that was gathered again, or back to the stand-in.
+void saved_move_to(Saved *saved, Storage *storage);
 
 // Tells the nodes and leaves that are made later from those that exist. Zeros are older than all.
 typedef struct GraphAge {

@@ -168,8 +168,8 @@ static Saved *saved_at(const Run *run, int position) {
 // was changed since it was saved stays to raise its error.
 static bool is_activation(const Run *run, const Saved *saved) {
   const Tensor *tensor = saved->tensor;
-  return tensor && saved->storage->id > run->last_outer_storage && !tensor->is_number && !tensor->sparse &&
-         (tensor->node || !tensor->requires_grad) && tensor->storage == saved->storage &&
+  return tensor && !saved->stand_in && saved->storage->id > run->last_outer_storage && !tensor->is_number &&
+         !tensor->sparse && (tensor->node || !tensor->requires_grad) && tensor->storage == saved->storage &&
          saved->storage->version == saved->version;
 }
 

@@ -106,12 +106,16 @@ static void make_room(Cache *cache, int64_t bytes, int64_t added_bytes) {
   }
 }
 
+static const char *advice = "";
+
+void allocator_set_advice(const char *text) { advice = text; }
+
 _Noreturn static void fail_out_of_memory(const Cache *cache, int64_t bytes, const char *reason) {
   fail_with(DDP_OUT_OF_MEMORY,
             "%s%sout of memory on %s: cannot allocate %.6g MB with %.1f MB in use, %s; "
-            "use a smaller batch or model, or keep fewer tensors",
+            "use a smaller batch or model, or keep fewer tensors%s",
             modes.subject ? modes.subject : "", modes.subject ? ": " : "", device_name(cache->arena.device),
-            (double)bytes / MEGABYTE, (double)cache->stats.allocated_bytes / MEGABYTE, reason);
+            (double)bytes / MEGABYTE, (double)cache->stats.allocated_bytes / MEGABYTE, reason, advice);
 }
 
 static void require_room(const Cache *cache, int64_t bytes) {

@@ -25,6 +25,10 @@ void allocator_give_back(Block *block);
 void allocator_require_room(Device device, int64_t bytes);
 
 void allocator_set_limit(Device device, int64_t bytes);
+
+// Lasting text for the end of the message that memory has run out.
+void allocator_set_advice(const char *text);
+
 ddp_memory_stats allocator_statistics(Device device);
 
 void allocator_empty_cache(void);

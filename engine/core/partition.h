@@ -2,7 +2,7 @@
 //
 // A partition is a list of runs of positions, each on one rank, that repeats a number of times. A batch is one run for
 // each rank; flattening (T, B) repeats those T times; joining two batches, or selecting by a mask, gives longer lists.
-// A rank keeps its positions in their order, with no gaps. Every rank knows the whole partition, and it never changes.
+// A rank keeps its positions in their order, with no gaps. Every rank knows all runs, and they never change.
 #ifndef DDP_CORE_PARTITION_H
 #define DDP_CORE_PARTITION_H
 
@@ -14,8 +14,17 @@ typedef struct PartitionRun {
   int64_t own_before; // How many of this rank's positions come before it in the period.
 } PartitionRun;
 
+// Says whose shards (core/shard.h) have this partition.
+typedef struct ShardLabel {
+  const char *name; // Of the parameter; NULL in any other partition.
+  uint64_t id;      // The same on all ranks.
+  uint64_t changes; // A hash of what scripts have done to those shards in place, which ranks compare.
+  uint64_t copies;  // How many parameters have been made of them.
+} ShardLabel;
+
 typedef struct Partition {
   Object object;
+  ShardLabel label;
   int rank;            // Whose view this is.
   int64_t size, share; // All positions, and this rank's.
   int64_t period, repeats;

@@ -17,7 +17,7 @@ static bool follows_others(const Operator *op, const Tensor *tensor) {
 }
 
 typedef struct Inputs {
-  bool has_split;
+  bool has_split, has_shard;
   uint8_t sources;
 } Inputs;
 
@@ -42,6 +42,7 @@ static Inputs inspect_tensors(Call *call, bool from_script) {
         require_current(tensor);
       }
       inputs.has_split |= is_split(tensor);
+      inputs.has_shard |= is_shard(tensor) || (from_script && gathered_of(tensor->storage));
       inputs.sources |= tensor->is_parameter ? 0 : tensor->sources;
       call->sparse_arg = call->sparse_arg < 0 && tensor->sparse ? arg : call->sparse_arg;
       call->recording |= tensor->requires_grad && modes.grad_enabled;
@@ -77,13 +78,8 @@ static void note_sources(const Call *call, uint8_t sources) {
   }
 }
 
-void dispatch(Call *call, const Operator *op, const Value *args, int count, bool from_script) {
-  Modes outer = modes;
-  modes.subject = outer.subject ? outer.subject : op->name;
-  ListRoom room;
-  call->op = op;
-  call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
-  Inputs inputs = inspect_tensors(call, from_script);
+static inline void run_inspected(Call *call, bool from_script, Inputs inputs) {
+  const Operator *op = call->op;
   if (from_script && call->sparse_arg < 0 && autocast_applies_to(op)) {
     autocast_arguments(call);
   }
@@ -101,6 +97,28 @@ void dispatch(Call *call, const Operator *op, const Value *args, int count, bool
   }
   if (reshaped) {
     link_forced_copy(call->results[0].tensor, reshaped);
+  }
+}
+
+void (*dispatch_sharded)(Call *call, bool from_script, void (*proceed)(Call *call, bool from_script));
+
+static void run_with_new_arguments(Call *call, bool from_script) {
+  Modes outer = modes;
+  run_inspected(call, from_script, inspect_tensors(call, from_script));
+  modes = outer;
+}
+
+void dispatch(Call *call, const Operator *op, const Value *args, int count, bool from_script) {
+  Modes outer = modes;
+  modes.subject = outer.subject ? outer.subject : op->name;
+  ListRoom room;
+  call->op = op;
+  call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
+  Inputs inputs = inspect_tensors(call, from_script);
+  if (inputs.has_shard && modes.placement == ON_WHOLE && !(op->flags & OP_COMMAND)) {
+    dispatch_sharded(call, from_script, run_with_new_arguments);
+  } else {
+    run_inspected(call, from_script, inputs);
   }
   modes = outer;
 }

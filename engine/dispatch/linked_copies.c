@@ -1,5 +1,7 @@
 #include "dispatch/linked_copies.h"
 
+#include "core/shard.h"
+
 // A description of the tensor with the strides that PyTorch would have given it.
 static Tensor with_channels_first(const Tensor *tensor) {
   ChannelsLast layout = tensor->storage->channels_last;
@@ -28,6 +30,11 @@ void link_forced_copy(const Tensor *result, const Tensor *input) {
 void fail_outdated(const Tensor *tensor) {
   const char *changer = tensor->storage->linked->changed_by;
   changer = changer ? changer : "the engine";
+  REQUIRE(
+      !gathered_of(tensor->storage),
+      "this view of %s is a copy, as that is sharded, and %s has since changed the original in place; take the view "
+      "again, or keep a clone of it",
+      gathered_of(tensor->storage)->shard->split.partition->label.name, changer);
   REQUIRE(!tensor->storage->read_only,
           "this view of a split tensor is a copy, as its rows have moved between ranks, and %s has since changed the "
           "original in place; take the view again, or keep a clone of it",

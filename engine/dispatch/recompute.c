@@ -95,6 +95,9 @@ static void keep_copy(Touched *touched) {
 }
 
 static void note_use(Tensor *tensor, bool changes) {
+  if (gathered_of(tensor->storage)) {
+    return; // Its shard is noted, and each run may find it gathered or not.
+  }
   for (RunRecord *run = innermost_run; run && tensor->storage->id <= run->last_id_before; run = enclosing(run)) {
     Touched *touched = touch(run, tensor->storage, form_of(tensor));
     touched->is_used = true;
