@@ -29,7 +29,7 @@ typedef struct MatmulKernels {
   // All have one dtype, which is not bool; sums are accumulated in its arithmetic type, and long ones in
   // chunks (chunked_sums.h). `output` and `bias` are
   // contiguous, and `bias` may be NULL. `left` and `right` are each row-major or column-major, with any batch stride,
-  // 0 included. On the CPU, `output` may be float32 though the factors are bfloat16.
+  // 0 included. On the CPU, `output` may be float32 though the factors are bfloat16, and `right` alone may be 16-bit.
   void (*multiply)(const Array *output, const Array *left, const Array *right, const Array *bias);
 
   // Optional. One product in an arithmetic type, and in `sums` (M) the sum of each row of a column-major `left`.

@@ -1,4 +1,5 @@
--- oneDNN emulates bfloat16 instructions on any AVX-512 processor, so both ways to compute are run there.
+-- oneDNN emulates bfloat16 instructions on any AVX-512 processor, and our paired tiles on any processor, so
+-- all ways to compute are run.
 local process = require("spec.support.process")
 local ranks = require("spec.support.ranks")
 
@@ -36,6 +37,15 @@ local function compare_with_float64(ddp)
     ddp.set_num_threads(threads)
     check("bands of rows", F.linear, { 401, 19 }, { 397, 19 }, { 397 })
   end
+  -- Several layers in depth, and several pieces of the output, with even and odd sizes.
+  check("a deep product", F.linear, { 30, 700 }, { 70, 700 }, { 70 })
+  check("a deep product of odd sizes", F.linear, { 271, 641 }, { 21, 641 }, { 21 })
+  check("a tall product", F.linear, { 1061, 6 }, { 530, 6 }, { 530 })
+  check("a wide product", F.linear, { 7, 10 }, { 2100, 10 }, { 2100 })
+  check("an odd depth between even rows", function(x, weight)
+    return F.linear(x:narrow(2, 1, 45), weight:narrow(2, 1, 45))
+  end, { 9, 46 }, { 40, 46 })
+  check("a few rows", F.linear, { 3, 70 }, { 131, 70 }, { 131 })
   check("one row", F.linear, { 1, 301 }, { 259, 301 }, { 259 })
   check("a small product", ddp.matmul, { 5, 3 }, { 3, 7 })
   check("one column", ddp.matmul, { 300, 301 }, { 301 })
@@ -99,6 +109,10 @@ describe("bfloat16 kernels on the CPU", function()
     assert.is_nil(process.assert_succeeded(run("0")):find("bf16:"))
   end)
 
+  it("agree with float64 by paired tiles", function()
+    assert.is_nil(process.assert_succeeded(run("pairs")):find("bf16:"))
+  end)
+
   it("agree with float64 by oneDNN's kernels, and use none of its reference ones", function()
     local log, used = process.assert_succeeded(run("1")), {}
     for kind, kernel in log:gmatch("exec,cpu,(%a+),([^,]+),[^,]*,[^,]*bf16:") do
@@ -108,5 +122,54 @@ describe("bfloat16 kernels on the CPU", function()
     if log:find("isa:Intel AVX-512", 1, true) then
       assert.is_true(used.matmul and used.convolution)
     end
+  end)
+end)
+
+describe("linear of a float32 input and a 16-bit weight", function()
+  local ddp = require("ddp")
+  local tensors = require("spec.support.tensors")
+  local F = ddp.nn.functional
+
+  it("gives the values and two derivatives of the converted weight", function()
+    ddp.manual_seed(2)
+    for _, dtype in ipairs({ "bfloat16", "float16" }) do
+      for _, sizes in ipairs({ { 1, 37, 70 }, { 4, 48, 9 }, { 29, 330, 41 }, { 5, 16400, 3 }, { 5, 3, 16400 } }) do
+        local rows, features, outputs = unpack(sizes)
+        local weight, bias = ddp.randn(outputs, features):to(dtype), ddp.randn(outputs):to(dtype)
+        local function results(x, ...)
+          local y = F.linear(x:requires_grad_(), ...)
+          local slope = ddp.autograd.grad((y * y):sum(), { x }, { create_graph = true })[1]
+          return { y, slope, ddp.autograd.grad((slope * slope):sum(), { x })[1] }
+        end
+        local x = ddp.randn(rows, features)
+        local expected = results(x:double(), weight:double(), bias:double())
+        for position, actual in ipairs(results(x, weight, bias)) do
+          assert.equal("float32", actual.dtype)
+          tensors.assert_close(actual:double(), expected[position], 1e-4)
+        end
+      end
+    end
+  end)
+
+  it("trains that weight, and refuses other mixtures", function()
+    local x, weight = ddp.tensor({ { 1, 2 }, { 3, 4 } }), ddp.ones(1, 2):bfloat16():requires_grad_()
+    F.linear(x, weight):sum():backward()
+    assert.same({ "bfloat16", { { 4, 6 } } }, { weight.grad.dtype, weight.grad:tolist() })
+    tensors.assert_raises(function()
+      F.linear(x:bfloat16(), weight:float())
+    end, "cannot multiply")
+  end)
+
+  it("makes no float32 copy of the weight on the CPU, nor does a bfloat16 input", function()
+    local code = [[
+      local ddp = require("ddp")
+      local weight = ddp.zeros(2048, 1024, { dtype = "bfloat16" })
+      for _, dtype in ipairs({ "float32", "bfloat16" }) do
+        for _, rows in ipairs({ 1, 16 }) do
+          ddp.nn.functional.linear(ddp.ones(rows, 1024):to(dtype):requires_grad_(), weight):sum():backward()
+        end
+      end
+      assert(ddp.memory_stats().peak_allocated_bytes < 3 * weight:numel())]]
+    process.assert_succeeded(process.run_code(code, { device = "cpu", env = { DDP_BFLOAT16_KERNELS = "0" } }))
   end)
 end)

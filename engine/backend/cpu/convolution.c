@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/chunked_sums.h"
+#include "backend/cpu/bfloat16_choice.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/onednn/bfloat16.h"
@@ -100,7 +101,7 @@ static FloatConvolution floats_of(const Convolution *convolution) {
 // NULL if there is none.
 static const ConvolutionMethod *method_for(ConvolutionPass pass, const Convolution *convolution,
                                            bool must_beat_library) {
-  if (convolution->input->dtype != DTYPE_FLOAT32) {
+  if (dtype_for_arithmetic(convolution->input->dtype) != DTYPE_FLOAT32) {
     return NULL;
   }
   FloatConvolution floats = floats_of(convolution);
@@ -152,8 +153,18 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
   }
 }
 
+// Winograd's method and skipped padding save more than the factor of two that AVX512_BF16 gives, but not than AMX.
+static bool convolve_in_bfloat16(ConvolutionPass pass, const Convolution *convolution) {
+  if (convolution->input->dtype != DTYPE_BFLOAT16) {
+    return false;
+  }
+  Bfloat16Choice choice = bfloat16_choice();
+  return choice.uses_library && (choice.prefers_library || !method_for(pass, convolution, true)) &&
+         onednn_convolve_bfloat16(pass, convolution);
+}
+
 static void forward(const Convolution *given) {
-  if (!has_long_filters(PASS_FORWARD, given) && onednn_convolve_bfloat16(PASS_FORWARD, given)) {
+  if (!has_long_filters(PASS_FORWARD, given) && convolve_in_bfloat16(PASS_FORWARD, given)) {
     return;
   }
   Convolution wide = *given;
@@ -166,7 +177,7 @@ static void forward(const Convolution *given) {
 }
 
 static void input_gradient(const Convolution *given) {
-  if (!has_long_filters(PASS_INPUT_GRADIENT, given) && onednn_convolve_bfloat16(PASS_INPUT_GRADIENT, given)) {
+  if (!has_long_filters(PASS_INPUT_GRADIENT, given) && convolve_in_bfloat16(PASS_INPUT_GRADIENT, given)) {
     return;
   }
   Convolution wide = *given;
@@ -178,7 +189,7 @@ static void input_gradient(const Convolution *given) {
 }
 
 static void short_weight_gradient(const Convolution *given) {
-  if (onednn_convolve_bfloat16(PASS_WEIGHT_GRADIENT, given)) {
+  if (convolve_in_bfloat16(PASS_WEIGHT_GRADIENT, given)) {
     return;
   }
   Convolution wide = *given;
@@ -194,8 +205,9 @@ static void short_weight_gradient(const Convolution *given) {
 static void weight_gradient(const Convolution *convolution) {
   static const ChunkKernels kernels = {host_scratch, pool_mark,  pool_drain,
                                        cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
-  int64_t most_pixels =
-      method_for(PASS_WEIGHT_GRADIENT, convolution, true) ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
+  bool is_ours = method_for(PASS_WEIGHT_GRADIENT, convolution, true) &&
+                 !(convolution->input->dtype == DTYPE_BFLOAT16 && bfloat16_choice().prefers_library);
+  int64_t most_pixels = is_ours ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
   chunked_weight_gradient(&kernels, convolution, most_pixels, dtype_for_arithmetic(convolution->weight->dtype));
 }
 

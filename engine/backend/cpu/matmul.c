@@ -2,14 +2,15 @@
 #include "backend/cpu/matmul.h"
 
 #include "backend/chunked_sums.h"
+#include "backend/cpu/bfloat16_choice.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/matmul_16bit.h"
 #include "backend/cpu/matmul_integers.h"
 #include "backend/cpu/onednn/bfloat16.h"
 #include "backend/cpu/onednn/onednn.h"
 #include "backend/cpu/upcast.h"
 #include "core/allocator.h"
 #include "core/object.h"
+#include "kernels/cpu/linalg/few_rows.h"
 #include "kernels/cpu/linalg/matmul.h"
 #include "kernels/cpu/linalg/matmul_tiles.h"
 #include "kernels/cpu/parallel.h"
@@ -35,8 +36,7 @@ static bool library_has_faster_tiles(void) {
 // The library has loops of its own for vectors, and for many threads it cuts a matrix into a grid, where we cut slices.
 static bool suits_library(const Array *output, const Array *left) {
   int64_t rows = output->shape[1], columns = output->shape[2];
-  if (dtype_for_arithmetic(output->dtype) != DTYPE_FLOAT32 ||
-      rows * columns < SMALLEST_LIBRARY_MATMUL / left->shape[2]) {
+  if (output->dtype != DTYPE_FLOAT32 || rows * columns < SMALLEST_LIBRARY_MATMUL / left->shape[2]) {
     return false;
   }
   return rows <= WIDEST_VECTOR || columns <= WIDEST_VECTOR ||
@@ -48,10 +48,12 @@ static void multiply(const Array *output, const Array *left, const Array *right,
 
 static void *host_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, bytes); }
 
+static const ChunkKernels chunk_kernels = {host_scratch, pool_mark,  pool_drain,
+                                           cpu_map,      cpu_reduce, .matmul = multiply};
+
 void cpu_matmul(const Array *output, const Array *left, const Array *right, bool accumulate) {
-  static const ChunkKernels kernels = {host_scratch, pool_mark, pool_drain, cpu_map, cpu_reduce, .matmul = multiply};
   if (sum_is_long(left->dtype, left->shape[2])) {
-    chunked_matmul(&kernels, output, left, right, accumulate ? output : NULL);
+    chunked_matmul(&chunk_kernels, output, left, right, accumulate ? output : NULL);
   } else if (!suits_library(output, left) || !onednn_matmul(output, left, right, accumulate)) {
     matmul_kernel(output, left, right, accumulate);
   }
@@ -95,27 +97,42 @@ static void multiply_transposed(const Array *output, const Array *left, const Ar
   tile_copy(&(Tile){output->data, output->dtype, 1, columns}, &sums, rows, columns);
 }
 
+static void multiply_16bit(const Array *output, const Array *left, const Array *right, const Array *bias) {
+  if (sum_is_long(left->dtype, left->shape[2])) {
+    const int64_t *shape = output->shape;
+    Array *addend = bias ? &(Array){bias->data, bias->dtype, 3, {shape[0], shape[1], shape[2]}, {0, 0, 1}} : NULL;
+    chunked_matmul(&chunk_kernels, output, left, right, addend);
+    return;
+  }
+  Bfloat16Choice choice = left->dtype == DTYPE_BFLOAT16 ? bfloat16_choice() : (Bfloat16Choice){0};
+  const float *wide_bias = bias ? upcast_input(bias)->data : NULL;
+  if (few_rows_suit(left, right)) {
+    matmul_few_rows(output, left, right, wide_bias, host_scratch(few_rows_scratch_bytes(left)));
+  } else if (choice.uses_paired_tiles || !choice.uses_library || !onednn_matmul_bfloat16(output, left, right, bias)) {
+    matmul_16bit(output, left, right, wide_bias, choice.uses_paired_tiles,
+                 host_scratch(matmul_16bit_scratch_bytes(output)));
+  }
+}
+
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
   if (matmul_narrow_integers(output, left, right, bias)) {
     return;
   }
-  if (!sum_is_long(left->dtype, left->shape[2]) &&
-      (onednn_matmul_bfloat16(output, left, right, bias) || matmul_16bit(output, left, right, bias))) {
+  if (dtype_size(right->dtype) == 2) {
+    multiply_16bit(output, left, right, bias);
     return;
   }
-  const Array *result = upcast_output(output);
-  bool is_ours = !suits_library(result, left) && !sum_is_long(result->dtype, left->shape[2]);
-  if (is_ours && is_quicker_transposed(result, left, right)) {
-    multiply_transposed(result, upcast_input(left), upcast_input(right), upcast_input(bias));
+  bool is_ours = !suits_library(output, left) && !sum_is_long(output->dtype, left->shape[2]);
+  if (is_ours && is_quicker_transposed(output, left, right)) {
+    multiply_transposed(output, left, right, bias);
   } else if (is_ours && bias) {
-    matmul_with_bias(result, upcast_input(left), upcast_input(right), upcast_input(bias)->data);
+    matmul_with_bias(output, left, right, bias->data);
   } else {
     if (bias) {
-      repeat_row(result->data, result->shape[0] * result->shape[1], upcast_input(bias));
+      repeat_row(output->data, output->shape[0] * output->shape[1], bias);
     }
-    cpu_matmul(result, upcast_input(left), upcast_input(right), bias != NULL);
+    cpu_matmul(output, left, right, bias != NULL);
   }
-  downcast_output(output, result);
 }
 
 const MatmulKernels cpu_matmul_kernels = {.multiply = multiply, .multiply_and_sum = cpu_matmul_and_row_sums};

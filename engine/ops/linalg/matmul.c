@@ -282,7 +282,13 @@ OPERATOR(_linear, INTERNAL, "Tensor input, Tensor weight, Tensor? bias", "The us
 
 static Tensor *linear_composite(Call *call) {
   Tensor *input = call->args[LEFT].tensor, *weight = call->args[RIGHT].tensor, *bias = call->args[BIAS].tensor;
-  require_factors(input, weight);
+  // A weight that is stored in 16 bits serves float32 inputs too. The CPU's kernels convert it as they read it.
+  bool widens = input->dtype == DTYPE_FLOAT32 && input->ndim > 0 && weight->ndim > 0 && dtype_size(weight->dtype) == 2;
+  if (widens) {
+    bias = bias && bias->dtype == weight->dtype ? OP(to, bias, input->dtype) : bias;
+  } else {
+    require_factors(input, weight);
+  }
   REQUIRE(weight->ndim <= 2, "weight must have shape (out_features, in_features), not %s", ints_text(shape_of(weight)));
   int64_t features = size_from_end(weight, 1);
   REQUIRE(size_from_end(input, 1) == features, "input %s has %" PRId64 " features, but weight %s takes %" PRId64,
@@ -296,6 +302,9 @@ static Tensor *linear_composite(Call *call) {
             ints_text(shape_of(weight)), outputs);
     is_usual = is_usual && ints_equal(shape_of(bias), INTS(outputs));
   }
+  if (widens && !(is_usual && call->device == DEVICE_CPU)) {
+    weight = OP(to, weight, input->dtype);
+  }
   if (is_usual) {
     return OP(_linear, input, weight, bias);
   }
@@ -307,7 +316,7 @@ static bool split_linear(Call *call) {
   if (split_rows(call, last_dims(ARG(LEFT), 1))) {
     return true;
   }
-  if (is_split(ARG(RIGHT)) && !ARG(BIAS) && ARG(RIGHT)->ndim == 2) {
+  if (is_split(ARG(RIGHT)) && !ARG(BIAS) && ARG(RIGHT)->ndim == 2 && ARG(RIGHT)->dtype == ARG(LEFT)->dtype) {
     modes.placement = ON_WHOLE;
     return give_result(call, OP(matmul, ARG(LEFT), OP(t, ARG(RIGHT))));
   }

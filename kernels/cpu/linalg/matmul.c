@@ -2,6 +2,7 @@
 // pass over it, a band at a time. While tiles multiply one band, they fetch what comes next.
 #include "kernels/cpu/linalg/matmul.h"
 
+#include "kernels/cpu/linalg/matmul_16bit.h"
 #include "kernels/cpu/linalg/matmul_tiles.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/thread_scratch.h"
@@ -19,6 +20,8 @@ enum {
   MOST_UNPACKED_ROWS = 2 * TILE_ROWS, // For so few, a copy of the right matrix does not pay.
   NEAR_BYTES = 32 * 1024,             // A matrix that spans no more is as good as packed.
   MULTIPLY_ADDS_PER_ELEMENT = 8,      // What takes as long as an element of a light loop.
+  PIECE_ROWS = 4 * MOST_CACHED_ROWS,  // Of a 16-bit output, so many float32 sums are kept at a time.
+  PIECE_COLUMNS = 512,
 };
 
 // One matrix of a batch, or a thread's part of it.
@@ -29,6 +32,9 @@ typedef struct Matmul {
   int64_t rows, depth, columns;
   int64_t block_depth;
   Strided left_sums; // A column that gets the sum of each left row, or no data.
+  DType left_dtype, right_dtype, output_dtype;
+  char *sums;      // Scratch memory for the threads, if the output is 16-bit,
+  Strided rounded; // and that output, while `output` is a piece of the former.
 } Matmul;
 
 typedef struct Span {
@@ -38,7 +44,7 @@ typedef struct Span {
 // The sizes that a product is cut into, and scratch memory for the copies that it needs.
 typedef struct Plan {
   int64_t depth, columns, rows;
-  char *panels, *tiles;
+  char *panels, *tiles, *unpacked;
 } Plan;
 
 // Blocks go through the columns, and then on in depth. Past the last one, the depth is not positive.
@@ -48,6 +54,7 @@ typedef struct RightBlock {
 } RightBlock;
 
 static int64_t rounded_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }
+static bool is_16bit(DType dtype) { return dtype_size(dtype) == 2; }
 static Span span_at(int64_t start, int64_t most, int64_t total) { return (Span){start, smaller(most, total - start)}; }
 
 static Strided from(Strided matrix, int64_t row, int64_t column) {
@@ -80,8 +87,18 @@ static Prefetch paced(Prefetch prefetch, int64_t steps) {
 // ---- One thread's product ----
 
 static bool packs_left(const Matmul *matmul) {
+  if (is_16bit(matmul->left_dtype)) {
+    return matmul->left.column_stride != dtype_size(matmul->left_dtype);
+  }
   return matmul->left.row_stride == matmul->kernels->element_bytes && matmul->rows > 1 &&
          matmul->left.column_stride > CACHE_LINE_BYTES && matmul->left.column_stride * matmul->depth > NEAR_BYTES;
+}
+
+// Whether 16-bit rows are copied as rows.
+static bool unpacks_left(const Matmul *matmul) {
+  return is_16bit(matmul->left_dtype) && !packs_left(matmul) &&
+         !(matmul->kernels->is_paired && matmul->depth % 2 == 0 &&
+           is_aligned_for_pairs(matmul->left.data, matmul->left.row_stride));
 }
 
 static bool packs_right(const Matmul *matmul) {
@@ -90,7 +107,8 @@ static bool packs_right(const Matmul *matmul) {
   if (matmul->packed) {
     return false;
   }
-  if (right.column_stride != kernels->element_bytes || right.row_stride == 0 || matmul->columns % kernels->lanes != 0) {
+  if (is_16bit(matmul->right_dtype) || right.column_stride != kernels->element_bytes || right.row_stride == 0 ||
+      matmul->columns % kernels->lanes != 0) {
     return true;
   }
   bool is_aligned = ((uintptr_t)right.data | right.row_stride) % (kernels->lanes * kernels->element_bytes) == 0;
@@ -103,22 +121,24 @@ static bool packs_right(const Matmul *matmul) {
 // so where much of the time goes to reading a factor whose runs lie across the depth, blocks are shallow and wide.
 static int64_t block_depth_of(const Matmul *matmul) {
   const TileKernels *kernels = matmul->kernels;
-  bool reads_rows = !matmul->packed && matmul->right.column_stride == kernels->element_bytes &&
+  bool reads_rows = !matmul->packed && matmul->right.column_stride == dtype_size(matmul->right_dtype) &&
                     matmul->columns > kernels->panel_width && matmul->rows <= MOST_CACHED_ROWS;
   int64_t bytes = reads_rows && matmul->rows <= MOST_UNPACKED_ROWS ? STREAMED_BYTES
                   : reads_rows || packs_left(matmul)               ? SHALLOW_BYTES
                                                                    : DEEP_BYTES;
-  if (matmul->depth * kernels->element_bytes <= bytes) {
+  int64_t steps = tile_steps(kernels, matmul->depth);
+  if (steps * kernels->element_bytes <= bytes) {
     return matmul->depth;
   }
-  int64_t layers = ceil_div(matmul->depth * kernels->element_bytes, bytes);
-  return rounded_up(ceil_div(matmul->depth, layers), kernels->lanes);
+  int64_t layers = ceil_div(steps * kernels->element_bytes, bytes);
+  return rounded_up(ceil_div(steps, layers), kernels->lanes) << kernels->is_paired;
 }
 
 static Plan plan_of(const Matmul *matmul) {
   const TileKernels *kernels = matmul->kernels;
   bool has_bands = matmul->rows > MOST_CACHED_ROWS;
-  int64_t width = kernels->panel_width, column_bytes = matmul->block_depth * kernels->element_bytes;
+  int64_t width = kernels->panel_width,
+          column_bytes = tile_steps(kernels, matmul->block_depth) * kernels->element_bytes;
   int64_t panels = ceil_div(matmul->columns, width), block_bytes = has_bands ? BLOCK_BYTES : PASSING_BLOCK_BYTES;
   if (matmul->packed && !has_bands) {
     panels = 1;
@@ -126,32 +146,52 @@ static Plan plan_of(const Matmul *matmul) {
     panels = ceil_div(panels, ceil_div(panels, block_bytes / (width * column_bytes)));
   }
   int64_t band_rows = column_bytes > SHALLOW_BYTES ? DEEP_BAND_ROWS : SHALLOW_BAND_ROWS;
-  return (Plan){matmul->block_depth, panels * width, has_bands ? band_rows : matmul->rows, NULL, NULL};
+  return (Plan){matmul->block_depth, panels * width, has_bands ? band_rows : matmul->rows, NULL, NULL, NULL};
+}
+
+// For sums that are complete.
+static void round_rows(const Matmul *matmul, Strided sums, Span rows, Span columns) {
+  Strided target = from(matmul->rounded, rows.start, columns.start);
+  tile_copy(&(Tile){target.data, matmul->output_dtype, 1, target.row_stride / target.column_stride},
+            &(Tile){sums.data, DTYPE_FLOAT32, 1, sums.row_stride / sums.column_stride}, rows.count, columns.count);
 }
 
 static void multiply_band(const Matmul *matmul, const Plan *plan, Span rows, RightBlock block, Prefetch prefetch) {
   Span depth = block.depth, columns = block.columns;
   const TileKernels *kernels = matmul->kernels;
-  int64_t width = kernels->panel_width, size = kernels->element_bytes;
-  Strided output = from(matmul->output, rows.start, columns.start);
+  int64_t width = kernels->panel_width, size = kernels->element_bytes, steps = tile_steps(kernels, depth.count);
+  bool rounds = matmul->rounded.data && depth.start + depth.count == matmul->depth;
+  bool reuses_sums = rounds && block.layer == 0;
+  Strided output = reuses_sums ? matmul->output : from(matmul->output, rows.start, columns.start);
   Strided addend = block.layer > 0 ? output : from(matmul->addend, rows.start, columns.start);
-  Strided left =
-      plan->tiles ? (Strided){plan->tiles, size, TILE_ROWS * size} : from(matmul->left, rows.start, depth.start);
+  int64_t left_row_bytes = plan->tiles ? packed_tile_columns(steps) * size : matmul->left.row_stride;
+  Strided left = !plan->tiles           ? from(matmul->left, rows.start, depth.start)
+                 : unpacks_left(matmul) ? (Strided){plan->tiles, left_row_bytes, size}
+                                        : (Strided){plan->tiles, size, TILE_ROWS * size};
+  left.column_stride = !plan->tiles && kernels->is_paired ? size : left.column_stride;
   Strided panels =
       plan->panels ? (Strided){plan->panels, width * size, size} : right_from(matmul, depth.start, columns.start);
-  int64_t left_row_bytes = plan->tiles ? packed_tile_columns(depth.count) * size : left.row_stride;
-  int64_t panel_column_bytes = size * (plan->panels ? depth.count : matmul->packed ? matmul->depth : 1);
-  int64_t steps = ceil_div(rows.count, TILE_ROWS) * ceil_div(columns.count, width) * depth.count;
-  MatmulTile tile = {output, left, panels, addend, 0, depth.count, 0, paced(prefetch, steps), false};
+  int64_t panel_column_bytes = size * (plan->panels ? steps : matmul->packed ? matmul->depth : 1);
+  int64_t all_steps = ceil_div(rows.count, TILE_ROWS) * ceil_div(columns.count, width) * steps;
+  MatmulTile tile = {output, left, panels, addend, 0, steps, 0, paced(prefetch, all_steps), reuses_sums};
   for (int64_t row = 0; row < rows.count; row += TILE_ROWS) {
+    Strided sums = from(output, reuses_sums ? 0 : row, 0);
     tile.rows = smaller(rows.count - row, TILE_ROWS);
     tile.left.data = left.data + row * left_row_bytes;
     for (int64_t column = 0; column < columns.count; column += width) {
       tile.columns = smaller(columns.count - column, width);
       tile.panel.data = panels.data + column * panel_column_bytes;
-      tile.output.data = output.data + row * output.row_stride + column * size;
+      tile.output.data = sums.data + column * size;
       tile.addend.data = from(addend, row, column).data;
+      for (int64_t i = 0; rounds && i < tile.rows; i++) {
+        for (int64_t j = 0; j < tile.columns; j += CACHE_LINE_BYTES / sizeof(uint16_t)) {
+          __builtin_prefetch(from(matmul->rounded, rows.start + row + i, columns.start + column + j).data, 1);
+        }
+      }
       kernels->multiply(&tile);
+    }
+    if (rounds) {
+      round_rows(matmul, sums, (Span){rows.start + row, tile.rows}, columns);
     }
   }
 }
@@ -171,31 +211,53 @@ static RightBlock block_after(const Matmul *matmul, const Plan *plan, RightBlock
 
 // What follows a band: the next one, or else the next block.
 static Prefetch prefetch_after(const Matmul *matmul, const Plan *plan, Span rows, Span depth, RightBlock next) {
-  int64_t size = matmul->kernels->element_bytes;
   Span band = span_at(rows.start + rows.count, plan->rows, matmul->rows);
   if (band.count > 0) {
-    return prefetch_over(from(matmul->left, band.start, depth.start), band.count, depth.count, size);
+    return prefetch_over(from(matmul->left, band.start, depth.start), band.count, depth.count,
+                         dtype_size(matmul->left_dtype));
   }
   if (next.depth.count <= 0) {
     return (Prefetch){0};
   }
   return prefetch_over(right_from(matmul, next.depth.start, next.columns.start), next.depth.count,
-                       matmul->packed ? matmul->kernels->panel_width : next.columns.count, size);
+                       matmul->packed ? matmul->kernels->panel_width : next.columns.count,
+                       dtype_size(matmul->right_dtype));
+}
+
+static void unpack_left(const Matmul *matmul, const Plan *plan, Span rows, Span depth) {
+  const TileKernels *kernels = matmul->kernels;
+  int64_t size = kernels->element_bytes, steps = tile_steps(kernels, depth.count);
+  Strided left = from(matmul->left, rows.start, depth.start);
+  if (!plan->unpacked) {
+    unpack_along_depth(kernels, plan->tiles, packed_tile_columns(steps), left, matmul->left_dtype, rows.count,
+                       depth.count);
+    return;
+  }
+  unpack_across_depth(kernels, plan->unpacked, rows.count, (Strided){left.data, left.column_stride, left.row_stride},
+                      matmul->left_dtype, depth.count, rows.count);
+  kernels->read_left(plan->tiles, NULL, (Strided){plan->unpacked, size, rows.count * size}, rows.count, steps, false);
 }
 
 static void multiply_block(const Matmul *matmul, const Plan *plan, RightBlock block, RightBlock next) {
   const TileKernels *kernels = matmul->kernels;
   Span depth = block.depth, columns = block.columns;
   for (int64_t column = 0; plan->panels && column < columns.count; column += kernels->panel_width) {
-    kernels->pack_panel(plan->panels + column * depth.count * kernels->element_bytes,
-                        from(matmul->right, depth.start, columns.start + column), depth.count,
-                        smaller(columns.count - column, kernels->panel_width));
+    char *panel = plan->panels + column * tile_steps(kernels, depth.count) * kernels->element_bytes;
+    Strided right = from(matmul->right, depth.start, columns.start + column);
+    int64_t count = smaller(columns.count - column, kernels->panel_width);
+    if (is_16bit(matmul->right_dtype)) {
+      pack_16bit_panel(kernels, panel, right, matmul->right_dtype, depth.count, count);
+    } else {
+      kernels->pack_panel(panel, right, depth.count, count);
+    }
   }
   for (int64_t row = 0; row < matmul->rows; row += plan->rows) {
     Span rows = span_at(row, plan->rows, matmul->rows);
     char *sums = block.turn == 0 ? from(matmul->left_sums, row, 0).data : NULL;
     char *tiles = block.turn == 0 || rows.count < matmul->rows ? plan->tiles : NULL;
-    if (tiles || sums) {
+    if (tiles && is_16bit(matmul->left_dtype)) {
+      unpack_left(matmul, plan, rows, depth);
+    } else if (tiles || sums) {
       kernels->read_left(tiles, sums, from(matmul->left, row, depth.start), rows.count, depth.count, block.layer > 0);
     }
     multiply_band(matmul, plan, rows, block, prefetch_after(matmul, plan, rows, depth, next));
@@ -204,20 +266,46 @@ static void multiply_block(const Matmul *matmul, const Plan *plan, RightBlock bl
 
 static void multiply_alone(const Matmul *matmul) {
   Plan plan = plan_of(matmul);
-  int64_t size = matmul->kernels->element_bytes, tile_rows = rounded_up(plan.rows, TILE_ROWS);
-  int64_t panel_bytes = packs_right(matmul) ? plan.columns * plan.depth * size : 0;
-  int64_t tile_bytes = packs_left(matmul) ? tile_rows * packed_tile_columns(plan.depth) * size : 0;
-  char *kept = thread_scratch(panel_bytes + tile_bytes);
-  _Alignas(CACHE_LINE_BYTES) char last_resort[kept ? 1 : panel_bytes + tile_bytes + 1];
+  int64_t size = matmul->kernels->element_bytes, steps = tile_steps(matmul->kernels, plan.depth);
+  int64_t panel_bytes = packs_right(matmul) ? plan.columns * steps * size : 0;
+  int64_t band_bytes = rounded_up(plan.rows, TILE_ROWS) * packed_tile_columns(steps) * size;
+  int64_t tile_bytes = packs_left(matmul) || unpacks_left(matmul) ? band_bytes : 0;
+  int64_t unpacked_bytes = is_16bit(matmul->left_dtype) && packs_left(matmul) ? band_bytes : 0;
+  char *kept = thread_scratch(panel_bytes + tile_bytes + unpacked_bytes);
+  _Alignas(CACHE_LINE_BYTES) char last_resort[kept ? 1 : panel_bytes + tile_bytes + unpacked_bytes + 1];
   char *scratch = kept ? kept : last_resort;
   plan.panels = panel_bytes > 0 ? scratch : NULL;
-  plan.tiles = tile_bytes > 0 ? scratch + panel_bytes : NULL;
+  plan.unpacked = unpacked_bytes > 0 ? scratch + panel_bytes : NULL;
+  plan.tiles = tile_bytes > 0 ? scratch + panel_bytes + unpacked_bytes : NULL;
   RightBlock block = block_at(matmul, &plan, 0, 0);
   do {
     RightBlock next = block_after(matmul, &plan, block);
     multiply_block(matmul, &plan, block, next);
     block = next;
   } while (block.depth.count > 0);
+}
+
+static int64_t piece_bytes(int64_t rows, int64_t columns) {
+  return rounded_up(smaller(rows * columns, PIECE_ROWS * PIECE_COLUMNS) * (int64_t)sizeof(float), CACHE_LINE_BYTES);
+}
+
+// For a 16-bit output.
+static void multiply_in_pieces(const Matmul *matmul, char *sums) {
+  int64_t most_rows = rounded_up(ceil_div(matmul->rows, ceil_div(matmul->rows, PIECE_ROWS)), TILE_ROWS);
+  int64_t most_columns = PIECE_COLUMNS * smaller(PIECE_ROWS / most_rows, PIECE_ROWS / MOST_CACHED_ROWS);
+  for (int64_t row = 0; row < matmul->rows; row += most_rows) {
+    for (int64_t column = 0; column < matmul->columns; column += most_columns) {
+      Matmul piece = *matmul;
+      piece.rows = smaller(most_rows, matmul->rows - row);
+      piece.columns = smaller(most_columns, matmul->columns - column);
+      piece.rounded = from(matmul->output, row, column);
+      piece.output = (Strided){sums, piece.columns * (int64_t)sizeof(float), sizeof(float)};
+      piece.addend = from(matmul->addend, row, column);
+      piece.left = from(matmul->left, row, 0);
+      piece.right = from(matmul->right, 0, column);
+      multiply_alone(&piece);
+    }
+  }
 }
 
 // ---- Threads share the matrices of a batch, and the rows or the columns of each ----
@@ -246,7 +334,12 @@ static void multiply_units(void *context, int64_t begin, int64_t end) {
     part.left = from(part.left, row, 0);
     part.left_sums = column == 0 ? from(part.left_sums, row, 0) : (Strided){0};
     part.right = right_from(&part, 0, column);
-    multiply_alone(&part);
+    if (part.sums) {
+      multiply_in_pieces(&part,
+                         part.sums + parallel_thread_index() * piece_bytes(batch->first.rows, batch->first.columns));
+    } else {
+      multiply_alone(&part);
+    }
   }
 }
 
@@ -255,15 +348,19 @@ static Strided strided_of(const Array *matrices) {
   return (Strided){matrices->data, matrices->stride[1] * size, matrices->stride[2] * size};
 }
 
-// `matmul` comes with its right matrix, and what is to be added or summed.
+// `matmul` comes with its right matrix, and what is to be added or summed. With 16-bit arrays, it has its kernels too.
 static void multiply_batch(Matmul matmul, const Array *output, const Array *left, int64_t right_stride,
                            bool accumulate) {
-  const TileKernels *kernels = tile_kernels(output->dtype);
-  int64_t size = kernels->element_bytes, rows = output->shape[1], depth = left->shape[2], columns = output->shape[2];
+  int64_t size = dtype_size(output->dtype), rows = output->shape[1], depth = left->shape[2], columns = output->shape[2];
   if (rows == 0 || columns == 0) {
     return;
   }
-  matmul.kernels = kernels;
+  if (!matmul.kernels) {
+    matmul.kernels = tile_kernels(output->dtype);
+    matmul.right_dtype = output->dtype;
+  }
+  matmul.left_dtype = left->dtype;
+  matmul.output_dtype = output->dtype;
   matmul.output = (Strided){output->data, output->stride[1] * size, size};
   matmul.left = strided_of(left);
   matmul.addend = accumulate ? matmul.output : matmul.addend;
@@ -273,11 +370,11 @@ static void multiply_batch(Matmul matmul, const Array *output, const Array *left
   matmul.block_depth = block_depth_of(&matmul);
   Batch batch = {.first = matmul,
                  .output_stride = output->stride[0] * size,
-                 .left_stride = left->stride[0] * size,
-                 .right_stride = right_stride * size,
+                 .left_stride = left->stride[0] * dtype_size(left->dtype),
+                 .right_stride = right_stride * dtype_size(matmul.right_dtype),
                  .addend_stride = accumulate ? output->stride[0] * size : 0,
                  .splits_rows = rows > columns};
-  batch.unit = batch.splits_rows ? TILE_ROWS : kernels->panel_width;
+  batch.unit = batch.splits_rows ? TILE_ROWS : matmul.kernels->panel_width;
   batch.units = ceil_div(batch.splits_rows ? rows : columns, batch.unit);
   int64_t unit_work = batch.unit * depth * (batch.splits_rows ? columns : rows);
   parallel_for(output->shape[0] * batch.units, parallel_grain(unit_work / MULTIPLY_ADDS_PER_ELEMENT), multiply_units,
@@ -296,6 +393,20 @@ void matmul_with_bias(const Array *output, const Array *left, const Array *right
 void matmul_and_row_sums(const Array *output, const Array *left, const Array *right, void *sums) {
   Matmul matmul = {.right = strided_of(right), .left_sums = {sums, dtype_size(output->dtype), 0}};
   multiply_batch(matmul, output, left, 0, false);
+}
+
+int64_t matmul_16bit_scratch_bytes(const Array *output) {
+  return is_16bit(output->dtype) ? parallel_threads() * piece_bytes(output->shape[1], output->shape[2]) : 0;
+}
+
+void matmul_16bit(const Array *output, const Array *left, const Array *right, const float *bias, bool in_pairs,
+                  void *scratch) {
+  Matmul matmul = {.kernels = in_pairs ? paired_tile_kernels() : tile_kernels(DTYPE_FLOAT32),
+                   .right = strided_of(right),
+                   .right_dtype = right->dtype,
+                   .addend = {(char *)bias, 0, sizeof *bias},
+                   .sums = is_16bit(output->dtype) ? scratch : NULL};
+  multiply_batch(matmul, output, left, right->stride[0], false);
 }
 
 void matmul_packed(const Array *output, const Array *left, const PackedMatrix *right, bool accumulate) {

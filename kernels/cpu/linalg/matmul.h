@@ -15,6 +15,13 @@ void matmul_with_bias(const Array *output, const Array *left, const Array *right
 // One product, and the sum of each row of `left`, whose columns are contiguous: the gradients of a weight and its bias.
 void matmul_and_row_sums(const Array *output, const Array *left, const Array *right, void *sums);
 
+// output[b] = left[b] * right[b] + bias, where each is float32, bfloat16 or float16, and the factors are row-major or
+// column-major. Factors are converted a block at a time, as they are packed. Sums are float32, and rounded once.
+// `bias` may be NULL. `in_pairs` asks for paired tiles (matmul_tiles.h), and needs two bfloat16 factors.
+int64_t matmul_16bit_scratch_bytes(const Array *output);
+void matmul_16bit(const Array *output, const Array *left, const Array *right, const float *bias, bool in_pairs,
+                  void *scratch);
+
 // A (depth, columns) matrix, rearranged once for many products, as in the steps of a recurrent layer.
 typedef struct PackedMatrix {
   void *panels;

@@ -11,6 +11,7 @@
 // As with VECTORISED, sanitizers get the baseline alone.
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #define HAS_WIDE_TILES
+#include <immintrin.h>
 #endif
 
 // Hides where a pointer came from, or GCC works out all later addresses at once, and runs out of registers.
@@ -75,6 +76,9 @@ ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Prefetch *later) {
 #define JOINED(first, second) PASTED(first, second)
 #define NAMED(name) JOINED(TYPED(name), PROCESSOR)
 
+#define IS_PAIRED false
+#define ADD_PRODUCTS(sums, factor, factors) ((sums) + (factor) * (factors))
+
 #ifdef HAS_WIDE_TILES
 #define PROCESSOR _avx512
 #define TARGET __attribute__((target("avx512f,fma")))
@@ -107,6 +111,48 @@ ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Prefetch *later) {
 #define T uint64_t
 #define TYPED(name) name##_integer
 #include LOOPS
+#undef T
+#undef TYPED
+#undef IS_PAIRED
+#undef ADD_PRODUCTS
+
+// ---- Paired tiles. A float holds each pair, and is only ever moved. ----
+
+#define T float
+#define TYPED(name) name##_paired
+#define IS_PAIRED true
+
+typedef uint32_t Pairs __attribute__((vector_size(VECTOR_BYTES)));
+#define FIRSTS(pairs) ((Vector)((Pairs)(pairs) << 16))
+#define SECONDS(pairs) ((Vector)((Pairs)(pairs)&0xFFFF0000U))
+#define REPEATED(pair) ((Vector){pair, pair, pair, pair})
+#define ADD_PRODUCTS(sums, factor, factors) \
+  ((sums) + SECONDS(REPEATED(factor)) * SECONDS(factors) + FIRSTS(REPEATED(factor)) * FIRSTS(factors))
+#include LOOPS // NOLINT(readability-duplicate-include)
+
+#ifdef HAS_WIDE_TILES
+#undef PROCESSOR
+#undef TARGET
+#undef VECTOR_BYTES
+#undef TILE_VECTORS
+#undef ADD_PRODUCTS
+#define PROCESSOR _avx512
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512bf16")))
+#define VECTOR_BYTES 64
+#define TILE_VECTORS 4
+#define ADD_PRODUCTS(sums, factor, factors) \
+  _mm512_dpbf16_ps(sums, (__m512bh)_mm512_set1_ps(factor), (__m512bh)(factors))
+#include LOOPS // NOLINT(readability-duplicate-include)
+
+bool has_paired_instructions(void) { return __builtin_cpu_supports("avx512bf16"); }
+
+const TileKernels *paired_tile_kernels(void) {
+  return has_paired_instructions() ? &kernels_paired_avx512 : &kernels_paired_baseline;
+}
+#else
+bool has_paired_instructions(void) { return false; }
+const TileKernels *paired_tile_kernels(void) { return &kernels_paired_baseline; }
+#endif
 
 const TileKernels *tile_kernels(DType dtype) {
   if (!dtype_is_real(dtype)) {

@@ -42,6 +42,7 @@ static inline int64_t packed_tile_columns(int64_t depth) { return depth + 1; }
 
 typedef struct TileKernels {
   int64_t element_bytes, lanes, panel_width;
+  bool is_paired; // Whether an element of a factor is two bfloat16 that are neighbours in depth. Sums are float32.
   void (*multiply)(MatmulTile *tile);
 
   // Writes `depth` rows, panel_width apart, each up to a whole number of vectors.
@@ -54,5 +55,15 @@ typedef struct TileKernels {
 
 // For an arithmetic type, on this processor.
 const TileKernels *tile_kernels(DType dtype);
+
+// Paired tiles do twice the multiply-adds in an instruction of AVX512_BF16. Without that they are slow, and serve to
+// test the rest.
+bool has_paired_instructions(void);
+const TileKernels *paired_tile_kernels(void);
+
+// The elements that a tile reads for so many in depth.
+static inline int64_t tile_steps(const TileKernels *kernels, int64_t depth) {
+  return (depth + kernels->is_paired) >> kernels->is_paired;
+}
 
 #endif

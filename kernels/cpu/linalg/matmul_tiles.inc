@@ -1,4 +1,5 @@
 // The loops of matmul_tiles.c, for the element type T and tiles that are TILE_VECTORS vectors of VECTOR_BYTES wide.
+// ADD_PRODUCTS multiplies a vector by one element, and adds that to a vector of sums.
 #define LANES ((int)(VECTOR_BYTES / sizeof(T)))
 #define WIDTH (TILE_VECTORS * LANES)
 #define Vector NAMED(Vector)
@@ -21,7 +22,7 @@ TARGET ALWAYS_INLINE void NAMED(add_step)(Vector sums[TILE_ROWS][TILE_VECTORS], 
     T factor = *(const T *)((i < 3 ? at->upper : at->lower) + i % 3 * at->row_stride);
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; j++) {
-      Vector sum = sums[i][j] + factor * factors[j];
+      Vector sum = ADD_PRODUCTS(sums[i][j], factor, factors[j]);
       PIN(sum);
       sums[i][j] = sum;
     }
@@ -231,7 +232,7 @@ TARGET static void NAMED(read_left)(void *tiles, void *sums, Strided left, int64
   }
 }
 
-static const TileKernels NAMED(kernels) = {sizeof(T),         LANES,           WIDTH, NAMED(multiply),
+static const TileKernels NAMED(kernels) = {sizeof(T),         LANES,           WIDTH, IS_PAIRED, NAMED(multiply),
                                            NAMED(pack_panel), NAMED(read_left)};
 
 #undef LANES

@@ -2,8 +2,6 @@
 
 #ifdef DDP_HAVE_ONEDNN
 
-#include <stdlib.h>
-
 #include "backend/cpu/onednn/plans.h"
 #include "backend/matmul.h"
 #include "kernels/cpu/parallel.h"
@@ -12,30 +10,15 @@
 // calling a primitive costs more than it saves.
 enum { FEWEST_CHANNELS = 16, SMALLEST_MATMUL = 65536 };
 
-// With plain AVX-512 the library emulates the instructions, which is slow, but lets these paths be tested there.
-static bool should_use_library(void) {
-  const char *setting = getenv("DDP_BFLOAT16_KERNELS");
-  if (!setting || !*setting) {
-    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
-  }
-  REQUIRE(strcmp(setting, "0") == 0 || strcmp(setting, "1") == 0, "DDP_BFLOAT16_KERNELS must be 0 or 1, not \"%s\"",
-          setting);
-  return *setting == '1';
-}
+static bool has_instructions(dnnl_cpu_isa_t set) { return (dnnl_get_effective_cpu_isa() & set) == set; }
 
-static bool library_takes(const Array *array) {
-  static bool is_decided, is_used;
-  if (array->dtype == DTYPE_BFLOAT16 && !is_decided) {
-    is_used = should_use_library();
-    is_decided = true;
-  }
-  return array->dtype == DTYPE_BFLOAT16 && is_used;
-}
+bool onednn_has_bfloat16(void) { return has_instructions(dnnl_cpu_isa_avx512_core_bf16); }
+bool onednn_has_amx(void) { return has_instructions(dnnl_cpu_isa_avx512_core_amx); }
 
 bool onednn_convolve_bfloat16(ConvolutionPass pass, const Convolution *convolution) {
   const int64_t *shape = convolution->weight->shape;
-  return library_takes(convolution->input) && shape[1] >= FEWEST_CHANNELS &&
-         shape[0] / convolution->groups >= FEWEST_CHANNELS && onednn_convolve(pass, convolution);
+  return shape[1] >= FEWEST_CHANNELS && shape[0] / convolution->groups >= FEWEST_CHANNELS &&
+         onednn_convolve(pass, convolution);
 }
 
 // ---- Matrix multiplication ----
@@ -91,8 +74,7 @@ static void prepare_matmul(Plan *plan, const void *context) {
 bool onednn_matmul_bfloat16(const Array *output, const Array *left, const Array *right, const Array *bias) {
   static const int names[] = {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_SCRATCHPAD, DNNL_ARG_BIAS};
   int64_t depth = left->shape[2];
-  if (!library_takes(left) || depth < FEWEST_CHANNELS || output->shape[2] < FEWEST_CHANNELS ||
-      array_numel(output) < SMALLEST_MATMUL / depth) {
+  if (depth < FEWEST_CHANNELS || output->shape[2] < FEWEST_CHANNELS || array_numel(output) < SMALLEST_MATMUL / depth) {
     return false;
   }
   MatmulKey key = {matrices_of(output), matrices_of(left), matrices_of(right),
@@ -111,6 +93,9 @@ bool onednn_matmul_bfloat16(const Array *output, const Array *left, const Array 
 }
 
 #else
+
+bool onednn_has_bfloat16(void) { return false; }
+bool onednn_has_amx(void) { return false; }
 
 bool onednn_matmul_bfloat16(const Array *output, const Array *left, const Array *right, const Array *bias) {
   (void)output, (void)left, (void)right, (void)bias;
