@@ -9,6 +9,15 @@ static Tensor *gpu_count_command(Call *call) {
 
 COMMAND(gpu_count, "", "How many GPUs can be used.", gpu_count_command);
 
+static Tensor *why_no_more_gpus_command(Call *call) {
+  if (backend_why_no_more_gpus()) {
+    add_result(call, value_from_text(backend_why_no_more_gpus()));
+  }
+  return NULL;
+}
+
+COMMAND(why_no_more_gpus, "", "Why only some of the GPUs can be used, if that is so.", why_no_more_gpus_command);
+
 static Tensor *synchronize_command(Call *call) {
   if (is_given(call->args[0])) {
     backend_for(call->device)->synchronize();
@@ -32,15 +41,13 @@ static Tensor *allow_tf32_command(Call *call) {
 COMMAND(allow_tf32, "Bool? allowed", "Sets whether products may use TF32, and returns the previous setting.",
         allow_tf32_command);
 
-static Tensor *gpu_statistics_command(Call *call) {
+static Tensor *gpu_statistic_command(Call *call) {
   ModuleStats stats = backend_module() ? backend_module()->statistics() : (ModuleStats){0};
-  add_result(call, value_from_integer(stats.launches));
-  add_result(call, value_from_integer(stats.host_waits));
-  add_result(call, value_from_integer(stats.uploads));
-  add_result(call, value_from_integer(stats.downloads));
-  add_result(call, value_from_integer(stats.device_allocations));
-  add_result(call, value_from_integer(stats.slow_convolutions));
+  const int64_t counters[] = {stats.launches,           stats.host_waits,        stats.uploads,     stats.downloads,
+                              stats.device_allocations, stats.slow_convolutions, stats.slow_matmuls};
+  add_result(call, value_from_integer(counters[call->args[0].integer]));
   return NULL;
 }
 
-COMMAND(gpu_statistics, "", "The CUDA module's counters.", gpu_statistics_command);
+COMMAND(gpu_statistic, "{launches|host_waits|uploads|downloads|device_allocations|slow_convolutions|slow_matmuls} name",
+        "One of the CUDA module's counters.", gpu_statistic_command);

@@ -11,7 +11,7 @@ static struct {
   bool was_sought;
   const Module *module;
   int count;
-  const char *why_none;
+  const char *why_no_more;
   bool is_in_use[MAX_GPUS];
 } gpus;
 
@@ -35,15 +35,17 @@ static const ModuleHost host = {
 const Module *backend_module(void) {
   if (!gpus.was_sought) {
     gpus.was_sought = true;
-    gpus.module = module_load(&host, &gpus.why_none);
-    gpus.count = gpus.module ? gpus.module->count_devices(&gpus.why_none) : 0;
+    gpus.module = module_load(&host, &gpus.why_no_more);
+    gpus.count = gpus.module ? gpus.module->count_devices(&gpus.why_no_more) : 0;
   }
   return gpus.count > 0 ? gpus.module : NULL;
 }
 
 int backend_gpu_count(void) { return backend_module() ? gpus.count : 0; }
 
-const char *backend_why_no_gpu(void) { return backend_module() ? NULL : gpus.why_none; }
+const char *backend_why_no_gpu(void) { return backend_module() ? NULL : gpus.why_no_more; }
+
+const char *backend_why_no_more_gpus(void) { return backend_module() ? gpus.why_no_more : NULL; }
 
 const Backend *backend_for(Device device) {
   if (device == DEVICE_CPU) {
@@ -53,7 +55,8 @@ const Backend *backend_for(Device device) {
     return &meta_backend;
   }
   const Module *module = backend_module();
-  REQUIRE(module, "%s is not available, because %s, or use \"cpu\"", device_name(device), gpus.why_none);
+  REQUIRE(device < gpus.count || !gpus.why_no_more, "%s is not available, because %s, or use \"cpu\"",
+          device_name(device), gpus.why_no_more);
   REQUIRE(device < gpus.count,
           "%s is not available, because this process sees only %d GPU%s, counted from 0; use dist.device(), or check "
           "CUDA_VISIBLE_DEVICES",

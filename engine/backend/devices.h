@@ -15,6 +15,9 @@ int backend_gpu_count(void);
 // Why there are none and what to do, or NULL if there are some.
 const char *backend_why_no_gpu(void);
 
+// Where some can be used, why the others that the driver shows cannot, or NULL.
+const char *backend_why_no_more_gpus(void);
+
 // The CUDA module, which the first call loads, or NULL if no GPU can be used. It never fails.
 const struct Module *backend_module(void);
 

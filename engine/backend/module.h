@@ -9,7 +9,7 @@
 
 // Raise the first number when a table changes in a way that its size does not show.
 #define MODULE_VERSION \
-  ((uint64_t)1 << 48 | (uint64_t)FORMULA_COUNT << 32 | sizeof(Backend) << 20 | sizeof(ModuleHost) << 10 | \
+  ((uint64_t)2 << 48 | (uint64_t)FORMULA_COUNT << 32 | sizeof(Backend) << 20 | sizeof(ModuleHost) << 10 | \
    sizeof(Module))
 
 // The engine's functions of the same names.
@@ -33,12 +33,13 @@ typedef struct ModuleStats {
   int64_t uploads, downloads;
   int64_t device_allocations; // Misses of the caching allocator.
   int64_t slow_convolutions;  // Passes that cuDNN refused.
+  int64_t slow_matmuls;       // Products that cuBLASLt refused.
 } ModuleStats;
 
 typedef struct Module {
   const Backend *backend;
 
-  // Never fails. With a count of 0, `reason` says why.
+  // Never fails. `reason` says why there are none, or why some are left out; else it is NULL.
   int (*count_devices)(const char **reason);
 
   // Makes a GPU the one that the back end's calls go to, and sets it up on first use.

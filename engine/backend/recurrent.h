@@ -1,8 +1,8 @@
 // Stacks of LSTM or GRU layers, over whole sequences. Valid as C and as CUDA C++.
 //
-// All arrays are contiguous, and all float32 or all float64. With T steps, N sequences, L layers, D directions and H
-// hidden units: the input is (T, N, features), the output (T, N, D * H), and a state (L * D, N, H). Gates are in
-// PyTorch's order: input, forget, candidate, output for an LSTM, and reset, update, candidate for a GRU.
+// All arrays are contiguous, and of one real dtype. With T steps, N sequences, L layers, D directions and H hidden
+// units: the input is (T, N, features), the output (T, N, D * H), and a state (L * D, N, H). Gates are in PyTorch's
+// order: input, forget, candidate, output for an LSTM, and reset, update, candidate for a GRU.
 #ifndef DDP_BACKEND_RECURRENT_H
 #define DDP_BACKEND_RECURRENT_H
 
@@ -41,6 +41,10 @@ typedef struct RecurrentGradients {
 } RecurrentGradients;
 
 typedef struct RecurrentKernels {
+  // Whether the kernels take this 16-bit dtype; NULL if they take neither. All take float32 and float64.
+  bool (*accepts_16bit)(DType dtype);
+  int64_t most_steps; // 0 for any number.
+
   int64_t (*reserve_bytes)(const Recurrence *recurrence);
   void (*forward)(const RecurrentEnd *last, const Recurrence *recurrence);
 

@@ -40,13 +40,18 @@ end
 ---@field downloads integer
 ---@field device_allocations integer the misses of the caching allocator
 ---@field slow_convolutions integer the passes that cuDNN refused
+---@field slow_matmuls integer the products that cuBLASLt refused
+
+local COUNTERS =
+  { "launches", "host_waits", "uploads", "downloads", "device_allocations", "slow_convolutions", "slow_matmuls" }
 
 --- Counts since the start, over all GPUs.
 ---@return ddp.CudaStats
 function cuda.stats()
   local stats = {}
-  stats.launches, stats.host_waits, stats.uploads, stats.downloads, stats.device_allocations, stats.slow_convolutions =
-    operators.gpu_statistics()
+  for _, name in ipairs(COUNTERS) do
+    stats[name] = operators.gpu_statistic(name)
+  end
   return stats
 end
 

@@ -82,6 +82,9 @@ describe("the doctor's advice", function()
     ["no AVX2"] = { { vectors = "sse4_2" } },
     ["only 512.0 MiB"] = { { memory_bytes = 2 ^ 30 } },
     ["no GPU is used, because of this"] = { { why_no_gpu = "of this" } },
+    ["only 2 GPU(s) can be used, because of that"] = {
+      { device = "cuda:0", gpus = { "cuda:0", "cuda:1" }, why_no_gpu = false, why_no_more_gpus = "of that" },
+    },
     ["2 ranks share 1 GPU"] = { { device = "cuda:0", gpus = { "cuda:0" }, why_no_gpu = false } },
     ["MPI: 4.1 on rank 0, 5.0 on rank 1"] = { {}, { versions = { MPI = "5.0", oneDNN = "3.1" } } },
     ["is slow; look for other busy"] = { {}, {}, { latency = 4e-3 } },

@@ -3,37 +3,12 @@ if require("spec.support").device == "cpu" then
   return
 end
 
+local assert_like_cpu = require("spec.cuda.like_cpu")
 local ddp = require("ddp")
 local process = require("spec.support.process")
 local tensors = require("spec.support.tensors")
 
 local assert_close, F = tensors.assert_close, ddp.nn.functional
-
-local TOLERANCES = { float64 = 1e-11, float32 = 2e-5, float16 = 2e-3, bfloat16 = 2e-2 }
-
---- Compares the result and every gradient, relative to the largest value of each.
-local function assert_like_cpu(dtype, shapes, compute)
-  local function results_on(device, precision)
-    ddp.manual_seed(1)
-    local function draw(shape)
-      return ddp.randn(shape, { device = "cpu" }):to(dtype):to(precision):to(device)
-    end
-    local inputs = {}
-    for i, shape in ipairs(shapes) do
-      inputs[i] = draw(shape):requires_grad_()
-    end
-    local results = { compute(unpack(inputs)) }
-    results[1]:mul(draw(results[1].shape)):sum():backward()
-    for i, input in ipairs(inputs) do
-      results[i + 1] = input.grad
-    end
-    return results
-  end
-  local actual = results_on("cuda", dtype)
-  for i, expected in ipairs(results_on("cpu", "float64")) do
-    tensors.assert_close_to_largest(actual[i]:detach():cpu(), expected, TOLERANCES[dtype])
-  end
-end
 
 describe("on a GPU", function()
   for _, dtype in ipairs({ "float32", "bfloat16", "float16", "float64" }) do
@@ -92,6 +67,32 @@ describe("on a GPU", function()
         return F.batch_norm(x, { weight = weight, bias = bias, training = true })
       end)
     end
+  end)
+
+  it("runs recurrent layers in 16 bits, without converting their weights", function()
+    for _, dtype in ipairs({ "bfloat16", "float16" }) do
+      for _, class in ipairs({ "LSTM", "GRU" }) do
+        local layer = ddp.nn[class](8, 8, { num_layers = 2, bidirectional = true }):to(dtype)
+        assert_like_cpu(dtype, { { 6, 3, 8 } }, function(x)
+          return (layer:to(x.device):to(x.dtype)(x))
+        end)
+        if os.getenv("DDP_CUDA_MODULE") then
+          layer:to("cuda"):to(dtype)
+          local x = ddp.ones({ 6, 3, 8 }, { dtype = dtype, device = "cuda" })
+          local before = ddp.cuda.stats().launches
+          layer(x)
+          assert.are.equal(before, ddp.cuda.stats().launches)
+        end
+      end
+    end
+  end)
+
+  it("runs recurrent layers over more steps than cuDNN takes at once", function()
+    local layer = ddp.nn.LSTM(1, 1, { bidirectional = true })
+    assert_like_cpu("float32", { { 65540, 1, 1 }, { 2, 1, 1 } }, function(x, first)
+      local output, last = layer:to(x.device):to(x.dtype)(x, { first, first })
+      return ddp.cat({ output:flatten(), last[1]:flatten(), last[2]:flatten() })
+    end)
   end)
 
   it("takes the cross entropy of rows that need several warps", function()

@@ -39,6 +39,13 @@ describe("without a GPU", function()
     assert.is_false(cuda.allow_tf32())
   end)
 
+  if not require("ddp").cuda.is_available() then
+    it("has counted nothing, and has left out no further GPUs", function()
+      assert.are.equal(0, require("ddp").cuda.stats().slow_matmuls)
+      assert.is_nil(require("ddp.internal.operators").why_no_more_gpus())
+    end)
+  end
+
   if support.device ~= "cpu" then
     it("points to CUDA_VISIBLE_DEVICES when the driver shows no GPU", function()
       assert.matches("shows no GPU.*CUDA_VISIBLE_DEVICES", message_with({ CUDA_VISIBLE_DEVICES = "" }))

@@ -180,7 +180,8 @@ bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution, c
   ConvolutionKey key = {.gpu = cuda_gpu->index,
                         .pass = pass,
                         .dtype = input->dtype,
-                        .math = cuda_cudnn_math(input->dtype),
+                        .math = input->dtype == DTYPE_FLOAT32 && !cuda_allows_tf32 ? CUDNN_FMA_MATH
+                                                                                   : dtype_size(input->dtype) == 2,
                         .groups = convolution->groups,
                         .window = convolution->window};
   for (int d = 0; d < 4; d++) {

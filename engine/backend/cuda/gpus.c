@@ -1,8 +1,9 @@
 #include "backend/cuda/gpus.h"
 
-#include "backend/cuda/memory.h"
+#include <stdio.h>
 
-enum { SPARE_MEMORY_DIVISOR = 32 };
+#include "backend/cuda/memory.h"
+#include "kernels/cuda/architectures.h"
 
 static int attribute(enum cudaDeviceAttr which, Device device) {
   int value = 0;
@@ -16,11 +17,9 @@ static void set_up(Device device) {
              .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
              .capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
                            attribute(cudaDevAttrComputeCapabilityMinor, device)};
-  size_t free_bytes = 0, total_bytes = 0;
-  CUDA_CHECK(cudaMemGetInfo(&free_bytes, &total_bytes));
+  int64_t capacity_bytes = cuda_plan_memory(device);
   CUDA_CHECK(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking));
-  // The cache grows to its limit, but the driver loads kernels, and NCCL makes buffers, only when they are first used.
-  cuda_host->allocator_add_device(device, &cuda_memory, (int64_t)(total_bytes - total_bytes / SPARE_MEMORY_DIVISOR));
+  cuda_host->allocator_add_device(device, &cuda_memory, capacity_bytes);
   cuda_gpus[device] = gpu;
 }
 
@@ -36,11 +35,41 @@ void cuda_select(Device device) {
   cuda_gpu = &cuda_gpus[device];
 }
 
+// NULL if there is nothing against it.
+static const char *why_unusable(Device device) {
+  static char text[512];
+  int major = 0, minor = 0;
+  cudaError_t status = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  status = status == cudaSuccess ? cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device) : status;
+  if (status != cudaSuccess) {
+    cudaGetLastError();
+    return cudaGetErrorString(status);
+  }
+  if (cuda_has_code_for(10 * major + minor)) {
+    return NULL;
+  }
+  snprintf(text, sizeof text,
+           "this build has no code for GPU %d, which has compute capability %d.%d; build again with %d%d in "
+           "CMAKE_CUDA_ARCHITECTURES%s, or name only other GPUs in CUDA_VISIBLE_DEVICES",
+           device, major, minor, major, minor, 10 * major + minor < 75 ? " and CUDA 12" : "");
+  return text;
+}
+
+// Those after an unusable GPU are left out with it, so that cuda:N is always the runtime's GPU N.
+static int count_usable(int visible, const char **reason) {
+  int count = 0;
+  *reason = NULL;
+  while (count < visible && count < MAX_GPUS && !(*reason = why_unusable(count))) {
+    count++;
+  }
+  return count;
+}
+
 int cuda_count_devices(const char **reason) {
   int count = 0;
   cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) {
-    return count < MAX_GPUS ? count : MAX_GPUS;
+    return count_usable(count, reason);
   }
   cudaGetLastError();
   if (status == cudaErrorInsufficientDriver) {

@@ -13,11 +13,20 @@ void cuda_check_cublas(cublasStatus_t status, const char *call) {
   }
 }
 
-cudnnMathType_t cuda_cudnn_math(DType dtype) {
-  if (dtype == DTYPE_FLOAT32) {
-    return cuda_allows_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH; // Even the default rounds to TF32.
+cudnnDataType_t cuda_cudnn_type(DType dtype) {
+  static const cudnnDataType_t types[DTYPE_COUNT] = {[DTYPE_FLOAT16] = CUDNN_DATA_HALF,
+                                                     [DTYPE_BFLOAT16] = CUDNN_DATA_BFLOAT16,
+                                                     [DTYPE_FLOAT32] = CUDNN_DATA_FLOAT,
+                                                     [DTYPE_FLOAT64] = CUDNN_DATA_DOUBLE};
+  return types[dtype];
+}
+
+bool cuda_has_tensor_cores(DType dtype) {
+  enum { VOLTA = 70, AMPERE = 80 };
+  if (dtype == DTYPE_FLOAT16) {
+    return cuda_gpu->capability >= VOLTA;
   }
-  return dtype == DTYPE_FLOAT64 ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
+  return cuda_gpu->capability >= AMPERE && (dtype == DTYPE_BFLOAT16 || (dtype == DTYPE_FLOAT32 && cuda_allows_tf32));
 }
 
 void cuda_check_cudnn(cudnnStatus_t status, const char *call) {

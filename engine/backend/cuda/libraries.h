@@ -14,7 +14,10 @@ extern "C" {
 cublasHandle_t cuda_cublas(void);
 cudnnHandle_t cuda_cudnn(void);
 
-cudnnMathType_t cuda_cudnn_math(DType dtype);
+cudnnDataType_t cuda_cudnn_type(DType dtype);
+
+// Whether the libraries multiply this dtype on the current GPU's tensor cores. For float32 that means TF32.
+bool cuda_has_tensor_cores(DType dtype);
 
 // Points to 0 or 1 in the arithmetic type of `dtype`, which is how both libraries take their scale factors.
 static inline const void *library_scalar(DType dtype, int value) {

@@ -2,15 +2,17 @@
 //
 // It is column-major, and reads our row-major output as its transpose. So it is asked for right' * left', and its
 // bias, one value for each of its rows, is ours.
-#include "backend/matmul.h"
+#include "backend/cuda/matmul.h"
 
 #include <cublasLt.h>
 #include <limits.h>
+#include <stdio.h>
 
 #include "backend/chunked_sums.h"
 #include "backend/cuda/families.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/plans.h"
+#include "backend/matmul.h"
 #include "kernels/cuda/linalg/direct_matmul.h"
 #include "kernels/cuda/pointwise/add_bias.h"
 #include "kernels/cuda/primitives.h"
@@ -110,6 +112,10 @@ static void prefer(const MatmulPlan *plan, cublasLtMatmulPreferenceAttributes_t 
   CUBLAS_CHECK(cublasLtMatmulPreferenceSetAttribute(plan->preference, option, &value, sizeof value));
 }
 
+static bool is_refusal(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH;
+}
+
 static void choose_algorithm(MatmulPlan *plan) {
   const Operand *operands = plan->key.operands;
   uint64_t workspace_bytes = WORKSPACE_BYTES;
@@ -126,7 +132,7 @@ static void choose_algorithm(MatmulPlan *plan) {
   cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic((cublasLtHandle_t)cuda_cublas(), plan->operation,
                                                          plan->layouts[A], plan->layouts[B], plan->layouts[D],
                                                          plan->layouts[D], plan->preference, 1, &plan->choice, &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) {
+  if (!is_refusal(status)) {
     cuda_check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
   }
   plan->is_supported = status == CUBLAS_STATUS_SUCCESS && found > 0;
@@ -159,7 +165,8 @@ static void check_size(int64_t size) {
 }
 
 // Returns false if the library has no kernel for it.
-static bool multiply_in_library(const Array *output, const Array *left, const Array *right, const Array *bias) {
+static bool multiply_in_library(const Array *output, const Array *left, const Array *right, const Array *bias,
+                                bool adds) {
   MatmulKey key = {.gpu = cuda_gpu->index,
                    .dtype = left->dtype,
                    .output_dtype = output->dtype,
@@ -185,29 +192,88 @@ static bool multiply_in_library(const Array *output, const Array *left, const Ar
   size_t bytes = plan->choice.workspaceSize;
   cublasStatus_t status = cublasLtMatmul(
       (cublasLtHandle_t)cuda_cublas(), plan->operation, library_scalar(output->dtype, 1), right->data, plan->layouts[A],
-      left->data, plan->layouts[B], library_scalar(output->dtype, 0), output->data, plan->layouts[D], output->data,
+      left->data, plan->layouts[B], library_scalar(output->dtype, adds), output->data, plan->layouts[D], output->data,
       plan->layouts[D], &plan->choice.algo, bytes ? cuda_scratch((int64_t)bytes) : NULL, bytes, cuda_gpu->stream);
-  plan->is_supported = status != CUBLAS_STATUS_NOT_SUPPORTED;
+  plan->is_supported = !is_refusal(status);
   if (plan->is_supported) {
     cuda_check_cublas(status, "cublasLtMatmul");
   }
   return plan->is_supported;
 }
 
+// ---- What the library refuses, such as bfloat16 before Ampere ----
+
+static Array new_matrices(DType dtype, int64_t batches, int64_t rows, int64_t columns) {
+  void *data = cuda_scratch(batches * rows * columns * dtype_size(dtype));
+  return (Array){data, dtype, 3, {batches, rows, columns}, {rows * columns, columns, 1}};
+}
+
+// A contiguous copy in the arithmetic type. A matrix that the whole batch shares is copied once.
+static Array plain_copy(const Array *factor) {
+  Array distinct = *factor;
+  distinct.shape[0] = factor->stride[0] ? factor->shape[0] : 1;
+  Array copy = new_matrices(dtype_for_arithmetic(factor->dtype), distinct.shape[0], factor->shape[1], factor->shape[2]);
+  cuda_copy(&copy, &distinct);
+  copy.shape[0] = factor->shape[0];
+  copy.stride[0] = factor->stride[0] ? copy.stride[0] : 0;
+  return copy;
+}
+
+static void warn_of_slow_kernel(const Array *left, const Array *right) {
+  static bool has_warned;
+  if (!has_warned) {
+    has_warned = true;
+    (void)fprintf(stderr,
+                  "ddp-lua: warning: cuBLASLt refuses %lld product(s) of %lldx%lld by %lldx%lld, so a much slower "
+                  "kernel runs; try a smaller batch, and see ddp.cuda.stats().slow_matmuls\n",
+                  (long long)left->shape[0], (long long)left->shape[1], (long long)left->shape[2],
+                  (long long)right->shape[1], (long long)right->shape[2]);
+  }
+}
+
+// output = left * right + addend. The addend is NULL, or has the output's shape.
+static void multiply_refused(const Array *output, const Array *left, const Array *right, const Array *addend) {
+  Array plain_left = plain_copy(left), plain_right = plain_copy(right);
+  Array product = new_matrices(plain_left.dtype, output->shape[0], output->shape[1], output->shape[2]);
+  if (!multiply_in_library(&product, &plain_left, &plain_right, NULL, false)) {
+    warn_of_slow_kernel(left, right);
+    cuda_direct_matmul(&product, &plain_left, &plain_right, NULL);
+  }
+  if (addend) {
+    cuda_map(&(Map){FORMULA_add, product.dtype, output, 2, {{.array = product}, {.array = *addend}}});
+  } else {
+    cuda_copy(output, &product);
+  }
+  cuda_stats.slow_matmuls++;
+}
+
+// ---- The entries ----
+
+void cuda_multiply_into(const Array *output, const Array *left, const Array *right, bool adds) {
+  if (!multiply_in_library(output, left, right, NULL, adds)) {
+    multiply_refused(output, left, right, adds ? output : NULL);
+  }
+}
+
+static Array over_rows(const Array *bias, const Array *output) {
+  const int64_t *shape = output->shape;
+  return (Array){bias ? bias->data : NULL, output->dtype, 3, {shape[0], shape[1], shape[2]}, {0, 0, 1}};
+}
+
 // Without a bias, the output may be float32 though the factors are 16 bits wide.
 static void multiply_short(const Array *output, const Array *left, const Array *right, const Array *bias) {
   int64_t depth = left->shape[2];
   bool is_tiny = depth <= TINY_DEPTH && array_numel(output) * depth <= TINY_MULTIPLICATIONS;
-  if (!is_tiny && dtype_is_real(output->dtype)) {
-    if (multiply_in_library(output, left, right, bias)) {
-      return;
-    }
-    if (bias && multiply_in_library(output, left, right, NULL)) {
-      cuda_add_bias(output, bias);
-      return;
-    }
+  if (is_tiny || !dtype_is_real(output->dtype)) {
+    cuda_direct_matmul(output, left, right, bias);
+  } else if (multiply_in_library(output, left, right, bias, false)) {
+    return;
+  } else if (bias && multiply_in_library(output, left, right, NULL, false)) {
+    cuda_add_bias(output, bias);
+  } else {
+    Array addend = over_rows(bias, output);
+    multiply_refused(output, left, right, bias ? &addend : NULL);
   }
-  cuda_direct_matmul(output, left, right, bias);
 }
 
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias) {
@@ -215,8 +281,7 @@ static void multiply(const Array *output, const Array *left, const Array *right,
     multiply_short(output, left, right, bias);
     return;
   }
-  const int64_t *shape = output->shape;
-  Array addend = {bias ? bias->data : NULL, output->dtype, 3, {shape[0], shape[1], shape[2]}, {0, 0, 1}};
+  Array addend = over_rows(bias, output);
   ChunkKernels kernels = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
                           cuda_map,     cuda_reduce,          .matmul = multiply_short};
   chunked_matmul(&kernels, output, left, right, bias ? &addend : NULL);

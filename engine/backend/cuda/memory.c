@@ -1,5 +1,21 @@
 #include "backend/cuda/memory.h"
 
+// The driver loads kernels, and NCCL makes buffers, only when they are first used, and NCCL's failure cannot be caught.
+// So tensors leave some memory spare. Half of that is kept free even if other programs fill the GPU later.
+static int64_t kept_free_bytes[MAX_GPUS];
+
+static int64_t smaller(int64_t first, int64_t second) { return first < second ? first : second; }
+
+int64_t cuda_plan_memory(Device device) {
+  enum { LEAST_SPARE_BYTES = 1 << 30 };
+  size_t free_bytes = 0, total_bytes = 0;
+  CUDA_CHECK(cudaMemGetInfo(&free_bytes, &total_bytes));
+  int64_t spare = total_bytes / 32 > LEAST_SPARE_BYTES ? (int64_t)total_bytes / 32 : LEAST_SPARE_BYTES;
+  spare = smaller(spare, smaller((int64_t)total_bytes / 8, (int64_t)free_bytes / 2));
+  kept_free_bytes[device] = spare / 2;
+  return (int64_t)free_bytes - spare;
+}
+
 static void visit(Device device) {
   if (!cuda_gpu || cuda_gpu->index != device) {
     cudaSetDevice(device);
@@ -15,7 +31,11 @@ static void come_back(Device device) {
 static void *allocate(Device device, size_t bytes) {
   void *data = NULL;
   visit(device);
-  cudaError_t status = cudaMalloc(&data, bytes);
+  size_t free_bytes = 0, total_bytes = 0;
+  cudaError_t status = cudaMemGetInfo(&free_bytes, &total_bytes);
+  if (status == cudaSuccess && bytes + (size_t)kept_free_bytes[device] <= free_bytes) {
+    status = cudaMalloc(&data, bytes);
+  }
   come_back(device);
   cuda_stats.device_allocations++;
   if (status == cudaErrorMemoryAllocation) {

@@ -6,4 +6,7 @@
 
 extern const MemorySource cuda_memory;
 
+// Measures what is free on a GPU, which must be the runtime's current one, and returns how much tensors may take.
+int64_t cuda_plan_memory(Device device);
+
 #endif

@@ -11,7 +11,7 @@
 #include "backend/cuda/families.h"
 #include "backend/cuda/libraries.h"
 
-enum { MAX_GATES = 4, BUFFER_ALIGNMENT = 256 };
+enum { MAX_GATES = 4, BUFFER_ALIGNMENT = 256, MOST_STEPS = 65535, FIRST_CUDNN_WITH_BFLOAT16 = 91300 };
 
 // All ints, so that it has no padding and can be compared whole.
 typedef struct Settings {
@@ -47,8 +47,13 @@ static int as_int(int64_t size) {
   return (int)size;
 }
 
-static cudnnDataType_t data_type(const Network *network) {
-  return network->settings.dtype == DTYPE_FLOAT64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+static cudnnDataType_t data_type(const Network *network) { return cuda_cudnn_type((DType)network->settings.dtype); }
+
+static cudnnMathType_t math_for(DType dtype) {
+  if (dtype == DTYPE_FLOAT32) {
+    return cuda_allows_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH; // Even the default rounds to TF32.
+  }
+  return dtype == DTYPE_FLOAT64 ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
 }
 
 static int cell_count(const Settings *settings) { return settings->layers * settings->directions; }
@@ -64,9 +69,9 @@ static void describe_network(Network *network) {
   CUDNN_CHECK(cudnnSetRNNDescriptor_v8(
       network->descriptor, CUDNN_RNN_ALGO_STANDARD, settings->kind == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU,
       CUDNN_RNN_DOUBLE_BIAS, settings->directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
-      data_type(network), data_type(network), (cudnnMathType_t)settings->math, settings->features,
-      settings->hidden_size, settings->hidden_size, settings->layers, network->no_dropout,
-      CUDNN_RNN_PADDED_IO_DISABLED));
+      data_type(network), cuda_cudnn_type(dtype_for_arithmetic((DType)settings->dtype)),
+      (cudnnMathType_t)settings->math, settings->features, settings->hidden_size, settings->hidden_size,
+      settings->layers, network->no_dropout, CUDNN_RNN_PADDED_IO_DISABLED));
   CUDNN_CHECK(cudnnCreateRNNDataDescriptor(&network->input));
   CUDNN_CHECK(cudnnCreateRNNDataDescriptor(&network->output));
   CUDNN_CHECK(cudnnCreateTensorDescriptor(&network->state));
@@ -112,7 +117,7 @@ static Network *network_for(const Recurrence *recurrence) {
   const Array *input = recurrence->first.sequence;
   Network *network =
       find_network(&(Settings){recurrence->kind, recurrence->layers, recurrence->directions, as_int(input->shape[2]),
-                               as_int(recurrence->hidden_size), input->dtype, cuda_cudnn_math(input->dtype)});
+                               as_int(recurrence->hidden_size), input->dtype, math_for(input->dtype)});
   if (!network->weight_bytes) {
     describe_network(network);
   }
@@ -272,4 +277,12 @@ static void backward(const RecurrentGradients *gradients, const Array *output, c
   }
 }
 
-const RecurrentKernels cuda_recurrent = {.reserve_bytes = reserve_bytes, .forward = forward, .backward = backward};
+static bool accepts_16bit(DType dtype) {
+  return cuda_has_tensor_cores(dtype) && (dtype == DTYPE_FLOAT16 || cudnnGetVersion() >= FIRST_CUDNN_WITH_BFLOAT16);
+}
+
+const RecurrentKernels cuda_recurrent = {.accepts_16bit = accepts_16bit,
+                                         .most_steps = MOST_STEPS,
+                                         .reserve_bytes = reserve_bytes,
+                                         .forward = forward,
+                                         .backward = backward};

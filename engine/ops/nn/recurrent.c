@@ -80,13 +80,15 @@ static Tensor *sweep_reference(const Value *args, int index, Tensor *input, Stat
   return OP(cat, ((Tensors){outputs, steps}), 0);
 }
 
-static Tensor *layers_reference(Call *call) {
+typedef Tensor *Sweep(const Value *args, int index, Tensor *input, State *state);
+
+static Tensor *sweep_layers(Call *call, Sweep *sweep) {
   const Value *args = call->args;
   int cells = cell_count(args), directions = directions_of(args);
   Tensor *sequence = args[INPUT].tensor, *outputs[2], **hiddens = new_list(cells), **last_cells = new_list(cells);
   for (int index = 0; index < cells; index++) {
     State state;
-    outputs[index % directions] = sweep_reference(args, index, sequence, &state);
+    outputs[index % directions] = sweep(args, index, sequence, &state);
     hiddens[index] = state.hidden;
     last_cells[index] = state.cell;
     if (index % directions == directions - 1) {
@@ -100,12 +102,48 @@ static Tensor *layers_reference(Call *call) {
   return sequence;
 }
 
+static Tensor *layers_reference(Call *call) { return sweep_layers(call, sweep_reference); }
+
+// ---- Sequences that are too long for the kernels ----
+
+// NULL if the back end has none for these layers.
+static const RecurrentKernels *kernels_for(const Value *args) {
+  return has_gates(args) ? backend_for(args[INPUT].tensor->device)->recurrent : NULL;
+}
+
+static bool is_too_long(const Value *args) {
+  const RecurrentKernels *kernels = kernels_for(args);
+  return kernels && kernels->most_steps && args[INPUT].tensor->shape[0] > kernels->most_steps;
+}
+
+static Tensor *sweep_in_pieces(const Value *args, int index, Tensor *input, State *state) {
+  Tensors weights = {args[WEIGHTS].tensors + index * weights_per_cell(args), weights_per_cell(args)};
+  bool is_reverse = index % directions_of(args), is_lstm = args[KIND].integer == CELL_LSTM;
+  int64_t length = kernels_for(args)->most_steps;
+  int count = (int)((input->shape[0] + length - 1) / length);
+  Tensor *const *pieces = pieces_of(is_reverse ? OP(flip, input, INTS(0)) : input, length, 0);
+  Tensor **outputs = new_list(count);
+  *state = (State){first_state(args, HIDDEN, index), is_lstm ? first_state(args, CELL, index) : NULL};
+  for (int i = 0; i < count; i++) {
+    Value results[DDP_MAX_RESULTS];
+    outputs[i] =
+        OP_RESULTS(results, _recurrent_layers, pieces[i], state->hidden, state->cell, weights, args[KIND], 1, false);
+    *state = (State){results[1].tensor, is_lstm ? results[2].tensor : NULL};
+  }
+  Tensor *output = joined(outputs, count, 0);
+  return is_reverse ? OP(flip, output, INTS(0)) : output;
+}
+
+static Tensor *layers_composite(Call *call) {
+  return sweep_layers(call, is_too_long(call->args) ? sweep_in_pieces : sweep_reference);
+}
+
 // ---- The fused form ----
 
 enum { SAVED_OUTPUT, SAVED_RESERVE };
 
 static bool layers_are_fused(const Call *call) {
-  return has_gates(call->args) && backend_for(call->device)->recurrent && call->args[INPUT].tensor->numel > 0;
+  return kernels_for(call->args) && call->args[INPUT].tensor->numel > 0 && !is_too_long(call->args);
 }
 
 static const Array *dense_array(Tensor *tensor) { return array_or_null(as_contiguous(tensor)); }
@@ -200,9 +238,9 @@ static void layers_backward(const Backward *back) {
   tensor_begin_change(reserve);
 }
 
-OPERATOR(_recurrent_layers, INTERNAL, STACK_SIGNATURE, "Recurrent layers on a float32 or float64 (T, N, features).",
-         .composite = layers_reference, .forward = layers_forward, .backward = layers_backward,
-         .is_fused = layers_are_fused);
+OPERATOR(_recurrent_layers, INTERNAL, STACK_SIGNATURE,
+         "Recurrent layers on (T, N, features), in a dtype that their kernels take.", .composite = layers_composite,
+         .forward = layers_forward, .backward = layers_backward, .is_fused = layers_are_fused);
 
 OPERATOR(_recurrent_reference, INTERNAL, STACK_SIGNATURE, "recurrent_layers, a step at a time from other operators.",
          .composite = layers_reference);
@@ -271,8 +309,14 @@ static Tensor *checked_state(const Value *args, int arg, int64_t batch) {
   return input->ndim == 3 ? state : OP(unsqueeze, state, 1);
 }
 
-// Rounding to 16 bits at each step would pile up along the sequence.
-static Tensor *widened(Tensor *tensor) { return tensor ? OP(to, tensor, dtype_for_arithmetic(tensor->dtype)) : NULL; }
+// Rounding to 16 bits at each step piles up along the sequence, so it is done only where it buys tensor cores.
+static DType working_dtype(const Value *args) {
+  DType dtype = args[INPUT].tensor->dtype;
+  const RecurrentKernels *kernels = dtype_size(dtype) == 2 ? kernels_for(args) : NULL;
+  return kernels && kernels->accepts_16bit && kernels->accepts_16bit(dtype) ? dtype : dtype_for_arithmetic(dtype);
+}
+
+static Tensor *converted(Tensor *tensor, DType dtype) { return tensor ? OP(to, tensor, dtype) : NULL; }
 
 static Tensor *part_of(Tensor *state, int first, int count) {
   return !state || count == state->shape[0] ? state : OP(narrow, state, 0, first, count);
@@ -287,12 +331,13 @@ static Tensor *recurrent_composite(Call *call) {
   modes.subject = KIND_NAMES[args[KIND].integer];
   check_weights(args);
   REQUIRE(args[KIND].integer == CELL_LSTM || !is_given(args[CELL]), "there is no cell state");
-  Tensor *input = args[INPUT].tensor, *sequence = widened(checked_input(args));
-  Tensor *hidden = widened(checked_state(args, HIDDEN, sequence->shape[1]));
-  Tensor *cell = widened(checked_state(args, CELL, sequence->shape[1]));
+  DType dtype = working_dtype(args);
+  Tensor *input = args[INPUT].tensor, *sequence = converted(checked_input(args), dtype);
+  Tensor *hidden = converted(checked_state(args, HIDDEN, sequence->shape[1]), dtype);
+  Tensor *cell = converted(checked_state(args, CELL, sequence->shape[1]), dtype);
   Tensor **weights = new_list(args[WEIGHTS].count);
   for (int i = 0; i < args[WEIGHTS].count; i++) {
-    weights[i] = widened(args[WEIGHTS].tensors[i]);
+    weights[i] = converted(args[WEIGHTS].tensors[i], dtype);
   }
   Tensor *lengths = call->arg_count > LENGTHS && sequence->shape[1] > 0 ? args[LENGTHS].tensor : NULL;
   int parts = args[DROPOUT].number != 0 || (lengths && directions_of(args) == 2) ? (int)args[LAYERS].integer : 1;

@@ -271,6 +271,8 @@ void cuda_attention_backward(const AttentionGradients *gradients, const Attentio
 }
 
 bool cuda_attention_accepts(DType dtype, int64_t width) {
-  return dtype != DTYPE_FLOAT64 && width <= WIDEST_HEAD &&
-         cuda_gpu->shared_bytes >= (int)sizeof(BackwardTiles<WIDEST_HEAD>);
+  size_t bytes = width <= 32   ? sizeof(BackwardTiles<32>)
+                 : width <= 64 ? sizeof(BackwardTiles<64>)
+                               : sizeof(BackwardTiles<WIDEST_HEAD>);
+  return dtype != DTYPE_FLOAT64 && width <= WIDEST_HEAD && bytes <= (size_t)cuda_gpu->shared_bytes;
 }

@@ -7,6 +7,7 @@
 #ifdef __cplusplus
 #include <utility>
 
+#define __CUDA_ARCH_LIST__ 750, 800, 900
 #define __host__
 #define __device__
 #define __global__

@@ -45,6 +45,11 @@ bool cudnnTensorStruct::is_packed(cudnnTensorFormat_t format) const {
   return true;
 }
 
+size_t cudnnGetVersion() {
+  static const size_t version = number_variable("DDP_EMULATOR_CUDNN_VERSION", 91900, 99999);
+  return version;
+}
+
 const char *cudnnGetErrorString(cudnnStatus_t status) {
   switch (status) {
   case CUDNN_STATUS_SUCCESS:

@@ -1,4 +1,4 @@
-// cuDNN's calls for LSTM and GRU, for float and double, sequences of one length, and no dropout or projection.
+// cuDNN's calls for LSTM and GRU, for sequences of one length, and no dropout or projection.
 #include <algorithm>
 
 #include "libraries/cudnn_descriptors.h"
@@ -26,6 +26,7 @@ namespace {
 
 // The first double of a reserve space says which call wrote it last. The tape follows.
 constexpr double AFTER_FORWARD = 101, AFTER_BACKWARD_DATA = 202;
+constexpr int MOST_STEPS = 65535;
 constexpr size_t WORK_BYTES = 1024, BUFFER_ALIGNMENT = 16;
 
 size_t weight_bytes_of(const cudnnRNNStruct &network) {
@@ -142,11 +143,12 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t network, cudnnRNNAlg
                                        int32_t features, int32_t hidden_size, int32_t projection_size, int32_t layers,
                                        cudnnDropoutDescriptor_t dropout, uint32_t flags) {
   if (features < 1 || hidden_size < 1 || layers < 1 || projection_size < 1 || projection_size > hidden_size ||
-      !dropout || !dropout->is_set || precision != type) {
+      !dropout || !dropout->is_set || precision != (type == CUDNN_DATA_DOUBLE ? type : CUDNN_DATA_FLOAT)) {
     return CUDNN_STATUS_BAD_PARAM;
   }
-  if (projection_size != hidden_size ||
-      (type != CUDNN_DATA_FLOAT && (type != CUDNN_DATA_DOUBLE || math != CUDNN_DEFAULT_MATH))) {
+  bool has_bfloat16 = cudnnGetVersion() >= 91300 && capability_of(current_device()) >= 80;
+  if (projection_size != hidden_size || (type == CUDNN_DATA_DOUBLE && math != CUDNN_DEFAULT_MATH) ||
+      (type == CUDNN_DATA_BFLOAT16 && !has_bfloat16)) {
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
   Recurrence shape{cell == CUDNN_LSTM ? 4 : 3,
@@ -156,7 +158,8 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t network, cudnnRNNAlg
                    hidden_size,
                    0,
                    0,
-                   type == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH};
+                   type == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH,
+                   number_type(type)};
   *network = {shape, type, (flags & CUDNN_RNN_PADDED_IO_ENABLED) != 0};
   return CUDNN_STATUS_SUCCESS;
 }
@@ -172,7 +175,7 @@ cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t data, cudnnData
   if (steps < 1 || batch < 1 || features < 1 || !lengths || *std::max_element(lengths, lengths + batch) > steps) {
     return CUDNN_STATUS_BAD_PARAM;
   }
-  if (std::count(lengths, lengths + batch, steps) != batch) {
+  if (steps > MOST_STEPS || std::count(lengths, lengths + batch, steps) != batch) {
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
   *data = {type, layout, steps, batch, features};

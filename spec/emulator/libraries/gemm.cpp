@@ -16,7 +16,7 @@ cudaDataType scale_type_of(cublasComputeType_t compute_type) {
 
 static bool types_are_supported(const Gemm &gemm) {
   cudaDataType input = gemm.a.type, output = gemm.d.type;
-  if (gemm.b.type != input || gemm.c.type != output) {
+  if (gemm.b.type != input || gemm.c.type != output || (input == CUDA_R_16BF && capability_of(current_device()) < 80)) {
     return false;
   }
   if (gemm.compute_type == CUBLAS_COMPUTE_32F || gemm.compute_type == CUBLAS_COMPUTE_32F_PEDANTIC) {
@@ -35,7 +35,8 @@ cublasStatus_t check_gemm(const Gemm &gemm) {
       columns_used(gemm.b) != gemm.d.columns || gemm.c.rows != gemm.d.rows || gemm.c.columns != gemm.d.columns) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  return types_are_supported(gemm) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+  return types_are_supported(gemm) && !is_told_to_refuse("products") ? CUBLAS_STATUS_SUCCESS
+                                                                     : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 static Matrix of_batch(Matrix matrix, int batch) {

@@ -36,6 +36,12 @@ inline void write_number(void *data, cudaDataType type, int64_t offset, double v
   }
 }
 
+inline double round_to(cudaDataType type, double value) {
+  double stored = 0;
+  write_number(&stored, type, 0, value);
+  return read_number(&stored, type, 0);
+}
+
 // What a tensor core keeps of a float32: 10 bits of its fraction.
 inline double round_to_tf32(double value) {
   return value == value ? float_of_bits((bits_of_float((float)value) + 0x1000U) & ~0x1fffU) : value;

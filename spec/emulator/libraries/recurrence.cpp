@@ -132,8 +132,9 @@ void Recurrence::forward(Numbers &sequence, Numbers &hidden, Numbers &cell, cons
       sum_parts(*this, index, record, weights);
       for (int j = 0; j < size; j++) {
         Unit unit = unit_of(*this, record, j);
-        cell[record.state + j] = unit.cell;
-        hidden[record.state + j] = output[record.row * directions * size + record.output_column + j] = unit.hidden;
+        cell[record.state + j] = round_to(state_type, unit.cell);
+        hidden[record.state + j] = output[record.row * directions * size + record.output_column + j] =
+            round_to(state_type, unit.hidden);
       }
     }
     if (index % directions == directions - 1) {

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "cuda_runtime_api.h"
+
 namespace emulator {
 
 using Numbers = std::vector<double>;
@@ -14,6 +16,7 @@ using Numbers = std::vector<double>;
 struct Recurrence {
   int gates, layers, directions, features, size, steps, batch;
   bool rounds_to_tf32;
+  cudaDataType state_type; // What the states are rounded to at each step.
 
   int cells() const { return layers * directions; }
   int input_width(int cell) const { return cell < directions ? features : directions * size; }

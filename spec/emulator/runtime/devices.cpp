@@ -54,7 +54,7 @@ static bool variable_is(const char *name, const char *text) {
   return value && strcmp(value, text) == 0;
 }
 
-static long number_variable(const char *name, long otherwise, long most) {
+long number_variable(const char *name, long otherwise, long most) {
   const char *text = getenv(name);
   char *end = nullptr;
   long number = text ? strtol(text, &end, 10) : otherwise;
@@ -62,6 +62,20 @@ static long number_variable(const char *name, long otherwise, long most) {
     fault("%s is \"%s\", but must be a number from 0 to %ld", name, text, most);
   }
   return number;
+}
+
+// The last of the list stands for all further GPUs.
+static void read_capabilities(int *capabilities) {
+  const char *text = getenv("DDP_EMULATOR_CAPABILITY");
+  text = text ? text : "80";
+  for (int device = 0; device < MAX_DEVICES; device++) {
+    char *end = nullptr;
+    capabilities[device] = (int)strtol(text, &end, 10);
+    if (capabilities[device] < 10 || (*end && *end != ',')) {
+      fault("DDP_EMULATOR_CAPABILITY must be numbers such as 90, with commas between them");
+    }
+    text = *end ? end + 1 : text;
+  }
 }
 
 static Settings read_settings() {
@@ -72,6 +86,8 @@ static Settings read_settings() {
     read.device_count = 0;
   }
   read.capacity = (size_t)number_variable("DDP_EMULATOR_MEMORY_MB", 1024, 16 << 10) << 20;
+  read.taken_by_others = (size_t)number_variable("DDP_EMULATOR_TAKEN_MB", 0, (long)(read.capacity >> 20)) << 20;
+  read_capabilities(read.capabilities);
   read.launches_block = variable_is("CUDA_LAUNCH_BLOCKING", "1");
   if (variable_is("DDP_EMULATOR_ORDER", "forward")) {
     read.order = Order::FORWARD;
@@ -86,6 +102,21 @@ static Settings read_settings() {
 const Settings &settings() {
   static const Settings read = read_settings();
   return read;
+}
+
+int capability_of(int device) { return settings().capabilities[device]; }
+
+size_t shared_bytes_of(int device) {
+  int capability = capability_of(device), major = capability / 10;
+  return (capability == 75 ? 64 : major < 8 ? 96 : capability == 80 ? 163 : major == 9 || major == 10 ? 227 : 99) << 10;
+}
+
+// The emulated module stands for machine code from sm_75 to sm_90, with no PTX: see __CUDA_ARCH_LIST__.
+bool has_kernel_image(int device) { return capability_of(device) >= 75 && capability_of(device) < 100; }
+
+bool is_told_to_refuse(const char *what) {
+  static const char *const refused = getenv("DDP_EMULATOR_REFUSES");
+  return refused && strstr(refused, what);
 }
 
 // The parity of the bits has no period, so each call in a loop meets both orders, however many calls the loop has.
@@ -144,6 +175,8 @@ const char *cudaGetErrorString(cudaError_t error) {
     return "no device";
   case cudaErrorInvalidDevice:
     return "invalid device ordinal";
+  case cudaErrorNoKernelImageForDevice:
+    return "no kernel image is available for execution on the device";
   case cudaErrorInvalidResourceHandle:
     return "invalid resource handle";
   case cudaErrorNotReady:
@@ -174,29 +207,36 @@ cudaError_t cudaGetDevice(int *device) {
 }
 
 // With so few multiprocessors, small inputs already make a kernel loop over its grid.
-static constexpr int MULTIPROCESSORS = 2, CAPABILITY_MAJOR = 8;
+static constexpr int MULTIPROCESSORS = 2;
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
-  static const std::pair<cudaDeviceAttr, int> values[] = {{cudaDevAttrMaxThreadsPerBlock, MAX_BLOCK_THREADS},
-                                                          {cudaDevAttrMaxSharedMemoryPerBlock, DEFAULT_SHARED_BYTES},
-                                                          {cudaDevAttrMaxSharedMemoryPerBlockOptin, MAX_SHARED_BYTES},
-                                                          {cudaDevAttrWarpSize, WARP},
-                                                          {cudaDevAttrMultiProcessorCount, MULTIPROCESSORS},
-                                                          {cudaDevAttrComputeCapabilityMajor, CAPABILITY_MAJOR},
-                                                          {cudaDevAttrComputeCapabilityMinor, 0}};
+  if (cudaError_t status = device_status(device)) {
+    return status;
+  }
+  const std::pair<cudaDeviceAttr, int> values[] = {{cudaDevAttrMaxThreadsPerBlock, MAX_BLOCK_THREADS},
+                                                   {cudaDevAttrMaxSharedMemoryPerBlock, DEFAULT_SHARED_BYTES},
+                                                   {cudaDevAttrMaxSharedMemoryPerBlockOptin, shared_bytes_of(device)},
+                                                   {cudaDevAttrWarpSize, WARP},
+                                                   {cudaDevAttrMultiProcessorCount, MULTIPROCESSORS},
+                                                   {cudaDevAttrComputeCapabilityMajor, capability_of(device) / 10},
+                                                   {cudaDevAttrComputeCapabilityMinor, capability_of(device) % 10}};
   for (const auto &known : values) {
     if (known.first == attribute) {
       *value = known.second;
-      return device_status(device);
+      return cudaSuccess;
     }
   }
   return report(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
-  *properties = {"Emulated GPU", {}, settings().capacity, CAPABILITY_MAJOR, 0, MULTIPROCESSORS};
+  if (cudaError_t status = device_status(device)) {
+    return status;
+  }
+  int capability = capability_of(device);
+  *properties = {"Emulated GPU", {}, settings().capacity, capability / 10, capability % 10, MULTIPROCESSORS};
   properties->uuid.bytes[sizeof properties->uuid.bytes - 1] = (char)(device + 1);
-  return device_status(device);
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char *text, int length, int device) {

@@ -26,6 +26,14 @@ using Guard = std::lock_guard<std::recursive_mutex>;
 int current_device();
 int device_of(cudaStream_t stream);
 
+// 90 for sm_90.
+int capability_of(int device);
+
+// Whether DDP_EMULATOR_REFUSES holds this word.
+bool is_told_to_refuse(const char *what);
+
+long number_variable(const char *name, long otherwise, long most);
+
 void enqueue(cudaStream_t stream, std::function<void()> work);
 
 // A place in a stream: the end of its first `count` pieces of work.

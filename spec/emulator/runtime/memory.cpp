@@ -135,6 +135,10 @@ static void mark_granules(size_t offset, Block block, bool is_used) {
   }
 }
 
+static size_t free_bytes_of(int device) {
+  return settings().capacity - settings().taken_by_others - used_bytes[device];
+}
+
 // The last block's end, while that is low, so that a stale pointer rarely meets a new block; then the first hole.
 static size_t find_room(size_t bytes) {
   if (highest_offset < settings().capacity) {
@@ -163,7 +167,7 @@ cudaError_t cudaMalloc(void **data, size_t bytes) {
   }
   Block block = {bytes, current_device()};
   size_t offset = find_room(bytes);
-  if (bytes > settings().capacity - used_bytes[block.device] || offset + bytes + GAP > ARENA_BYTES) {
+  if (bytes > free_bytes_of(block.device) || offset + bytes + GAP > ARENA_BYTES) {
     return report(cudaErrorMemoryAllocation);
   }
   blocks[offset] = block;
@@ -208,7 +212,7 @@ void emulator_set_bounds(cudaStream_t stream, void *data, size_t bytes, size_t u
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
   Guard guard(lock());
   *total_bytes = settings().capacity;
-  *free_bytes = settings().capacity - used_bytes[current_device()];
+  *free_bytes = free_bytes_of(current_device());
   return driver_status();
 }
 

@@ -7,8 +7,7 @@
 namespace emulator {
 
 constexpr int MAX_DEVICES = 16, WARP = 32, MAX_BLOCK_THREADS = 1024;
-// An A100's, the smaller of the two GPUs that the module is built for.
-constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 163 << 10;
+constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10;
 
 struct Span {
   char *start = nullptr;
@@ -26,10 +25,15 @@ enum class Order { ALTERNATE, FORWARD, REVERSE };
 struct Settings {
   bool has_driver, launches_block;
   int device_count;
-  size_t capacity;
+  int capabilities[MAX_DEVICES];
+  size_t capacity, taken_by_others;
   Order order;
 };
 const Settings &settings();
+
+// The most that a block can be granted.
+size_t shared_bytes_of(int device);
+bool has_kernel_image(int device);
 
 // Picks one of the two orders. `turn` counts the caller's choices.
 bool in_reverse(uint32_t &turn);

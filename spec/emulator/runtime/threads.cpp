@@ -260,6 +260,9 @@ cudaError_t launch(const Kernel &launched, dim3 grid, dim3 block, void **given, 
   if (!is_stream(stream) || device_of(stream) != device) {
     return report(cudaErrorInvalidResourceHandle);
   }
+  if (!has_kernel_image(device)) {
+    return report(cudaErrorNoKernelImageForDevice);
+  }
   if (!fits_hardware(grid, block)) {
     return report(cudaErrorInvalidConfiguration);
   }
@@ -288,7 +291,7 @@ cudaError_t launch(const Kernel &launched, dim3 grid, dim3 block, void **given, 
     gridDim = grid;
     blockDim = block;
     running_device = device;
-    begin_kernel(shared_bytes, has_grant ? MAX_SHARED_BYTES : DEFAULT_SHARED_BYTES);
+    begin_kernel(shared_bytes, has_grant ? shared_bytes_of(device) : DEFAULT_SHARED_BYTES);
     run_grid();
   });
   return driver_status();
@@ -299,7 +302,7 @@ cudaError_t launch(const Kernel &launched, dim3 grid, dim3 block, void **given, 
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute /*attribute*/, int value) {
   using namespace emulator;
   Guard guard(lock());
-  if (value < 0 || (size_t)value > MAX_SHARED_BYTES) {
+  if (value < 0 || (size_t)value > shared_bytes_of(current_device())) {
     return report(cudaErrorInvalidValue);
   }
   granted_shared_bytes[{kernel, current_device()}] = value;

@@ -77,6 +77,8 @@ local function check_host(ranks, say)
     say("%s: --device cuda cannot work, because %s", first.host, first.why_no_gpu)
   elseif first.why_no_gpu and not first.why_no_gpu:find("no NVIDIA driver") then
     say("%s: no GPU is used, because %s", first.host, first.why_no_gpu)
+  elseif first.why_no_more_gpus then
+    say("%s: only %d GPU(s) can be used, because %s", first.host, #first.gpus, first.why_no_more_gpus)
   elseif first.device ~= "cpu" and #ranks > #first.gpus then
     say("%s: %d ranks share %d GPU(s), which rules out NCCL; start one for each", first.host, #ranks, #first.gpus)
   end

@@ -4,6 +4,7 @@ local ddp = require("ddp")
 local dist = require("ddp.dist")
 local ffi = require("ffi")
 local gpu = require("ddp.tools.doctor.gpu")
+local operators = require("ddp.internal.operators")
 
 local C = require("ddp.internal.native").C
 
@@ -28,6 +29,7 @@ local VECTOR_FLAGS = "sse4_2 avx avx2 fma avx512f avx512_vnni avx512_bf16 avx512
 ---@field device string
 ---@field gpus string[]
 ---@field why_no_gpu string?
+---@field why_no_more_gpus string?
 ---@field transport string?
 ---@field gpu_transport string?
 
@@ -100,6 +102,7 @@ function environment.gather()
     device = has_device and device or "none",
     gpus = gpu.names(cuda.device_count()),
     why_no_gpu = optional_text(machine.why_no_gpu),
+    why_no_more_gpus = operators.why_no_more_gpus(),
     transport = optional_text(machine.host_transport),
     gpu_transport = optional_text(machine.gpu_transport),
   }
