@@ -87,13 +87,10 @@ function disk.write(path, text)
   return disk.make_folder(disk.parent(path)) or problem_of(C.ddp_file_write(path, text, #text))
 end
 
---- Calls `fn` while no other process does for this path; or at once, where there are no locks.
----@param path string
+---@param file file*?
 ---@param fn function
 ---@return any ...
-function disk.with_lock(path, fn)
-  disk.make_folder(disk.parent(path))
-  local file = io.open(path, "a")
+local function while_locked(file, fn)
   if not file then
     return fn()
   end
@@ -101,6 +98,23 @@ function disk.with_lock(path, fn)
     local status = C.disk_lock(C.disk_descriptor(file), LOCK_EXCLUSIVE)
   until status == 0 or ffi.errno() ~= INTERRUPTED
   return unwind.finally(file.close, file, fn)
+end
+
+--- Calls `fn` while no other process does for this path; or at once, where there are no locks.
+---@param path string
+---@param fn function
+---@return any ...
+function disk.with_lock(path, fn)
+  disk.make_folder(disk.parent(path))
+  return while_locked(io.open(path, "a"), fn)
+end
+
+--- The same with a folder as the lock, which leaves no file behind.
+---@param folder string
+---@param fn function
+---@return any ...
+function disk.with_folder_lock(folder, fn)
+  return while_locked(io.open(folder, "r"), fn)
 end
 
 return disk

@@ -3,5 +3,9 @@ return {
   resnet18 = require("ddp.models.resnet"),
   gpt2 = require("ddp.models.gpt2"),
   gpt2_tokenizer = require("ddp.models.tokenizer"),
+  llama = require("ddp.models.llama"),
+  bert = require("ddp.models.bert"),
+  lora = require("ddp.models.lora"),
+  generate = require("ddp.models.generate"),
   hub_file = require("ddp.models.hub").file,
 }

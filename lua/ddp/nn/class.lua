@@ -126,6 +126,14 @@ function class.new(name, parent)
   return made
 end
 
+--- Makes a module one of another class. It keeps its fields.
+---@param record ddp.nn.Record
+---@param made ddp.nn.Module
+function class.change(record, made)
+  record.class = made
+  setmetatable(record.fields, getmetatable(made).for_fields)
+end
+
 --- The newest class of that name that is still in use.
 ---@param name string
 ---@return ddp.nn.Module?

@@ -1,6 +1,7 @@
---- GPT-2 below its head, with Hugging Face's names. Weights start unset: the model draws or loads them.
-local checks = require("ddp.internal.checks")
+--- GPT-2 below its head, with Hugging Face's names.
+local activations = require("ddp.models.common.activations")
 local ddp = require("ddp")
+local decoder = require("ddp.models.common.decoder")
 local errors = require("ddp.internal.errors")
 
 local nn = ddp.nn
@@ -10,6 +11,8 @@ local F = nn.functional
 ---@class ddp.models.Conv1D: ddp.nn.Module
 local Conv1D = nn.Module:extend("Conv1D")
 
+Conv1D.fan_in_fan_out = true
+
 ---@param fan_in integer
 ---@param fan_out integer
 ---@param deviation number of new weights
@@ -17,6 +20,7 @@ function Conv1D:init(fan_in, fan_out, deviation)
   self.weight = nn.Parameter(ddp.empty(fan_in, fan_out))
   self.bias = nn.Parameter(ddp.empty(fan_out))
   self.deviation = deviation
+  self.in_features, self.out_features = fan_in, fan_out
 end
 
 --- Draws the weight from a normal distribution, and clears the bias.
@@ -59,8 +63,8 @@ function Attention:init(config, layer)
 end
 
 ---@param x ddp.Tensor shape (N, T, width)
----@param visible ddp.Tensor? which keys each query sees; without it, those up to its own
----@param cache table? the keys and values of earlier tokens, by layer
+---@param visible { attn_mask: ddp.Tensor?, is_causal: boolean }
+---@param cache ddp.models.Cache?
 ---@return ddp.Tensor
 function Attention:forward(x, visible, cache)
   local batch, length, width = unpack(x.shape)
@@ -68,30 +72,21 @@ function Attention:forward(x, visible, cache)
   for position, part in ipairs(parts) do
     parts[position] = part:view(batch, length, self.heads, width / self.heads):transpose(2, 3)
   end
-  local query, key, value = unpack(parts)
-  local past = cache and cache[self.layer]
-  if past then
-    key, value = ddp.cat({ past.key, key }, 3), ddp.cat({ past.value, value }, 3)
-  end
-  if cache then
-    cache[self.layer] = { key = key, value = value }
-  end
+  local key, value = decoder.with_past(cache, self.layer, parts[2], parts[3])
   local dropout = self.attn_dropout.training and self.attn_dropout.p or 0
-  local mixed = F.scaled_dot_product_attention(query, key, value, visible, dropout, not (visible or past), self.scale)
+  local mixed =
+    F.scaled_dot_product_attention(parts[1], key, value, visible.attn_mask, dropout, visible.is_causal, self.scale)
   return self.resid_dropout(self.c_proj(mixed:transpose(2, 3):reshape(batch, length, width)))
 end
-
-local ACTIVATIONS = { gelu = nn.GELU, relu = nn.ReLU, silu = nn.SiLU, swish = nn.SiLU, tanh = nn.Tanh }
 
 ---@class ddp.models.GPT2MLP: ddp.nn.Module
 local MLP = nn.Module:extend("GPT2MLP")
 
 ---@param config table<string, any>
 function MLP:init(config)
-  local Activation = ACTIVATIONS[config.activation_function]
   self.c_fc = Conv1D(config.n_embd, config.n_inner, config.initializer_range)
   self.c_proj = Conv1D(config.n_inner, config.n_embd, residual_deviation(config))
-  self.act = Activation and Activation() or nn.GELU("tanh")
+  self.act = activations.new(config.activation_function)
   self.dropout = nn.Dropout(config.resid_pdrop)
 end
 
@@ -114,8 +109,8 @@ function Block:init(config, layer)
 end
 
 ---@param x ddp.Tensor
----@param visible ddp.Tensor?
----@param cache table?
+---@param visible { attn_mask: ddp.Tensor?, is_causal: boolean }
+---@param cache ddp.models.Cache?
 ---@return ddp.Tensor
 function Block:forward(x, visible, cache)
   x = x + self.attn(self.ln_1(x), visible, cache)
@@ -128,8 +123,8 @@ local Transformer = nn.Module:extend("GPT2Model")
 ---@param config table<string, any>
 function Transformer:init(config)
   local width = config.n_embd
-  self.wte = nn.Embedding(config.vocab_size, width, { _weight = ddp.empty(config.vocab_size, width) })
-  self.wpe = nn.Embedding(config.n_positions, width, { _weight = ddp.empty(config.n_positions, width) })
+  self.wte = nn.Embedding(config.vocab_size, width)
+  self.wpe = nn.Embedding(config.n_positions, width)
   self.drop = nn.Dropout(config.embd_pdrop)
   self.h = nn.ModuleList()
   for layer = 1, config.n_layer do
@@ -138,46 +133,19 @@ function Transformer:init(config)
   self.ln_f = nn.LayerNorm(width, config.layer_norm_epsilon)
 end
 
----@param ids ddp.Tensor
----@param mask ddp.Tensor?
----@param past integer how many tokens the cache holds
----@return ddp.Tensor? # nil where attention needs no mask
-local function visible_keys(ids, mask, past)
-  local batch, length = unpack(ids.shape)
-  if not mask and (past == 0 or length == 1) then
-    return nil
-  end
-  local visible = ddp.ones({ length, past + length }, { dtype = "bool", device = ids.device }):tril(past)
-  if not mask then
-    return visible
-  end
-  local check = checks("gpt2")
-  local shape = check:tensor("attention_mask", mask).shape
-  local fits = #shape == 2 and shape[1] == batch and shape[2] == past + length
-  check:that("the shape of attention_mask", shape, fits, ("{%d, %d}"):format(batch, past + length))
-  return visible:logical_and(mask:ne(0):to(ids.device):reshape(batch, 1, 1, past + length))
-end
-
 --- The last hidden state of each token.
 ---@param ids ddp.Tensor shape (N, T)
 ---@param mask ddp.Tensor? shape (N, earlier tokens + T), 0 for padding
 ---@param positions ddp.Tensor? shape (N, T)
----@param cache table?
+---@param cache ddp.models.Cache?
 ---@return ddp.Tensor # shape (N, T, width)
 function Transformer:forward(ids, mask, positions, cache)
-  local check = checks("gpt2")
-  local shape = check:tensor("input_ids", ids).shape
-  check:that("the shape of input_ids", shape, #shape == 2 and shape[2] > 0, "{sequences, tokens}, with tokens")
-  check:that("past_key_values", cache, cache == nil or type(cache) == "table", "a table, empty at first")
-  local past, most = cache and cache[1] and cache[1].key:size(3) or 0, self.wpe.num_embeddings
-  if past > 0 and cache and cache[1].key:size(1) ~= shape[1] then
-    errors.raise("gpt2: past_key_values holds %d sequences, but input_ids has %d", cache[1].key:size(1), shape[1])
-  elseif positions == nil and past + shape[2] > most then
-    errors.raise("gpt2: a sequence has %d tokens, but n_positions is %d; give it fewer", past + shape[2], most)
+  local past, most = decoder.past_length("gpt2", ids, cache), self.wpe.num_embeddings
+  if positions == nil and past + ids:size(2) > most then
+    errors.raise("gpt2: a sequence has %d tokens, but n_positions is %d; give it fewer", past + ids:size(2), most)
   end
-  local visible = visible_keys(ids, mask, past)
-  positions = positions or ddp.arange(past + 1, past + shape[2], { device = ids.device })
-  local x = self.drop(self.wte(ids) + self.wpe(check:tensor("position_ids", positions)))
+  local visible = decoder.visible_keys("gpt2", ids, mask, past)
+  local x = self.drop(self.wte(ids) + self.wpe(decoder.positions("gpt2", ids, positions, past)))
   for _, block in ipairs(self.h) do
     x = block(x, visible, cache)
   end

@@ -18,6 +18,7 @@ local hub = {}
 ---@field revision string
 ---@field commit string? what the revision stood for when the first file was looked up
 
+local WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 local FILE_ENDINGS = { safetensors = true, json = true, npz = true, bin = true, pt = true, pth = true }
 
 --- Whether a text is safe in a path and in an address.
@@ -91,16 +92,68 @@ function hub.config(source)
   return path and disk.read_json(source.subject, path) or {}
 end
 
---- The weights by name, on the CPU.
+--- The tensors of one file, mapped: they take memory only while they are copied.
+---@param source ddp.models.Source
+---@param path string
+---@return table<string, ddp.Tensor>
+function hub.tensors(source, path)
+  local tensors = files.load(path, { mmap = true })
+  if type(tensors) ~= "table" then
+    errors.raise("%s: %s holds one array, not weights by name", source.subject, source.name)
+  end
+  return tensors
+end
+
+---@param source ddp.models.Source
+---@param path string of the index, which names each weight's file
+---@return table<string, ddp.Tensor>
+local function sharded_tensors(source, path)
+  local map, shards, tensors = disk.read_json(source.subject, path).weight_map, {}, {}
+  if type(map) ~= "table" then
+    errors.raise("%s: %s has no weight_map", source.subject, path)
+  end
+  for name, file in pairs(map) do
+    if type(file) ~= "string" or not is_plain(file) then
+      errors.raise(
+        "%s: %s puts %s in %s, which is no file beside it",
+        source.subject,
+        path,
+        name,
+        errors.describe(file)
+      )
+    end
+    shards[file] = shards[file] or hub.tensors(source, hub.get(source, file))
+    tensors[name] = shards[file][name]
+      or errors.raise("%s: %s puts %s in %s, which does not hold it", source.subject, path, name, file)
+  end
+  return tensors
+end
+
+--- The file of all weights, or else the index of their shards. What is at hand comes before any download.
+---@param source ddp.models.Source
+---@return string
+local function weights_path(source)
+  local path = source.file or hub.find(source, WEIGHTS) or hub.find(source, INDEX)
+  local problem
+  if not path then
+    path, problem = hub.try(source, WEIGHTS)
+  end
+  if not path and problem and problem:find("(404)", 1, true) then
+    path = hub.try(source, INDEX)
+  end
+  if not path then
+    local advice = hub.find(source, "pytorch_model.bin") and "; pytorch_model.bin is a pickle, which is not read" or ""
+    errors.raise("%s: %s%s", source.subject, problem, advice)
+  end
+  return path --[[@as string]]
+end
+
+--- The weights by name, mapped on the CPU.
 ---@param source ddp.models.Source
 ---@return table<string, ddp.Tensor>
 function hub.weights(source)
-  local weights = files.load(source.file or hub.get(source, "model.safetensors"), "cpu")
-  if type(weights) ~= "table" then
-    errors.raise("%s: %s holds one array, not weights by name", source.subject, source.name)
-  end
-  local state = {}
-  for name, tensor in pairs(weights) do
+  local path, state = weights_path(source), {}
+  for name, tensor in pairs((path:find("%.index%.json$") and sharded_tensors or hub.tensors)(source, path)) do
     state[name:gsub("^module%.", "")] = tensor
   end
   return state
