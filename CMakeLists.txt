@@ -24,7 +24,7 @@ pkg_check_modules(LUAJIT REQUIRED IMPORTED_TARGET luajit)
 find_program(LUAJIT_PROGRAM luajit REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib jansson libzip libxxhash libjpeg libpng
-                  libwebpdemux libwebp libpcre2-8)
+                  libwebpdemux libwebp libpcre2-8 libutf8proc)
 # Only their headers are used here: the engine loads these libraries when it first needs them.
 pkg_check_modules(CURL REQUIRED libcurl)
 pkg_check_modules(LAPACKE REQUIRED IMPORTED_TARGET lapacke)

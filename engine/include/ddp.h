@@ -343,8 +343,60 @@ typedef struct ddp_regex ddp_regex;
 ddp_status ddp_regex_compile(const char *pattern, ddp_regex **regex);
 void ddp_regex_release(ddp_regex *regex);
 
-// Cuts the text before and after each match. `is_last` tells for each byte whether it ends a piece.
-ddp_status ddp_regex_split(ddp_regex *regex, const char *text, size_t bytes, bool *is_last);
+typedef struct ddp_span {
+  int32_t start, stop; // In bytes from 0; `stop` is past the end.
+} ddp_span;
+
+// The spans of all matches last until the next call with this pattern.
+ddp_status ddp_regex_find_all(ddp_regex *regex, const char *text, size_t bytes, const ddp_span **spans, int32_t *count);
+
+// ---- Unicode ----
+
+typedef enum ddp_text_form {
+  DDP_TEXT_NFC,
+  DDP_TEXT_NFD,
+  DDP_TEXT_NFKC,
+  DDP_TEXT_NFKD,
+  DDP_TEXT_LOWERCASE,
+} ddp_text_form;
+
+// How many bytes come before the first that is no part of a UTF-8 character.
+int64_t ddp_text_valid_bytes(const char *text, size_t bytes);
+
+// `room` becomes the result's size. If that is more than it was, nothing is written.
+ddp_status ddp_text_convert(ddp_text_form form, const char *text, size_t bytes, char *result, size_t *room);
+
+// ---- The files of data sets ----
+
+typedef struct ddp_data_file ddp_data_file;
+
+ddp_status ddp_data_file_open(const char *path, ddp_data_file **file, int64_t *bytes);
+ddp_status ddp_data_file_read(ddp_data_file *file, int64_t offset, int64_t bytes, void *destination);
+ddp_status ddp_data_file_digest(ddp_data_file *file, int32_t *digest);
+void ddp_data_file_release(ddp_data_file *file);
+
+// A file that is written in parts. It replaces the one at its path only when it is committed.
+typedef struct ddp_output ddp_output;
+
+ddp_status ddp_output_open(const char *path, ddp_output **output);
+ddp_status ddp_output_write(ddp_output *output, const void *data, size_t bytes);
+ddp_status ddp_output_commit(ddp_output *output);
+void ddp_output_release(ddp_output *output);
+
+enum { DDP_JSON_LINE_BYTES = 67108864 };
+
+typedef struct ddp_json_lines ddp_json_lines;
+
+typedef struct ddp_line {
+  const char *text;
+  int64_t bytes;
+  int64_t number; // In the file, from 1.
+} ddp_line;
+
+// Only lines that are not blank count, from 0. A line's text lasts until the next is read.
+ddp_status ddp_json_lines_index(ddp_data_file *file, ddp_json_lines **lines, int64_t *count);
+ddp_status ddp_json_lines_read(ddp_json_lines *lines, int64_t index, ddp_line *line);
+void ddp_json_lines_release(ddp_json_lines *lines);
 
 // ---- The Hugging Face hub ----
 

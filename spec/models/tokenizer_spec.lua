@@ -1,8 +1,10 @@
--- The expected pieces and ids are those of Hugging Face's tokenizers: see fixtures/make.py.
+-- The expected pieces and ids are those of Hugging Face's tokenizers: see fixtures/make.py and
+-- fixtures/tokenizers/make.py.
 local ddp = require("ddp")
 local disk = require("ddp.models.disk")
-local pieces_of = require("ddp.models.tokenizer.pieces")
+local new_reader = require("ddp.models.tokenizer.reader")
 local process = require("spec.support.process")
+local read_pre_tokenizer = require("ddp.models.tokenizer.pre_tokenizers")
 local tensors = require("spec.support.tensors")
 local utils = require("pl.utils")
 
@@ -25,12 +27,9 @@ describe("gpt2_tokenizer", function()
   local tokenizer = ddp.models.gpt2_tokenizer(TINY)
 
   it("cuts text where Hugging Face's does", function()
+    local split = read_pre_tokenizer({ type = "ByteLevel", add_prefix_space = false }, new_reader("spec", "")).split
     for _, case in ipairs(CASES) do
-      local pieces = {}
-      for piece in pieces_of(case.text) do
-        pieces[#pieces + 1] = piece
-      end
-      assert.same(case.pieces, pieces)
+      assert.same(case.pieces, split(case.text))
     end
   end)
 
@@ -76,19 +75,156 @@ describe("gpt2_tokenizer", function()
       tokenizer:decode({ 1, 0 })
     end, "ids[2] is 0, but token ids count from 1")
   end)
+end)
 
-  it("refuses files that it would not follow exactly", function()
-    for text, content in pairs({
-      ["has a normalizer"] = STORED:gsub('"normalizer":null', '"normalizer":{"type":"NFC"}'),
-      ["another rule"] = STORED:gsub('"use_regex":true', '"use_regex":false'),
-      ["merge 1 is not"] = STORED:gsub('"merges":%[', '%0["no","such"],'),
+local STYLES = "spec/models/fixtures/tokenizers/"
+
+local function from_zero(ids)
+  return (ddp.tensor(ids, "int64") - 1):tolist()
+end
+
+local function assert_like_python(tokenizer, style)
+  local cases = ddp.data.JsonLines(STYLES .. style .. ".jsonl")
+  for index = 1, cases:size() do
+    local case = cases:get(index)
+    tokenizer.truncation_side = case.side or "right"
+    local encoded = tokenizer(case.text, { text_pair = case.pair, max_length = case.max_length })
+    assert.same(case.ids, from_zero(encoded.input_ids), style .. ": " .. case.text)
+    assert.same(case.type_ids, case.pair and from_zero(encoded.token_type_ids))
+    -- Python puts U+FFFD where a truncation has cut a character.
+    if not case.decoded:find("\239\191\189") then
+      assert.equal(case.decoded, tokenizer:decode(encoded.input_ids))
+      assert.equal(case.plain, tokenizer:decode(encoded.input_ids, { skip_special_tokens = true }))
+    end
+  end
+end
+
+local function load_from(files)
+  local tokenizer
+  process.with_folder(files, function(folder)
+    tokenizer = ddp.models.tokenizer(folder)
+  end)
+  return tokenizer
+end
+
+describe("tokenizer", function()
+  local bert, llama = ddp.models.tokenizer(STYLES .. "bert.json"), ddp.models.tokenizer(STYLES .. "llama3.json")
+
+  it("gives Hugging Face's ids and texts in each style, also for pairs that are truncated", function()
+    for style in ("bert wordpiece llama3 qwen2 roberta falcon gpt4o behaviors"):gmatch("%S+") do
+      assert_like_python(ddp.models.tokenizer(STYLES .. style .. ".json"), style)
+    end
+  end)
+
+  it("gives the same from BERT's vocab.txt", function()
+    local lines = {}
+    for token, id in pairs(disk.read_json("spec", STYLES .. "bert.json").model.vocab) do
+      lines[id + 1] = token
+    end
+    assert_like_python(load_from({ ["vocab.txt"] = table.concat(lines, "\r\n") }), "bert")
+  end)
+
+  it("pads a batch on either side, and only when asked", function()
+    local cls, sep, pad, x = bert.cls_token_id, bert.sep_token_id, bert.pad_token_id, bert:convert_tokens_to_ids("x")
+    assert.same({ 3, 4, 1 }, { cls, sep, pad })
+    local batch = bert({ "x", "" }, { text_pair = { "x x", "X" }, padding = true, return_tensors = true })
+    assert.same({ { cls, x, sep, x, x, sep }, { cls, sep, x, sep, pad, pad } }, batch.input_ids:tolist())
+    assert.same({ { 1, 1, 1, 1, 1, 1 }, { 1, 1, 1, 1, 0, 0 } }, batch.attention_mask:tolist())
+    assert.same({ { 1, 1, 1, 2, 2, 2 }, { 1, 1, 2, 2, 1, 1 } }, batch.token_type_ids:tolist())
+    assert.same({ "x x x", "x" }, bert:batch_decode(batch.input_ids, { skip_special_tokens = true }))
+    local options = { padding = true, padding_side = "left", pad_to_multiple_of = 4 }
+    assert.same({ pad, cls, x, sep }, bert("x", options).input_ids)
+    assert.same({ cls, x, sep, pad, pad }, bert("x", { padding = "max_length", max_length = 5 }).input_ids)
+    options = { text_pair = "x x x", truncation = "only_second", max_length = 7 }
+    assert.same({ cls, x, x, x, sep, x, sep }, bert:encode("x x x", options))
+    assert.same({ x }, bert:encode("x", { add_special_tokens = false }))
+
+    local stored = disk.read_json("spec", STYLES .. "bert.json")
+    stored.truncation, stored.padding = { max_length = 3 }, { strategy = { Fixed = 9 }, direction = "Left" }
+    local fixed = load_from({ ["tokenizer.json"] = ddp.json.encode(stored) })
+    assert.same({ cls, x, x, sep }, fixed:encode("x x"))
+    assert.equal("left", fixed.padding_side)
+  end)
+
+  it("takes special tokens from the config files, and saves them", function()
+    local tokenizer = load_from({
+      ["tokenizer.json"] = utils.readfile(STYLES .. "qwen2.json"),
+      ["tokenizer_config.json"] = [[{"bos_token": null, "model_max_length": 1000000000000000019884624838656,
+        "chat_template": "kept", "additional_special_tokens": ["<new>"]}]],
+      ["special_tokens_map.json"] = '{"eos_token": {"content": "<|im_end|>"}}',
+    })
+    assert.is_nil(tokenizer.pad_token_id)
+    assert.is_nil(tokenizer.model_max_length)
+    tokenizer.pad_token = "<new>"
+    process.with_folder({}, function(folder)
+      tokenizer:save_pretrained(folder .. "/export")
+      for _, each in ipairs({ tokenizer, ddp.models.tokenizer(folder .. "/export") }) do
+        assert.same({ 2, 421, 421 }, { each.eos_token_id, each.pad_token_id, each.vocab_size })
+        assert.same({ 421, 2 }, each:encode("<new><|im_end|>"))
+        assert.is_nil(each.bos_token)
+      end
+      assert.equal("kept", disk.read_json("spec", folder .. "/export/tokenizer_config.json").chat_template)
+    end)
+  end)
+
+  it("takes long runs, which quadratic code would not finish", function()
+    local qwen = ddp.models.tokenizer(STYLES .. "qwen2.json")
+    local marks = qwen:decode(qwen:encode("x" .. ("\204\129\204\150"):rep(50000)))
+    assert.is_true(marks == "x" .. ("\204\150"):rep(50000) .. ("\204\129"):rep(50000))
+    for _, text in ipairs({ (" "):rep(100000) .. "x", ("\255"):rep(100000), ("<|eot_id"):rep(10000) }) do
+      assert.is_true(text == llama:decode(llama:encode(text), { skip_special_tokens = true }))
+    end
+    assert.same({ "[UNK]" }, bert:tokenize(("x"):rep(100000)))
+  end)
+
+  it("names each part that it lacks, and what is wrong with a file", function()
+    local function split(pattern)
+      return { pre_tokenizer = { type = "Split", behavior = "Isolated", pattern = { Regex = pattern } } }
+    end
+    for text, changes in pairs({
+      ["the normalizer Precompiled, the pre_tokenizer Metaspace, the decoder Fuse, the model Unigram"] = {
+        normalizer = { type = "Sequence", normalizers = { { type = "NFC" }, { type = "Precompiled" } } },
+        pre_tokenizer = { type = "Metaspace" },
+        decoder = { type = "Fuse" },
+        model = { type = "Unigram" },
+      },
+      ["BPE with byte_fallback, BPE with dropout"] = {
+        model = { type = "BPE", vocab = { a = 0 }, byte_fallback = true, dropout = 0.1 },
+      },
+      ["the post_processor Other"] = { post_processor = { type = "Other" } },
+      ["the pattern a\\h of Split (\\h)"] = split("a\\h"),
+      ["(&&)"] = split("[a-z&&[^b]]"),
+      ["missing closing parenthesis"] = split("(a"),
+      ["merge 1 is not"] = { model = { vocab = { a = 0 }, merges = { "a a" } } },
+      ["an id must be a whole number"] = { model = { vocab = { a = -1 }, merges = {} } },
+      ["lowercase of BertNormalizer must be a boolean"] = { normalizer = { type = "BertNormalizer" } },
       ["is not JSON"] = STORED:sub(1, 500),
     }) do
+      local stored = ddp.json.decode(STORED)
+      for name, part in pairs(type(changes) == "table" and changes or {}) do
+        stored[name] = part
+      end
+      local content = type(changes) == "table" and ddp.json.encode(stored) or changes
       process.with_folder({ ["tokenizer.json"] = content }, function(folder)
         tensors.assert_raises(function()
-          ddp.models.gpt2_tokenizer(folder)
+          ddp.models.tokenizer(folder)
         end, text)
       end)
+    end
+  end)
+
+  it("refuses calls that it cannot answer", function()
+    for text, call in pairs({
+      ["text[2] is not UTF-8: byte 4 is 0xE9"] = { bert, { "tea", "caf\233" } },
+      ["tokenizer.pad_token = tokenizer.eos_token"] = { llama, { "a" }, { padding = true } },
+      ["give padding = true"] = { bert, { "x", "x x" }, { return_tensors = true } },
+      ["has no model_max_length"] = { bert, "x", { truncation = true } },
+      ["at least the number of special tokens"] = { bert, "x", { max_length = 1 } },
+      ["in the vocabulary"] = { bert.convert_tokens_to_ids, bert, "<none>" },
+    }) do
+      tensors.assert_raises(function()
+        call[1](unpack(call, 2))
+      end, text)
     end
   end)
 end)

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,7 +16,9 @@
 
 enum { MOST_LINKS = 40, BUFFER_BYTES = 1 << 16 };
 
-struct Output {
+struct ddp_output {
+  Object object;
+  bool is_kept;
   const char *path;   // As the user gave it.
   const char *target; // Where its links lead.
   const char *folder; // The target's, ending in a slash.
@@ -37,8 +40,7 @@ static void check(const Output *output, bool succeeded) {
   }
 }
 
-static void close_output(void *context) {
-  Output *output = context;
+static void close_file(Output *output) {
   if (output->temporary.path) {
     unlink(output->temporary.path);
   }
@@ -47,7 +49,21 @@ static void close_output(void *context) {
   } else if (output->temporary.path) {
     close(output->temporary.descriptor);
   }
+}
+
+static void close_output(void *context) {
+  Output *output = context;
+  if (!output->is_kept) {
+    close_file(output);
+  }
   sigaction(SIGXFSZ, &output->on_size_limit, NULL);
+}
+
+static void destroy_output(void *self) {
+  if (((Output *)self)->is_kept) {
+    close_file(self);
+  }
+  free(self);
 }
 
 // Unlike realpath, it also follows a link to a file that does not exist yet.
@@ -83,7 +99,7 @@ static void inherit_access(int descriptor, const struct stat *old) {
 }
 
 Output *output_open(const char *path) {
-  Output *output = pool_allocate(1, sizeof *output);
+  Output *output = object_new(sizeof *output, destroy_output);
   output_retarget(output, path);
   struct stat old;
   inspect_target(output, &old);
@@ -104,6 +120,15 @@ Output *output_open(const char *path) {
   check(output, output->stream != NULL);
   setvbuf(output->stream, output->buffer, _IOFBF, sizeof output->buffer);
   return output;
+}
+
+Output *output_keep(Output *output) {
+  output->path = intern(output->path);
+  output->target = intern(output->target);
+  output->folder = intern(output->folder);
+  output->temporary.path = intern(output->temporary.path);
+  output->is_kept = true;
+  return retain(output);
 }
 
 bool output_try_write(Output *output, const void *data, size_t bytes) {

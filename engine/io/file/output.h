@@ -9,10 +9,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-typedef struct Output Output;
+typedef struct ddp_output Output;
 
 Output *output_open(const char *path);
 void output_write(Output *output, const void *data, size_t bytes);
+
+// Gives a reference with which it outlasts the pool. Releasing that removes the temporary, unless it was committed.
+Output *output_keep(Output *output);
 
 // For a library's callback, which must not unwind: it returns false, and the second function then fails with the cause.
 bool output_try_write(Output *output, const void *data, size_t bytes);

@@ -9,8 +9,8 @@ typedef struct ddp_regex Regex;
 // The pool owns it.
 Regex *regex_compile(const char *pattern);
 
-// Cuts the text before and after each match, by setting `is_last` for the last byte of each piece. A byte that is no
-// part of a UTF-8 character is matched as a control character: neither a letter, a number nor a space.
-void regex_split(Regex *regex, const char *text, size_t bytes, bool *is_last);
+// Finds all matches, none overlapping; an empty one does not count where another has just ended. A byte that is no part
+// of a UTF-8 character is matched as a control character. The spans last until the next call.
+const ddp_span *regex_find_all(Regex *regex, const char *text, size_t bytes, int32_t *count);
 
 #endif

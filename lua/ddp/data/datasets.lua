@@ -33,6 +33,18 @@ function datasets.checked_size(check, name, value)
   return check:integer("the data set's size()", value:size(), 0)
 end
 
+---@param check ddp.Checks
+---@param index any a number, or a tensor of one
+---@param count integer
+---@return integer
+function datasets.checked_index(check, index, count)
+  index = ddp.is_tensor(index) and index:numel() == 1 and index:item() or index
+  if not (type(index) == "number" and index % 1 == 0 and index >= 1 and index <= count) then
+    check:that("the index", index, false, "a whole number from 1 to " .. count)
+  end
+  return index
+end
+
 --- Indices as a list of their own, once they are known to lie from 1 to `count`.
 ---@param check ddp.Checks
 ---@param name string

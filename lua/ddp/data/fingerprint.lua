@@ -188,6 +188,17 @@ function fingerprint.of_value(value)
   return walk_from({ value }).digest
 end
 
+--- Extends a fingerprint by a user's function through which the samples pass.
+---@param found ddp.data.Fingerprint
+---@param fn function
+---@return ddp.data.Fingerprint
+function fingerprint.with_function(found, fn)
+  local walk = walk_from({ fn })
+  found.surroundings, found.is_opaque = walk.digest, true
+  found.may_ask_rank, found.holds_split = walk.may_ask_rank, walk.holds_split
+  return found
+end
+
 --- It is taken once, before a first sample can have filled a cache.
 ---@param dataset ddp.data.Dataset
 ---@return ddp.data.Fingerprint

@@ -1,6 +1,7 @@
 --- Data sets, and the loader that shares their batches among the ranks.
 local mnist = require("ddp.data.mnist")
 local subset = require("ddp.data.subset")
+local token_file = require("ddp.data.token_file")
 
 ---@class ddp.data.Dataset
 ---@field size fun(self: ddp.data.Dataset): integer
@@ -20,12 +21,15 @@ return {
   ConcatDataset = require("ddp.data.concat_dataset"),
   FashionMNIST = mnist.FashionMNIST,
   ImageFolder = require("ddp.data.image_folder"),
+  JsonLines = require("ddp.data.json_lines"),
   Loader = require("ddp.data.loader"),
   MNIST = mnist.MNIST,
   Subset = subset.Subset,
   TensorDataset = require("ddp.data.tensor_dataset"),
+  TokenFile = token_file.TokenFile,
   WeightedRandomSampler = require("ddp.data.weighted_sampler"),
   random_split = subset.random_split,
   read_csv = require("ddp.data.csv"),
   share = require("ddp.dist.split").share,
+  write_tokens = token_file.write_tokens,
 }

@@ -35,6 +35,7 @@ local C = require("ddp.internal.native").C
 ---@field batch_sampler any
 ---@field epochs_done integer an epoch that was broken out of counts once the next one starts
 ---@field position integer how many samples of the epoch in progress were handed out, over all ranks
+---@field stores_order boolean? whether a loaded state had a stored order, which it keeps however large
 ---@field private iterator function? the one that the position follows
 ---@field private findings ddp.data.Findings
 local Loader = {}
@@ -215,6 +216,7 @@ function Loader:state_dict()
     samples = sample_count(self),
     seed = self.seed,
     shuffle = self.shuffle,
+    computed_order = order.is_computed(self, sample_count(self)) or nil,
     fractional = next(self.findings.fractional) and copy_of(self.findings.fractional),
   }
 end
@@ -242,6 +244,7 @@ end
 function Loader:load_state_dict(state)
   self:check_state(state)
   self.epochs_done, self.seed, self.shuffle = state.epochs_done, state.seed, state.shuffle
+  self.stores_order = not state.computed_order
   self.position, self.iterator, self.findings.fractional = state.position, nil, copy_of(state.fractional or {})
 end
 

@@ -4,12 +4,15 @@ local datasets = require("ddp.data.datasets")
 local ddp = require("ddp")
 local digest = require("ddp.data.digest")
 local errors = require("ddp.internal.errors")
-local operators = require("ddp.internal.operators")
 local passes = require("ddp.data.passes")
+local permutation = require("ddp.data.permutation")
 
 local order = {}
 
 local check = checks("Loader")
+
+--- A stored order takes 8 bytes a sample.
+local MOST_STORED = 2 ^ 21
 
 --- One batch, over all ranks.
 ---@class ddp.data.Batch
@@ -116,17 +119,27 @@ local function chosen_batch(name, start, indices, count)
   return { start = start, length = #list, indices = tensor, digest = digest.tensor(0, tensor) }
 end
 
+--- Whether the indices of each batch are computed, rather than taken from a stored order.
+---@param loader ddp.data.Loader
+---@param count integer?
+---@return boolean
+function order.is_computed(loader, count)
+  return (count or 0) > MOST_STORED and not (loader.shuffle and loader.stores_order)
+end
+
 ---@param loader ddp.data.Loader
 ---@param pass ddp.data.Pass
 ---@param step integer
 ---@param count integer
 ---@return ddp.data.BatchSource
 local function in_order(loader, pass, step, count)
-  local all = loader.shuffle and operators._seeded_permutation(count, pass.seed, pass.epoch)
-    or ddp.arange(count, { device = "cpu" })
+  local indices_of = (order.is_computed(loader, count) and permutation.computed or permutation.stored)(
+    count,
+    loader.shuffle and pass or nil
+  )
   return function(start)
     local length = math.min(step, count - start)
-    return length > 0 and { start = start, length = length, indices = all:narrow(1, start + 1, length) } or nil
+    return length > 0 and { start = start, length = length, indices = indices_of(start, length) } or nil
   end
 end
 

@@ -2,7 +2,8 @@
 return {
   resnet18 = require("ddp.models.resnet"),
   gpt2 = require("ddp.models.gpt2"),
-  gpt2_tokenizer = require("ddp.models.tokenizer"),
+  tokenizer = require("ddp.models.tokenizer").load,
+  gpt2_tokenizer = require("ddp.models.tokenizer").load_gpt2,
   llama = require("ddp.models.llama"),
   bert = require("ddp.models.bert"),
   lora = require("ddp.models.lora"),

@@ -1,6 +1,18 @@
---- Byte-pair encoding of one piece: the neighbours whose rule ranks first are merged, the leftmost first, until no rule
+--- Byte-pair encoding of one word: the neighbours whose rule ranks first are merged, the leftmost first, until no rule
 --- applies. Candidates wait in a heap, so that n bytes take n log n steps. One that is out of date is passed over.
-local POSITIONS = 2 ^ 31
+local table_new = require("table.new")
+
+--- A candidate is one number, its rank times POSITIONS plus its position; so is a pair of ids.
+local POSITIONS, IDS = 2 ^ 31, 2 ^ 25
+
+local merging = { MOST_RULES = 2 ^ 22 - 1 }
+
+---@param left integer
+---@param right integer
+---@return integer
+function merging.pair(left, right)
+  return left * IDS + right
+end
 
 ---@param heap number[]
 ---@param size integer with the new entry
@@ -30,42 +42,50 @@ local function pop(heap, size)
   return least
 end
 
----@param ranks table<integer, table<integer, integer>> of the rule for a left and a right token
+---@param heap number[]
+---@param size integer
+---@param rank integer?
+---@param position integer
+---@return integer size
+local function offer(heap, size, rank, position)
+  if not rank then
+    return size
+  end
+  push(heap, size + 1, rank * POSITIONS + position)
+  return size + 1
+end
+
+---@param ranks table<integer, integer> of the rule for each pair
 ---@param results integer[] the token that the rule of each rank makes
----@param tokens any[] one for each byte; it is used up
+---@param tokens integer[] one for each character; it is used up
 ---@return integer[]
-return function(ranks, results, tokens)
-  local count, heap, size, before, after = #tokens, {}, 0, {}, {}
-  local function rank_at(position)
-    local rules = ranks[tokens[position]]
-    return rules and rules[tokens[after[position]]]
-  end
-  local function offer(position)
-    local rank = rank_at(position)
-    if rank then
-      size = size + 1
-      push(heap, size, rank * POSITIONS + position)
-    end
-  end
+function merging.merge(ranks, results, tokens)
+  local count, size, pair = #tokens, 0, merging.pair
+  local heap, before, after = table_new(count, 0), table_new(count + 1, 0), table_new(count, 0)
+  -- No rule has the id 0, which stands beyond both ends and for a token that was merged into another.
+  tokens[0], tokens[count + 1] = 0, 0
   for position = 1, count do
     before[position], after[position] = position - 1, position + 1
-    offer(position)
+    size = offer(heap, size, ranks[pair(tokens[position], tokens[position + 1])], position)
   end
   while size > 0 do
     size = size - 1
     local entry = pop(heap, size)
     local rank, position = math.floor(entry / POSITIONS), entry % POSITIONS
-    if rank_at(position) == rank then
-      local right = after[position]
-      tokens[position], tokens[right] = results[rank], false
-      after[position], before[after[right]] = after[right], position
-      offer(before[position])
-      offer(position)
+    local right = after[position]
+    if ranks[pair(tokens[position], tokens[right])] == rank then
+      local merged, left, following = results[rank], before[position], after[right]
+      tokens[position], tokens[right] = merged, 0
+      after[position], before[following] = following, position
+      size = offer(heap, size, ranks[pair(tokens[left], merged)], left)
+      size = offer(heap, size, ranks[pair(merged, tokens[following])], position)
     end
   end
-  local merged = {}
-  for position = 1, count do
-    merged[#merged + 1] = tokens[position] or nil
+  local ids, position = {}, 1
+  while position <= count do
+    ids[#ids + 1], position = tokens[position], after[position]
   end
-  return merged
+  return ids
 end
+
+return merging
