@@ -5,7 +5,6 @@ end
 
 local assert_like_cpu = require("spec.cuda.like_cpu")
 local ddp = require("ddp")
-local process = require("spec.support.process")
 local tensors = require("spec.support.tensors")
 
 local assert_close, F = tensors.assert_close, ddp.nn.functional
@@ -44,20 +43,26 @@ describe("on a GPU", function()
     assert.are.equal(before, ddp.cuda.stats().slow_convolutions)
   end)
 
-  -- The stand-in refuses grouped bfloat16; what the real library refuses varies with its version.
+  it("convolves with a weight and a bias that are not aligned", function()
+    assert_like_cpu("float32", { { 2, 3, 5, 5 }, { 4 * 27 + 1 }, { 5 } }, function(x, weight, bias)
+      return F.conv2d(x, weight:narrow(1, 2, 4 * 27):view(4, 3, 3, 3), bias:narrow(1, 2, 4))
+    end)
+  end)
+
+  -- Which engines the real library has varies with its version.
   if os.getenv("DDP_CUDA_MODULE") then
-    it("counts the convolutions that cuDNN refuses, and warns once", function()
-      local result = process.run_code([[
-        local ddp = require("ddp")
-        local images, weight = ddp.ones({ 1, 2, 3, 3 }):to("bfloat16"), ddp.ones({ 2, 1, 3, 3 }):to("bfloat16")
-        for count = 1, 2 do
-          assert(ddp.nn.functional.conv2d(images, weight, nil, { groups = 2 }):sum():item() == 18)
-          assert(ddp.cuda.stats().slow_convolutions == count)
-        end
-      ]])
-      process.assert_succeeded(result)
-      assert.are.equal(1, select(2, result.stderr:gsub("much slower kernel", "")))
-      assert.matches("forward pass of a convolution with a weight of 2x1x3x3", result.stderr)
+    it("leaves the weight's layout to cuDNN, and the bias too unless that costs the tensor cores", function()
+      local function launches(dtype, channels)
+        local like = { dtype = dtype, device = "cuda" }
+        local x = F.conv2d(ddp.ones({ 2, 1, 5, 5 }, like), ddp.ones({ channels, 1, 1, 1 }, like))
+        local weight, bias = ddp.ones({ 8, channels, 3, 3 }, like), ddp.ones({ 8 }, like)
+        local before = ddp.cuda.stats().launches
+        local output = F.conv2d(x, weight, bias)
+        local count = ddp.cuda.stats().launches - before
+        assert.are.equal(9 * channels + 1, output:min():item())
+        return count
+      end
+      assert.are.same({ 0, 0, 1 }, { launches("bfloat16", 8), launches("float32", 3), launches("bfloat16", 3) })
     end)
   end
 

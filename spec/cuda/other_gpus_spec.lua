@@ -51,6 +51,7 @@ describe("Turing", function()
       assert_like_cpu("bfloat16", { { 4, 270 }, { 2, 270, 9 } }, ddp.matmul)
       assert(stats().slow_matmuls == 2)
       assert_like_cpu("bfloat16", { { 2, 8, 6, 5 }, { 16, 8, 3, 3 }, { 16 } }, F.conv2d)
+      assert(stats().slow_convolutions == 3)
 
       local layer = ddp.nn.GRU(4, 4):to("bfloat16")
       assert_like_cpu("bfloat16", { { 6, 3, 4 } }, function(x)
@@ -67,18 +68,21 @@ describe("Turing", function()
       assert(stats().launches == before + 1)
     ]]
     )
-    assert.not_matches("cuBLASLt", result.stderr)
+    assert.not_matches("slower kernel", result.stderr)
   end)
 end)
 
 describe("libraries that refuse", function()
-  it("have their products counted, with one warning; an old cuDNN gets recurrent layers in float32", function()
+  it("are counted, with one warning each; an old cuDNN gets recurrent layers in float32", function()
     local result = run(
-      { DDP_EMULATOR_REFUSES = "products", DDP_EMULATOR_CUDNN_VERSION = 91200 },
+      { DDP_EMULATOR_REFUSES = "products,convolutions", DDP_EMULATOR_CUDNN_VERSION = 91200 },
       [[
       for count, dtype in ipairs({ "float32", "bfloat16", "float64" }) do
         assert_like_cpu(dtype, { { 9, 301 }, { 20, 301 }, { 20 } }, F.linear)
-        assert(stats().slow_matmuls == count)
+        assert_like_cpu(dtype, { { 2, 4, 5, 5 }, { 6, 2, 3, 3 }, { 6 } }, function(x, weight, bias)
+          return F.conv2d(x, weight, bias, { groups = 2 })
+        end)
+        assert(stats().slow_matmuls == count and stats().slow_convolutions == 3 * count)
       end
       local layer = ddp.nn.LSTM(4, 4):to("bfloat16")
       assert_like_cpu("bfloat16", { { 6, 3, 4 } }, function(x)
@@ -86,8 +90,9 @@ describe("libraries that refuse", function()
       end)
     ]]
     )
-    assert.are.equal(1, select(2, result.stderr:gsub("much slower kernel", "")))
+    assert.are.equal(2, select(2, result.stderr:gsub("much slower kernel", "")))
     assert.matches("of 9x301 by 301x20", result.stderr)
+    assert.matches("forward pass of a convolution with a weight of 6x2x3x3", result.stderr)
   end)
 end)
 

@@ -1,4 +1,4 @@
-// Convolution: brings the arrays into the form that cuDNN takes, and handles the bias and whatever cuDNN refuses.
+// Convolution: aligns the arrays for cuDNN, cuts long sums, and handles whatever cuDNN refuses.
 #include <stdio.h>
 
 #include "backend/chunked_sums.h"
@@ -14,57 +14,28 @@
 // over a filter has no such bound, so the direct kernel takes the very long ones.
 enum { MOST_SUMMED_PIXELS = 1 << 20, MOST_SUMMED_16BIT_PIXELS = 1 << 24, MOST_SUMMED_WEIGHTS = 1 << 18 };
 
-// The array itself if it is channels-last and aligned; otherwise such an array in scratch memory.
-static Array staged(const Array *array, bool is_channels_last, bool is_result) {
-  if (is_channels_last && (uintptr_t)array->data % VECTOR_BYTES == 0) {
+// The dense array itself if it is aligned and has this dtype; otherwise such an array in scratch memory.
+static Array staged(const Array *array, DType dtype, bool is_result) {
+  if (array->dtype == dtype && (uintptr_t)array->data % VECTOR_BYTES == 0) {
     return *array;
   }
-  const int64_t *shape = array->shape;
   Array copy = *array;
-  copy.data = cuda_scratch(array_numel(array) * dtype_size(array->dtype));
-  copy.stride[0] = shape[2] * shape[3] * shape[1];
-  copy.stride[1] = 1;
-  copy.stride[2] = shape[3] * shape[1];
-  copy.stride[3] = shape[1];
+  copy.dtype = dtype;
+  copy.data = cuda_scratch(array_numel(array) * dtype_size(dtype));
   if (!is_result) {
     cuda_copy(&copy, array);
   }
   return copy;
 }
 
-// float64 is for checking, and cuDNN takes little of it: there, a slow pass is no news.
-static void note_slow_pass(ConvolutionPass pass, const Convolution *convolution) {
-  static const char *const names[] = {[PASS_FORWARD] = "forward pass",
-                                      [PASS_INPUT_GRADIENT] = "input gradient",
-                                      [PASS_WEIGHT_GRADIENT] = "weight gradient"};
-  static bool has_warned;
-  cuda_stats.slow_convolutions++;
-  if (!has_warned && convolution->weight->dtype != DTYPE_FLOAT64) {
-    has_warned = true;
-    const int64_t *filter = convolution->weight->shape;
-    (void)fprintf(stderr,
-                  "ddp-lua: warning: cuDNN has no repeatable algorithm for the %s of a convolution with a weight of "
-                  "%lldx%lldx%lldx%lld, so a much slower kernel runs; try another dtype or a smaller batch, and see "
-                  "ddp.cuda.stats().slow_convolutions\n",
-                  names[pass], (long long)filter[0], (long long)filter[1], (long long)filter[2], (long long)filter[3]);
-  }
-}
-
-static void convolve(ConvolutionPass pass, const Convolution *convolution) {
-  const int64_t *filter = convolution->weight->shape;
-  int64_t channels = pass == PASS_FORWARD ? filter[1] : filter[0] / convolution->groups;
-  if (pass != PASS_WEIGHT_GRADIENT && channels * filter[2] * filter[3] > MOST_SUMMED_WEIGHTS) {
-    cuda_direct_convolution(pass, convolution);
-    return;
-  }
-  Array input = staged(convolution->input, true, pass == PASS_INPUT_GRADIENT);
-  Array weight =
-      staged(convolution->weight, filter[1] == 1 || filter[2] * filter[3] == 1, pass == PASS_WEIGHT_GRADIENT);
-  Array output = staged(convolution->output, true, pass == PASS_FORWARD);
-  if (!convolve_in_library(pass, convolution, &(ConvolutionData){input.data, weight.data, output.data})) {
-    note_slow_pass(pass, convolution);
-    cuda_direct_convolution(pass, convolution);
-    return;
+static bool convolve_staged(ConvolutionPass pass, const Convolution *convolution, DType dtype) {
+  Array input = staged(convolution->input, dtype, pass == PASS_INPUT_GRADIENT);
+  Array weight = staged(convolution->weight, dtype, pass == PASS_WEIGHT_GRADIENT);
+  Array output = staged(convolution->output, dtype, pass == PASS_FORWARD);
+  Array bias = convolution->bias ? staged(convolution->bias, dtype, false) : (Array){0};
+  if (!convolve_in_library(pass, &(Convolution){convolution->window, convolution->groups, &input, &weight, &output,
+                                                convolution->bias ? &bias : NULL})) {
+    return false;
   }
   const Array *results[][2] = {[PASS_FORWARD] = {convolution->output, &output},
                                [PASS_INPUT_GRADIENT] = {convolution->input, &input},
@@ -72,15 +43,50 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
   if (results[pass][0]->data != results[pass][1]->data) {
     cuda_copy(results[pass][0], results[pass][1]);
   }
+  return true;
 }
 
-static void forward(const Convolution *convolution) {
-  convolve(PASS_FORWARD, convolution);
+static void convolve_directly(ConvolutionPass pass, const Convolution *convolution) {
+  cuda_direct_convolution(pass, convolution);
   if (convolution->bias) {
     cuda_add_bias(convolution->output, convolution->bias);
   }
 }
 
+// float64 is for checking, so there a slow pass is no news.
+static void warn_of_slow_kernel(ConvolutionPass pass, const Convolution *convolution) {
+  static const char *const names[] = {[PASS_FORWARD] = "forward pass",
+                                      [PASS_INPUT_GRADIENT] = "input gradient",
+                                      [PASS_WEIGHT_GRADIENT] = "weight gradient"};
+  static bool has_warned;
+  if (!has_warned && convolution->weight->dtype != DTYPE_FLOAT64) {
+    has_warned = true;
+    const int64_t *filter = convolution->weight->shape;
+    (void)fprintf(stderr,
+                  "ddp-lua: warning: cuDNN has no repeatable engine for the %s of a convolution with a weight of "
+                  "%lldx%lldx%lldx%lld, so a much slower kernel runs; try a smaller batch, and see "
+                  "ddp.cuda.stats().slow_convolutions\n",
+                  names[pass], (long long)filter[0], (long long)filter[1], (long long)filter[2], (long long)filter[3]);
+  }
+}
+
+// Only the forward pass has a bias. Before Ampere, cuDNN takes bfloat16 only as float32 copies.
+static void convolve(ConvolutionPass pass, const Convolution *convolution) {
+  const int64_t *filter = convolution->weight->shape;
+  int64_t channels = pass == PASS_FORWARD ? filter[1] : filter[0] / convolution->groups;
+  DType dtype = convolution->weight->dtype;
+  if (pass != PASS_WEIGHT_GRADIENT && channels * filter[2] * filter[3] > MOST_SUMMED_WEIGHTS) {
+    convolve_directly(pass, convolution);
+  } else if (!convolve_staged(pass, convolution, dtype)) {
+    if (dtype_size(dtype) > 2 || !convolve_staged(pass, convolution, DTYPE_FLOAT32)) {
+      warn_of_slow_kernel(pass, convolution);
+      convolve_directly(pass, convolution);
+    }
+    cuda_stats.slow_convolutions++;
+  }
+}
+
+static void forward(const Convolution *convolution) { convolve(PASS_FORWARD, convolution); }
 static void input_gradient(const Convolution *convolution) { convolve(PASS_INPUT_GRADIENT, convolution); }
 
 static Array as_pixels(const Array *array, int64_t channels) {

@@ -1,205 +1,183 @@
-// Algorithms are ranked by cuDNN's heuristic. Timing them could pick another on the next run, or on the next rank, and
-// so change the last bits of a resumed training.
+// The weight is described as it lies, beside channels-last images. cuDNN offers the same engines for that as for a
+// channels-last weight, and those that need one reorder it in their workspace.
 #include "backend/cuda/cudnn_convolution.h"
 
-#include <limits.h>
+#include <string.h>
 
-#include "backend/cuda/libraries.h"
+#include "backend/cuda/cudnn_graph.h"
 #include "backend/cuda/plans.h"
+#include "kernels/cuda/pointwise/add_bias.h"
 
-enum { MOST_ALGORITHMS = 16, MOST_WORKSPACE_BYTES = 1 << 30 };
+// A tensor's id is its role plus 1. SUMS is what the bias is added to.
+enum { INPUT, WEIGHT, OUTPUT, BIAS, SUMS };
 
 typedef struct ConvolutionKey {
-  int64_t gpu, pass, dtype, math, groups;
-  int64_t input[4], weight[4], output[4];
+  int64_t gpu, pass, dtype, allows_tf32, has_bias;
+  int64_t shapes[OUTPUT + 1][4]; // cuDNN tells the number of groups from these.
   Window window;
 } ConvolutionKey;
 
 typedef struct ConvolutionPlan {
   ConvolutionKey key;
   bool is_made;
-  cudnnTensorDescriptor_t input, output;
-  cudnnFilterDescriptor_t weight;
-  cudnnConvolutionDescriptor_t operation;
-  int algorithms[MOST_ALGORITHMS + 1]; // The best first.
-  size_t workspace_bytes[MOST_ALGORITHMS + 1];
-  int count, chosen;
+  Graph plain, with_bias;
 } ConvolutionPlan;
 
 static void release(void *held) {
   ConvolutionPlan *plan = held;
-  if (plan->input) {
-    cudnnDestroyTensorDescriptor(plan->input);
-  }
-  if (plan->output) {
-    cudnnDestroyTensorDescriptor(plan->output);
-  }
-  if (plan->weight) {
-    cudnnDestroyFilterDescriptor(plan->weight);
-  }
-  if (plan->operation) {
-    cudnnDestroyConvolutionDescriptor(plan->operation);
-  }
-  *plan = (ConvolutionPlan){.key = plan->key};
+  graph_release(&plan->plain);
+  graph_release(&plan->with_bias);
 }
 
 static PlanCache plans = {
     .key_bytes = sizeof(ConvolutionKey), .plan_bytes = sizeof(ConvolutionPlan), .release = release};
 
-static cudnnDataType_t library_type(DType dtype) {
-  static const cudnnDataType_t types[DTYPE_COUNT] = {[DTYPE_FLOAT16] = CUDNN_DATA_HALF,
-                                                     [DTYPE_BFLOAT16] = CUDNN_DATA_BFLOAT16,
-                                                     [DTYPE_FLOAT32] = CUDNN_DATA_FLOAT,
-                                                     [DTYPE_FLOAT64] = CUDNN_DATA_DOUBLE};
-  return types[dtype];
-}
+// Each pass has its own names for the same things.
+typedef struct PassNames {
+  cudnnBackendDescriptorType_t operation;
+  cudnnBackendAttributeName_t alpha, beta, window, tensors[OUTPUT + 1];
+} PassNames;
 
-// The arguments are valid, so either status says only that cuDNN cannot do this.
-static bool is_accepted(cudnnStatus_t status, const char *call) {
-  int category = (int)CUDNN_STATUS_CATEGORY(status);
-  if (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM) {
-    return false;
-  }
-  cuda_check_cudnn(status, call);
-  return true;
-}
-#define IS_ACCEPTED(call) is_accepted((call), #call)
-
-#define FOUR_SIZES(shape) (int)(shape)[0], (int)(shape)[1], (int)(shape)[2], (int)(shape)[3]
-
-static bool describe(ConvolutionPlan *plan) {
-  const ConvolutionKey *key = &plan->key;
-  const WindowAxis *rows = &key->window.rows, *columns = &key->window.columns;
-  cudnnDataType_t type = library_type((DType)key->dtype);
-  CUDNN_CHECK(cudnnCreateTensorDescriptor(&plan->input));
-  CUDNN_CHECK(cudnnCreateTensorDescriptor(&plan->output));
-  CUDNN_CHECK(cudnnCreateFilterDescriptor(&plan->weight));
-  CUDNN_CHECK(cudnnCreateConvolutionDescriptor(&plan->operation));
-  return IS_ACCEPTED(cudnnSetTensor4dDescriptor(plan->input, CUDNN_TENSOR_NHWC, type, FOUR_SIZES(key->input))) &&
-         IS_ACCEPTED(cudnnSetTensor4dDescriptor(plan->output, CUDNN_TENSOR_NHWC, type, FOUR_SIZES(key->output))) &&
-         IS_ACCEPTED(cudnnSetFilter4dDescriptor(plan->weight, type, CUDNN_TENSOR_NHWC, FOUR_SIZES(key->weight))) &&
-         IS_ACCEPTED(cudnnSetConvolution2dDescriptor(plan->operation, (int)rows->padding, (int)columns->padding,
-                                                     (int)rows->stride, (int)columns->stride, (int)rows->dilation,
-                                                     (int)columns->dilation, CUDNN_CROSS_CORRELATION,
-                                                     library_type(dtype_for_arithmetic((DType)key->dtype)))) &&
-         IS_ACCEPTED(cudnnSetConvolutionGroupCount(plan->operation, (int)key->groups)) &&
-         IS_ACCEPTED(cudnnSetConvolutionMathType(plan->operation, (cudnnMathType_t)key->math));
-}
-
-static bool find_workspace(const ConvolutionPlan *plan, int algorithm, size_t *bytes) {
-  switch (plan->key.pass) {
-  case PASS_FORWARD:
-    return IS_ACCEPTED(cudnnGetConvolutionForwardWorkspaceSize(cuda_cudnn(), plan->input, plan->weight, plan->operation,
-                                                               plan->output, algorithm, bytes));
-  case PASS_INPUT_GRADIENT:
-    return IS_ACCEPTED(cudnnGetConvolutionBackwardDataWorkspaceSize(cuda_cudnn(), plan->weight, plan->output,
-                                                                    plan->operation, plan->input, algorithm, bytes));
-  default:
-    return IS_ACCEPTED(cudnnGetConvolutionBackwardFilterWorkspaceSize(cuda_cudnn(), plan->input, plan->output,
-                                                                      plan->operation, plan->weight, algorithm, bytes));
-  }
-}
-
-// Winograd's method and the FFT would spread one NaN or infinity over a whole tile or image.
-static bool transforms_input(ConvolutionPass pass, int algorithm) {
-  switch (pass) {
-  case PASS_FORWARD:
-    return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING ||
-           algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD ||
-           algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
-  case PASS_INPUT_GRADIENT:
-    return algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 && algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-  default:
-    return algorithm != CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 && algorithm != CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 &&
-           algorithm != CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
-  }
-}
-
-// The workspace is asked for again, since the heuristic's figure may be for another kind of math.
-static void consider(ConvolutionPlan *plan, int algorithm, size_t most_bytes) {
-  size_t bytes = 0;
-  if (!transforms_input((ConvolutionPass)plan->key.pass, algorithm) && find_workspace(plan, algorithm, &bytes) &&
-      bytes <= most_bytes) {
-    plan->algorithms[plan->count] = algorithm;
-    plan->workspace_bytes[plan->count++] = bytes;
-  }
-}
-
-// The three passes have their own types for the same thing. `general` is the repeatable algorithm that takes most;
-// as the last resort, it may have any workspace.
-#define RANK(Ranking, heuristic, first, second, third, general) \
-  do { \
-    Ranking ranked[MOST_ALGORITHMS]; \
-    int count = 0; \
-    bool has_ranking = IS_ACCEPTED(heuristic(cuda_cudnn(), plan->first, plan->second, plan->operation, plan->third, \
-                                             MOST_ALGORITHMS, &count, ranked)); \
-    for (int i = 0; has_ranking && i < count; i++) { \
-      if (ranked[i].status == CUDNN_STATUS_SUCCESS && ranked[i].determinism == CUDNN_DETERMINISTIC) { \
-        consider(plan, (int)ranked[i].algo, MOST_WORKSPACE_BYTES); \
-      } \
+#define ATTRIBUTE(pass, name) CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##name
+#define PASS_NAMES(operation, pass, x, w, y) \
+  { \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR, ATTRIBUTE(pass, ALPHA), ATTRIBUTE(pass, BETA), \
+        ATTRIBUTE(pass, CONV_DESC), { \
+      ATTRIBUTE(pass, x), ATTRIBUTE(pass, w), ATTRIBUTE(pass, y) \
     } \
-    consider(plan, general, SIZE_MAX); \
-  } while (0)
-
-static void rank_algorithms(ConvolutionPlan *plan) {
-  if (plan->key.pass == PASS_FORWARD) {
-    RANK(cudnnConvolutionFwdAlgoPerf_t, cudnnGetConvolutionForwardAlgorithm_v7, input, weight, output,
-         CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
-  } else if (plan->key.pass == PASS_INPUT_GRADIENT) {
-    RANK(cudnnConvolutionBwdDataAlgoPerf_t, cudnnGetConvolutionBackwardDataAlgorithm_v7, weight, output, input,
-         CUDNN_CONVOLUTION_BWD_DATA_ALGO_1);
-  } else {
-    RANK(cudnnConvolutionBwdFilterAlgoPerf_t, cudnnGetConvolutionBackwardFilterAlgorithm_v7, input, output, weight,
-         CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1);
   }
+static const PassNames NAMES[] = {[PASS_FORWARD] = PASS_NAMES(FORWARD, FORWARD, X, W, Y),
+                                  [PASS_INPUT_GRADIENT] = PASS_NAMES(BACKWARD_DATA, BWD_DATA, DX, W, DY),
+                                  [PASS_WEIGHT_GRADIENT] = PASS_NAMES(BACKWARD_FILTER, BWD_FILTER, X, DW, DY)};
+
+static DType arithmetic_of(const ConvolutionKey *key) { return dtype_for_arithmetic((DType)key->dtype); }
+
+static Descriptor describe_tensor(Graph *graph, const ConvolutionKey *key, int role) {
+  const int64_t of_bias[] = {1, key->shapes[OUTPUT][1], 1, 1};
+  const int64_t *shape = role == BIAS ? of_bias : key->shapes[role == SUMS ? OUTPUT : role];
+  int64_t pixels = shape[2] * shape[3];
+  const int64_t channels_last[] = {pixels * shape[1], 1, shape[3] * shape[1], shape[1]};
+  const int64_t contiguous[] = {pixels * shape[1], pixels, shape[3], 1};
+  // With one channel or one tap, a contiguous weight is channels-last too.
+  const int64_t *strides = role == WEIGHT && shape[1] > 1 && pixels > 1 ? contiguous : channels_last;
+  return graph_tensor(graph, role + 1, role == SUMS ? arithmetic_of(key) : (DType)key->dtype, shape, strides,
+                      role == SUMS);
 }
 
-static bool run_chosen(const ConvolutionPlan *plan, const ConvolutionData *data) {
-  const void *one = library_scalar((DType)plan->key.dtype, 1), *zero = library_scalar((DType)plan->key.dtype, 0);
-  int algorithm = plan->algorithms[plan->chosen];
-  size_t bytes = plan->workspace_bytes[plan->chosen];
-  void *workspace = bytes ? cuda_scratch((int64_t)bytes) : NULL;
-  switch (plan->key.pass) {
-  case PASS_FORWARD:
-    return IS_ACCEPTED(cudnnConvolutionForward(cuda_cudnn(), one, plan->input, data->input, plan->weight, data->weight,
-                                               plan->operation, algorithm, workspace, bytes, zero, plan->output,
-                                               data->output));
-  case PASS_INPUT_GRADIENT:
-    return IS_ACCEPTED(cudnnConvolutionBackwardData(cuda_cudnn(), one, plan->weight, data->weight, plan->output,
-                                                    data->output, plan->operation, algorithm, workspace, bytes, zero,
-                                                    plan->input, data->input));
-  default:
-    return IS_ACCEPTED(cudnnConvolutionBackwardFilter(cuda_cudnn(), one, plan->input, data->input, plan->output,
-                                                      data->output, plan->operation, algorithm, workspace, bytes, zero,
-                                                      plan->weight, data->weight));
-  }
+static Descriptor describe_window(Graph *graph, const ConvolutionKey *key) {
+  const WindowAxis *rows = &key->window.rows, *columns = &key->window.columns;
+  const int64_t axes = 2, padding[] = {rows->padding, columns->padding}, strides[] = {rows->stride, columns->stride};
+  const int64_t dilations[] = {rows->dilation, columns->dilation};
+  cudnnDataType_t type = cuda_cudnn_type(arithmetic_of(key));
+  cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+  graph_start(graph, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &axes);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, axes, padding);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, axes, padding);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, axes, dilations);
+  graph_set(graph, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, axes, strides);
+  return graph_finish(graph);
 }
 
-bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution, const ConvolutionData *data) {
-  const Array *input = convolution->input, *weight = convolution->weight, *output = convolution->output;
+static Descriptor describe_pass(Graph *graph, const ConvolutionKey *key, Descriptor output) {
+  const PassNames *names = &NAMES[key->pass];
+  Descriptor input = describe_tensor(graph, key, INPUT), weight = describe_tensor(graph, key, WEIGHT);
+  Descriptor window = describe_window(graph, key);
+  cudnnBackendAttributeType_t scale_type = key->dtype == DTYPE_FLOAT64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT;
+  graph_start(graph, names->operation);
+  graph_set_descriptor(graph, names->tensors[INPUT], input);
+  graph_set_descriptor(graph, names->tensors[WEIGHT], weight);
+  graph_set_descriptor(graph, names->tensors[OUTPUT], output);
+  graph_set_descriptor(graph, names->window, window);
+  graph_set(graph, names->alpha, scale_type, 1, library_scalar((DType)key->dtype, 1));
+  graph_set(graph, names->beta, scale_type, 1, library_scalar((DType)key->dtype, 0));
+  return graph_finish(graph);
+}
+
+static Descriptor describe_bias(Graph *graph, const ConvolutionKey *key, Descriptor sums) {
+  Descriptor bias = describe_tensor(graph, key, BIAS), output = describe_tensor(graph, key, OUTPUT);
+  cudnnDataType_t type = cuda_cudnn_type(arithmetic_of(key));
+  cudnnPointwiseMode_t mode = CUDNN_POINTWISE_ADD;
+  graph_start(graph, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  graph_set(graph, CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode);
+  graph_set(graph, CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1, &type);
+  Descriptor addition = graph_finish(graph);
+  graph_start(graph, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  graph_set_descriptor(graph, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, addition);
+  graph_set_descriptor(graph, CUDNN_ATTR_OPERATION_POINTWISE_XDESC, sums);
+  graph_set_descriptor(graph, CUDNN_ATTR_OPERATION_POINTWISE_BDESC, bias);
+  graph_set_descriptor(graph, CUDNN_ATTR_OPERATION_POINTWISE_YDESC, output);
+  return graph_finish(graph);
+}
+
+static void describe(Graph *graph, const ConvolutionKey *key, bool with_bias) {
+  Descriptor result = describe_tensor(graph, key, with_bias ? SUMS : OUTPUT);
+  Descriptor operations[2] = {describe_pass(graph, key, result)};
+  if (with_bias) {
+    operations[1] = describe_bias(graph, key, result);
+  }
+  graph_set_operations(graph, operations, with_bias ? 2 : 1);
+}
+
+// Many engines copy all three tensors. Saving the bias's pass is not worth compiling a kernel for each shape.
+static EngineRules rules_for(const ConvolutionKey *key, bool with_bias) {
+  int64_t bytes = 1 << 30;
+  for (int role = INPUT; role <= OUTPUT; role++) {
+    const int64_t *shape = key->shapes[role];
+    bytes += shape[0] * shape[1] * shape[2] * shape[3] * dtype_size((DType)key->dtype);
+  }
+  return (EngineRules){.allows_tensor_cores = key->dtype != DTYPE_FLOAT32 || key->allows_tf32,
+                       .allows_compiling = !with_bias,
+                       .most_workspace_bytes = bytes};
+}
+
+// The bias is fused unless that would cost the tensor cores.
+static void make_plan(ConvolutionPlan *plan) {
+  const ConvolutionKey *key = &plan->key;
+  release(plan); // An earlier try may have failed halfway.
+  describe(&plan->plain, key, false);
+  if (graph_choose_engine(&plan->plain, rules_for(key, false)) && key->has_bias) {
+    describe(&plan->with_bias, key, true);
+    if (!graph_choose_engine(&plan->with_bias, rules_for(key, true)) ||
+        (plan->plain.uses_tensor_cores && !plan->with_bias.uses_tensor_cores)) {
+      graph_release(&plan->with_bias);
+    }
+  }
+  plan->is_made = true;
+}
+
+bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution) {
+  const Array *arrays[] = {convolution->input, convolution->weight, convolution->output}, *bias = convolution->bias;
   ConvolutionKey key = {.gpu = cuda_gpu->index,
                         .pass = pass,
-                        .dtype = input->dtype,
-                        .math = input->dtype == DTYPE_FLOAT32 && !cuda_allows_tf32 ? CUDNN_FMA_MATH
-                                                                                   : dtype_size(input->dtype) == 2,
-                        .groups = convolution->groups,
+                        .dtype = arrays[INPUT]->dtype,
+                        .allows_tf32 = cuda_allows_tf32 && arrays[INPUT]->dtype == DTYPE_FLOAT32,
+                        .has_bias = bias != NULL,
                         .window = convolution->window};
-  for (int d = 0; d < 4; d++) {
-    key.input[d] = input->shape[d];
-    key.weight[d] = weight->shape[d];
-    key.output[d] = output->shape[d];
+  void *data[BIAS + 1] = {[BIAS] = bias ? bias->data : NULL};
+  for (int role = INPUT; role <= OUTPUT; role++) {
+    memcpy(key.shapes[role], arrays[role]->shape, sizeof key.shapes[role]);
+    data[role] = arrays[role]->data;
   }
   ConvolutionPlan *plan = plan_for(&plans, &key);
   if (!plan->is_made) {
-    release(plan); // An earlier try may have failed halfway.
-    bool fits = array_numel(input) <= INT_MAX && array_numel(weight) <= INT_MAX && array_numel(output) <= INT_MAX;
-    if (fits && describe(plan)) {
-      rank_algorithms(plan);
+    make_plan(plan);
+  }
+  if (plan->with_bias.plan) {
+    if (graph_run(&plan->with_bias, data, BIAS + 1)) {
+      return true;
     }
+    graph_release(&plan->with_bias);
+  }
+  while (plan->plain.plan && !graph_run(&plan->plain, data, OUTPUT + 1)) {
+    plan->is_made = false; // Choosing may fail.
+    graph_choose_engine(&plan->plain, rules_for(&key, false));
     plan->is_made = true;
   }
-  while (plan->chosen < plan->count && !run_chosen(plan, data)) {
-    plan->chosen++;
+  if (plan->plain.plan && bias) {
+    cuda_add_bias(convolution->output, bias);
   }
-  return plan->chosen < plan->count;
+  return plan->plain.plan != NULL;
 }

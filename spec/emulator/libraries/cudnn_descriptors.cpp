@@ -9,14 +9,6 @@ cudaStream_t emulator::stream_of(cudnnHandle_t handle) {
   return handle->stream;
 }
 
-// The dimension at this position in memory, counted from the innermost.
-static int dimension_at(int position, int ndim, cudnnTensorFormat_t format) {
-  if (format == CUDNN_TENSOR_NCHW || position == ndim - 1) {
-    return ndim - 1 - position;
-  }
-  return position == 0 ? 1 : ndim - position;
-}
-
 int64_t cudnnTensorStruct::count() const {
   int64_t product = 1;
   for (int dim = 0; dim < ndim; dim++) {
@@ -33,14 +25,12 @@ size_t cudnnTensorStruct::bytes() const {
   return (last + 1) * bytes_of(number_type(type));
 }
 
-bool cudnnTensorStruct::is_packed(cudnnTensorFormat_t format) const {
+bool cudnnTensorStruct::is_contiguous() const {
   int64_t stride = 1;
-  for (int position = 0; position < ndim; position++) {
-    int dim = dimension_at(position, ndim, format);
+  for (int dim = ndim - 1; dim >= 0; stride *= sizes[dim--]) {
     if (strides[dim] != stride) {
       return false;
     }
-    stride *= sizes[dim];
   }
   return true;
 }
@@ -111,64 +101,4 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDa
   }
   *tensor = described;
   return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnGetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, int room, cudnnDataType_t *type, int *ndim,
-                                         int sizes[], int strides[]) {
-  *type = tensor->type;
-  *ndim = tensor->ndim;
-  for (int dim = 0; dim < tensor->ndim && dim < room; dim++) {
-    sizes[dim] = tensor->sizes[dim];
-    strides[dim] = tensor->strides[dim];
-  }
-  return CUDNN_STATUS_SUCCESS;
-}
-
-static cudnnStatus_t set_packed(cudnnTensorDescriptor_t tensor, cudnnDataType_t type, cudnnTensorFormat_t format,
-                                int ndim, const int sizes[]) {
-  int strides[CUDNN_DIM_MAX] = {};
-  int64_t stride = 1;
-  for (int position = 0; position < ndim && ndim <= CUDNN_DIM_MAX; position++) {
-    int dim = dimension_at(position, ndim, format);
-    strides[dim] = (int)stride;
-    stride *= sizes[dim];
-    if (stride > INT32_MAX) {
-      return CUDNN_STATUS_NOT_SUPPORTED;
-    }
-  }
-  return cudnnSetTensorNdDescriptor(tensor, type, ndim, sizes, strides);
-}
-
-cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format,
-                                         cudnnDataType_t type, int n, int c, int h, int w) {
-  const int sizes[] = {n, c, h, w};
-  return set_packed(tensor, type, format, 4, sizes);
-}
-
-cudnnStatus_t cudnnSetTensor4dDescriptorEx(cudnnTensorDescriptor_t tensor, cudnnDataType_t type, int n, int c, int h,
-                                           int w, int n_stride, int c_stride, int h_stride, int w_stride) {
-  const int sizes[] = {n, c, h, w}, strides[] = {n_stride, c_stride, h_stride, w_stride};
-  return cudnnSetTensorNdDescriptor(tensor, type, 4, sizes, strides);
-}
-
-cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t *filter) {
-  *filter = new cudnnFilterStruct{};
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filter) {
-  delete filter;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int ndim, const int sizes[]) {
-  filter->format = format;
-  return set_packed(&filter->tensor, type, format, ndim, sizes);
-}
-
-cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int k, int c, int h, int w) {
-  const int sizes[] = {k, c, h, w};
-  return cudnnSetFilterNdDescriptor(filter, type, format, 4, sizes);
 }

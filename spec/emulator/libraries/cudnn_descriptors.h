@@ -1,4 +1,4 @@
-// cuDNN's handle, and its descriptors of tensors and filters. Queued work must keep copies of them, not pointers.
+// cuDNN's handle, and its descriptors of tensors. Queued work must keep copies of them, not pointers.
 #ifndef DDP_EMULATOR_LIBRARIES_CUDNN_DESCRIPTORS_H
 #define DDP_EMULATOR_LIBRARIES_CUDNN_DESCRIPTORS_H
 
@@ -19,13 +19,7 @@ struct cudnnTensorStruct {
   int64_t count() const;
   // From the first element to the end of the last.
   size_t bytes() const;
-  // Whether the elements lie in this order with no gaps.
-  bool is_packed(cudnnTensorFormat_t format) const;
-};
-
-struct cudnnFilterStruct {
-  cudnnTensorStruct tensor;
-  cudnnTensorFormat_t format;
+  bool is_contiguous() const;
 };
 
 namespace emulator {

@@ -96,7 +96,7 @@ bool fits(const cudnnRNNStruct &network, const cudnnRNNDataStruct *input, const 
 
 bool is_state(const cudnnTensorStruct *state, const cudnnRNNStruct &network, int batch) {
   return state && state->type == network.type && state->ndim == 3 && state->sizes[0] == network.shape.cells() &&
-         state->sizes[1] == batch && state->sizes[2] == network.shape.size && state->is_packed(CUDNN_TENSOR_NCHW);
+         state->sizes[1] == batch && state->sizes[2] == network.shape.size && state->is_contiguous();
 }
 
 struct Buffer {
