@@ -1,25 +1,28 @@
 // Entry points for files of tensors, plain files and folders.
 #include "backend/devices.h"
 #include "dispatch/linked_copies.h"
-#include "dispatch/placement/shares.h"
 #include "io/file/folder.h"
 #include "io/file/output.h"
 #include "io/tensors/load.h"
 #include "io/tensors/safetensors_write.h"
+#include "io/tensors/split_save.h"
 
 ddp_status ddp_file_save(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum) {
   GUARD_BEGIN;
   modes.subject = "save";
   modes.grad_enabled = false;
-  ddp_file_entry *whole = pool_allocate((size_t)count, sizeof *whole);
+  bool has_split = false;
   for (int64_t i = 0; i < count; i++) {
     if (entries[i].tensor) {
       require_current(entries[i].tensor);
     }
-    whole[i] = entries[i];
-    whole[i].tensor = whole_of(entries[i].tensor);
+    has_split |= is_split(entries[i].tensor);
   }
-  write_safetensors(path, whole, count, with_checksum);
+  if (has_split) {
+    save_with_split_tensors(path, entries, count, with_checksum);
+  } else if (path) {
+    write_safetensors(output_open(path), entries, count, with_checksum);
+  }
   GUARD_END;
 }
 

@@ -161,6 +161,21 @@ void output_retarget(Output *output, const char *path) {
   output->folder = folder_of(output->target);
 }
 
+static const char *name_in_folder(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+
+OutputClaim output_claim(const Output *output) {
+  OutputClaim claim = {0};
+  snprintf(claim.temporary, sizeof claim.temporary, "%s", name_in_folder(output->temporary.path));
+  snprintf(claim.target, sizeof claim.target, "%s", name_in_folder(output->target));
+  return claim;
+}
+
+bool output_claim_covers(const OutputClaim *claim, const char *path) {
+  const char *target = follow_links(path);
+  return strcmp(name_in_folder(target), claim->target) == 0 &&
+         access(pool_format("%s%s", folder_of(target), claim->temporary), F_OK) == 0;
+}
+
 // EINVAL is from a file system that has nothing to sync.
 static bool sync_descriptor(int descriptor) { return fsync(descriptor) == 0 || errno == EINVAL; }
 

@@ -6,6 +6,7 @@
 #ifndef DDP_IO_FILE_OUTPUT_H
 #define DDP_IO_FILE_OUTPUT_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -27,6 +28,14 @@ void output_truncate(Output *output);
 
 // For a file whose name is known only once it is written. The new path must be on the same file system.
 void output_retarget(Output *output, const char *path);
+
+// What tells another process, on any host, whether a path of its own leads to the file that an output will replace.
+typedef struct OutputClaim {
+  char temporary[NAME_MAX + 1], target[NAME_MAX + 1];
+} OutputClaim;
+
+OutputClaim output_claim(const Output *output);
+bool output_claim_covers(const OutputClaim *claim, const char *path);
 
 void output_commit(Output *output);
 

@@ -3,19 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dispatch/kernel_calls.h"
-#include "io/file/output.h"
+#include "io/tensors/pieces.h"
 #include "io/tensors/safetensors_format.h"
 
-// A tensor that is on a GPU, or not row-major, is copied this much at a time.
-enum { PIECE_BYTES = 1 << 23, HEADER_ALIGNMENT = 8 };
+enum { HEADER_ALIGNMENT = 8 };
 
 typedef struct Writer {
   Output *output;
   Checksum *checksum; // May be NULL.
 } Writer;
 
-static int64_t bytes_of(const Tensor *tensor) { return tensor->numel * dtype_size(tensor->dtype); }
+static int64_t bytes_of(const Tensor *tensor) { return whole_description(tensor).numel * dtype_size(tensor->dtype); }
 
 // Texts come last.
 static int compare_entries(const void *left, const void *right) {
@@ -28,7 +26,7 @@ static int compare_entries(const void *left, const void *right) {
 static json_t *describe_tensor(const Tensor *tensor, json_int_t offset) {
   json_t *shape = json_array();
   for (int dim = 0; dim < tensor->ndim; dim++) {
-    if (json_array_append_new(shape, json_integer(tensor->shape[dim])) != 0) {
+    if (json_array_append_new(shape, json_integer(whole_size(tensor, dim))) != 0) {
       json_decref(shape);
       return NULL;
     }
@@ -82,62 +80,50 @@ static void write_header(Output *output, const json_t *header) {
   pool_drain(mark);
 }
 
-static void write_values(const Writer *writer, Tensor *tensor) {
-  if (bytes_of(tensor) <= PIECE_BYTES || (tensor->device == DEVICE_CPU && tensor_is_contiguous(tensor))) {
-    const Tensor *flat = on_device(as_contiguous(tensor), DEVICE_CPU);
-    if (writer->checksum) {
-      checksum_add_bytes(writer->checksum, flat->data, bytes_of(flat));
-    }
-    output_write(writer->output, flat->data, bytes_of(flat));
-    return;
+static void write_bytes(void *context, const void *data, size_t bytes) {
+  const Writer *writer = context;
+  if (writer->checksum) {
+    checksum_add_bytes(writer->checksum, data, bytes);
   }
-  int dim = 0;
-  while (tensor->shape[dim] == 1) {
-    dim++;
-  }
-  int64_t shape[MAX_DIMS], size = tensor->shape[dim], slice_bytes = bytes_of(tensor) / size;
-  int64_t step = slice_bytes < PIECE_BYTES ? PIECE_BYTES / slice_bytes : 1;
-  memcpy(shape, tensor->shape, sizeof shape);
-  size_t mark = pool_mark();
-  for (int64_t first = 0; first < size; first += step) {
-    shape[dim] = size - first < step ? size - first : step;
-    write_values(writer,
-                 tensor_window(tensor, (Ints){shape, tensor->ndim}, strides_of(tensor), first * tensor->stride[dim]));
-    pool_drain(mark);
-  }
+  output_write(writer->output, data, bytes);
 }
 
-static void write_tensor(const Writer *writer, const char *name, Tensor *tensor) {
-  size_t mark = pool_mark();
+static void write_tensor(Writer *writer, const char *name, Tensor *tensor) {
   if (writer->checksum) {
     StoredArray stored = {element_type_of(tensor->dtype), .ndim = tensor->ndim};
-    memcpy(stored.shape, tensor->shape, sizeof stored.shape);
+    memcpy(stored.shape, whole_description(tensor).shape, sizeof stored.shape);
     checksum_start_tensor(writer->checksum, name, &stored);
   }
-  storage_wait(tensor->storage);
-  if (tensor->numel > 0) {
-    write_values(writer, tensor);
-  }
-  pool_drain(mark);
+  pieces_read(tensor, write_bytes, writer);
 }
 
-void write_safetensors(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum) {
+static void send_shares(const ddp_file_entry *entries, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    if (is_split(entries[i].tensor)) {
+      pieces_read(entries[i].tensor, NULL, NULL);
+    }
+  }
+}
+
+void write_safetensors(Output *output, const ddp_file_entry *entries, int64_t count, bool with_checksum) {
   ddp_file_entry *sorted = pool_allocate(count, sizeof *sorted);
   for (int64_t i = 0; i < count; i++) {
     sorted[i] = entries[i];
   }
   qsort(sorted, count, sizeof *sorted, compare_entries);
+  if (!output) {
+    send_shares(sorted, count);
+    return;
+  }
   json_t *metadata = pool_adopt_json(json_object()), *header = make_header(sorted, count, metadata);
 
   // Metadata that was loaded from another file brings that file's checksum, which is renewed.
-  Writer writer = {.checksum =
-                       with_checksum || json_object_get(metadata, CHECKSUM_KEY) ? checksum_new(metadata) : NULL};
+  Writer writer = {output, with_checksum || json_object_get(metadata, CHECKSUM_KEY) ? checksum_new(metadata) : NULL};
   if (writer.checksum) {
     set_checksum(metadata, writer.checksum); // It holds the place until the data has been seen.
   } else if (json_object_size(metadata) == 0) {
     json_object_del(header, METADATA_KEY);
   }
-  writer.output = output_open(path);
   write_header(writer.output, header);
   for (int64_t i = 0; i < count && sorted[i].tensor; i++) {
     write_tensor(&writer, sorted[i].name, sorted[i].tensor);

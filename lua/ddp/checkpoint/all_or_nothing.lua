@@ -1,4 +1,5 @@
 --- Makes each stage of a save or load succeed on all ranks, or raise on all.
+local codec = require("ddp.checkpoint.codec")
 local errors = require("ddp.internal.errors")
 local host_collectives = require("ddp.dist.host_collectives")
 
@@ -33,9 +34,10 @@ end
 --- Returns what `action` returns. If it raises on any rank, all raise with the lowest such rank's message.
 ---@param call string
 ---@param action function
+---@param ... any its arguments
 ---@return any
-function all_or_nothing.run(call, action)
-  local succeeded, result = pcall(action)
+function all_or_nothing.run(call, action, ...)
+  local succeeded, result = pcall(action, ...)
   local reports = all_or_nothing.gather(call, succeeded and "" or " " .. all_or_nothing.message(result))
   for position, report in ipairs(reports) do
     if report ~= "" then
@@ -57,6 +59,22 @@ function all_or_nothing.require_same(call, what, text)
       local message = "%s: all ranks must give the same %s, but rank 0 gives %s and rank %d gives %s"
       errors.raise(message, call, what, texts[1], position - 1, other)
     end
+  end
+end
+
+--- Raises on all ranks unless all have the same names for split tensors, which they are about to read together.
+---@param call string
+---@param tensors table<string, ddp.Tensor>
+function all_or_nothing.require_same_split(call, tensors)
+  local names = {}
+  for _, name in ipairs(codec.sorted_keys(tensors)) do
+    names[#names + 1] = tensors[name].split_dim and name or nil
+  end
+  local text = "{" .. table.concat(names, ", ") .. "}"
+  -- A sharded model has thousands, so each rank's are gathered only for the message.
+  local differs = host_collectives.broadcast_text(call, text, 0) ~= text
+  if host_collectives.combine(call, "DDP_MAX", differs and 1 or 0) > 0 then
+    all_or_nothing.require_same(call, "split tensors", text)
   end
 end
 

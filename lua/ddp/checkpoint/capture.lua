@@ -22,6 +22,7 @@ local shapes = require("ddp.internal.shape")
 ---@field modules table<ddp.nn.Record, table>
 ---@field visits { record: ddp.nn.Record, path: string, is_late: boolean }[]
 ---@field tensors ddp.Tensor[] the members, and those among the plain values
+---@field sharded table<integer, boolean> the ids of the members whose model is sharded
 ---@field warnings string[]
 local Capture = {}
 Capture.__index = Capture
@@ -68,6 +69,7 @@ function Capture:module(record, path, is_late)
         entry.sync = "broadcast" -- Version 1 has no other word for a buffer that ranks share.
       end
       entry.is_settled = key and C.ddp_replica_is_settled(handle.pointer(key)) or nil
+      self.sharded[value.id] = self.sharded[value.id] or placement.is_sharded(record) or nil
       self:name(value, options.persistent and place or "fields/" .. place)
     end
     saved.members[position] = entry
@@ -224,7 +226,7 @@ return function(given)
   local writer, found, tensors = codec.writer(), discovery.find(given, true)
   local root = { values = {}, objects = {}, originals = {}, unstorable = {} }
   local self = setmetatable({ writer = writer, root = root, modules = {}, visits = {}, tensors = {} }, Capture)
-  self.warnings = {}
+  self.warnings, self.sharded = {}, {}
   for position, entry in ipairs(found) do
     root.objects[position] = self:object(entry)
   end
@@ -240,7 +242,7 @@ return function(given)
   for _, visit in ipairs(self.visits) do
     self:fields(visit)
   end
-  root.values, root.gradients = given, gradients.capture(writer, self.tensors)
+  root.values, root.gradients = given, gradients.capture(writer, self.tensors, self.sharded)
   writer:describe("checkpoint/description", root)
   writer:describe("checkpoint/random", random.capture())
   return writer.tensors, self.warnings

@@ -20,11 +20,12 @@ local CONSTANTS = { ["true"] = true, ["false"] = false, ["#nan"] = 0 / 0, ["#inf
 --- What a description has in the place of a tensor.
 ---@class ddp.checkpoint.Stored
 ---@field name string
----@field data ddp.Tensor on the CPU
+---@field data ddp.Tensor a placeholder (ddp.checkpoint.transfer), or once it is fetched, the values on the CPU
+---@field placeholder ddp.Tensor? what `data` was before it was fetched
 ---@field on_gpu boolean?
 ---@field requires_grad boolean?
 ---@field is_parameter boolean?
----@field split_dim integer? along which it was split over the ranks; `data` is the whole
+---@field split_dim integer? along which it was split over the ranks
 ---@field order integer[]? the dimensions from the outermost in memory, unless it was contiguous
 local Stored = {}
 
@@ -285,7 +286,7 @@ function codec.read(name, tensors)
     end
   end
   for _, tensor in ipairs(stored) do
-    tensor.data = tensors[tensor.name or false]
+    tensor.data, tensor.placeholder = tensors[tensor.name or false], nil
     if not tensor.data then
       errors.raise("it lacks the tensor %s", errors.describe(tensor.name))
     elseif tensor.order ~= nil and not is_order(tensor.order, tensor.data:dim()) then

@@ -2,13 +2,13 @@
 ---
 --- Rank 0's tensors have their own names. One that another rank has with other contents is stored again, as
 --- "rank3/NAME". So what ranks share is stored once, whatever it is. A split tensor is stored whole, as rank 0's.
+local Transfer = require("ddp.checkpoint.transfer")
 local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
-local ffi = require("ffi")
-local handle = require("ddp.internal.handle")
+local files = require("ddp.internal.files")
 local host_collectives = require("ddp.dist.host_collectives")
 local native = require("ddp.internal.native")
 local operators = require("ddp.internal.operators")
@@ -20,73 +20,43 @@ local file = {}
 local VERSION = 1
 local VERSION_KEY, RANKS_KEY = "ddp.checkpoint.version", "ddp.checkpoint.ranks"
 
----@param tensor ddp.Tensor
----@return string
-local function form_of(tensor)
-  return tensor.dtype .. ":" .. table.concat(tensor.shape, ",")
-end
-
----@param tensor ddp.Tensor
----@return string
-local function fingerprint(tensor)
-  local on_host, digest = tensor:to("cpu"):contiguous(), ffi.new("uint64_t[2]")
-  native.check(C.ddp_tensor_digest(handle.pointer(on_host), digest))
-  return form_of(on_host) .. ":" .. bit.tohex(digest[0]) .. bit.tohex(digest[1])
-end
-
---- One line for each name: the name, a tab, and what `describe` says of its tensor.
+--- One line for each tensor that is not split: its name, a tab, its form and its digest.
+---@param call string
 ---@param tensors table<string, ddp.Tensor>
----@param describe fun(tensor: ddp.Tensor): string
 ---@return string
-local function manifest(tensors, describe)
+local function manifest(call, tensors)
   local lines = {}
-  for position, name in ipairs(codec.sorted_keys(tensors)) do
-    lines[position] = name .. "\t" .. describe(tensors[name]) .. "\n"
+  for _, name in ipairs(codec.sorted_keys(tensors)) do
+    local tensor = tensors[name]
+    if not tensor.split_dim then
+      lines[#lines + 1] = ("%s\t%s:%s\n"):format(name, Transfer.form_of(tensor), operators.content_digest(tensor, call))
+    end
   end
   return table.concat(lines)
 end
 
---- Broadcasts the tensors of a manifest, one at a time.
----@param lines string
----@param root integer
----@param tensors table<string, ddp.Tensor> the root's
----@param receive fun(name: string, tensor: ddp.Tensor)
-local function send(lines, root, tensors, receive)
-  for name, dtype, sizes in lines:gmatch("([^\t\n]*)\t(%w+):([%d,]*)[^\n]*\n") do
-    local shape = {}
-    for size in sizes:gmatch("%d+") do
-      shape[#shape + 1] = tonumber(size)
-    end
-    -- A broadcast counts as a change, even on its root.
-    local tensor = ddp.empty(shape, { dtype = dtype, device = "cpu" })
-    if C.ddp_job_rank() == root then
-      tensor:copy_(tensors[name])
-    end
-    receive(name, dist.broadcast(tensor, root))
+--- Makes one rank's tensor something that rank 0 can write. All but a scalar stay where they are until it does.
+---@param rank integer
+---@param form string
+---@param tensor ddp.Tensor? on that rank
+---@return ddp.Tensor
+local function held_by(rank, form, tensor)
+  local dtype, shape = Transfer.parse_form(form)
+  local rows, is_holder = shape[1], C.ddp_job_rank() == rank
+  shape[1] = rows and 0
+  local stand_in = ddp.zeros(shape, { dtype = dtype, device = "cpu" })
+  if rows then
+    return operators.held_by_rank(is_holder and tensor or stand_in, rank, rows)
   end
+  return dist.broadcast(is_holder and stand_in:copy_(tensor) or stand_in, rank)
 end
 
---- Gives rank 0 the whole of each split tensor. The other ranks then have nothing to say about it.
+--- Adds the tensors in which other ranks differ from rank 0.
 ---@param call string
 ---@param tensors table<string, ddp.Tensor>
-local function gather_split(call, tensors)
-  local names = {}
-  for _, name in ipairs(codec.sorted_keys(tensors)) do
-    names[#names + 1] = tensors[name].split_dim and name or nil
-  end
-  all_or_nothing.require_same(call, "split tensors", "{" .. table.concat(names, ", ") .. "}")
-  for _, name in ipairs(names) do
-    local whole = operators._whole(tensors[name], call)
-    tensors[name] = C.ddp_job_rank() == 0 and whole:cpu() or nil
-  end
-end
-
---- Adds to rank 0's tensors those in which other ranks differ from it.
----@param call string
----@param tensors table<string, ddp.Tensor>
-local function collect(call, tensors)
+local function add_other_ranks(call, tensors)
   local own = all_or_nothing.run(call, function()
-    return manifest(tensors, fingerprint)
+    return manifest(call, tensors)
   end)
   local first, differing = {}, {}
   for line in host_collectives.broadcast_text(call, own, 0):gmatch("[^\n]*\n") do
@@ -96,9 +66,9 @@ local function collect(call, tensors)
     differing[#differing + 1] = not first[line] and line or nil
   end
   for position, lines in ipairs(all_or_nothing.gather(call, table.concat(differing))) do
-    send(lines, position - 1, tensors, function(name, tensor)
-      tensors[("rank%d/%s"):format(position - 1, name)] = C.ddp_job_rank() == 0 and tensor or nil
-    end)
+    for name, form in lines:gmatch("([^\t]*)\t([^\n]*)\n") do
+      tensors[("rank%d/%s"):format(position - 1, name)] = held_by(position - 1, form, tensors[name])
+    end
   end
 end
 
@@ -107,15 +77,13 @@ end
 ---@param tensors table<string, ddp.Tensor> this rank's
 function file.write(call, path, tensors)
   local ranks = C.ddp_job_size()
-  gather_split(call, tensors)
+  all_or_nothing.require_same_split(call, tensors)
   if ranks > 1 then
-    collect(call, tensors)
+    add_other_ranks(call, tensors)
   end
   all_or_nothing.run(call, function()
-    if C.ddp_job_rank() == 0 then
-      local metadata = { [VERSION_KEY] = tostring(VERSION), [RANKS_KEY] = tostring(ranks) }
-      ddp.save(path, tensors, { metadata = metadata, checksum = true })
-    end
+    local metadata = { [VERSION_KEY] = tostring(VERSION), [RANKS_KEY] = tostring(ranks) }
+    files.write(C.ddp_job_rank() == 0 and path or nil, tensors, metadata, true)
   end)
 end
 
@@ -123,7 +91,7 @@ end
 ---@return table<string, ddp.Tensor>
 ---@return integer ranks
 local function open(path)
-  local tensors, metadata = ddp.load(path, { device = "cpu" })
+  local tensors, metadata = ddp.load(path, { mmap = true })
   local version = type(metadata) == "table" and metadata[VERSION_KEY]
   if not version then
     errors.raise(
@@ -147,12 +115,15 @@ local function open(path)
   return tensors, tonumber(metadata[RANKS_KEY]) --[[@as integer]]
 end
 
---- What a file holds for this rank.
+--- What a file holds for this rank. The descriptions have their values, and all other tensors are placeholders.
 ---@class ddp.checkpoint.Share
----@field tensors table<string, ddp.Tensor> on the CPU
+---@field transfer ddp.checkpoint.Transfer
+---@field tensors table<string, ddp.Tensor>
 ---@field ranks integer that saved it
+---@field is_resized boolean whether that is another number than now
+---@field first table<string, ddp.Tensor> rank 0's
+---@field of_rank table<integer, table<string, ddp.Tensor>> what differed from rank 0's
 ---@field varies table<string, boolean> on as many ranks: the names under which those differed
----@field of_rank table<integer, table<string, ddp.Tensor>> on another number of ranks: what differed from rank 0's
 
 --- Each rank reads the part that it saved. On another number of ranks, all read rank 0's, but rank r takes the random
 --- state of rank r % N, where N ranks saved the file.
@@ -160,39 +131,40 @@ end
 ---@param path string
 ---@return ddp.checkpoint.Share
 function file.read(call, path)
-  local all, ranks = {}, 0
+  local mapped, ranks = {}, 0
   all_or_nothing.run(call, function()
     if C.ddp_job_rank() == 0 then
-      all, ranks = open(path)
+      mapped, ranks = open(path)
     end
   end)
-  local lines = host_collectives.broadcast_text(call, manifest(all, form_of), 0)
-  local share = { tensors = {}, ranks = host_collectives.combine(call, "DDP_MAX", ranks), varies = {} }
-  local own, is_resized = {}, share.ranks ~= C.ddp_job_size()
-  share.of_rank = {}
-  local function receive(name, tensor)
+  local share = { transfer = Transfer.new(call, mapped), tensors = {}, first = {}, of_rank = {}, varies = {} }
+  share.ranks = host_collectives.combine(call, "DDP_MAX", ranks)
+  share.is_resized = share.ranks ~= C.ddp_job_size()
+  local descriptions, own = {}, {}
+  for name, tensor in pairs(share.transfer.placeholders) do
     local rank, rest = name:match("^rank(%d+)/(.*)$")
-    rank = tonumber(rank)
-    if rank and is_resized and rest ~= "checkpoint/random" then
+    rank, rest = tonumber(rank), rest or name
+    local is_own = rank == C.ddp_job_rank() % share.ranks
+    if rest == "checkpoint/description" or (rest == "checkpoint/random" and (is_own or not rank)) then
+      descriptions[#descriptions + 1] = { from = tensor, into = ddp.empty_like(tensor, { device = "cpu" }) }
+      tensor = descriptions[#descriptions].into
+    end
+    if not rank then
+      share.first[name], share.tensors[name] = tensor, tensor
+    elseif rest ~= "checkpoint/random" then
       share.of_rank[rank] = share.of_rank[rank] or {}
       share.of_rank[rank][rest] = tensor
-    elseif rank then
-      share.varies[rest] = true
-      own[rest] = rank == C.ddp_job_rank() % share.ranks and tensor or own[rest]
-    else
-      share.tensors[name] = tensor
     end
-    all[name] = nil
-  end
-  if C.ddp_job_size() > 1 then
-    send(lines, 0, all, receive)
-  end
-  for name, tensor in pairs(all) do
-    receive(name, tensor)
+    if rank and (rest == "checkpoint/random" or not share.is_resized) then
+      share.varies[rest], own[rest] = true, is_own and tensor or own[rest]
+    end
   end
   for name, tensor in pairs(own) do
     share.tensors[name] = tensor
   end
+  all_or_nothing.run(call, function()
+    share.transfer:fill(descriptions)
+  end)
   return share
 end
 

@@ -4,6 +4,7 @@
 --- that has succeeded on all ranks does anything change.
 local Parameter = require("ddp.nn.parameter")
 local codec = require("ddp.checkpoint.codec")
+local ddp = require("ddp")
 local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
@@ -37,6 +38,8 @@ local shapes = require("ddp.internal.shape")
 ---@field copies { target: ddp.Tensor, stored: ddp.checkpoint.Stored }[]
 ---@field replaced table<integer, boolean> the ids of parameters that leave their model
 ---@field created table<integer, boolean> and of those that are new
+---@field sharded table<integer, boolean> and of those whose model is sharded, at any level
+---@field mean_gradients table<string, ddp.checkpoint.Request> by the name of the parameter, which is their `into`
 ---@field warnings string[]
 local Loading = {}
 Loading.__index = Loading
@@ -46,8 +49,8 @@ Loading.__index = Loading
 ---@return ddp.checkpoint.Loading
 function Loading.new(share, drops_rank_state)
   local self = {} ---@type any
-  self.share, self.drops_rank_state = share, drops_rank_state and share.ranks ~= C.ddp_job_size()
-  for name in ("live skipped originals claimed copies replaced created warnings"):gmatch("%S+") do
+  self.share, self.drops_rank_state = share, drops_rank_state and share.is_resized
+  for name in ("live skipped originals claimed copies replaced created sharded mean_gradients warnings"):gmatch("%S+") do
     self[name] = {}
   end
   self.saved = codec.read("checkpoint/description", share.tensors)
@@ -85,7 +88,44 @@ function Loading.is_split_alike(stored, tensor)
   return tensor.split_dim == (C.ddp_job_size() > 1 and stored.split_dim or nil)
 end
 
---- A new tensor with the saved values, layout and split. One that was where its model was goes where that is now.
+--- Zeros of a saved tensor's shape and dtype, in the memory of one.
+---@param stored ddp.checkpoint.Stored
+---@return ddp.Tensor
+function Loading.zeros_for(stored)
+  return ddp.zeros({}, { dtype = stored.data.dtype, device = "cpu" }):expand(stored.data.shape)
+end
+
+--- Whether a saved tensor is to be split again. A parameter's wrapper decides that by itself.
+---@param stored ddp.checkpoint.Stored
+---@return boolean
+local function splits_again(stored)
+  return stored.split_dim ~= nil and not stored.is_parameter and C.ddp_job_size() > 1
+end
+
+--- Makes room for the values of the tensors that a saved value leads to, but for those in modules and objects.
+---@param value any
+---@param requests ddp.checkpoint.Request[] gains what must then be filled
+---@param how { whole: boolean?, except: table? }? `except` is a set of tables and tensors to pass over
+function Loading:request(value, requests, how)
+  local waiting, seen, except = { value }, {}, how and how.except or {}
+  for _, saved in ipairs(waiting) do
+    local is_wanted = type(saved) == "table" and not (seen[saved] or except[saved] or self.forms[saved])
+    if is_wanted and not codec.is_stored(saved) then
+      for _, inner in next, saved do
+        waiting[#waiting + 1] = type(inner) == "table" and inner or nil
+      end
+    elseif is_wanted and saved.data.device == "meta" then
+      local is_split = splits_again(saved) and not (how and how.whole)
+      saved.placeholder = saved.data
+      saved.data = is_split and operators._dist_split(Loading.zeros_for(saved), saved.split_dim)
+        or ddp.empty_like(saved.data, { device = "cpu" })
+      requests[#requests + 1] = { from = saved.placeholder, into = saved.data }
+    end
+    seen[type(saved) == "table" and saved] = true
+  end
+end
+
+--- A new tensor with the saved layout and split, and the saved values if they were fetched. One that was where its model was goes where that is now.
 ---@param stored ddp.checkpoint.Stored
 ---@param move ddp.checkpoint.Move?
 ---@return ddp.Tensor
@@ -93,7 +133,10 @@ function Loading.new_tensor(stored, move)
   local data, on_gpu, order = stored.data, stored.on_gpu == true, stored.order
   local device = move and move.on_gpu == on_gpu and move.device or on_gpu and dist.device() or "cpu"
   local dtype = move and move.saved_dtype == data.dtype and data:is_floating_point() and move.dtype or data.dtype
-  if stored.split_dim then
+  if data.device == "meta" then
+    data = ddp.empty_like(data, { device = device, dtype = dtype })
+  end
+  if splits_again(stored) and not data.split_dim then
     data = operators._dist_split(data, stored.split_dim)
   end
   if not order then
@@ -124,6 +167,18 @@ function Loading:plan_copy(stored, target)
   self.live[stored] = self.live[stored] or target
 end
 
+--- What the planned copies ask for. A shard takes rank 0's values, as its rows must be those of one tensor.
+---@return ddp.checkpoint.Request[]
+function Loading:copy_requests()
+  local requests = {}
+  for position, copy in ipairs(self.copies) do
+    local stored = copy.stored
+    local first = self.sharded[copy.target.id] and copy.target.split_dim and self.share.first[stored.name]
+    requests[position] = { from = first or stored.placeholder or stored.data, into = copy.target }
+  end
+  return requests
+end
+
 --- Where a value goes that is a module's field.
 ---@class ddp.checkpoint.Field
 ---@field record ddp.nn.Record
@@ -152,6 +207,7 @@ end
 ---@param field ddp.checkpoint.Field?
 ---@return ddp.Tensor
 function Loading:tensor_for(stored, present, field)
+  assert(stored.data.device ~= "meta", "a saved tensor was not fetched")
   if self:goes_into(stored, present, field) then
     if Loading.fits(stored, present) and pcall(present.copy_, present, stored.data) then
       self.claimed[present.id] = stored
@@ -205,12 +261,12 @@ function Loading:realize(value, field)
   return result
 end
 
---- A saved value in new tables, with tensors on the CPU that share the file's memory. It leaves no trace.
+--- A saved value in new tables, with the tensors that were fetched, and zeros for the others. It leaves no trace.
 ---@param value any
 ---@return any
 function Loading:preview(value)
   local function tensor_for(_, stored)
-    return stored.data
+    return stored.data.device == "meta" and Loading.zeros_for(stored) or stored.data
   end
   local scratch = setmetatable({ live = {}, claimed = {}, tensor_for = tensor_for }, { __index = self })
   return scratch:realize(value)

@@ -121,6 +121,9 @@ end
 function Plan:tensor(match, member, present)
   local loading, stored, target = self.loading, member.tensor, present and present.value
   local place, known = codec.name_within(match.path, member.name), loading.live[stored]
+  if target and placement.is_sharded(match.record) then
+    loading.sharded[target.id] = member.sync == nil or nil
+  end
   local is_original = target and init_snapshot.is_original(match.record, target)
   local fits = target and loading.fits(stored, target)
   -- A buffer that was assigned a split tensor is assigned one again.
@@ -130,9 +133,8 @@ function Plan:tensor(match, member, present)
   if (member.is_late or match.is_blank) and (not target or ((member.sync or is_original) and not fits)) then
     local tensor = known or loading.new_tensor(stored, match.move)
     if not known then
-      tensor = member.sync
-          and Buffer(tensor:clone(), member.is_checked and "check" or member.sync, not member.is_transient)
-        or Parameter(tensor:clone(), stored.requires_grad == true)
+      tensor = member.sync and Buffer(tensor, member.is_checked and "check" or member.sync, not member.is_transient)
+        or Parameter(tensor, stored.requires_grad == true)
       loading.created[tensor.id] = true
     end
     loading.replaced[target and target.id or 0] = true
@@ -306,7 +308,7 @@ end
 local function unify(loading, replicated)
   local differing = {}
   for _, entry in ipairs(replicated.options.check_replicas and replicated.shared or {}) do
-    local stored = entry.kind == "parameter" and loading.claimed[entry.tensor.id]
+    local stored = entry.kind == "parameter" and not entry.tensor.split_dim and loading.claimed[entry.tensor.id]
     differing[#differing + 1] = stored and loading.share.varies[stored.name] and entry.key or nil
   end
   if #differing > 0 then

@@ -1,10 +1,65 @@
 --- Gives an optimiser its saved state, also for parameters that loading has yet to make.
 ---
 --- A parameter that the checkpoint holds is matched by identity, so its position may differ. Others match by position.
+---
+--- The state is the largest part of a checkpoint, and only the optimiser knows how it is sharded. So the optimiser
+--- loads zeros that take no memory, and the tensors that it makes of them are then filled in place.
+local Optimizer = require("ddp.optim.optimizer")
+local codec = require("ddp.checkpoint.codec")
+local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
+local memory = require("ddp.internal.memory")
 local state = require("ddp.optim.state")
 
 local optimizers = {}
+
+--- A class with methods of its own for this may look at the values.
+---@param optimizer ddp.optim.Optimizer
+---@return boolean
+local function is_filled_in_place(optimizer)
+  return optimizer.state_dict == Optimizer.state_dict and optimizer.load_state_dict == Optimizer.load_state_dict
+end
+
+--- Asks for the values that the optimiser must be given.
+---@param loading ddp.checkpoint.Loading
+---@param saved table
+---@param optimizer ddp.optim.Optimizer
+---@param requests ddp.checkpoint.Request[]
+function optimizers.request(loading, saved, optimizer, requests)
+  local by_parameter = type(saved.state) == "table" and saved.state.state
+  if not is_filled_in_place(optimizer) then
+    loading:request(by_parameter, requests)
+  end
+  loading:request(saved.state, requests, { whole = true, except = { [by_parameter or false] = true } })
+end
+
+--- Pairs the tensors of a parameter's saved state with those that the optimiser has made of them.
+---@param saved any
+---@param live any
+---@param requests ddp.checkpoint.Request[]
+local function request_in_place(saved, live, requests)
+  if codec.is_stored(saved) then
+    requests[#requests + 1] = { from = saved.placeholder or saved.data, into = live }
+  elseif type(saved) == "table" then
+    for key, inner in next, saved do
+      request_in_place(inner, live[key], requests)
+    end
+  end
+end
+
+--- Groups of parameters on "meta", against which a state can be checked without a copy of it.
+---@param groups { params: ddp.Tensor[] }[]
+---@return { params: ddp.Tensor[] }[]
+local function without_memory(groups)
+  local copies = {}
+  for index, group in ipairs(groups) do
+    copies[index] = { params = {} }
+    for position, parameter in ipairs(group.params) do
+      copies[index].params[position] = ddp.empty(parameter.shape, { dtype = parameter.dtype, device = "meta" })
+    end
+  end
+  return copies
+end
 
 --- The parameters that a group is to have.
 ---@param loading ddp.checkpoint.Loading
@@ -34,7 +89,8 @@ local function parameters_for(loading, saved, positions, present)
   return used == #others and parameters or nil
 end
 
---- Checks the state, and returns the function that loads it once the models have their new members.
+--- Checks the state, and returns the function that loads it once the models have their new members. That adds to a
+--- list of requests.
 ---@param loading ddp.checkpoint.Loading
 ---@param saved table
 ---@param optimizer ddp.optim.Optimizer
@@ -58,8 +114,9 @@ function optimizers.plan(loading, saved, optimizer)
       errors.raise(message, index, positions and #positions or 0, group and #group.params or 0)
     end
   end
-  state.read(optimizer, groups, state_dict)
-  return function()
+  local is_in_place = is_filled_in_place(optimizer)
+  state.read(optimizer, is_in_place and without_memory(groups) or groups, state_dict)
+  return function(requests)
     optimizer:refresh()
     for index, group in ipairs(optimizer.param_groups) do
       group.params = groups[index].params
@@ -67,8 +124,19 @@ function optimizers.plan(loading, saved, optimizer)
     for index = #optimizer.param_groups + 1, #groups do
       optimizer:add_param_group(groups[index])
     end
+    if is_in_place and next(optimizer.states) then
+      -- The old state goes first, so that there are never two.
+      optimizer:load_state_dict({ state = {}, param_groups = saved_groups })
+      memory.collect()
+    end
     optimizer:load_state_dict(state_dict)
     optimizer.stepped_after = false
+    local live = is_in_place and optimizer:state_dict()
+    for index, group in ipairs(live and live.param_groups or {}) do
+      for position, key in ipairs(group.params) do
+        request_in_place(saved.state.state[saved_groups[index].params[position]], live.state[key], requests)
+      end
+    end
   end,
     #groups
 end

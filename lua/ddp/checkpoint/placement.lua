@@ -23,4 +23,12 @@ function placement.buffer_key(record, name)
   return entry and entry.key or nil
 end
 
+--- Whether a module is part of a model that is wrapped with `shard`.
+---@param record ddp.nn.Record
+---@return boolean
+function placement.is_sharded(record)
+  local replicated = record.wrapper and record.wrapper.events.replicated
+  return replicated and replicated.options.shard and true or false
+end
+
 return placement

@@ -15,6 +15,7 @@ local MOST_NAMED = 8
 ---@field name string
 ---@field owner table? the saved module, object or tensor that it belongs to; nil for a plain value
 ---@field drop function?
+---@field gradient_of string? the name of the parameter, if it is a gradient
 
 --- Rank 0's description against another rank's.
 ---@class ddp.checkpoint.Comparison
@@ -189,6 +190,7 @@ function Comparison:gradients(entries, other_entries)
       self:note(entry.parameter or self.members[name], "the gradient of " .. name, function()
         entry.values, entry.rows = nil, nil
       end)
+      self.found[#self.found].gradient_of = name
     end
   end
 end
@@ -227,6 +229,28 @@ function Comparison:plain_values(values, other_values)
   end
 end
 
+---@param share ddp.checkpoint.Share
+---@param rank integer
+---@return table
+local function description_of(share, rank)
+  local tensors = setmetatable({}, {
+    __index = function(_, name)
+      return (share.of_rank[rank] or {})[name] or share.first[name]
+    end,
+  })
+  local description = codec.read("checkpoint/description", tensors)
+  schema(description, "checkpoint")
+  return description
+end
+
+--- The gradients that a rank saved.
+---@param share ddp.checkpoint.Share
+---@param rank integer
+---@return table[]
+function rank_state.gradients_of(share, rank)
+  return description_of(share, rank).gradients
+end
+
 --- Compares the ranks' descriptions, and takes what differs out of rank 0's.
 ---@param saved table rank 0's description
 ---@param forms table<table, string> of its tables
@@ -234,17 +258,8 @@ end
 ---@return ddp.checkpoint.Difference[]
 function rank_state.set_aside(saved, forms, share)
   local found, synced, averaged, members = {}, {}, {}, {}
-  for _, rank in ipairs(codec.sorted_keys(share.of_rank)) do
-    local own = share.of_rank[rank]
-    local other = codec.read(
-      "checkpoint/description",
-      setmetatable({}, {
-        __index = function(_, name)
-          return own[name] or share.tensors[name]
-        end,
-      })
-    )
-    schema(other, "checkpoint")
+  for _, rank in ipairs(share.is_resized and codec.sorted_keys(share.of_rank) or {}) do
+    local own, other = share.of_rank[rank], description_of(share, rank)
     local self = { forms = forms, rank = rank, own = own, found = found }
     self.synced, self.averaged, self.members = synced, averaged, members
     setmetatable(self, Comparison):objects(saved.objects, other.objects)
@@ -257,12 +272,11 @@ function rank_state.set_aside(saved, forms, share)
     end
   end
   for stored, others in pairs(averaged) do
-    local ranks = codec.sorted_keys(others)
-    local sum = stored.data:to("float64") * (share.ranks - #ranks)
-    for _, rank in ipairs(ranks) do
-      sum = sum + others[rank]:to("float64")
+    local terms = {}
+    for rank = 0, share.ranks - 1 do
+      terms[rank + 1] = others[rank] or stored.data
     end
-    stored.data = (sum / share.ranks):to(stored.data.dtype)
+    stored.data = share.transfer:mean(terms, share.ranks)
   end
   return found
 end
@@ -273,7 +287,8 @@ end
 function rank_state.check(loading)
   local names, is_named = {}, {}
   for _, difference in ipairs(loading.differences) do
-    if not is_named[difference.name] and (not difference.owner or loading.live[difference.owner]) then
+    local is_needed = not difference.owner or loading.live[difference.owner]
+    if is_needed and not is_named[difference.name] and not loading.mean_gradients[difference.gradient_of or false] then
       names[#names + 1], is_named[difference.name] = difference.name, true
     end
   end

@@ -49,8 +49,9 @@ end
 
 ---@class ddp.checkpoint.Plan
 ---@field models ddp.checkpoint.ModulePlan
+---@field states { found: ddp.checkpoint.Found, saved: table }[] the objects that take a state, optimisers first
 ---@field dropped string[] the names of the state that is not loaded, because ranks differed in it
----@field steps function[] that cannot fail, for after the models
+---@field steps function[] that cannot fail, for after the models; each may add to a list of requests
 ---@field group_counts table<any, integer> that optimisers will have, which their schedulers must know
 ---@field unchecked { path: string, value: any, state: any }[] objects that can be checked only by loading them
 
@@ -160,11 +161,12 @@ local function add_held_objects(matches, found, saved)
   end
 end
 
+--- The first half of planning, which needs no tensor's values.
 ---@param loading ddp.checkpoint.Loading
 ---@param given table
 ---@return ddp.checkpoint.Plan
-local function make_plan(loading, given)
-  local plan, saved = { models = modules.plan(loading), steps = {}, group_counts = {}, unchecked = {} }, {}
+local function match_objects(loading, given)
+  local plan, saved = { models = modules.plan(loading), states = {}, steps = {}, group_counts = {}, unchecked = {} }, {}
   local found, tensors = discovery.find(given, false)
   for position, entry in ipairs(found) do
     saved[position] = saved_object(loading, entry)
@@ -182,14 +184,46 @@ local function make_plan(loading, given)
       local has_state = not object.module or (object.state ~= nil and entry.value.state_dict ~= Module.state_dict)
       if has_state and Optimizer.is_optimizer(entry.value) == are_optimizers then
         loading.live[object] = entry.value
-        if not object.is_dropped then
-          explained(entry.path, plan_state, loading, plan, entry, object)
-        end
+        plan.states[#plan.states + 1] = not object.is_dropped and { found = entry, saved = object } or nil
       end
     end
   end
-  plan.dropped = rank_state.check(loading)
+  gradients.plan(loading)
   return plan
+end
+
+--- Makes room for the tensors that are not filled in place, as members, gradients and optimisers' state are.
+---@param loading ddp.checkpoint.Loading
+---@param plan ddp.checkpoint.Plan
+---@return ddp.checkpoint.Request[]
+local function request_values(loading, plan)
+  local requests, unless_live = {}, { except = loading.live }
+  for _, object in ipairs(plan.states) do
+    if Optimizer.is_optimizer(object.found.value) then
+      optimizers.request(loading, object.saved, object.found.value, requests)
+    else
+      loading:request(object.saved.state, requests)
+    end
+  end
+  for _, match in ipairs(plan.models.matches) do
+    loading:request({ match.saved.fields, match.saved.initial }, requests, unless_live)
+  end
+  for _, entry in ipairs(gradients.sparse(loading)) do
+    loading:request({ entry.rows, entry.values }, requests)
+  end
+  loading:request(loading.saved.values, requests, unless_live)
+  return requests
+end
+
+--- The second half.
+---@param loading ddp.checkpoint.Loading
+---@param plan ddp.checkpoint.Plan
+local function check_states(loading, plan)
+  for _, object in ipairs(plan.states) do
+    explained(object.found.path, plan_state, loading, plan, object.found, object.saved)
+  end
+  gradients.check(loading)
+  plan.dropped = rank_state.check(loading)
 end
 
 --- Loads the users' own objects. If one refuses on any rank, all get back what they had.
@@ -235,21 +269,28 @@ return function(call, path, share, given, drops_rank_state)
     return explained(path .. " is damaged", Loading.new, share, drops_rank_state)
   end)
   local misfit = path .. " does not fit, so nothing was loaded"
-  local plan = all_or_nothing.run(call, function()
-    return explained(misfit, make_plan, loading, given)
-  end)
+  local function check(action, ...)
+    return all_or_nothing.run(call, explained, misfit, action, loading, ...)
+  end
+  local function fill(requests)
+    all_or_nothing.run(call, share.transfer.fill, share.transfer, requests)
+  end
+  local plan = check(match_objects, given)
+  fill(check(request_values, plan))
+  check(check_states, plan)
   -- A module with a state_dict of its own may need its new members first.
   local early, late = {}, {}
   for _, object in ipairs(plan.unchecked) do
     table.insert(registry.record_of(object.value) and late or early, object)
   end
   try_objects(call, misfit, loading, early)
-  local values = all_or_nothing.run(call, function()
-    plan.models:apply()
+  all_or_nothing.run(call, plan.models.apply, plan.models)
+  fill(loading:copy_requests())
+  local settled
+  fill(all_or_nothing.run(call, function()
     -- A script that takes weights without their optimiser may have frozen some in order to fine-tune.
     local resumes = next(plan.group_counts) ~= nil
     for _, copy in ipairs(loading.copies) do
-      copy.target:copy_(copy.stored.data)
       if copy.target.is_parameter and copy.target:is_floating_point() then
         copy.target:requires_grad_(copy.stored.requires_grad == true and (resumes or copy.target.requires_grad))
       end
@@ -258,12 +299,15 @@ return function(call, path, share, given, drops_rank_state)
       object.value:load_state_dict(loading:realize(object.state))
     end
     plan.models:settle()
-    gradients.restore(loading)
+    local requests
+    requests, settled = gradients.restore(loading)
     for _, step in ipairs(plan.steps) do
-      step()
+      step(requests)
     end
-    return plain_values(loading)
-  end)
+    return requests
+  end))
+  gradients.settle(settled)
+  local values = all_or_nothing.run(call, plain_values, loading)
   random.restore(loading.random, C.ddp_job_rank() >= share.ranks)
   all_or_nothing.warn(call, loading.warnings)
   return values, plan.dropped

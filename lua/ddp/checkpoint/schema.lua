@@ -38,7 +38,13 @@ local FORMS = {
     is_late = "boolean?",
     is_settled = "boolean?",
   },
-  gradient = { parameter = "tensor", values = "tensor?", rows = "tensor?", is_settled = "boolean?" },
+  gradient = {
+    parameter = "tensor",
+    values = "tensor?",
+    rows = "tensor?",
+    is_settled = "boolean?",
+    is_sharded = "boolean?",
+  },
   random = { key = "string", draws = "number", rank = "number", math = "string?" },
 }
 
@@ -62,7 +68,6 @@ local RULES = {
       and rows.data.dtype == "int64"
       and rows.data:dim() == 1
       and table.concat(values.data.shape, " ") == rows.data:numel() .. " " .. whole:size(2)
-      and rows.data:ge(1):logical_and(rows.data:le(whole:size(1))):all():item()
   end,
   random = random.is_valid,
 }

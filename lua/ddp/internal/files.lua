@@ -55,7 +55,7 @@ end
 
 --- save(path, named_tensors, metadata?, checksum = false): writes tensors to a safetensors file. The file is replaced
 --- whole or not at all, even if the process is killed. `metadata` is a table of strings by name, and `checksum` adds
---- one that `load` verifies.
+--- one that `load` verifies. If a tensor is split, as a sharded model's are, all ranks call it, and one writes.
 ---@param path string
 ---@param named_tensors table<string, ddp.Tensor> such as `model:state_dict()`
 ---@param ... any
@@ -69,8 +69,16 @@ function files.save(path, named_tensors, ...)
     metadata, checksum = arguments.parse("save", { "metadata", "checksum" }, ...)
   end
   check:that("metadata", metadata, type(metadata) == "nil" or type(metadata) == "table", "a table of strings by name")
-  checksum = check:boolean("checksum", checksum, false)
+  files.write(path, named_tensors, metadata, check:boolean("checksum", checksum, false))
+end
 
+--- As `save`. A rank without a path only sends its shares of the split tensors.
+---@param path string?
+---@param named_tensors table<string, ddp.Tensor>
+---@param metadata table<string, string>?
+---@param checksum boolean
+function files.write(path, named_tensors, metadata, checksum)
+  local check = checks("save")
   local count, position = count_names("named_tensors", named_tensors) + count_names("metadata", metadata or {}), 0
   ---@type any
   local entries = ffi.new("ddp_file_entry[?]", count)
