@@ -204,7 +204,7 @@ describe("a checkpoint", function()
     assert_close(new.weight, old.weight, 0)
   end)
 
-  it("warns of a function in a changed field, unless the script has set it again", function()
+  it("refuses to go on without a function that a field was given, unless the script has set it again", function()
     local old, new = nn.Identity(), nn.Identity()
     old.shape_of = function() end
     assert.matches(
@@ -221,12 +221,32 @@ describe("a checkpoint", function()
       end)
     )
     assert.equal(math.abs, new.shape_of)
-    assert.matches(
-      "net.shape_of held a function",
-      warnings_of(function()
-        checkpoint.load(path, { net = nn.Identity() })
-      end)
-    )
+    refuses_load({ net = nn.Identity() }, "net.shape_of held a function", "set it again")
+    new.shape_of = false
+    checkpoint.load(path, { net = new })
+    assert.is_false(new.shape_of)
+  end)
+
+  it("gives its entries to an object that init did not make, once the script has put one in its place", function()
+    local Meter = {}
+    Meter.__index = Meter
+    local function build(count)
+      local net, inner = nn.Linear(1, 1), setmetatable({ sum = ddp.full({ 2 }, count) }, Meter)
+      net.meters = { loss = setmetatable({ count = count, inner = inner, of = net.weight, show = print }, Meter) }
+      return net
+    end
+    warnings_of(function()
+      checkpoint.save(path, { net = build(7) })
+    end)
+    local new = build(0)
+    local meter, inner = new.meters.loss, new.meters.loss.inner
+    meter.inner = nil
+    refuses_load({ net = new }, "net.meters.loss.inner held an object")
+    refuses_load({ net = nn.Linear(1, 1) }, "net.meters.loss held an object")
+    meter.inner = inner
+    checkpoint.load(path, { net = new })
+    assert.is_true(new.meters.loss == meter and meter.inner == inner and getmetatable(meter) == Meter)
+    assert.same({ 7, { 7, 7 }, new.weight.id, print }, { meter.count, inner.sum:tolist(), meter.of.id, meter.show })
   end)
 
   it("refuses to go on with init's function in a field that had been given another", function()

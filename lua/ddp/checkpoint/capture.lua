@@ -23,6 +23,7 @@ local shapes = require("ddp.internal.shape")
 ---@field visits { record: ddp.nn.Record, path: string, is_late: boolean }[]
 ---@field tensors ddp.Tensor[] the members, and those among the plain values
 ---@field sharded table<integer, boolean> the ids of the members whose model is sharded
+---@field left_out table<integer, string> the digests of frozen parameters, by id
 ---@field warnings string[]
 local Capture = {}
 Capture.__index = Capture
@@ -51,13 +52,18 @@ function Capture:module(record, path, is_late)
   saved.carried = {} -- Version 1 requires it, but nothing reads it.
   self.modules[record], self.visits[#self.visits + 1] = saved, { record = record, path = path, is_late = is_late }
   self.writer.substitutes[record.module], saved.is_lazy = saved, record.is_lazy
-  for position, member in ipairs(registry.members(record)) do
+  for _, member in ipairs(registry.members(record)) do
     local name, value, place = member.name, member.value, codec.name_within(path, member.name)
     local entry = { name = name, is_late = not init_snapshot.is_original(record, value) or nil }
     entry.key = record.kinds[name] and name or name:find("^%d+$") and name + 1 or nil
     if member.kind == "module" then
       entry.module = self:module(value[registry.RECORD], place, is_late or entry.is_late == true)
       self.writer.substitutes[value] = entry.module
+    elseif self.left_out[value.id] then
+      local weight = self.writer.substitutes[value.id] or { digest = self.left_out[value.id] }
+      entry.weight, self.writer.substitutes[value.id], saved.frozen = weight, weight, saved.frozen or {}
+      entry.is_late = entry.is_late or (record.init_snapshot.fields[name] == nil) or nil
+      table.insert(saved.frozen, entry)
     else
       -- A tensor that `init` made may have gained a name since, as a weight does under spectral norm.
       entry.is_late = entry.is_late or (record.kinds[name] and record.init_snapshot.fields[name] == nil) or nil
@@ -72,20 +78,16 @@ function Capture:module(record, path, is_late)
       self.sharded[value.id] = self.sharded[value.id] or placement.is_sharded(record) or nil
       self:name(value, options.persistent and place or "fields/" .. place)
     end
-    saved.members[position] = entry
+    saved.members[#saved.members + 1] = (entry.module or entry.tensor) and entry
   end
   return saved
 end
 
---- Whether the entries of a table can be stored. An object is restored in place, so it must be one that `init` made.
----@param record ddp.nn.Record
+--- Whether the entries of a table can be stored.
 ---@param value any
 ---@return boolean
-local function is_storable_table(record, value)
-  if
-    not init_snapshot.is_state_table(value)
-    or (not shapes.is_plain(value) and not init_snapshot.is_original(record, value))
-  then
+local function has_storable_entries(value)
+  if not init_snapshot.is_state_table(value) then
     return false
   end
   for key in next, value do
@@ -96,7 +98,8 @@ local function is_storable_table(record, value)
   return true
 end
 
---- Prepares a field for the writer. Returns what it holds that cannot be stored, unless `init` left that there.
+--- Prepares a field for the writer. Returns what it holds that cannot be stored, unless `init` left that there. Of an
+--- object that `init` did not make, only the entries are stored, for the one that the loading script puts in its place.
 ---@param record ddp.nn.Record
 ---@param key string|integer
 ---@param value any
@@ -110,21 +113,25 @@ function Capture:scan(record, key, value)
     local is_tensor = handle.is_tensor(current) and current.impl ~= nil and not current.is_sparse
     -- A generator that the script gives too is stored as that object.
     local is_object = generator.is_generator(current) and (substitutes[current] or current) ~= current
-    local is_table = not (is_tensor or is_object) and is_storable_table(record, current)
+    local has_entries = not (is_tensor or is_object) and has_storable_entries(current)
+    local is_table = has_entries and (shapes.is_plain(current) or init_snapshot.is_original(record, current))
     if (is_tensor or is_table) and init_snapshot.is_original(record, current) then
       table.insert(self.root.originals, current)
     end
+    local entries = has_entries and {} or nil
+    for _, inner in ipairs(entries and codec.sorted_keys(current) or {}) do
+      local entry = rawget(current, inner)
+      entries[inner] = entry
+      if not codec.is_key(entry) and not seen[entry] then
+        seen[entry], waiting[#waiting + 1] = true, { value = entry, old = (snapshot.tables[current] or {})[inner] }
+      end
+    end
     if is_table then
       substitutes[current] = current
-      for _, inner in ipairs(codec.sorted_keys(current)) do
-        local entry = rawget(current, inner)
-        if not codec.is_key(entry) and not seen[entry] then
-          seen[entry], waiting[#waiting + 1] = true, { value = entry, old = (snapshot.tables[current] or {})[inner] }
-        end
-      end
     elseif not is_tensor and not codec.is_key(current) then
       if not substitutes[current] then
         substitutes[current] = { unstorable = type(current) == "function" and "a function" or "an object" }
+        substitutes[current].entries = entries
         table.insert(self.root.unstorable, substitutes[current])
       end
       local what = rawget(substitutes[current], "unstorable")
@@ -138,8 +145,10 @@ end
 function Capture:fields(visit)
   local record, saved = visit.record, self.modules[visit.record]
   local fields, initial, is_member = init_snapshot.fields_of(record), {}, {}
-  for _, member in ipairs(saved.members) do
-    is_member[member.key or false] = true
+  for _, members in ipairs({ saved.members, saved.frozen }) do
+    for _, member in ipairs(members) do
+      is_member[member.key or false] = true
+    end
   end
   for _, key in ipairs(codec.sorted_keys(fields)) do
     local value, place = fields[key], codec.name_within(visit.path, key)
@@ -154,7 +163,7 @@ function Capture:fields(visit)
       end
       if new then
         saved.incomplete[key] = new
-        local message = "%s has been given %s, which cannot be stored; set it again before loading"
+        local message = "%s has been given %s, which loading cannot make; set it again before loading"
         table.insert(self.warnings, message:format(place, new))
       end
     end
@@ -220,13 +229,14 @@ function Capture:held_objects(visit, found)
 end
 
 ---@param given table
+---@param left_out table<integer, string>
 ---@return table<string, ddp.Tensor> tensors
 ---@return string[] warnings
-return function(given)
+return function(given, left_out)
   local writer, found, tensors = codec.writer(), discovery.find(given, true)
   local root = { values = {}, objects = {}, originals = {}, unstorable = {} }
   local self = setmetatable({ writer = writer, root = root, modules = {}, visits = {}, tensors = {} }, Capture)
-  self.warnings, self.sharded = {}, {}
+  self.warnings, self.sharded, self.left_out = {}, {}, left_out
   for position, entry in ipairs(found) do
     root.objects[position] = self:object(entry)
   end

@@ -130,7 +130,8 @@ end
 ---@class ddp.checkpoint.Writer
 ---@field tensors table<string, ddp.Tensor>
 ---@field places table<any, string> what to call a table, or a tensor of that id, and so what lies in it
----@field substitutes table<any, table> what to store in the place of a value, even of one that has a metatable
+---@field substitutes table<any, table> what to store in the place of a value, even of one that has a metatable, or of
+--- a tensor of that id
 ---@field private uses table<string, integer>
 local Writer = {}
 Writer.__index = Writer
@@ -175,7 +176,8 @@ function Writer:describe(name, root)
     return numbers[identity]
   end
   local function word(value, parent, key)
-    local substitute = not codec.is_key(value) and self.substitutes[value]
+    local substitute = not codec.is_key(value)
+      and (self.substitutes[value] or handle.is_tensor(value) and self.substitutes[value.id])
     if codec.is_key(value) then
       return scalar_word(value)
     elseif substitute or codec.is_plain_table(value) then

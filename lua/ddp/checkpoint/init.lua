@@ -11,6 +11,7 @@ local ddp = require("ddp")
 local discovery = require("ddp.checkpoint.discovery")
 local errors = require("ddp.internal.errors")
 local file = require("ddp.checkpoint.file")
+local frozen = require("ddp.checkpoint.frozen")
 local host_collectives = require("ddp.dist.host_collectives")
 local init_snapshot = require("ddp.nn.init_snapshot")
 local operators = require("ddp.internal.operators")
@@ -59,18 +60,23 @@ local function compare_replicas()
   end
 end
 
---- Stores objects that have `state_dict`, plain values and tensors, and every rank's random state. The file is
---- replaced whole or not at all; if that fails, all ranks raise.
+--- save(path, state, frozen = true): stores objects that have `state_dict`, plain values and tensors, and every rank's
+--- random state. The file is replaced whole or not at all; if that fails, all ranks raise. With `frozen = false` it
+--- holds only digests of the frozen parameters, and the loading script must give its model the same ones.
 ---@param path string
 ---@param state table such as { model = model, optimizer = optimizer, loader = loader, step = 120 }
-function checkpoint.save(path, state)
+---@param ... any
+function checkpoint.save(path, state, ...)
   local call, warnings = "checkpoint.save", {}
+  local stores_frozen = checks(call):boolean("frozen", arguments.parse(call, { "frozen" }, ...), true)
   begin(call, path, state)
+  all_or_nothing.require_same(call, "frozen", tostring(stores_frozen))
   all_or_nothing.run(call, compare_replicas)
   ddp.no_grad(function()
+    local left_out = stores_frozen and {} or frozen.choose(call, state)
     local tensors = all_or_nothing.run(call, function()
       local captured
-      captured, warnings = capture(state)
+      captured, warnings = capture(state, left_out)
       return captured
     end)
     file.write(call, path, tensors)

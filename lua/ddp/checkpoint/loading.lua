@@ -40,7 +40,7 @@ local shapes = require("ddp.internal.shape")
 ---@field created table<integer, boolean> and of those that are new
 ---@field sharded table<integer, boolean> and of those whose model is sharded, at any level
 ---@field mean_gradients table<string, ddp.checkpoint.Request> by the name of the parameter, which is their `into`
----@field warnings string[]
+---@field frozen { place: string, target: ddp.Tensor, digest: string }[] the parameters that the file leaves out
 local Loading = {}
 Loading.__index = Loading
 
@@ -50,7 +50,7 @@ Loading.__index = Loading
 function Loading.new(share, drops_rank_state)
   local self = {} ---@type any
   self.share, self.drops_rank_state = share, drops_rank_state and share.is_resized
-  for name in ("live skipped originals claimed copies replaced created sharded mean_gradients warnings"):gmatch("%S+") do
+  for name in ("live skipped originals claimed copies replaced created sharded mean_gradients frozen"):gmatch("%S+") do
     self[name] = {}
   end
   self.saved = codec.read("checkpoint/description", share.tensors)
@@ -114,6 +114,8 @@ function Loading:request(value, requests, how)
       for _, inner in next, saved do
         waiting[#waiting + 1] = type(inner) == "table" and inner or nil
       end
+    elseif self.forms[saved] == "unstorable" and not seen[saved] then
+      waiting[#waiting + 1] = saved.entries
     elseif is_wanted and saved.data.device == "meta" then
       local is_split = splits_again(saved) and not (how and how.whole)
       saved.placeholder = saved.data
@@ -223,6 +225,14 @@ function Loading:tensor_for(stored, present, field)
   return stored.requires_grad and tensor:requires_grad_() or tensor
 end
 
+--- Whether the script has put an object where one was saved that loading cannot make, so that it can take the entries.
+---@param saved table what the description has in that one's place
+---@param present any
+---@return boolean
+function Loading.takes_entries(saved, present)
+  return type(saved.entries) == "table" and not codec.is_stored(saved.entries) and init_snapshot.is_state_table(present)
+end
+
 --- The live form of a saved value. Values that were shared are shared again. An object that is not loaded is nil.
 ---@param value any
 ---@param field ddp.checkpoint.Field?
@@ -233,6 +243,10 @@ function Loading:realize(value, field)
     if type(saved) ~= "table" then
       return saved
     elseif self.forms[saved] == "unstorable" then
+      if Loading.takes_entries(saved, present) and not self.claimed[present] then
+        self.claimed[present], waiting[#waiting + 1] = saved, { saved = saved.entries, present = present }
+        live[saved.entries] = present
+      end
       return present
     elseif live[saved] or self.forms[saved] then
       return live[saved]

@@ -44,6 +44,7 @@ local DEEPEST = 1000
 ---@class ddp.checkpoint.ModulePlan
 ---@field loading ddp.checkpoint.Loading
 ---@field matches ddp.checkpoint.Match[] children first
+---@field lacking { match: ddp.checkpoint.Match, member: table, place: string }[] frozen members that the script lacks
 ---@field seen table<ddp.nn.Record, table<table, boolean>>
 local Plan = {}
 Plan.__index = Plan
@@ -51,7 +52,7 @@ Plan.__index = Plan
 ---@param loading ddp.checkpoint.Loading
 ---@return ddp.checkpoint.ModulePlan
 function modules.plan(loading)
-  return setmetatable({ loading = loading, matches = {}, seen = {} }, Plan)
+  return setmetatable({ loading = loading, matches = {}, seen = {}, lacking = {} }, Plan)
 end
 
 ---@param saved table a module
@@ -64,7 +65,7 @@ local function has_tensors(saved, seen)
       return true
     end
   end
-  return false
+  return saved.frozen ~= nil
 end
 
 --- A module of the saved class, whose `init` has not run and will not.
@@ -152,6 +153,37 @@ function Plan:tensor(match, member, present)
   end
 end
 
+local LEFT_OUT = "it leaves out the frozen %s, which %s; give the model its base weights before loading"
+
+--- A parameter that the checkpoint leaves out is the script's to give.
+---@private
+---@param match ddp.checkpoint.Match
+---@param member table
+---@param present ddp.nn.Member?
+function Plan:frozen(match, member, present)
+  local place = codec.name_within(match.path, member.name)
+  local target = present and present.kind == "parameter" and present.value
+  if not target then
+    table.insert(self.lacking, { match = match, member = member, place = place })
+  elseif target.device == "meta" then
+    errors.raise(LEFT_OUT, place, "is on meta here")
+  else
+    self.loading.live[member.weight] = target
+    table.insert(self.loading.frozen, { place = place, target = target, digest = member.weight.digest })
+  end
+end
+
+--- Once all models are matched: a frozen parameter that gained a further name after `init` gets that again.
+function Plan:tie_frozen()
+  for _, lacking in ipairs(self.lacking) do
+    local target = lacking.member.is_late and self.loading.live[lacking.member.weight]
+    if not target then
+      errors.raise(LEFT_OUT, lacking.place, "the model lacks")
+    end
+    table.insert(lacking.match.assigned, { member = lacking.member, value = target })
+  end
+end
+
 --- A member that the checkpoint lacks is removed, if the saved module had dropped it or had not gained it yet.
 ---@private
 ---@param match ddp.checkpoint.Match
@@ -212,6 +244,10 @@ function Plan:module(saved, record, path, move, depth)
     elseif not member.is_dropped then
       self:tensor(match, member, present)
     end
+    unmatched[member.name], match.member_keys[member.key or false] = nil, true
+  end
+  for _, member in ipairs(saved.frozen or {}) do
+    self:frozen(match, member, unmatched[member.name])
     unmatched[member.name], match.member_keys[member.key or false] = nil, true
   end
   for _, present in ipairs(members) do

@@ -63,6 +63,33 @@ local function is_from_script(value, seen)
   return type(value) == "function" or (type(value) == "table" and not registry.record_of(value))
 end
 
+--- The name of a place in a field where a function or an object was saved, and where the script has put nothing.
+---@param loading ddp.checkpoint.Loading
+---@param saved any
+---@param present any
+---@param place string
+---@return string?
+local function empty_place(loading, saved, present, place)
+  local waiting, seen = { { saved = saved, present = present, place = place } }, {}
+  for _, item in ipairs(waiting) do
+    local form = loading.forms[item.saved]
+    if form == "unstorable" and type(item.present) == "nil" then
+      return item.place
+    end
+    local entries = form == "unstorable" and loading.takes_entries(item.saved, item.present) and item.saved.entries
+      or not form and type(item.saved) == "table" and not codec.is_stored(item.saved) and item.saved
+    local holder = type(item.present) == "table" and item.present or {}
+    for _, key in ipairs(entries and not seen[entries] and codec.sorted_keys(entries) or {}) do
+      seen[entries] = true
+      if type(entries[key]) == "table" then
+        waiting[#waiting + 1] =
+          { saved = entries[key], present = rawget(holder, key), place = codec.name_within(item.place, key) }
+      end
+    end
+  end
+  return nil
+end
+
 --- Decides what becomes of each field.
 ---@param loading ddp.checkpoint.Loading
 ---@param match ddp.checkpoint.Match
@@ -75,13 +102,14 @@ function plain_fields.plan(loading, match)
       errors.raise("%s is no name of a field", place)
     end
     match.taken[key] = true
-    local lacking, has_one = saved.incomplete[key], is_from_script(present[key], {})
-    if lacking and has_one and not has_changed and loading.forms[saved.fields[key]] == "unstorable" then
-      local message = "%s had been given %s, which could not be stored, in place of init's; set it again before loading"
+    local lacking = saved.incomplete[key]
+    local empty = lacking and empty_place(loading, saved.fields[key], present[key], place)
+    if empty then
+      local message = "%s held %s, which loading cannot make; set it again before loading, or to false to do without"
+      errors.raise(message, empty, tostring(lacking))
+    elseif lacking and not has_changed then
+      local message = "%s had been given %s, which loading cannot make, in place of init's; set it again before loading"
       errors.raise(message, place, tostring(lacking))
-    elseif lacking and not (has_changed and has_one) then
-      local message = "%s held %s, which could not be stored; set it again"
-      table.insert(loading.warnings, message:format(place, tostring(lacking)))
     end
   end
   for _, source in ipairs(record.init_snapshot and { present, snapshot } or {}) do

@@ -7,6 +7,7 @@ local all_or_nothing = require("ddp.checkpoint.all_or_nothing")
 local codec = require("ddp.checkpoint.codec")
 local discovery = require("ddp.checkpoint.discovery")
 local errors = require("ddp.internal.errors")
+local frozen = require("ddp.checkpoint.frozen")
 local gradients = require("ddp.checkpoint.gradients")
 local handle = require("ddp.internal.handle")
 local modules = require("ddp.checkpoint.modules")
@@ -174,6 +175,7 @@ local function match_objects(loading, given)
       plan.models:model(saved[position].module, entry.value[registry.RECORD], entry.path)
     end
   end
+  plan.models:tie_frozen()
   add_held_objects(plan.models.matches, found, saved)
   for _, entry in ipairs(tensors) do
     plan_tensor(loading, entry)
@@ -276,6 +278,7 @@ return function(call, path, share, given, drops_rank_state)
     all_or_nothing.run(call, share.transfer.fill, share.transfer, requests)
   end
   local plan = check(match_objects, given)
+  frozen.check(call, misfit, loading)
   fill(check(request_values, plan))
   check(check_states, plan)
   -- A module with a state_dict of its own may need its new members first.
@@ -295,6 +298,7 @@ return function(call, path, share, given, drops_rank_state)
         copy.target:requires_grad_(copy.stored.requires_grad == true and (resumes or copy.target.requires_grad))
       end
     end
+    frozen.restore(loading, resumes)
     for _, object in ipairs(late) do
       object.value:load_state_dict(loading:realize(object.state))
     end
@@ -309,6 +313,5 @@ return function(call, path, share, given, drops_rank_state)
   gradients.settle(settled)
   local values = all_or_nothing.run(call, plain_values, loading)
   random.restore(loading.random, C.ddp_job_rank() >= share.ranks)
-  all_or_nothing.warn(call, loading.warnings)
   return values, plan.dropped
 end

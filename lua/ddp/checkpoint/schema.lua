@@ -16,6 +16,7 @@ local FORMS = {
   module = {
     class = "string",
     members = "member[]",
+    frozen = "frozen[]?",
     fields = "table",
     cleared = "table",
     carried = "table",
@@ -38,6 +39,8 @@ local FORMS = {
     is_late = "boolean?",
     is_settled = "boolean?",
   },
+  frozen = { name = "string", key = "key?", is_late = "boolean?", weight = "weight" },
+  weight = { digest = "string" },
   gradient = {
     parameter = "tensor",
     values = "tensor?",
