@@ -5,8 +5,8 @@
 #include "kernels/attention.h"
 
 typedef struct AttentionKernels {
-  // Whether the kernels take this dtype, with queries and values of up to `width` elements. NULL if they take all.
-  bool (*accepts)(DType dtype, int64_t width);
+  // Whether the kernels take this dtype. NULL if they take all.
+  bool (*accepts)(DType dtype);
 
   // Writes the output and the statistics, which backward reads.
   void (*forward)(const Attention *attention);

@@ -62,6 +62,8 @@ describe("Turing", function()
         local shape = { 1, 2, 20, width }
         assert_like_cpu("float32", { shape, shape, shape }, F.scaled_dot_product_attention)
       end
+      assert_like_cpu("bfloat16", { { 2, 9, 128 }, { 2, 9, 128 }, { 2, 9, 128 } }, F.scaled_dot_product_attention)
+      assert(stats().slow_matmuls == 2)
       local x = ddp.ones({ 1, 2, 20, 64 })
       local before = stats().launches
       F.scaled_dot_product_attention(x, x, x)
@@ -84,6 +86,9 @@ describe("libraries that refuse", function()
         end)
         assert(stats().slow_matmuls == count and stats().slow_convolutions == 3 * count)
       end
+      assert_like_cpu("float16", { { 1, 140, 136 }, { 1, 140, 136 }, { 1, 140, 8 } }, function(query, key, value)
+        return F.scaled_dot_product_attention(query, key, value, { is_causal = true })
+      end)
       local layer = ddp.nn.LSTM(4, 4):to("bfloat16")
       assert_like_cpu("bfloat16", { { 6, 3, 4 } }, function(x)
         return (layer:to(x.device):to(x.dtype)(x))

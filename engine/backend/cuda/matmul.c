@@ -203,7 +203,7 @@ static bool multiply_in_library(const Array *output, const Array *left, const Ar
 
 // ---- What the library refuses, such as bfloat16 before Ampere ----
 
-static Array new_matrices(DType dtype, int64_t batches, int64_t rows, int64_t columns) {
+Array cuda_new_matrices(DType dtype, int64_t batches, int64_t rows, int64_t columns) {
   void *data = cuda_scratch(batches * rows * columns * dtype_size(dtype));
   return (Array){data, dtype, 3, {batches, rows, columns}, {rows * columns, columns, 1}};
 }
@@ -212,7 +212,8 @@ static Array new_matrices(DType dtype, int64_t batches, int64_t rows, int64_t co
 static Array plain_copy(const Array *factor) {
   Array distinct = *factor;
   distinct.shape[0] = factor->stride[0] ? factor->shape[0] : 1;
-  Array copy = new_matrices(dtype_for_arithmetic(factor->dtype), distinct.shape[0], factor->shape[1], factor->shape[2]);
+  Array copy =
+      cuda_new_matrices(dtype_for_arithmetic(factor->dtype), distinct.shape[0], factor->shape[1], factor->shape[2]);
   cuda_copy(&copy, &distinct);
   copy.shape[0] = factor->shape[0];
   copy.stride[0] = factor->stride[0] ? copy.stride[0] : 0;
@@ -234,7 +235,7 @@ static void warn_of_slow_kernel(const Array *left, const Array *right) {
 // output = left * right + addend. The addend is NULL, or has the output's shape.
 static void multiply_refused(const Array *output, const Array *left, const Array *right, const Array *addend) {
   Array plain_left = plain_copy(left), plain_right = plain_copy(right);
-  Array product = new_matrices(plain_left.dtype, output->shape[0], output->shape[1], output->shape[2]);
+  Array product = cuda_new_matrices(plain_left.dtype, output->shape[0], output->shape[1], output->shape[2]);
   if (!multiply_in_library(&product, &plain_left, &plain_right, NULL, false)) {
     warn_of_slow_kernel(left, right);
     cuda_direct_matmul(&product, &plain_left, &plain_right, NULL);

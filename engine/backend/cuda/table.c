@@ -1,5 +1,4 @@
 // The module's one entry point, and the back-end table that it hands to the engine.
-#include "backend/attention.h"
 #include "backend/batch_norm.h"
 #include "backend/cross_entropy.h"
 #include "backend/cuda/families.h"
@@ -13,7 +12,6 @@
 #include "backend/softmax.h"
 #include "kernels/cuda/distributed/replicas.h"
 #include "kernels/cuda/loss/cross_entropy.h"
-#include "kernels/cuda/nn/attention.h"
 #include "kernels/cuda/nn/batch_norm.h"
 #include "kernels/cuda/nn/pooling.h"
 #include "kernels/cuda/nn/row_norm.h"
@@ -33,8 +31,6 @@ static const PoolingKernels pooling = {.max = cuda_pool_max,
                                        .average_backward = cuda_pool_average_backward};
 static const SoftmaxKernels softmax = {.forward = cuda_softmax_forward, .backward = cuda_softmax_backward};
 static const NormKernels norms = {.forward = cuda_row_norm_forward, .backward = cuda_row_norm_backward};
-static const AttentionKernels attention = {
-    .accepts = cuda_attention_accepts, .forward = cuda_attention_forward, .backward = cuda_attention_backward};
 static const CrossEntropyKernels cross_entropy = {.forward = cuda_cross_entropy_forward,
                                                   .backward = cuda_cross_entropy_backward};
 static const ReplicaKernels replicas = {.copy = cuda_replicas_copy,
@@ -66,7 +62,7 @@ static const Backend backend = {
     .cross_entropy = &cross_entropy,
     .softmax = &softmax,
     .norms = &norms,
-    .attention = &attention,
+    .attention = &cuda_attention,
     .recurrent = &cuda_recurrent,
     .replicas = &replicas,
     .collectives = &cuda_collectives,

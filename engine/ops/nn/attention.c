@@ -116,7 +116,7 @@ static bool attention_is_fused(const Call *call) {
   int64_t width = query->shape[3] > value->shape[3] ? query->shape[3] : value->shape[3];
   return kernels && query->numel && value->numel && !wants_grad(call, MASK) &&
          !has_long_sums(query->shape[2], value->shape[2], width) &&
-         (!kernels->accepts || kernels->accepts(query->dtype, width));
+         (!kernels->accepts || kernels->accepts(query->dtype));
 }
 
 static bool has_adjacent_features(const Tensor *tensor) { return tensor->stride[3] == 1 || tensor->shape[3] == 1; }

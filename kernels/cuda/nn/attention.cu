@@ -5,45 +5,17 @@
 #include "kernels/cuda/nn/attention.h"
 
 #include "kernels/cuda/nn/attention_tiles.cuh"
-#include "kernels/math/random.h"
 
 enum { WIDEST_HEAD = 128 };
-
-struct Problem {
-  Heads query, key, value, output, mask, statistics;
-  Heads output_grad, query_grad, key_grad, value_grad;
-  int64_t batches, heads, sharing;
-  float scale;
-  bool is_causal;
-  AttentionDropout dropout;
-  float keep_probability, kept_factor;
-};
-
-// -infinity for a pair that is hidden, or beyond an end.
-DEVICE float score_of(const Problem &p, Place head, int64_t query, int64_t key, float product) {
-  if (query >= p.query.length || key >= p.key.length || (p.is_causal && key > query)) {
-    return -INFINITY;
-  }
-  if (!p.mask.data) {
-    return product * p.scale;
-  }
-  const char *entry = p.mask.row(head.batch, head.head, query) + key * p.mask.stride[3] * p.mask.element_bytes;
-  if (p.mask.dtype == DTYPE_BOOL) {
-    return *entry ? product * p.scale : -INFINITY;
-  }
-  return product * p.scale + *(const float *)entry;
-}
 
 DEVICE float dropout_of(const Problem &p, Place head, int64_t query, int64_t key) {
   if (p.kept_factor == 1) {
     return 1;
   }
-  int64_t number = head.batch * p.heads + head.head;
-  number = p.dropout.heads ? p.dropout.heads[number] : number;
-  uint64_t position = (uint64_t)((number * p.query.length + query) * p.key.length + key);
+  uint64_t position = first_draw_of(p, head, query) + (uint64_t)key;
   PhiloxBlock block = philox(p.dropout.draw, position / PHILOX_WORDS);
   uint32_t word = position & 2 ? (position & 1 ? block.d : block.c) : (position & 1 ? block.b : block.a);
-  return unit_float(word) < p.keep_probability ? p.kept_factor : 0;
+  return dropout_factor(p, word);
 }
 
 // The last queries come first, since under a causal mask they have the most to do.
@@ -216,15 +188,6 @@ template <int WIDTH> static __global__ void __launch_bounds__(TILE_THREADS) back
   }
 }
 
-static Heads heads_of(const Array *array) {
-  if (!array) {
-    return {};
-  }
-  const int64_t *stride = array->stride;
-  return {(char *)array->data, array->dtype,    (int)dtype_size(array->dtype),
-          array->shape[2],     array->shape[3], {stride[0], stride[1], stride[2], stride[3]}};
-}
-
 template <int WIDTH> static void launch_width(const Problem &p) {
   typedef Tiles<WIDTH> T;
   if (p.output_grad.data) {
@@ -236,43 +199,15 @@ template <int WIDTH> static void launch_width(const Problem &p) {
   }
 }
 
-// Without gradients, it runs forward.
-static void run(const AttentionGradients *gradients, const Attention *a) {
-  const int64_t *shape = a->query->shape;
-  Problem p = {heads_of(a->query),
-               heads_of(a->key),
-               heads_of(a->value),
-               heads_of(a->output),
-               heads_of(a->mask),
-               heads_of(a->statistics),
-               heads_of(gradients->output),
-               heads_of(gradients->query),
-               heads_of(gradients->key),
-               heads_of(gradients->value),
-               shape[0],
-               shape[1],
-               shape[1] / a->key->shape[1],
-               (float)a->scale,
-               a->is_causal,
-               a->dropout,
-               (float)(1 - a->dropout.probability),
-               (float)dropout_factor_of_kept(a->dropout.probability)};
+void cuda_attention_in_tiles(const AttentionGradients *gradients, const Attention *attention) {
+  Problem p = problem_of(gradients, attention);
   int64_t width = greater(p.query.width, p.value.width);
   width <= 32 ? launch_width<32>(p) : width <= 64 ? launch_width<64>(p) : launch_width<WIDEST_HEAD>(p);
 }
 
-void cuda_attention_forward(const Attention *attention) {
-  AttentionGradients none = {};
-  run(&none, attention);
-}
-
-void cuda_attention_backward(const AttentionGradients *gradients, const Attention *attention) {
-  run(gradients, attention);
-}
-
-bool cuda_attention_accepts(DType dtype, int64_t width) {
+bool cuda_attention_fits_tiles(int64_t width) {
   size_t bytes = width <= 32   ? sizeof(BackwardTiles<32>)
                  : width <= 64 ? sizeof(BackwardTiles<64>)
                                : sizeof(BackwardTiles<WIDEST_HEAD>);
-  return dtype != DTYPE_FLOAT64 && width <= WIDEST_HEAD && bytes <= (size_t)cuda_gpu->shared_bytes;
+  return width <= WIDEST_HEAD && bytes <= (size_t)cuda_gpu->shared_bytes;
 }

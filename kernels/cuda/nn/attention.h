@@ -1,4 +1,4 @@
-// The attention of kernels/attention.h on a GPU. Valid as C and as CUDA C++.
+// The attention of kernels/attention.h on a GPU, in one launch and without tensor cores. Valid as C and as CUDA C++.
 #ifndef DDP_KERNELS_CUDA_NN_ATTENTION_H
 #define DDP_KERNELS_CUDA_NN_ATTENTION_H
 
@@ -8,9 +8,11 @@
 extern "C" {
 #endif
 
-bool cuda_attention_accepts(DType dtype, int64_t width);
-void cuda_attention_forward(const Attention *attention);
-void cuda_attention_backward(const AttentionGradients *gradients, const Attention *attention);
+// Whether heads of this width fit into the current GPU's shared memory.
+bool cuda_attention_fits_tiles(int64_t width);
+
+// Not for float64. With NULL for `gradients`, it runs forward.
+void cuda_attention_in_tiles(const AttentionGradients *gradients, const Attention *attention);
 
 #ifdef __cplusplus
 }

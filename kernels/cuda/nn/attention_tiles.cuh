@@ -5,48 +5,14 @@
 #ifndef DDP_KERNELS_CUDA_NN_ATTENTION_TILES_CUH
 #define DDP_KERNELS_CUDA_NN_ATTENTION_TILES_CUH
 
-#include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/nn/attention_problem.cuh"
 #include "kernels/cuda/warps.cuh"
 
-enum { LANES = 16, BANDS = 8, ROWS = 4, OWN = BANDS * ROWS, TILE_THREADS = BANDS * LANES, QUAD = 4 };
-
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
-
-typedef Pack<float, QUAD> Quad;
-
-// An array of (batch, heads, length, width).
-struct Heads {
-  char *data;
-  DType dtype;
-  int element_bytes;
-  int64_t length, width, stride[4];
-
-  __device__ char *row(int64_t batch, int64_t head, int64_t index) const {
-    return data + (batch * stride[0] + head * stride[1] + index * stride[2]) * element_bytes;
-  }
-};
-
-// Where a tile starts.
-struct Place {
-  int64_t batch, head, first;
-};
+enum { LANES = 16, BANDS = 8, ROWS = 4, OWN = BANDS * ROWS, TILE_THREADS = BANDS * LANES };
 
 DEVICE int band_lane() { return (int)threadIdx.x % LANES; }
 DEVICE int own_row(int r) { return (int)threadIdx.x / LANES * ROWS + r; }
 DEVICE int streamed_row(int c) { return c * LANES + band_lane(); }
-
-// The dtype is chosen at run time: it matters only while a tile is loaded or stored.
-DEVICE float feature_of(const Heads &heads, const char *row, int e) {
-  return heads.dtype == DTYPE_FLOAT32    ? load((const float *)row + e)
-         : heads.dtype == DTYPE_BFLOAT16 ? load((const BFloat16 *)row + e)
-                                         : load((const Float16 *)row + e);
-}
-
-DEVICE void set_feature(const Heads &heads, char *row, int e, float value) {
-  heads.dtype == DTYPE_FLOAT32    ? store((float *)row + e, value)
-  : heads.dtype == DTYPE_BFLOAT16 ? store((BFloat16 *)row + e, value)
-                                  : store((Float16 *)row + e, value);
-}
 
 template <int WIDTH> struct Tiles {
   // The padding puts the quads of neighbouring rows into different banks.
