@@ -66,12 +66,28 @@ describe("on a GPU", function()
     end)
   end
 
-  it("normalises channels whose values are spread over several blocks", function()
-    for _, shape in ipairs({ { 300, 35 }, { 3, 2, 1500 } }) do
-      assert_like_cpu("float32", { shape, { shape[2] }, { shape[2] } }, function(x, weight, bias)
-        return F.batch_norm(x, { weight = weight, bias = bias, training = true })
-      end)
+  it("normalises channels whose values are spread over several blocks, in packs or one by one", function()
+    local function normalize(x, weight, bias)
+      return F.batch_norm(x, { weight = weight, bias = bias, training = true })
     end
+    for _, shape in ipairs({ { 300, 35 }, { 300, 140 }, { 9, 5, 4 }, { 3, 2, 1501 }, { 3, 2, 3000 } }) do
+      assert_like_cpu("float32", { shape, { shape[2] }, { shape[2] } }, normalize)
+      assert_like_cpu("bfloat16", { shape, { shape[2] }, { shape[2] } }, normalize)
+    end
+    assert_like_cpu("float32", { { 20 * 8 + 1 } }, function(unaligned)
+      return normalize(unaligned:narrow(1, 2, 20 * 8):view(20, 8))
+    end)
+  end)
+
+  it("finds a channel's variance beside a large mean, or a first value far from the others", function()
+    ddp.manual_seed(1)
+    local x = ddp.randn({ 80000, 4 }, { device = "cpu" })
+    x:select(2, 1):add_(1e5)
+    x:select(2, 2):mul_(1e-3)
+    x[1][2] = 1e3
+    local mean, variance = ddp.zeros({ 4 }, { device = "cuda" }), ddp.ones({ 4 }, { device = "cuda" })
+    F.batch_norm(x:cuda(), { running_mean = mean, running_var = variance, training = true, momentum = 1 })
+    assert_close(variance:cpu():double() / x:double():var({ dim = 1 }), { 1, 1, 1, 1 }, 1e-5)
   end)
 
   it("runs recurrent layers in 16 bits, without converting their weights", function()
