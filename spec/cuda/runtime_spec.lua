@@ -152,6 +152,26 @@ describe("the CUDA runtime", function()
     assert.are.equal(warm.device_allocations, after.device_allocations)
   end)
 
+  it("cuts tensors of any size from freed memory and joins it again, with no call of the driver", function()
+    process.assert_succeeded(process.run_code([[
+      local ddp = require("ddp")
+      local function hold(count, bytes)
+        local held = {}
+        for i = 1, count do
+          held[i] = ddp.empty({ bytes }, { dtype = "uint8" })
+        end
+      end
+      hold(1, 32 * 2 ^ 20)
+      local before = ddp.cuda.stats()
+      for _, count in ipairs({ 7, 100, 3, 41, 1 }) do
+        collectgarbage()
+        hold(count, math.floor(30 * 2 ^ 20 / count))
+      end
+      local after = ddp.cuda.stats()
+      assert(after.device_allocations == before.device_allocations and after.host_waits == before.host_waits)
+    ]]))
+  end)
+
   it("uses TF32 only on request", function()
     assert.is_false(ddp.cuda.allow_tf32(true))
     assert.is_true(ddp.cuda.allow_tf32(false))
