@@ -213,6 +213,33 @@ describe("tokenizer", function()
     end
   end)
 
+  it("works, or raises its own message, whichever value of a file is changed", function()
+    math.randomseed(1)
+    local values = { ddp.json.null, true, false, -1, 0.5, 3, 2 ^ 40, "", "x", "[", { 1 }, { {} }, { type = "Split" }, {} }
+    local function change(node)
+      local keys = require("pl.tablex").keys(node)
+      table.sort(keys)
+      local key = keys[math.random(#keys)]
+      if type(node[key]) == "table" and next(node[key]) and math.random() < 0.85 then
+        return change(node[key])
+      end
+      node[key] = values[math.random(#values)]
+    end
+    process.with_folder({}, function(folder)
+      for round = 1, tonumber(os.getenv("DDP_FUZZ_CALLS")) or 100 do
+        local style = ({ "bert", "wordpiece", "llama3", "roberta", "behaviors" })[round % 5 + 1]
+        local stored = ddp.json.decode(utils.readfile(STYLES .. style .. ".json"))
+        change(stored)
+        utils.writefile(folder .. "/tokenizer.json", ddp.json.encode(stored))
+        local succeeded, message = pcall(function()
+          local tokenizer = ddp.models.tokenizer(folder)
+          tokenizer:decode(tokenizer:encode("The caf\195\169 <mask> 12", "x"))
+        end)
+        assert(succeeded or message:find("^[^ ]*tokenizer_spec.lua:%d+: %a+: "), message)
+      end
+    end)
+  end)
+
   it("refuses calls that it cannot answer", function()
     for text, call in pairs({
       ["text[2] is not UTF-8: byte 4 is 0xE9"] = { bert, { "tea", "caf\233" } },
