@@ -146,7 +146,7 @@ describe("text data sets", function()
     resumed:load_state_dict(loader:state_dict())
     assert.same(next_batch():tolist(), resumed:batches()():tolist())
 
-    local count = 2 ^ 21 + 1
+    local count = 2 ^ 18 + 1
     resumed = loader_of(count)
     resumed:load_state_dict({ epochs_done = 0, position = 4, samples = count, seed = 0, shuffle = true })
     assert.same(permutation.stored(count, { seed = 0, epoch = 1 })(4, 4):tolist(), resumed:batches()():tolist())

@@ -49,6 +49,8 @@ local ONE_A_LINE = "write each sample on a line of its own, as `jq -c '%s'` does
 local function likely_cause(text, problem, is_first)
   if problem:find("maximum parsing depth") then
     return ("values may be nested at most %d deep"):format(C.DDP_JSON_MAX_DEPTH)
+  elseif problem:find("near 'NaN'") or problem:find("near 'Infinity'") then
+    return "JSON has no NaN or infinity; write null"
   elseif problem:find("unable to decode byte") then
     return "save the file as UTF-8"
   elseif problem:find("end of file expected") and text:find("[]}]\r.") then

@@ -11,8 +11,8 @@ local order = {}
 
 local check = checks("Loader")
 
---- A stored order takes 8 bytes a sample.
-local MOST_STORED = 2 ^ 21
+--- Making a stored order takes 48 bytes a sample.
+local MOST_STORED = 2 ^ 18
 
 --- One batch, over all ranks.
 ---@class ddp.data.Batch
