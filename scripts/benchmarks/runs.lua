@@ -92,6 +92,21 @@ function runs.pytorch_script(script)
   return ("%s %s %s"):format(PYTORCH_ENVIRONMENT, runs.quote(runs.python), runs.quote(runs.folder .. script))
 end
 
+--- The command that runs one on ranks.
+---@param script string
+---@param options { ranks: integer }
+---@param port integer? jobs that run together need one each
+---@return string
+function runs.pytorch_ranks(script, options, port)
+  return table.concat({
+    PYTORCH_ENVIRONMENT,
+    runs.quote(runs.python),
+    "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node " .. options.ranks,
+    port and "--master-port " .. port or "",
+    runs.quote(runs.folder .. script),
+  }, " ")
+end
+
 --- The command that times PyTorch's step of a workload.
 ---@param name string
 ---@param options ddp.BenchOptions
@@ -100,12 +115,8 @@ end
 ---@return string
 function runs.pytorch_step_of(name, options, flags, port)
   return table.concat({
-    PYTORCH_ENVIRONMENT,
     "TORCHINDUCTOR_CACHE_DIR=" .. runs.quote(os.getenv("TORCHINDUCTOR_CACHE_DIR") or runs.build .. "/torch-compile"),
-    runs.quote(runs.python),
-    "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node " .. options.ranks,
-    port and "--master-port " .. port or "",
-    runs.quote(runs.folder .. "pytorch_ddp.py"),
+    runs.pytorch_ranks("pytorch_ddp.py", options, port),
     ("%s --device %s --seconds %s %s"):format(flags, options.device, options.seconds, name),
   }, " ")
 end

@@ -2,12 +2,14 @@
 --
 --   ddp-lua -n 2 scripts/examples/gpt.lua --text book.txt
 --   ddp-lua -n 2 scripts/examples/gpt.lua --text book.txt --pretrained distilbert/distilgpt2 --steps 50
+--   ddp-lua -n 2 scripts/examples/gpt.lua --tokens train.bin --tokenizer openai-community/gpt2
 local ddp = require("ddp")
-local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
-local F = nn.functional
+local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 
 local options = ddp.options("Trains a GPT to predict the next token of a text, and prints a sample.", {
   { "--text", "path", default = arg[0], help = "the file to learn" },
+  { "--tokens", "path", help = "or a file of its 16-bit token ids, of any size, such as data.write_tokens makes" },
+  { "--tokenizer", "text", help = "a name on huggingface.co, or a folder (default: that of --pretrained, or bytes)" },
   { "--pretrained", "text", help = "a GPT-2 to start from: a name on huggingface.co, or a folder" },
   { "--steps", "integer", default = 500, help = "batches to learn from" },
   { "--batch-size", "count", default = 16, help = "passages in each step, over all ranks" },
@@ -22,10 +24,10 @@ local options = ddp.options("Trains a GPT to predict the next token of a text, a
   { "--seed", "integer", default = 0, help = "decides the first weights, the passages and the sample" },
   { "--save", "path", help = "writes the model to this folder, in Hugging Face's format" },
 })
-local BYTES, HEAD_WIDTH, PROMPT_TOKENS, TEST_BATCHES = 256, 32, 8, 4
+local HEAD_WIDTH, PROMPT_TOKENS, TEST_BATCHES = 32, 8, 4
 
 --- Without a vocabulary, each byte is a token.
-local byte_tokenizer = {}
+local byte_tokenizer = { vocab_size = 256 }
 
 ---@param text string
 ---@return integer[]
@@ -47,25 +49,38 @@ function byte_tokenizer.decode(_, ids)
   return table.concat(bytes)
 end
 
-local tokenizer = options.pretrained and ddp.models.gpt2_tokenizer(options.pretrained) or byte_tokenizer
+local tokenizer_name = options.tokenizer or options.pretrained
+local tokenizer = tokenizer_name and ddp.models.tokenizer(tokenizer_name) or byte_tokenizer
 
----@return ddp.Tensor
-local function read_tokens()
+---@param count integer
+---@return integer
+local function checked_count(count)
+  local message = "%s has %d tokens, but learning what follows takes at least 2"
+  return count >= 2 and count or error(message:format(options.tokens or options.text, count), 0)
+end
+
+--- A text becomes a token file too, which lasts until it is mapped.
+---@return string path
+---@return string dtype
+---@return integer count
+local function token_file()
+  if options.tokens then
+    return options.tokens, "uint16", checked_count(data.TokenFile(options.tokens, { length = 1 }).token_count)
+  end
   local file = assert(io.open(options.text, "rb"))
   local ids = tokenizer:encode(file:read("*a") or error(options.text .. " is no file that can be read", 0))
   file:close()
-  if #ids < 2 then
-    error(("%s has %d tokens, but learning what follows takes at least 2"):format(options.text, #ids), 0)
-  end
-  return ddp.tensor(ids, "int64", "cpu")
+  local count, path = checked_count(#ids), os.tmpname()
+  data.write_tokens(path, ids, { dtype = "uint32" })
+  return path, "uint32", count
 end
 
-local tokens = read_tokens()
+local path, dtype, token_count = token_file()
 
 ddp.manual_seed(options.seed)
 local network = ddp.models.gpt2(options.pretrained and { pretrained = options.pretrained } or {
-  vocab_size = BYTES,
-  n_positions = math.min(options.context, tokens:numel() - 1),
+  vocab_size = tokenizer.vocab_size,
+  n_positions = math.min(options.context, token_count - 1),
   n_embd = options.heads * HEAD_WIDTH,
   n_head = options.heads,
   n_layer = options.layers,
@@ -73,33 +88,39 @@ local network = ddp.models.gpt2(options.pretrained and { pretrained = options.pr
 })
 local model = nn.DDP(network:to(dist.device()))
 
--- The last tenth is kept for testing, unless that is less than a passage.
-local context = math.min(options.context, network.config.n_positions, tokens:numel() - 1)
-local test_count = math.floor(tokens:numel() / 10)
-test_count = test_count > context and test_count or 0
-local train_tokens = tokens:narrow(1, 1, tokens:numel() - test_count)
+-- A passage starts at each token. The file is mapped, so only those that are drawn are read.
+local context = math.min(options.context, network.config.n_positions, token_count - 1)
+local passages = data.TokenFile(path, { dtype = dtype, length = context + 1, stride = 1 })
+if not options.tokens then
+  os.remove(path)
+end
 
---- The loss on random passages. There is no loader, so dist.split shares out the work.
----@param source ddp.Tensor
+-- The last tenth is kept for testing, unless that is less than a passage.
+local test_count = math.floor(token_count / 10)
+test_count = test_count > context and test_count or 0
+local last_train_passage = passages:size() - test_count
+
+--- The loss on random passages of a range. There is no loader, so dist.split shares out the work.
+---@param first integer
+---@param last integer
 ---@return ddp.Tensor
-local function loss_on(source)
-  local passages = {}
+local function loss_on(first, last)
+  local rows = {}
   for row = 1, options.batch_size do
-    passages[row] = source:narrow(1, math.random(source:numel() - context), context + 1)
+    rows[row] = passages:get(math.random(first, last))
   end
-  local batch = dist.split(ddp.stack(passages)):to(dist.device())
-  local logits = model(batch:narrow(2, 1, context))
-  return F.cross_entropy(logits:flatten(1, 2), batch:narrow(2, 2, context):flatten())
+  local batch = dist.split(ddp.stack(rows)):to(dist.device())
+  local hidden = model.transformer(batch:narrow(2, 1, context))
+  return nn.functional.linear_cross_entropy(hidden, model.lm_head.weight, batch:narrow(2, 2, context))
 end
 
 ---@param moment string
 local function test(moment)
-  local source = test_count > 0 and tokens:narrow(1, train_tokens:numel() + 1, test_count) or tokens
-  local total = 0
+  local first, total = test_count > 0 and token_count - test_count + 1 or 1, 0
   model:eval()
   math.randomseed(options.seed)
   for _ = 1, TEST_BATCHES do
-    total = total + ddp.no_grad(loss_on, source):item()
+    total = total + ddp.no_grad(loss_on, first, passages:size()):item()
   end
   dist.print(("%s: loss %.3f on %s text"):format(moment, total / TEST_BATCHES, test_count > 0 and "unseen" or "the"))
 end
@@ -114,7 +135,7 @@ local function train()
   model:train()
   for _ = 1, options.steps do
     optimizer:zero_grad()
-    local loss = loss_on(train_tokens)
+    local loss = loss_on(1, last_train_passage)
     loss:backward()
     nn.utils.clip_grad_norm_(model:parameters(), 1)
     optimizer:step()
@@ -137,7 +158,7 @@ end
 
 local function sample()
   local prompt = (options.prompt or "") ~= "" and tokenizer:encode(options.prompt)
-    or tokens:narrow(1, 1, math.min(PROMPT_TOKENS, context))
+    or passages:get(1):narrow(1, 1, math.min(PROMPT_TOKENS, context))
   local settings = { max_new_tokens = options.sample, temperature = options.temperature, top_k = options.top_k }
   dist.print(printable(tokenizer:decode(model:generate(prompt, settings))))
 end
@@ -147,7 +168,7 @@ if options.steps > 0 then
   train()
   test("after")
 end
-if options.save and dist.rank() == 0 then
+if options.save then
   model:save_pretrained(options.save)
 end
 sample()

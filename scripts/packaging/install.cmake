@@ -48,7 +48,7 @@ configure_file(${CMAKE_CURRENT_LIST_DIR}/ddp-lua.1.in ${GENERATED}/ddp-lua.1 @ON
 install(FILES ${GENERATED}/ddp-lua.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 install(FILES scripts/train.lua DESTINATION ${DATA_FOLDER})
-install(DIRECTORY scripts/examples DESTINATION ${DATA_FOLDER} FILES_MATCHING PATTERN *.lua)
+install(DIRECTORY scripts/examples DESTINATION ${DATA_FOLDER} FILES_MATCHING PATTERN *.lua PATTERN *.jsonl)
 # The program writes the definitions from what it knows of itself. Doing so here spares each build the time.
 install(CODE "
   get_filename_component(folder \"${DATA_FOLDER}/definitions\" ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}/\")

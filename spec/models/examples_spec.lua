@@ -28,6 +28,19 @@ describe("the example", function()
     end)
   end)
 
+  it("gpt.lua learns the same from a token file as from its text", function()
+    process.with_folder({ text = ("one two three "):rep(20) }, function(folder)
+      local tiny = "spec/models/fixtures/tiny"
+      ddp.data.write_tokens(folder .. "/ids", ddp.models.tokenizer(tiny):encode(("one two three "):rep(20)))
+      local words = " --steps 3 --batch-size 2 --context 4 --layers 1 --heads 1 --sample 0 --tokenizer " .. tiny
+      local function losses(source)
+        return { process.assert_succeeded(run(GPT, source .. words, folder)):match("loss (%S+).*after: loss (%S+) on un") }
+      end
+      local expected = losses("--text FOLDER/text")
+      assert.same({ 2, expected }, { #expected, losses("--tokens FOLDER/ids") })
+    end)
+  end)
+
   it("finetune_resnet.lua starts from the file's weights", function()
     local files = {}
     for _, split in ipairs({ "train", "t10k" }) do

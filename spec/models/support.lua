@@ -29,12 +29,18 @@ function support.assert_gradients(model, loss, name)
   end
 end
 
---- Calls `fn` with a copy of a fixture's folder, in which one JSON file has other entries.
-function support.with_entries(name, file, entries, fn)
+--- The contents of a fixture's files, by name.
+function support.files_of(name)
   local files = {}
   for _, path in ipairs(require("pl.dir").getfiles(support.FIXTURES .. name)) do
     files[path:match("[^/]*$")] = disk.read("spec", path)
   end
+  return files
+end
+
+--- Calls `fn` with a copy of a fixture's folder, in which one JSON file has other entries.
+function support.with_entries(name, file, entries, fn)
+  local files = support.files_of(name)
   files[file] = ddp.json.encode(require("pl.tablex").update(ddp.json.decode(files[file]), entries))
   process.with_folder(files, fn)
 end

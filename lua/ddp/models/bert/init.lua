@@ -7,7 +7,6 @@ local initialize = require("ddp.models.common.initialization")
 local keywords = require("ddp.internal.keywords")
 local loading = require("ddp.models.common.loading")
 local models = require("ddp.models.bert.models")
-local random = require("ddp.internal.random")
 
 local IN_BODY = { embeddings = true, encoder = true, pooler = true }
 local NORM_PARAMETERS = { gamma = "LayerNorm.weight", beta = "LayerNorm.bias" }
@@ -86,7 +85,7 @@ table.move({ "dtype", "device" }, 1, 2, #OPTIONS + 1, OPTIONS)
 return function(...)
   local given = keywords("bert", OPTIONS, ...)
   if given.pretrained then
-    local model, unset = random.aside(ddp.scope, from_source, hub.source("bert", given.pretrained), given)
+    local model, unset = ddp.scope(from_source, hub.source("bert", given.pretrained), given)
     for _, part in ipairs(unset) do
       initialize(part, model.config.initializer_range)
     end

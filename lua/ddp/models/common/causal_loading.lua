@@ -53,7 +53,7 @@ end
 return function(Class, config, given)
   -- With `pretrained = rank == 0 and name`, the ranks must be left with one random stream, and dropout off on all.
   if given.pretrained then
-    return (random.aside(ddp.scope, from_source, Class, config, hub.source(Class.family.name, given.pretrained), given))
+    return (ddp.scope(from_source, Class, config, hub.source(Class.family.name, given.pretrained), given))
   elseif given.pretrained == false then
     return (random.aside(untrained, Class, config, given):eval())
   end

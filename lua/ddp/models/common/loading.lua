@@ -2,13 +2,14 @@
 local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
+local random = require("ddp.internal.random")
 local unwind = require("ddp.internal.unwind")
 
 local loading = {}
 
 local NAMES_SHOWN = 3
 
---- A model on "meta", in the dtype that the user gave.
+--- A model on "meta", in the dtype that the user gave. Its layers' first draws leave the random streams alone.
 ---@param subject string
 ---@param Class ddp.nn.Module
 ---@param settings table<string, any>
@@ -17,9 +18,13 @@ local NAMES_SHOWN = 3
 ---@return any
 function loading.outline(subject, Class, settings, given, ...)
   local dtype = checks(subject):choice("dtype", given.dtype, { "float32", "bfloat16", "float16", "float64" }, "float32")
-  local device = ddp.get_default_device()
+  local device, streams = ddp.get_default_device(), random.save()
+  local function restore()
+    ddp.set_default_device(device)
+    random.restore(streams)
+  end
   ddp.set_default_device("meta")
-  return unwind.finally(ddp.set_default_device, device, Class, settings, ...):to(dtype)
+  return unwind.finally(restore, nil, Class, settings, ...):to(dtype)
 end
 
 --- Gives an outline memory, on the device that the user gave.

@@ -1,0 +1,83 @@
+-- scripts/examples/finetune_llm.lua and classify_text.lua, on tiny models.
+local ddp = require("ddp")
+local disk = require("ddp.models.disk")
+local process = require("spec.support.process")
+local ranks = require("spec.support.ranks")
+local support = require("spec.models.support")
+
+local function llama_files()
+  local files = support.files_of("llama")
+  files["tokenizer.json"] = disk.read("spec", support.FIXTURES .. "tiny/tokenizer.json")
+  files["tokenizer_config.json"] = '{"eos_token": "<|endoftext|>"}'
+  return files
+end
+
+local function finetune(ddp, on_ranks, folder, pytorchs) -- luacheck: ignore 431
+  package.path = "scripts/examples/?.lua;" .. package.path
+  local function run(words)
+    words = "--pretrained FOLDER --data spec/models/fixtures/chats.jsonl --lr 0.01 --steps 5 " .. words
+    _G.arg = require("pl.stringx").split((words:gsub("FOLDER", folder)))
+    _G.arg[0] = "scripts/examples/finetune_llm.lua"
+    return dofile(_G.arg[0])
+  end
+  for _, words in ipairs({ "--micro-batch-size 2", "--recompute" }) do
+    on_ranks.assert_close(run("--max-length 48 --eval-chats 0 --sample 0 " .. words).losses, pytorchs, 1e-5)
+  end
+  assert(ddp.dist.stats().gathers == 0)
+
+  local adapting = "--lora --lora-r 2 --batch-size 3 --micro-batch-size 2 --eval-chats 1 --sample 3 "
+  local alone, calls = ddp.dist.solo(run, adapting), 0
+  ddp.checkpoint.requested = function()
+    calls = calls + 1
+    return calls == 3
+  end
+  assert(#run(adapting .. "--checkpoint FOLDER/run").losses == 3)
+  local resumed = run(adapting .. "--checkpoint FOLDER/run --merge --save FOLDER/out").losses
+  on_ranks.assert_close({ resumed[3] or 0, resumed[4], resumed[5] }, { 0, alone.losses[4], alone.losses[5] }, 1e-4)
+  local ids = ddp.tensor({ ddp.models.tokenizer(folder .. "/out"):encode("one two") }, "int64", ddp.dist.device())
+  local exported = ddp.models.llama({ pretrained = folder .. "/out", device = ddp.dist.device() })
+  on_ranks.assert_close(exported(ids), ddp.dist.solo(alone.model, ids), 1e-3)
+end
+
+describe("finetune_llm.lua", function()
+  for _, count in ipairs(require("spec.support").device == "cpu" and { 2, 3 } or { 2 }) do
+    it(("has PyTorch's losses on %d ranks, and resumes and exports what one process learns"):format(count), function()
+      process.with_folder(llama_files(), function(folder)
+        local output = ranks.run(count, finetune, { values = { folder, support.expected["finetuning.losses"]:tolist() } })
+        assert.truthy(output:find("stopped on request.*resumed after step 3\nevaluation: loss.*\n> "), output)
+      end)
+    end)
+  end
+
+  it("names the line of a chat that it cannot use", function()
+    local files = llama_files()
+    files["bad.jsonl"] = '{"prompt": "a", "completion": "b"}\n\n{"messages": [{"role": "user"}]}\n'
+    process.with_folder(files, function(folder)
+      local arguments = { "--pretrained", folder, "--data", folder .. "/bad.jsonl" }
+      local result = process.run_script("scripts/examples/finetune_llm.lua", { arguments = arguments })
+      process.assert_failed(result, "bad.jsonl", "line 3", 'message 1 needs a "role" and a "content"')
+    end)
+  end)
+end)
+
+describe("classify_text.lua", function()
+  it("learns the classes of texts, and saves their names", function()
+    local lines = {}
+    for line = 1, 20 do
+      lines[line] = ddp.json.encode({ text = (line % 2 == 0 and "b " or "c "):rep(line % 5 + 1), label = line % 2 })
+    end
+    process.with_folder({ ["texts.jsonl"] = table.concat(lines, "\n") }, function(folder)
+      local tokenizer = ddp.models.tokenizer(support.FIXTURES .. "tokenizers/bert.json")
+      tokenizer:save_pretrained(folder)
+      ddp.manual_seed(1)
+      local sizes = { hidden_size = 8, intermediate_size = 8, num_hidden_layers = 1, num_attention_heads = 1 }
+      sizes.vocab_size, sizes.initializer_range, sizes.hidden_dropout_prob = tokenizer.vocab_size, 0.3, 0
+      ddp.models.bert(sizes):save_pretrained(folder)
+      local words = "--pretrained FOLDER --data FOLDER/texts.jsonl --epochs 15 --lr 0.02 --save FOLDER/out"
+      local arguments = require("pl.stringx").split((words:gsub("FOLDER", folder)))
+      local result = process.run_script("scripts/examples/classify_text.lua", { arguments = arguments, ranks = 2 })
+      assert.truthy(process.assert_succeeded(result):find("test accuracy 1.0000 %(4 texts%)\n$"), result.stdout)
+      assert.same({ "0", "1" }, ddp.models.bert({ pretrained = folder .. "/out", num_labels = 2 }).config.id2label)
+    end)
+  end)
+end)
