@@ -106,7 +106,9 @@ local function test()
 end
 
 for epoch = 1, options.epochs do
-  dist.print(("epoch %d: loss %.4f, test accuracy %.4f (%d texts)"):format(epoch, train(), ddp.no_grad(test), test_count))
+  dist.print(
+    ("epoch %d: loss %.4f, test accuracy %.4f (%d texts)"):format(epoch, train(), ddp.no_grad(test), test_count)
+  )
 end
 if options.save then
   model:save_pretrained(options.save)

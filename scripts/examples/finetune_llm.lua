@@ -9,7 +9,12 @@ local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 
 local HERE = arg[0]:match("^(.*/)") or ""
 local options = ddp.options("Fine-tunes a language model on the answers in a JSONL file of chats.", {
-  { "--data", "path", default = HERE .. "data/chats.jsonl", help = 'lines of "messages", or "prompt" and "completion"' },
+  {
+    "--data",
+    "path",
+    default = HERE .. "data/chats.jsonl",
+    help = 'lines of "messages", or "prompt" and "completion"',
+  },
   { "--pretrained", "text", default = "HuggingFaceTB/SmolLM2-135M-Instruct", help = "a Llama's name or folder" },
   { "--epochs", "count", default = 1, help = "passes over the chats" },
   { "--steps", "count", help = "updates of the weights, in the place of --epochs" },
@@ -99,7 +104,10 @@ end
 ---@return ddp.data.Loader
 local function loader_of(dataset, batch_size)
   local sampler = by_length(dataset, batch_size)
-  return data.Loader(dataset, { batch_sampler = sampler, collate_fn = collate, seed = options.seed, device = dist.device() })
+  return data.Loader(
+    dataset,
+    { batch_sampler = sampler, collate_fn = collate, seed = options.seed, device = dist.device() }
+  )
 end
 
 local loader = loader_of(train_chats, options.batch_size)

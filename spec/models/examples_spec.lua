@@ -34,7 +34,9 @@ describe("the example", function()
       ddp.data.write_tokens(folder .. "/ids", ddp.models.tokenizer(tiny):encode(("one two three "):rep(20)))
       local words = " --steps 3 --batch-size 2 --context 4 --layers 1 --heads 1 --sample 0 --tokenizer " .. tiny
       local function losses(source)
-        return { process.assert_succeeded(run(GPT, source .. words, folder)):match("loss (%S+).*after: loss (%S+) on un") }
+        return {
+          process.assert_succeeded(run(GPT, source .. words, folder)):match("loss (%S+).*after: loss (%S+) on un"),
+        }
       end
       local expected = losses("--text FOLDER/text")
       assert.same({ 2, expected }, { #expected, losses("--tokens FOLDER/ids") })

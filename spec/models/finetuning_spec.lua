@@ -43,7 +43,8 @@ describe("finetune_llm.lua", function()
   for _, count in ipairs(require("spec.support").device == "cpu" and { 2, 3 } or { 2 }) do
     it(("has PyTorch's losses on %d ranks, and resumes and exports what one process learns"):format(count), function()
       process.with_folder(llama_files(), function(folder)
-        local output = ranks.run(count, finetune, { values = { folder, support.expected["finetuning.losses"]:tolist() } })
+        local output =
+          ranks.run(count, finetune, { values = { folder, support.expected["finetuning.losses"]:tolist() } })
         assert.truthy(output:find("stopped on request.*resumed after step 3\nevaluation: loss.*\n> "), output)
       end)
     end)

@@ -27,14 +27,19 @@ local function compare(name, options)
     runs.quit(("%s: the first loss is %g, but PyTorch's is %g"):format(name, first_loss(ours), first_loss(theirs)))
   end
   local ratios = ("%7.2fx  %6.2fx"):format(turns.ratios(theirs, ours))
-  local memory = ("%10.0f  %10.0f  %5.0f%%"):format(ours.megabytes, theirs.megabytes, 100 * ours.megabytes / theirs.megabytes)
+  local memory = ("%10.0f  %10.0f  %5.0f%%"):format(
+    ours.megabytes,
+    theirs.megabytes,
+    100 * ours.megabytes / theirs.megabytes
+  )
   print(("%-13s  %10.0f  %10.0f  %s  %s"):format(name, ours.milliseconds, theirs.milliseconds, ratios, memory))
   io.flush()
 end
 
 ---@param options ddp.BenchOptions
 local function run(options)
-  local heading = "%d x %s, 1 thread and 4 x 128 tokens a rank, AdamW, PyTorch %s; the best of %d steps; peak resident MB\n"
+  local heading =
+    "%d x %s, 1 thread and 4 x 128 tokens a rank, AdamW, PyTorch %s; the best of %d steps; peak resident MB\n"
   print(heading:format(options.ranks, options.device, runs.torch_version(), options.rounds))
   print("case           ddp-lua ms  PyTorch ms  speed-up  typical  ddp-lua MB  PyTorch MB  memory")
   for _, name in ipairs(options.names) do
