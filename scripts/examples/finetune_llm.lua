@@ -178,7 +178,7 @@ local state = { model = model, optimizer = optimizer, scheduler = scheduler, loa
 
 local function save_checkpoint()
   if options.checkpoint then
-    ddp.checkpoint.save(options.checkpoint, state)
+    ddp.checkpoint.save(options.checkpoint, state, { frozen = false })
   end
 end
 

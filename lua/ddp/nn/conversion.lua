@@ -79,10 +79,11 @@ end
 ---@param recurse boolean
 function conversion.to_empty(root, device, recurse)
   registry.conversions = registry.conversions + 1
+  local is_done = {}
   tree.traverse(root, function(record, _, members)
     for _, member in ipairs((recurse or record == root) and members or {}) do
-      if member.kind ~= "module" then
-        member.value.grad = nil
+      if member.kind ~= "module" and not is_done[member.value.id] then
+        member.value.grad, is_done[member.value.id] = nil, true
         operators._set_data_(member.value, ddp.empty_like(member.value, { device = device }))
       end
     end
