@@ -1,6 +1,7 @@
 #include "autograd/backward_pass.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "autograd/plan.h"
 #include "autograd/recompute_regions.h"
@@ -20,6 +21,8 @@ typedef enum Stage {
   STAGE_DONE,
 } Stage;
 
+enum { MOST_POSTPONED = 8, MOST_NODES_POSTPONED = 32 };
+
 struct ddp_walk {
   Object object;
   Node *root;   // Its edges lead to the outputs.
@@ -35,6 +38,8 @@ struct ddp_walk {
   Tensor **shown; // Owned: the gradients that the caller is paused for, as one process would have them.
   int shown_count;
   Tensor **results;
+  int postponed[MOST_POSTPONED]; // Leaves whose gradients await siblings, since node `postponed_at`.
+  int postponed_count, postponed_at;
   Object *observed;
 };
 
@@ -65,10 +70,12 @@ static Tensor *from_script(Tensor *grad, GradientOwner owner) {
   return grad && converts ? split_gradients->from_script(grad, owner) : grad;
 }
 
+static GradientOwner leaf_owner(const Tensor *leaf, const LeafVisit *visit, const Form *form) {
+  return (GradientOwner){form, gradient_split(leaf), visit->feeds_split, leaf->has_own_gradient};
+}
+
 static GradientOwner current_leaf_owner(const BackwardPass *pass, const Form *form) {
-  const Tensor *leaf = pass->plan->leaves[current_target(pass)];
-  bool feeds_split = pass->plan->leaf_visits[current_target(pass)].feeds_split;
-  return (GradientOwner){form, gradient_split(leaf), feeds_split, leaf->has_own_gradient};
+  return leaf_owner(pass->plan->leaves[current_target(pass)], &pass->plan->leaf_visits[current_target(pass)], form);
 }
 
 static GradientOwner current_node_owner(const BackwardPass *pass, const Form *form, Split split) {
@@ -326,9 +333,9 @@ static void accumulate(const BackwardPass *pass, Tensor **sum, Tensor *grad) {
   if (!*sum) {
     *sum = retain(grad);
   } else if (!pass->create_graph && tensor_is_exclusive(*sum)) {
-    ASSIGN(*sum, arithmetic->add(*sum, grad, true));
+    ASSIGN(*sum, arithmetic->add_term(*sum, grad, true));
   } else {
-    ASSIGN(*sum, arithmetic->add(grad, *sum, !pass->create_graph && tensor_is_exclusive(grad)));
+    ASSIGN(*sum, arithmetic->add_term(grad, *sum, !pass->create_graph && tensor_is_exclusive(grad)));
   }
 }
 
@@ -385,6 +392,10 @@ static void deliver(BackwardPass *pass) {
   }
 }
 
+static bool is_converted_for_script(const Tensor *leaf, const LeafVisit *visit) {
+  return gradient_split(leaf).partition || (visit->feeds_split && !split_gradients->is_reduced_later(leaf));
+}
+
 static void add_to_leaf(const BackwardPass *pass, Tensor *leaf, const LeafVisit *visit) {
   Form form = form_of(leaf); // It may have been converted since forward.
   Split split = gradient_split(leaf);
@@ -392,8 +403,8 @@ static void add_to_leaf(const BackwardPass *pass, Tensor *leaf, const LeafVisit 
   if ((sharding && sharding->takes_gradient(leaf, grad)) || !grad) {
     return;
   }
-  if (split.partition || (visit->feeds_split && !split_gradients->is_reduced_later(leaf))) {
-    grad = to_script(grad, current_leaf_owner(pass, &form));
+  if (is_converted_for_script(leaf, visit)) {
+    grad = to_script(grad, leaf_owner(leaf, visit, &form));
   }
   if (leaf->grad) {
     ASSIGN(leaf->grad, arithmetic->add(leaf->grad, grad, !pass->create_graph && !leaf->grad->requires_grad));
@@ -406,9 +417,9 @@ static void add_to_leaf(const BackwardPass *pass, Tensor *leaf, const LeafVisit 
   split_assign(&leaf->grad->split, split);
 }
 
-static void finish_leaf(BackwardPass *pass) {
-  Tensor *leaf = pass->plan->leaves[current_target(pass)];
-  LeafVisit *visit = &pass->plan->leaf_visits[current_target(pass)];
+static void store_leaf(BackwardPass *pass, int target) {
+  Tensor *leaf = pass->plan->leaves[target];
+  LeafVisit *visit = &pass->plan->leaf_visits[target];
   size_t mark = pool_mark();
   if (pass->wanted) {
     capture(pass, NULL, leaf, &visit->grad);
@@ -420,11 +431,47 @@ static void finish_leaf(BackwardPass *pass) {
   if (pass->observed) {
     observer->leaf_finished(pass->observed, leaf);
   }
+}
+
+// Ranks may differ in what they defer, so nothing that communicates is postponed, or overtakes what is.
+static bool can_postpone(const BackwardPass *pass, int target) {
+  const Tensor *leaf = pass->plan->leaves[target];
+  const LeafVisit *visit = &pass->plan->leaf_visits[target];
+  return !pass->wanted && visit->grad && arithmetic->awaits_siblings(visit->grad) &&
+         pass->postponed_count < MOST_POSTPONED && !is_converted_for_script(leaf, visit);
+}
+
+// Stores the gradients that have been computed meanwhile, or all of them.
+static void store_postponed(BackwardPass *pass, bool stores_all) {
+  while (pass->postponed_count > 0 &&
+         (stores_all || !arithmetic->awaits_siblings(pass->plan->leaf_visits[pass->postponed[0]].grad))) {
+    store_leaf(pass, pass->postponed[0]);
+    memmove(pass->postponed, pass->postponed + 1, (size_t)--pass->postponed_count * sizeof *pass->postponed);
+  }
+}
+
+// A script's function may read any gradient that is finished.
+static bool ends_postponement(const BackwardPass *pass) {
+  const Node *node = current_node(pass);
+  return node->hooks || !node->run || node->is_collective || node->has_stand_ins ||
+         pass->at - pass->postponed_at > MOST_NODES_POSTPONED;
+}
+
+static void finish_leaf(BackwardPass *pass) {
+  int target = current_target(pass);
+  if (can_postpone(pass, target)) {
+    pass->postponed_at = pass->postponed_count ? pass->postponed_at : pass->at;
+    pass->postponed[pass->postponed_count++] = target;
+  } else {
+    store_postponed(pass, is_converted_for_script(pass->plan->leaves[target], &pass->plan->leaf_visits[target]));
+    store_leaf(pass, target);
+  }
   pass->edge++;
   pass->stage = STAGE_DELIVER;
 }
 
 static void finish(BackwardPass *pass) {
+  store_postponed(pass, true);
   if (pass->observed) {
     observer->finish(pass->observed);
     ASSIGN(pass->observed, NULL);
@@ -436,6 +483,7 @@ static bool advance_or_pause(BackwardPass *pass, ddp_pause *pause) {
   switch (pass->stage) {
   case STAGE_NODE_HOOKS:
     REQUIRE(!interrupt_is_pending(), "interrupted");
+    store_postponed(pass, pass->postponed_count > 0 && ends_postponement(pass));
     for (int i = 0; i < current_node(pass)->output_count; i++) {
       round_sum(&current_visit(pass)->grads[i], &current_visit(pass)->terms[i]);
     }
@@ -446,6 +494,7 @@ static bool advance_or_pause(BackwardPass *pass, ddp_pause *pause) {
     return pauses_at_node(pass, pause);
   case STAGE_LEAF_HOOKS: {
     LeafVisit *visit = &pass->plan->leaf_visits[current_target(pass)];
+    store_postponed(pass, pass->hook != NULL);
     round_sum(&visit->grad, &visit->terms);
     return pauses_at_hook(pass, STAGE_LEAF, pause);
   }

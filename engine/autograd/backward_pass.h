@@ -33,10 +33,13 @@ void backward_set_observer(const BackwardObserver *given);
 typedef struct GradientArithmetic {
   Tensor *(*ones)(const Form *form);
   Tensor *(*zeros)(const Form *form);
-  Tensor *(*conform)(Tensor *grad, const Form *form);    // Sums over broadcast dimensions, and converts.
-  Tensor *(*add)(Tensor *sum, Tensor *grad, bool reuse); // With `reuse` it may write into `sum`.
-  Tensor *(*adopt)(Tensor *grad, const Tensor *leaf);    // As the leaf's own: unshared, and laid out like it.
-  Tensor *(*to_dense)(Tensor *grad);                     // Only leaves keep a sparse gradient.
+  Tensor *(*conform)(Tensor *grad, const Form *form);         // Sums over broadcast dimensions, and converts.
+  Tensor *(*add)(Tensor *sum, Tensor *grad, bool reuse);      // With `reuse` it may write into `sum`.
+  Tensor *(*add_term)(Tensor *sum, Tensor *grad, bool reuse); // The same, but the result may be deferred.
+  bool (*awaits_siblings)(
+      const Tensor *grad); // It is a deferred sum, which a later node's pass may compute on its way.
+  Tensor *(*adopt)(Tensor *grad, const Tensor *leaf); // As the leaf's own: unshared, and laid out like it.
+  Tensor *(*to_dense)(Tensor *grad);                  // Only leaves keep a sparse gradient.
 } GradientArithmetic;
 
 void backward_set_arithmetic(const GradientArithmetic *given);

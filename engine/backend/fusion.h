@@ -1,11 +1,12 @@
-// Batch norm, a residual sum, relu and max pooling in fewer passes over memory. An activation or a gradient is
-// described instead of stored, and the next kernel computes its values as it reads them.
+// Several operators in one pass over memory: any program of pointwise formulas and reductions, and a few patterns of
+// batch norm, relu and max pooling that have kernels of their own. Valid as C and as CUDA C++.
 //
 // Each value is rounded as the separate kernels round it, so no result depends on what was fused.
 #ifndef DDP_BACKEND_FUSION_H
 #define DDP_BACKEND_FUSION_H
 
 #include "backend/batch_norm.h"
+#include "kernels/program.h"
 #include "kernels/window.h"
 
 // An array without data is absent. All but the indices are float32, or all float64.
@@ -23,6 +24,15 @@ typedef struct FusedValues {
 } FusedValues;
 
 typedef struct FusionKernels {
+  // A sum's bits may depend on the program's shape, on the reduced dimensions and on the values, but on nothing else in
+  // the program: ranks can differ in what they still have deferred. It may fail, before it has written anything.
+  void (*run)(const Program *program);
+
+  // Smaller results cost less to compute at once. All real sums of this many elements go through `run`.
+  int64_t least_elements;
+
+  // ---- The patterns. A back end has all of them or none. ----
+
   // Writes the `scale` and `offset` that normalise around the mean.
   void (*scale_and_offset)(const Array *scale, const Array *offset, const Normalization *normalization);
 

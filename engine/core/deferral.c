@@ -1,52 +1,100 @@
 #include "core/deferral.h"
 
-#include <stdlib.h>
+static void stop_reading(Reading *reading) {
+  *reading->link = reading->next;
+  if (reading->next) {
+    reading->next->link = reading->link;
+  }
+  reading->source->reader_count--;
+  ASSIGN(reading->source, NULL);
+}
 
-static void leave_sources(Deferral *deferral) {
-  while (deferral->source_count > 0) {
-    Reading *reading = &deferral->readings[--deferral->source_count];
-    *reading->link = reading->next;
-    if (reading->next) {
-      reading->next->link = reading->link;
+static void start_reading(Reading *reading, Storage *reader, Storage *source) {
+  *reading = (Reading){retain(source), reader, source->readers, &source->readers};
+  if (reading->next) {
+    reading->next->link = &reading->next;
+  }
+  source->readers = reading;
+  source->reader_count++;
+}
+
+static void leave_lists(Deferral *deferral) {
+  if (deferral->link) {
+    *deferral->link = deferral->next;
+    if (deferral->next) {
+      deferral->next->link = deferral->link;
     }
-    release(reading->source);
+    deferral->link = NULL;
+  }
+  for (int i = 0; i < MOST_SOURCES; i++) {
+    if (deferral->readings[i].source) {
+      stop_reading(&deferral->readings[i]);
+    }
   }
 }
 
 static void deferral_destroy(void *self) {
-  leave_sources(self);
-  free(self);
+  leave_lists(self);
+  object_free(self);
 }
 
 static void fill_target(Pending *pending) {
   Deferral *deferral = (Deferral *)pending;
-  deferral->fill(deferral);
-  leave_sources(deferral);
+  size_t mark = pool_mark();
+  deferral->methods->fill(deferral);
+  pool_drain(mark);
 }
 
-void *deferral_new(Storage *target, size_t size, void (*fill)(const Deferral *self)) {
-  // It leaves the pool at once, so that it cannot stay in a list of readers after its target is gone.
+void *deferral_new(Storage *target, size_t size, const DeferralMethods *methods) {
+  // It leaves the pool at once, so that it cannot stay in a list after its target is gone.
   size_t mark = pool_mark();
   Deferral *deferral = object_new(size, deferral_destroy);
   deferral->pending.wait = fill_target;
   deferral->target = target;
-  deferral->fill = fill;
+  deferral->methods = methods;
   target->pending = retain(deferral);
   pool_drain(mark);
   return deferral;
 }
 
-void deferral_add_source(Deferral *deferral, Storage *source) {
-  storage_fill(source);
-  REQUIRE(deferral->source_count < MOST_SOURCES, "a deferred tensor has too many sources");
-  Reading *reading = &deferral->readings[deferral->source_count++];
-  *reading = (Reading){retain(source), deferral->target, source->readers, &source->readers};
-  if (reading->next) {
-    reading->next->link = &reading->next;
-  }
-  source->readers = reading;
+void deferral_set_source(Deferral *deferral, int position, Storage *source) {
+  start_reading(&deferral->readings[position], deferral->target, source);
 }
 
-const Deferral *storage_deferral(const Storage *storage) {
-  return storage->pending && storage->pending->wait == fill_target ? (const Deferral *)storage->pending : NULL;
+void deferral_enlist(Deferral *deferral, Deferral **list) {
+  deferral->next = *list;
+  deferral->link = list;
+  if (deferral->next) {
+    deferral->next->link = &deferral->next;
+  }
+  *list = deferral;
+}
+
+void deferral_settle(Deferral *deferral, Storage *values) {
+  Storage *target = deferral->target;
+  storage_take_memory(target, values);
+  leave_lists(deferral);
+  ASSIGN(target->pending, NULL);
+}
+
+// Most readers are dead, but not yet collected. So where a copy is less than they are, they read that instead.
+void storage_dismiss_readers(Storage *storage) {
+  int64_t reader_bytes = 0;
+  for (const Reading *reading = storage->readers; reading && reader_bytes < storage->bytes; reading = reading->next) {
+    reader_bytes += reading->reader->bytes;
+  }
+  size_t mark = pool_mark();
+  if (reader_bytes >= storage->bytes) {
+    Storage *copy = storage_new(storage->device, storage->bytes);
+    storage_deferral(storage->readers->reader)->methods->copy(copy, storage);
+    while (storage->readers) {
+      Reading *reading = storage->readers;
+      stop_reading(reading);
+      start_reading(reading, reading->reader, copy);
+    }
+  }
+  while (storage->readers) {
+    storage_wait(pool_adopt(retain(storage->readers->reader)));
+  }
+  pool_drain(mark);
 }

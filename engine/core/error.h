@@ -28,6 +28,7 @@ typedef enum SplitMode {
 typedef struct Modes {
   bool grad_enabled;
   bool stops_for_site; // Instead of a collective that has no call site, the call fails with DDP_PAUSED.
+  bool takes_deferred; // The running function is that of an operator with OP_TAKES_DEFERRED.
   SplitMode placement;
   const char *subject; // What the user called; it starts each message.
 } Modes;

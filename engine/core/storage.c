@@ -38,6 +38,38 @@ Storage *storage_new(Device device, int64_t bytes) {
   return storage;
 }
 
+// No processor maps this address, so code that forgets to wait for a storage cannot read wrong values.
+Storage *storage_without_memory(Device device, int64_t bytes) {
+  return storage_borrow(device, (void *)(UINT64_C(1) << 62), bytes, NULL); // NOLINT(performance-no-int-to-ptr)
+}
+
+void relocation_add(Relocation *relocation, Storage *storage, void **address) {
+  *relocation = (Relocation){address, storage->relocations, &storage->relocations};
+  if (relocation->next) {
+    relocation->next->link = &relocation->next;
+  }
+  storage->relocations = relocation;
+}
+
+void relocation_remove(Relocation *relocation) {
+  *relocation->link = relocation->next;
+  if (relocation->next) {
+    relocation->next->link = relocation->link;
+  }
+  relocation->link = NULL;
+}
+
+void storage_take_memory(Storage *storage, Storage *donor) {
+  while (storage->relocations) {
+    void **address = storage->relocations->address;
+    *address = (char *)donor->data + ((uintptr_t)*address - (uintptr_t)storage->data);
+    relocation_remove(storage->relocations);
+  }
+  storage->data = donor->data;
+  storage->block = donor->block;
+  donor->block = NULL;
+}
+
 void storage_wait(Storage *storage) {
   if (storage->pending) {
     Pending *pending = pool_adopt(retain(storage->pending));

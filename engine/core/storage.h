@@ -25,9 +25,15 @@ typedef struct ChannelsLast {
   int64_t channels, pixels;
 } ChannelsLast;
 
+// An address in a storage that has no memory yet. It is corrected when the memory comes.
+typedef struct Relocation {
+  void **address;
+  struct Relocation *next, **link;
+} Relocation;
+
 typedef struct Storage {
   Object object;
-  void *data;
+  void *data; // While it has no memory, an address that cannot be read.
   int64_t bytes;
   Device device;
   uint64_t id;             // Grows with each storage that is made.
@@ -36,7 +42,9 @@ typedef struct Storage {
   const char *read_only;   // Why it must not be changed, or NULL.
   Pending *pending;        // Owned. Operators wait for it before they touch the data.
   struct Reading *readers; // The deferred storages that are to be worked out from this one.
-  int saved_count;         // How many graph nodes hold it for backward.
+  int reader_count;
+  int saved_count; // How many graph nodes hold it for backward.
+  Relocation *relocations;
   Block *block;
   Object *owner; // Owned. Keeps borrowed memory alive.
 
@@ -49,6 +57,19 @@ Storage *storage_new(Device device, int64_t bytes);
 
 // A storage over memory that belongs to `owner`.
 Storage *storage_borrow(Device device, void *data, int64_t bytes, Object *owner);
+
+// One that is to be deferred (core/deferral.h).
+Storage *storage_without_memory(Device device, int64_t bytes);
+
+static inline bool storage_lacks_memory(const Storage *storage) {
+  return (uintptr_t)storage->data == UINT64_C(1) << 62;
+}
+
+// Moves the memory of `donor`, which has as many bytes, to a storage that lacks it.
+void storage_take_memory(Storage *storage, Storage *donor);
+
+void relocation_add(Relocation *relocation, Storage *storage, void **address);
+void relocation_remove(Relocation *relocation);
 
 uint64_t storage_last_id(void);
 

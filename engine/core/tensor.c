@@ -7,6 +7,9 @@
 
 static void tensor_destroy(void *self) {
   Tensor *tensor = self;
+  if (tensor->relocation.link) {
+    relocation_remove(&tensor->relocation);
+  }
   release(tensor->storage);
   release(tensor->node);
   release(tensor->grad);
@@ -32,6 +35,14 @@ static Tensor *tensor_new(Ints shape, DType dtype, Device device) {
   tensor->ndim = shape.count;
   for (int d = 0; d < shape.count; d++) {
     tensor->shape[d] = shape.at[d];
+  }
+  return tensor;
+}
+
+// For a tensor that has just been given its storage and its address.
+static Tensor *follow_storage(Tensor *tensor) {
+  if (storage_lacks_memory(tensor->storage)) {
+    relocation_add(&tensor->relocation, tensor->storage, &tensor->data);
   }
   return tensor;
 }
@@ -75,18 +86,22 @@ static void find_order(const Tensor *tensor, int *order) {
   }
 }
 
-static Tensor *empty_in_order(Ints shape, DType dtype, Device device, const int *order) {
+typedef Storage *MakeStorage(Device device, int64_t bytes);
+
+static Tensor *new_in_order(Ints shape, DType dtype, Device device, const int *order, MakeStorage *make) {
   Tensor *tensor = tensor_new(shape, dtype, device);
   lay_out(tensor, order);
   // The storage leaves the pool at once, so that the tensor can be found exclusive.
   size_t mark = pool_mark();
-  tensor->storage = retain(storage_new(device, tensor->numel * dtype_size(dtype)));
+  tensor->storage = retain(make(device, tensor->numel * dtype_size(dtype)));
   pool_drain(mark);
   tensor->data = tensor->storage->data;
-  return tensor;
+  return follow_storage(tensor);
 }
 
-Tensor *tensor_empty(Ints shape, DType dtype, Device device) { return empty_in_order(shape, dtype, device, row_major); }
+Tensor *tensor_empty(Ints shape, DType dtype, Device device) {
+  return new_in_order(shape, dtype, device, row_major, storage_new);
+}
 
 static ChannelsLast inherited_channels_last(Ints shape, const Tensor *model) {
   ChannelsLast old = model->storage->channels_last, sizes = {1, 1};
@@ -98,24 +113,41 @@ static ChannelsLast inherited_channels_last(Ints shape, const Tensor *model) {
   return sizes;
 }
 
-Tensor *tensor_empty_ordered(Ints shape, DType dtype, Device device, const Tensor *model) {
+static Tensor *new_ordered(Ints shape, DType dtype, Device device, const Tensor *model, MakeStorage *make) {
   int order[MAX_DIMS];
   find_order(model, order);
-  Tensor *tensor = empty_in_order(shape, dtype, device, order);
+  Tensor *tensor = new_in_order(shape, dtype, device, order, make);
   if (model->storage->channels_last.channels) {
     tensor->storage->channels_last = inherited_channels_last(shape, model);
   }
   return tensor;
 }
 
+Tensor *tensor_empty_ordered(Ints shape, DType dtype, Device device, const Tensor *model) {
+  return new_ordered(shape, dtype, device, model, storage_new);
+}
+
+Tensor *tensor_without_memory(Ints shape, DType dtype, Device device, const Tensor *model) {
+  return model ? new_ordered(shape, dtype, device, model, storage_without_memory)
+               : new_in_order(shape, dtype, device, row_major, storage_without_memory);
+}
+
 Tensor *tensor_empty_like(const Tensor *model, DType dtype) {
   return tensor_empty_ordered(shape_of(model), dtype, model->device, model);
 }
 
-Tensor *tensor_empty_channels_last(Ints shape, DType dtype, Device device) {
-  Tensor *tensor = empty_in_order(shape, dtype, device, channels_last);
+static Tensor *new_channels_last(Ints shape, DType dtype, Device device, MakeStorage *make) {
+  Tensor *tensor = new_in_order(shape, dtype, device, channels_last, make);
   tensor->storage->channels_last = (ChannelsLast){shape.at[1], shape.at[2] * shape.at[3]};
   return tensor;
+}
+
+Tensor *tensor_empty_channels_last(Ints shape, DType dtype, Device device) {
+  return new_channels_last(shape, dtype, device, storage_new);
+}
+
+Tensor *tensor_channels_last_without_memory(Ints shape, DType dtype, Device device) {
+  return new_channels_last(shape, dtype, device, storage_without_memory);
 }
 
 static Tensor *plain_number(DType dtype, const void *value) {
@@ -134,7 +166,7 @@ Tensor *tensor_over(Storage *storage, int64_t byte_offset, Ints shape, DType dty
   lay_out(tensor, row_major);
   tensor->storage = retain(storage);
   tensor->data = (char *)storage->data + byte_offset;
-  return tensor;
+  return follow_storage(tensor);
 }
 
 static void sparse_rows_destroy(void *self) {
@@ -178,7 +210,7 @@ Tensor *tensor_window(const Tensor *source, Ints shape, Ints strides, int64_t of
   }
   tensor->storage = retain(source->storage);
   tensor->data = (char *)source->data + (tensor->numel ? offset * dtype_size(source->dtype) : 0);
-  return tensor;
+  return follow_storage(tensor);
 }
 
 Tensor *tensor_alias(const Tensor *source) {
@@ -187,11 +219,15 @@ Tensor *tensor_alias(const Tensor *source) {
 }
 
 void tensor_rebind(Tensor *tensor, const Tensor *source) {
+  if (tensor->relocation.link) {
+    relocation_remove(&tensor->relocation);
+  }
   tensor->array = source->array;
   tensor->numel = source->numel;
   tensor->device = source->device;
   tensor->sparse = source->sparse;
   ASSIGN(tensor->storage, source->storage);
+  follow_storage(tensor);
   ASSIGN(tensor->base, NULL);
   tensor->is_unrecorded_view = false;
 }

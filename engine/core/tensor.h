@@ -61,7 +61,8 @@ struct ddp_tensor {
   int64_t numel;
   Device device;
   Storage *storage;
-  SparseRows *sparse; // NULL unless it is sparse; then `data` is NULL, and it is neither dense nor contiguous.
+  Relocation relocation; // Of `data`, while the storage is deferred.
+  SparseRows *sparse;    // NULL unless it is sparse; then `data` is NULL, and it is neither dense nor contiguous.
   uint64_t id;
   bool is_number;    // It stands for a plain number, which gives way in type promotion.
   bool is_parameter; // Made by nn.Parameter.
@@ -118,8 +119,12 @@ Tensor *tensor_empty(Ints shape, DType dtype, Device device);
 Tensor *tensor_empty_ordered(Ints shape, DType dtype, Device device, const Tensor *model);
 Tensor *tensor_empty_like(const Tensor *model, DType dtype);
 
+// As tensor_empty_ordered, or row-major if `model` is NULL, but without memory: its storage is to be deferred.
+Tensor *tensor_without_memory(Ints shape, DType dtype, Device device, const Tensor *model);
+
 // Uninitialised, of shape N, C, H, W, and N, H, W, C in memory.
 Tensor *tensor_empty_channels_last(Ints shape, DType dtype, Device device);
+Tensor *tensor_channels_last_without_memory(Ints shape, DType dtype, Device device);
 
 // A plain number as a scalar on the host: int64, float64 or bool.
 Tensor *tensor_integer(int64_t value);

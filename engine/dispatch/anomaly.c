@@ -1,6 +1,7 @@
 #include "dispatch/anomaly.h"
 
 #include "autograd/backward_pass.h"
+#include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
 
 bool anomaly_is_on;
@@ -79,6 +80,7 @@ static void check_step(const Node *node, Tensor *const *output_grads, Tensor *co
 
 static Tensor *set_anomaly_command(Call *call) {
   anomaly_is_on = call->args[0].integer;
+  fusion_suspend(anomaly_is_on);
   backward_set_inspector(anomaly_is_on ? check_step : NULL);
   return NULL;
 }

@@ -111,6 +111,7 @@ static void run_with_new_arguments(Call *call, bool from_script) {
 void dispatch(Call *call, const Operator *op, const Value *args, int count, bool from_script) {
   Modes outer = modes;
   modes.subject = outer.subject ? outer.subject : op->name;
+  modes.takes_deferred = false;
   ListRoom room;
   call->op = op;
   call->arg_count = signature_bind(op, args, count, from_script, call->args, &room);
@@ -145,7 +146,9 @@ Tensor *operator_call(const Operator *op, const Value *args, int count, Value *r
   size_t mark = pool_mark();
   Call call;
   dispatch(&call, op, args, count, false);
-  fill_all(call.results, call.result_count);
+  if (!modes.takes_deferred) {
+    fill_all(call.results, call.result_count);
+  }
   keep_only_results(&call, mark);
   for (int r = 0; results && r < DDP_MAX_RESULTS; r++) {
     results[r] = r < call.result_count ? call.results[r] : NIL;

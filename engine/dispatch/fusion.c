@@ -1,152 +1,138 @@
 #include "dispatch/fusion.h"
 
-#include "backend/devices.h"
+#include "core/profile.h"
+#include "dispatch/fusion_costs.h"
+#include "dispatch/fusion_passes.h"
+#include "dispatch/fusion_patterns.h"
+#include "dispatch/operator.h"
 
-typedef struct Deferred {
-  Deferral deferral;
-  const FusionKernels *kernels;
-  FusedValues fused;
-} Deferred;
+static bool is_enabled = true, is_suspended;
+static int64_t least_elements_given; // For specs, or 0.
 
-static void fill(const Deferral *deferral) {
-  const Deferred *deferred = (const Deferred *)deferral;
-  deferred->kernels->materialize(&deferred->fused);
+static const FusionKernels *kernels_for(Device device, int64_t numel) {
+  const FusionKernels *kernels = backend_for(device)->fusion;
+  return kernels && numel >= (least_elements_given ? least_elements_given : kernels->least_elements) ? kernels : NULL;
 }
 
-static const Deferred *deferred_of(const Tensor *tensor) { return (const Deferred *)storage_deferral(tensor->storage); }
-
-// Borrowed memory may be written by its owner, who knows nothing of readers.
-static bool can_be_source(const Tensor *tensor) {
-  return tensor->numel > 0 && tensor->storage->block &&
-         (tensor->dtype == DTYPE_FLOAT32 || tensor->dtype == DTYPE_FLOAT64) && backend_for(tensor->device)->fusion;
+const FusionKernels *fusion_for(Device device, int64_t numel) {
+  return is_enabled && !is_suspended ? kernels_for(device, numel) : NULL;
 }
 
-static bool are_alike(const Tensor *first, const Tensor *second) {
-  return first->dtype == second->dtype && tensor_same_layout(first, second);
+void fusion_suspend(bool suspends) { is_suspended = suspends; }
+
+const FusionKernels *fusion_patterns_for(const Tensor *tensor, int64_t numel) {
+  const FusionKernels *kernels = fusion_for(tensor->device, numel);
+  bool has_dtype = tensor->dtype == DTYPE_FLOAT32 || tensor->dtype == DTYPE_FLOAT64;
+  return kernels && kernels->materialize && has_dtype && can_be_source(tensor->storage) ? kernels : NULL;
 }
 
-static void share_sources(Deferred *deferred, const Deferred *model) {
-  for (int i = 0; i < model->deferral.source_count; i++) {
-    deferral_add_source(&deferred->deferral, model->deferral.readings[i].source);
+DType fusion_arithmetic(Formula formula, DType arithmetic, Tensors inputs) {
+  bool is_logic = formula == FORMULA_logical_and || formula == FORMULA_logical_or || formula == FORMULA_logical_xor ||
+                  formula == FORMULA_logical_not;
+  for (int i = 0; i < inputs.count; i++) {
+    is_logic &= inputs.at[i]->dtype == DTYPE_BOOL;
+  }
+  return is_logic ? DTYPE_FLOAT32 : arithmetic;
+}
+
+static void fill(Deferral *deferral) {
+  if (!fill_by_pattern((Expression *)deferral)) {
+    expression_compute((Expression *)deferral);
   }
 }
 
-// Starts from the fused values of `model`, if there is one.
-static Deferred *defer(Tensor *result, const Deferred *model) {
-  Deferred *deferred = deferral_new(result->storage, sizeof *deferred, fill);
-  if (model) {
-    deferred->fused = model->fused;
-    share_sources(deferred, model);
+static void copy(Storage *copy, const Storage *source) {
+  DType dtype = source->bytes % dtype_size(DTYPE_INT32) == 0 ? DTYPE_INT32 : DTYPE_UINT8;
+  Array to = {copy->data, dtype, 1, {source->bytes / dtype_size(dtype)}, {1}}, from = to;
+  from.data = source->data;
+  backend_for(source->device)->map(&(Map){FORMULA_copy, DTYPE_INT64, &to, 1, {{.array = from}}});
+}
+
+static Expression *new_expression(Tensor *result, size_t size) {
+  static const DeferralMethods methods = {fill, copy};
+  Expression *expression = deferral_new(result->storage, size, &methods);
+  expression->origin = profile_origin;
+  expression->is_gradient = modes.placement == IGNORING_SPLITS;
+  return expression;
+}
+
+void fusion_defer_map(const Map *map, Tensor *result, Tensor *const *inputs) {
+  Expression *expression = new_expression(result, sizeof *expression);
+  expression_set_formula(expression, map, result, inputs);
+  for (int i = 0; i < map->input_count; i++) {
+    if (inputs[i]) {
+      deferral_set_source(&expression->deferral, i, inputs[i]->storage);
+    }
   }
-  deferred->kernels = backend_for(result->device)->fusion;
-  deferred->fused.values = result->array;
-  return deferred;
-}
-
-static Array source(Deferred *deferred, Tensor *tensor) {
-  deferral_add_source(&deferred->deferral, tensor->storage);
-  return tensor->array;
-}
-
-bool defer_normalization(Tensor *result, Tensor *input, Tensor *mean, const Normalization *normalization) {
-  if (!can_be_source(input) || !can_be_source(mean)) {
-    return false;
-  }
-  Tensor *scale = tensor_empty_like(mean, mean->dtype), *offset = tensor_empty_like(mean, mean->dtype);
-  backend_for(input->device)->fusion->scale_and_offset(&scale->array, &offset->array, normalization);
-  Deferred *deferred = defer(result, NULL);
-  deferral_add_source(&deferred->deferral, input->storage);
-  deferred->fused.input = *normalization->input;
-  deferred->fused.center = source(deferred, mean);
-  deferred->fused.scale = source(deferred, scale);
-  deferred->fused.offset = source(deferred, offset);
-  return true;
-}
-
-bool defer_max_pool_backward(Tensor *result, Tensor *indices, Tensor *pooled, const Window *window) {
-  if (!can_be_source(pooled)) {
-    return false;
-  }
-  Deferred *deferred = defer(result, NULL);
-  deferred->fused.pooled = source(deferred, pooled);
-  deferred->fused.indices = source(deferred, indices);
-  deferred->fused.window = *window;
-  return true;
-}
-
-// NULL unless `tensor` is a deferred activation.
-static const Deferred *activation_of(const Tensor *tensor) {
-  const Deferred *deferred = deferred_of(tensor);
-  return deferred && !deferred->fused.indices.data ? deferred : NULL;
-}
-
-static bool defer_sum(Tensor *result, const Tensor *normalized, Tensor *addend) {
-  const Deferred *model = activation_of(normalized);
-  if (!model || model->fused.has_relu || model->fused.addend.data || !can_be_source(addend) ||
-      addend->storage == normalized->storage) {
-    return false;
-  }
-  storage_fill(addend->storage);
-  Deferred *deferred = defer(result, model);
-  deferred->fused.addend = source(deferred, addend);
-  return true;
-}
-
-static bool defer_relu(Tensor *result, const Tensor *input) {
-  const Deferred *model = activation_of(input);
-  if (model) {
-    defer(result, model)->fused.has_relu = true;
-  }
-  return model != NULL;
-}
-
-// Where relu's result is not positive, its input is not either, so the gate needs only the terms of the norm.
-static bool defer_relu_backward(Tensor *result, const Tensor *grad, const Tensor *relu_result) {
-  const Deferred *model = deferred_of(grad), *gate = activation_of(relu_result);
-  if (!model || model->fused.input.data || !gate || gate->fused.addend.data) {
-    return false;
-  }
-  Deferred *deferred = defer(result, model);
-  share_sources(deferred, gate);
-  deferred->fused.input = gate->fused.input;
-  deferred->fused.center = gate->fused.center;
-  deferred->fused.scale = gate->fused.scale;
-  deferred->fused.offset = gate->fused.offset;
-  return true;
-}
-
-bool defer_pointwise(Formula formula, Tensor *result, Tensors inputs) {
-  Tensor *first = inputs.at[0], *last = inputs.at[inputs.count - 1];
-  if ((!first->storage->pending && !last->storage->pending) || !are_alike(result, first) || !are_alike(result, last)) {
-    return false;
-  }
-  switch (formula) {
-  case FORMULA_add:
-    return defer_sum(result, first, last) || defer_sum(result, last, first);
-  case FORMULA_relu:
-    return defer_relu(result, first);
-  case FORMULA_relu_backward:
-    return defer_relu_backward(result, first, last);
-  default:
-    return false;
+  if (is_too_costly_to_defer(expression)) {
+    storage_fill(result->storage);
   }
 }
 
-const FusedValues *fused_input_of_max_pool(Tensor *images) {
-  const Deferred *deferred = activation_of(images);
-  if (deferred && !deferred->fused.addend.data && tensor_is_channels_last(images)) {
-    return &deferred->fused;
+void fusion_run_map(const Map *map, Tensor *output, Tensor *const *inputs) {
+  Expression expression = {.deferral.target = output->storage, .origin = profile_origin};
+  expression_set_formula(&expression, map, output, inputs);
+  for (int i = 0; i < map->input_count; i++) {
+    expression.deferral.readings[i].source = inputs[i] ? inputs[i]->storage : NULL;
   }
-  storage_fill(images->storage);
+  expression_compute(&expression);
+}
+
+// Whether a sum goes through a program depends on its size alone, and so its bits do not depend on what is deferred.
+bool fusion_can_reduce(Reduction reduction, const Tensor *input, DType dtype) {
+  bool is_deferred = expression_of(input->storage) != NULL;
+  bool is_exact = reduction == REDUCE_MAX || reduction == REDUCE_MIN
+                      ? dtype_is_real(dtype)
+                      : reduction == REDUCE_SUM && input->dtype == DTYPE_BOOL && dtype == DTYPE_INT64;
+  return ((reduction == REDUCE_SUM && dtype_is_real(dtype)) || (is_deferred && is_exact)) &&
+         kernels_for(input->device, input->numel);
+}
+
+void fusion_reduce(Reduction reduction, Tensor *output, Tensor *input, double scale) {
+  Expression expression = {.deferral.target = output->storage, .origin = profile_origin};
+  expression_set_reduction(&expression, reduction, output, input, scale);
+  expression.deferral.readings[0].source = input->storage;
+  expression_compute(&expression);
+}
+
+void fusion_defer_sum(Tensor *output, Tensor *input) {
+  Expression *expression = new_expression(output, sizeof *expression);
+  expression_set_reduction(expression, REDUCE_SUM, output, input, 1);
+  deferral_set_source(&expression->deferral, 0, input->storage);
+  expression_await_sibling(expression);
+}
+
+Tensor *fusion_defer_unpooling(Tensor *pooled, Tensor *indices, Ints size, const Window *window) {
+  Ints shape = INTS(pooled->shape[0], pooled->shape[1], size.at[0], size.at[1]);
+  if (!fusion_patterns_for(pooled, shape_numel(shape))) {
+    return NULL;
+  }
+  Tensor *images = tensor_channels_last_without_memory(shape, pooled->dtype, pooled->device);
+  Unpooling *unpooling = (Unpooling *)new_expression(images, sizeof *unpooling);
+  Expression *expression = &unpooling->expression;
+  expression->kind = EXPRESSION_UNPOOLING;
+  expression->dtype = expression->arithmetic = images->dtype;
+  expression->numel = images->numel;
+  for (int i = 0; i < 2; i++) {
+    const Tensor *source = i == 0 ? pooled : indices;
+    int64_t offset = ((char *)source->data - (char *)source->storage->data) / dtype_size(source->dtype);
+    expression->operands[i] = (Operand){source->dtype, {offset, {0}}, 0};
+    deferral_set_source(&expression->deferral, i, source->storage);
+  }
+  unpooling->images = images->array;
+  unpooling->pooled = pooled->array;
+  unpooling->indices = indices->array;
+  unpooling->window = *window;
+  return images;
+}
+
+static Tensor *set_fusion_command(Call *call) {
+  add_result(call, value_from_boolean(is_enabled));
+  is_enabled = is_given(call->args[0]) ? call->args[0].integer : is_enabled;
+  least_elements_given = is_given(call->args[1]) ? call->args[1].integer : least_elements_given;
   return NULL;
 }
 
-const struct RowGenerator *fused_grad_of_batch_norm(Tensor *grad, const Tensor *input) {
-  const Deferred *deferred = deferred_of(grad);
-  bool is_fusible = deferred && deferred->fused.indices.data && are_alike(grad, input);
-  const struct RowGenerator *generator = is_fusible ? deferred->kernels->grad_generator(&deferred->fused) : NULL;
-  if (!generator) {
-    storage_fill(grad->storage);
-  }
-  return generator;
-}
+COMMAND(set_fusion, "Bool? enabled, Int? least_elements",
+        "Returns whether fusion was on. Specs can defer smaller results than pay; 0 restores the device's limit.",
+        set_fusion_command);

@@ -1,31 +1,45 @@
-// Fuses batch norm, a residual sum, relu and max pooling, on a back end that has fusion kernels.
+// Fuses pointwise operators, casts and the reductions after them, on a back end that has fusion kernels.
 //
-// They stay separate operators with the ordinary graph. But a result is deferred (core/deferral.h): it holds a
-// description of its values (backend/fusion.h), which the next operator extends or reads in place of them:
+// They stay separate operators with the ordinary graph. But a large result is deferred (core/deferral.h): it holds an
+// expression (expression.h), which the next operator may extend and views may look through. Any other use fills it:
 //
-//   forward   _batch_norm starts one, _add and relu extend it, and _max_pool2d reads it.
-//   backward  _max_pool2d_backward starts one, _relu_backward extends it, and the gradient of _batch_norm reads it.
+//   fusion_program.h   turns the expressions that it needs into one program,
+//   fusion_costs.h     chooses which other values that program stores too,
+//   fusion_passes.h    runs it, unless
+//   fusion_patterns.h  has a kernel for just those expressions.
 //
-// Any other use fills the tensor, in one pass. The functions that defer are given a new result, and return false,
-// having done nothing, if it cannot be fused.
+// In each function `map` describes `inputs`, which has NULL for each number.
 #ifndef DDP_DISPATCH_FUSION_H
 #define DDP_DISPATCH_FUSION_H
 
-#include "backend/fusion.h"
-#include "core/deferral.h"
-#include "dispatch/operator.h"
+#include "dispatch/expression.h"
 
-// `normalization` describes `input`, which is laid out as the result, and `mean`.
-bool defer_normalization(Tensor *result, Tensor *input, Tensor *mean, const Normalization *normalization);
+// The device's fusion kernels, if a result of this size is to be deferred. Otherwise NULL.
+const FusionKernels *fusion_for(Device device, int64_t numel);
 
-// The arguments are those of PoolingKernels.max_backward.
-bool defer_max_pool_backward(Tensor *result, Tensor *indices, Tensor *pooled, const Window *window);
+// The same, if they also have the patterns for a result that is made from this tensor of shape (N, C, ...).
+const FusionKernels *fusion_patterns_for(const Tensor *tensor, int64_t numel);
 
-// Takes any pointwise operation, and knows add, relu and relu_backward.
-bool defer_pointwise(Formula formula, Tensor *result, Tensors inputs);
+// While every result is read at once, deferring it would only cost time.
+void fusion_suspend(bool suspends);
 
-// Each returns what the kernel can read in place of a deferred tensor. Otherwise it fills the tensor, and returns NULL.
-const FusedValues *fused_input_of_max_pool(Tensor *images);
-const struct RowGenerator *fused_grad_of_batch_norm(Tensor *grad, const Tensor *input);
+// The type in which a program gives what the map kernel gives in `arithmetic`; or DTYPE_INT64 if there is none.
+DType fusion_arithmetic(Formula formula, DType arithmetic, Tensors inputs);
+
+// `result` lacks memory.
+void fusion_defer_map(const Map *map, Tensor *result, Tensor *const *inputs);
+
+// Writes to `output` at once, and works out the deferred inputs on the way.
+void fusion_run_map(const Map *map, Tensor *output, Tensor *const *inputs);
+
+// Whether the next two can do it. `output` has the input's dimensions, with size 1 where they are reduced.
+bool fusion_can_reduce(Reduction reduction, const Tensor *input, DType dtype);
+void fusion_reduce(Reduction reduction, Tensor *output, Tensor *input, double scale);
+
+// `output` lacks memory. The sum waits for others over the same values, so that they share one pass.
+void fusion_defer_sum(Tensor *output, Tensor *input);
+
+// The gradient of max pooling for images of this size, as PoolingKernels.max_backward writes it. NULL unless deferred.
+Tensor *fusion_defer_unpooling(Tensor *pooled, Tensor *indices, Ints size, const Window *window);
 
 #endif

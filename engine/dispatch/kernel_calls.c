@@ -5,6 +5,7 @@
 
 #include "core/deferral.h"
 #include "core/file_mapping.h"
+#include "dispatch/fusion.h"
 
 static int category(DType dtype) { return dtype_is_real(dtype) ? 2 : dtype != DTYPE_BOOL; }
 
@@ -84,6 +85,18 @@ static bool overlaps_partly(const Tensor *output, const Tensor *input) {
   return output->storage == input->storage && !(output->data == input->data && tensor_same_layout(output, input));
 }
 
+// Returns the tensor, or NULL if it has become a constant.
+static Tensor *describe_input(MapInput *described, Tensor *input, const Tensor *output) {
+  broadcast_array(&described->array, input, shape_of(output));
+  if (input->is_number || (input->device != output->device && input->ndim == 0)) {
+    read_constant(described, input);
+    return NULL;
+  }
+  REQUIRE(input->device == output->device, "expected every tensor on %s, but one is on %s; move it with :to(device)",
+          device_name(output->device), device_name(input->device));
+  return input;
+}
+
 void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
   tensor_refuse_sparse(output);
   storage_fill_readers(output->storage);
@@ -92,25 +105,53 @@ void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) 
   map.arithmetic = arithmetic;
   map.output = &output->array;
   map.input_count = inputs.count;
+  Tensor *arrays[MAP_MAX_INPUTS];
+  bool is_fused = false;
   for (int i = 0; i < inputs.count; i++) {
     Tensor *input = inputs.at[i];
-    storage_fill(input->storage);
+    if (storage_lacks_memory(input->storage) && fusion_for(output->device, output->numel) &&
+        fusion_arithmetic(formula, arithmetic, inputs) != DTYPE_INT64) {
+      is_fused = true;
+    } else {
+      storage_fill(input->storage);
+    }
     if (overlaps_partly(output, input)) {
       input = tensor_empty_like(input, input->dtype);
       run_copy(input, inputs.at[i]);
     }
-    broadcast_array(&map.inputs[i].array, input, shape_of(output));
-    if (input->is_number || (input->device != output->device && input->ndim == 0)) {
-      read_constant(&map.inputs[i], input);
-    } else {
-      REQUIRE(input->device == output->device,
-              "expected every tensor on %s, but one is on %s; move it with :to(device)", device_name(output->device),
-              device_name(input->device));
-    }
+    arrays[i] = describe_input(&map.inputs[i], input, output);
   }
-  if (output->numel) {
+  if (is_fused) {
+    map.arithmetic = fusion_arithmetic(formula, arithmetic, inputs);
+    fusion_run_map(&map, output, arrays);
+  } else if (output->numel) {
     backend_for(output->device)->map(&map);
   }
+}
+
+static bool can_defer(Formula formula, DType arithmetic, Tensors inputs, DType dtype) {
+  bool can =
+      (dtype_is_real(dtype) || dtype == DTYPE_BOOL) && fusion_arithmetic(formula, arithmetic, inputs) != DTYPE_INT64;
+  for (int i = 0; i < inputs.count; i++) {
+    can &= can_be_source(inputs.at[i]->storage);
+  }
+  return can;
+}
+
+Tensor *map_result(Formula formula, DType arithmetic, Tensors inputs, Ints shape, DType dtype, Device device,
+                   const Tensor *model) {
+  if (!fusion_for(device, shape_numel(shape)) || !can_defer(formula, arithmetic, inputs, dtype)) {
+    Tensor *result = model ? tensor_empty_ordered(shape, dtype, device, model) : tensor_empty(shape, dtype, device);
+    run_map(formula, arithmetic, result, inputs);
+    return result;
+  }
+  Tensor *result = tensor_without_memory(shape, dtype, device, model), *arrays[MAP_MAX_INPUTS];
+  Map map = {formula, fusion_arithmetic(formula, arithmetic, inputs), &result->array, .input_count = inputs.count};
+  for (int i = 0; i < inputs.count; i++) {
+    arrays[i] = describe_input(&map.inputs[i], inputs.at[i], result);
+  }
+  fusion_defer_map(&map, result, arrays);
+  return result;
 }
 
 // The narrowest arithmetic type that holds every value of `source` on its way to `destination`.
@@ -190,6 +231,17 @@ void run_copy(Tensor *destination, Tensor *source) {
   } else {
     copy_at_once(destination, source);
   }
+}
+
+Tensor *converted_copy(Tensor *source, DType dtype) {
+  // A plain copy is made to be apart from its source, and a file's tensor is copied in pieces.
+  if (!can_be_source(source->storage) || (dtype == source->dtype && !storage_lacks_memory(source->storage))) {
+    Tensor *copy = tensor_empty_like(source, dtype);
+    run_copy(copy, source);
+    return copy;
+  }
+  return map_result(FORMULA_copy, arithmetic_for_copy(dtype, source->dtype), TENSORS(source), shape_of(source), dtype,
+                    source->device, source);
 }
 
 void run_fill(Tensor *destination, double value) {

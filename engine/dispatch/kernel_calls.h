@@ -16,6 +16,13 @@ Tensor *broadcast_window(const Tensor *tensor, Ints shape);
 // output = formula(inputs). Inputs are broadcast, and scalars on the CPU serve any device.
 void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs);
 
+// The same into a new tensor, which may be deferred (dispatch/fusion.h). It is laid out like `model`, or row-major.
+Tensor *map_result(Formula formula, DType arithmetic, Tensors inputs, Ints shape, DType dtype, Device device,
+                   const Tensor *model);
+
+// A new tensor with the source's layout and device, which may be deferred too.
+Tensor *converted_copy(Tensor *source, DType dtype);
+
 // Broadcasts, converts, and crosses devices.
 void run_copy(Tensor *destination, Tensor *source);
 void run_fill(Tensor *destination, double value);

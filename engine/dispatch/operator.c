@@ -28,7 +28,10 @@ bool wants_grad(const Call *call, int arg) {
 void call_run(Call *call, Tensor *(*function)(Call *call)) {
   call->result_count = 0;
   call->saved_count = 0;
+  bool took_deferred = modes.takes_deferred;
+  modes.takes_deferred = call->op->flags & OP_TAKES_DEFERRED;
   Tensor *first = function(call);
+  modes.takes_deferred = took_deferred;
   if (first) {
     memmove(call->results + 1, call->results, (size_t)call->result_count * sizeof(Value));
     call->results[0] = value_from_tensor(first);

@@ -75,9 +75,10 @@ enum {
   OP_COMMAND = 64,
   OP_RESHAPES = 128, // It copies its first argument only if the strides allow no view (dispatch/linked_copies.h).
 
-  // Its arguments may be deferred, and so may the gradient that its backward is given (dispatch/fusion.h).
+  // Its functions never touch a tensor's memory but through operators, run_map and run_copy. So its arguments, its
+  // gradients and the results of the operators that it calls may be deferred (dispatch/fusion.h).
   OP_TAKES_DEFERRED = 1 << 8,
-  OP_TAKES_DEFERRED_GRAD = 1 << 9,
+  OP_TAKES_DEFERRED_GRAD = 1 << 9, // Only the gradient that its backward is given may be.
 
   // Scripts also get the method NAME_, which stores the result in the first argument (ops/pointwise/in_place.h).
   OP_HAS_IN_PLACE_FORM = 1 << 10,
@@ -142,7 +143,7 @@ enum { INTERNAL = 0 };
 
 Tensor *operator_call(const Operator *op, const Value *args, int count, Value *results);
 
-// As OP, but the result may be deferred (dispatch/fusion.h): the caller only hands it on.
+// As OP, but the result may be deferred even without OP_TAKES_DEFERRED: the caller only hands it on.
 #define OP_DEFERRING(id, ...) (operator_call_deferring(OP_NAMED(id), VALUES(__VA_ARGS__)))
 
 Tensor *operator_call_deferring(const Operator *op, const Value *args, int count);

@@ -104,7 +104,8 @@ static void differentiate_reference(const Step *step, const Record *record, bool
 
 static void run_backward(const Step *step) {
   const Record *record = step->node->payload;
-  for (int i = 0; i < step->node->output_count && !(record->op->flags & OP_TAKES_DEFERRED_GRAD); i++) {
+  for (int i = 0; i < step->node->output_count && !(record->op->flags & (OP_TAKES_DEFERRED | OP_TAKES_DEFERRED_GRAD));
+       i++) {
     if (step->output_grads[i]) {
       storage_fill(step->output_grads[i]->storage);
     }
@@ -112,8 +113,10 @@ static void run_backward(const Step *step) {
   if (record->op->composite && modes.grad_enabled) {
     differentiate_reference(step, record, true);
   } else {
+    modes.takes_deferred = record->op->flags & OP_TAKES_DEFERRED;
     record->op->backward(
         &(Backward){record->args, step->output_grads[0], step->output_grads, step, record->first_edge});
+    modes.takes_deferred = false;
   }
 }
 

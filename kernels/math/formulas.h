@@ -107,6 +107,7 @@
   X(clamp,                3, ANY,  math_min(math_max(a, b), c)) \
   X(addcmul,              4, ANY,  math_add(a, math_mul(math_mul(d, b), c))) \
   X(addcdiv,              4, REAL, a + d * b / c) \
+  X(normalize,            4, REAL, (a - b) * c + d) \
   X(nan_to_num,           4, REAL, a != a ? b : a == INFINITY ? c : a == -INFINITY ? d : a) \
   X(isclose,              4, REAL, (T)(a == b || IS_WITHIN(math_abs(a - b), d + c * math_abs(b)))) \
   X(lerp,                 3, REAL, math_abs(b - a) == INFINITY || a == b ? LERP_BY_ENDS(a, b, c) \

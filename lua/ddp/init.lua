@@ -68,6 +68,18 @@ function ddp.set_num_threads(count)
   native.check(C.ddp_set_num_threads(math.min(checks("set_num_threads"):integer("count", count, 1), 2 ^ 30)))
 end
 
+--- Turns fusion on or off, to compare the two. It is on at the start, and changes no result.
+---@param enabled boolean
+function ddp.set_fusion_enabled(enabled)
+  operators.set_fusion(checks("set_fusion_enabled"):boolean("enabled", enabled))
+end
+
+--- Whether pointwise operators and reductions are fused.
+---@return boolean
+function ddp.is_fusion_enabled()
+  return operators.set_fusion()
+end
+
 --- How many threads the CPU's kernels use.
 ---@return integer
 function ddp.get_num_threads()

@@ -6,6 +6,7 @@
 #include "core/allocator.h"
 #include "core/dtype.h"
 #include "core/object.h"
+#include "kernels/cpu/fusion/interpreter.h"
 #include "kernels/cpu/nn/channelwise.h"
 #include "kernels/cpu/nn/pooling.h"
 #include "kernels/cpu/parallel.h"
@@ -71,7 +72,12 @@ static const RowGenerator *grad_generator(const FusedValues *gradient) {
   return generator;
 }
 
-const FusionKernels cpu_fusion = {.scale_and_offset = cpu_batch_norm_scale_and_offset,
+static void *take_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, bytes); }
+static void run(const Program *program) { cpu_run_program(program, take_scratch); }
+
+const FusionKernels cpu_fusion = {.run = run,
+                                  .least_elements = 8192,
+                                  .scale_and_offset = cpu_batch_norm_scale_and_offset,
                                   .materialize = materialize,
                                   .max_pool = max_pool,
                                   .grad_generator = grad_generator};

@@ -4,7 +4,6 @@
 // then merge the rows in the same way, around the common mean, so nothing cancels.
 #include "comm/job.h"
 #include "comm/tensor_collective.h"
-#include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 #include "distributed/collectives/collectives.h"

@@ -8,6 +8,7 @@
 
 #include "dispatch/checks.h"
 #include "dispatch/fusion.h"
+#include "dispatch/fusion_patterns.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 
@@ -94,14 +95,28 @@ static Normalization normalization_of(Tensor *input, Tensor *mean, Tensor *varia
                          .eps = eps};
 }
 
+// As one formula, which relu, a residual sum and max pooling can then join (dispatch/fusion_patterns.h).
+static Tensor *deferred_normalization(Tensor *input, Tensor *mean, const Normalization *normalization) {
+  const FusionKernels *kernels = fusion_patterns_for(input, input->numel);
+  if (!kernels) {
+    return NULL;
+  }
+  Tensor *scale = new_vector(input), *offset = new_vector(input);
+  kernels->scale_and_offset(&scale->array, &offset->array, normalization);
+  Tensors terms = TENSORS(input, over_channels(mean, input), over_channels(scale, input), over_channels(offset, input));
+  return map_result(FORMULA_normalize, mean->dtype, terms, shape_of(input), input->dtype, input->device, input);
+}
+
 static Tensor *normalize_forward(Call *call) {
   const Value *args = call->args;
-  Tensor *input = with_kernel_layout(args[INPUT].tensor), *output = tensor_empty_like(input, input->dtype);
+  Tensor *input = with_kernel_layout(args[INPUT].tensor);
   Tensor *mean = as_contiguous(as_dtype(args[MEAN].tensor, dtype_for_arithmetic(input->dtype)));
   Normalization normalization =
       normalization_of(input, mean, args[VARIANCE].tensor, args[WEIGHT].tensor, args[EPS].number);
   normalization.bias = vector_for(args[BIAS].tensor, input);
-  if (!defer_normalization(output, input, mean, &normalization)) {
+  Tensor *output = deferred_normalization(input, mean, &normalization);
+  if (!output) {
+    output = tensor_empty_like(input, input->dtype);
     backend_for(call->device)->batch_norm->normalize(around_channels(output), &normalization);
   }
   return output;

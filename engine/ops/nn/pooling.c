@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "dispatch/fusion.h"
+#include "dispatch/fusion_patterns.h"
 #include "dispatch/placement/rules.h"
 #include "ops/nn/windows.h"
 
@@ -122,10 +123,12 @@ OPERATOR(_max_pool2d, INTERNAL, MAX_SETTINGS, "The maximum of each window, and t
 
 static Tensor *select_or_unpool_forward(Call *call) {
   Tensor *input = as_channels_last(call->args[INPUT].tensor), *taps = call->args[TAPS].tensor;
-  Tensor *result = new_images(input, input->shape[1], ints_of(call->args[SIZE]));
+  Ints size = ints_of(call->args[SIZE]);
   Window window = max_window(call->args);
   bool unpools = call->args[UNPOOLS].integer;
-  if (result->numel > 0 && !(unpools && defer_max_pool_backward(result, taps, input, &window))) {
+  Tensor *deferred = unpools ? fusion_defer_unpooling(input, taps, size, &window) : NULL;
+  Tensor *result = deferred ? deferred : new_images(input, input->shape[1], size);
+  if (result->numel > 0 && !deferred) {
     const PoolingKernels *kernels = backend_for(call->device)->pooling;
     (unpools ? kernels->max_backward : kernels->max_gather)(&result->array, &taps->array, &input->array, &window);
   }

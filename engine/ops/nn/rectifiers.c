@@ -18,8 +18,8 @@ static Tensor *activated(Call *call, Tensor *(*function)(Tensor *x, const Value 
 // Declares the operator for the function of this name.
 #define ACTIVATION_OPERATOR(id, settings, help) \
   static Tensor *id##_composite(Call *call) { return activated(call, id); } \
-  OPERATOR(id, DDP_AS_FUNCTIONAL, "Tensor input, " settings "Bool inplace = false", help, .composite = id##_composite, \
-           .split = split_like_input)
+  OPERATOR(id, DDP_AS_FUNCTIONAL, "Tensor input, " settings "Bool inplace = false", help, .flags = OP_TAKES_DEFERRED, \
+           .composite = id##_composite, .split = split_like_input)
 
 #define WITHOUT_SETTINGS(id, expression) \
   static Tensor *id(Tensor *x, const Value *args) { \

@@ -26,8 +26,8 @@ static Tensor *leaky_relu_composite(Call *call) {
 }
 
 OPERATOR(leaky_relu, DDP_AS_FUNCTIONAL, "Tensor input, Number negative_slope = 0.01, Bool inplace = false",
-         "x where it is positive, and negative_slope * x elsewhere.", .composite = leaky_relu_composite,
-         .split = split_like_input);
+         "x where it is positive, and negative_slope * x elsewhere.", .flags = OP_TAKES_DEFERRED,
+         .composite = leaky_relu_composite, .split = split_like_input);
 
 // ---- silu and gelu ----
 
@@ -70,8 +70,8 @@ static Tensor *silu_composite(Call *call) {
   return call->args[1].integer ? OP(copy_, input, OP(_silu, OP(clone, input))) : OP(_silu, input);
 }
 
-OPERATOR(silu, DDP_AS_FUNCTIONAL, "Tensor input, Bool inplace = false", "x * sigmoid(x).", .composite = silu_composite,
-         .split = split_like_input);
+OPERATOR(silu, DDP_AS_FUNCTIONAL, "Tensor input, Bool inplace = false", "x * sigmoid(x).", .flags = OP_TAKES_DEFERRED,
+         .composite = silu_composite, .split = split_like_input);
 
 POINTWISE_BACKWARD(_gelu, GIVE(back, 0, BACKWARD_IN_PLACE(gelu_backward, t.grad, t.a)))
 POINTWISE_OPERATOR(_gelu, gelu, INTERNAL, "Tensor input", "gelu, by the error function.", REAL_DTYPE, USES_A);
@@ -88,8 +88,8 @@ static Tensor *gelu_composite(Call *call) {
 }
 
 OPERATOR(gelu, DDP_AS_FUNCTIONAL, "Tensor input, {none|tanh} approximate = none",
-         "x times the probability that a standard normal value is below x.", .composite = gelu_composite,
-         .split = split_like_input);
+         "x times the probability that a standard normal value is below x.", .flags = OP_TAKES_DEFERRED,
+         .composite = gelu_composite, .split = split_like_input);
 
 // ---- logsigmoid ----
 
@@ -100,7 +100,7 @@ BACKWARD_OPERATOR(_log_sigmoid_backward, log_sigmoid_backward, GRAD_AND_INPUT, "
 
 static Tensor *logsigmoid_composite(Call *call) { return OP(_log_sigmoid, real_input(call)); }
 
-OPERATOR(logsigmoid, DDP_AS_FUNCTIONAL, "Tensor input", "log(sigmoid(x)), computed stably.",
+OPERATOR(logsigmoid, DDP_AS_FUNCTIONAL, "Tensor input", "log(sigmoid(x)), computed stably.", .flags = OP_TAKES_DEFERRED,
          .composite = logsigmoid_composite, .split = split_like_input);
 
 // ---- softplus ----
@@ -124,4 +124,4 @@ static Tensor *softplus_composite(Call *call) { return OP(_softplus, real_input(
 
 OPERATOR(softplus, DDP_AS_FUNCTIONAL, "Tensor input, Number beta = 1, Number threshold = 20",
          "log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = softplus_composite, .split = split_like_input);
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = softplus_composite, .split = split_like_input);

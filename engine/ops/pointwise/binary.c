@@ -2,12 +2,11 @@
 #include <math.h>
 
 #include "dispatch/checks.h"
-#include "dispatch/fusion.h"
 #include "dispatch/placement/rules.h"
 #include "ops/pointwise/pointwise.h"
 
 POINTWISE_BACKWARD(_add, GIVE(back, 0, t.grad); GIVE(back, 1, t.grad))
-FLAGGED_POINTWISE_OPERATOR(_add, add, OP_TAKES_DEFERRED, INTERNAL, PAIR, "input + other.", SAME_DTYPE, USES_NONE);
+POINTWISE_OPERATOR(_add, add, INTERNAL, PAIR, "input + other.", SAME_DTYPE, USES_NONE);
 
 POINTWISE_BACKWARD(_sub, GIVE(back, 0, t.grad); GIVE(back, 1, OP(neg, t.grad)))
 POINTWISE_OPERATOR(_sub, sub, INTERNAL, PAIR, "input - other.", NUMERIC_DTYPE, USES_NONE);
@@ -19,7 +18,7 @@ POINTWISE_OPERATOR(_add_scaled, add_scaled, INTERNAL, PAIR ", Operand factor", "
 
 static Tensor *add_composite(Call *call) {
   Value *args = call->args;
-  return is_given(args[2]) ? OP(_add_scaled, args[0], args[1], args[2]) : OP_DEFERRING(_add, args[0], args[1]);
+  return is_given(args[2]) ? OP(_add_scaled, args[0], args[1], args[2]) : OP(_add, args[0], args[1]);
 }
 
 OPERATOR(add, DDP_AS_METHOD, PAIR ", Operand? alpha", "input + alpha * other.",
@@ -30,8 +29,8 @@ static Tensor *sub_composite(Call *call) {
   return is_given(args[2]) ? OP(_add_scaled, args[0], args[1], negated(args[2].tensor)) : OP(_sub, args[0], args[1]);
 }
 
-OPERATOR(sub, DDP_AS_METHOD, PAIR ", Operand? alpha", "input - alpha * other.", .flags = OP_HOST_SCALARS,
-         .composite = sub_composite, .split = split_pointwise);
+OPERATOR(sub, DDP_AS_METHOD, PAIR ", Operand? alpha", "input - alpha * other.",
+         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .composite = sub_composite, .split = split_pointwise);
 
 BINARY_OPERATOR(mul, DDP_AS_METHOD, PAIR, "input * other.", SAME_DTYPE, USES_B, OP(mul, t.grad, t.b), USES_A,
                 OP(mul, t.grad, t.a));
@@ -59,12 +58,11 @@ POINTWISE_OPERATOR(_pow, pow, INTERNAL, "Operand input, Operand exponent", "inpu
 // As a product of the input with itself, a square's gradient would take three passes.
 static Tensor *square_or_cube_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
-  Tensor *result = pointwise_result(TENSORS(input), promoted_dtype(TENSORS(input)), call->device);
+  DType dtype = promoted_dtype(TENSORS(input));
   bool is_square = call->args[1].integer == 2;
-  run_map(is_square ? FORMULA_mul : FORMULA_triple_product, dtype_for_arithmetic(result->dtype), result,
-          is_square ? TENSORS(input, input) : TENSORS(input, input, input));
   save(call, 0, input);
-  return result;
+  return pointwise_map(is_square ? FORMULA_mul : FORMULA_triple_product, dtype_for_arithmetic(dtype),
+                       is_square ? TENSORS(input, input) : TENSORS(input, input, input), dtype, call->device);
 }
 
 static void square_or_cube_backward(const Backward *back) {
@@ -74,7 +72,8 @@ static void square_or_cube_backward(const Backward *back) {
 }
 
 OPERATOR(_square_or_cube, INTERNAL, "Tensor input, Int exponent", "The square or the cube of real numbers.",
-         .forward = square_or_cube_forward, .backward = square_or_cube_backward, .split = split_like_input);
+         .flags = OP_TAKES_DEFERRED, .forward = square_or_cube_forward, .backward = square_or_cube_backward,
+         .split = split_like_input);
 
 POINTWISE_BACKWARD(_triple_product, GIVE(back, 0, OP(_triple_product, t.grad, t.b, t.c));
                    GIVE(back, 1, OP(_triple_product, t.grad, t.a, t.c)))
@@ -154,10 +153,9 @@ static Tensor *where_forward(Call *call) {
   REQUIRE(condition->dtype == DTYPE_BOOL,
           "the condition must be bool, not %s; make one with a comparison such as :gt(0)", tensor_text(condition));
   DType dtype = promoted_dtype(TENSORS(input, other));
-  Tensor *result = pointwise_result(TENSORS(input, other, condition), dtype, call->device);
-  run_map(FORMULA_where, dtype_for_arithmetic(dtype), result, TENSORS(condition, input, other));
   save(call, 0, condition);
-  return result;
+  return pointwise_map(FORMULA_where, dtype_for_arithmetic(dtype), TENSORS(condition, input, other), dtype,
+                       call->device);
 }
 
 static void where_backward(const Backward *back) {
@@ -168,7 +166,8 @@ static void where_backward(const Backward *back) {
 OPERATOR(where, DDP_AS_FUNCTION, "Operand condition, Operand? input, Operand? other",
          "input where the condition holds, and other elsewhere; without them, the columns of nonzero. As a method: "
          "input:where(condition, other).",
-         .flags = OP_HOST_SCALARS, .forward = where_forward, .backward = where_backward, .split = split_where);
+         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .forward = where_forward, .backward = where_backward,
+         .split = split_where);
 
 static Tensor *masked_fill_composite(Call *call) {
   Tensor *input = call->args[0].tensor, *mask = call->args[1].tensor, *value = call->args[2].tensor;

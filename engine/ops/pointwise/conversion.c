@@ -10,13 +10,16 @@ static void pass_through(const Backward *back) { GIVE(back, 0, back->grad); }
 static Tensor *convert_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   Device device = is_given(call->args[2]) ? (Device)call->args[2].integer : input->device;
+  if (device == input->device) {
+    return converted_copy(input, (DType)call->args[1].integer);
+  }
   Tensor *result = tensor_empty_ordered(shape_of(input), (DType)call->args[1].integer, device, input);
   run_copy(result, input);
   return result;
 }
 
 OPERATOR(_convert, INTERNAL, "Tensor input, DType dtype, Device? device", "A copy with this dtype and device.",
-         .forward = convert_forward, .backward = pass_through, .split = split_like_input);
+         .flags = OP_TAKES_DEFERRED, .forward = convert_forward, .backward = pass_through, .split = split_like_input);
 
 static Tensor *converted(Tensor *input, DType dtype, Device device) {
   return input->dtype == dtype && input->device == device ? input : OP(_convert, input, dtype, device);
@@ -52,13 +55,13 @@ static Tensor *to_composite(Call *call) {
 
 OPERATOR(to, DDP_AS_METHOD, "Tensor input, Any? dtype, Any? device, Bool non_blocking = false, Bool copy = false",
          "Converts to a dtype, a device, both, or those of another tensor. It copies only if it must.",
-         .flags = OP_ANY_DEVICES, .composite = to_composite, .split = split_like_input);
+         .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED, .composite = to_composite, .split = split_like_input);
 
 static Tensor *shorthand_composite(Call *call) { return OP(to, call->args[0], (const char *)call->op->data); }
 
 #define CONVERSION_OPERATOR(id, target) \
-  OPERATOR(id, DDP_AS_METHOD, "Tensor input", "The same as to(\"" target "\").", .composite = shorthand_composite, \
-           .data = (target), .split = split_like_input)
+  OPERATOR(id, DDP_AS_METHOD, "Tensor input", "The same as to(\"" target "\").", .flags = OP_TAKES_DEFERRED, \
+           .composite = shorthand_composite, .data = (target), .split = split_like_input)
 
 CONVERSION_OPERATOR(float, "float32");
 CONVERSION_OPERATOR(double, "float64");
@@ -79,8 +82,8 @@ OPERATOR(cuda, DDP_AS_METHOD, "Tensor input, Int? device", "Moves to this rank's
 
 static Tensor *clone_composite(Call *call) { return OP(_convert, call->args[0], call->args[0].tensor->dtype); }
 
-OPERATOR(clone, DDP_AS_METHOD, "Tensor input", "A copy through which gradients flow.", .composite = clone_composite,
-         .split = split_like_input);
+OPERATOR(clone, DDP_AS_METHOD, "Tensor input", "A copy through which gradients flow.", .flags = OP_TAKES_DEFERRED,
+         .composite = clone_composite, .split = split_like_input);
 
 static Tensor *row_major_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -89,8 +92,8 @@ static Tensor *row_major_forward(Call *call) {
   return result;
 }
 
-OPERATOR(_contiguous, INTERNAL, "Tensor input", "A contiguous copy.", .forward = row_major_forward,
-         .backward = pass_through, .split = split_like_input);
+OPERATOR(_contiguous, INTERNAL, "Tensor input", "A contiguous copy.", .flags = OP_TAKES_DEFERRED,
+         .forward = row_major_forward, .backward = pass_through, .split = split_like_input);
 
 static Tensor *contiguous_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -108,15 +111,15 @@ static bool split_contiguous(Call *call) {
 }
 
 OPERATOR(contiguous, DDP_AS_METHOD, "Tensor input", "The tensor itself if it is row-major in memory, or else a copy.",
-         .flags = OP_RESHAPES, .composite = contiguous_composite, .split = split_contiguous);
+         .flags = OP_RESHAPES | OP_TAKES_DEFERRED, .composite = contiguous_composite, .split = split_contiguous);
 
 static Tensor *alias_forward(Call *call) { return tensor_alias(call->args[0].tensor); }
 
-OPERATOR(_alias, INTERNAL, "Tensor input", "A view of the whole tensor.", .flags = OP_VIEW, .forward = alias_forward,
-         .backward = pass_through, .split = split_like_input);
+OPERATOR(_alias, INTERNAL, "Tensor input", "A view of the whole tensor.", .flags = OP_VIEW | OP_TAKES_DEFERRED,
+         .forward = alias_forward, .backward = pass_through, .split = split_like_input);
 
-OPERATOR(detach, DDP_AS_METHOD, "Tensor input", "The same memory without its history.", .forward = alias_forward,
-         .split = split_like_input);
+OPERATOR(detach, DDP_AS_METHOD, "Tensor input", "The same memory without its history.", .flags = OP_TAKES_DEFERRED,
+         .forward = alias_forward, .split = split_like_input);
 
 SHORTHAND_OPERATOR(type_as, "Tensor input, Tensor other", "Converts to the other's dtype and device.",
-                   OP(to, ARG(0), ARG(1)), .flags = OP_ANY_DEVICES, .split = split_like_input);
+                   OP(to, ARG(0), ARG(1)), .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED, .split = split_like_input);

@@ -24,7 +24,7 @@ static void copy_backward(const Backward *back) {
 }
 
 OPERATOR(copy_, DDP_AS_METHOD, "Tensor input, Operand src", "Copies src, of any dtype and device, broadcasting it.",
-         .flags = OP_IN_PLACE | OP_ANY_DEVICES, .forward = copy_forward, .backward = copy_backward,
+         .flags = OP_IN_PLACE | OP_ANY_DEVICES | OP_TAKES_DEFERRED, .forward = copy_forward, .backward = copy_backward,
          .split = split_pointwise);
 
 static Tensor *fill_composite(Call *call) {
@@ -97,8 +97,8 @@ static Tensor *div_composite(Call *call) {
 
 // The engine itself calls these, so they are declared.
 #define IN_PLACE_OPERATOR(id, signature, help, function) \
-  OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_IN_PLACE | OP_HOST_SCALARS, .composite = (function), \
-           .split = split_pointwise)
+  OPERATOR(id, DDP_AS_METHOD, signature, help, .flags = OP_IN_PLACE | OP_HOST_SCALARS | OP_TAKES_DEFERRED, \
+           .composite = (function), .split = split_pointwise)
 
 IN_PLACE_OPERATOR(add_, "Tensor input, Operand other, Operand? alpha", "add, in place.", add_composite);
 IN_PLACE_OPERATOR(sub_, "Tensor input, Operand other, Operand? alpha", "sub, in place.", sub_composite);
@@ -124,14 +124,15 @@ const Operator *in_place_form(InPlaceForm *form, const Operator *ordinary) {
   snprintf(form->name, sizeof form->name, "%s_", ordinary->name);
   snprintf(form->help, sizeof form->help, "%s, in place.", ordinary->name);
   snprintf(form->signature, sizeof form->signature, "Tensor%s", strchr(ordinary->signature, ' '));
-  form->op = (Operator){.name = form->name,
-                        .exposure = DDP_AS_METHOD,
-                        .signature = form->signature,
-                        .help = form->help,
-                        .flags = OP_IN_PLACE | (ordinary->flags & (OP_HOST_SCALARS | OP_ANY_DEVICES)),
-                        .composite = form_composite,
-                        .split = ordinary->split == split_pointwise ? split_pointwise : split_decomposes,
-                        .data = ordinary,
-                        .schema = &form->schema};
+  form->op =
+      (Operator){.name = form->name,
+                 .exposure = DDP_AS_METHOD,
+                 .signature = form->signature,
+                 .help = form->help,
+                 .flags = OP_IN_PLACE | (ordinary->flags & (OP_HOST_SCALARS | OP_ANY_DEVICES | OP_TAKES_DEFERRED)),
+                 .composite = form_composite,
+                 .split = ordinary->split == split_pointwise ? split_pointwise : split_decomposes,
+                 .data = ordinary,
+                 .schema = &form->schema};
   return &form->op;
 }

@@ -1,19 +1,33 @@
 #include "ops/pointwise/pointwise.h"
 
+#include "core/deferral.h"
 #include "dispatch/anomaly.h"
-#include "dispatch/fusion.h"
 
 enum { RESULT_SLOT = MAP_MAX_INPUTS };
+
+static const Tensor *layout_model(Tensors inputs, Ints shape) {
+  for (int i = 0; i < inputs.count; i++) {
+    if (ints_equal(shape_of(inputs.at[i]), shape) && !tensor_repeats_elements(inputs.at[i])) {
+      return inputs.at[i];
+    }
+  }
+  return NULL;
+}
 
 Tensor *pointwise_result(Tensors inputs, DType dtype, Device device) {
   int64_t sizes[MAX_DIMS];
   Ints shape = broadcast_shape(inputs, sizes);
-  for (int i = 0; i < inputs.count; i++) {
-    if (ints_equal(shape_of(inputs.at[i]), shape) && !tensor_repeats_elements(inputs.at[i])) {
-      return tensor_empty_ordered(shape, dtype, device, inputs.at[i]);
-    }
-  }
-  return tensor_empty(shape, dtype, device);
+  const Tensor *model = layout_model(inputs, shape);
+  return model ? tensor_empty_ordered(shape, dtype, device, model) : tensor_empty(shape, dtype, device);
+}
+
+Tensor *pointwise_map(Formula formula, DType arithmetic, Tensors inputs, DType dtype, Device device) {
+  int64_t sizes[MAX_DIMS];
+  Ints shape = broadcast_shape(inputs, sizes);
+  // A condition is the last to decide the layout.
+  const Tensor *model =
+      layout_model(formula == FORMULA_where ? TENSORS(inputs.at[1], inputs.at[2], inputs.at[0]) : inputs, shape);
+  return map_result(formula, arithmetic, inputs, shape, dtype, device, model);
 }
 
 static void save_terms(Call *call, const Pointwise *pointwise, Tensor *result) {
@@ -50,10 +64,8 @@ Tensor *pointwise_forward(Call *call) {
   for (int i = 0; pointwise->rule == BOOL_DTYPE && dtype_size(dtype) == 2 && i < inputs.count; i++) {
     tensors[i] = as_dtype(tensors[i], dtype);
   }
-  Tensor *result = pointwise_result(inputs, pointwise->rule == BOOL_DTYPE ? DTYPE_BOOL : dtype, call->device);
-  if (!defer_pointwise(pointwise->formula, result, inputs)) {
-    run_map(pointwise->formula, dtype_for_arithmetic(dtype), result, inputs);
-  }
+  Tensor *result = pointwise_map(pointwise->formula, dtype_for_arithmetic(dtype), inputs,
+                                 pointwise->rule == BOOL_DTYPE ? DTYPE_BOOL : dtype, call->device);
   if (call->recording) {
     save_terms(call, pointwise, result);
   }
@@ -74,7 +86,7 @@ Terms pointwise_terms(const Backward *back, const Pointwise *pointwise) {
 
 bool backward_in_place(Formula formula, Tensor *grad, Tensor *term) {
   if (modes.grad_enabled || anomaly_is_on || grad->requires_grad || !tensor_is_exclusive(grad) ||
-      grad->dtype != term->dtype || grad->device != term->device) {
+      grad->dtype != term->dtype || grad->device != term->device || storage_lacks_memory(term->storage)) {
     return false;
   }
   storage_wait(term->storage);

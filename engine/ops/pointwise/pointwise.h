@@ -35,6 +35,9 @@ Terms pointwise_terms(const Backward *back, const Pointwise *pointwise);
 // Allocates the result of an elementwise operation, laid out like its inputs.
 Tensor *pointwise_result(Tensors inputs, DType dtype, Device device);
 
+// Such a result with its values, which may be deferred.
+Tensor *pointwise_map(Formula formula, DType arithmetic, Tensors inputs, DType dtype, Device device);
+
 // OP(name, grad, term) for a _backward operator, as the last use of a step's gradient: if nothing else holds that, the
 // result takes its place, which spares a pass over cold memory.
 #define BACKWARD_IN_PLACE(name, grad, term) \
@@ -52,22 +55,19 @@ Tensor *negated(Tensor *operand);
 
 #define PAIR "Operand input, Operand other"
 
-enum { POINTWISE_FLAGS = OP_HOST_SCALARS | OP_HAS_IN_PLACE_FORM };
+enum { POINTWISE_FLAGS = OP_HOST_SCALARS | OP_HAS_IN_PLACE_FORM | OP_TAKES_DEFERRED };
 
 // A pointwise method that is one expression of other operators, as with SHORTHAND_OPERATOR.
 #define COMPOSED_OPERATOR(id, signature, help, more_flags, expression) \
   SHORTHAND_OPERATOR(id, signature, help, expression, .flags = POINTWISE_FLAGS | (more_flags), .split = split_pointwise)
 
-#define POINTWISE_OPERATOR(id, formula, ...) FLAGGED_POINTWISE_OPERATOR(id, formula, 0, __VA_ARGS__)
-
-#define FLAGGED_POINTWISE_OPERATOR(id, formula, more_flags, exposure, signature, help, rule, ...) \
-  DECLARE_POINTWISE(id, formula, more_flags, exposure, signature, help, rule, backward_of_##id, __VA_ARGS__)
-#define DECLARE_POINTWISE(id, formula, more_flags, exposure, signature, help, rule, gradient, ...) \
+#define POINTWISE_OPERATOR(id, formula, exposure, signature, help, rule, ...) \
+  DECLARE_POINTWISE(id, formula, exposure, signature, help, rule, backward_of_##id, __VA_ARGS__)
+#define DECLARE_POINTWISE(id, formula, exposure, signature, help, rule, gradient, ...) \
   static const Pointwise pointwise_##id##_rule = {FORMULA_##formula, rule, {__VA_ARGS__}}; \
-  OPERATOR(id, exposure, signature, help, \
-           .flags = POINTWISE_FLAGS | (more_flags) | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
-           .forward = pointwise_forward, .split = split_pointwise, .backward = (gradient), \
-           .data = &pointwise_##id##_rule)
+  OPERATOR( \
+      id, exposure, signature, help, .flags = POINTWISE_FLAGS | ((rule) == PRECISE_DTYPE ? OP_AUTOCAST_FLOAT32 : 0), \
+      .forward = pointwise_forward, .split = split_pointwise, .backward = (gradient), .data = &pointwise_##id##_rule)
 
 #define POINTWISE_BACKWARD(id, ...) \
   static const Pointwise pointwise_##id##_rule; \
@@ -93,10 +93,10 @@ enum { POINTWISE_FLAGS = OP_HOST_SCALARS | OP_HAS_IN_PLACE_FORM };
 
 // One whose result is bool, and so has no gradient.
 #define PREDICATE_OPERATOR(id, signature, help) \
-  DECLARE_POINTWISE(id, id, 0, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
+  DECLARE_POINTWISE(id, id, DDP_AS_METHOD, signature, help, BOOL_DTYPE, NULL, 0)
 
 // One that takes only integers and bools.
 #define INTEGER_OPERATOR(id, formula, exposure, help) \
-  DECLARE_POINTWISE(id, formula, 0, exposure, PAIR, help, WHOLE_DTYPE, NULL, 0)
+  DECLARE_POINTWISE(id, formula, exposure, PAIR, help, WHOLE_DTYPE, NULL, 0)
 
 #endif

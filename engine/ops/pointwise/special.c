@@ -67,4 +67,4 @@ static Tensor *polygamma_composite(Call *call) {
 }
 
 OPERATOR(polygamma, DDP_AS_FUNCTION, "Int n, Tensor input", "The nth derivative of digamma.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = polygamma_composite, .split = split_pointwise);
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = polygamma_composite, .split = split_pointwise);

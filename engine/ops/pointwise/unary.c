@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "dispatch/checks.h"
-#include "dispatch/fusion.h"
 #include "dispatch/placement/rules.h"
 #include "ops/pointwise/pointwise.h"
 
@@ -48,17 +47,12 @@ UNARY_OPERATOR(cos, DDP_AS_METHOD, "Cosines.", REAL_DTYPE, USES_A, OP(mul, t.gra
 UNARY_OPERATOR(erf, DDP_AS_METHOD, "The error function.", REAL_DTYPE, USES_A,
                OP(mul, OP(mul, t.grad, M_2_SQRTPI), OP(exp, OP(neg, OP(mul, t.a, t.a)))));
 
-static Tensor *relu_gradient(Terms t) {
-  return backward_in_place(FORMULA_relu_backward, t.grad, t.y) ? t.grad : OP_DEFERRING(_relu_backward, t.grad, t.y);
-}
-
-POINTWISE_BACKWARD(relu, GIVE(back, 0, relu_gradient(t)))
-FLAGGED_POINTWISE_OPERATOR(relu, relu, OP_TAKES_DEFERRED | OP_TAKES_DEFERRED_GRAD, METHOD_AND_FUNCTIONAL,
-                           "Tensor input", "max(x, 0).", NUMERIC_DTYPE, USES_Y);
+UNARY_OPERATOR(relu, METHOD_AND_FUNCTIONAL, "max(x, 0).", NUMERIC_DTYPE, USES_Y,
+               BACKWARD_IN_PLACE(relu_backward, t.grad, t.y));
 
 POINTWISE_BACKWARD(_relu_backward, GIVE(back, 0, OP(_relu_backward, t.grad, t.b)))
-FLAGGED_POINTWISE_OPERATOR(_relu_backward, relu_backward, OP_TAKES_DEFERRED, INTERNAL, "Tensor grad, Tensor result",
-                           "The gradient of relu.", REAL_DTYPE, USES_B, USES_NONE);
+POINTWISE_OPERATOR(_relu_backward, relu_backward, INTERNAL, "Tensor grad, Tensor result", "The gradient of relu.",
+                   REAL_DTYPE, USES_B, USES_NONE);
 
 UNARY_OPERATOR(tanh, METHOD_AND_FUNCTIONAL, "Hyperbolic tangents.", REAL_DTYPE, USES_Y,
                BACKWARD_IN_PLACE(tanh_backward, t.grad, t.y));

@@ -2,6 +2,7 @@
 #include "ops/reduce/reductions.h"
 
 #include "dispatch/checks.h"
+#include "dispatch/fusion.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 #include "ops/reduce/split_reductions.h"
@@ -13,7 +14,12 @@ Tensor *reduce(Reduction kind, Tensor *input, DimSet set, bool keepdim, DType dt
           "input has shape %s, so there are no elements to choose from", ints_text(shape_of(input)));
   if (input->numel) {
     Tensor *kept = tensor_over(result->storage, 0, reduced_shape(shape_of(input), set, true, kept_sizes), dtype);
-    backend_for(input->device)->reduce(kind, &kept->array, &input->array, scale);
+    if (fusion_can_reduce(kind, input, dtype)) {
+      fusion_reduce(kind, kept, input, scale);
+    } else {
+      storage_fill(input->storage);
+      backend_for(input->device)->reduce(kind, &kept->array, &input->array, scale);
+    }
   } else {
     run_fill(result, kind == REDUCE_PRODUCT ? 1 : 0 * scale); // The mean of nothing is NaN.
   }
@@ -32,7 +38,7 @@ static Tensor *unreduced(const Backward *back, Tensor *reduced) {
 static Tensor *sum_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   DType dtype = total_dtype(input, call->args[3]);
-  input = dtype < input->dtype ? as_dtype(input, dtype) : input;
+  input = dtype < input->dtype ? converted_copy(input, dtype) : input;
   Reduction kind = call->op == OP_NAMED(nansum) && dtype_is_real(input->dtype) ? REDUCE_NANSUM : REDUCE_SUM;
   return reduce(kind, input, reduced_dims(call->args, input->ndim), call->args[2].integer, dtype, 1);
 }
@@ -42,7 +48,8 @@ static void sum_backward(const Backward *back) {
 }
 
 OPERATOR(sum, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The sum over some or all dimensions. Integers give int64.",
-         .flags = OP_AUTOCAST_FLOAT32, .forward = sum_forward, .backward = sum_backward, .split = split_sum);
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .forward = sum_forward, .backward = sum_backward,
+         .split = split_sum);
 
 static Tensor *nansum_forward(Call *call) {
   save(call, 0, ARG(0));
@@ -72,7 +79,7 @@ static void mean_backward(const Backward *back) {
 }
 
 OPERATOR(mean, DDP_AS_METHOD, REDUCTION ", DType? dtype", "The mean over some or all dimensions.",
-         .forward = mean_forward, .backward = mean_backward, .split = split_mean);
+         .flags = OP_TAKES_DEFERRED, .forward = mean_forward, .backward = mean_backward, .split = split_mean);
 
 static Tensor *sum_to_size_composite(Call *call) {
   Tensor seen = seen_by_script(ARG(0)), *input = &seen;
@@ -91,7 +98,7 @@ static Tensor *sum_to_size_composite(Call *call) {
 }
 
 OPERATOR(sum_to_size, DDP_AS_METHOD, "Tensor input, Shape... size", "The opposite of broadcasting.",
-         .composite = sum_to_size_composite, .split = split_decomposes);
+         .flags = OP_TAKES_DEFERRED, .composite = sum_to_size_composite, .split = split_decomposes);
 
 static Tensor *extreme_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -109,18 +116,20 @@ static void extreme_backward(const Backward *back) {
   GIVE(back, 0, OP(where, wins, OP(div, unreduced(back, back->grad), OP(sum, wins, back->args[1], YES)), 0));
 }
 
-OPERATOR(amax, DDP_AS_METHOD, REDUCTION, "The largest value over some or all dimensions.", .forward = extreme_forward,
-         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MAX}, .split = split_amax);
-OPERATOR(amin, DDP_AS_METHOD, REDUCTION, "The smallest value over some or all dimensions.", .forward = extreme_forward,
-         .backward = extreme_backward, .data = &(const Reduction){REDUCE_MIN}, .split = split_amin);
+OPERATOR(amax, DDP_AS_METHOD, REDUCTION, "The largest value over some or all dimensions.", .flags = OP_TAKES_DEFERRED,
+         .forward = extreme_forward, .backward = extreme_backward, .data = &(const Reduction){REDUCE_MAX},
+         .split = split_amax);
+OPERATOR(amin, DDP_AS_METHOD, REDUCTION, "The smallest value over some or all dimensions.", .flags = OP_TAKES_DEFERRED,
+         .forward = extreme_forward, .backward = extreme_backward, .data = &(const Reduction){REDUCE_MIN},
+         .split = split_amin);
 
 static Tensor *aminmax_composite(Call *call) {
   add_result(call, VALUE(OP(amax, ARG(0), call->args[1], call->args[2])));
   return OP(amin, ARG(0), call->args[1], call->args[2]);
 }
 
-OPERATOR(aminmax, DDP_AS_METHOD, REDUCTION, "amin, and then amax.", .composite = aminmax_composite,
-         .split = split_decomposes);
+OPERATOR(aminmax, DDP_AS_METHOD, REDUCTION, "amin, and then amax.", .flags = OP_TAKES_DEFERRED,
+         .composite = aminmax_composite, .split = split_decomposes);
 
 static Tensor *position_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -165,10 +174,10 @@ static Tensor *min_composite(Call *call) { return best(call, false); }
 
 OPERATOR(max, DDP_AS_METHOD, "Tensor input, Any? dim, Bool keepdim = false",
          "The largest value; along a dimension, the values and their positions; with a tensor, maximum.",
-         .flags = OP_HOST_SCALARS, .composite = max_composite, .split = split_max);
+         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .composite = max_composite, .split = split_max);
 OPERATOR(min, DDP_AS_METHOD, "Tensor input, Any? dim, Bool keepdim = false",
          "The smallest value; along a dimension, the values and their positions; with a tensor, minimum.",
-         .flags = OP_HOST_SCALARS, .composite = min_composite, .split = split_min);
+         .flags = OP_HOST_SCALARS | OP_TAKES_DEFERRED, .composite = min_composite, .split = split_min);
 
 static Tensor *any_forward(Call *call) {
   return OP(ne, OP(sum, as_dtype(call->args[0].tensor, DTYPE_BOOL), call->args[1], call->args[2]), 0);
@@ -178,7 +187,7 @@ static Tensor *all_forward(Call *call) {
   return OP(eq, OP(sum, OP(logical_not, call->args[0]), call->args[1], call->args[2]), 0);
 }
 
-OPERATOR(any, DDP_AS_METHOD, REDUCTION, "Whether any element is non-zero, as a bool tensor.", .forward = any_forward,
-         .split = split_any);
-OPERATOR(all, DDP_AS_METHOD, REDUCTION, "Whether every element is non-zero, as a bool tensor.", .forward = all_forward,
-         .split = split_all);
+OPERATOR(any, DDP_AS_METHOD, REDUCTION, "Whether any element is non-zero, as a bool tensor.",
+         .flags = OP_TAKES_DEFERRED, .forward = any_forward, .split = split_any);
+OPERATOR(all, DDP_AS_METHOD, REDUCTION, "Whether every element is non-zero, as a bool tensor.",
+         .flags = OP_TAKES_DEFERRED, .forward = all_forward, .split = split_all);

@@ -46,8 +46,9 @@ static bool split_norm(Call *call) { return split_statistic(call, 2, 3); }
 static bool split_logsumexp(Call *call) { return split_statistic(call, 1, 2); }
 
 OPERATOR(var, DDP_AS_METHOD, SPREAD, "The variance, divided by N - correction; that is 1 by default.",
-         .composite = var_composite, .split = split_spread);
-OPERATOR(std, DDP_AS_METHOD, SPREAD, "The square root of var.", .composite = std_composite, .split = split_spread);
+         .flags = OP_TAKES_DEFERRED, .composite = var_composite, .split = split_spread);
+OPERATOR(std, DDP_AS_METHOD, SPREAD, "The square root of var.", .flags = OP_TAKES_DEFERRED, .composite = std_composite,
+         .split = split_spread);
 
 static Tensor *spread_and_mean(Call *call, Tensor *spread) {
   add_result(call, VALUE(OP(mean, ARG(0), call->args[1], call->args[3])));
@@ -57,10 +58,10 @@ static Tensor *spread_and_mean(Call *call, Tensor *spread) {
 static Tensor *var_mean_composite(Call *call) { return spread_and_mean(call, var_composite(call)); }
 static Tensor *std_mean_composite(Call *call) { return spread_and_mean(call, std_composite(call)); }
 
-OPERATOR(var_mean, DDP_AS_FUNCTION, SPREAD, "var, and then mean.", .composite = var_mean_composite,
-         .split = split_spread);
-OPERATOR(std_mean, DDP_AS_FUNCTION, SPREAD, "std, and then mean.", .composite = std_mean_composite,
-         .split = split_spread);
+OPERATOR(var_mean, DDP_AS_FUNCTION, SPREAD, "var, and then mean.", .flags = OP_TAKES_DEFERRED,
+         .composite = var_mean_composite, .split = split_spread);
+OPERATOR(std_mean, DDP_AS_FUNCTION, SPREAD, "std, and then mean.", .flags = OP_TAKES_DEFERRED,
+         .composite = std_mean_composite, .split = split_spread);
 
 static Tensor *nanmean_composite(Call *call) {
   Tensor *input = is_given(call->args[3]) ? OP(to, ARG(0), call->args[3]) : ARG(0);
@@ -103,8 +104,8 @@ static Tensor *norm_composite(Call *call) {
 }
 
 OPERATOR(norm, DDP_AS_METHOD, "Tensor input, Number p = 2, Dims? dim, Bool keepdim = false",
-         "The p-norm over some or all dimensions. p may be math.huge.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = norm_composite, .split = split_norm);
+         "The p-norm over some or all dimensions. p may be math.huge.",
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = norm_composite, .split = split_norm);
 
 // The largest value, which keeps exp in range and cancels out of the result. It is finite, since inf - inf is NaN.
 static Tensor *shift_for(Tensor *input, Value dims) {
@@ -125,5 +126,5 @@ static Tensor *logsumexp_composite(Call *call) {
 }
 
 OPERATOR(logsumexp, DDP_AS_METHOD, "Tensor input, Dims? dim, Bool keepdim = false",
-         "log(sum(exp(x))), without overflow.", .flags = OP_AUTOCAST_FLOAT32, .composite = logsumexp_composite,
-         .split = split_logsumexp);
+         "log(sum(exp(x))), without overflow.", .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED,
+         .composite = logsumexp_composite, .split = split_logsumexp);

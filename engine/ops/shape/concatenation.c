@@ -33,7 +33,8 @@ static bool join_rows(Tensor *result, Tensors parts, int dim, bool (*is_laid_out
   int64_t *widths = pool_allocate((size_t)parts.count, sizeof *widths);
   for (int i = 0; i < parts.count; i++) {
     const Tensor *part = parts.at[i];
-    if (!part->numel || part->dtype != result->dtype || part->device != result->device || !is_laid_out(part)) {
+    if (!part->numel || part->dtype != result->dtype || part->device != result->device || !is_laid_out(part) ||
+        storage_lacks_memory(part->storage)) {
       return false;
     }
     starts[i] = part->data;
@@ -145,7 +146,7 @@ static bool split_cat(Call *call) {
 }
 
 OPERATOR(cat, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors along a dimension that they have.",
-         .forward = cat_forward, .backward = cat_backward, .split = split_cat);
+         .flags = OP_TAKES_DEFERRED, .forward = cat_forward, .backward = cat_backward, .split = split_cat);
 
 static Tensor *stack_composite(Call *call) {
   Tensors parts = tensors_of(call->args[0]);
@@ -171,7 +172,7 @@ static bool split_stack(Call *call) {
 }
 
 OPERATOR(stack, DDP_AS_FUNCTION, "Tensors tensors, Dim dim = 1", "Joins tensors of one shape along a new dimension.",
-         .composite = stack_composite, .split = split_stack);
+         .flags = OP_TAKES_DEFERRED, .composite = stack_composite, .split = split_stack);
 
 // A result that grows one dimension at a time could fill the memory before it is found to be too large.
 static void require_room(Ints shape, const Tensor *like) {

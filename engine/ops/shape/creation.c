@@ -57,10 +57,10 @@ OPERATOR(empty, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "A tensor w
 OPERATOR(zeros, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "A tensor of zeros.", .forward = zeros_forward);
 OPERATOR(ones, DDP_AS_FUNCTION, "Shape... size, " CREATION_OPTIONS, "A tensor of ones.", .forward = ones_forward);
 OPERATOR(empty_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Like input, with its elements not set.",
-         .forward = empty_like_forward, .split = split_like_input);
+         .flags = OP_TAKES_DEFERRED, .forward = empty_like_forward, .split = split_like_input);
 OPERATOR(zeros_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Zeros, like input.",
-         .forward = zeros_like_forward, .split = split_like_input);
-OPERATOR(ones_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Ones, like input.",
+         .flags = OP_TAKES_DEFERRED, .forward = zeros_like_forward, .split = split_like_input);
+OPERATOR(ones_like, DDP_AS_FUNCTION, "Tensor input, " CREATION_OPTIONS, "Ones, like input.", .flags = OP_TAKES_DEFERRED,
          .forward = ones_like_forward, .split = split_like_input);
 
 static Tensor *filled_from(Tensor *tensor, Tensor *value) {
@@ -84,7 +84,7 @@ static Tensor *full_like_forward(Call *call) { return filled_from(creation_empty
 OPERATOR(full, DDP_AS_FUNCTION, "Shape size, Operand fill_value, " CREATION_OPTIONS,
          "A tensor of one value: float32, or bool for a boolean.", .forward = full_forward);
 OPERATOR(full_like, DDP_AS_FUNCTION, "Tensor input, Operand fill_value, " CREATION_OPTIONS, "One value, like input.",
-         .forward = full_like_forward, .split = split_like_input);
+         .flags = OP_TAKES_DEFERRED, .forward = full_like_forward, .split = split_like_input);
 
 static Tensor *counted(Tensor *tensor, double first, double step) {
   if (tensor->numel) {
@@ -220,8 +220,8 @@ static Tensor *new_empty_forward(Call *call) {
 }
 
 OPERATOR(new_empty, DDP_AS_METHOD, "Tensor input, Shape... size, " CREATION_OPTIONS,
-         "A tensor of the input's dtype and device, whose elements are not set.", .flags = OP_ANY_DEVICES,
-         .forward = new_empty_forward, .split = split_ignores);
+         "A tensor of the input's dtype and device, whose elements are not set.",
+         .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED, .forward = new_empty_forward, .split = split_ignores);
 
 static Tensor *filled_like(const Call *call, Value fill, const Value *options) {
   return OP(full, call->args[1], fill, is_given(options[0]) ? options[0] : value_from_integer(ARG(0)->dtype),
@@ -230,10 +230,10 @@ static Tensor *filled_like(const Call *call, Value fill, const Value *options) {
 
 SHORTHAND_OPERATOR(new_zeros, "Tensor input, Shape... size, " CREATION_OPTIONS,
                    "Zeros of the input's dtype and device.", filled_like(call, value_from_integer(0), call->args + 2),
-                   .flags = OP_ANY_DEVICES, .split = split_ignores);
+                   .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED, .split = split_ignores);
 SHORTHAND_OPERATOR(new_ones, "Tensor input, Shape... size, " CREATION_OPTIONS, "Ones of the input's dtype and device.",
-                   filled_like(call, value_from_integer(1), call->args + 2), .flags = OP_ANY_DEVICES,
-                   .split = split_ignores);
+                   filled_like(call, value_from_integer(1), call->args + 2),
+                   .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED, .split = split_ignores);
 SHORTHAND_OPERATOR(new_full, "Tensor input, Shape size, Operand fill_value, " CREATION_OPTIONS,
                    "One value, in the input's dtype and device.", filled_like(call, call->args[2], call->args + 3),
-                   .flags = OP_ANY_DEVICES, .split = split_ignores);
+                   .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED, .split = split_ignores);

@@ -41,7 +41,7 @@ static Tensor *reshape_view_forward(Call *call) {
 }
 
 OPERATOR(_reshape_view, INTERNAL, "Tensor input, Ints shape, Ints strides", "A reshape that needs no copy.",
-         .flags = OP_VIEW, .forward = reshape_view_forward, .backward = restore_shape);
+         .flags = OP_VIEW | OP_TAKES_DEFERRED, .forward = reshape_view_forward, .backward = restore_shape);
 
 static Tensor *reshape_copy_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -50,7 +50,7 @@ static Tensor *reshape_copy_forward(Call *call) {
   return result;
 }
 
-OPERATOR(_reshape_copy, INTERNAL, "Tensor input, Ints shape", "A reshape into new memory.",
+OPERATOR(_reshape_copy, INTERNAL, "Tensor input, Ints shape", "A reshape into new memory.", .flags = OP_TAKES_DEFERRED,
          .forward = reshape_copy_forward, .backward = restore_shape);
 
 // Returns NULL where no strides can express it.
@@ -94,7 +94,7 @@ static bool split_reshape(Call *call) {
 }
 
 OPERATOR(reshape, DDP_AS_METHOD, "Tensor input, Shape... shape", "A view with this shape if possible, or else a copy.",
-         .flags = OP_RESHAPES, .composite = reshape_composite, .split = split_reshape);
+         .flags = OP_RESHAPES | OP_TAKES_DEFERRED, .composite = reshape_composite, .split = split_reshape);
 
 // With more than four dimensions, the channels may have been split into groups.
 static bool has_channels_innermost(const Tensor *tensor) {
@@ -121,7 +121,7 @@ static Tensor *view_composite(Call *call) {
 }
 
 OPERATOR(view, DDP_AS_METHOD, "Tensor input, Shape... shape", "The same memory with another shape. One size may be -1.",
-         .composite = view_composite, .split = split_reshape);
+         .flags = OP_TAKES_DEFERRED, .composite = view_composite, .split = split_reshape);
 
 static Tensor *flatten_composite(Call *call) {
   Tensor seen = seen_by_script(ARG(0)), *input = &seen;
@@ -140,7 +140,7 @@ static Tensor *flatten_composite(Call *call) {
 }
 
 OPERATOR(flatten, DDP_AS_METHOD, "Tensor input, Dim start_dim = 1, Dim end_dim = -1", "Merges a range of dimensions.",
-         .flags = OP_RESHAPES, .composite = flatten_composite, .split = split_decomposes);
+         .flags = OP_RESHAPES | OP_TAKES_DEFERRED, .composite = flatten_composite, .split = split_decomposes);
 
 SHORTHAND_OPERATOR(ravel, "Tensor input", "All the elements, as a contiguous vector.",
                    OP(contiguous, OP(flatten, ARG(0))), .flags = OP_RESHAPES, .split = split_decomposes);
@@ -161,8 +161,8 @@ static Tensor *unflatten_composite(Call *call) {
 }
 
 OPERATOR(unflatten, DDP_AS_METHOD, "Tensor input, Dim dim, Ints sizes",
-         "A view with one dimension cut into several. One size may be -1.", .composite = unflatten_composite,
-         .split = split_decomposes);
+         "A view with one dimension cut into several. One size may be -1.", .flags = OP_TAKES_DEFERRED,
+         .composite = unflatten_composite, .split = split_decomposes);
 
 static DimSet squeezed_dims(const Tensor *input, Value dims) {
   DimSet set = is_given(dims) ? dim_set(ints_of(dims), input->ndim) : (1U << input->ndim) - 1;
@@ -184,7 +184,7 @@ static bool split_squeeze(Call *call) {
 }
 
 OPERATOR(squeeze, DDP_AS_METHOD, "Tensor input, Dims? dim", "Drops dimensions of size 1: all, or those of the given.",
-         .composite = squeeze_composite, .split = split_squeeze);
+         .flags = OP_TAKES_DEFERRED, .composite = squeeze_composite, .split = split_squeeze);
 
 static Tensor *unsqueeze_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -205,12 +205,13 @@ static bool split_unsqueeze(Call *call) {
 }
 
 OPERATOR(unsqueeze, DDP_AS_METHOD, "Tensor input, Dim dim", "Inserts a dimension of size 1.",
-         .composite = unsqueeze_composite, .split = split_unsqueeze);
+         .flags = OP_TAKES_DEFERRED, .composite = unsqueeze_composite, .split = split_unsqueeze);
 
 SHORTHAND_OPERATOR(view_as, "Tensor input, Tensor other", "view, with the other's shape.",
-                   OP(view, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);
+                   OP(view, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED,
+                   .split = split_decomposes);
 SHORTHAND_OPERATOR(reshape_as, "Tensor input, Tensor other", "reshape, to the other's shape.",
-                   OP(reshape, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES | OP_RESHAPES,
+                   OP(reshape, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES | OP_RESHAPES | OP_TAKES_DEFERRED,
                    .split = split_decomposes);
 
 static Tensor *with_dims(Tensor *input, int least) {

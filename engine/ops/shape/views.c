@@ -39,7 +39,8 @@ static bool split_permute(Call *call) {
 }
 
 OPERATOR(permute, DDP_AS_METHOD, "Tensor input, Dims... dims", "A view with the dimensions in this order.",
-         .flags = OP_VIEW, .forward = permute_forward, .backward = permute_backward, .split = split_permute);
+         .flags = OP_VIEW | OP_TAKES_DEFERRED, .forward = permute_forward, .backward = permute_backward,
+         .split = split_permute);
 
 static Tensor *transpose_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -51,7 +52,7 @@ static Tensor *transpose_composite(Call *call) {
 }
 
 OPERATOR(transpose, DDP_AS_METHOD, "Tensor input, Dim dim0, Dim dim1", "A view with two dimensions swapped.",
-         .composite = transpose_composite, .split = split_decomposes);
+         .flags = OP_TAKES_DEFERRED, .composite = transpose_composite, .split = split_decomposes);
 
 static Tensor *movedim_composite(Call *call) {
   Ints from = ints_of(call->args[1]), to = ints_of(call->args[2]);
@@ -74,8 +75,8 @@ static Tensor *movedim_composite(Call *call) {
 }
 
 OPERATOR(movedim, DDP_AS_METHOD, "Tensor input, Dims source, Dims destination",
-         "A view with some dimensions moved, and the others in their order.", .composite = movedim_composite,
-         .split = split_decomposes);
+         "A view with some dimensions moved, and the others in their order.", .flags = OP_TAKES_DEFERRED,
+         .composite = movedim_composite, .split = split_decomposes);
 
 static Tensor *t_composite(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -84,8 +85,8 @@ static Tensor *t_composite(Call *call) {
   return OP(transpose, input, 0, -1);
 }
 
-OPERATOR(t, DDP_AS_METHOD, "Tensor input", "A matrix, transposed.", .composite = t_composite,
-         .split = split_decomposes);
+OPERATOR(t, DDP_AS_METHOD, "Tensor input", "A matrix, transposed.", .flags = OP_TAKES_DEFERRED,
+         .composite = t_composite, .split = split_decomposes);
 
 static Tensor *expand_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -116,7 +117,7 @@ static bool split_expand(Call *call) {
 }
 
 OPERATOR(expand, DDP_AS_METHOD, "Tensor input, Shape... size",
-         "A view that repeats dimensions of size 1. A size of -1 stays as it is.", .flags = OP_VIEW,
+         "A view that repeats dimensions of size 1. A size of -1 stays as it is.", .flags = OP_VIEW | OP_TAKES_DEFERRED,
          .forward = expand_forward, .backward = expand_backward, .split = split_expand);
 
 static Tensor *slice_of(const Tensor *input, int dim, int64_t start, int64_t length) {
@@ -189,8 +190,8 @@ static bool split_narrow(Call *call) {
 }
 
 OPERATOR(narrow, DDP_AS_METHOD, "Tensor input, Dim dim, Dim start, Int length",
-         "A view of `length` positions of a dimension.", .flags = OP_VIEW, .forward = narrow_forward,
-         .backward = narrow_backward, .split = split_narrow);
+         "A view of `length` positions of a dimension.", .flags = OP_VIEW | OP_TAKES_DEFERRED,
+         .forward = narrow_forward, .backward = narrow_backward, .split = split_narrow);
 
 OPERATOR(_narrow_in_place, INTERNAL, "Tensor input, Dim dim, Dim start, Int length",
          "As narrow, for assignments: the rows of a split tensor stay on their ranks.", .flags = OP_VIEW,
@@ -214,7 +215,7 @@ static void fill_around_backward(const Backward *back) {
 }
 
 OPERATOR(_narrow_backward, INTERNAL, "Tensor input, Dim dim, Dim start, Int size, Number value = 0",
-         "The opposite of narrow: the rest is filled.", .forward = fill_around_forward,
+         "The opposite of narrow: the rest is filled.", .flags = OP_TAKES_DEFERRED, .forward = fill_around_forward,
          .backward = fill_around_backward);
 
 static Tensor *select_composite(Call *call) {
@@ -227,7 +228,7 @@ static Tensor *select_composite(Call *call) {
 }
 
 OPERATOR(select, DDP_AS_METHOD, "Tensor input, Dim dim, Dim index", "A view of one position, without that dimension.",
-         .composite = select_composite, .split = split_decomposes);
+         .flags = OP_TAKES_DEFERRED, .composite = select_composite, .split = split_decomposes);
 
 static Tensor *split_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
@@ -290,8 +291,9 @@ static bool split_parts(Call *call) {
   return true;
 }
 
-OPERATOR(_split, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.", .flags = OP_VIEW,
-         .forward = split_forward, .backward = split_backward, .split = split_parts);
+OPERATOR(_split, INTERNAL, "Tensor input, Ints lengths, Dim dim", "Views of consecutive parts.",
+         .flags = OP_VIEW | OP_TAKES_DEFERRED, .forward = split_forward, .backward = split_backward,
+         .split = split_parts);
 
 static Tensor *give_pieces(Call *call, Ints lengths, int dim) {
   Value results[DDP_MAX_RESULTS];
@@ -331,8 +333,8 @@ static Tensor *split_composite(Call *call) {
 }
 
 OPERATOR(split, DDP_AS_METHOD, "Tensor input, Any split_size, Dim dim = 1",
-         "A list of views, each of this size or of the listed sizes.", .composite = split_composite,
-         .split = split_decomposes);
+         "A list of views, each of this size or of the listed sizes.", .flags = OP_TAKES_DEFERRED,
+         .composite = split_composite, .split = split_decomposes);
 
 static Tensor *chunk_composite(Call *call) {
   Tensor seen = seen_by_script(ARG(0)), *input = &seen;
@@ -344,7 +346,7 @@ static Tensor *chunk_composite(Call *call) {
 }
 
 OPERATOR(chunk, DDP_AS_METHOD, "Tensor input, Int chunks, Dim dim = 1", "A list of at most this many equal views.",
-         .composite = chunk_composite, .split = split_decomposes);
+         .flags = OP_TAKES_DEFERRED, .composite = chunk_composite, .split = split_decomposes);
 
 // A start beyond either end is that end, as in a slice.
 static int64_t clamped_start(int64_t start, int64_t size) {
@@ -389,7 +391,8 @@ OPERATOR(tensor_split, DDP_AS_METHOD, "Tensor input, Any indices_or_sections, Di
          .flags = OP_ANY_DEVICES, .composite = tensor_split_composite, .split = split_decomposes);
 
 SHORTHAND_OPERATOR(expand_as, "Tensor input, Tensor other", "expand, to the other's shape.",
-                   OP(expand, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES, .split = split_decomposes);
+                   OP(expand, ARG(0), seen_shape(ARG(1))), .flags = OP_ANY_DEVICES | OP_TAKES_DEFERRED,
+                   .split = split_decomposes);
 
 static Tensor *unbind_composite(Call *call) {
   Tensor *input = ARG(0);
@@ -410,4 +413,4 @@ static Tensor *unbind_composite(Call *call) {
 }
 
 OPERATOR(unbind, DDP_AS_METHOD, "Tensor input, Dim dim = 1", "The list of slices along a dimension, without it.",
-         .composite = unbind_composite, .split = split_decomposes);
+         .flags = OP_TAKES_DEFERRED, .composite = unbind_composite, .split = split_decomposes);

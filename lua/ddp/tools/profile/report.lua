@@ -37,6 +37,20 @@ local function short_site(site)
   return site:match("[^/]*$")
 end
 
+--- Names a file only where it changes.
+---@param calls string
+---@return string
+local function short_calls(calls)
+  local last_file
+  return (
+    calls:gsub("([^;]-):(%d+): ([^;]*;? ?)", function(path, line, names)
+      local place = path == last_file and line or short_site(path) .. ":" .. line
+      last_file = path
+      return place .. ": " .. names
+    end)
+  )
+end
+
 --- Each is a field, a heading, how to show it, and whether it is text, which stands to the left.
 local CALLS, TIME = { "calls", "calls", count }, { "seconds", "ms", milliseconds }
 local FORWARD, BACKWARD = { "forward", "forward", milliseconds }, { "backward", "backward", milliseconds }
@@ -60,6 +74,16 @@ local RANK_COLUMNS = {
 local SECTIONS = {
   { list = "operators", part = 0.5, OPERATOR, CALLS, TIME, SHARE, FORWARD, BACKWARD },
   { list = "lines", part = 1, OPERATOR, CALLS, TIME, SHARE, FORWARD, BACKWARD, LINE, LAYER, INPUTS },
+  {
+    list = "fused",
+    part = 0.5,
+    { "name", "fused", as_text, true },
+    { "calls", "passes", count },
+    TIME,
+    SHARE,
+    LAYER,
+    { "operators", "operators, by line", short_calls, true },
+  },
   { list = "ranges", part = 1, { "name", "range", as_text, true }, CALLS, TIME, SHARE, LINE },
   { list = "gathers", part = 0.5, { "name", "gathered", as_text, true }, CALLS, TIME, SHARE, LINE, LAYER },
   {

@@ -6,6 +6,7 @@
 ---@field site string? the script line
 ---@field layer string?
 ---@field inputs string?
+---@field operators string? of a fused pass: its calls, as in "model.lua:7: sub, exp; model.lua:8: sum"
 ---@field awaited string? of a wait: whom or what it was for
 ---@field rank integer? of a wait, whose statistics are that rank's alone
 ---@field calls number
@@ -31,6 +32,7 @@
 ---@field ranks ddp.ProfileRank[]
 ---@field operators ddp.ProfileEntry[] by name
 ---@field lines ddp.ProfileEntry[] by name, line, layer and inputs
+---@field fused ddp.ProfileEntry[] passes that computed several calls; `name` is "forward" or "backward"
 ---@field gathers ddp.ProfileEntry[] of split tensors, by line, layer and inputs; their time includes the transfer
 ---@field transfers ddp.ProfileEntry[]
 ---@field waits ddp.ProfileEntry[]
@@ -42,6 +44,10 @@ local TOTAL_OF = { operator = "compute", backward = "compute", communication = "
 --- The row that gather_operand makes, in engine/dispatch/placement/shares.c.
 local GATHER = "gather of a split tensor"
 
+--- The rows that engine/dispatch/fusion_profile.c makes: the name of a pass of several calls, and the part of one call's
+--- work that was done later.
+local FUSED, DEFERRED = "fused", "deferred"
+
 --- Adds a row to the entry of `list` that has these fields, which is made if it is new.
 ---@param list table entries by key
 ---@param fields table
@@ -49,10 +55,8 @@ local GATHER = "gather of a split tensor"
 ---@param weight number
 ---@param is_inclusive boolean? whether the time of what ran inside counts too
 local function add(list, fields, row, weight, is_inclusive)
-  local key = table.concat(
-    { fields.name, fields.site or "", fields.layer or "", fields.inputs or fields.awaited or "", fields.rank },
-    "\0"
-  )
+  local detail = fields.inputs or fields.awaited or fields.operators or ""
+  local key = table.concat({ fields.name, fields.site or "", fields.layer or "", detail, fields.rank }, "\0")
   local entry = list[key]
   if not entry then
     entry, list[key] = fields, fields
@@ -60,7 +64,8 @@ local function add(list, fields, row, weight, is_inclusive)
   end
   local seconds = ((is_inclusive or row.kind == "range") and row.seconds or row.own_seconds) * weight
   entry.seconds, entry.bytes = entry.seconds + seconds, entry.bytes + row.bytes * weight
-  entry.calls = entry.calls + (row.kind == "backward" and 0 or row.calls * weight)
+  local is_call = fields.operators or row.kind ~= "backward" and row.part ~= DEFERRED
+  entry.calls = entry.calls + (is_call and row.calls * weight or 0)
   if TOTAL_OF[row.kind] == "compute" then
     entry.forward = (entry.forward or 0) + (row.kind == "operator" and seconds or 0)
     entry.backward = (entry.backward or 0) + (row.kind == "backward" and seconds or 0)
@@ -118,7 +123,7 @@ return function(records)
     ranks[position] = totals_of(record)
     mean_total, uses_gpu = mean_total + ranks[position].total * weight, uses_gpu or record.uses_gpu
   end
-  local lists = { operators = {}, lines = {}, gathers = {}, transfers = {}, waits = {}, ranges = {} }
+  local lists = { operators = {}, lines = {}, fused = {}, gathers = {}, transfers = {}, waits = {}, ranges = {} }
   for position, record in ipairs(records) do
     for _, row in ipairs(record.rows) do
       local fields = { name = row.name, site = row.site }
@@ -126,7 +131,10 @@ return function(records)
         fields.layer, fields.inputs = row.layer, row.detail
         add(lists.lines, fields, row, weight)
         add(lists.operators, { name = row.name }, row, weight)
-        if row.name == GATHER and row.kind == "operator" then
+        if row.name == FUSED then
+          local direction = row.kind == "backward" and "backward" or "forward"
+          add(lists.fused, { name = direction, site = row.site, layer = row.layer, operators = row.part }, row, weight)
+        elseif row.name == GATHER and row.kind == "operator" then
           add(lists.gathers, { name = row.detail, site = row.site, layer = row.layer }, row, weight, true)
         end
       elseif row.kind == "waiting" then

@@ -21,6 +21,8 @@ end
 local function title_of(row)
   if row.kind == "operator" then
     return row.name, row.name:find("_step$") and "optimizer" or "operator"
+  elseif row.name == "fused" then
+    return (row.kind == "backward" and "fused backward: " or "fused: ") .. row.part, row.kind
   elseif row.kind == "backward" and row.part ~= "" then
     local name = row.name == "backward" and row.name or row.name .. " backward"
     return row.part == row.name and name or name .. ": " .. row.part, "backward"

@@ -1,10 +1,12 @@
 local ddp = require("ddp")
+local fusion = require("spec.support.fusion")
 local layers = require("spec.support.layers")
+local operators = require("ddp.internal.operators")
 local ranks = require("spec.support.ranks")
 local tensors = require("spec.support.tensors")
 
 if tensors.device ~= "cpu" then
-  return it("defers results only on the CPU", function()
+  return it("has kernels for these patterns only on the CPU", function()
     pending("not applicable: this run is on another device")
   end)
 end
@@ -14,21 +16,15 @@ local assert_close, random = tensors.assert_close, layers.random
 
 before_each(function()
   ddp.manual_seed(1)
+  operators.set_fusion(true, 1)
+end)
+
+after_each(function()
+  operators.set_fusion(true, 0)
 end)
 
 local function norm(x, weight, bias)
   return F.batch_norm(x, nil, nil, weight, bias, true)
-end
-
---- Makes the engine store a tensor's values, and later its gradient's.
-local function stored(x)
-  x:detach()
-  if x.requires_grad then
-    x:register_hook(function(grad)
-      grad:detach()
-    end)
-  end
-  return x
 end
 
 describe("norm, relu and max pooling in a row", function()
@@ -77,23 +73,10 @@ describe("norm, relu and max pooling in a row", function()
     end, { layers.channels_last(random(2, 2, 4, 2)), random(2), random(2) })
   end)
 
-  it("hold a result's source until the result is read, and no longer", function()
-    local function allocated()
-      return ddp.memory_stats("cpu").allocated_bytes
-    end
-    local y = ddp.scope(function()
-      return F.relu(norm(layers.channels_last(random(4, 8, 32, 32))))
-    end)
-    collectgarbage()
-    collectgarbage()
-    local before = allocated()
-    assert.is_true(y:amax():item() > 1)
-    assert.is_true(before - allocated() > y:numel() * 7)
-  end)
-
   it("give one process's results across ranks", function()
     ranks.run(2, function(ddp) -- luacheck: ignore 431
       local nn, dist = ddp.nn, ddp.dist
+      require("ddp.internal.operators").set_fusion(true, 1)
       local whole = (ddp.arange(6 * 5 * 7 * 18):double() ^ 2):sin():view(6, 5, 7, 18):permute(1, 4, 2, 3)
       local function run(layer, x)
         x = x:detach():requires_grad_()
@@ -115,8 +98,8 @@ describe("a random program of norms, sums, relus and poolings", function()
     return list[math.random(#list)]
   end
 
-  --- Runs the program of a seed, with `settle` applied to each result. Returns all that it could observe.
-  local function run(seed, settle)
+  --- Runs the program of a seed. Returns all that it could observe.
+  local function run(seed)
     math.randomseed(seed)
     ddp.manual_seed(seed)
     local dtype, channels = choose({ "float32", "float64" }), choose({ 1, 3, 6, 16, 18, 21, 32 })
@@ -148,7 +131,7 @@ describe("a random program of norms, sums, relus and poolings", function()
         local other, kind = images(shape), math.random(5)
         table.insert(values, other)
         return function(x)
-          local addend = kind == 1 and x or kind == 2 and settle(norm(other)) or other
+          local addend = kind == 1 and x or kind == 2 and norm(other) or other
           return kind == 3 and addend + x or x + addend
         end
       end,
@@ -194,7 +177,7 @@ describe("a random program of norms, sums, relus and poolings", function()
         name = math.random(8) == 1 and choose({ "norm", "add", "relu", "pool" }) or name
         if steps[name] then
           local step = steps[name](x.shape)
-          x = settle(math.random(8) == 1 and ddp.autograd.recompute(step, x) or step(x))
+          x = math.random(8) == 1 and ddp.autograd.recompute(step, x) or step(x)
           table.insert(values, x)
         end
         if math.random(6) == 1 then
@@ -241,10 +224,8 @@ describe("a random program of norms, sums, relus and poolings", function()
   it("observes the same bits and errors as when every value is stored at once", function()
     local differentiated, programs = 0, tonumber(os.getenv("DDP_TEST_PROGRAMS")) or 250
     for seed = 1, programs do
-      local expected, succeeded = run(seed, stored)
-      local actual = run(seed, function(x)
-        return x
-      end)
+      local expected, succeeded = fusion.of_nothing(run, seed)
+      local actual = fusion.of_everything(run, seed)
       assert.equal(#expected, #actual)
       for i = 1, #expected do
         assert_same(actual[i], expected[i], ("seed %d, observation %d"):format(seed, i))

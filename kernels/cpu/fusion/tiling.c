@@ -1,0 +1,148 @@
+#include "kernels/cpu/fusion/tiling.h"
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/tile.h"
+
+// A tile of a transposition is about square, so that it uses whole cache lines on both sides.
+enum { VECTOR = 8, WIDE_VECTOR = 16, TRANSPOSED_SIDE = 32 };
+
+static bool continues(const Tiling *tiling, const Program *program, int dim) {
+  int last = tiling->ndim - 1;
+  for (int a = 0; a < program->array_count; a++) {
+    if (program->arrays[a].stride[dim] != tiling->arrays[a].stride[last] * tiling->size[last]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static void take_dims(Tiling *tiling, const Program *program, bool merges) {
+  tiling->ndim = 0;
+  tiling->size[0] = 1;
+  for (int a = 0; a < program->array_count; a++) {
+    tiling->arrays[a] = (ProgramArray){program->arrays[a].data, program->arrays[a].dtype, {0}};
+  }
+  for (int d = program->ndim - 1; d >= 0; d--) {
+    if (merges && tiling->ndim > 0 && continues(tiling, program, d)) {
+      tiling->size[tiling->ndim - 1] *= program->shape[d];
+      continue;
+    }
+    for (int a = 0; a < program->array_count; a++) {
+      tiling->arrays[a].stride[tiling->ndim] = program->arrays[a].stride[d];
+    }
+    tiling->size[tiling->ndim++] = program->shape[d];
+  }
+  tiling->ndim = tiling->ndim ? tiling->ndim : 1;
+}
+
+static void swap(int64_t *list, int first, int second) {
+  int64_t kept = list[first];
+  list[first] = list[second];
+  list[second] = kept;
+}
+
+// If an array is contiguous along another dimension than the innermost, makes that dimension the second.
+static bool arrange_transposition(Tiling *tiling, int array_count) {
+  for (int a = 0; a < array_count; a++) {
+    for (int d = 1; d < tiling->ndim && tiling->arrays[a].stride[0] > 1; d++) {
+      if (tiling->arrays[a].stride[d] == 1 && tiling->size[0] * tiling->size[d] >= TILE_ELEMENTS) {
+        swap(tiling->size, 1, d);
+        for (int other = 0; other < array_count; other++) {
+          swap(tiling->arrays[other].stride, 1, d);
+        }
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// Pieces of about equal length, and of whole vectors where they can be.
+static int64_t piece_length(int64_t size, int64_t most) {
+  int64_t length = ceil_div(size, ceil_div(size, most));
+  int64_t rounded = ceil_div(length, WIDE_VECTOR) * WIDE_VECTOR;
+  return rounded <= most && rounded < size ? rounded : length;
+}
+
+void tiling_plan(Tiling *tiling, const Program *program, bool keeps_order) {
+  take_dims(tiling, program, !keeps_order);
+  for (int d = 0; d < tiling->ndim; d++) {
+    tiling->tile_extent[d] = 1;
+  }
+  int last = 0;
+  int64_t room = TILE_ELEMENTS;
+  if (!keeps_order && arrange_transposition(tiling, program->array_count)) {
+    int64_t widest = room / smaller(tiling->size[1], TILE_ELEMENTS / TRANSPOSED_SIDE);
+    tiling->tile_extent[last++] = smaller(tiling->size[0], widest);
+    room /= tiling->tile_extent[0];
+  } else {
+    for (; last < tiling->ndim - 1 && tiling->size[last] <= room; last++) {
+      tiling->tile_extent[last] = tiling->size[last];
+      room /= tiling->size[last];
+    }
+  }
+  tiling->tile_extent[last] = piece_length(tiling->size[last], room);
+  tiling->tile_ndim = last + 1;
+
+  // Going down the rows adds up columns in the cache, and meets the same part of a broadcast row again.
+  bool has_short_rows = ceil_div(tiling->size[last], tiling->tile_extent[last]) <= TILES_IN_CELL;
+  tiling->run_dim = last + (keeps_order && last + 1 < tiling->ndim && (last == 0 || has_short_rows));
+  for (int d = 0; d < tiling->ndim; d++) {
+    tiling->cell_extent[d] = tiling->tile_extent[d] * (d == tiling->run_dim ? TILES_IN_CELL : 1);
+    tiling->cell_count[d] = ceil_div(tiling->size[d], tiling->cell_extent[d]);
+  }
+}
+
+typedef float Floats __attribute__((vector_size(VECTOR * sizeof(float)), aligned(sizeof(float))));
+
+// Repeats one float along each row. A row's last vector overlaps the one before it.
+VECTORISED static void spread_column(float *values, const float *column, int64_t stride, int64_t rows,
+                                     int64_t columns) {
+  for (int64_t row = 0; row < rows; row++, values += columns) {
+    float value = column[row * stride];
+    Floats repeated = {value, value, value, value, value, value, value, value};
+    *(Floats *)values = repeated;
+    *(Floats *)(values + columns - VECTOR) = repeated;
+    for (int64_t i = VECTOR; i < columns - VECTOR; i += VECTOR) {
+      *(Floats *)(values + i) = repeated;
+    }
+  }
+}
+
+// The same for rows that are contiguous, which may be too short to pay for a general loop each.
+VECTORISED static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
+                                 int64_t columns) {
+  for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
+    for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
+      *(Floats *)(to + i) = *(const Floats *)(from + i);
+    }
+    *(Floats *)(to + columns - VECTOR) = *(const Floats *)(from + columns - VECTOR);
+  }
+}
+
+static void copy_plane(const Tile *to, const Tile *from, int64_t rows, int64_t columns) {
+  bool has_float_rows =
+      to->dtype == DTYPE_FLOAT32 && from->dtype == DTYPE_FLOAT32 && to->stride == 1 && columns >= VECTOR;
+  if (has_float_rows && from->stride == 1) {
+    copy_rows(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
+  } else if (has_float_rows && from->stride == 0) {
+    spread_column(to->data, from->data, from->row_stride, rows, columns);
+  } else {
+    tile_copy(to, from, rows, columns);
+  }
+}
+
+static void move_region(const Region *region, void *values, DType type, bool is_load) {
+  int64_t columns = region->size[0], rows = region->size[1];
+  for (int64_t plane = 0, count = region_plane_count(region); plane < count; plane++) {
+    Tile dense = {element_at(values, type, plane * rows * columns), type, 1, columns};
+    Tile strided = {region_plane(region, plane), region->dtype, region->stride[0], region->stride[1]};
+    copy_plane(is_load ? &dense : &strided, is_load ? &strided : &dense, rows, columns);
+  }
+}
+
+void region_load(const Region *region, void *values, DType type) { move_region(region, values, type, true); }
+
+void region_store(const Region *region, const void *values, DType type) {
+  move_region(region, (void *)values, type, false);
+}
