@@ -48,6 +48,7 @@ void ddp_job_traffic(ddp_traffic *traffic) {
     traffic->collectives += group->traffic.calls;
     traffic->transfers += group->traffic.transfers;
     traffic->bytes += group->traffic.bytes;
+    traffic->messages += group->traffic.messages;
   }
 }
 

@@ -1,6 +1,7 @@
 #include "comm/background.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "comm/collective.h"
 #include "comm/progress.h"
@@ -18,7 +19,7 @@ typedef struct BackgroundCall {
   Storage *storages[TENSOR_COUNT]; // Owned while it is open: a tensor can be given other memory.
   bool is_open;
   struct BackgroundCall *next;
-  int64_t shares[];
+  int64_t lists[]; // Copies of the call's shares, parts and received parts.
 } BackgroundCall;
 
 // The open calls, oldest first. The list owns them.
@@ -60,6 +61,9 @@ static void conclude(Pending *pending) {
   if (work->number) {
     *(int64_t *)work->number->data = (int64_t)number;
   }
+  if (work->number && work->number->numel > 1) {
+    ((int64_t *)work->number->data)[1] = entry->call.records;
+  }
   if (work->result) {
     work->deliver(work->result, work->destination);
   }
@@ -75,13 +79,27 @@ static void conclude_finished(void) {
   }
 }
 
+static const int64_t *copy_list(int64_t *room, const int64_t *list, int ranks) {
+  return list ? memcpy(room, list, (size_t)ranks * sizeof *list) : NULL;
+}
+
+static void take_over_lists(BackgroundCall *entry) {
+  Request *call = &entry->call;
+  Transfer *transfer = &call->transfer;
+  int ranks = entry->group->size;
+  int64_t *shares = call->shares ? entry->lists : NULL, *parts = entry->lists + ranks;
+  transfer->parts = transfer->parts == call->shares ? shares : copy_list(parts, transfer->parts, ranks);
+  transfer->received_parts = copy_list(parts + ranks, transfer->received_parts, ranks);
+  call->shares = shares;
+}
+
 void background_start(Group *group, const Request *call, const BackgroundWork *work) {
   conclude_finished();
-  BackgroundCall *entry = object_new(sizeof *entry + (size_t)group->size * sizeof(int64_t), free);
+  BackgroundCall *entry = object_new(sizeof *entry + 3 * (size_t)group->size * sizeof(int64_t), free);
   entry->pending.wait = conclude;
   entry->group = group;
   entry->call = *call;
-  entry->call.transfer.parts = entry->call.shares = entry->shares;
+  take_over_lists(entry);
   entry->work = *work;
   collective_start(group, &entry->call);
   progress_wake();
@@ -114,6 +132,17 @@ static BackgroundCall *find_open(int64_t ticket) {
 void background_wait(int64_t ticket) {
   for (BackgroundCall *entry = find_open(ticket); entry; entry = find_open(ticket)) {
     conclude(&entry->pending);
+  }
+}
+
+void background_limit(const Group *group, int most_open) {
+  BackgroundCall *oldest = NULL;
+  int count = 0;
+  for (BackgroundCall *entry = first_open; entry; entry = entry->next) {
+    oldest = entry->group == group && count++ == 0 ? entry : oldest;
+  }
+  if (oldest && count > most_open) {
+    conclude(&oldest->pending);
   }
 }
 

@@ -10,13 +10,16 @@
 // Any of these may be NULL. All are kept alive, and using any of them waits.
 typedef struct BackgroundWork {
   Tensor *source, *destination;
-  Tensor *number; // An int64 on the host, which receives the call's number.
+  Tensor *number; // Of int64, on the host. It receives the call's number and, if it has room, Request.records.
   Tensor *result; // Where `deliver` copies the destination.
   void (*deliver)(Tensor *result, Tensor *destination);
 } BackgroundWork;
 
 // Starts a copy of `call`, in a group of several ranks.
 void background_start(Group *group, const Request *call, const BackgroundWork *work);
+
+// Waits for the group's oldest call if it has more than so many open.
+void background_limit(const Group *group, int most_open);
 
 // Tickets count from 1.
 int64_t background_last_ticket(void);

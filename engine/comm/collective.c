@@ -39,12 +39,14 @@ uint64_t collectives_started(void) { return started; }
 
 void collective_start(Group *group, Request *call) {
   const Transfer *transfer = &call->transfer;
-  call->signature.bytes = transfer_bytes(transfer);
+  bool is_all_to_all = transfer->op == REDUCE_OP_ALL_TO_ALL;
+  call->signature.bytes = is_all_to_all ? 0 : transfer_bytes(transfer);
   call->signature.payload_dtype = (uint8_t)transfer->dtype;
   call->signature.payload_on_gpu = transfer->transport != group->host_transport;
   call->signature.op = (uint8_t)transfer->op;
+  call->signature.scatters = transfer->scatters;
   call->signature.on_split |= is_in_split_rule();
-  if (transfer->count > 0) {
+  if (transfer->count > 0 || is_all_to_all) {
     transfer_prepare(&call->transfer);
   }
   started++;

@@ -21,6 +21,11 @@ typedef struct Placement {
   char host[256], uuid[DEVICE_UUID_BYTES], wanted[32];
 } Placement;
 
+static void require_known_transport(const char *wanted) {
+  REQUIRE(!*wanted || strcmp(wanted, "nccl") == 0 || strcmp(wanted, "host") == 0,
+          "DDP_GPU_TRANSPORT is \"%s\", but must be \"nccl\" or \"host\", or not be set", wanted);
+}
+
 static const Placement *gather_placements(Group *group, const Setup *setup) {
   Placement *placements = pool_allocate((size_t)group->size, sizeof(Placement)), own = {0};
   const char *wanted = getenv("DDP_GPU_TRANSPORT");
@@ -37,8 +42,7 @@ static const Placement *gather_placements(Group *group, const Setup *setup) {
             "DDP_GPU_TRANSPORT is \"%s\" on rank %d, but \"%s\" on rank %d; give all ranks the same", first,
             group->world_ranks[0], placements[rank].wanted, group->world_ranks[rank]);
   }
-  REQUIRE(!*first || strcmp(first, "nccl") == 0 || strcmp(first, "host") == 0,
-          "DDP_GPU_TRANSPORT is \"%s\", but must be \"nccl\" or \"host\", or not be set", first);
+  require_known_transport(first);
   return placements;
 }
 
@@ -100,13 +104,39 @@ static void close_unowned_link(void *held) {
   }
 }
 
-Transport *gpu_transport_open(Group *group, Device device) {
+static Setup *open_link(const Group *group, Device device) {
   Setup *setup = pool_allocate(1, sizeof *setup);
   setup->kernels = backend_for(device)->collectives;
-  setup->link = setup->kernels->open(
-      &(DeviceCommSettings){group->rank, group->size, progress_timeout_seconds(), watchdog_warn, watchdog_abort});
+  setup->link = setup->kernels->open(&(DeviceCommSettings){.rank = group->rank,
+                                                           .size = group->size,
+                                                           .is_pair = group->parent != NULL,
+                                                           .timeout_seconds = progress_timeout_seconds(),
+                                                           .warn = watchdog_warn,
+                                                           .give_up = watchdog_abort});
   pool_defer(close_unowned_link, setup);
+  progress_note_gpu();
+  return setup;
+}
 
+Transport *gpu_transport_for_channel(Group *channel, Device device) {
+  const char *wanted = getenv("DDP_GPU_TRANSPORT"), *posed_host = getenv("NCCL_HOSTID");
+  require_known_transport(wanted ? wanted : "");
+  Setup *setup = open_link(channel, device);
+  GpuAddress own = {.allows_nccl = !wanted || strcmp(wanted, "host") != 0};
+  if (posed_host) {
+    (void)snprintf(own.host, sizeof own.host, "%s", posed_host);
+  } else {
+    gethostname(own.host, sizeof own.host - 1);
+  }
+  setup->kernels->identify(setup->link, own.uuid);
+  Transport *transport =
+      transport_between_two_gpus(setup->kernels, setup->link, channel->host_transport, channel->rank, &own);
+  setup->link = NULL;
+  return transport;
+}
+
+Transport *gpu_transport_open(Group *group, Device device) {
+  Setup *setup = open_link(group, device);
   const Placement *placements = gather_placements(group, setup);
   int sharers[2] = {0};
   bool is_shared = find_sharers(group, placements, sharers);

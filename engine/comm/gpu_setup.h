@@ -9,4 +9,7 @@
 // It makes collectives on the host, and fails on all ranks or on none.
 Transport *gpu_transport_open(Group *group, Device device);
 
+// For a channel (channel.h). It sends nothing, and waits for no other rank.
+Transport *gpu_transport_for_channel(Group *channel, Device device);
+
 #endif

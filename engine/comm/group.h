@@ -4,9 +4,10 @@
 // sequence* is a list of transfers, the same on all ranks, that each rank gets ready at its own pace: the gradient
 // buckets of one backward pass. An ordinary call opens a sequence, and a closing call ends it.
 //
-// Nothing moves before it is agreed in a *round*. A rank that has a call to make, or more of the sequence ready, sends
-// every other rank a small message: how much it has ready, and the signature of its call, if any. Once it holds
-// everyone's message it knows what everyone knows, so all ranks draw the same conclusions, in this order:
+// Nothing moves before it is agreed in a *round*. A rank that has a call to make, or more of the sequence ready, joins
+// a small all-reduce (summary.h) with how much it has ready, and a hash of its call's signature, if any. Only if the
+// hashes differ, or a rank has joined, do ranks go on to gather the signatures themselves. All then know the same, so
+// they draw the same conclusions, in this order:
 //
 //   1. If all ranks call and the signatures differ, each rank's call fails with a report of all of them, and an open
 //      sequence is cancelled. Each rank has used up one call, so they are still in step and may go on.
@@ -15,14 +16,14 @@
 //
 // So a group's transfers have one order on all ranks, whichever parameters each rank reaches and whatever its layers
 // call in backward. No transfer starts that another rank could fail to take part in, so ranks only ever wait in a
-// round, where each knows whose message is missing. Ending the script and failing in backward are calls like any other,
-// so they meet a waiting rank as a mismatch.
+// round, and the numbers of rounds that they have started show for whom. Ending the script and failing in backward are
+// calls like any other, so they meet a waiting rank as a mismatch.
 //
 // A rank that is out of data has *joined* (join.h). It repeats a *listening* call, which matches any other. When all
 // the others agree on a call, it learns their signature, and *shadows* that call in the next round. While a rank that
 // joined with an error listens, the others' calls fail instead. Listening ends when all ranks listen.
 //
-// Rounds are always on the host. A small payload on the host travels inline, in the round's message; any
+// Rounds are always on the host. A small payload on the host travels inline, in the round's summary; any
 // other goes through the group's transport for its device. Rounds and transfers never block: progress.h drives them.
 #ifndef DDP_COMM_GROUP_H
 #define DDP_COMM_GROUP_H
@@ -62,7 +63,7 @@ typedef struct Request {
   bool ends_script;
   Role role;       // ROLE_NO_CALL, the default, becomes calling or shadowing when the call is queued.
   int64_t share;   // A count of this rank's own, which travels in the round at no cost.
-  int64_t *shares; // NULL, or room for each rank's share. A joined rank's is 0.
+  int64_t *shares; // NULL, or room for each rank's share, which takes a gather if they differ. A joined rank's is 0.
   int64_t total_share;
   bool records; // Whether this rank records the call for backward; afterwards, whether any does.
   RandomReport streams;
@@ -83,14 +84,19 @@ struct BucketSequence {
 };
 
 typedef struct Traffic {
-  _Atomic int64_t calls, transfers, bytes;
+  _Atomic int64_t calls, transfers, bytes, messages;
 } Traffic;
 
+typedef enum RoundStage { ROUND_REDUCING, ROUND_GATHERING_MESSAGES, ROUND_GATHERING_SHARES } RoundStage;
+
 typedef struct Group {
-  int64_t id; // The same on all ranks: 0 for the world, then in the order of their making.
+  int64_t id; // The same on all ranks: 0 for the world, then in the order of their making. A channel's is negative.
   int rank, size;
   const int *world_ranks; // Of its members, ascending.
-  MPI_Comm communicator;  // MPI_COMM_NULL in a group of one, which sends nothing.
+  MPI_Comm communicator;  // MPI_COMM_NULL in a group of one, which sends nothing, and in a channel.
+  struct Group *parent;   // Of a channel (channel.h): the group whose communicator and traffic it shares.
+  int sender;             // Of a channel.
+  Hosts *hosts;
   Transport *host_transport, *gpu_transport;
   Device gpu;        // Which the GPU transport serves.
   bool is_shadowing; // This rank has joined, and its calls shadow the others'.
@@ -109,9 +115,11 @@ typedef struct Group {
   bool call_is_agreed;
   bool sequence_awaits_call; // A rank cannot get more ready before its call has run, so rounds need ours.
   bool sequence_is_held;     // It moves only during the calls of this rank: see progress.h.
-  Message *messages;         // Of the latest round, by rank.
   Rounds *rounds;
-  const void **payloads;
+  RoundStage round_stage;
+  Summary summary;   // Of the latest round.
+  Message *messages; // These two by rank, if the latest round gathered them.
+  int64_t *shares;
   Request deadlock_breaker;        // Breaks a cycle of waits at a prompt (prompt_sync.h).
   double call_since, bucket_since; // For timeline.h.
   struct Group *next;
@@ -128,9 +136,8 @@ typedef struct Wait {
 Group *group_new(MPI_Comm communicator, const int *world_ranks);
 void group_free(Group *group);
 
-// Marks those whose message of the current round is missing, by their ranks in the world. The caller holds the
-// progress lock.
-void group_find_absent(const Group *group, bool *is_absent);
+// It takes no message. The two count within `parent`, and one is this rank.
+Group *group_new_channel(Group *parent, int sender, int receiver);
 
 // Whether the group has nothing to do until the script gives it more. The caller holds the progress lock.
 bool group_is_idle(const Group *group);

@@ -85,6 +85,11 @@ void job_free_groups(void) {
   job.world = NULL;
 }
 
+Device job_own_gpu(void) {
+  int gpu_count = job.local_rank > 0 ? backend_gpu_count() : 0;
+  return gpu_count > 0 ? job.local_rank % gpu_count : 0;
+}
+
 // Looking for GPUs loads their libraries, so it waits until a script asks.
 static const char *choose_device(void) {
   bool must_use_gpu = job.wanted_device && strcmp(job.wanted_device, "cuda") == 0;
@@ -92,9 +97,8 @@ static const char *choose_device(void) {
   if (gpu_count == 0 && !must_use_gpu) {
     return device_name(DEVICE_CPU);
   }
-  Device own = gpu_count > 0 ? job.local_rank % gpu_count : 0;
+  Device own = job_own_gpu();
   backend_for(own);
-  device_set_own_gpu(own);
   return device_name(own);
 }
 

@@ -24,6 +24,9 @@ Group *job_group(int64_t id);
 Group *job_next_group(const Group *previous);
 int job_group_count(void);
 
+// What "cuda" means. The ranks of a host take turns among the GPUs that each sees, which may be only one.
+Device job_own_gpu(void);
+
 // What dist.device() gives. It is chosen at the first call, and a failure there is raised.
 const char *job_device(void);
 

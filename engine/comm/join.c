@@ -54,7 +54,32 @@ static Tensor *neutral_payload(const Signature *asked, Device device) {
   return payload;
 }
 
-static void shadow_with_neutral_values(Group *group, const Signature *asked) {
+// `listened` has the parts of the ranks that make the call. This rank's part is its window on the payload.
+static void take_parts(const Group *group, const Request *listened, Transfer *transfer) {
+  const Signature *asked = &listened->signature;
+  transfer->parts = listened->shares;
+  if (listened->total_share != transfer->count) {
+    REQUIRE(asked->has_even_parts,
+            "%s needs the rows that a rank holds which is out of data and has joined; all ranks must take every global "
+            "batch, so for uneven data give the loader a batch_size",
+            asked->name);
+    transfer->parts = even_parts(group, asked->shape[0], transfer->count / asked->shape[0]);
+  }
+  int64_t start = 0;
+  for (int rank = 0; rank < group->rank; rank++) {
+    start += transfer->parts[rank];
+  }
+  char *part = (char *)transfer->destination + start * dtype_size(transfer->dtype);
+  transfer->scatters = asked->scatters;
+  if (asked->scatters) {
+    transfer->destination = part;
+  } else {
+    transfer->source = part;
+  }
+}
+
+static void shadow_with_neutral_values(Group *group, const Request *listened) {
+  const Signature *asked = &listened->signature;
   if (asked->opens_gpu) {
     group_transport(group, device_parse("cuda"), *asked);
     return;
@@ -63,8 +88,8 @@ static void shadow_with_neutral_values(Group *group, const Signature *asked) {
   Request call = collective_on_tensor(group, asked->name, payload, (ReduceOp)asked->op);
   call.signature = *asked;
   call.transfer.root = asked->root;
-  if (asked->op == REDUCE_OP_GATHER) {
-    collective_set_part(group, &call, payload->data, 0);
+  if (asked->op == REDUCE_OP_GATHER || asked->scatters) {
+    take_parts(group, listened, &call.transfer);
   }
   // The ranks that made the call report whatever is wrong with it.
   collective_start(group, &call);
@@ -73,10 +98,10 @@ static void shadow_with_neutral_values(Group *group, const Signature *asked) {
   free(call.messages);
 }
 
-static ddp_status try_shadow(Group *group, const Signature *asked) {
+static ddp_status try_shadow(Group *group, const Request *listened) {
   GUARD_BEGIN;
-  if (!shadow_hook || !shadow_hook(group, asked)) {
-    shadow_with_neutral_values(group, asked);
+  if (!shadow_hook || !shadow_hook(group, &listened->signature)) {
+    shadow_with_neutral_values(group, listened);
   }
   GUARD_END;
 }
@@ -87,6 +112,7 @@ static ddp_status try_shadow(Group *group, const Signature *asked) {
 typedef struct Listener {
   Request call;
   struct Listener *next;
+  int64_t shares[];
 } Listener;
 
 static Listener *listeners;
@@ -104,8 +130,8 @@ static void free_finished_listeners(void) {
   }
 }
 
-static Request *new_listening_call(void) {
-  Listener *listener = checked_calloc(1, sizeof *listener);
+static Request *new_listening_call(const Group *group) {
+  Listener *listener = checked_calloc(1, sizeof *listener + (size_t)group->size * sizeof(int64_t));
   listener->next = listeners;
   listeners = listener;
   return &listener->call;
@@ -115,6 +141,7 @@ static void listen_in(Group *group, Request *call, Role role) {
   const char *name = role == ROLE_FAILED ? "an error inside join" : "join (out of data)";
   *call = collective_without_data(group, name);
   call->role = role;
+  call->shares = ((Listener *)call)->shares;
   collective_start(group, call);
 }
 
@@ -141,7 +168,7 @@ static ListeningCalls start_listening(Group *joined, Role role) {
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
     if (lies_within(group, joined)) {
       listening.groups[listening.count] = group;
-      listening.calls[listening.count] = new_listening_call();
+      listening.calls[listening.count] = new_listening_call(group);
       listen_in(group, listening.calls[listening.count++], role);
     }
   }
@@ -149,10 +176,10 @@ static ListeningCalls start_listening(Group *joined, Role role) {
 }
 
 // Returns why this rank could not take part, or NULL if it did, however that ended.
-static const char *shadow(Group *group, const Signature *asked) {
+static const char *shadow(Group *group, const Request *listened) {
   int64_t calls_before = group->traffic.calls;
   group->is_shadowing = true;
-  ddp_status status = try_shadow(group, asked);
+  ddp_status status = try_shadow(group, listened);
   group->is_shadowing = false;
   bool has_taken_part = status == DDP_OK || (status == DDP_ERROR && group->traffic.calls > calls_before);
   return has_taken_part ? NULL : pool_format("%s", last_error());
@@ -181,7 +208,7 @@ static int shadow_until_all_have_joined(Group *joined) {
     Group *group = listening.groups[at];
     Request *call = listening.calls[at];
     if (call->outcome == OUTCOME_MUST_SHADOW) {
-      failure = failure ? failure : shadow(group, &call->signature);
+      failure = failure ? failure : shadow(group, call);
       listen_in(group, call, failure ? ROLE_FAILED : ROLE_JOINED);
       continue;
     }

@@ -6,6 +6,7 @@
 
 #include "backend/devices.h"
 #include "comm/background.h"
+#include "comm/channel.h"
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "comm/launcher.h"
@@ -62,7 +63,7 @@ void job_start(const char *device, double timeout_seconds) {
     watchdog_start(timeout_seconds); // A single rank has only its launcher to watch.
   }
   random_set_rank(job_world()->rank);
-  device_set_own_gpu(job_local_rank() % MAX_GPUS);
+  device_set_own_gpu_finder(job_own_gpu);
 }
 
 static void require_same_members(Group *world, const int *ranks, int count) {
@@ -143,6 +144,7 @@ void job_finish(void (*last_calls)(void)) {
     watchdog_set_task("leaving the job");
     query_close();
     progress_stop();
+    channels_free();
     job_free_groups();
     uses_mpi = false;
     abort_set_mpi_usable(false);

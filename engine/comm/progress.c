@@ -37,6 +37,7 @@ static Group *all_groups;
 static int host_ranks = 1;
 static long host_cores = 1;
 static double timeout;
+static bool feeds_gpu;
 
 typedef enum WaitKind { NOT_WAITING, UNTIL_DEADLINE, FOREVER } WaitKind;
 
@@ -49,7 +50,7 @@ static struct {
   pthread_t id;
   sem_t wakeup;
   bool is_started;
-  int64_t nap;
+  _Atomic int64_t nap;
   atomic_bool is_wanted; // Someone has posted the semaphore, and the thread has not looked yet.
   atomic_bool must_release_lock;
   atomic_bool must_stop;
@@ -106,16 +107,26 @@ static void *run_thread(void *unused) {
   return unused;
 }
 
-bool progress_has_spare_core(void) {
+static bool has_core_beside(int threads) {
   cpu_set_t allowed;
-  int threads = parallel_threads();
   return host_cores >= (long)host_ranks * (threads + 1) && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
          CPU_COUNT(&allowed) > threads;
 }
 
+bool progress_has_spare_core(void) { return has_core_beside(parallel_threads()); }
+
+static void choose_nap(void) {
+  thread.nap = has_core_beside(feeds_gpu ? 1 : parallel_threads()) ? NAP_ON_SPARE_CORE : NAP_ON_SHARED_CORE;
+}
+
+void progress_note_gpu(void) {
+  feeds_gpu = true;
+  choose_nap();
+}
+
 // Without the thread, which the system may refuse, work still gets done when the main thread waits.
 static void start_thread(void) {
-  thread.nap = progress_has_spare_core() ? NAP_ON_SPARE_CORE : NAP_ON_SHARED_CORE;
+  choose_nap();
   thread.is_started = thread_start(&thread.id, run_thread);
 }
 
@@ -170,10 +181,14 @@ static bool others_have_work(const Group *own) {
   return false;
 }
 
-void progress_add_group(Group *group) {
-  lock_for_main_thread();
+void progress_add_group_while_locked(Group *group) {
   group->next = all_groups;
   all_groups = group;
+}
+
+void progress_add_group(Group *group) {
+  lock_for_main_thread();
+  progress_add_group_while_locked(group);
   unlock_and_wake(others_have_work(group));
 }
 
@@ -181,9 +196,12 @@ void progress_pause(void) { lock_for_main_thread(); }
 
 void progress_resume(void) { unlock_and_wake(others_have_work(NULL)); }
 
+// A channel has a stream of its own.
+static bool uses_exchange_stream(const Group *group) { return group->gpu_transport && !group->parent; }
+
 static bool shares_the_gpu(const Group *own) {
-  for (const Group *group = all_groups; own->gpu_transport && group; group = group->next) {
-    if (group != own && group->gpu_transport) {
+  for (const Group *group = all_groups; uses_exchange_stream(own) && group; group = group->next) {
+    if (group != own && uses_exchange_stream(group)) {
       return true;
     }
   }
@@ -199,7 +217,7 @@ static int wait_for_any(Group *const *groups, Request *const *calls, int count);
 static void await_earlier_launches(const Group *own) {
   for (Group *group = all_groups; group; group = group->next) {
     Request *last = NULL;
-    for (Request *call = group->first_call; group != own && call; call = call->next) {
+    for (Request *call = group->first_call; group != own && !group->parent && call; call = call->next) {
       last = may_launch(group, call) ? call : last;
     }
     if (last) {

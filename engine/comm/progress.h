@@ -40,6 +40,9 @@ int progress_wait_for_any(Group *const *groups, Request *const *calls, int count
 // Whether the communication thread can run without taking a core from the threads that compute.
 bool progress_has_spare_core(void);
 
+// Tells that this rank computes on a GPU, which leaves the cores of its CPU threads to the communication thread.
+void progress_note_gpu(void);
+
 // Lets the communication thread work on whatever is queued or ready.
 void progress_wake(void);
 
@@ -56,7 +59,8 @@ uint64_t progress_stall(void);
 bool progress_is_waiting(void);
 bool progress_wait_has_deadline(void);
 
-// The caller of these two holds the lock.
+// The caller of these holds the lock.
+void progress_add_group_while_locked(Group *group);
 Wait progress_current_wait(void);
 Group *progress_groups(void);
 

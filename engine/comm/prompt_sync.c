@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "comm/channel.h"
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "comm/progress.h"
@@ -10,7 +11,7 @@
 static const double LOCK_SECONDS = 0.25;
 
 static bool has_begun;
-static struct { int64_t calls, transfers, bytes; } after_last_line;
+static struct { int64_t calls, transfers, bytes, messages; } after_last_line;
 
 static Request empty_call(const Group *group, const char *name) {
   Request call = collective_without_data(group, name);
@@ -19,21 +20,46 @@ static Request empty_call(const Group *group, const char *name) {
   return call;
 }
 
-// Makes a call that nothing matches in each group that has none, so the ranks that wait there fail.
-static void break_deadlock(uint64_t stall) {
-  if (progress_try_lock(LOCK_SECONDS)) {
-    Wait wait = progress_current_wait();
-    for (Group *group = progress_groups(); group && wait.count > 0 && progress_stall() == stall; group = group->next) {
-      if (!group->first_call) {
-        free(group->deadlock_breaker.messages);
-        group->deadlock_breaker = empty_call(group, "a wait in another group");
-        group->deadlock_breaker.site = wait.calls[0]->site;
-        group->deadlock_breaker.role = ROLE_CALLING;
-        group->first_call = group->last_call = &group->deadlock_breaker;
+// Makes a call that nothing matches, so the ranks that wait in the group fail.
+static void make_wrong_call(Group *group, const char *name, const char *site) {
+  if (!group->first_call) {
+    free(group->deadlock_breaker.messages);
+    group->deadlock_breaker = empty_call(group, name);
+    group->deadlock_breaker.site = site;
+    group->deadlock_breaker.role = ROLE_CALLING;
+    group->first_call = group->last_call = &group->deadlock_breaker;
+  }
+}
+
+// Returns whether any rank waits for this one in a channel. No end of a line brings those back in step, so only they
+// get a call.
+static bool fail_sends_and_receives(const RankStatus *statuses, const Request *awaited) {
+  int own = job_next_group(NULL)->rank;
+  bool has_found = false;
+  for (const RankStatus *status = statuses; status < statuses + job_launched_size(); status++) {
+    for (const GroupProgress *theirs = status->groups; theirs < status->groups + status->group_count; theirs++) {
+      Group *channel = theirs->is_awaited && theirs->peer == own ? channel_with_id(theirs->group) : NULL;
+      if (channel && channel->round_count < theirs->rounds) {
+        make_wrong_call(channel, awaited->signature.name, awaited->site);
+        has_found = true;
       }
     }
-    progress_unlock();
   }
+  return has_found;
+}
+
+static void break_deadlock(uint64_t stall, const RankStatus *statuses) {
+  if (!progress_try_lock(LOCK_SECONDS)) {
+    return;
+  }
+  Wait wait = progress_current_wait();
+  if (wait.count > 0 && progress_stall() == stall && !fail_sends_and_receives(statuses, wait.calls[0]) &&
+      !wait.groups[0]->parent) {
+    for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
+      make_wrong_call(group, "a wait in another group", wait.calls[0]->site);
+    }
+  }
+  progress_unlock();
 }
 
 // What the prompt itself sends between two lines is not the user's traffic.
@@ -43,6 +69,7 @@ void prompt_begin_line(void) {
     traffic->calls = after_last_line.calls;
     traffic->transfers = after_last_line.transfers;
     traffic->bytes = after_last_line.bytes;
+    traffic->messages = after_last_line.messages;
   }
   has_begun = true;
   diagnosis_set_deadlock_breaker(break_deadlock);
@@ -80,4 +107,5 @@ void prompt_end_line(void) {
   after_last_line.calls = traffic->calls;
   after_last_line.transfers = traffic->transfers;
   after_last_line.bytes = traffic->bytes;
+  after_last_line.messages = traffic->messages;
 }

@@ -1,6 +1,7 @@
 #include "comm/signature.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 Signature signature_of(const char *name, const Tensor *tensor) {
   Signature signature = {.root = -1};
@@ -13,6 +14,13 @@ Signature signature_of(const char *name, const Tensor *tensor) {
     memcpy(signature.shape, tensor->shape, (size_t)tensor->ndim * sizeof(int64_t));
   }
   return signature;
+}
+
+_Static_assert(sizeof(Signature) == offsetof(Signature, unused) + sizeof((Signature){0}.unused), "it has no padding");
+
+uint64_t signature_hash(const Signature *signature) {
+  size_t skipped = signature->is_point_to_point ? NAME_BYTES : 0;
+  return XXH3_64bits((const char *)signature + skipped, sizeof *signature - skipped);
 }
 
 void site_copy(char copy[SITE_BYTES], const char *site) {
@@ -112,6 +120,21 @@ const char *mismatch_report(uint64_t number, const Message *messages, const int 
     bool has_site = rows[row].site[0] != '\0';
     report = pool_format("%s  %-*s  %-*s%s%s\n", report, ranks_width, rows[row].ranks, has_site ? call_width : 0,
                          rows[row].call, has_site ? "   " : "", rows[row].site);
+  }
+  if (messages[0].signature.is_point_to_point || messages[1].signature.is_point_to_point) {
+    return pool_format(
+        "%sA send meets the other rank's next recv, and the two must have the same shape, dtype, kind of "
+        "device and tag. Gradients travel the other way, unless what was sent is detached.",
+        report);
+  }
+  for (int rank = 1; rank < ranks; rank++) {
+    Signature other = messages[rank].signature;
+    other.parts_hash = messages[0].signature.parts_hash;
+    if (other.parts_hash != messages[rank].signature.parts_hash &&
+        signature_hash(&other) == signature_hash(&messages[0].signature)) {
+      return pool_format("%sRanks %d and %d differ in which rank holds which rows, so they mean different tensors.",
+                         report, world_ranks[0], world_ranks[rank]);
+    }
   }
   for (int rank = 0; rank < ranks; rank++) {
     if (messages[rank].signature.takes_batch) {

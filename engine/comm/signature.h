@@ -1,18 +1,17 @@
-// What ranks tell each other in a round (group.h), and the report when they disagree.
+// What ranks compare in a round (group.h), and the report when they disagree.
 #ifndef DDP_COMM_SIGNATURE_H
 #define DDP_COMM_SIGNATURE_H
 
-#include <stdalign.h>
-
-#include "core/random.h"
 #include "core/tensor.h"
 
-enum { NAME_BYTES = 32, SITE_BYTES = 96, INLINE_BYTES = 256 };
+enum { NAME_BYTES = 32, SITE_BYTES = 96 };
 
-// All of a call that must be the same on every rank. It has no padding, and is compared as bytes.
+// All of a call that must be the same on every rank. It has no padding, and is hashed as bytes.
 typedef struct Signature {
   char name[NAME_BYTES]; // As the user knows it: "all_reduce(sum)", "backward".
   uint64_t origin;       // For the backward of a collective, the number of its forward call; otherwise 0.
+  uint64_t identity;     // Whatever else the caller wants compared, such as which parameter it is.
+  uint64_t parts_hash;
   int64_t shape[MAX_DIMS];
   int64_t bytes;
   int32_t root;
@@ -20,13 +19,16 @@ typedef struct Signature {
   uint8_t dtype;
   uint8_t ndim;
   uint8_t on_gpu;
-  // With `bytes` and `root`, these three are all that a joined rank needs to shadow the call.
-  uint8_t payload_dtype, payload_on_gpu, op;
-  uint8_t needs_everyone; // A joined rank cannot shadow it.
-  uint8_t opens_gpu;      // The group's GPU transport is made next.
-  uint8_t ends_line;      // The rank is back at the prompt (prompt_sync.h), and will never join.
-  uint8_t on_split;       // A split tensor made it a collective.
-  uint8_t takes_batch;    // It is a loader's, for a global batch.
+  // With `bytes` and `root`, these are all that a joined rank needs to shadow the call.
+  uint8_t payload_dtype, payload_on_gpu, op, scatters;
+  uint8_t has_even_parts;    // They are even shares of its rows, and zeros will do for a joined rank's.
+  uint8_t needs_everyone;    // A joined rank cannot shadow it.
+  uint8_t opens_gpu;         // The group's GPU transport is made next.
+  uint8_t ends_line;         // The rank is back at the prompt (prompt_sync.h), and will never join.
+  uint8_t on_split;          // A split tensor made it a collective.
+  uint8_t takes_batch;       // It is a loader's, for a global batch.
+  uint8_t is_point_to_point; // A send or a receive, whose names differ.
+  uint8_t unused[5];
 } Signature;
 
 typedef enum Role {
@@ -37,17 +39,16 @@ typedef enum Role {
   ROLE_FAILED,    // It has joined with an error.
 } Role;
 
-// Only the used part of the payload is sent.
+// What a rank tells all others after a round in which their calls differed, or some had joined.
 typedef struct Message {
-  int32_t ready; // Of the open sequence.
-  int32_t role;
   Signature signature;
-  int64_t share; // This and the next two may differ between ranks: see Request.
-  int64_t records;
-  RandomReport streams;
+  int64_t share;
+  Role role;
   char site[SITE_BYTES];
-  alignas(8) char payload[INLINE_BYTES];
 } Message;
+
+// Calls agree if their hashes do.
+uint64_t signature_hash(const Signature *signature);
 
 // `tensor` may be NULL.
 Signature signature_of(const char *name, const Tensor *tensor);

@@ -60,15 +60,14 @@ Progress timeline_advance(Group *group) {
 static void name_absent(const Group *group, char text[RANKS_BYTES]) {
   enum { MOST_NAMED = 4 };
   char list[RANKS_BYTES - sizeof "ranks "];
-  int named = 0, length = 0;
-  for (int rank = 0; group->in_round && rank < group->size && named < MOST_NAMED; rank++) {
-    if (!rounds_has_arrived(group->rounds, rank)) {
-      length +=
-          snprintf(list + length, sizeof list - (size_t)length, named++ ? ", %d" : "%d", group->world_ranks[rank]);
-    }
+  int late[MOST_NAMED], count = group->in_round ? rounds_find_late(group->rounds, late, MOST_NAMED) : 0;
+  for (int i = 0, length = 0; i < count; i++) {
+    length += snprintf(list + length, sizeof list - (size_t)length, i ? ", %d" : "%d", group->world_ranks[late[i]]);
   }
-  if (named > 0) {
-    snprintf(text, RANKS_BYTES, "%s %s", named == 1 ? "rank" : "ranks", list);
+  if (count == LATE_ELSEWHERE) {
+    snprintf(text, RANKS_BYTES, "another host");
+  } else if (count > 0) {
+    snprintf(text, RANKS_BYTES, "%s %s", count == 1 ? "rank" : "ranks", list);
   }
 }
 

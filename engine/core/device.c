@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 
-static Device own_gpu;
+static Device (*find_own_gpu)(void);
 static Device default_device = DEVICE_CPU;
 
 const char *device_name(Device device) {
@@ -29,7 +29,7 @@ Device device_parse(const char *name) {
     return DEVICE_META;
   }
   if (strcmp(name, "cuda") == 0) {
-    return own_gpu;
+    return find_own_gpu ? find_own_gpu() : 0;
   }
   if (strncmp(name, "cuda:", 5) == 0 && isdigit((unsigned char)name[5])) {
     char *end = NULL;
@@ -42,7 +42,7 @@ Device device_parse(const char *name) {
        MAX_GPUS - 1);
 }
 
-void device_set_own_gpu(Device device) { own_gpu = device; }
+void device_set_own_gpu_finder(Device (*finder)(void)) { find_own_gpu = finder; }
 
 Device device_default(void) { return default_device; }
 void device_set_default(Device device) { default_device = device; }

@@ -11,7 +11,9 @@ const char *device_name(Device device);
 
 // Reads "cpu", "meta", "cuda:N", or "cuda", which is this rank's GPU. It does not check that the device exists.
 Device device_parse(const char *name);
-void device_set_own_gpu(Device device);
+
+// Which GPU is this rank's depends on how many it sees, which is known only once they are looked for.
+void device_set_own_gpu_finder(Device (*finder)(void));
 
 // Where a script's new tensors go when it names no device.
 Device device_default(void);

@@ -650,7 +650,7 @@ ddp_status ddp_job_new_group(const int *ranks, int count, int64_t *id);
 
 // What this rank has exchanged so far.
 typedef struct ddp_traffic {
-  int64_t collectives, transfers, bytes;
+  int64_t collectives, transfers, bytes, messages;
 } ddp_traffic;
 
 void ddp_job_traffic(ddp_traffic *traffic);

@@ -13,12 +13,13 @@ local function on_one_gpu(transport, flags)
   return { env = env, flags = flags, timeout = 120 }
 end
 
--- The host's collectives are the reference. Sums of 16-bit numbers are rounded once, so they too agree exactly.
+-- The host's collectives are the reference. NCCL rounds a 16-bit sum after every rank; all else agrees exactly.
 local function match_the_host(ddp, here)
   local dist = ddp.dist
   local function check(values, collective)
     local on_gpu = collective(values:cuda())
-    here.assert_close(on_gpu:cpu(), collective(values), 0)
+    local is_rounded = os.getenv("DDP_GPU_TRANSPORT") == "nccl" and values.dtype:find("float16")
+    here.assert_close(on_gpu:cpu(), collective(values), is_rounded and 3 * ddp.finfo(values.dtype).eps or 0)
   end
   ddp.manual_seed(dist.rank())
   for _, dtype in ipairs({ "bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64" }) do
@@ -46,8 +47,18 @@ local function match_the_host(ddp, here)
     here.assert_close(dist.all_reduce(ddp.full({ 2 }, dist.rank() + 1), { group = pair }), { 4, 4 })
   end
 
+  require("spec.dist.moves_data")(ddp, here, 300)
+
   local long = ddp.arange(1, 600000, { dtype = "float64", device = "cpu" })
   assert((dist.all_reduce(long:cuda()):cpu() - long * 3):abs():max():item() == 0, "a long transfer lost a piece")
+  -- Extremes over NCCL take pieces of their own.
+  long = ddp.cat({ long, long })
+  assert(
+    ddp.equal(
+      dist.reduce_scatter(long:roll(dist.rank()):cuda(), "max"):cpu(),
+      dist.reduce_scatter(long:roll(dist.rank()), "max")
+    )
+  )
 end
 
 -- A source must be computed before it is sent, and a result must have arrived before it is used.
@@ -90,6 +101,25 @@ describe("collectives on a GPU", function()
   for _, transport in ipairs({ "nccl", "host" }) do
     it("are ordered against kernels and reads, with DDP_GPU_TRANSPORT=" .. transport, function()
       ranks.run(2, keep_the_streams_in_order, on_one_gpu(transport))
+    end)
+  end
+
+  it('take "cuda" as the one GPU that a rank sees, whatever its number', function()
+    ranks.run(2, function(ddp, here)
+      local x = ddp.full({ 1000 }, here.pick(1, 2), { dtype = "bfloat16", device = "cuda" })
+      assert(x.device == "cuda:0")
+      here.assert_close(ddp.dist.all_reduce(x, "mean"):unique(), { 1.5 }, 0)
+    end, on_one_gpu("nccl"))
+  end)
+
+  if os.getenv("DDP_CUDA_MODULE") and os.getenv("DDP_CUDA_MODULE"):find("emulated") then
+    it("refuse an NCCL that would crash with a second group", function()
+      local options = on_one_gpu("nccl")
+      options.env.DDP_EMULATOR_NCCL_VERSION = "22501"
+      local result = ranks.start(2, function(ddp)
+        ddp.dist.all_reduce(ddp.ones({ 1 }))
+      end, options)
+      process.assert_failed(result, "this is NCCL 2.25, but 2.26 or later is needed")
     end)
   end
 

@@ -32,13 +32,15 @@ static DeviceComm *open_comm(const DeviceCommSettings *settings) {
   comm->site = cuda_host->current_call_site();
   comm->shares = allocate(settings, (size_t)settings->size, sizeof(int64_t));
   pthread_mutex_init(&comm->lock, NULL);
-  if (!streams[cuda_gpu->index]) {
+  cudaStream_t *stream = settings->is_pair ? &comm->stream : &streams[cuda_gpu->index];
+  if (!*stream) {
     // Other ranks wait for an exchange, so it goes before the kernels that fill the GPU.
     int lowest = 0, highest = 0;
     COMM_CHECK(comm, cudaDeviceGetStreamPriorityRange(&lowest, &highest));
-    COMM_CHECK(comm, cudaStreamCreateWithPriority(&streams[cuda_gpu->index], cudaStreamNonBlocking, highest));
+    COMM_CHECK(comm, cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, highest));
   }
-  comm->stream = streams[cuda_gpu->index];
+  comm->stream = *stream;
+  cuda_host->empty_cache(); // NCCL takes its buffers from the driver.
   return comm;
 }
 
@@ -51,6 +53,9 @@ static void close_comm(DeviceComm *comm) {
   }
   if (comm->staging) {
     cudaFreeHost(comm->staging);
+  }
+  if (comm->settings.is_pair) {
+    cudaStreamDestroy(comm->stream);
   }
   while (comm->spare_fences) {
     StreamFence *fence = comm->spare_fences;
@@ -118,22 +123,24 @@ static void rejoin(DeviceComm *comm, StreamFence *fence) {
   comm->spare_fences = fence;
 }
 
-static void *staging_of(DeviceComm *comm) {
+static char *staging_of(DeviceComm *comm) {
   if (!comm->staging) {
     COMM_CHECK(comm, cudaHostAlloc(&comm->staging, DEVICE_COMM_STAGING_BYTES, cudaHostAllocDefault));
   }
   return comm->staging;
 }
 
-static void stage(DeviceComm *comm, const void *device_data, int64_t bytes) {
+static void stage(DeviceComm *comm, int64_t offset, const void *device_data, int64_t bytes) {
   comm_enter(comm);
-  COMM_CHECK(comm, cudaMemcpyAsync(staging_of(comm), device_data, (size_t)bytes, cudaMemcpyDeviceToHost, comm->stream));
+  COMM_CHECK(comm, cudaMemcpyAsync(staging_of(comm) + offset, device_data, (size_t)bytes, cudaMemcpyDeviceToHost,
+                                   comm->stream));
   comm_leave(comm);
 }
 
-static void unstage(DeviceComm *comm, void *device_data, int64_t bytes) {
+static void unstage(DeviceComm *comm, void *device_data, int64_t offset, int64_t bytes) {
   comm_enter(comm);
-  COMM_CHECK(comm, cudaMemcpyAsync(device_data, comm->staging, (size_t)bytes, cudaMemcpyHostToDevice, comm->stream));
+  COMM_CHECK(comm, cudaMemcpyAsync(device_data, staging_of(comm) + offset, (size_t)bytes, cudaMemcpyHostToDevice,
+                                   comm->stream));
   comm_leave(comm);
 }
 

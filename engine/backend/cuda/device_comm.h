@@ -32,10 +32,9 @@ struct DeviceComm {
 
   ncclComm_t nccl;
   pthread_mutex_t lock; // Guards the communicator.
-  char *received;       // Device memory for the other ranks' contributions.
-  int64_t *shares;      // For each rank, how much of the current piece it combines.
-  int64_t done;         // Elements of the current exchange.
-  int step;             // Within the current piece.
+  char *received;       // Device memory for the other ranks' contributions to an extreme.
+  int64_t *shares;      // For each rank, how much of an all-reduce's extremes it finds.
+  int step;             // Of the current exchange.
   Watchdog watchdog;
 };
 

@@ -5,10 +5,15 @@
 #include <time.h>
 
 #include "kernels/cuda/distributed/combine.h"
+#include "kernels/math/bits.h"
 
 _Static_assert(sizeof(ncclUniqueId) == DEVICE_COMM_ID_BYTES, "an id is NCCL's unique id");
 
-enum { RECEIVED_BYTES = 32 << 20 };
+enum { RECEIVED_BYTES = 8 << 20 };
+
+// Earlier versions clear a thread's group state only at the next call on the same non-blocking communicator, and so
+// crash with a second one.
+enum { OLDEST_VERSION = 22600 };
 
 static void check(const DeviceComm *comm, ncclResult_t status, const char *call) {
   if (status != ncclSuccess && status != ncclInProgress) {
@@ -50,6 +55,18 @@ static bool becomes_ready(const DeviceComm *comm, double seconds) {
   return true;
 }
 
+static void require_version(const DeviceComm *comm) {
+  int version = 0;
+  NCCL_CHECK(comm, ncclGetVersion(&version));
+  if (version < OLDEST_VERSION) {
+    int major_unit = version < 10000 ? 1000 : 10000; // The numbering changed with 2.9.
+    comm_give_up(comm,
+                 "this is NCCL %d.%d, but 2.26 or later is needed; install a newer one, or set "
+                 "DDP_GPU_TRANSPORT=host to do without",
+                 version / major_unit, version % major_unit / 100);
+  }
+}
+
 void nccl_make_id(DeviceComm *comm, char id[DEVICE_COMM_ID_BYTES]) {
   ncclUniqueId unique;
   NCCL_CHECK(comm, ncclGetUniqueId(&unique));
@@ -62,11 +79,14 @@ void nccl_connect(DeviceComm *comm, const char id[DEVICE_COMM_ID_BYTES]) {
   double patience = comm->settings.timeout_seconds > least_patience ? comm->settings.timeout_seconds : least_patience;
   ncclUniqueId unique;
   memcpy(&unique, id, sizeof unique);
-  cuda_host->empty_cache(); // NCCL takes its buffers from the driver.
-  COMM_CHECK(comm, cudaMalloc((void **)&comm->received, RECEIVED_BYTES));
+  require_version(comm);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   NCCL_CHECK(comm, ncclCommInitRankConfig(&comm->nccl, comm->settings.size, unique, comm->settings.rank, &config));
+  if (comm->settings.is_pair) {
+    return;
+  }
+  COMM_CHECK(comm, cudaMalloc((void **)&comm->received, RECEIVED_BYTES));
   if (!becomes_ready(comm, patience)) {
     comm_give_up(comm, "waited %g s for NCCL to connect the ranks; NCCL_SOCKET_IFNAME names the network to use",
                  patience);
@@ -83,29 +103,43 @@ void nccl_disconnect(DeviceComm *comm) {
   cudaFree(comm->received);
 }
 
-static void all_reduce(const DeviceComm *comm, const Exchange *exchange) {
-  static const ncclDataType_t types[DTYPE_COUNT] = {
-      [DTYPE_BOOL] = ncclUint8,  [DTYPE_UINT8] = ncclUint8,     [DTYPE_INT32] = ncclInt32,
-      [DTYPE_INT64] = ncclInt64, [DTYPE_FLOAT32] = ncclFloat32, [DTYPE_FLOAT64] = ncclFloat64};
-  ncclRedOp_t operation = exchange->kind == EXCHANGE_MIN ? ncclMin : ncclMax;
-  if (exchange->kind == EXCHANGE_SUM && exchange->dtype != DTYPE_BOOL) {
-    operation = ncclSum;
+// ---- Moving data ----
+
+static void send_to(const DeviceComm *comm, int peer, const char *data, int64_t bytes) {
+  if (bytes > 0) {
+    NCCL_CHECK(comm, ncclSend(data, (size_t)bytes, ncclUint8, peer, comm->nccl, comm->stream));
   }
-  NCCL_CHECK(comm, ncclAllReduce(exchange->source, exchange->destination, (size_t)exchange->count,
-                                 types[exchange->dtype], operation, comm->nccl, comm->stream));
+}
+
+static void receive_from(const DeviceComm *comm, int peer, char *data, int64_t bytes) {
+  if (bytes > 0) {
+    NCCL_CHECK(comm, ncclRecv(data, (size_t)bytes, ncclUint8, peer, comm->nccl, comm->stream));
+  }
 }
 
 static void broadcast(const DeviceComm *comm, const void *source, void *destination, int64_t bytes, int root) {
-  NCCL_CHECK(comm, ncclBroadcast(root == comm->settings.rank ? source : destination, destination, (size_t)bytes,
-                                 ncclUint8, root, comm->nccl, comm->stream));
+  bool is_root = root == comm->settings.rank;
+  if (!comm->settings.is_pair) {
+    NCCL_CHECK(comm, ncclBroadcast(is_root ? source : destination, destination, (size_t)bytes, ncclUint8, root,
+                                   comm->nccl, comm->stream));
+  } else if (is_root) {
+    send_to(comm, 1 - root, source, bytes);
+  } else {
+    receive_from(comm, root, destination, bytes);
+  }
+}
+
+static bool are_equal(const DeviceComm *comm, const int64_t *parts) {
+  for (int rank = 1; rank < comm->settings.size; rank++) {
+    if (parts[rank] != parts[0]) {
+      return false;
+    }
+  }
+  return true;
 }
 
 static void gather(const DeviceComm *comm, const void *source, char *destination, const int64_t *parts, int64_t size) {
-  bool are_equal = true;
-  for (int rank = 1; rank < comm->settings.size; rank++) {
-    are_equal &= parts[rank] == parts[0];
-  }
-  if (are_equal) {
+  if (are_equal(comm, parts)) {
     NCCL_CHECK(comm,
                ncclAllGather(source, destination, (size_t)(parts[0] * size), ncclUint8, comm->nccl, comm->stream));
     return;
@@ -120,90 +154,164 @@ static void gather(const DeviceComm *comm, const void *source, char *destination
   NCCL_CHECK(comm, ncclGroupEnd());
 }
 
-static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
-
-// Sets `shares` for the next piece. Returns the distance between shares, which keeps them aligned.
-static int64_t share_out(DeviceComm *comm, const Exchange *exchange) {
-  int64_t ranks = comm->settings.size, grain = VECTOR_BYTES / dtype_size(exchange->dtype);
-  int64_t rest = exchange->count - comm->done;
-  int64_t pitch = grain * lesser((rest + ranks * grain - 1) / (ranks * grain), RECEIVED_BYTES / VECTOR_BYTES / ranks);
-  for (int rank = 0; rank < ranks; rank++) {
-    comm->shares[rank] = lesser(pitch, rest);
-    rest -= comm->shares[rank];
-  }
-  return pitch;
-}
-
-static void swap_shares(const DeviceComm *comm, const char *piece, int64_t pitch, int64_t size) {
-  int64_t own_bytes = comm->shares[comm->settings.rank] * size;
+static void all_to_all(const DeviceComm *comm, const Exchange *exchange) {
+  int64_t size = dtype_size(exchange->dtype), sent = 0, received = 0;
   NCCL_CHECK(comm, ncclGroupStart());
   for (int peer = 0; peer < comm->settings.size; peer++) {
-    if (peer != comm->settings.rank && comm->shares[peer] > 0) {
-      NCCL_CHECK(comm, ncclSend(piece + peer * pitch * size, (size_t)(comm->shares[peer] * size), ncclUint8, peer,
-                                comm->nccl, comm->stream));
+    send_to(comm, peer, (const char *)exchange->source + sent, exchange->parts[peer] * size);
+    receive_from(comm, peer, (char *)exchange->destination + received, exchange->received_parts[peer] * size);
+    sent += exchange->parts[peer] * size;
+    received += exchange->received_parts[peer] * size;
+  }
+  NCCL_CHECK(comm, ncclGroupEnd());
+}
+
+// ---- NCCL's reductions ----
+
+// A float16 sum could overflow where the mean does not, so there ncclAvg's factor is taken in any case.
+static bool uses_average(const DeviceComm *comm, const Exchange *exchange) {
+  int ranks = comm->settings.size;
+  bool is_exact = exchange->divisor == ranks && (ranks & (ranks - 1)) == 0;
+  return exchange->divisor > 1 && (is_exact || exchange->dtype == DTYPE_FLOAT16);
+}
+
+static double divisor_after_nccl(const DeviceComm *comm, const Exchange *exchange) {
+  if (!uses_average(comm, exchange)) {
+    return exchange->divisor;
+  }
+  float factor = 1.0F / (float)comm->settings.size;
+  return exchange->divisor *
+         (double)(exchange->dtype == DTYPE_FLOAT16 ? float_of_float16(float16_of_float(factor)) : factor);
+}
+
+static void reduce(const DeviceComm *comm, const Exchange *exchange) {
+  static const ncclDataType_t types[DTYPE_COUNT] = {
+      [DTYPE_BOOL] = ncclUint8,      [DTYPE_UINT8] = ncclUint8,     [DTYPE_INT32] = ncclInt32,
+      [DTYPE_INT64] = ncclInt64,     [DTYPE_FLOAT16] = ncclFloat16, [DTYPE_BFLOAT16] = ncclBfloat16,
+      [DTYPE_FLOAT32] = ncclFloat32, [DTYPE_FLOAT64] = ncclFloat64};
+  ncclDataType_t type = types[exchange->dtype];
+  ncclRedOp_t operation = exchange->kind == EXCHANGE_MIN ? ncclMin : ncclMax;
+  if (exchange->kind == EXCHANGE_SUM && exchange->dtype != DTYPE_BOOL) {
+    operation = uses_average(comm, exchange) ? ncclAvg : ncclSum;
+  }
+  const char *source = exchange->source;
+  void *result = exchange->destination;
+  const int64_t *parts = exchange->parts;
+  if (!exchange->scatters) {
+    NCCL_CHECK(comm, ncclAllReduce(source, result, (size_t)exchange->count, type, operation, comm->nccl, comm->stream));
+  } else if (are_equal(comm, parts)) {
+    NCCL_CHECK(comm, ncclReduceScatter(source, result, (size_t)parts[0], type, operation, comm->nccl, comm->stream));
+  } else {
+    NCCL_CHECK(comm, ncclGroupStart());
+    for (int root = 0; root < comm->settings.size; root++) {
+      if (parts[root] > 0) {
+        NCCL_CHECK(comm, ncclReduce(source, root == comm->settings.rank ? result : NULL, (size_t)parts[root], type,
+                                    operation, root, comm->nccl, comm->stream));
+        source += parts[root] * dtype_size(exchange->dtype);
+      }
     }
-    if (peer != comm->settings.rank && own_bytes > 0) {
-      NCCL_CHECK(comm, ncclRecv(comm->received + peer * pitch * size, (size_t)own_bytes, ncclUint8, peer, comm->nccl,
-                                comm->stream));
+    NCCL_CHECK(comm, ncclGroupEnd());
+  }
+}
+
+static bool step_of_reduction(const DeviceComm *comm, const Exchange *exchange) {
+  double divisor = divisor_after_nccl(comm, exchange);
+  if (comm->step == 0) {
+    reduce(comm, exchange);
+    return divisor != 1;
+  }
+  int64_t count = exchange->scatters ? exchange->parts[comm->settings.rank] : exchange->count;
+  if (count > 0) {
+    COMM_CHECK(comm, cuda_divide(exchange->destination, exchange->dtype, count, divisor, comm->stream));
+  }
+  return false;
+}
+
+// ---- Extremes of real numbers ----
+
+static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static const int64_t *parts_to_combine(const DeviceComm *comm, const Exchange *exchange) {
+  int64_t ranks = comm->settings.size;
+  for (int rank = 0; !exchange->scatters && rank < ranks; rank++) {
+    comm->shares[rank] = exchange->count / ranks + (rank < exchange->count % ranks);
+  }
+  return exchange->scatters ? exchange->parts : comm->shares;
+}
+
+static int64_t slice_length(int64_t part, int64_t start, int64_t pitch) {
+  return lesser(part - lesser(part, start), pitch);
+}
+
+static void swap_slices(const DeviceComm *comm, const Exchange *exchange, const int64_t *parts, int64_t start,
+                        int64_t pitch) {
+  int64_t size = dtype_size(exchange->dtype), offset = start;
+  int rank = comm->settings.rank;
+  NCCL_CHECK(comm, ncclGroupStart());
+  for (int peer = 0; peer < comm->settings.size; offset += parts[peer++]) {
+    if (peer != rank) {
+      send_to(comm, peer, (const char *)exchange->source + offset * size,
+              slice_length(parts[peer], start, pitch) * size);
+      receive_from(comm, peer, comm->received + peer * pitch * size, slice_length(parts[rank], start, pitch) * size);
     }
   }
   NCCL_CHECK(comm, ncclGroupEnd());
 }
 
-static void combine(const DeviceComm *comm, const Exchange *exchange, Contributions contributions) {
-  contributions.kind = exchange->kind == EXCHANGE_SUM   ? REDUCE_SUM
-                       : exchange->kind == EXCHANGE_MAX ? REDUCE_MAX
-                                                        : REDUCE_MIN;
-  contributions.dtype = exchange->dtype;
-  contributions.divisor = exchange->divisor;
-  if (contributions.count > 0) {
-    COMM_CHECK(comm, cuda_combine(&contributions, comm->stream));
-  }
-}
-
-static void step_in_shares(DeviceComm *comm, const Exchange *exchange) {
+// Step k combines slice k - 1 of this rank's part, and asks for slice k.
+static bool step_of_extreme(const DeviceComm *comm, const Exchange *exchange) {
   int rank = comm->settings.rank, ranks = comm->settings.size;
-  int64_t size = dtype_size(exchange->dtype), pitch = share_out(comm, exchange);
-  const char *source = (const char *)exchange->source + comm->done * size;
-  char *destination = (char *)exchange->destination + comm->done * size;
-  if (comm->step++ == 0) {
-    swap_shares(comm, source, pitch, size);
-    return;
+  const int64_t *parts = parts_to_combine(comm, exchange);
+  int64_t size = dtype_size(exchange->dtype), pitch = RECEIVED_BYTES / ranks / size, start = comm->step * pitch;
+  int64_t own_offset = 0, longest = 0;
+  for (int peer = 0; peer < ranks; peer++) {
+    own_offset += peer < rank ? parts[peer] : 0;
+    longest = parts[peer] > longest ? parts[peer] : longest;
   }
-  int64_t own = comm->shares[rank] > 0 ? rank * pitch * size : 0;
-  combine(comm, exchange,
-          (Contributions){.own = source + own,
-                          .received = comm->received,
-                          .result = destination + own,
-                          .count = comm->shares[rank],
-                          .pitch = pitch,
-                          .rank = rank,
-                          .ranks = ranks});
-  gather(comm, destination + own, destination, comm->shares, size);
-  comm->done = lesser(comm->done + pitch * ranks, exchange->count);
-  comm->step = 0;
+  char *part = (char *)exchange->destination + (exchange->scatters ? 0 : own_offset * size);
+  int64_t count = start > 0 ? slice_length(parts[rank], start - pitch, pitch) : 0;
+  if (count > 0) {
+    Contributions contributions = {.kind = exchange->kind == EXCHANGE_MAX ? REDUCE_MAX : REDUCE_MIN,
+                                   .dtype = exchange->dtype,
+                                   .own = (const char *)exchange->source + (own_offset + start - pitch) * size,
+                                   .received = comm->received,
+                                   .result = part + (start - pitch) * size,
+                                   .count = count,
+                                   .pitch = pitch,
+                                   .rank = rank,
+                                   .ranks = ranks};
+    COMM_CHECK(comm, cuda_find_extremes(&contributions, comm->stream));
+  }
+  if (start < longest) {
+    swap_slices(comm, exchange, parts, start, pitch);
+  } else if (!exchange->scatters) {
+    gather(comm, part, exchange->destination, parts, size);
+  }
+  return start < longest;
 }
 
-// Makes at most one launch of NCCL's, as the last thing.
-static void take_step(DeviceComm *comm, const Exchange *exchange) {
+// ---- Steps ----
+
+enum { ALL_ARE_TAKEN = -1 };
+
+// Makes at most one launch of NCCL's, as the last thing. Returns whether there is another step.
+static bool take_step(const DeviceComm *comm, const Exchange *exchange) {
   int64_t size = dtype_size(exchange->dtype);
-  if (exchange->kind == EXCHANGE_BROADCAST) {
+  switch (exchange->kind) {
+  case EXCHANGE_BROADCAST:
     broadcast(comm, exchange->source, exchange->destination, exchange->count * size, exchange->root);
-  } else if (exchange->kind == EXCHANGE_GATHER) {
+    return false;
+  case EXCHANGE_GATHER:
     gather(comm, exchange->source, exchange->destination, exchange->parts, size);
-  } else if (dtype_is_real(exchange->dtype) && (size == 2 || exchange->kind != EXCHANGE_SUM)) {
-    step_in_shares(comm, exchange);
-    return;
-  } else if (comm->step++ == 0) {
-    all_reduce(comm, exchange);
-    if (exchange->divisor != 1) {
-      return;
-    }
-  } else {
-    void *sums = exchange->destination;
-    combine(comm, exchange, (Contributions){.own = sums, .result = sums, .count = exchange->count, .ranks = 1});
+    return false;
+  case EXCHANGE_ALL_TO_ALL:
+    all_to_all(comm, exchange);
+    return false;
+  case EXCHANGE_SUM:
+    return step_of_reduction(comm, exchange);
+  default:
+    return (dtype_is_real(exchange->dtype) ? step_of_extreme : step_of_reduction)(comm, exchange);
   }
-  comm->done = exchange->count;
 }
 
 bool nccl_exchange(DeviceComm *comm, const Exchange *exchange) {
@@ -212,12 +320,11 @@ bool nccl_exchange(DeviceComm *comm, const Exchange *exchange) {
   pthread_mutex_lock(&comm->lock);
   comm_enter(comm);
   bool is_ready = becomes_ready(comm, 0);
-  while (is_ready && comm->done < exchange->count) {
-    take_step(comm, exchange);
+  while (is_ready && comm->step != ALL_ARE_TAKEN) {
+    comm->step = take_step(comm, exchange) ? comm->step + 1 : ALL_ARE_TAKEN;
     is_ready = becomes_ready(comm, launch_seconds);
   }
   if (is_ready) {
-    comm->done = 0;
     comm->step = 0;
   }
   comm_leave(comm);

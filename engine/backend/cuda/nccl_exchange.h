@@ -1,8 +1,9 @@
 // Exchanges over NCCL.
 //
-// Its reductions round a 16-bit sum after every rank, and its maximum drops a NaN. For those it only carries the
-// data: each rank receives one share of every other's, combines it as the host would, and hands the result round.
-// That moves as many bytes as NCCL's own ring.
+// Each is one call of NCCL's, or one group of calls where parts are uneven. There are two exceptions. ncclAvg
+// multiplies by 1/N rounded to the dtype, so it serves for a mean only if that is exact; otherwise a kernel divides the
+// sum. And NCCL's maximum drops a NaN, so for extremes of real numbers it only carries the data: each rank receives its
+// part of every other's, and combines them as the host would.
 //
 // The communicator is non-blocking, so a call may return before its kernel is on the stream. Nothing else may be
 // queued until it is; that is why an exchange goes in steps.

@@ -1,14 +1,14 @@
-// Transfers as MPI messages.
+// Transfers by MPI's non-blocking collectives, a piece at a time.
 //
-// MPI's own reductions lack the 16-bit types, drop NaN, and round differently for different message sizes. So ranks
-// exchange their shares directly (a reduce-scatter, then an all-gather) and do the arithmetic in reduce.h. Between
-// hosts with several ranks each, large reductions go by the relay (relay.h), which gives the same bits.
+// MPI's arithmetic lacks the 16-bit types and drops NaN, and Open MPI's non-blocking reduce-scatter passes all data
+// through one rank, as does its all-reduce below four ranks. There MPI only carries the data: an all-to-all gives each
+// rank its share of every source, and reduce.h combines them.
 #ifndef DDP_COMM_TRANSPORT_MESSAGES_H
 #define DDP_COMM_TRANSPORT_MESSAGES_H
 
 #include "comm/transport/transport.h"
 
-// All ranks of `communicator` call it.
+// The communicator must last as long as the transport, and serve no other collectives while a transfer is under way.
 Transport *transport_over_messages(MPI_Comm communicator);
 
 #endif

@@ -90,8 +90,8 @@ void reduce_sources(const Transfer *transfer, void *result, const void *const *s
 
 // The usual case of gradients. It takes a cache line of every rank at a time, so that the waits for all of them
 // overlap.
-VECTORISED static void add_float32_lines(void *const *results, const void *const *sources, int ranks, int64_t bytes,
-                                         float divisor) {
+VECTORISED static void add_float32_lines(void *const *results, int result_count, const void *const *sources, int ranks,
+                                         int64_t bytes, float divisor) {
   typedef float HalfLine __attribute__((vector_size(CACHE_LINE_BYTES / 2), aligned(sizeof(float)), may_alias));
   int64_t done = 0;
   for (; done + CACHE_LINE_BYTES <= bytes; done += CACHE_LINE_BYTES) {
@@ -106,8 +106,8 @@ VECTORISED static void add_float32_lines(void *const *results, const void *const
     }
     low /= divisor;
     high /= divisor;
-    for (int rank = 0; rank < ranks; rank++) {
-      HalfLine *result = (HalfLine *)((char *)results[rank] + done);
+    for (int at = 0; at < result_count; at++) {
+      HalfLine *result = (HalfLine *)((char *)results[at] + done);
       result[0] = low;
       result[1] = high;
     }
@@ -117,21 +117,22 @@ VECTORISED static void add_float32_lines(void *const *results, const void *const
     for (int rank = 1; rank < ranks; rank++) {
       total += ((const float *)sources[rank])[i];
     }
-    for (int rank = 0; rank < ranks; rank++) {
-      ((float *)results[rank])[i] = total / divisor;
+    for (int at = 0; at < result_count; at++) {
+      ((float *)results[at])[i] = total / divisor;
     }
   }
 }
 
-void reduce_sources_for_all(const Transfer *transfer, void *const *results, const void *const *sources, int ranks,
-                            int64_t bytes) {
+void reduce_shared_sources(const Transfer *transfer, void *const *results, int result_count, const void *const *sources,
+                           int ranks, int64_t bytes) {
   ReduceOp how = transfer->op;
   if (transfer->dtype == DTYPE_FLOAT32 && (how == REDUCE_OP_SUM || how == REDUCE_OP_MEAN)) {
-    add_float32_lines(results, sources, ranks, bytes, how == REDUCE_OP_MEAN ? (float)transfer->contributors : 1);
+    add_float32_lines(results, result_count, sources, ranks, bytes,
+                      how == REDUCE_OP_MEAN ? (float)transfer->contributors : 1);
     return;
   }
   reduce_sources(transfer, results[0], sources, ranks, bytes);
-  for (int rank = 1; rank < ranks; rank++) {
-    memcpy(results[rank], results[0], (size_t)bytes);
+  for (int at = 1; at < result_count; at++) {
+    memcpy(results[at], results[0], (size_t)bytes);
   }
 }

@@ -25,8 +25,9 @@ Span piece_share(int64_t bytes, int rank, int ranks);
 // Reduces `bytes` from each rank's source, in rank order, as the transfer says. The result may be one of them.
 void reduce_sources(const Transfer *transfer, void *result, const void *const *sources, int ranks, int64_t bytes);
 
-// The same with a result for each rank, which is either that rank's source or apart from all.
-void reduce_sources_for_all(const Transfer *transfer, void *const *results, const void *const *sources, int ranks,
-                            int64_t bytes);
+// The same for sources in shared memory, whose cache lines it takes away from the other cores. Each of the results is
+// either a source or apart from all.
+void reduce_shared_sources(const Transfer *transfer, void *const *results, int result_count, const void *const *sources,
+                           int ranks, int64_t bytes);
 
 #endif

@@ -1,27 +1,39 @@
-// Carries a round's messages (comm/group.h): each rank sends one to all, and gets one from each.
+// Carries a round (comm/group.h): an all-reduce of the ranks' summaries, and at times an all-gather after it.
 //
-// On one host a rank writes its message to shared memory, where the others read it. It alternates between two slots:
-// it posts round k + 2 only after all have posted k + 1, and so have read k. Between hosts the messages go over MPI.
+// Within a host, a rank writes once to shared memory, where the others read it. It alternates between two slots: it
+// writes for the (k + 2)th time only after all have written for the (k + 1)th, and so have read the kth. Between hosts,
+// the leaders reduce by recursive doubling, and all ranks gather by Bruck's algorithm. So no rank sends more than
+// log2(N) + 2 messages for either. MPI's non-blocking collectives would not do: Open MPI's all-gather sends N - 1, and
+// two ranks of a group could not have a round of their own.
 #ifndef DDP_COMM_TRANSPORT_ROUNDS_H
 #define DDP_COMM_TRANSPORT_ROUNDS_H
 
-#include <mpi.h>
-
 #include "comm/signature.h"
+#include "comm/summary.h"
+#include "comm/transport/hosts.h"
+#include "comm/transport/pair.h"
 
 typedef struct Rounds Rounds;
 
-// All ranks of `communicator` call it. `messages` has a place for each rank's, and must last as long as the result.
-Rounds *rounds_new(MPI_Comm communicator, Message *messages);
+size_t rounds_shared_bytes_per_rank(void);
+
+// `memory` has so many zeroed bytes for each rank of the host, or is NULL if each rank is a host. `sent` counts the
+// messages. All must last as long as the result.
+Rounds *rounds_new(MPI_Comm communicator, const Hosts *hosts, void *memory, _Atomic int64_t *sent);
+Rounds *rounds_new_for_pair(Pair pair, _Atomic int64_t *sent);
 void rounds_free(Rounds *rounds);
 
-// Starts a round with the first `bytes` of this rank's message. The round before must be complete.
-void rounds_post(Rounds *rounds, size_t bytes);
+// Each starts an exchange in place, once the one before is complete. `carried` is as for summary_merge. An item of a
+// gather is no larger than a Message.
+void rounds_start_reduction(Rounds *rounds, Summary *summary, const Transfer *carried);
+void rounds_start_gather(Rounds *rounds, void *items, size_t item_bytes);
 
-// Whether the round is complete, with all messages in their places. It never blocks.
-bool rounds_collect(Rounds *rounds);
+// Returns whether the exchange is complete. It never blocks.
+bool rounds_advance(Rounds *rounds);
 
-// Whether this rank's part in the current round lacks nothing from that rank.
-bool rounds_has_arrived(const Rounds *rounds, int rank);
+// Lists up to `most` ranks that the reduction is known to wait for, and returns their number. It is LATE_ELSEWHERE if
+// it waits for some rank of another host, and cannot tell which.
+enum { LATE_ELSEWHERE = -1 };
+int rounds_find_late(const Rounds *rounds, int *ranks, int most);
 
 #endif

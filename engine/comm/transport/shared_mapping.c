@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,20 +14,9 @@ typedef struct Address {
   ino_t inode;
 } Address;
 
-static bool is_true_on_all(MPI_Comm communicator, int condition) {
+bool is_true_on_all(MPI_Comm communicator, int condition) {
   MPI_Allreduce(MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LAND, communicator);
   return condition;
-}
-
-static bool may_share_memory(MPI_Comm communicator) {
-  MPI_Comm host = MPI_COMM_NULL;
-  int size = 0, host_size = 0;
-  MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-  MPI_Comm_size(host, &host_size);
-  MPI_Comm_free(&host);
-  MPI_Comm_size(communicator, &size);
-  const char *setting = getenv("DDP_SHARED_MEMORY");
-  return is_true_on_all(communicator, host_size == size && !(setting && strcmp(setting, "0") == 0));
 }
 
 static int create_file(size_t bytes, Address *address) {
@@ -56,9 +43,6 @@ static int open_file(const Address *address) {
 }
 
 void *shared_mapping_new(MPI_Comm communicator, size_t bytes) {
-  if (!may_share_memory(communicator)) {
-    return NULL;
-  }
   int rank = 0;
   MPI_Comm_rank(communicator, &rank);
   Address address = {0};

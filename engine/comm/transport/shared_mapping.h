@@ -4,10 +4,14 @@
 #define DDP_COMM_TRANSPORT_SHARED_MAPPING_H
 
 #include <mpi.h>
+#include <stdbool.h>
 #include <stddef.h>
 
-// All ranks of `communicator` call it, and get the same zeroed pages, for munmap to free. They all get NULL if any is
-// on another host, may not look into the first one's process, or has DDP_SHARED_MEMORY=0.
+// All ranks of `communicator`, which are on one host, call it, and get the same zeroed pages, for munmap to free. They
+// all get NULL if any may not look into the first one's process.
 void *shared_mapping_new(MPI_Comm communicator, size_t bytes);
+
+// It blocks, and so is only for setting up.
+bool is_true_on_all(MPI_Comm communicator, int condition);
 
 #endif

@@ -4,10 +4,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "comm/transport/reduce.h"
-#include "comm/transport/shared_mapping.h"
+#include "comm/transport/slices.h"
 #include "core/object.h"
 #include "kernels/cpu/prefetch.h"
 
@@ -29,7 +28,8 @@ typedef struct SharedTransport {
   Stage stage;
   int buffer;
   uint64_t steps;
-  int64_t finished_bytes; // Of the current transfer.
+  int64_t finished_bytes; // Of the current transfer, if it has no parts.
+  Slices slices;
 } SharedTransport;
 
 static char *buffer_of(const SharedTransport *self, int rank) { return self->segments[rank].buffers[self->buffer]; }
@@ -57,7 +57,9 @@ VECTORISED static void move_lines(char *restrict to, const char *restrict from, 
     prefetch_to_write(to + done);
     memcpy(to + done, from + done, CACHE_LINE_BYTES);
   }
-  memcpy(to + done, from + done, (size_t)(bytes - done));
+  if (done < bytes) {
+    memcpy(to + done, from + done, (size_t)(bytes - done));
+  }
 }
 
 static void move_all_but(Span kept, char *to, const char *from, int64_t bytes) {
@@ -66,8 +68,13 @@ static void move_all_but(Span kept, char *to, const char *from, int64_t bytes) {
   move_lines(to + end, from + end, bytes - end);
 }
 
-static Progress advance_whole(Transport *transport, Transfer *transfer) {
-  SharedTransport *self = (SharedTransport *)transport;
+static Progress end_piece(SharedTransport *self, bool is_last) {
+  self->stage = STAGE_START;
+  self->buffer = 1 - self->buffer;
+  return is_last ? PROGRESS_FINISHED : PROGRESS_MOVED;
+}
+
+static Progress advance_whole(SharedTransport *self, const Transfer *transfer) {
   int64_t left = transfer_bytes(transfer) - self->finished_bytes;
   int64_t bytes = left < PIECE_BYTES ? left : PIECE_BYTES;
   const char *source = (const char *)transfer->source + self->finished_bytes;
@@ -84,54 +91,104 @@ static Progress advance_whole(Transport *transport, Transfer *transfer) {
     }
     return count_step(self, STAGE_WRITTEN);
   }
-  if (!all_have_caught_up(self)) {
-    return PROGRESS_STALLED;
-  }
   if (self->stage == STAGE_WRITTEN) {
     for (int rank = 0; rank < self->size; rank++) {
       self->sources[rank] = (rank == self->rank ? source : buffer_of(self, rank)) + own.offset;
       self->results[rank] = (rank == self->rank ? destination : buffer_of(self, rank)) + own.offset;
     }
     if (is_scattered) {
-      reduce_sources_for_all(transfer, self->results, self->sources, self->size, own.bytes);
+      reduce_shared_sources(transfer, self->results, self->size, self->sources, self->size, own.bytes);
       return count_step(self, STAGE_REDUCED);
     }
     reduce_sources(transfer, destination, self->sources, self->size, bytes);
   } else {
     move_all_but(own, destination, buffer_of(self, self->rank), bytes);
   }
-  self->stage = STAGE_START;
-  self->buffer = 1 - self->buffer;
   self->finished_bytes = bytes == left ? 0 : self->finished_bytes + bytes;
-  return bytes == left ? PROGRESS_FINISHED : PROGRESS_MOVED;
+  return end_piece(self, bytes == left);
+}
+
+// ---- Parts ----
+
+static int64_t room_for_each(const SharedTransport *self, const Transfer *transfer) {
+  return transfer->op == REDUCE_OP_GATHER ? PIECE_BYTES
+                                          : PIECE_BYTES / CACHE_LINE_BYTES / self->size * CACHE_LINE_BYTES;
+}
+
+static void write_slices(SharedTransport *self, const Transfer *transfer) {
+  int64_t room = room_for_each(self, transfer);
+  const char *source = transfer->source;
+  char *buffer = buffer_of(self, self->rank);
+  slices_cut_next(&self->slices, transfer, room);
+  const Span *sent = self->slices.sent;
+  if (transfer->op == REDUCE_OP_GATHER) {
+    move_lines(buffer, source + sent[0].offset, self->size > 1 ? sent[0].bytes : 0);
+    return;
+  }
+  for (int peer = 0; peer < self->size; peer++) {
+    move_lines(buffer + peer * room, source + sent[peer].offset, peer != self->rank ? sent[peer].bytes : 0);
+  }
+}
+
+static void read_slices(SharedTransport *self, const Transfer *transfer) {
+  bool is_gather = transfer->op == REDUCE_OP_GATHER;
+  int64_t place = is_gather ? 0 : self->rank * room_for_each(self, transfer);
+  const Span *received = self->slices.received;
+  for (int peer = 0; peer < self->size; peer++) {
+    self->sources[peer] = buffer_of(self, peer) + place;
+  }
+  self->sources[self->rank] = (const char *)transfer->source + self->slices.sent[self->rank].offset;
+  if (transfer->scatters) {
+    void *result = (char *)transfer->destination + received[0].offset;
+    reduce_shared_sources(transfer, &result, 1, self->sources, self->size, received[0].bytes);
+    return;
+  }
+  for (int peer = 0; peer < self->size; peer++) {
+    char *result = (char *)transfer->destination + received[peer].offset;
+    if (peer != self->rank && (!is_gather || self->size == 2)) {
+      move_lines(result, self->sources[peer], received[peer].bytes);
+    } else {
+      copy_unless_there(result, self->sources[peer], received[peer].bytes);
+    }
+  }
+}
+
+static Progress advance_parts(SharedTransport *self, const Transfer *transfer) {
+  if (self->stage == STAGE_START) {
+    write_slices(self, transfer);
+    return count_step(self, STAGE_WRITTEN);
+  }
+  read_slices(self, transfer);
+  return end_piece(self, self->slices.are_last);
 }
 
 static Progress advance(Transport *transport, Transfer *transfer) {
-  return transport_advance_in_parts(transport, transfer, ((SharedTransport *)transport)->size, advance_whole);
+  SharedTransport *self = (SharedTransport *)transport;
+  if (self->stage != STAGE_START && !all_have_caught_up(self)) {
+    return PROGRESS_STALLED;
+  }
+  return transfer_has_parts(transfer) ? advance_parts(self, transfer) : advance_whole(self, transfer);
 }
 
 static void destroy(Transport *transport) {
   SharedTransport *self = (SharedTransport *)transport;
-  munmap(self->segments, (size_t)self->size * sizeof(RankSegment));
+  slices_free(&self->slices);
   free((void *)self->sources);
   free((void *)self->results);
   free(self);
 }
 
-Transport *transport_over_shared_memory(MPI_Comm communicator) {
-  int size = 0;
-  MPI_Comm_size(communicator, &size);
-  RankSegment *segments = shared_mapping_new(communicator, (size_t)size * sizeof(RankSegment));
-  if (!segments) {
-    return NULL;
-  }
+size_t shared_memory_bytes_per_rank(void) { return sizeof(RankSegment); }
+
+Transport *transport_over_shared_memory(void *memory, int rank, int ranks) {
   SharedTransport *self = checked_calloc(1, sizeof *self);
   self->transport =
       (Transport){.name = "shared memory", .keeps_a_core_busy = true, .advance = advance, .destroy = destroy};
-  self->segments = segments;
-  self->size = size;
-  MPI_Comm_rank(communicator, &self->rank);
-  self->sources = (const void **)checked_calloc((size_t)size, sizeof(void *));
-  self->results = (void **)checked_calloc((size_t)size, sizeof(void *));
+  self->segments = memory;
+  self->rank = rank;
+  self->size = ranks;
+  self->slices = slices_new(rank, ranks);
+  self->sources = (const void **)checked_calloc((size_t)ranks, sizeof(void *));
+  self->results = (void **)checked_calloc((size_t)ranks, sizeof(void *));
   return &self->transport;
 }

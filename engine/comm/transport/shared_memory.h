@@ -7,12 +7,17 @@
 // The cost lies in moving cache lines between cores. So of a large piece a rank writes only the others' shares, and
 // each of them writes its result over what it has just read: a line goes there and back, and is then ready to be
 // written again.
+//
+// A transfer with parts takes one step for each slice (slices.h). A gather fills the buffer with its own slice; the
+// others divide it among the ranks that they send to.
 #ifndef DDP_COMM_TRANSPORT_SHARED_MEMORY_H
 #define DDP_COMM_TRANSPORT_SHARED_MEMORY_H
 
 #include "comm/transport/transport.h"
 
-// All ranks of `communicator` call it. Returns NULL unless they all share one host's memory.
-Transport *transport_over_shared_memory(MPI_Comm communicator);
+size_t shared_memory_bytes_per_rank(void);
+
+// `memory` has so many zeroed bytes for each rank, and must last as long as the transport.
+Transport *transport_over_shared_memory(void *memory, int rank, int ranks);
 
 #endif

@@ -1,8 +1,8 @@
 // How payloads move, once the ranks have agreed on them.
 //
 // A transport sees the same transfers in the same order on every rank, one at a time, and leaves the same bits on
-// all. The host's transports reduce in rank order, so their results do not depend on how data is cut into transfers
-// or on which of them runs.
+// all. Within one host, ranks are added in their order. Elsewhere the order is MPI's or NCCL's, so it depends on the
+// layout and on how data is cut into transfers, but is the same in every run.
 #ifndef DDP_COMM_TRANSPORT_TRANSPORT_H
 #define DDP_COMM_TRANSPORT_TRANSPORT_H
 
@@ -20,6 +20,7 @@ typedef enum ReduceOp {
   REDUCE_OP_BITWISE_OR, // Bitwise or, of bytes on the host.
   REDUCE_OP_BROADCAST,  // The root's data alone: a broadcast.
   REDUCE_OP_GATHER,     // Each rank's part, one after the other.
+  REDUCE_OP_ALL_TO_ALL, // One part of each rank's source for each rank.
 } ReduceOp;
 
 typedef enum Progress { PROGRESS_IDLE, PROGRESS_STALLED, PROGRESS_MOVED, PROGRESS_FINISHED } Progress;
@@ -29,20 +30,28 @@ typedef struct Transport Transport;
 // As a root: the lowest rank that has not joined. The group fills it in, so a transport never sees it.
 enum { ROOT_FIRST_ACTIVE = -2 };
 
-// destination = op(all ranks' sources). The two are dense, and either the same or apart. In a broadcast
-// only the root's source is read; in a gather the source holds this rank's part alone.
+// destination = op(all ranks' sources). The two are dense, and either the same or apart. In a broadcast only the root's
+// source is read.
+//
+// A gather and a reduce-scatter have the *whole* on one side, and this rank's *part* of it on the other. The part may
+// be a window on its own place in the whole. An all-to-all has parts on both sides, which must be apart.
 typedef struct Transfer {
   Transport *transport;
   const void *source;
   void *destination;
-  int64_t count; // Of the destination. A transport never sees 0.
+  int64_t count; // Of the whole; in an all-to-all, of what goes to other ranks. A transport sees no empty transfer.
   DType dtype;
   ReduceOp op;
-  int root;             // Within the group.
-  int contributors;     // What a mean divides the sum by: joined ranks send zeros, and do not count.
-  const int64_t *parts; // Of a gather: each rank's count, which may be 0.
-  int next_part;        // For the transport; 0 at first.
-  void *marker;         // For the transport, between its `prepare` and `conclude`.
+  bool scatters;    // A reduce-scatter: the destination takes only this rank's part of the reduction.
+  int root;         // Within the group.
+  int contributors; // What a mean divides the sum by: joined ranks send zeros, and do not count.
+
+  // For each rank, the count of its part, which may be 0. They lie one after the other.
+  const int64_t *parts;
+  const int64_t *received_parts; // Of an all-to-all's destination.
+  int64_t longest_part;          // Of an all-to-all, between any two ranks. The group fills it in.
+
+  void *marker; // For the transport, between its `prepare` and `conclude`.
 } Transfer;
 
 struct Transport {
@@ -61,13 +70,19 @@ struct Transport {
   void (*destroy)(Transport *self);
 };
 
-// Advances a gather as one broadcast for each part, and any other transfer as it is.
-Progress transport_advance_in_parts(Transport *self, Transfer *transfer, int ranks,
-                                    Progress (*advance)(Transport *self, Transfer *transfer));
-
-enum { TAG_ROUND, TAG_PAYLOAD, TAG_FIRST_RELAY = 16 };
+// A channel has the second if its lower rank sends, and the third otherwise.
+enum { TAG_ROUND, TAG_SEND_UP, TAG_SEND_DOWN };
 
 static inline int64_t transfer_bytes(const Transfer *transfer) { return transfer->count * dtype_size(transfer->dtype); }
+
+static inline bool transfer_has_parts(const Transfer *transfer) {
+  return transfer->scatters || transfer->op == REDUCE_OP_GATHER || transfer->op == REDUCE_OP_ALL_TO_ALL;
+}
+
+// The answer is the same on all ranks.
+static inline bool transfer_is_empty(const Transfer *transfer) {
+  return (transfer->op == REDUCE_OP_ALL_TO_ALL ? transfer->longest_part : transfer->count) == 0;
+}
 
 static inline void transfer_prepare(Transfer *transfer) {
   if (transfer->transport && transfer->transport->prepare) {

@@ -14,6 +14,9 @@
 // In seconds.
 static const double FIRST_QUERY = 0.25, QUERY_INTERVAL = 1, TURN = 0.25, LONGEST_TURN = 0.75, EXIT_GRACE = 0.5,
                     REPORTER_GRACE = 3;
+// Higher ranks make their first query later, by a step for each bit of their number, so that a lower one's comes first.
+// For this long after that one, they leave the queries to it, and for as long again its reports of a delay.
+static const double FIRST_QUERY_STEP = 0.1, DEFERENCE = 2.5;
 // Starting MPI, or answering on a busy host, can take seconds when all is well. A short timeout does not forbid that.
 static const double SHORTEST_TIMEOUT = 10, EARLIEST_WARNING = 5, SLACK_AT_START = 2;
 
@@ -70,15 +73,37 @@ static const char *with_silent_ranks(const char *reason, const RankStatus *statu
   return silent ? pool_format("%s; no answer from %s", reason, silent) : reason;
 }
 
-void diagnose_and_warn(const char *site, const char *reason) {
-  double since = fmax(0, query_clock() - QUERY_INTERVAL);
-  const RankStatus *statuses = query_all_ranks();
-  warn_once(statuses, since, site, with_silent_ranks(reason, statuses));
+// Members that have not come to this rank's round, or have fallen silent since they did.
+static const char *awaited_ranks(const Group *group, const RankStatus *statuses) {
+  int ranks = job_launched_size();
+  bool *is_absent = pool_allocate((size_t)ranks, sizeof(bool));
+  const GroupProgress *own = group && statuses ? status_progress_in(&statuses[launched_rank()], group->id) : NULL;
+  for (int member = 0; own && member < group->size; member++) {
+    int rank = group->world_ranks[member];
+    is_absent[rank] = statuses[rank].activity == ACTIVITY_SILENT || status_is_behind(&statuses[rank], rank, own);
+  }
+  const char *text = memchr(is_absent, true, (size_t)ranks) ? ranks_text(is_absent, ranks) : silent_ranks(statuses, 0);
+  return text ? text : "data from the other ranks";
 }
 
-void diagnose_and_abort(const char *site, const char *reason) {
+static const char *with_names(const char *reason, const Group *group, const RankStatus *statuses) {
+  const char *mark = group ? strstr(reason, AWAITED) : NULL;
+  if (mark) {
+    reason =
+        pool_format("%.*s%s%s", (int)(mark - reason), reason, awaited_ranks(group, statuses), mark + strlen(AWAITED));
+  }
+  return with_silent_ranks(reason, statuses);
+}
+
+void diagnose_and_warn(const Group *group, const char *site, const char *reason) {
+  double since = fmax(0, query_clock() - QUERY_INTERVAL);
   const RankStatus *statuses = query_all_ranks();
-  abort_once(statuses, site, with_table(with_silent_ranks(reason, statuses), statuses, true), EXIT_FAILURE);
+  warn_once(statuses, since, site, with_names(reason, group, statuses));
+}
+
+void diagnose_and_abort(const Group *group, const char *site, const char *reason) {
+  const RankStatus *statuses = query_all_ranks();
+  abort_once(statuses, site, with_table(with_names(reason, group, statuses), statuses, true), EXIT_FAILURE);
 }
 
 static int count_ranks(const RankStatus *statuses, Activity activity) {
@@ -112,31 +137,25 @@ void diagnose_exit(int exit_code) {
 typedef struct Stall {
   uint64_t id;
   const char *task;
-  double since, next_query;
+  double since, next_query; // The second counts from the first.
+  double queried_at;
   bool has_warned;
 } Stall;
 
 static Stall stall;
-static void (*_Atomic deadlock_breaker)(uint64_t stall);
+static void (*_Atomic deadlock_breaker)(uint64_t stall, const RankStatus *statuses);
 
-void diagnosis_set_deadlock_breaker(void (*breaker)(uint64_t stall)) { deadlock_breaker = breaker; }
+void diagnosis_set_deadlock_breaker(void (*breaker)(uint64_t stall, const RankStatus *statuses)) {
+  deadlock_breaker = breaker;
+}
 
-// Those whose message of the round is missing, and members that have fallen silent since they sent theirs.
-static const char *awaited_ranks(const RankStatus *statuses) {
-  int ranks = job_launched_size();
-  bool *is_absent = pool_allocate((size_t)ranks, sizeof(bool));
-  if (statuses && progress_try_lock(TURN)) {
-    if (progress_current_wait().count > 0) {
-      const Group *group = progress_current_wait().groups[0];
-      group_find_absent(group, is_absent);
-      for (int member = 0; member < group->size; member++) {
-        is_absent[group->world_ranks[member]] |= statuses[group->world_ranks[member]].activity == ACTIVITY_SILENT;
-      }
-    }
+static const Group *awaited_group(void) {
+  const Group *group = NULL;
+  if (progress_try_lock(TURN)) {
+    group = progress_current_wait().count > 0 ? progress_current_wait().groups[0] : NULL;
     progress_unlock();
   }
-  const char *text = memchr(is_absent, true, (size_t)ranks) ? ranks_text(is_absent, ranks) : silent_ranks(statuses, 0);
-  return text ? text : "data from the other ranks";
+  return group;
 }
 
 static void check_delay(const RankStatus *statuses, const char *whom, double waited, double warning, double limit) {
@@ -160,30 +179,69 @@ static void check_silent_ranks(const RankStatus *statuses, double timeout) {
   }
 }
 
-static void handle_deadlock(const RankStatus *statuses) {
+static void handle_deadlock(const RankStatus *statuses, const bool *is_deadlocked) {
   if (deadlock_breaker) {
-    deadlock_breaker(stall.id);
+    deadlock_breaker(stall.id, statuses);
     return;
   }
-  const char *table = with_table("ranks wait for each other in different groups:", statuses, false);
-  abort_once(statuses, statuses[launched_rank()].call.site,
-             pool_format("%s\nCall the collectives of all groups in one order on every rank.", table), EXIT_FAILURE);
+  bool has_channel = false;
+  for (int rank = 0; rank < job_launched_size(); rank++) {
+    has_channel |= is_deadlocked[rank] && statuses[rank].call.signature.is_point_to_point;
+  }
+  const char *table = with_table(
+      has_channel ? "ranks wait for each other:" : "ranks wait for each other in different groups:", statuses, false);
+  const char *advice = has_channel ? "A send waits for its recv, so where ranks send to each other, give async = true. "
+                                     "In backward, a recv sends a gradient, which the backward of what the send "
+                                     "returned must take; to send none, detach the tensor that is sent."
+                                   : "Call the collectives of all groups in one order on every rank.";
+  abort_once(statuses, statuses[launched_rank()].call.site, pool_format("%s\n%s", table, advice), EXIT_FAILURE);
+}
+
+// Those that leave their queries to this rank learn that they have something to report. One report ends the job, but
+// at a prompt each rank has its own waits to break.
+static void alert_others(const RankStatus *statuses, const bool *is_deadlocked) {
+  int ranks = job_launched_size(), own = launched_rank();
+  for (int rank = 0; rank < ranks; rank++) {
+    if (is_deadlocked[rank] || status_has_left_early(statuses, ranks, rank)) {
+      if (rank > own) {
+        query_alert(rank);
+      }
+      if (!deadlock_breaker) {
+        return;
+      }
+    }
+  }
+}
+
+static bool is_time_to_query(double waited, double timeout) {
+  if (query_has_notice(NOTICE_ALERT, stall.queried_at)) {
+    return true;
+  }
+  bool defers = query_clock() - query_from_lower_rank_at() < DEFERENCE && query_from_lower_rank_at() > stall.since;
+  stall.has_warned |= query_has_notice(NOTICE_WARNED, stall.since) && waited >= timeout * WARNING_SHARE;
+  double due = (stall.has_warned ? timeout : timeout * WARNING_SHARE) + (defers ? DEFERENCE : 0);
+  return (waited >= stall.next_query && !defers) || (progress_wait_has_deadline() && waited >= due);
 }
 
 static void check_collective_wait(double timeout) {
   double waited = query_clock() - stall.since, warning = timeout * WARNING_SHARE;
   bool has_deadline = progress_wait_has_deadline();
-  if (waited < stall.next_query && !(has_deadline && waited >= (stall.has_warned ? timeout : warning))) {
+  if (!is_time_to_query(waited, timeout)) {
     return;
   }
   stall.next_query = waited + QUERY_INTERVAL;
+  stall.queried_at = query_clock();
   const RankStatus *statuses = query_all_ranks();
-  const char *whom = awaited_ranks(statuses);
+  const char *whom = awaited_ranks(awaited_group(), statuses);
   if (progress_stall() != stall.id) {
     return;
   }
-  if (statuses && status_is_deadlocked(statuses, job_launched_size(), launched_rank())) {
-    handle_deadlock(statuses);
+  if (statuses) {
+    const bool *is_deadlocked = status_find_deadlocked(statuses, job_launched_size());
+    alert_others(statuses, is_deadlocked);
+    if (is_deadlocked[launched_rank()]) {
+      handle_deadlock(statuses, is_deadlocked);
+    }
   }
   // The round would say so too, but only once the last rank has come.
   if (statuses && waited >= QUERY_INTERVAL && status_has_left_early(statuses, job_launched_size(), launched_rank())) {
@@ -230,7 +288,8 @@ void diagnose_wait(const char *task, const char *task_site, double timeout_secon
   }
   uint64_t id = progress_stall();
   if (id != stall.id || task != stall.task) {
-    stall = (Stall){.id = id, .task = task, .since = query_clock(), .next_query = FIRST_QUERY};
+    double now = query_clock(), first = FIRST_QUERY + FIRST_QUERY_STEP * ceil(log2(launched_rank() + 1));
+    stall = (Stall){.id = id, .task = task, .since = now, .next_query = first, .queried_at = now};
   }
   if (task) {
     check_blocking_task(task_site, timeout_seconds);

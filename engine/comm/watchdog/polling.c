@@ -1,36 +1,27 @@
 #include "comm/watchdog/polling.h"
 
 #include <math.h>
-#include <string.h>
 
-#include "comm/job.h"
 #include "comm/progress.h"
 #include "comm/watchdog/diagnosis.h"
 #include "comm/watchdog/watchdog.h"
 #include "core/clock.h"
 
 // In a longer gap between two questions, the script had other work or was suspended.
-static const double LONGEST_GAP_SECONDS = 1, LOCK_SECONDS = 1;
-
-static const char *absent_ranks(const Group *group) {
-  int ranks = job_launched_size();
-  bool *is_absent = pool_allocate((size_t)ranks, sizeof(bool));
-  if (progress_try_lock(LOCK_SECONDS)) {
-    group_find_absent(group, is_absent);
-    progress_unlock();
-  }
-  return memchr(is_absent, true, (size_t)ranks) ? ranks_text(is_absent, ranks) : "data from the other ranks";
-}
+static const double LONGEST_GAP_SECONDS = 1;
 
 static ddp_status report(const Group *group, const Request *call, bool is_final) {
   GUARD_BEGIN;
-  const char *name = call->signature.name, *whom = absent_ranks(group);
+  const char *name = call->signature.name;
   double timeout = progress_timeout_seconds();
   if (is_final) {
-    watchdog_abort(call->site, pool_format("%s: is_completed waited %g s for %s; " RAISE_TIMEOUT, name, timeout, whom));
+    watchdog_abort_waiting(group, call->site,
+                           pool_format("%s: is_completed waited %g s for " AWAITED "; " RAISE_TIMEOUT, name, timeout));
   }
-  watchdog_warn(call->site, pool_format("%s: is_completed is still waiting for %s after %g s; the job ends at %g s",
-                                        name, whom, timeout * WARNING_SHARE, timeout));
+  watchdog_warn_waiting(group, call->site,
+                        pool_format("%s: is_completed is still waiting for " AWAITED
+                                    " after %g s; the job ends at %g s",
+                                    name, timeout * WARNING_SHARE, timeout));
   GUARD_END;
 }
 

@@ -10,18 +10,30 @@
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 
 enum { TAG_CONTROL, TAG_ANSWER };
-enum { QUERY = NOTICE_COUNT }; // A control message is one byte: a notice, or this.
+enum { QUERY = NOTICE_COUNT, FAN_OUT = 8 };
 
-static const double ANSWER_SECONDS = 1, LOCK_SECONDS = 0.02, LONGEST_TICK_SECONDS = 0.5;
+static const double ANSWER_SECONDS = 1, TREE_SECONDS = 0.5, LOCK_SECONDS = 0.02, LONGEST_TICK_SECONDS = 0.5;
 static const struct timespec POLL_INTERVAL = {.tv_nsec = 5000000};
 
+typedef struct Control {
+  int32_t kind;    // A notice, or QUERY.
+  int32_t origin;  // The root of the tree, to which answers go.
+  int32_t spreads; // Whether the receiver passes it on.
+  uint32_t number; // Of the origin's queries. One that comes by the tree and also directly is answered once.
+} Control;
+
+// A message must last until MPI has sent it, which is long before the next of its kind and origin.
 typedef struct Peer {
   RankStatus answer, reply;
   MPI_Request arrival;
   double asked_at;
+  uint32_t answered; // Its latest query that this rank has answered.
+  Control passed_on[QUERY + 1];
 } Peer;
 
 static Peer *peers; // Never freed: MPI may still be sending a reply.
+static uint32_t query_count;
+static double lower_query_at;
 static int own_rank, ranks;
 static atomic_bool is_open;
 static double heard_at[NOTICE_COUNT];
@@ -76,9 +88,21 @@ static void post(const void *data, size_t bytes, int rank, int tag) {
   MPI_Request_free(&request);
 }
 
-static void send_control(int rank, int kind) {
-  static const char kinds[] = {NOTICE_WARNED, NOTICE_ENDING, NOTICE_ABANDONING, QUERY};
-  post(&kinds[kind], 1, rank, TAG_CONTROL);
+// Returns the lasting copy.
+static const Control *own_control(int kind, bool spreads) {
+  static Control controls[QUERY + 1][2];
+  controls[kind][spreads] = (Control){kind, own_rank, spreads, query_count};
+  return &controls[kind][spreads];
+}
+
+static void send_control(int rank, int kind) { post(own_control(kind, false), sizeof(Control), rank, TAG_CONTROL); }
+
+// Counted from the origin, a rank's children follow those of the ranks before it.
+static void send_to_children(const Control *control) {
+  int64_t first = (int64_t)FAN_OUT * ((own_rank - control->origin + ranks) % ranks) + 1;
+  for (int64_t child = first; child < first + FAN_OUT && child < ranks; child++) {
+    post(control, sizeof *control, (int)((control->origin + child) % ranks), TAG_CONTROL);
+  }
 }
 
 static bool receive_control(void) {
@@ -88,14 +112,21 @@ static bool receive_control(void) {
   if (!has_arrived) {
     return false;
   }
-  unsigned char kind = QUERY;
-  int sender = envelope.MPI_SOURCE;
-  MPI_Recv(&kind, 1, MPI_BYTE, sender, TAG_CONTROL, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  if (kind < NOTICE_COUNT) {
-    heard_at[kind] = query_clock();
-  } else {
-    status_describe_self(&peers[sender].reply);
-    post(&peers[sender].reply, sizeof(RankStatus), sender, TAG_ANSWER);
+  Control control;
+  MPI_Recv(&control, sizeof control, MPI_BYTE, envelope.MPI_SOURCE, TAG_CONTROL, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  Peer *origin = &peers[control.origin];
+  if (control.spreads) {
+    origin->passed_on[control.kind] = control;
+    send_to_children(&origin->passed_on[control.kind]);
+  }
+  if (control.kind < NOTICE_COUNT) {
+    heard_at[control.kind] = query_clock();
+  } else if (control.number > origin->answered) {
+    origin->answered = control.number;
+    lower_query_at = control.origin < own_rank ? query_clock() : lower_query_at;
+    status_describe_self(&origin->reply);
+    size_t bytes = offsetof(RankStatus, groups) + (size_t)origin->reply.group_count * sizeof(GroupProgress);
+    post(&origin->reply, bytes, control.origin, TAG_ANSWER);
   }
   return true;
 }
@@ -140,33 +171,64 @@ static bool lock_with_retries(void) {
   return false;
 }
 
-static bool expects_answers(void) {
+static bool expects_answers(double patience) {
   for (int rank = 0; rank < ranks; rank++) {
-    if (peers[rank].asked_at > 0 && query_unanswered_seconds(rank) < ANSWER_SECONDS) {
+    if (peers[rank].asked_at > 0 && query_unanswered_seconds(rank) < patience) {
       return true;
     }
   }
   return false;
 }
 
+static void await_answers(double patience) {
+  while (is_open && expects_answers(patience)) {
+    nanosleep(&POLL_INTERVAL, NULL);
+    query_serve(0);
+  }
+}
+
+static bool all_have_answered(void) { return !expects_answers(INFINITY); }
+
+// A rank that is silent cuts off those below it in the tree.
+static void ask_again_directly(void) {
+  await_answers(TREE_SECONDS);
+  if (!all_have_answered() && lock_with_retries()) {
+    for (int distance = FAN_OUT + 1; distance < ranks; distance++) {
+      int rank = (own_rank + distance) % ranks;
+      if (peers[rank].asked_at > 0) {
+        send_control(rank, QUERY);
+        peers[rank].asked_at = query_clock();
+      }
+    }
+    progress_unlock();
+  }
+}
+
 const RankStatus *query_all_ranks(void) {
   if (!lock_with_retries()) {
     return NULL;
   }
+  bool uses_tree = all_have_answered();
+  query_count++;
   for (int rank = 0; rank < ranks; rank++) {
     Peer *peer = &peers[rank];
     if (rank != own_rank && peer->arrival == MPI_REQUEST_NULL) {
       MPI_Irecv(&peer->answer, sizeof(RankStatus), MPI_BYTE, rank, TAG_ANSWER, MPI_COMM_WORLD, &peer->arrival);
-      send_control(rank, QUERY);
       peer->asked_at = query_clock();
+      if (!uses_tree) {
+        send_control(rank, QUERY);
+      }
     }
+  }
+  if (uses_tree) {
+    send_to_children(own_control(QUERY, true));
   }
   status_describe_self(&peers[own_rank].answer);
   progress_unlock();
-  while (is_open && expects_answers()) {
-    nanosleep(&POLL_INTERVAL, NULL);
-    query_serve(0);
+  if (uses_tree) {
+    ask_again_directly();
   }
+  await_answers(ANSWER_SECONDS);
   RankStatus *statuses = pool_allocate((size_t)ranks, sizeof(RankStatus));
   for (int rank = 0; rank < ranks; rank++) {
     if (peers[rank].asked_at == 0) {
@@ -176,14 +238,28 @@ const RankStatus *query_all_ranks(void) {
   return statuses;
 }
 
+double query_from_lower_rank_at(void) { return lower_query_at; }
+
+// A rank that ends the job cannot wait for a tree.
 void query_announce(Notice notice) {
   if (lock_with_retries()) {
-    for (int rank = 0; rank < ranks; rank++) {
+    bool uses_tree = notice == NOTICE_WARNED && all_have_answered();
+    if (uses_tree) {
+      send_to_children(own_control((int)notice, true));
+    }
+    for (int rank = 0; !uses_tree && rank < ranks; rank++) {
       if (rank != own_rank && peers[rank].asked_at == 0) {
         send_control(rank, (int)notice);
       }
     }
     receive_messages();
+    progress_unlock();
+  }
+}
+
+void query_alert(int rank) {
+  if (lock_with_retries()) {
+    send_control(rank, NOTICE_ALERT);
     progress_unlock();
   }
 }

@@ -1,8 +1,9 @@
 // How the ranks' watchdogs ask each other for their status (rank_status.h), and agree on who reports it.
 //
-// These messages go over MPI_COMM_WORLD, which nothing else uses, and under the progress lock. A rank is not asked
-// again before it has answered, so nothing piles up for a stopped one. Except for opening and closing, all of this is
-// for the watchdog thread alone.
+// These messages go over MPI_COMM_WORLD, which nothing else uses, and under the progress lock. A query or a notice
+// spreads down a tree, so no rank sends more than a few; ranks that it fails to reach are then asked directly. A rank
+// is not asked again before it has answered, so nothing piles up for a stopped one. Except for opening and closing, all
+// of this is for the watchdog thread alone.
 #ifndef DDP_COMM_WATCHDOG_QUERY_H
 #define DDP_COMM_WATCHDOG_QUERY_H
 
@@ -13,6 +14,7 @@ typedef enum Notice {
   NOTICE_WARNED,
   NOTICE_ENDING,
   NOTICE_ABANDONING, // Ending, without ranks that are silent.
+  NOTICE_ALERT,      // To one rank: a query would show it something to report.
   NOTICE_COUNT,
 } Notice;
 
@@ -32,7 +34,11 @@ const RankStatus *query_all_ranks(void);
 // For how long the latest query to a rank has gone unanswered, or 0.
 double query_unanswered_seconds(int rank);
 
+// When a lower rank last asked this one, or 0.
+double query_from_lower_rank_at(void);
+
 void query_announce(Notice notice);
+void query_alert(int rank);
 
 // Whether another rank has announced it since that time.
 bool query_has_notice(Notice notice, double since);

@@ -13,20 +13,30 @@ void status_record_exit(int exit_code, const char *site) {
   site_copy(exit_call.site, site);
 }
 
+static void describe_groups(RankStatus *status, Wait wait, bool of_channels) {
+  for (const Group *group = progress_groups(); group && status->group_count < MOST_REPORTED_GROUPS;
+       group = group->next) {
+    if ((group->parent != NULL) != of_channels) {
+      continue;
+    }
+    GroupProgress *progress = &status->groups[status->group_count++];
+    *progress = (GroupProgress){.rounds = group->round_count,
+                                .group = group->id,
+                                .peer = of_channels ? group->world_ranks[1 - group->rank] : -1,
+                                .is_idle = group_is_idle(group)};
+    for (int i = 0; i < wait.count; i++) {
+      progress->is_awaited |= wait.groups[i] == group && group->in_round && wait.calls[i]->outcome == OUTCOME_PENDING;
+    }
+  }
+}
+
 static void describe_wait(RankStatus *status, Wait wait) {
   status->activity = ACTIVITY_WAITING;
   status->call = call_record_of(
       &(PastCall){wait.calls[0]->signature, wait.groups[0]->id, wait.groups[0]->world_ranks, 0, wait.calls[0]->site});
   int awaited_rounds = 0;
-  for (const Group *group = progress_groups(); group && status->group_count < MOST_REPORTED_GROUPS;
-       group = group->next) {
-    GroupProgress *progress = &status->groups[status->group_count++];
-    *progress =
-        (GroupProgress){.rounds = group->round_count, .group = (int32_t)group->id, .is_idle = group_is_idle(group)};
-    for (int i = 0; i < wait.count; i++) {
-      progress->is_awaited |= wait.groups[i] == group && group->in_round && wait.calls[i]->outcome == OUTCOME_PENDING;
-    }
-    awaited_rounds += progress->is_awaited;
+  for (int i = 0; i < status->group_count; i++) {
+    awaited_rounds += status->groups[i].is_awaited;
   }
   status->awaits_only_rounds = awaited_rounds == wait.count;
   status->has_finished = true;
@@ -39,6 +49,8 @@ void status_describe_self(RankStatus *status) {
   memset(status, 0, sizeof *status);
   status->activity = ACTIVITY_RUNNING;
   status->history_count = call_history_read(status->history);
+  describe_groups(status, progress_current_wait(), false);
+  describe_groups(status, progress_current_wait(), true);
   if (exit_call.signature.name[0]) {
     status->activity = ACTIVITY_EXITING;
     status->call = exit_call;
@@ -49,7 +61,7 @@ void status_describe_self(RankStatus *status) {
 
 // ---- Waits that cannot end well ----
 
-static const GroupProgress *progress_in(const RankStatus *status, int32_t group) {
+const GroupProgress *status_progress_in(const RankStatus *status, int64_t group) {
   for (int i = 0; i < status->group_count; i++) {
     if (status->groups[i].group == group) {
       return &status->groups[i];
@@ -58,16 +70,22 @@ static const GroupProgress *progress_in(const RankStatus *status, int32_t group)
   return NULL;
 }
 
-static bool holds_up(const RankStatus *status, const GroupProgress *awaited) {
-  const GroupProgress *own = progress_in(status, awaited->group);
-  return own && own->is_idle && own->rounds < awaited->rounds;
+bool status_is_behind(const RankStatus *status, int rank, const GroupProgress *own) {
+  const GroupProgress *theirs = status_progress_in(status, own->group);
+  // A rank makes a channel only when it first uses it.
+  return theirs ? theirs->rounds < own->rounds : own->peer == rank && status->group_count < MOST_REPORTED_GROUPS;
+}
+
+static bool holds_up(const RankStatus *status, int rank, const GroupProgress *awaited) {
+  const GroupProgress *own = status_progress_in(status, awaited->group);
+  return (!own || own->is_idle) && status_is_behind(status, rank, awaited);
 }
 
 static bool may_go_on(const RankStatus *waiter, const RankStatus *statuses, const bool *is_stuck, int ranks) {
   for (int i = 0; i < waiter->group_count; i++) {
     bool may_end = waiter->groups[i].is_awaited;
     for (int rank = 0; may_end && rank < ranks; rank++) {
-      may_end = !(is_stuck[rank] && holds_up(&statuses[rank], &waiter->groups[i]));
+      may_end = !(is_stuck[rank] && holds_up(&statuses[rank], rank, &waiter->groups[i]));
     }
     if (may_end) {
       return true;
@@ -76,12 +94,12 @@ static bool may_go_on(const RankStatus *waiter, const RankStatus *statuses, cons
   return false;
 }
 
-bool status_is_deadlocked(const RankStatus *statuses, int ranks, int rank) {
+const bool *status_find_deadlocked(const RankStatus *statuses, int ranks) {
   bool *is_stuck = pool_allocate((size_t)ranks, sizeof(bool));
   for (int other = 0; other < ranks; other++) {
     is_stuck[other] = statuses[other].activity == ACTIVITY_WAITING && statuses[other].awaits_only_rounds;
   }
-  for (bool has_changed = true; has_changed && is_stuck[rank];) {
+  for (bool has_changed = true; has_changed;) {
     has_changed = false;
     for (int other = 0; other < ranks; other++) {
       if (is_stuck[other] && may_go_on(&statuses[other], statuses, is_stuck, ranks)) {
@@ -90,15 +108,15 @@ bool status_is_deadlocked(const RankStatus *statuses, int ranks, int rank) {
       }
     }
   }
-  return is_stuck[rank];
+  return is_stuck;
 }
 
 bool status_has_left_early(const RankStatus *statuses, int ranks, int rank) {
   const RankStatus *leaver = &statuses[rank];
   for (int other = 0; leaver->has_finished && other < ranks; other++) {
     const RankStatus *waiter = &statuses[other];
-    const GroupProgress *own = progress_in(leaver, (int32_t)waiter->call.group);
-    const GroupProgress *theirs = progress_in(waiter, (int32_t)waiter->call.group);
+    const GroupProgress *own = status_progress_in(leaver, waiter->call.group);
+    const GroupProgress *theirs = status_progress_in(waiter, waiter->call.group);
     if (own && theirs && own->is_awaited && theirs->is_awaited && own->rounds == theirs->rounds &&
         strcmp(waiter->call.signature.name, leaver->call.signature.name) != 0) {
       return true;

@@ -4,14 +4,15 @@
 
 #include "comm/call_history.h"
 
-enum { MOST_REPORTED_GROUPS = 64 };
+enum { MOST_REPORTED_GROUPS = 128 };
 
 typedef enum Activity { ACTIVITY_SILENT, ACTIVITY_RUNNING, ACTIVITY_WAITING, ACTIVITY_EXITING } Activity;
 
-// How far a rank has come in one of its groups.
+// How far a rank has come in one of its groups or channels.
 typedef struct GroupProgress {
   uint64_t rounds; // That it has started.
-  int32_t group;
+  int64_t group;
+  int32_t peer;    // The other end of a channel, in the world; otherwise -1.
   bool is_idle;    // It starts no round until its script goes on.
   bool is_awaited; // Its script goes on when this round, or another awaited one, has ended.
 } GroupProgress;
@@ -30,9 +31,16 @@ typedef struct RankStatus {
 void status_record_exit(int exit_code, const char *site);
 void status_describe_self(RankStatus *status);
 
-// Whether `rank` can never go on, because it waits for ranks that wait for each other. `statuses` has one for each
-// rank of the world. They may be of different ages: a rank of such a cycle could only move after another of it had.
-bool status_is_deadlocked(const RankStatus *statuses, int ranks, int rank);
+// For each rank, in the pool: whether it can never go on, because it waits for ranks that wait for each other.
+// `statuses` has one for each rank of the world. They may be of different ages: a rank of such a cycle could only move
+// after another of it had.
+const bool *status_find_deadlocked(const RankStatus *statuses, int ranks);
+
+// Whether that rank has yet to start a round that this one has.
+bool status_is_behind(const RankStatus *status, int rank, const GroupProgress *own);
+
+// NULL if the status does not have it.
+const GroupProgress *status_progress_in(const RankStatus *status, int64_t group);
 
 // Whether `rank` has finished, and another waits for it in a round that it can therefore only fail.
 bool status_has_left_early(const RankStatus *statuses, int ranks, int rank);

@@ -17,6 +17,7 @@ static const double CHECK_EVERY_SECONDS = 0.05, REPORT_SECONDS = 8;
 // What another thread has to report. The watchdog adds what each rank is doing.
 typedef struct Report {
   atomic_bool is_taken, is_ready;
+  const Group *group; // Or NULL.
   const char *site;
   char reason[1024];
 } Report;
@@ -46,12 +47,12 @@ static ddp_status check_once(void) {
     diagnose_exit(watchdog.exit_code);
   }
   if (watchdog.warning.is_ready) {
-    diagnose_and_warn(watchdog.warning.site, watchdog.warning.reason);
+    diagnose_and_warn(watchdog.warning.group, watchdog.warning.site, watchdog.warning.reason);
     watchdog.warning.is_ready = false;
     watchdog.warning.is_taken = false;
   }
   if (watchdog.failure.is_ready) {
-    diagnose_and_abort(watchdog.failure.site, watchdog.failure.reason);
+    diagnose_and_abort(watchdog.failure.group, watchdog.failure.site, watchdog.failure.reason);
   }
   diagnose_wait(watchdog.task, watchdog.task_site, watchdog.timeout);
   GUARD_END;
@@ -88,8 +89,9 @@ void watchdog_set_task(const char *task) {
   watchdog.task = task;
 }
 
-static void submit_report(Report *report, const char *site, const char *reason) {
+static void submit_report(Report *report, const Group *group, const char *site, const char *reason) {
   if (!atomic_exchange(&report->is_taken, true)) {
+    report->group = group;
     report->site = site;
     (void)snprintf(report->reason, sizeof report->reason, "%s", reason);
     report->is_ready = true;
@@ -104,10 +106,15 @@ static void await_abort(void) {
   }
 }
 
-void watchdog_warn(const char *site, const char *reason) { submit_report(&watchdog.warning, site, reason); }
+void watchdog_warn(const char *site, const char *reason) { watchdog_warn_waiting(NULL, site, reason); }
+void watchdog_abort(const char *site, const char *reason) { watchdog_abort_waiting(NULL, site, reason); }
 
-void watchdog_abort(const char *site, const char *reason) {
-  submit_report(&watchdog.failure, site, reason);
+void watchdog_warn_waiting(const Group *group, const char *site, const char *reason) {
+  submit_report(&watchdog.warning, group, site, reason);
+}
+
+void watchdog_abort_waiting(const Group *group, const char *site, const char *reason) {
+  submit_report(&watchdog.failure, group, site, reason);
   await_abort();
   print_rank_message(site, reason);
   abort_all_ranks(EXIT_FAILURE);

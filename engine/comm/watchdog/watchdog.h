@@ -7,7 +7,7 @@
 #ifndef DDP_COMM_WATCHDOG_WATCHDOG_H
 #define DDP_COMM_WATCHDOG_WATCHDOG_H
 
-#include <stdbool.h>
+#include "comm/group.h"
 
 void watchdog_start(double timeout_seconds);
 void watchdog_stop(void);
@@ -19,6 +19,10 @@ void watchdog_set_task(const char *task);
 // is a script line, or NULL.
 void watchdog_warn(const char *site, const char *reason);
 _Noreturn void watchdog_abort(const char *site, const char *reason);
+
+// The same for a wait in a group. AWAITED (diagnosis.h) in the reason becomes the ranks that it waits for.
+void watchdog_warn_waiting(const Group *group, const char *site, const char *reason);
+_Noreturn void watchdog_abort_waiting(const Group *group, const char *site, const char *reason);
 
 // Ends the job for os.exit. Unless all ranks exit, it shows what they were doing.
 _Noreturn void watchdog_exit(int exit_code);

@@ -1,6 +1,8 @@
 #include "dispatch/placement/shares.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
 
 #include "comm/collective.h"
 #include "comm/job.h"
@@ -50,11 +52,16 @@ void all_reduce_counts(int64_t *counts, int64_t count, const Partition *partitio
   after_split_collective(partition);
 }
 
-Tensor *joined_by_rank(Tensor *part, int dim, const Partition *partition) {
+// Without `lengths`, a first call tells them.
+static Tensor *gathered_along(Tensor *part, int dim, Value lengths, const Partition *partition) {
   Tensor *all = OP(_gather_collective, dim ? OP(transpose, part, 0, dim) : part, job_world()->id, modes.subject,
-                   modes.grad_enabled);
+                   modes.grad_enabled, NO, lengths);
   after_split_collective(partition);
   return dim ? OP(transpose, all, 0, dim) : all;
+}
+
+Tensor *joined_by_rank(Tensor *part, int dim, const Partition *partition) {
+  return gathered_along(part, dim, NIL, partition);
 }
 
 // ---- Cutting and gathering ----
@@ -90,12 +97,18 @@ static bool is_in_rank_order(const Partition *partition) {
   return partition->repeats == 1 || partition->run_count == 1;
 }
 
+// The size of each rank's share, in the pool.
+static int64_t *share_sizes(const Partition *partition) {
+  int64_t *sizes = pool_allocate((size_t)job_world()->size, sizeof *sizes);
+  for (int64_t i = 0; i < partition->run_count; i++) {
+    sizes[partition->runs[i].rank] += partition->runs[i].length * partition->repeats;
+  }
+  return sizes;
+}
+
 // Where each position lies among the shares, once they are joined by rank.
 static Tensor *places_by_rank(const Partition *partition) {
-  int64_t *next = pool_allocate((size_t)job_world()->size, sizeof *next);
-  for (int64_t i = 0; i < partition->run_count; i++) {
-    next[partition->runs[i].rank] += partition->runs[i].length * partition->repeats;
-  }
+  int64_t *next = share_sizes(partition);
   counts_to_starts(next, job_world()->size);
   Tensor *places = new_positions(partition->size);
   for (int64_t position = 0, end = 0; position < partition->size;) {
@@ -114,11 +127,8 @@ Tensor *whole_of(Tensor *tensor) {
   SplitMode placement = modes.placement;
   modes.placement = IN_SPLIT_RULE;
   before_split_collective();
-  Tensor *whole = joined_by_rank(tensor, split.dim, split.partition);
-  REQUIRE(whole->shape[split.dim] == split.partition->size,
-          "the ranks hold different split tensors here: on this one it has %" PRId64
-          " rows, but the shares add up to %" PRId64,
-          split.partition->size, whole->shape[split.dim]);
+  Ints lengths = {share_sizes(split.partition), job_world()->size};
+  Tensor *whole = gathered_along(tensor, split.dim, VALUE(lengths), split.partition);
   if (!is_in_rank_order(split.partition)) {
     whole = OP(index_select, whole, split.dim, places_by_rank(split.partition));
   }
@@ -176,29 +186,33 @@ Tensor *redistribute(Tensor *tensor, Partition *target) {
     return tensor;
   }
   before_split_collective();
-  int rank = source->rank, dim = tensor->split.dim;
-  int64_t *next = pool_allocate((size_t)job_world()->size, sizeof *next);
+  int rank = source->rank, ranks = job_world()->size, dim = tensor->split.dim;
+  int64_t *sent = pool_allocate(4 * (size_t)ranks, sizeof *sent), *received = sent + ranks;
+  int64_t *next_sent = received + ranks, *next_received = next_sent + ranks;
+  uint64_t identity = 0;
   for (Stretch stretch = {0}; next_stretch(&stretch, source, target);) {
-    next[stretch.from] += stretch.from == stretch.to ? 0 : stretch.end - stretch.start;
+    sent[stretch.to] += stretch.from == rank ? stretch.end - stretch.start : 0;
+    received[stretch.from] += stretch.to == rank ? stretch.end - stretch.start : 0;
+    identity = XXH3_64bits_withSeed(&stretch, sizeof stretch, identity);
   }
-  // `picked` counts through this rank's old share, and then through what all ranks sent.
-  Tensor *sent = new_positions(next[rank]), *picked = new_positions(target->share);
-  int64_t *sending = sent->data, *picking = picked->data, own = 0;
-  counts_to_starts(next, job_world()->size);
+  memcpy(next_sent, sent, 2 * (size_t)ranks * sizeof *sent);
+  counts_to_starts(next_sent, ranks);
+  counts_to_starts(next_received, ranks);
+  // The old share is sorted by where its positions go, and the new one is picked from what comes, sorted by sender.
+  Tensor *sorted = new_positions(source->share), *picked = new_positions(target->share);
+  int64_t *sorting = sorted->data, *picking = picked->data, own = 0;
   for (Stretch stretch = {0}; next_stretch(&stretch, source, target);) {
-    for (int64_t position = stretch.start; position < stretch.end; position++) {
-      own += stretch.from == rank;
-      int64_t place = stretch.from == stretch.to ? own : source->share + ++next[stretch.from];
-      if (stretch.to == rank) {
-        *picking++ = place;
-      } else if (stretch.from == rank) {
-        *sending++ = own;
-      }
+    for (int64_t position = stretch.start; stretch.from == rank && position < stretch.end; position++) {
+      sorting[next_sent[stretch.to]++] = ++own;
+    }
+    for (int64_t position = stretch.start; stretch.to == rank && position < stretch.end; position++) {
+      *picking++ = ++next_received[stretch.from];
     }
   }
-  Tensor *moved = joined_by_rank(OP(index_select, tensor, dim, sent), dim, source);
-  after_split_collective(target);
-  return mark_split(OP(index_select, OP(cat, TENSORS(tensor, moved), dim), dim, picked), (Split){target, dim});
+  Tensor *rows = OP(index_select, dim ? OP(transpose, tensor, 0, dim) : tensor, 0, sorted);
+  rows = OP(_all_to_all_collective, rows, job_world()->id, modes.subject, modes.grad_enabled, NO, ((Ints){sent, ranks}),
+            ((Ints){received, ranks}), (int64_t)(identity >> 1));
+  return mark_split(OP(index_select, dim ? OP(transpose, rows, 0, dim) : rows, dim, picked), (Split){target, dim});
 }
 
 Tensor *aligned_operand(Tensor *operand, Split split) {

@@ -1,74 +1,82 @@
-// Collectives that gather rows, of which each rank has its own number. A first call tells those numbers.
+// All-gather and reduce-scatter, each of which is the other's gradient. Each rank has its own number of rows, and
+// unless all know those numbers, a first call tells them.
+#include <string.h>
+
 #include "comm/job.h"
 #include "comm/tensor_collective.h"
 #include "dispatch/checks.h"
-#include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/collectives/collectives.h"
 #include "ops/sparse/sparse.h"
 
-// Returns all ranks' `rows` added up, and leaves each rank's in `lengths`, which may be NULL.
-static int64_t count_rows(Group *group, Signature signature, int64_t rows, int64_t *lengths) {
-  Request request = collective_on_host(group, signature.name, NULL, 0, DTYPE_UINT8, REDUCE_OP_BITWISE_OR);
+// Returns each rank's `rows`, in the pool.
+static Ints count_rows(Group *group, Signature signature, int64_t rows) {
+  Request request = collective_without_data(group, signature.name);
   request.signature = signature;
   request.share = rows;
-  request.shares = lengths;
+  request.shares = pool_allocate((size_t)group->size, sizeof(int64_t));
   collective_run(group, &request);
-  return request.total_share;
+  return (Ints){request.shares, group->size};
 }
 
-// The second call, for a contiguous part. It fills the tensor that it leaves in `all`.
-static Request gather_request(Group *group, const char *name, Tensor *part, int64_t total_rows, Tensor **all) {
-  int64_t sizes[MAX_DIMS];
-  *all = tensor_empty(resized_shape(shape_of(part), 0, total_rows, sizes), part->dtype, part->device);
-  Request request = collective_on_tensor(group, name, *all, REDUCE_OP_GATHER);
-  collective_set_part(group, &request, part->data, part->numel);
-  if (group->size == 1) {
-    run_copy(*all, part);
-  }
-  return request;
+static bool are_even(const Group *group, Ints lengths) {
+  return ints_equal(lengths, (Ints){even_parts(group, total_rows(group, lengths), 1), group->size});
 }
 
-// ---- Dense ----
+static Tensor *lengths_to_save(Ints lengths) {
+  Tensor *kept = tensor_empty(INTS(lengths.count), DTYPE_INT64, DEVICE_CPU);
+  memcpy(kept->data, lengths.at, (size_t)lengths.count * sizeof(int64_t));
+  return kept;
+}
 
-enum { INPUT, GROUP, NAME, MAY_RECORD, IS_ASYNC };
-enum { SAVED_START = FIRST_FREE_SLOT, SAVED_TOTAL };
+enum { SAVED_LENGTHS = FIRST_FREE_SLOT };
+
+static Ints saved_lengths(const Backward *back) {
+  const Tensor *kept = saved(back, SAVED_LENGTHS);
+  return (Ints){kept->data, (int)kept->numel};
+}
+
+// ---- All-gather ----
+
+enum { INPUT, GROUP, NAME, MAY_RECORD, IS_ASYNC, LENGTHS, ORIGIN, SITE };
 
 static Tensor *gather_forward(Call *call) {
   const Value *args = call->args;
   Group *group = job_group(args[GROUP].integer);
-  Tensor *part = as_contiguous(args[INPUT].tensor), *all = NULL;
+  Tensor *part = as_contiguous(args[INPUT].tensor);
   Signature signature = signature_of(args[NAME].text, part);
   signature.shape[0] = -1;
-  int64_t *lengths = pool_allocate((size_t)group->size, sizeof(int64_t));
-  int64_t total = count_rows(group, signature, part->shape[0], lengths), start = 0;
-  Request request = gather_request(group, args[NAME].text, part, total, &all);
+  Ints lengths = is_given(args[LENGTHS]) ? ints_of(args[LENGTHS]) : count_rows(group, signature, part->shape[0]);
+  Tensor *all = empty_with_rows(part, total_rows(group, lengths)), *kept = lengths_to_save(lengths);
+  REQUIRE(lengths.at[group->rank] == part->shape[0], "this rank has other rows than the list says");
+  Request request = collective_all_gather(group, args[NAME].text, all, part, parts_of_rows(lengths, all));
+  sign_as_gradient(&request, args[ORIGIN], args[SITE]);
+  // A joined rank's rows have a gradient of zero, but no values.
+  request.signature.has_even_parts = args[ORIGIN].integer != 0 && are_even(group, lengths);
   BackgroundWork work = {.source = part, .destination = all};
   run_recorded(call, group, &request, args[MAY_RECORD].integer, args[IS_ASYNC].integer ? &work : NULL);
-  for (int rank = 0; rank < group->rank; rank++) {
-    start += lengths[rank];
-  }
   if (call->recording) {
-    save(call, SAVED_START, tensor_integer(start));
-    save(call, SAVED_TOTAL, tensor_integer(total));
+    save(call, SAVED_LENGTHS, kept);
   }
-  add_result(call, VALUE(((Ints){lengths, group->size})));
+  if (!is_given(args[LENGTHS])) {
+    add_result(call, VALUE(lengths));
+  }
   return all;
 }
 
 static void gather_backward(const Backward *back) {
-  const Form *form = item_form(back, INPUT, 0);
-  int64_t sizes[MAX_DIMS];
-  Ints shape = resized_shape(form_shape(form), 0, saved_integer(back, SAVED_TOTAL), sizes);
   Origin origin = {back->args[GROUP].integer, back->args[NAME].text, saved_integer(back, SAVED_NUMBER)};
-  Tensor *own = back->grad ? back->grad : new_zeros(shape, form->dtype, form->device);
-  Tensor *total = gradient_over_ranks(back, origin, own, REDUCE_OP_SUM);
-  GIVE(back, INPUT, OP(narrow, total, 0, form->shape[0] > 0 ? saved_integer(back, SAVED_START) : 0, form->shape[0]));
+  Ints lengths = saved_lengths(back);
+  give_item(back, INPUT, 0,
+            OP(_scatter_collective, gradient_with_rows(back, total_rows(NULL, lengths)), origin.group, origin.name,
+               REDUCE_OP_SUM, modes.grad_enabled, NO, lengths, origin.number, site_of_gradient(back, origin)));
 }
 
-OPERATOR(_gather_collective, INTERNAL, "Tensor input, Int group, Text name, Bool may_record, Bool async = false",
-         "All ranks' rows, and the number of each rank's.", .flags = OP_COLLECTIVE, .forward = gather_forward,
-         .backward = gather_backward);
+OPERATOR(_gather_collective, INTERNAL,
+         "Tensor input, Int group, Text name, Bool may_record, Bool async = false, Ints? lengths, Int origin = 0, "
+         "Text? site",
+         "All ranks' rows and, unless it is given, the number of each rank's.", .flags = OP_COLLECTIVE,
+         .forward = gather_forward, .backward = gather_backward);
 
 static Tensor *with_rows(Tensor *input) { return input->ndim == 0 ? OP(unsqueeze, input, 0) : input; }
 
@@ -88,11 +96,71 @@ OPERATOR(_all_gather, INTERNAL, "Tensor input, Int group = 0, Bool async = false
          "All ranks' rows in one tensor, and the number of each rank's. A scalar is one row.",
          .composite = all_gather_composite);
 
+// ---- Reduce-scatter ----
+
+enum { SCATTER_OP = NAME + 1, SCATTER_MAY_RECORD, SCATTER_IS_ASYNC, SCATTER_LENGTHS, SCATTER_ORIGIN, SCATTER_SITE };
+
+static Tensor *scatter_forward(Call *call) {
+  const Value *args = call->args;
+  Group *group = job_group(args[GROUP].integer);
+  ReduceOp op = (ReduceOp)args[SCATTER_OP].integer;
+  require_mean_is_real(args[INPUT].tensor, op);
+  Tensor *whole = as_contiguous(args[INPUT].tensor);
+  Ints lengths = is_given(args[SCATTER_LENGTHS]) ? ints_of(args[SCATTER_LENGTHS])
+                                                 : (Ints){even_parts(group, whole->shape[0], 1), group->size};
+  REQUIRE(total_rows(group, lengths) == whole->shape[0], "the parts do not add up to the input");
+  Tensor *part = empty_with_rows(whole, lengths.at[group->rank]), *kept = lengths_to_save(lengths);
+  Request request = collective_reduce_scatter(group, args[NAME].text, whole, part, parts_of_rows(lengths, whole), op);
+  sign_as_gradient(&request, args[SCATTER_ORIGIN], args[SCATTER_SITE]);
+  request.signature.has_even_parts = are_even(group, lengths);
+  BackgroundWork work = {.source = whole, .destination = part};
+  run_recorded(call, group, &request, args[SCATTER_MAY_RECORD].integer, args[SCATTER_IS_ASYNC].integer ? &work : NULL);
+  if (call->recording) {
+    save(call, SAVED_LENGTHS, kept);
+  }
+  return part;
+}
+
+static void scatter_backward(const Backward *back) {
+  const Value *args = back->args;
+  ReduceOp op = (ReduceOp)args[SCATTER_OP].integer;
+  require_gradient_of(args[NAME].text, op);
+  Origin origin = {args[GROUP].integer, args[NAME].text, saved_integer(back, SAVED_NUMBER)};
+  Value site = site_of_gradient(back, origin);
+  const Group *group = job_group(origin.group);
+  Ints lengths = saved_lengths(back);
+  Tensor *all = OP(_gather_collective, gradient_with_rows(back, lengths.at[group->rank]), origin.group, origin.name,
+                   modes.grad_enabled, NO, lengths, origin.number, site);
+  give_item(back, INPUT, 0, op == REDUCE_OP_MEAN ? OP(div, all, group->active_count) : all);
+}
+
+OPERATOR(_scatter_collective, INTERNAL,
+         "Tensor input, Int group, Text name, Int op, Bool may_record, Bool async = false, Ints? lengths, "
+         "Int origin = 0, Text? site",
+         "This rank's rows of the combination of all ranks' tensors. Without lengths, the shares are even.",
+         .flags = OP_COLLECTIVE, .forward = scatter_forward, .backward = scatter_backward);
+
+static Tensor *reduce_scatter_composite(Call *call) {
+  static const char *const names[] = {[REDUCE_OP_SUM] = "reduce_scatter(sum)",
+                                      [REDUCE_OP_MEAN] = "reduce_scatter(mean)",
+                                      [REDUCE_OP_MAX] = "reduce_scatter(max)",
+                                      [REDUCE_OP_MIN] = "reduce_scatter(min)"};
+  const Value *args = call->args;
+  modes.subject = "reduce_scatter";
+  REQUIRE(args[0].tensor->ndim > 0, "input is a scalar, which has no rows to share out; use all_reduce");
+  return OP(_scatter_collective, args[0], recorded_id(job_group(args[2].integer)), names[args[1].integer],
+            args[1].integer, modes.grad_enabled, args[3]);
+}
+
+OPERATOR(_reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
+         "This rank's even share of the rows of the combination of all ranks' tensors.",
+         .composite = reduce_scatter_composite);
+
 // ---- Sparse ----
 
-static Tensor *gathered_rows(Group *group, const char *name, Tensor *part, int64_t total_rows) {
-  Tensor *all = NULL;
-  Request request = gather_request(group, name, part, total_rows, &all);
+static Tensor *gathered_rows(Group *group, const char *name, Tensor *part, Ints lengths) {
+  Tensor *all = empty_with_rows(part, total_rows(group, lengths));
+  Request request = collective_all_gather(group, name, all, part, parts_of_rows(lengths, all));
   collective_run(group, &request);
   return all;
 }
@@ -113,9 +181,9 @@ Tensor *sparse_over_ranks(Group *group, const char *name, Tensor *sparse, Reduce
   }
   compact(sparse);
   const SparseRows *own = sparse->sparse;
-  int64_t total = count_rows(group, signature_of(name, sparse), own->rows->numel, NULL);
-  Tensor *rows = gathered_rows(group, name, own->rows, total);
-  Tensor *result = tensor_sparse(shape_of(sparse), rows, gathered_rows(group, name, own->values, total));
+  Ints lengths = count_rows(group, signature_of(name, sparse), own->rows->numel);
+  Tensor *rows = gathered_rows(group, name, own->rows, lengths);
+  Tensor *result = tensor_sparse(shape_of(sparse), rows, gathered_rows(group, name, own->values, lengths));
   compact(result);
   if (op == REDUCE_OP_MEAN) {
     OP(div_, result->sparse->values, group->active_count);

@@ -40,6 +40,20 @@ void run_recorded(Call *call, Group *group, Request *request, bool may_record, B
   }
 }
 
+Value site_of_gradient(const Backward *back, Origin origin) {
+  const char *site = back->step->node->site;
+  REQUIRE(
+      origin.group == DDP_GROUP_OF_ONE || !job_is_solo(),
+      "inside dist.solo it reaches %s%s%s, which needs the other ranks; detach that result, or compute it inside too",
+      origin.name, site ? " at " : "", site ? site : "");
+  return site ? VALUE(site) : NIL;
+}
+
+void sign_as_gradient(Request *request, Value origin, Value site) {
+  request->signature.origin = (uint64_t)origin.integer;
+  request->site = is_given(site) ? site.text : request->site;
+}
+
 // ---- The primitive, as a new tensor and in place ----
 
 enum { INPUT, GROUP, NAME, REDUCE_OP, MAY_RECORD, IS_ASYNC, ROOT, SHARE, ORIGIN, SITE };
@@ -53,8 +67,7 @@ static Tensor *combine_forward(Call *call) {
   Group *group = job_group(args[GROUP].integer);
   ReduceOp op = (ReduceOp)args[REDUCE_OP].integer;
   Tensor *input = args[INPUT].tensor;
-  REQUIRE(op != REDUCE_OP_MEAN || dtype_is_real(input->dtype),
-          "the mean needs a floating-point tensor, not %s; convert it, or take the sum", dtype_name(input->dtype));
+  require_mean_is_real(input, op);
   bool is_in_place = call->op->flags & OP_IN_PLACE;
   Tensor *flat = input;
   if (!is_in_place || !tensor_is_contiguous(input)) {
@@ -66,8 +79,7 @@ static Tensor *combine_forward(Call *call) {
     collective_set_root(group, &request, args[ROOT].integer);
   }
   request.share = args[SHARE].integer;
-  request.signature.origin = (uint64_t)args[ORIGIN].integer;
-  request.site = is_given(args[SITE]) ? args[SITE].text : request.site;
+  sign_as_gradient(&request, args[ORIGIN], args[SITE]);
   BackgroundWork work = {
       .destination = flat, .result = is_in_place && flat != input ? input : NULL, .deliver = run_copy};
   run_recorded(call, group, &request, args[MAY_RECORD].integer, args[IS_ASYNC].integer ? &work : NULL);
@@ -82,13 +94,8 @@ static Tensor *combine_forward(Call *call) {
 }
 
 Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, ReduceOp op) {
-  const char *site = back->step->node->site;
-  REQUIRE(
-      origin.group == DDP_GROUP_OF_ONE || !job_is_solo(),
-      "inside dist.solo it reaches %s%s%s, which needs the other ranks; detach that result, or compute it inside too",
-      origin.name, site ? " at " : "", site ? site : "");
   return OP(_reduce_collective, grad, origin.group, origin.name, op, modes.grad_enabled, NO, 0, 0, origin.number,
-            site ? VALUE(site) : NIL);
+            site_of_gradient(back, origin));
 }
 
 // A rank that has no gradient still takes part.
@@ -100,8 +107,7 @@ static Tensor *own_gradient(const Backward *back) {
 static void combine_backward(const Backward *back) {
   const Value *args = back->args;
   ReduceOp op = (ReduceOp)args[REDUCE_OP].integer;
-  REQUIRE(op != REDUCE_OP_MAX && op != REDUCE_OP_MIN, "%s has no gradient; detach the tensor before it",
-          args[NAME].text);
+  require_gradient_of(args[NAME].text, op);
   Origin origin = {args[GROUP].integer, args[NAME].text, saved_integer(back, SAVED_NUMBER)};
   Tensor *total =
       gradient_over_ranks(back, origin, own_gradient(back), op == REDUCE_OP_MEAN ? REDUCE_OP_MEAN : REDUCE_OP_SUM);
@@ -165,22 +171,6 @@ static Tensor *broadcast_composite(Call *call) {
 
 OPERATOR(_broadcast, INTERNAL, "Tensor input, Int root = 0, Int group = 0, Bool async = false",
          "Gives every rank the root's values, in place.", .flags = OP_IN_PLACE, .composite = broadcast_composite);
-
-static Tensor *reduce_scatter_composite(Call *call) {
-  static const char *const names[] = {[REDUCE_OP_SUM] = "reduce_scatter(sum)",
-                                      [REDUCE_OP_MEAN] = "reduce_scatter(mean)",
-                                      [REDUCE_OP_MAX] = "reduce_scatter(max)",
-                                      [REDUCE_OP_MIN] = "reduce_scatter(min)"};
-  const Value *args = call->args;
-  modes.subject = "reduce_scatter";
-  REQUIRE(args[0].tensor->ndim > 0, "input is a scalar, which has no rows to share out; use all_reduce");
-  return OP(_reduce_collective, args[0], recorded_id(job_group(args[2].integer)), names[args[1].integer],
-            args[1].integer, modes.grad_enabled, args[3]);
-}
-
-OPERATOR(_reduce_scatter, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int group = 0, Bool async = false",
-         "The reduction of all ranks' tensors, of which each then takes its rows.",
-         .composite = reduce_scatter_composite);
 
 // ---- Means of losses and gradients ----
 

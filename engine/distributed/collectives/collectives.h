@@ -27,6 +27,12 @@ Tensor *sum_over_ranks(Group *group, const char *name, Tensor *input, int64_t *c
 // All ranks' tensors, joined along the first dimension.
 Tensor *cat_over_ranks(Group *group, const char *name, Tensor *input);
 
+// In backward: the line of the forward call, or nil. It fails if the other ranks are out of reach.
+Value site_of_gradient(const Backward *back, Origin origin);
+
+// Makes a request the backward of that call, if `origin` is not 0.
+void sign_as_gradient(Request *request, Value origin, Value site);
+
 // In backward: the sum or mean of `grad` over the ranks, itself differentiable.
 Tensor *gradient_over_ranks(const Backward *back, Origin origin, Tensor *grad, ReduceOp op);
 
@@ -39,6 +45,28 @@ void make_room(const Tensor *model, int count);
 
 // Marks and returns a result that is the same on all ranks: see Node.is_whole_batch.
 Tensor *of_whole_batch(const Group *group, Tensor *result);
+
+static inline void require_mean_is_real(const Tensor *input, ReduceOp op) {
+  REQUIRE(op != REDUCE_OP_MEAN || dtype_is_real(input->dtype),
+          "the mean needs a floating-point tensor, not %s; convert it, or take the sum", dtype_name(input->dtype));
+}
+
+static inline void require_gradient_of(const char *name, ReduceOp op) {
+  REQUIRE(op != REDUCE_OP_MAX && op != REDUCE_OP_MIN, "%s has no gradient; detach the tensor before it", name);
+}
+
+// ---- For collectives on rows (rows.c) ----
+
+// Adds up a list with each rank's rows. Given a group, it fails unless the list is one for that.
+int64_t total_rows(const Group *group, Ints lengths);
+
+// The numbers of elements in so many rows of `like`, in the pool.
+const int64_t *parts_of_rows(Ints lengths, const Tensor *like);
+
+Tensor *empty_with_rows(const Tensor *like, int64_t rows);
+
+// The result's gradient, or zeros like the input with so many rows: a rank that has no gradient still takes part.
+Tensor *gradient_with_rows(const Backward *back, int64_t rows);
 
 // ---- In the forward of a primitive ----
 

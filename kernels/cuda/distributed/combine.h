@@ -12,16 +12,19 @@ extern "C" {
 // `count` real numbers from each of `ranks` ranks. Those of rank r start `r * pitch` elements into `received`, but
 // for this rank's, which are at `own`. The result may be there too.
 typedef struct Contributions {
-  Reduction kind; // A sum, a maximum or a minimum.
+  Reduction kind; // A maximum or a minimum.
   DType dtype;
   const void *own, *received;
   void *result;
   int64_t count, pitch;
-  int rank, ranks, divisor;
+  int rank, ranks;
 } Contributions;
 
-// Combines them as the host does: in rank order, in the arithmetic type, and with a NaN winning every comparison.
-cudaError_t cuda_combine(const Contributions *contributions, cudaStream_t stream);
+// As on the host, a NaN wins every comparison.
+cudaError_t cuda_find_extremes(const Contributions *contributions, cudaStream_t stream);
+
+// Of dense real numbers, in place.
+cudaError_t cuda_divide(void *data, DType dtype, int64_t count, double divisor, cudaStream_t stream);
 
 // Writes a number to mapped host memory when the stream gets there.
 cudaError_t cuda_report_progress(uint64_t *counter, uint64_t value, cudaStream_t stream);

@@ -74,13 +74,7 @@ function collectives.reduce_scatter(...)
   local input, op, group, async = arguments.parse("reduce_scatter", { "input", "op", "group", "async" }, ...)
   input = split.share_if_split(input)
   return work.run("reduce_scatter", async, function(is_async)
-    local all = call_site.run(operators._reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
-    local rank, size = groups.rank(group), groups.size(group)
-    local least, larger = math.floor(input:size(1) / size), input:size(1) % size
-    local length = least + (rank < larger and 1 or 0)
-    return function()
-      return all:narrow(1, length > 0 and rank * least + math.min(rank, larger) + 1 or 1, length):clone()
-    end
+    return call_site.run(operators._reduce_scatter, input, op, groups.id("reduce_scatter", group), is_async)
   end)
 end
 

@@ -94,22 +94,50 @@ function groups.id(subject, group)
   return group.id
 end
 
+---@param subject string
+---@param name string
+---@param group ddp.dist.Group?
+---@param rank any
+---@return integer
+local function place_of(subject, name, group, rank)
+  checks(subject):that(name, rank, type(rank) == "number" and rank % 1 == 0, "a rank")
+  if group and not C.ddp_job_is_solo() then
+    return group.places[rank] or errors.raise("%s: %s is %d, which is not in %s", subject, name, rank, tostring(group))
+  elseif rank < 0 or rank >= C.ddp_job_size() then
+    errors.raise("%s: %s is %d, but ranks count from 0 to %d", subject, name, rank, C.ddp_job_size() - 1)
+  end
+  return rank
+end
+
 --- The place in a group of the root that a user names. The default is the lowest member.
 ---@param subject string
 ---@param group ddp.dist.Group?
 ---@param root any
 ---@return integer
 function groups.root(subject, group, root)
-  if root == nil then
-    return 0
+  return root == nil and 0 or place_of(subject, "root", group, root)
+end
+
+--- The place in a group of the other end of a send or receive.
+---@param subject string
+---@param name string the argument's
+---@param group ddp.dist.Group?
+---@param peer any
+---@return integer
+function groups.peer(subject, name, group, peer)
+  local place = place_of(subject, name, group, peer)
+  if place == groups.rank(group) then
+    errors.raise("%s: %s is %d, which is this rank itself", subject, name, peer)
   end
-  checks(subject):that("root", root, type(root) == "number" and root % 1 == 0, "a rank")
-  if group and not C.ddp_job_is_solo() then
-    return group.places[root] or errors.raise("%s: root is %d, which is not in %s", subject, root, tostring(group))
-  elseif root < 0 or root >= C.ddp_job_size() then
-    errors.raise("%s: root is %d, but ranks count from 0 to %d", subject, root, C.ddp_job_size() - 1)
-  end
-  return root
+  return place
+end
+
+--- The rank in the world of a group's member.
+---@param group ddp.dist.Group?
+---@param position integer from 1
+---@return integer
+function groups.member(group, position)
+  return group and not C.ddp_job_is_solo() and group.ranks[position] or position - 1
 end
 
 return groups

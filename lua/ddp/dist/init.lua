@@ -1,11 +1,13 @@
 --- Ranks, and what they do together. Nothing needs initialising, and without a launcher the world is one rank.
 --- Every rank must call the same collectives in the same order; if they do not, all of them raise.
+local all_to_all = require("ddp.dist.all_to_all")
 local checks = require("ddp.internal.checks")
 local collectives = require("ddp.dist.collectives")
 local ffi = require("ffi")
 local groups = require("ddp.dist.groups")
 local handle = require("ddp.internal.handle")
 local native = require("ddp.internal.native")
+local point_to_point = require("ddp.dist.point_to_point")
 local random = require("ddp.internal.random")
 local split = require("ddp.dist.split")
 local unwind = require("ddp.internal.unwind")
@@ -19,6 +21,12 @@ local dist = {
   broadcast = collectives.broadcast,
   all_gather = collectives.all_gather,
   reduce_scatter = collectives.reduce_scatter,
+  all_to_all = all_to_all.all_to_all,
+  all_to_all_single = all_to_all.all_to_all_single,
+  send = point_to_point.send,
+  recv = point_to_point.recv,
+  isend = point_to_point.isend,
+  irecv = point_to_point.irecv,
   barrier = collectives.barrier,
   broadcast_object = collectives.broadcast_object,
   all_gather_object = collectives.all_gather_object,
@@ -78,9 +86,9 @@ function dist.print(...)
 end
 
 --- What this rank has exchanged so far: the collectives it called, and the payloads (a collective's tensor, or a
---- bucket of gradients) with their bytes. `gathers` counts the split tensors that operators had to take whole. A
---- world of one exchanges nothing.
----@return { collectives: integer, transfers: integer, bytes: integer, gathers: integer }
+--- bucket of gradients) with their bytes. `messages` counts those that it sent to agree on them, and `gathers` the
+--- split tensors that operators had to take whole. A world of one exchanges nothing.
+---@return { collectives: integer, transfers: integer, bytes: integer, messages: integer, gathers: integer }
 function dist.stats()
   local traffic = ffi.new("ddp_traffic") --[[@as table]]
   C.ddp_job_traffic(traffic)
@@ -88,6 +96,7 @@ function dist.stats()
     collectives = tonumber(traffic.collectives),
     transfers = tonumber(traffic.transfers),
     bytes = tonumber(traffic.bytes),
+    messages = tonumber(traffic.messages),
     gathers = tonumber(C.ddp_batch_gathers()),
   }
 end

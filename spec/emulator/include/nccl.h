@@ -33,7 +33,7 @@ typedef enum {
   ncclInProgress
 } ncclResult_t;
 
-typedef enum { ncclSum, ncclProd, ncclMax, ncclMin } ncclRedOp_t;
+typedef enum { ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg } ncclRedOp_t;
 
 typedef enum {
   ncclInt8 = 0,
@@ -46,6 +46,7 @@ typedef enum {
   ncclBfloat16 = 9
 } ncclDataType_t;
 
+ncclResult_t ncclGetVersion(int *version);
 const char *ncclGetErrorString(ncclResult_t result);
 const char *ncclGetLastError(ncclComm_t comm);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);

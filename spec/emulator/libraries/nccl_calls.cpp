@@ -1,6 +1,7 @@
 // NCCL's collectives, sends and groups. Calls that differ between ranks, which would hang a real job, are faults.
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "libraries/nccl_communicator.h"
 #include "libraries/numbers.h"
@@ -31,7 +32,8 @@ struct Call {
 
 using Calls = std::vector<Call>;
 
-constexpr int LAUNCHES_PER_DELAY = 3;
+constexpr int LAUNCHES_PER_DELAY = 3, FIRST_VERSION_FOR_MANY_COMMUNICATORS = 22600;
+constexpr cudaDataType REALS[] = {CUDA_R_16F, CUDA_R_32F, CUDA_R_64F, CUDA_R_16BF};
 __thread int group_depth;
 __thread Calls *grouped;
 
@@ -48,15 +50,14 @@ void fold_reals(ncclRedOp_t reduction, cudaDataType type, void *totals, const vo
   for (size_t i = 0; i < count; i++) {
     double a = read_number(totals, type, i), b = read_number(values, type, i);
     write_number(totals, type, i,
-                 reduction == ncclSum    ? a + b
-                 : reduction == ncclProd ? a * b
-                 : reduction == ncclMax  ? fmax(a, b)
-                                         : fmin(a, b));
+                 reduction == ncclSum || reduction == ncclAvg ? a + b
+                 : reduction == ncclProd                      ? a * b
+                 : reduction == ncclMax                       ? fmax(a, b)
+                                                              : fmin(a, b));
   }
 }
 
 void fold(const Signature &signature, void *totals, const void *values) {
-  static constexpr cudaDataType REALS[] = {CUDA_R_16F, CUDA_R_32F, CUDA_R_64F, CUDA_R_16BF};
   switch (signature.type) {
   case ncclInt8:
     return fold_integers(signature.reduction, (int8_t *)totals, (const int8_t *)values, signature.count);
@@ -68,6 +69,16 @@ void fold(const Signature &signature, void *totals, const void *values) {
     return fold_integers(signature.reduction, (int64_t *)totals, (const int64_t *)values, signature.count);
   default:
     return fold_reals(signature.reduction, REALS[signature.type - ncclFloat16], totals, values, signature.count);
+  }
+}
+
+// An average multiplies each rank's values by 1/N, which is itself rounded to the dtype, and then adds them.
+void premultiply(const Signature &signature, int ranks, void *values) {
+  cudaDataType type = REALS[signature.type - ncclFloat16];
+  double room = 0;
+  write_number(&room, type, 0, 1.0 / ranks);
+  for (size_t i = 0; i < signature.count; i++) {
+    write_number(values, type, i, read_number(values, type, i) * read_number(&room, type, 0));
   }
 }
 
@@ -105,11 +116,14 @@ void take_messages(const Call &call) {
       continue;
     }
     auto &inbox = call.comm->links[peer].inboxes[call.incoming()];
-    const auto &[signature, payload] = inbox.front();
+    auto &[signature, payload] = inbox.front();
     check_agreement(call, peer, signature);
     if (!payload.empty()) {
       char *to = call.to + (call.is(CallKind::ALL_GATHER) ? peer * call.bytes() : 0);
       require_device_memory(call.stream, to, payload.size(), "what NCCL receives");
+      if (signature.reduction == ncclAvg) {
+        premultiply(signature, call.comm->size, payload.data());
+      }
       if (peer > 0 && signature.kind <= CallKind::REDUCE_SCATTER) {
         fold(signature, to, payload.data());
       } else {
@@ -177,6 +191,13 @@ ncclResult_t launch(Calls calls) {
       fault("the stand-in for NCCL takes only one communicator and one stream in a group");
     }
   }
+  static __thread ncclComm_t last_non_blocking;
+  int version = 0;
+  ncclGetVersion(&version);
+  ncclComm_t previous = comm->is_blocking ? nullptr : std::exchange(last_non_blocking, comm);
+  if (previous && previous != comm && version < FIRST_VERSION_FOR_MANY_COMMUNICATORS) {
+    fault("before NCCL 2.26, a thread can use only one non-blocking communicator");
+  }
   if (!comm->is_blocking && comm->launch_count++ % LAUNCHES_PER_DELAY == 0) {
     comm->deferred = [calls] { put_on_stream(calls); };
     return ncclInProgress;
@@ -185,11 +206,22 @@ ncclResult_t launch(Calls calls) {
   return ncclSuccess;
 }
 
+// Buffers are apart, or lie in the one way that NCCL takes as in place.
+void check_overlap(const Call &call) {
+  size_t bytes = call.bytes(), all = bytes * call.comm->size, own = bytes * call.comm->rank;
+  bool gathers = call.is(CallKind::ALL_GATHER), scatters = call.is(CallKind::REDUCE_SCATTER);
+  bool overlaps = call.from && call.to && call.from < call.to + (gathers ? all : bytes) &&
+                  call.to < call.from + (scatters ? all : bytes);
+  if (overlaps && call.from + (scatters ? own : 0) != call.to + (gathers ? own : 0)) {
+    fault("the buffers of an NCCL call overlap, but not as those of a call in place");
+  }
+}
+
 ncclResult_t add(CallKind kind, const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
                  int root, ncclComm_t comm, cudaStream_t stream) {
   Guard guard(lock());
   if (!comm || !comm->is_connected || comm->is_finalized || comm->is_closed || comm->deferred || root < 0 ||
-      root >= comm->size || type > ncclBfloat16 || reduction > ncclMin) {
+      root >= comm->size || type > ncclBfloat16 || reduction > ncclAvg) {
     return ncclInvalidArgument;
   }
   if (comm->error || device_of(stream) != comm->device) {
@@ -199,6 +231,10 @@ ncclResult_t add(CallKind kind, const void *from, void *to, size_t count, ncclDa
   if (count == 0 && call.is_collective()) {
     return ncclSuccess;
   }
+  if (reduction == ncclAvg && type < ncclFloat16) {
+    fault("the stand-in for NCCL has no average of integers");
+  }
+  check_overlap(call);
   if (group_depth == 0) {
     return launch({call});
   }

@@ -9,7 +9,7 @@
 
 namespace emulator {
 
-static constexpr int MAX_RANKS = 16, PAUSE_MICROSECONDS = 200;
+static constexpr int MAX_RANKS = 16, PAUSE_MICROSECONDS = 200, DEFAULT_VERSION = 22809;
 static constexpr size_t PIPE_BYTES = 256 << 10;
 
 struct Pipe {
@@ -152,6 +152,11 @@ bool ncclComm::pump() {
     has_sent_all &= links[peer].unsent.empty();
   }
   return has_sent_all;
+}
+
+ncclResult_t ncclGetVersion(int *version) {
+  *version = (int)number_variable("DDP_EMULATOR_NCCL_VERSION", DEFAULT_VERSION, DEFAULT_VERSION);
+  return ncclSuccess;
 }
 
 const char *ncclGetErrorString(ncclResult_t result) {
