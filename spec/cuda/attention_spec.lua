@@ -1,5 +1,5 @@
--- Attention by batched products on blocks of queries. The emulator's two multiprocessors get there at these sizes; a real
--- GPU does so for the wide heads.
+-- Attention by batched products on blocks of queries. The emulator's two multiprocessors get there at these sizes;
+-- a real GPU does so for the wide heads.
 if require("spec.support").device == "cpu" then
   return
 end
