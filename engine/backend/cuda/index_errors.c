@@ -18,7 +18,7 @@ static const IndexCheck *lasting(const IndexCheck *check) {
   for (const Origin *origin = origins; origin; origin = origin->next) {
     const IndexCheck *known = &origin->check;
     if (known->subject == check->subject && known->argument == check->argument && known->things == check->things &&
-        known->complaint == check->complaint) {
+        known->complaint == check->complaint && known->range.ignored == check->range.ignored) {
       return known;
     }
   }
