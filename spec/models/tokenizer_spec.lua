@@ -215,7 +215,8 @@ describe("tokenizer", function()
 
   it("works, or raises its own message, whichever value of a file is changed", function()
     math.randomseed(1)
-    local values = { ddp.json.null, true, false, -1, 0.5, 3, 2 ^ 40, "", "x", "[", { 1 }, { {} }, { type = "Split" }, {} }
+    local values =
+      { ddp.json.null, true, false, -1, 0.5, 3, 2 ^ 40, "", "x", "[", { 1 }, { {} }, { type = "Split" }, {} }
     local function change(node)
       local keys = require("pl.tablex").keys(node)
       table.sort(keys)
