@@ -1,5 +1,5 @@
--- For compare.py: encode.lua TOKENIZER CASES.jsonl prints what we make of each case. Ids count from 0, and decoded texts
--- are in hexadecimal, as they need not be UTF-8.
+-- For compare.py: encode.lua TOKENIZER CASES.jsonl prints what we make of each case. Ids count from 0, and decoded
+-- texts are in hexadecimal, as they need not be UTF-8.
 local ddp = require("ddp")
 
 local tokenizer, cases = ddp.models.tokenizer(arg[1]), ddp.data.JsonLines(arg[2])

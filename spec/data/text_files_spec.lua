@@ -154,7 +154,7 @@ describe("text data sets", function()
   end)
 
   it("ranks stop if their files differ in one byte, but not in their names", function()
-    ranks.run(2, function(ddp)
+    ranks.run(2, function(ddp) -- luacheck: ignore 431
       local path, rank = os.tmpname(), ddp.dist.rank()
       for _, differs in ipairs({ false, true }) do
         local file = assert(io.open(path, "w"))

@@ -138,6 +138,7 @@ describe("tokenizer", function()
     options = { text_pair = "x x x", truncation = "only_second", max_length = 7 }
     assert.same({ cls, x, x, x, sep, x, sep }, bert:encode("x x x", options))
     assert.same({ x }, bert:encode("x", { add_special_tokens = false }))
+    assert.same({ cls, x, sep }, bert:encode(("y"):gsub("y", "x")))
 
     local stored = disk.read_json("spec", STYLES .. "bert.json")
     stored.truncation, stored.padding = { max_length = 3 }, { strategy = { Fixed = 9 }, direction = "Left" }
@@ -234,7 +235,7 @@ describe("tokenizer", function()
         utils.writefile(folder .. "/tokenizer.json", ddp.json.encode(stored))
         local succeeded, message = pcall(function()
           local tokenizer = ddp.models.tokenizer(folder)
-          tokenizer:decode(tokenizer:encode("The caf\195\169 <mask> 12", "x"))
+          tokenizer:decode(tokenizer:encode("The caf\195\169 <mask> 12", { text_pair = "x" }))
         end)
         assert(succeeded or message:find("^[^ ]*tokenizer_spec.lua:%d+: %a+: "), message)
       end
@@ -248,6 +249,7 @@ describe("tokenizer", function()
       ["give padding = true"] = { bert, { "x", "x x" }, { return_tensors = true } },
       ["has no model_max_length"] = { bert, "x", { truncation = true } },
       ["at least the number of special tokens"] = { bert, "x", { max_length = 1 } },
+      ["give a second text by name"] = { bert.encode, bert, "x", "y" },
       ["in the vocabulary"] = { bert.convert_tokens_to_ids, bert, "<none>" },
     }) do
       tensors.assert_raises(function()

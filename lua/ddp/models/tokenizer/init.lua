@@ -76,17 +76,22 @@ local function pipeline_of(self, method)
   return self.pipeline
 end
 
-local ENCODE = { "text_pair", "add_special_tokens", "truncation", "max_length" }
+local ENCODE = { "add_special_tokens", "text_pair", "truncation", "max_length" }
 local CALL = { "text_pair", "add_special_tokens", "padding", "truncation", "max_length" }
 table.move({ "pad_to_multiple_of", "padding_side", "return_tensors" }, 1, 3, #CALL + 1, CALL)
 
---- encode(text, text_pair?, add_special_tokens = true, truncation?, max_length?): the ids of a text, as a list. An added
---- token in it, such as "<|endoftext|>", is found whole.
+--- encode(text, add_special_tokens = true, text_pair?, truncation?, max_length?): the ids of a text, as a list. An
+--- added token in it, such as "<|endoftext|>", is found whole.
 ---@param text string
 ---@param ... any
 ---@return integer[]
 function Tokenizer:encode(text, ...)
-  local pipeline, given = pipeline_of(self, "encode"), keywords("encode", ENCODE, ...)
+  local pipeline, second = pipeline_of(self, "encode"), ...
+  if type(second) == "string" then
+    errors.raise("encode: give a second text by name, as in { text_pair = text }, or put the first in parentheses")
+  end
+  -- A number is the count that Lua passes on in encode(text:gsub(...)).
+  local given = keywords("encode", ENCODE, select(type(second) == "number" and 2 or 1, ...))
   return (encoding.encode(pipeline, text, given.text_pair, encoding.options("encode", self, given)))
 end
 
@@ -168,7 +173,9 @@ end
 ---@param tokens string|string[]
 ---@return integer|integer[]
 function Tokenizer:convert_tokens_to_ids(tokens)
-  local id_of, ids = pipeline_of(self, "convert_tokens_to_ids").id_of, {}
+  ---@type fun(token: any): integer?
+  local id_of = pipeline_of(self, "convert_tokens_to_ids").id_of
+  local ids = {}
   for position, token in ipairs(type(tokens) == "table" and tokens or { tokens or false }) do
     ids[position] = id_of(token)
     checks("convert_tokens_to_ids"):that("each token", token, ids[position], "in the vocabulary")
@@ -238,8 +245,8 @@ end
 
 local tokenizer = {}
 
---- tokenizer(pretrained): the tokenizer of a model on huggingface.co or in a folder, or that of a tokenizer.json. It has
---- `encode`, `decode`, `vocab_size`, `eos_token_id` and `save_pretrained`; call it to encode and pad a batch.
+--- tokenizer(pretrained): the tokenizer of a model on huggingface.co or in a folder, or that of a tokenizer.json. It
+--- has `encode`, `decode`, `vocab_size`, `eos_token_id` and `save_pretrained`; call it to encode and pad a batch.
 ---@param ... any
 ---@return ddp.models.Tokenizer
 function tokenizer.load(...)

@@ -16,14 +16,15 @@ local room = ffi.new("size_t[1]")
 ---@param text string
 ---@return string
 local function convert(form, text)
-  local size, result = 2 * #text, nil
-  repeat
-    local given = size
-    result, room[0] = ffi.new("char[?]", size), size
+  room[0] = 2 * #text
+  while true do
+    local given = room[0]
+    local result = ffi.new("char[?]", given)
     native.check(C.ddp_text_convert(form, text, #text, result, room))
-    size = tonumber(room[0]) --[[@as integer]]
-  until size <= given
-  return ffi.string(result, size)
+    if room[0] <= given then
+      return ffi.string(result, room[0])
+    end
+  end
 end
 
 ---@param text string

@@ -42,6 +42,7 @@ local function word_encoder(pre_tokenizer, model)
   return function(text, ids)
     local words, count = pre_tokenizer.split(text), #ids
     for index = 1, #words do
+      ---@type any
       local found = cache[words[index]] or encode_new(words[index])
       if type(found) == "number" then
         count = count + 1
