@@ -5,11 +5,14 @@ import regex
 from tokenizers import Tokenizer
 
 WORDS = ("the The THE ranks agree gradient training ing sing unaffable don't I'M we'll they've it's 'S do not x "
-         "na\u00efve caf\u00e9 cafe\u0301 \u0130stanbul \u039f\u0394\u039f\u03a3 Stra\u00dfe '\u017f \u0416\u0443\u043a "
+         "na\u00efve caf\u00e9 cafe\u0301 \u0130stanbul \u039f\u0394\u039f\u03a3 "
+         "Stra\u00dfe '\u017f \u0416\u0443\u043a "
          "\u65e5\u672c\u8a9e \ud55c\uad6d\uc5b4 \u1112\u1161\u11ab \uac00\u11a7 \u0939\u093f\u0902\u0926\u0940 \u0958 "
          "\u0645\u0631\u062d\u0628\u0627 \ufb01 \u212b \u2167 \u00bd \u00b2 3.14 1234567 $7 ... --> ## ##s ? ! , . ' "
-         "\U0001f642 \U0001f468\u200d\U0001f469\u200d\U0001f467 \u2764\ufe0f \U0001fae8 \U0001f1e9\U0001f1ea").split(" ")
-SPACES = [" "] * 12 + ["", "", "  ", "     ", "\r\n", "\n\n", " \n ", *"\t\n\r\v\f\x1c\x85\xa0\u1680\u180e\u2009\u200b\u2028\u3000"]
+         "\U0001f642 \U0001f468\u200d\U0001f469\u200d\U0001f467 \u2764\ufe0f "
+         "\U0001fae8 \U0001f1e9\U0001f1ea").split(" ")
+SPACES = [" "] * 12 + ["", "", "  ", "     ", "\r\n", "\n\n", " \n ",
+                       *"\t\n\r\v\f\x1c\x85\xa0\u1680\u180e\u2009\u200b\u2028\u3000"]
 CONTROLS = [*map(chr, range(32)), *"\x7f\x80\x9f\xad\u200d\u202e\ufeff\ufffd\ue000\uffff\U0010ffff\u0378"]
 EVERY = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000)
 # Thinned where thousands of characters are alike.
@@ -25,7 +28,9 @@ def part(draw, added, longest):
         first = draw.randrange(len(ASSIGNED))
         return "".join(draw.choices(ASSIGNED[first:first + 60], k=draw.randint(1, 6)))
     if kind < 0.77:
-        return draw.choice("aeoAs\u03b1") + "".join(draw.choices(draw.choice([MARKS[:112], MARKS]), k=draw.choice([1, 2, 3, 20])))
+        letter = draw.choice("aeoAs\u03b1")
+        marks = draw.choice([MARKS[:112], MARKS])
+        return letter + "".join(draw.choices(marks, k=draw.choice([1, 2, 3, 20])))
     if kind < 0.82:
         return draw.choice(CONTROLS)
     if kind < 0.88:
@@ -54,5 +59,6 @@ def cases(tokenizer, count, seed, **sizes):
             case.update(pair=texts[index - 1], max_length=draw.randint(6, 200), side=draw.choice(["left", "right"]))
             tokenizer.enable_truncation(case["max_length"], direction=case["side"])
         encoding = tokenizer.encode(text, case.get("pair"))
-        case.update(ids=encoding.ids, decoded=tokenizer.decode(encoding.ids, False), plain=tokenizer.decode(encoding.ids))
+        case.update(ids=encoding.ids, decoded=tokenizer.decode(encoding.ids, False),
+                    plain=tokenizer.decode(encoding.ids))
         yield case | ({"type_ids": encoding.type_ids} if "pair" in case else {})

@@ -15,6 +15,7 @@ ASSIGNED = regex.findall(r"\P{Cn}", "".join(ALL))
 NEWER = [c for c in ASSIGNED if unicodedata.category(c) == "Cn"]
 CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So".split()
 NFD, NFKD = normalizers.NFD().normalize_str, normalizers.NFKD().normalize_str
+SPACE_CHINESE = normalizers.BertNormalizer(False, True, False, False).normalize_str
 
 
 def entry(name, characters, indent="  "):
@@ -27,7 +28,7 @@ def entry(name, characters, indent="  "):
     text = " ".join(f"{first:X}-{last:X}" if first < last else f"{first:X}" for first, last in ranges)
     if len(text) < 100:
         return f'{indent}{name} = "{text}",\n' if text else ""
-    lines = textwrap.fill(text, 120, initial_indent=indent + "  ", subsequent_indent=indent + "  ", break_on_hyphens=False)
+    lines = textwrap.indent(textwrap.fill(text, 118 - len(indent), break_on_hyphens=False), indent + "  ")
     return f"{indent}{name} = [[\n{lines}\n{indent}]],\n"
 
 
@@ -49,7 +50,7 @@ def never_normalized():
 def newer_capitals():
     lower = normalizers.Lowercase().normalize_str
     pairs = " ".join(f"{c}={lower(c)}" for c in NEWER if lower(c) != c)
-    return f"  newer_capitals = [[\n{textwrap.fill(pairs, 50, initial_indent='    ', subsequent_indent='    ')}\n  ]],\n"
+    return f"  newer_capitals = [[\n{textwrap.indent(textwrap.fill(pairs, 46), '    ')}\n  ]],\n"
 
 
 def newer(category):
@@ -62,7 +63,7 @@ TARGET.write_text(
     "--- another version of Unicode, and ids depend on them. Made by scripts/tokenizers/unicode_classes.py.\n"
     "return {\n"
     + entry("control", removed_by(normalizers.BertNormalizer(True, False, False, False)))
-    + entry("chinese", [c for c in ALL if len(normalizers.BertNormalizer(False, True, False, False).normalize_str(c)) > 1])
+    + entry("chinese", [c for c in ALL if len(SPACE_CHINESE(c)) > 1])
     + entry("nonspacing_mark", removed_by(normalizers.BertNormalizer(False, False, True, False)))
     + entry("mark", removed_by(normalizers.StripAccents()))
     + entry("punctuation", isolated_by(pre_tokenizers.Punctuation(), ASSIGNED))
