@@ -14,6 +14,9 @@ typedef struct ConvolutionKernels {
   // Writes the gradients of the weight and the bias to `weight` and `bias`, from the output's in `output`.
   // On the CPU, those two may be float32 though the others are bfloat16.
   void (*weight_gradient)(const Convolution *convolution);
+
+  // Optional. Whether the first two should be given a float32 weight with bfloat16 images, rather than a rounded copy.
+  bool (*rounds_weights)(void);
 } ConvolutionKernels;
 
 #endif

@@ -9,7 +9,10 @@
 #include "kernels/program.h"
 #include "kernels/window.h"
 
-// An array without data is absent. All but the indices are float32, or all float64.
+enum { MOST_FUSED_BFLOAT16_CHANNELS = 4096 };
+
+// An array without data is absent. Activations and gradients are all float32, float64 or bfloat16, and what
+// belongs to the channels is of their arithmetic type.
 //
 // Without `indices`, it is an activation: (input - center) * scale + offset, plus `addend`, and then relu if it
 // `has_relu`. With them, it is the gradient of max pooling: `pooled` put back at the indices, and 0 wherever that

@@ -62,8 +62,11 @@ static inline void storage_fill(Storage *storage) {
 
 void storage_dismiss_readers(Storage *storage);
 
-// Fills the storage, and sees that nothing is still to be worked out from it.
+// Before a write: fills the storage, sees that nothing is still to be worked out from it, and drops its conversions.
 static inline void storage_fill_readers(Storage *storage) {
+  if (storage->conversions) {
+    ASSIGN(storage->conversions, NULL);
+  }
   storage_fill(storage);
   if (storage->readers) {
     storage_dismiss_readers(storage);

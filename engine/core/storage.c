@@ -14,6 +14,7 @@ static void storage_destroy(void *self) {
   release(storage->pending);
   release(storage->owner);
   release(storage->linked);
+  release(storage->conversions);
   object_free(storage);
 }
 

@@ -48,6 +48,8 @@ typedef struct Storage {
   Block *block;
   Object *owner; // Owned. Keeps borrowed memory alive.
 
+  Object *conversions; // Owned. Copies in another dtype, which any write outdates (dispatch/frozen_weights.h).
+
   ChannelsLast channels_last;
   LinkedChanges *linked; // Owned, or NULL.
   uint64_t linked_count; // The count that its own values are up to.

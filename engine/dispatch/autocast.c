@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "backend/convolution.h"
 #include "core/profile.h"
+#include "dispatch/frozen_weights.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 
@@ -94,7 +96,11 @@ static bool is_weight(const Tensor *tensor) {
 static Tensor *copy_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   DType dtype = (DType)call->args[1].integer;
-  return dtype == DTYPE_BFLOAT16 && is_weight(input) ? tensor_alias(kept_copy(input)) : new_copy(input, dtype);
+  if (dtype != DTYPE_BFLOAT16 || !is_weight(input)) {
+    return new_copy(input, dtype);
+  }
+  Tensor *frozen = frozen_weight_as_bfloat16(input);
+  return frozen ? frozen : tensor_alias(kept_copy(input));
 }
 
 static void copy_backward(const Backward *back) { GIVE(back, 0, back->grad); }
@@ -143,12 +149,21 @@ static DType widest_dtype(const Call *call) {
   return widest;
 }
 
+bool autocast_spares_filters(const Tensor *input, const Tensor *weight) {
+  const ConvolutionKernels *kernels = backend_for(weight->device)->convolution;
+  return autocast_is_on && input->dtype == DTYPE_BFLOAT16 && weight->dtype == DTYPE_FLOAT32 &&
+         kernels->rounds_weights && kernels->rounds_weights();
+}
+
 void autocast_arguments(Call *call) {
   int flags = call->op->flags;
   DType dtype = flags & OP_AUTOCAST_BFLOAT16  ? DTYPE_BFLOAT16
                 : flags & OP_AUTOCAST_FLOAT32 ? DTYPE_FLOAT32
                                               : widest_dtype(call);
   for (Value *arg = call->args; arg < call->args + call->arg_count; arg++) {
+    if ((flags & OP_AUTOCAST_FILTERS) && arg == call->args + 1 && autocast_spares_filters(ARG(0), ARG(1))) {
+      continue;
+    }
     if (arg->kind == DDP_TENSOR) {
       arg->tensor = converted(arg->tensor, dtype);
     } else if (arg->kind == DDP_TENSORS) {

@@ -5,6 +5,7 @@
 //
 // A weight's bfloat16 copy is kept until the outermost region ends or the weight's version moves on. Only the values
 // are shared: each use has its own step in the graph, so the gradients of several uses add up in float32.
+// A frozen weight's copy outlasts regions (dispatch/frozen_weights.h).
 #ifndef DDP_DISPATCH_AUTOCAST_H
 #define DDP_DISPATCH_AUTOCAST_H
 
@@ -18,6 +19,9 @@ static inline bool autocast_applies_to(const Operator *op) {
 
 // Replaces the call's tensors, which must be dense and up to date, by copies that the pool owns.
 void autocast_arguments(Call *call);
+
+// Whether a convolution's weight is left float32, for kernels that round it as they read it.
+bool autocast_spares_filters(const Tensor *input, const Tensor *weight);
 
 // Whether backward should have a kernel write this argument's gradient as float32, though its inputs are narrower.
 // That saves a conversion. Only the CPU's kernels can, and the result cannot be differentiated again.

@@ -22,7 +22,8 @@ void fusion_suspend(bool suspends) { is_suspended = suspends; }
 
 const FusionKernels *fusion_patterns_for(const Tensor *tensor, int64_t numel) {
   const FusionKernels *kernels = fusion_for(tensor->device, numel);
-  bool has_dtype = tensor->dtype == DTYPE_FLOAT32 || tensor->dtype == DTYPE_FLOAT64;
+  bool has_dtype = tensor->dtype == DTYPE_FLOAT32 || tensor->dtype == DTYPE_FLOAT64 ||
+                   (tensor->dtype == DTYPE_BFLOAT16 && tensor->shape[1] <= MOST_FUSED_BFLOAT16_CHANNELS);
   return kernels && kernels->materialize && has_dtype && can_be_source(tensor->storage) ? kernels : NULL;
 }
 

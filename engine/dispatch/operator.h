@@ -86,7 +86,8 @@ enum {
   // What its real arguments become when a script calls it under autocast (dispatch/autocast.h).
   OP_AUTOCAST_BFLOAT16 = 1 << 16,
   OP_AUTOCAST_FLOAT32 = 1 << 17,
-  OP_AUTOCAST_WIDEST = 1 << 18, // The widest of their dtypes.
+  OP_AUTOCAST_WIDEST = 1 << 18,  // The widest of their dtypes.
+  OP_AUTOCAST_FILTERS = 1 << 19, // With the first: a float32 second argument stays so where the kernels round it.
 };
 
 struct Operator {

@@ -31,10 +31,17 @@ DEFINE_REINTERPRETATION(double_of_bits, double, uint64_t)
 
 SCALAR float float_of_bfloat16(uint16_t stored) { return float_of_bits((uint32_t)stored << 16); }
 
+SCALAR float rounded_to_bfloat16(float value) {
+  uint32_t bits = bits_of_float(value);
+  uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U;
+  uint32_t is_nan = -(uint32_t)(value != value); // A choice here would keep GCC from vectorising what follows.
+  return float_of_bits((rounded & ~is_nan) | (0x7fc00000U & is_nan));
+}
+
 SCALAR uint16_t bfloat16_of_float(float value) {
   uint32_t bits = bits_of_float(value);
   uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
-  return (uint16_t)((bits & ~FLOAT_SIGN) > FLOAT_INFINITY ? 0x7fc0U : rounded);
+  return (uint16_t)(value != value ? 0x7fc0U : rounded);
 }
 
 SCALAR float float_of_float16(uint16_t stored) {

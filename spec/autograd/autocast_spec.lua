@@ -148,6 +148,37 @@ describe("ddp.autocast", function()
     assert.is_true(live() - before < copy)
   end)
 
+  it("converts a frozen weight once for all regions, until it changes or dies", function()
+    local function live()
+      collectgarbage()
+      collectgarbage()
+      return ddp.memory_stats(tensors.device).allocated_bytes
+    end
+    local x, before = ddp.ones(8, 256):bfloat16(), live()
+    local held = { nn.Parameter(ddp.ones(256, 256), false) }
+    local copy = 2 * held[1]:numel()
+    local function products()
+      local whole = mixed(F.linear, x, held[1])
+      local part = mixed(ddp.matmul, x, held[1]:narrow(1, 2, 9):t())
+      return { whole[1][1]:item(), whole[1][2]:item(), part[1][1]:item() }
+    end
+    for _ = 1, 3 do
+      assert.same({ 256, 256, 256 }, products())
+      assert.equal(3, math.floor((live() - before) / copy))
+    end
+    held[1][2]:mul_(2)
+    assert.equal(2, math.floor((live() - before) / copy))
+    assert.same({ 256, 512, 512 }, products())
+    held[1].data:add_(1)
+    assert.same({ 512, 768, 768 }, products())
+    mixed(ddp.einsum, "ij->ij", held[1]):zero_()
+    assert.same({ 512, 768, 768 }, products())
+    held[1].data = ddp.zeros(256, 256)
+    assert.same({ 0, 0, 0 }, products())
+    held[1] = nil
+    assert.is_true(live() - before < copy)
+  end)
+
   it("sees every change of a weight inside a region", function()
     local layer, x = nn.Linear(1, 1, { bias = false }), ddp.ones(1, 1)
     local optimizer = ddp.optim.SGD(layer:parameters(), { lr = 1 })

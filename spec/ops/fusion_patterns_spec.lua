@@ -102,7 +102,7 @@ describe("a random program of norms, sums, relus and poolings", function()
   local function run(seed)
     math.randomseed(seed)
     ddp.manual_seed(seed)
-    local dtype, channels = choose({ "float32", "float64" }), choose({ 1, 3, 6, 16, 18, 21, 32 })
+    local dtype, channels = choose({ "float32", "float64", "bfloat16" }), choose({ 1, 3, 6, 16, 18, 21, 32 })
     local seen, leaves, values = {}, {}, {}
 
     local function see(x)

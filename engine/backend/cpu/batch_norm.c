@@ -26,8 +26,17 @@ static double gain(const Normalization *normalization, int64_t channel) {
          (normalization->weight ? channel_value(normalization->weight, channel) : 1);
 }
 
+static bool is_all_bfloat16(const Array *input, const Array *grad) {
+  return input->dtype == DTYPE_BFLOAT16 && (!grad || grad->dtype == DTYPE_BFLOAT16);
+}
+
 static const ChannelSum *sum_channels(const Array *input, const Array *center, const Array *grad,
                                       const RowGenerator *grad_generator) {
+  if (is_all_bfloat16(input, grad)) {
+    ChannelSum *sums = allocator_scratch(DEVICE_CPU, channel_sums_capacity(input) * (int64_t)sizeof *sums);
+    channel_sums(sums, input, center, grad, grad_generator);
+    return sums;
+  }
   ChannelSum *totals = pool_allocate((size_t)input->shape[1], sizeof *totals);
   for (BatchSlice slice = first_slice(input); slice.count > 0; next_slice(&slice)) {
     const Array *part = upcast_input(slice_of(input, &slice));
@@ -43,6 +52,10 @@ static const ChannelSum *sum_channels(const Array *input, const Array *center, c
 
 // Its output, input and gradient may be of any real dtype.
 static void apply(ChannelAffine whole) {
+  if (is_all_bfloat16(whole.input, whole.grad)) {
+    channel_affine(&whole);
+    return;
+  }
   for (BatchSlice slice = first_slice(whole.input); slice.count > 0; next_slice(&slice)) {
     const Array *part = slice_of(whole.output, &slice);
     ChannelAffine wide = whole;

@@ -83,7 +83,9 @@ static void convolve_pixels(ConvolutionPass pass, const Convolution *convolution
 static void *host_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, bytes); }
 
 static Images images_of(const Array *array) {
-  return (Images){array->data, array->shape[2], array->shape[3], array->shape[1]};
+  bool is_narrow = array->dtype == DTYPE_BFLOAT16;
+  return (Images){is_narrow ? NULL : array->data, array->shape[2], array->shape[3], array->shape[1],
+                  is_narrow ? array->data : NULL};
 }
 
 static FloatConvolution floats_of(const Convolution *convolution) {
@@ -109,12 +111,10 @@ static const ConvolutionMethod *method_for(ConvolutionPass pass, const Convoluti
   return choose_convolution_method(&floats, must_beat_library);
 }
 
-static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolution, bool must_beat_library) {
-  const ConvolutionMethod *method = method_for(pass, convolution, must_beat_library);
-  if (!method) {
-    return false;
-  }
+static void convolve_by_method(ConvolutionPass pass, const Convolution *convolution, const ConvolutionMethod *method,
+                               bool rounds_weight) {
   FloatConvolution floats = floats_of(convolution);
+  floats.rounds_weight = rounds_weight;
   if (pass == PASS_FORWARD) {
     method->forward(&floats);
   } else if (pass == PASS_INPUT_GRADIENT) {
@@ -122,14 +122,19 @@ static bool convolve_by_method(ConvolutionPass pass, const Convolution *convolut
   } else {
     method->weight_gradient(&floats);
   }
-  return true;
 }
 
-static void convolve(ConvolutionPass pass, const Convolution *convolution) {
-  if (!has_long_filters(pass, convolution) &&
-      (convolve_by_method(pass, convolution, true) || onednn_convolve(pass, convolution) ||
-       convolve_by_method(pass, convolution, false))) {
-    return;
+// For float32 and float64, where no method of ours beats the library.
+static void convolve_otherwise(ConvolutionPass pass, const Convolution *convolution) {
+  if (!has_long_filters(pass, convolution)) {
+    if (onednn_convolve(pass, convolution)) {
+      return;
+    }
+    const ConvolutionMethod *method = method_for(pass, convolution, false);
+    if (method) {
+      convolve_by_method(pass, convolution, method, false);
+      return;
+    }
   }
   const Array *input = convolution->input, *output = convolution->output;
   const Window *window = &convolution->window;
@@ -154,62 +159,70 @@ static void convolve(ConvolutionPass pass, const Convolution *convolution) {
 }
 
 // Winograd's method and skipped padding save more than the factor of two that AVX512_BF16 gives, but not than AMX.
-static bool convolve_in_bfloat16(ConvolutionPass pass, const Convolution *convolution) {
-  if (convolution->input->dtype != DTYPE_BFLOAT16) {
-    return false;
-  }
-  Bfloat16Choice choice = bfloat16_choice();
-  return choice.uses_library && (choice.prefers_library || !method_for(pass, convolution, true)) &&
-         onednn_convolve_bfloat16(pass, convolution);
+static bool prefers_library(const Convolution *convolution) {
+  return convolution->input->dtype == DTYPE_BFLOAT16 && bfloat16_choice().prefers_library;
 }
 
-static void forward(const Convolution *given) {
-  if (!has_long_filters(PASS_FORWARD, given) && convolve_in_bfloat16(PASS_FORWARD, given)) {
-    return;
-  }
-  Convolution wide = *given;
-  wide.input = upcast_input(given->input);
-  wide.weight = upcast_input(given->weight);
-  wide.bias = upcast_input(given->bias);
-  wide.output = upcast_output(given->output);
-  convolve(PASS_FORWARD, &wide);
-  downcast_output(given->output, wide.output);
+static bool rounds_weights(void) { return !bfloat16_choice().prefers_library; }
+
+static const Array *rounded_copy(const Array *weight) {
+  const Array *copy = upcast_output_to(weight, DTYPE_BFLOAT16);
+  downcast_output(copy, weight);
+  return copy;
 }
 
-static void input_gradient(const Convolution *given) {
-  if (!has_long_filters(PASS_INPUT_GRADIENT, given) && convolve_in_bfloat16(PASS_INPUT_GRADIENT, given)) {
-    return;
-  }
-  Convolution wide = *given;
-  wide.input = upcast_output(given->input);
-  wide.weight = upcast_input(given->weight);
-  wide.output = upcast_input(given->output);
-  convolve(PASS_INPUT_GRADIENT, &wide);
-  downcast_output(given->input, wide.input);
+static const Array *widened(const Array *array, bool is_written) {
+  return is_written ? upcast_output(array) : upcast_input(array);
 }
 
-static void short_weight_gradient(const Convolution *given) {
-  if (convolve_in_bfloat16(PASS_WEIGHT_GRADIENT, given)) {
+static void convolve(ConvolutionPass pass, const Convolution *given) {
+  Convolution stored = *given;
+  bool is_short = !has_long_filters(pass, given), is_bfloat16 = given->input->dtype == DTYPE_BFLOAT16;
+  bool writes_weight = pass == PASS_WEIGHT_GRADIENT;
+  const ConvolutionMethod *method = is_short ? method_for(pass, given, true) : NULL;
+  bool asks_library = is_short && is_bfloat16 && bfloat16_choice().uses_library && (!method || prefers_library(given));
+  bool rounds = is_bfloat16 && !writes_weight && given->weight->dtype == DTYPE_FLOAT32;
+  if (rounds && (asks_library || !method || !method->can_round_weight)) {
+    stored.weight = rounded_copy(given->weight);
+    rounds = false;
+  }
+  if (asks_library && onednn_convolve_bfloat16(pass, &stored)) {
     return;
   }
-  Convolution wide = *given;
-  wide.input = upcast_input(given->input);
-  wide.weight = upcast_output(given->weight);
-  wide.bias = upcast_output(given->bias);
-  wide.output = upcast_input(given->output);
-  convolve(PASS_WEIGHT_GRADIENT, &wide);
-  downcast_output(given->weight, wide.weight);
-  downcast_output(given->bias, wide.bias);
+  Convolution wide = stored;
+  wide.weight = widened(stored.weight, writes_weight);
+  wide.bias = widened(given->bias, writes_weight);
+  if (!(is_bfloat16 && method && method->takes_bfloat16)) {
+    wide.input = widened(given->input, pass == PASS_INPUT_GRADIENT);
+    wide.output = widened(given->output, pass == PASS_FORWARD);
+  }
+  if (method) {
+    convolve_by_method(pass, &wide, method, rounds);
+  } else {
+    convolve_otherwise(pass, &wide);
+  }
+  if (writes_weight) {
+    downcast_output(given->weight, wide.weight);
+    downcast_output(given->bias, wide.bias);
+  } else {
+    downcast_output(pass == PASS_FORWARD ? given->output : given->input,
+                    pass == PASS_FORWARD ? wide.output : wide.input);
+  }
 }
+
+static void forward(const Convolution *convolution) { convolve(PASS_FORWARD, convolution); }
+static void input_gradient(const Convolution *convolution) { convolve(PASS_INPUT_GRADIENT, convolution); }
+static void short_weight_gradient(const Convolution *convolution) { convolve(PASS_WEIGHT_GRADIENT, convolution); }
 
 static void weight_gradient(const Convolution *convolution) {
   static const ChunkKernels kernels = {host_scratch, pool_mark,  pool_drain,
                                        cpu_map,      cpu_reduce, .weight_gradient = short_weight_gradient};
-  bool is_ours = method_for(PASS_WEIGHT_GRADIENT, convolution, true) &&
-                 !(convolution->input->dtype == DTYPE_BFLOAT16 && bfloat16_choice().prefers_library);
+  bool is_ours = method_for(PASS_WEIGHT_GRADIENT, convolution, true) && !prefers_library(convolution);
   int64_t most_pixels = is_ours ? MOST_PIXELS_IN_BLOCKS : MOST_SUMMED_PIXELS;
   chunked_weight_gradient(&kernels, convolution, most_pixels, dtype_for_arithmetic(convolution->weight->dtype));
 }
 
-const ConvolutionKernels cpu_convolution = {
-    .forward = forward, .input_gradient = input_gradient, .weight_gradient = weight_gradient};
+const ConvolutionKernels cpu_convolution = {.forward = forward,
+                                            .input_gradient = input_gradient,
+                                            .weight_gradient = weight_gradient,
+                                            .rounds_weights = rounds_weights};

@@ -11,6 +11,8 @@
 #include "kernels/cpu/nn/pooling.h"
 #include "kernels/cpu/parallel.h"
 
+_Static_assert((int)MOST_FUSED_BFLOAT16_CHANNELS <= (int)MOST_BFLOAT16_CHANNELS, "pooling must take what is fused");
+
 static ChannelAffine activation_of(const FusedValues *fused) {
   return (ChannelAffine){.output = &fused->values,
                          .input = &fused->input,

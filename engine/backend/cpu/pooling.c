@@ -21,6 +21,13 @@ static void pool(PoolingPass pass, const Array *pooled, const Array *image, Pool
   bool writes_image = pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD;
   const Array *indices = pooling.indices;
   DType dtype = dtype_for_sums(image->dtype, writes_image ? overlap(pass, &pooling, pooled, image) : 1);
+  if (image->dtype == DTYPE_BFLOAT16 && !pooling.average && dtype == DTYPE_FLOAT32 &&
+      image->shape[1] <= MOST_BFLOAT16_CHANNELS) {
+    pooling.pooled = pooled;
+    pooling.image = image;
+    pool_images(pass, &pooling);
+    return;
+  }
   for (BatchSlice slice = first_slice(image); slice.count > 0; next_slice(&slice)) {
     const Array *part = slice_of(writes_image ? image : pooled, &slice), *result = upcast_output_to(part, dtype);
     const Array *source = upcast_input_to(slice_of(writes_image ? pooled : image, &slice), dtype);

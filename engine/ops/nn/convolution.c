@@ -175,7 +175,9 @@ static void check_parameters(const Call *call, int axes, bool is_transposed) {
   const Tensor *input = call->args[INPUT].tensor, *weight = call->args[WEIGHT].tensor, *bias = call->args[BIAS].tensor;
   int64_t groups = call->args[GROUPS].integer, channels = input->shape[input->ndim - axes - 1];
   require_ndim(weight, axes + 2, "weight");
-  require_dtype(weight, input->dtype, "weight");
+  if (!autocast_spares_filters(input, weight)) {
+    require_dtype(weight, input->dtype, "weight");
+  }
   REQUIRE(weight->numel > 0, "weight must not be empty, but has shape %s", ints_text(shape_of(weight)));
   REQUIRE(groups > 0 && weight->shape[0] % groups == 0,
           "groups is %" PRId64 ", but must be positive and divide the first size of weight %s", groups,
@@ -262,15 +264,18 @@ static Tensor *convolution_composite(Call *call) {
 
 OPERATOR(conv1d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, K) over signals (N, C, L). Padding is a number, \"same\" or \"valid\".",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = convolution_composite, .data = AXES(1), .split = split_signals);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FILTERS, .composite = convolution_composite, .data = AXES(1),
+         .split = split_signals);
 
 OPERATOR(conv2d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, KH, KW) over images (N, C, H, W). Padding is numbers, \"same\" or \"valid\".",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = convolution_composite, .data = AXES(2), .split = split_images);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FILTERS, .composite = convolution_composite, .data = AXES(2),
+         .split = split_images);
 
 OPERATOR(conv3d, DDP_AS_FUNCTIONAL, CONVOLUTION_SIGNATURE,
          "Slides filters (O, C / groups, KD, KH, KW) over volumes (N, C, D, H, W), as conv2d does.",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = convolution_composite, .data = AXES(3), .split = split_volumes);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FILTERS, .composite = convolution_composite, .data = AXES(3),
+         .split = split_volumes);
 
 static Tensor *transposed_composite(Call *call) {
   const Value *args = call->args;
@@ -315,12 +320,15 @@ static Tensor *transposed_composite(Call *call) {
 
 OPERATOR(conv_transpose1d, DDP_AS_FUNCTIONAL, TRANSPOSED_SIGNATURE,
          "The transpose of conv1d, which lengthens signals. The weight is (C, O / groups, K).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = transposed_composite, .data = AXES(1), .split = split_signals);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FILTERS, .composite = transposed_composite, .data = AXES(1),
+         .split = split_signals);
 
 OPERATOR(conv_transpose2d, DDP_AS_FUNCTIONAL, TRANSPOSED_SIGNATURE,
          "The transpose of conv2d, which enlarges images. The weight is (C, O / groups, KH, KW).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = transposed_composite, .data = AXES(2), .split = split_images);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FILTERS, .composite = transposed_composite, .data = AXES(2),
+         .split = split_images);
 
 OPERATOR(conv_transpose3d, DDP_AS_FUNCTIONAL, TRANSPOSED_SIGNATURE,
          "The transpose of conv3d, which enlarges volumes. The weight is (C, O / groups, KD, KH, KW).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = transposed_composite, .data = AXES(3), .split = split_volumes);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_AUTOCAST_FILTERS, .composite = transposed_composite, .data = AXES(3),
+         .split = split_volumes);

@@ -9,11 +9,12 @@
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/math/bits.h"
 
 enum { LANES = 16, FEW_LANES = 4, BLOCK_ROWS = 32, BLOCK_RUN = 512, MOST_PARTS = 64, BAND_VALUES = 4096 };
 
 // What a pass does with (input - center) * scale + offset.
-typedef enum Ending { STORE, ADD_ADDEND, ADD_GRAD } Ending;
+typedef enum Ending { ADD_NOTHING, ADD_ADDEND, ADD_GRAD } Ending;
 
 // The outer dimension is cut into parts, each with sums of its own.
 typedef struct Summation {
@@ -35,7 +36,7 @@ int64_t channel_band_rows(const Array *array) {
 }
 
 #define LOOPS "kernels/cpu/nn/channelwise.inc"
-#include "kernels/cpu/for_reals.inc"
+#include "kernels/cpu/nn/for_activations.inc"
 
 static int64_t count_parts(const Array *input) {
   if (input->shape[2] > 1) {
@@ -50,14 +51,13 @@ void channel_sums(ChannelSum *sums, const Array *input, const Array *center, con
                   const RowGenerator *grad_generator) {
   Summation summation = {sums, input, center, grad, grad_generator, count_parts(input)};
   int64_t channels = input->shape[1];
-  bool is_float = input->dtype == DTYPE_FLOAT32;
   memset(sums, 0, summation.parts * channels * sizeof *sums);
   if (input->shape[2] > 1) {
-    parallel_for(channels, parallel_grain(array_numel(input) / channels), is_float ? sum_runs_float : sum_runs_double,
+    parallel_for(channels, parallel_grain(array_numel(input) / channels), FOR_ACTIVATIONS(input->dtype, sum_runs),
                  &summation);
     return;
   }
-  parallel_for(summation.parts, 1, is_float ? sum_parts_float : sum_parts_double, &summation);
+  parallel_for(summation.parts, 1, FOR_ACTIVATIONS(input->dtype, sum_parts), &summation);
   for (int64_t part = 1; part < summation.parts; part++) {
     for (int64_t c = 0; c < channels; c++) {
       sums[c].plain += sums[part * channels + c].plain;
@@ -68,11 +68,10 @@ void channel_sums(ChannelSum *sums, const Array *input, const Array *center, con
 
 void channel_affine(const ChannelAffine *affine) {
   const int64_t *shape = affine->input->shape;
-  bool is_float = affine->input->dtype == DTYPE_FLOAT32;
+  DType dtype = affine->input->dtype;
   if (shape[2] > 1) {
-    parallel_for(shape[0] * shape[1], parallel_grain(shape[2]), is_float ? affine_runs_float : affine_runs_double,
-                 (void *)affine);
+    parallel_for(shape[0] * shape[1], parallel_grain(shape[2]), FOR_ACTIVATIONS(dtype, affine_runs), (void *)affine);
   } else {
-    parallel_for(shape[0], parallel_grain(shape[1]), is_float ? affine_rows_float : affine_rows_double, (void *)affine);
+    parallel_for(shape[0], parallel_grain(shape[1]), FOR_ACTIVATIONS(dtype, affine_rows), (void *)affine);
   }
 }

@@ -1,6 +1,7 @@
-// Passes over activations that treat each channel in its own way, in float32 or float64.
+// Passes over activations that treat each channel in its own way, in float32, float64 or bfloat16.
 //
-// Activations are contiguous, of shape (outer, C, inner). What belongs to the channels is (C), of the same dtype.
+// Activations are contiguous, of shape (outer, C, inner). What belongs to the channels is (C), of their arithmetic
+// type.
 #ifndef DDP_KERNELS_CPU_NN_CHANNELWISE_H
 #define DDP_KERNELS_CPU_NN_CHANNELWISE_H
 
@@ -48,7 +49,7 @@ void channel_sums(ChannelSum *sums, const Array *input, const Array *center, con
                   const RowGenerator *grad_generator);
 
 // output = (input - center) * scale + offset. If there is a `grad`, grad * grad_scale is added. Otherwise any `addend`
-// is, and then negative values become 0 if it `has_relu`.
+// is, after rounding, and then negative values become 0 if it `has_relu`.
 typedef struct ChannelAffine {
   const Array *output, *input, *grad, *addend;
   const Array *center, *scale, *offset, *grad_scale;

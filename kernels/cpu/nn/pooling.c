@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/math/bits.h"
 
 // Channels go this many at a time, so that their maxima stay in registers.
 enum { LANES = 16, FEW_LANES = 4 };
@@ -92,6 +93,35 @@ ALWAYS_INLINE void load_indices(const Visit *visit, int64_t channel, int32_t *in
   }
 }
 
+typedef uint32_t WideBits __attribute__((vector_size(4 * LANES)));
+
+ALWAYS_INLINE void widen_lanes(float *to, const uint16_t *from, int lanes) {
+  if (lanes == LANES) {
+    HalfIndices halves;
+    memcpy(&halves, from, sizeof halves);
+    WideBits bits = __builtin_convertvector(halves, WideBits) << 16;
+    memcpy(to, &bits, sizeof bits);
+    return;
+  }
+  for (int lane = 0; lane < lanes; lane++) {
+    to[lane] = float_of_bfloat16(from[lane]);
+  }
+}
+
+// The values need no rounding.
+ALWAYS_INLINE void narrow_lanes(uint16_t *to, const float *from, int lanes) {
+  if (lanes == LANES) {
+    WideBits bits;
+    memcpy(&bits, from, sizeof bits);
+    HalfIndices halves = __builtin_convertvector(bits >> 16, HalfIndices);
+    memcpy(to, &halves, sizeof halves);
+    return;
+  }
+  for (int lane = 0; lane < lanes; lane++) {
+    to[lane] = (uint16_t)(bits_of_float(from[lane]) >> 16);
+  }
+}
+
 // A division of 64 bits takes some processors as long as a short row of pixels.
 ALWAYS_INLINE int64_t quotient(int64_t dividend, int64_t divisor) {
   return (dividend | divisor) > INT32_MAX ? dividend / divisor : (int32_t)dividend / (int32_t)divisor;
@@ -109,21 +139,23 @@ ALWAYS_INLINE bool tiles_exactly(const WindowAxis *axis, int64_t windows, int64_
 }
 
 #define LOOPS "kernels/cpu/nn/pooling.inc"
-#include "kernels/cpu/for_reals.inc"
+#include "kernels/cpu/nn/for_activations.inc"
 
 void max_pool_backward_pixels(const Pooling *pooling, void *pixels, int64_t first, int64_t count) {
   if (pooling->image->dtype == DTYPE_FLOAT32) {
     max_pool_backward_pixels_float(pooling, pixels, first, count);
+  } else if (pooling->image->dtype == DTYPE_BFLOAT16) {
+    max_pool_backward_pixels_bfloat16(pooling, pixels, first, count);
   } else {
     max_pool_backward_pixels_double(pooling, pixels, first, count);
   }
 }
 
 void pool_images(PoolingPass pass, const Pooling *pooling) {
-  static const RangeFunction loops[][2] = {
-      [POOL_MAX] = {max_rows_float, max_rows_double},
-      [POOL_MAX_GATHER] = {max_gather_rows_float, max_gather_rows_double},
-      [POOL_MAX_BACKWARD] = {max_backward_range_float, max_backward_range_double},
+  static const RangeFunction loops[][3] = {
+      [POOL_MAX] = {max_rows_float, max_rows_double, max_rows_bfloat16},
+      [POOL_MAX_GATHER] = {max_gather_rows_float, max_gather_rows_double, max_gather_rows_bfloat16},
+      [POOL_MAX_BACKWARD] = {max_backward_range_float, max_backward_range_double, max_backward_range_bfloat16},
       [POOL_AVERAGE] = {average_rows_float, average_rows_double},
       [POOL_AVERAGE_BACKWARD] = {average_backward_samples_float, average_backward_samples_double}};
   const int64_t *shape = pooling->pooled->shape;
@@ -131,6 +163,7 @@ void pool_images(PoolingPass pass, const Pooling *pooling) {
   int64_t count = pass == POOL_MAX_BACKWARD       ? values / shape[1]
                   : pass == POOL_AVERAGE_BACKWARD ? shape[0]
                                                   : shape[0] * shape[2];
-  parallel_for(count, parallel_grain(values / count), loops[pass][pooling->image->dtype == DTYPE_FLOAT64],
+  DType dtype = pooling->image->dtype;
+  parallel_for(count, parallel_grain(values / count), loops[pass][dtype == DTYPE_BFLOAT16 ? 2 : dtype == DTYPE_FLOAT64],
                (void *)pooling);
 }

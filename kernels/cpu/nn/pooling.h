@@ -1,9 +1,12 @@
 // Pooling of channels-last images, in float32 or float64. engine/backend/pooling.h says what each pass does.
+// Max pooling also takes bfloat16, with up to MOST_BFLOAT16_CHANNELS.
 #ifndef DDP_KERNELS_CPU_NN_POOLING_H
 #define DDP_KERNELS_CPU_NN_POOLING_H
 
 #include "kernels/cpu/nn/channelwise.h"
 #include "kernels/window.h"
+
+enum { MOST_BFLOAT16_CHANNELS = 4096 };
 
 typedef enum PoolingPass {
   POOL_MAX,

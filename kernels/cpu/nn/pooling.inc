@@ -1,4 +1,5 @@
-// The loops of pooling.c, for the element type T.
+// The loops of pooling.c, for the types of for_activations.inc. The image is of type S, except that
+// POOL_MAX_BACKWARD adds to values of type T.
 
 // Unlike memcpy, it moves vectors as wide as those that use the values.
 ALWAYS_INLINE void TYPED(copy_lanes)(T *to, const T *from, int lanes) {
@@ -6,6 +7,26 @@ ALWAYS_INLINE void TYPED(copy_lanes)(T *to, const T *from, int lanes) {
   for (int lane = 0; lane < lanes; lane++) {
     to[lane] = from[lane];
   }
+}
+
+// Returns stored values as T: where they lie, or in `buffer`.
+ALWAYS_INLINE const T *TYPED(load_lanes)(T *buffer, const S *from, int lanes) {
+#ifdef STORES_BFLOAT16
+  widen_lanes(buffer, from, lanes);
+  return buffer;
+#else
+  (void)buffer, (void)lanes;
+  return from;
+#endif
+}
+
+// For values that S holds exactly.
+ALWAYS_INLINE void TYPED(store_lanes)(S *to, const T *from, int lanes) {
+#ifdef STORES_BFLOAT16
+  narrow_lanes(to, from, lanes);
+#else
+  TYPED(copy_lanes)(to, from, lanes);
+#endif
 }
 
 // Pooling.affine for some channels.
@@ -25,11 +46,11 @@ ALWAYS_INLINE T TYPED(affine_value)(const TYPED(Lanes) * terms, int lane, T inpu
   return (input - terms->center[lane]) * terms->scale[lane] + terms->offset[lane];
 }
 
-ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *image, int64_t channel, int lanes) {
+ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, S *pooled, const S *image, int64_t channel, int lanes) {
   TYPED(Lanes) terms;
   TYPED(load_terms)(&terms, visit, channel, lanes);
   image = visit->is_affine ? visit->input : image;
-  T best[LANES], least = visit->has_relu ? 0 : -INFINITY;
+  T best[LANES], buffer[LANES], least = visit->has_relu ? 0 : -INFINITY;
   int32_t indices[LANES];
   bool is_empty = visit->rows.begin >= visit->rows.end || visit->columns.begin >= visit->columns.end;
   int32_t first = is_empty ? 0 : (int32_t)(visit->rows.begin * visit->taps_in_row + visit->columns.begin);
@@ -40,14 +61,15 @@ ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *imag
   }
   for (int64_t i = visit->rows.begin; i < visit->rows.end; i++) {
     for (int64_t j = visit->columns.begin; j < visit->columns.end; j++) {
-      const T *values = image + (visit->image + i * visit->row_step + j * visit->column_step + channel);
+      const S *stored = image + (visit->image + i * visit->row_step + j * visit->column_step + channel);
+      const T *values = TYPED(load_lanes)(buffer, stored, lanes);
       int32_t tap = (int32_t)(i * visit->taps_in_row + j);
-      prefetch_ahead(values);
+      prefetch_ahead(stored);
 #pragma omp simd
       for (int lane = 0; lane < lanes; lane++) {
         T value = values[lane], old = best[lane];
         if (visit->is_affine) {
-          value = TYPED(affine_value)(&terms, lane, value);
+          value = ROUND(TYPED(affine_value)(&terms, lane, value));
           value = value < least ? least : value;
         }
         int32_t old_index = indices[lane], wins = -(int32_t)((value > old) | (value != value));
@@ -56,16 +78,16 @@ ALWAYS_INLINE void TYPED(max_lanes)(const Visit *visit, T *pooled, const T *imag
       }
     }
   }
-  TYPED(copy_lanes)(pooled + visit->pooled + channel, best, lanes);
+  TYPED(store_lanes)(pooled + visit->pooled + channel, best, lanes);
   store_indices(visit, channel, indices, lanes);
 }
 
-ALWAYS_INLINE void TYPED(gather_or_scatter)(const Visit *visit, T *pooled, T *image, int64_t channel, int lanes,
+ALWAYS_INLINE void TYPED(gather_or_scatter)(const Visit *visit, S *pooled, void *image, int64_t channel, int lanes,
                                             int repeated, PoolingPass pass) {
-  bool to_image = pass != POOL_MAX_GATHER;
+  bool to_image = pass != POOL_MAX_GATHER, is_affine = visit->is_affine;
   TYPED(Lanes) terms;
   TYPED(load_terms)(&terms, visit, channel, lanes);
-  T held[LANES] = {0};
+  T held[LANES] = {0}, buffer[LANES], results[LANES];
   int32_t indices[LANES];
   load_indices(visit, channel, indices, lanes);
   if (lanes == FEW_LANES) {
@@ -77,35 +99,39 @@ ALWAYS_INLINE void TYPED(gather_or_scatter)(const Visit *visit, T *pooled, T *im
     }
   }
   if (to_image) {
-    TYPED(copy_lanes)(held, pooled + visit->pooled + channel, lanes);
+    TYPED(copy_lanes)(held, TYPED(load_lanes)(buffer, pooled + visit->pooled + channel, lanes), lanes);
   }
   for (int64_t i = visit->rows.begin; i < visit->rows.end; i++) {
     for (int64_t j = visit->columns.begin; j < visit->columns.end; j++) {
       int64_t place = visit->image + i * visit->row_step + j * visit->column_step + channel;
-      T *values = image + place;
-      const T *gate = visit->is_affine ? (const T *)visit->input + place : NULL;
-      if (visit->is_affine) {
-        prefetch_ahead(gate);
+      const T *gate = is_affine ? TYPED(load_lanes)(buffer, (const S *)visit->input + place, lanes) : NULL;
+      if (is_affine) {
+        prefetch_ahead((const S *)visit->input + place);
       }
       int32_t tap = (int32_t)(i * visit->taps_in_row + j);
-      T *to = to_image ? values : held;
-      const T *from = to_image ? held : values;
+      // NOLINTNEXTLINE(misc-redundant-expression): S is also T.
+      bool narrows = pass == POOL_MAX_BACKWARD_DISJOINT && sizeof(S) < sizeof(T);
+      T *to = narrows ? results : to_image ? (T *)image + place : held;
+      const T *from = to_image ? held : TYPED(load_lanes)(buffer, (const S *)image + place, lanes);
 #pragma omp simd
       for (int lane = 0; lane < lanes; lane++) {
         T value = from[lane], selected = indices[lane] == tap ? value : 0;
-        if (visit->is_affine) {
+        if (is_affine) {
           selected = TYPED(affine_value)(&terms, lane, gate[lane]) <= 0 ? 0 : selected;
         }
         to[lane] = pass == POOL_MAX_BACKWARD_DISJOINT ? selected : to[lane] + selected;
       }
+      if (narrows) {
+        TYPED(store_lanes)((S *)image + place, results, lanes);
+      }
     }
   }
   if (!to_image) {
-    TYPED(copy_lanes)(pooled + visit->pooled + channel, held, lanes);
+    TYPED(store_lanes)(pooled + visit->pooled + channel, held, lanes);
   }
 }
 
-ALWAYS_INLINE void TYPED(visit_window)(PoolingPass pass, const Visit *visit, T *pooled, T *image, Span channels,
+ALWAYS_INLINE void TYPED(visit_window)(PoolingPass pass, const Visit *visit, S *pooled, void *image, Span channels,
                                        int lanes) {
   for (int64_t channel = channels.begin; channel < channels.end; channel += lanes) {
     // The last few channels step back to fill their vector.
@@ -120,7 +146,7 @@ ALWAYS_INLINE void TYPED(visit_window)(PoolingPass pass, const Visit *visit, T *
 
 // Visits `count` windows whose `width` columns all count, and whose indices are narrow. Knowing that,
 // the compiler unrolls loops whose upkeep would cost more than their work.
-ALWAYS_INLINE void TYPED(visit_inner_windows)(PoolingPass pass, Visit visit, T *pooled, T *image, int64_t count,
+ALWAYS_INLINE void TYPED(visit_inner_windows)(PoolingPass pass, Visit visit, S *pooled, void *image, int64_t count,
                                               int64_t pixel, int64_t stride, Span channels, int width) {
   visit.columns = (Span){0, width};
   visit.taps_in_row = width;
@@ -131,9 +157,9 @@ ALWAYS_INLINE void TYPED(visit_inner_windows)(PoolingPass pass, Visit visit, T *
 }
 
 // Visits the windows `xs` of a row, of which only the image's `columns` count, for `channels` in steps of `lanes`.
-ALWAYS_INLINE void TYPED(visit_channels)(PoolingPass pass, const Pooling *pooling, Visit visit, T *image, Span xs,
+ALWAYS_INLINE void TYPED(visit_channels)(PoolingPass pass, const Pooling *pooling, Visit visit, void *image, Span xs,
                                          Span columns, Span channels, int lanes) {
-  T *pooled = pooling->pooled->data;
+  S *pooled = pooling->pooled->data;
   WindowAxis axis = pooling->window->columns;
   axis.padding += columns.begin;
   int64_t pixel = pooling->image->shape[1];
@@ -162,7 +188,7 @@ ALWAYS_INLINE void TYPED(visit_channels)(PoolingPass pass, const Pooling *poolin
 
 // The channels that fill no wide vector. One copy serves all passes, which spares the compiler.
 VECTORISED __attribute__((noinline)) static void TYPED(visit_rest)(PoolingPass pass, const Pooling *pooling,
-                                                                   Visit visit, T *image, Span xs, Span columns) {
+                                                                   Visit visit, void *image, Span xs, Span columns) {
   int64_t all = pooling->image->shape[1];
   if (all >= FEW_LANES) {
     TYPED(visit_channels)(pass, pooling, visit, image, xs, columns, (Span){all / LANES * LANES, all}, FEW_LANES);
@@ -171,7 +197,7 @@ VECTORISED __attribute__((noinline)) static void TYPED(visit_rest)(PoolingPass p
   }
 }
 
-ALWAYS_INLINE void TYPED(visit_windows)(PoolingPass pass, const Pooling *pooling, Visit visit, T *image, Span xs,
+ALWAYS_INLINE void TYPED(visit_windows)(PoolingPass pass, const Pooling *pooling, Visit visit, void *image, Span xs,
                                         Span columns) {
   int64_t all = pooling->image->shape[1], wide = all / LANES * LANES;
   if (wide > 0) {
@@ -207,7 +233,7 @@ VECTORISED static void TYPED(max_gather_rows)(void *context, int64_t begin, int6
 }
 
 // Writes some `columns` of one row of an image to `pixels`.
-ALWAYS_INLINE void TYPED(max_backward_row)(PoolingPass pass, const Pooling *pooling, T *pixels, int64_t sample,
+ALWAYS_INLINE void TYPED(max_backward_row)(PoolingPass pass, const Pooling *pooling, void *pixels, int64_t sample,
                                            int64_t row, Span columns, bool is_affine) {
   const Window *window = pooling->window;
   const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
@@ -222,7 +248,7 @@ ALWAYS_INLINE void TYPED(max_backward_row)(PoolingPass pass, const Pooling *pool
     if (window_tap(&window->rows, y, tap) == row) {
       Visit visit = visit_row(pooling, sample, y, is_affine);
       if (is_affine) {
-        visit.input = (const T *)visit.input + ((sample * shape[2] + row) * shape[3] + columns.begin) * shape[1];
+        visit.input = (const S *)visit.input + ((sample * shape[2] + row) * shape[3] + columns.begin) * shape[1];
       }
       visit.rows = (Span){tap, tap + 1};
       visit.row_step = 0;
@@ -232,24 +258,34 @@ ALWAYS_INLINE void TYPED(max_backward_row)(PoolingPass pass, const Pooling *pool
   }
 }
 
-VECTORISED static void TYPED(max_pool_backward_pixels)(const Pooling *pooling, T *pixels, int64_t first,
+VECTORISED static void TYPED(max_pool_backward_pixels)(const Pooling *pooling, S *pixels, int64_t first,
                                                        int64_t count) {
   const int64_t *shape = pooling->image->shape, *pooled = pooling->pooled->shape;
   bool tiles = tiles_exactly(&pooling->window->rows, pooled[2], shape[2]) &&
                tiles_exactly(&pooling->window->columns, pooled[3], shape[3]);
-  for (int64_t line = quotient(first, shape[3]); count > 0; line++) {
+  for (int64_t line = quotient(first, shape[3]); count > 0;) {
     int64_t sample = quotient(line, shape[2]), column = first - line * shape[3];
     int64_t length = smaller(count, shape[3] - column), row = line - sample * shape[2];
+#ifdef STORES_BFLOAT16
+    _Alignas(64) T sums[MOST_BFLOAT16_CHANNELS];
+    length = tiles ? length : smaller(length, MOST_BFLOAT16_CHANNELS / shape[1]);
+#else
+    T *sums = pixels;
+#endif
     Span columns = {column, column + length};
     if (tiles && pooling->affine) {
       TYPED(max_backward_row)(POOL_MAX_BACKWARD_DISJOINT, pooling, pixels, sample, row, columns, true);
     } else if (tiles) {
       TYPED(max_backward_row)(POOL_MAX_BACKWARD_DISJOINT, pooling, pixels, sample, row, columns, false);
     } else if (pooling->affine) {
-      TYPED(max_backward_row)(POOL_MAX_BACKWARD, pooling, pixels, sample, row, columns, true);
+      TYPED(max_backward_row)(POOL_MAX_BACKWARD, pooling, sums, sample, row, columns, true);
     } else {
-      TYPED(max_backward_row)(POOL_MAX_BACKWARD, pooling, pixels, sample, row, columns, false);
+      TYPED(max_backward_row)(POOL_MAX_BACKWARD, pooling, sums, sample, row, columns, false);
     }
+    if (!tiles && (void *)sums != pixels) {
+      tile_copy(&(Tile){pixels, DTYPE_BFLOAT16, 1, 0}, &(Tile){sums, DTYPE_FLOAT32, 1, 0}, 1, length * shape[1]);
+    }
+    line += columns.end == shape[3];
     pixels += length * shape[1];
     first += length;
     count -= length;
@@ -259,8 +295,10 @@ VECTORISED static void TYPED(max_pool_backward_pixels)(const Pooling *pooling, T
 static void TYPED(max_backward_range)(void *context, int64_t begin, int64_t end) {
   const Pooling *pooling = context;
   TYPED(max_pool_backward_pixels)
-  (pooling, (T *)pooling->image->data + begin * pooling->image->shape[1], begin, end - begin);
+  (pooling, (S *)pooling->image->data + begin * pooling->image->shape[1], begin, end - begin);
 }
+
+#ifndef STORES_BFLOAT16
 
 // The mean of a large window, a few channels at a time, summed in double.
 ALWAYS_INLINE void TYPED(large_average)(T *pixel, const T *image, const int64_t *shape, AveragedSpan rows,
@@ -332,3 +370,5 @@ VECTORISED static void TYPED(average_backward_samples)(void *context, int64_t be
     }
   }
 }
+
+#endif

@@ -43,6 +43,30 @@ int64_t count_blocks(int64_t count, int64_t most, int64_t panels) {
   return blocks;
 }
 
+void convolve_widened(void (*pass)(const FloatConvolution *), const FloatConvolution *convolution,
+                      const Images *written) {
+  FloatConvolution wide = *convolution;
+  const Images *given[] = {&convolution->input, &convolution->output};
+  Images *copies[] = {&wide.input, &wide.output};
+  Tile from = {0}, to = {0};
+  int64_t results = 0;
+  for (int i = 0; i < 2 && given[i]->narrow; i++) {
+    int64_t count = convolution->samples * pixels_of(given[i]) * given[i]->channels;
+    copies[i]->data = convolution->scratch(count * sizeof(float));
+    copies[i]->narrow = NULL;
+    Tile narrow = values_from(given[i], 0), copy = values_from(copies[i], 0);
+    if (given[i] == written) {
+      from = copy, to = narrow, results = count;
+    } else {
+      tile_copy(&copy, &narrow, 1, count);
+    }
+  }
+  pass(&wide);
+  if (results > 0) {
+    tile_copy(&to, &from, 1, results);
+  }
+}
+
 Direction direction_of(const FloatConvolution *convolution, bool is_forward) {
   return is_forward ? (Direction){convolution, true, convolution->input, convolution->output, convolution->bias}
                     : (Direction){convolution, false, convolution->output, convolution->input, NULL};
@@ -51,6 +75,7 @@ Direction direction_of(const FloatConvolution *convolution, bool is_forward) {
 FilterBlock filter_block(const Direction *direction, int64_t row, int64_t depth, int64_t panel) {
   int64_t taps = taps_of(&direction->of->window), filter_length = direction->of->input.channels * taps;
   FilterBlock block = {.taps = taps,
+                       .rounds = direction->of->rounds_weight,
                        .rows = smaller(depth, direction->source.channels - row),
                        .columns = length_of(panel_of(panel, direction->target.channels)),
                        .row_stride = direction->is_forward ? taps : filter_length,
@@ -96,8 +121,12 @@ static void add_to_bias(const GradientSum *sum, Span rows, float *bias) {
   double pixels_per_row = (double)(sum->of->samples * pixels_of(output)) / (double)sum->rows;
   int64_t end = llround((double)rows.end * pixels_per_row);
   for (int64_t pixel = llround((double)rows.begin * pixels_per_row); pixel < end; pixel += BIAS_PIXELS) {
-    sum->of->loops->add_rows(bias, output->data + pixel * output->channels, smaller(BIAS_PIXELS, end - pixel),
-                             output->channels, output->channels);
+    int64_t count = smaller(BIAS_PIXELS, end - pixel), channels = output->channels;
+    if (output->narrow) {
+      sum->of->loops->add_narrow_rows(bias, output->narrow + pixel * channels, count, channels);
+    } else {
+      sum->of->loops->add_rows(bias, output->data + pixel * channels, count, channels, channels);
+    }
   }
 }
 

@@ -11,6 +11,21 @@ static inline int64_t length_of(Span span) { return span.end - span.begin; }
 static inline int64_t pixels_of(const Images *images) { return images->height * images->width; }
 static inline int64_t taps_of(const Window *window) { return window->rows.size * window->columns.size; }
 
+// The images' values from an element on.
+static inline Tile values_from(const Images *images, int64_t element) {
+  return images->narrow ? (Tile){images->narrow + element, DTYPE_BFLOAT16, 1, 0}
+                        : (Tile){images->data + element, DTYPE_FLOAT32, 1, 0};
+}
+
+static inline PrefetchRows prefetch_values(const Images *images, int64_t element, int64_t count) {
+  return (PrefetchRows){
+      .row = values_from(images, element).data, .rows = count > 0, .length = images->narrow ? count / 2 : count};
+}
+
+// Runs a pass of a method that takes no narrow images, on float32 copies of any.
+void convolve_widened(void (*pass)(const FloatConvolution *), const FloatConvolution *convolution,
+                      const Images *written);
+
 // One of `shares` nearly equal shares of `whole`.
 static inline Span share_of(Span whole, int64_t share, int64_t shares) {
   return (Span){whole.begin + length_of(whole) * share / shares, whole.begin + length_of(whole) * (share + 1) / shares};

@@ -239,4 +239,5 @@ static void weight_gradient(const FloatConvolution *convolution) {
   sum_weight_gradient(convolution, convolution->samples * pixels_of(&convolution->output), pixels, add_gradient, &plan);
 }
 
-const ConvolutionMethod direct_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};
+const ConvolutionMethod direct_convolution = {suits,           beats_library, forward, input_gradient,
+                                              weight_gradient, false,         true};

@@ -16,6 +16,7 @@ typedef struct Plan {
   float *padded;
   float *table; // The weight as a product needs it, or the parts of its gradient.
   Workspaces workspaces;
+  Workspaces blocks; // For the floats of a block of narrow output.
 } Plan;
 
 static bool suits(const FloatConvolution *convolution) {
@@ -47,6 +48,24 @@ static void plan_for(Plan *plan, const FloatConvolution *convolution) {
   }
   list_multiples(plan->table_rows, plan->depth, plan->filters);
   plan->padded = convolution->scratch(convolution->samples * plan->sample_length * sizeof(float));
+  if (convolution->output.narrow) {
+    plan->blocks = workspaces_new(convolution, BLOCK_PIXELS * plan->filters * sizeof(float));
+  }
+}
+
+// Where products find the output from a pixel on.
+static float *output_block(const Plan *plan, int64_t first) {
+  return plan->of->output.narrow ? own_workspace(&plan->blocks) : plan->of->output.data + first * plan->filters;
+}
+
+// Fills that place, or empties it into the output.
+static float *move_block(const Plan *plan, int64_t first, int64_t count, bool fills) {
+  Tile stored = values_from(&plan->of->output, first * plan->filters);
+  Tile block = {output_block(plan, first), DTYPE_FLOAT32, 1, 0};
+  if (block.data != stored.data) {
+    tile_copy(fills ? &block : &stored, fills ? &stored : &block, 1, count * plan->filters);
+  }
+  return block.data;
 }
 
 static void copy_sample(const Plan *plan, int64_t sample, bool to_padded) {
@@ -55,10 +74,9 @@ static void copy_sample(const Plan *plan, int64_t sample, bool to_padded) {
   int64_t length = input->width * input->channels;
   float *padded = plan->padded + sample * plan->sample_length + window->rows.padding * plan->row_length +
                   window->columns.padding * input->channels;
-  for (int64_t y = 0; y < input->height; y++, padded += plan->row_length) {
-    float *row = input->data + (sample * input->height + y) * length;
-    memcpy(to_padded ? padded : row, to_padded ? row : padded, length * sizeof(float));
-  }
+  Tile rows = values_from(input, sample * input->height * length), copy = {padded, DTYPE_FLOAT32, 1, plan->row_length};
+  rows.row_stride = length;
+  tile_copy(to_padded ? &copy : &rows, to_padded ? &rows : &copy, input->height, length);
 }
 
 static void pad_samples(void *context, int64_t begin, int64_t end) {
@@ -88,7 +106,7 @@ static void list_corners(const Plan *plan, int64_t first, int64_t count, int64_t
 // The output of the block after the one at `first`, which is far larger than its input.
 static PrefetchRows next_output(const Plan *plan, int64_t first, int64_t end) {
   int64_t next = smaller(first + BLOCK_PIXELS, end), length = smaller(BLOCK_PIXELS, end - next) * plan->filters;
-  return (PrefetchRows){.row = plan->of->output.data + next * plan->filters, .rows = length > 0, .length = length};
+  return prefetch_values(&plan->of->output, next * plan->filters, length);
 }
 
 static void forward_pixels(void *context, int64_t begin, int64_t end) {
@@ -96,7 +114,7 @@ static void forward_pixels(void *context, int64_t begin, int64_t end) {
   int64_t corners[BLOCK_PIXELS], output_rows[BLOCK_PIXELS];
   list_multiples(output_rows, BLOCK_PIXELS, plan->filters);
   for (int64_t first = begin; first < end; first += BLOCK_PIXELS) {
-    IndexedMatmul product = {.output = plan->of->output.data + first * plan->filters,
+    IndexedMatmul product = {.output = output_block(plan, first),
                              .left = plan->padded,
                              .right = plan->table,
                              .output_rows = output_rows,
@@ -110,6 +128,7 @@ static void forward_pixels(void *context, int64_t begin, int64_t end) {
                              .upcoming = next_output(plan, first, end)};
     list_corners(plan, first, product.rows, corners);
     plan->of->loops->multiply(&product);
+    move_block(plan, first, product.rows, false);
   }
 }
 
@@ -143,14 +162,15 @@ static void input_gradient_samples(void *context, int64_t begin, int64_t end) {
   for (int64_t sample = begin; sample < end; sample++) {
     memset(plan->padded + sample * plan->sample_length, 0, plan->sample_length * sizeof(float));
     for (int64_t first = sample * pixels; first < (sample + 1) * pixels; first += BLOCK_PIXELS) {
+      int64_t count = smaller(BLOCK_PIXELS, (sample + 1) * pixels - first);
       IndexedMatmul product = {.output = windows,
-                               .left = plan->of->output.data + first * plan->filters,
+                               .left = move_block(plan, first, count, true),
                                .right = plan->table,
                                .output_rows = window_rows,
                                .left_rows = output_rows,
                                .left_columns = filters,
                                .right_rows = filter_rows,
-                               .rows = smaller(BLOCK_PIXELS, (sample + 1) * pixels - first),
+                               .rows = count,
                                .depth = plan->filters,
                                .columns = width,
                                .upcoming = next_output(plan, first, end * pixels)};
@@ -192,15 +212,16 @@ static void weight_gradient_parts(void *context, int64_t begin, int64_t end) {
     float *table = memset(plan->table + part * part_length(plan), 0, part_length(plan) * sizeof(float));
     Span pixels = share_of((Span){0, plan->pixels}, part, plan->parts);
     for (int64_t first = pixels.begin; first < pixels.end; first += BLOCK_PIXELS) {
+      int64_t count = smaller(BLOCK_PIXELS, pixels.end - first);
       IndexedMatmul product = {.output = table,
                                .left = plan->padded,
-                               .right = plan->of->output.data + first * plan->filters,
+                               .right = move_block(plan, first, count, true),
                                .output_rows = plan->table_rows,
                                .left_rows = plan->offsets,
                                .left_columns = corners,
                                .right_rows = output_rows,
                                .rows = plan->depth,
-                               .depth = smaller(BLOCK_PIXELS, pixels.end - first),
+                               .depth = count,
                                .columns = plan->filters,
                                .accumulate = true,
                                .upcoming = next_output(plan, first, pixels.end)};
@@ -233,4 +254,5 @@ static void weight_gradient(const FloatConvolution *convolution) {
   }
 }
 
-const ConvolutionMethod few_channels_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};
+const ConvolutionMethod few_channels_convolution = {suits,           beats_library, forward, input_gradient,
+                                                    weight_gradient, true,          false};

@@ -11,8 +11,8 @@ INLINE void transpose_quads(Vector vectors[4]) {
 }
 
 // Lane `l` of vector `i` becomes from[l * stride + i].
-INLINE void load_transposed(Vector vectors[4], const float *from, int64_t stride) {
-  UNROLLED for (int i = 0; i < 4; i++) { vectors[i] = load_quads(from + i * stride, 4 * stride); }
+INLINE void load_transposed(Vector vectors[4], const float *from, int64_t stride, bool rounds) {
+  UNROLLED for (int i = 0; i < 4; i++) { vectors[i] = rounded_if(rounds, load_quads(from + i * stride, 4 * stride)); }
   transpose_quads(vectors);
 }
 
@@ -22,7 +22,7 @@ INLINE void unpack_columns(FilterBlock block) {
     float *row = block.matrices + column;
     for (int64_t at = 0, tap = 0; at < block.rows * block.taps; at += 4) {
       Vector vectors[4];
-      load_transposed(vectors, block.weight + column * block.column_stride + at, block.column_stride);
+      load_transposed(vectors, block.weight + column * block.column_stride + at, block.column_stride, block.rounds);
       UNROLLED for (int i = 0; i < 4; i++) {
         VECTOR(storeu)(row + tap * block.matrix_stride, vectors[i]);
         if (++tap == block.taps) {
@@ -35,15 +35,18 @@ INLINE void unpack_columns(FilterBlock block) {
 }
 
 // Moves the taps of LANES adjacent filters. The last quad of a filter may overlap the one before.
-INLINE void move_taps(float *filters, float *matrices, int64_t matrix_stride, int64_t taps, bool packs) {
+INLINE void move_taps(float *filters, float *matrices, int64_t matrix_stride, int64_t taps, bool packs, bool rounds) {
   if (taps == 1) {
-    VECTOR(storeu)(packs ? filters : matrices, VECTOR(loadu)(packs ? matrices : filters));
+    VECTOR(storeu)(packs ? filters : matrices, rounded_if(rounds, VECTOR(loadu)(packs ? matrices : filters)));
     return;
   }
   for (int64_t tap = 0; taps < 4 && tap < taps; tap++) {
     for (int lane = 0; lane < LANES; lane++) {
       float *packed = filters + lane * taps + tap, *unpacked = matrices + tap * matrix_stride + lane;
       *(packs ? packed : unpacked) = *(packs ? unpacked : packed);
+    }
+    if (rounds) {
+      VECTOR(storeu)(matrices + tap * matrix_stride, rounded_if(true, VECTOR(loadu)(matrices + tap * matrix_stride)));
     }
   }
   _Pragma("GCC unroll 3") for (int64_t next = 0; taps >= 4 && next < taps; next += 4) {
@@ -54,10 +57,10 @@ INLINE void move_taps(float *filters, float *matrices, int64_t matrix_stride, in
       transpose_quads(vectors);
       UNROLLED for (int i = 0; i < 4; i++) { store_quads(filters + i * taps + tap, 4 * taps, vectors[i]); }
     } else {
-      load_transposed(vectors, filters + tap, taps);
+      load_transposed(vectors, filters + tap, taps, false);
       UNROLLED for (int i = 0; i < 4; i++) {
         if (tap + i >= next) {
-          VECTOR(storeu)(matrices + (tap + i) * matrix_stride, vectors[i]);
+          VECTOR(storeu)(matrices + (tap + i) * matrix_stride, rounded_if(rounds, vectors[i]));
         }
       }
     }
@@ -69,20 +72,41 @@ INLINE void move_row(FilterBlock block, int64_t row, float *filters, bool packs)
   for (int64_t column = 0; column < block.columns; column += LANES) {
     float *matrices = block.matrices + row * block.columns + column;
     if (block.taps == 9) {
-      move_taps(filters + column * 9, matrices, block.matrix_stride, 9, packs);
+      move_taps(filters + column * 9, matrices, block.matrix_stride, 9, packs, !packs && block.rounds);
     } else {
-      move_taps(filters + column * block.taps, matrices, block.matrix_stride, block.taps, packs);
+      move_taps(filters + column * block.taps, matrices, block.matrix_stride, block.taps, packs,
+                !packs && block.rounds);
     }
   }
 }
 
-TARGET static void unpack_filters(const FilterBlock *block) {
-  if (block->row_stride == block->taps) {
-    unpack_columns(*block);
+INLINE void unpack_block(FilterBlock block, bool rounds) {
+  block.rounds = rounds;
+  if (block.row_stride == block.taps) {
+    unpack_columns(block);
     return;
   }
-  for (int64_t row = 0; row < block->rows; row++) {
-    move_row(*block, row, block->weight + row * block->row_stride, false);
+  for (int64_t row = 0; row < block.rows; row++) {
+    move_row(block, row, block.weight + row * block.row_stride, false);
+  }
+}
+
+TARGET static void unpack_filters(const FilterBlock *block) {
+  if (block->rounds) {
+    unpack_block(*block, true);
+  } else {
+    unpack_block(*block, false);
+  }
+}
+
+TARGET static void add_narrow_rows(float *sums, const uint16_t *rows, int64_t count, int64_t length) {
+  for (int64_t i = 0; i < length; i += LANES) {
+    Vector odd = count % 2 ? load_upper_halves(rows + i) : VECTOR(setzero)(), even = VECTOR(setzero)();
+    for (int64_t row = count % 2; row < count; row += 2) {
+      even += load_upper_halves(rows + row * length + i);
+      odd += load_upper_halves(rows + (row + 1) * length + i);
+    }
+    VECTOR(storeu)(sums + i, even + odd + VECTOR(loadu)(sums + i));
   }
 }
 

@@ -33,15 +33,17 @@ typedef struct IndexedMatmul {
 typedef struct FilterBlock {
   float *weight, *matrices;
   int64_t taps, rows, columns, row_stride, column_stride, matrix_stride;
+  bool rounds; // Whether it is rounded to bfloat16 as it is unpacked.
 } FilterBlock;
 
 // Winograd's transforms relate a square of pixels or taps to 6 x 6 points, for `count` channels. Those of the square
 // start at square[i] + offset, and those of a point at points + i * point_stride.
 typedef struct Transform {
-  float *const *square;
+  void *const *square; // Of floats, or of bfloat16 if it `is_narrow`.
   float *points;
   int64_t offset, point_stride, count;
   const float *bias; // Added to a square that is written, unless NULL.
+  bool is_narrow;
 } Transform;
 
 // The transforms from points return whether all points were finite.
@@ -50,6 +52,7 @@ typedef struct ConvolutionLoops {
   void (*unpack_filters)(const FilterBlock *block);                // The rows are a multiple of 4.
   void (*pack_filters)(const FilterBlock *block, bool accumulate); // The column stride is `taps`; at most a PANEL wide.
   void (*add_rows)(float *sums, const float *rows, int64_t count, int64_t length, int64_t stride);
+  void (*add_narrow_rows)(float *sums, const uint16_t *rows, int64_t count, int64_t length);
   void (*input_to_points)(const Transform *transform);  // 6 x 6
   void (*output_to_points)(const Transform *transform); // 4 x 4
   bool (*points_to_output)(const Transform *transform);

@@ -10,6 +10,19 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 #endif
 
+typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
+
+// The upper halves of its lanes are the nearest bfloat16. A NaN stays one if its lower half is 0, as it is in whatever
+// was computed from bfloat16.
+INLINE Vector with_rounding(Vector values) {
+  Bits bits = (Bits)values;
+  return (Vector)(bits + 0x7FFF + (bits >> 16 & 1));
+}
+
+INLINE Vector rounded_if(bool rounds, Vector values) {
+  return rounds ? unless_nan(values, (Vector)((Bits)with_rounding(values) & 0xFFFF0000)) : values;
+}
+
 #include "kernels/cpu/nn/convolution/filters.inc"
 #include "kernels/cpu/nn/convolution/matmul.inc"
 #include "kernels/cpu/nn/convolution/winograd_transforms.inc"
@@ -18,6 +31,7 @@ const ConvolutionLoops LOOPS_NAME = {.multiply = multiply,
                                      .unpack_filters = unpack_filters,
                                      .pack_filters = pack_filters,
                                      .add_rows = add_rows,
+                                     .add_narrow_rows = add_narrow_rows,
                                      .input_to_points = input_to_points,
                                      .output_to_points = output_to_points,
                                      .points_to_output = points_to_output,

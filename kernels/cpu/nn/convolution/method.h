@@ -12,6 +12,7 @@
 typedef struct Images {
   float *data;
   int64_t height, width, channels;
+  uint16_t *narrow; // In place of `data`, for bfloat16.
 } Images;
 
 typedef struct FloatConvolution {
@@ -19,6 +20,7 @@ typedef struct FloatConvolution {
   int64_t samples, groups;
   Images input, output;
   float *weight, *bias;    // `bias` may be NULL.
+  bool rounds_weight;      // To bfloat16, as it is read.
   bool is_weight_gradient; // Whether a method is chosen for that pass.
   const ConvolutionLoops *loops;
   void *(*scratch)(int64_t bytes); // Memory that lasts for the call. Only the calling thread asks for it.
@@ -30,6 +32,8 @@ typedef struct ConvolutionMethod {
   void (*forward)(const FloatConvolution *convolution);
   void (*input_gradient)(const FloatConvolution *convolution);
   void (*weight_gradient)(const FloatConvolution *convolution);
+  bool takes_bfloat16; // Narrow images.
+  bool can_round_weight;
 } ConvolutionMethod;
 
 extern const ConvolutionMethod few_channels_convolution, winograd_convolution, direct_convolution;

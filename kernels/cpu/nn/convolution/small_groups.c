@@ -414,4 +414,6 @@ const ConvolutionMethod small_groups_convolution = {.suits = suits,
 
                                                     .forward = forward,
                                                     .input_gradient = input_gradient,
-                                                    .weight_gradient = weight_gradient};
+                                                    .weight_gradient = weight_gradient,
+                                                    false,
+                                                    false};

@@ -79,16 +79,17 @@ static void advance(const Plan *plan, Place *place) {
 }
 
 // Finds a tile's 6 x 6 pixels in the source, or its 4 x 4 in the target, from a channel on.
-ALWAYS_INLINE void find_square(const Plan *plan, Place place, int size, int64_t channel, float *outside,
-                               float **square) {
+ALWAYS_INLINE void find_square(const Plan *plan, Place place, int size, int64_t channel, void *outside, void **square) {
   Images images = size == SPAN ? plan->direction.source : plan->direction.target;
+  char *first = values_from(&images, channel).data;
+  int64_t pixel_bytes = images.channels * (int64_t)(images.narrow ? sizeof *images.narrow : sizeof *images.data);
   int64_t top = place.down * TILE - (size == SPAN ? plan->top : 0);
   int64_t left = place.across * TILE - (size == SPAN ? plan->left : 0);
   for (int64_t y = top; y < top + size; y++) {
     uint64_t width = y >= 0 && y < images.height ? images.width : 0;
     int64_t line = (place.sample * images.height + y) * images.width;
     for (int64_t x = left; x < left + size; x++) {
-      *square++ = (uint64_t)x < width ? images.data + (line + x) * images.channels + channel : outside;
+      *square++ = (uint64_t)x < width ? first + (line + x) * pixel_bytes : outside;
     }
   }
 }
@@ -105,8 +106,9 @@ static int64_t points_length(const Plan *plan, int64_t channels, int64_t group) 
 ALWAYS_INLINE void transform_tiles(const Plan *plan, Span tiles, int size, Span channels, int64_t group,
                                    float *points) {
   const ConvolutionLoops *loops = plan->direction.of->loops;
-  float *square[POINTS];
-  Transform transform = {.square = square, .point_stride = point_stride(plan, group)};
+  void *square[POINTS];
+  Transform transform = {
+      .square = square, .point_stride = point_stride(plan, group), .is_narrow = plan->direction.source.narrow != NULL};
   Place place = place_of(plan, tiles.begin);
   for (int64_t tile = 0; tile < length_of(tiles); tile++, advance(plan, &place)) {
     find_square(plan, place, size, channels.begin, plan->zeros, square);
@@ -125,7 +127,7 @@ typedef enum FilterMove { TO_POINTS, FLIPPED_TO_POINTS, FROM_POINTS, ADD_FROM_PO
 static void move_filters(const Plan *plan, const FilterBlock *block, FilterMove move) {
   const ConvolutionLoops *loops = plan->direction.of->loops;
   _Alignas(64) float taps[TAPS][FILTER_ROWS * PANEL];
-  float *square[TAPS];
+  void *square[TAPS];
   for (int tap = 0; tap < TAPS; tap++) {
     square[tap] = taps[move == FLIPPED_TO_POINTS ? TAPS - 1 - tap : tap];
   }
@@ -155,7 +157,7 @@ static PrefetchRows image_rows_of(const Plan *plan, const Images *images, Span t
   Place first = place_of(plan, tiles.begin), last = place_of(plan, tiles.end - 1);
   int64_t begin = smaller(lines, first.sample * images->height + first.down * TILE);
   int64_t end = smaller(lines, last.sample * images->height + smaller(images->height, last.down * TILE + TILE + 1));
-  return (PrefetchRows){.row = images->data + begin * length, .rows = end > begin, .length = (end - begin) * length};
+  return prefetch_values(images, begin * length, (end - begin) * length);
 }
 
 static Span next_tiles(Span tiles) { return (Span){tiles.end, tiles.end + length_of(tiles)}; }
@@ -176,8 +178,10 @@ static void multiply_points(const ConvolutionLoops *loops, IndexedMatmul product
 }
 
 static void write_tiles(const Plan *plan, Span tiles, Span columns, float *sums) {
-  float *square[TILE * TILE], outside[PANEL];
+  void *square[TILE * TILE];
+  float outside[PANEL];
   Transform transform = {.square = square,
+                         .is_narrow = plan->direction.target.narrow != NULL,
                          .point_stride = point_stride(plan, length_of(columns)),
                          .count = length_of(columns),
                          .bias = plan->direction.bias ? plan->direction.bias + columns.begin : NULL};
@@ -241,6 +245,14 @@ static void convolve_blocks(void *context, int64_t begin, int64_t end) {
   }
 }
 
+static void skip_samples(Images *images, int64_t count) {
+  if (images->narrow) {
+    images->narrow += count * pixels_of(images) * images->channels;
+  } else {
+    images->data += count * pixels_of(images) * images->channels;
+  }
+}
+
 // Only the spoilt samples, so that the others' bits do not depend on their batch.
 static void repair_samples(const Plan *plan) {
   const FloatConvolution *whole = plan->direction.of;
@@ -251,9 +263,13 @@ static void repair_samples(const Plan *plan) {
     if (end > first) {
       FloatConvolution run = *whole;
       run.samples = end - first;
-      run.input.data += first * pixels_of(&run.input) * run.input.channels;
-      run.output.data += first * pixels_of(&run.output) * run.output.channels;
-      (plan->direction.is_forward ? direct_convolution.forward : direct_convolution.input_gradient)(&run);
+      skip_samples(&run.input, first);
+      skip_samples(&run.output, first);
+      if (plan->direction.is_forward) {
+        convolve_widened(direct_convolution.forward, &run, &run.output);
+      } else {
+        convolve_widened(direct_convolution.input_gradient, &run, &run.input);
+      }
     }
   }
 }
@@ -328,8 +344,9 @@ static void weight_gradient(const FloatConvolution *convolution) {
       convolution, (plan.filters_at + POINTS * cache_friendly_stride(CHANNEL_STEP * PANEL)) * sizeof(float));
   sum_weight_gradient(convolution, plan.tiles, most, add_gradient, &plan);
   if (plan.is_spoilt[0]) {
-    direct_convolution.weight_gradient(convolution);
+    convolve_widened(direct_convolution.weight_gradient, convolution, NULL);
   }
 }
 
-const ConvolutionMethod winograd_convolution = {suits, beats_library, forward, input_gradient, weight_gradient};
+const ConvolutionMethod winograd_convolution = {suits,           beats_library, forward, input_gradient,
+                                                weight_gradient, true,          true};

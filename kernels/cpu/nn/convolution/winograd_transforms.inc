@@ -67,12 +67,15 @@ INLINE void gather(const Matrix matrix, int size, const Vector points[6], Vector
   }
 }
 
-INLINE void to_points(Transform transform, const Matrix matrix, int size) {
+INLINE void to_points(Transform transform, const Matrix matrix, int size, bool is_narrow) {
   for (int64_t channel = 0; channel < transform.count; channel += LANES) {
     Vector rows[6][6], line[6], points[6];
     UNROLLED for (int i = 0; i < size; i++) {
       UNROLLED for (int j = 0; j < size; j++) {
-        line[j] = VECTOR(loadu)(transform.square[i * size + j] + transform.offset + channel);
+        const void *pixel = transform.square[i * size + j];
+        int64_t at = transform.offset + channel;
+        line[j] =
+            is_narrow ? load_upper_halves((const uint16_t *)pixel + at) : VECTOR(loadu)((const float *)pixel + at);
       }
       evaluate(matrix, size, line, rows[i]);
     }
@@ -86,7 +89,7 @@ INLINE void to_points(Transform transform, const Matrix matrix, int size) {
 }
 
 // Each point reaches at least one corner of the square. Zero times the corners is NaN unless they are all finite.
-INLINE bool from_points(Transform transform, const Matrix matrix, int size) {
+INLINE bool from_points(Transform transform, const Matrix matrix, int size, bool is_narrow) {
   Vector zeros = VECTOR(setzero)();
   for (int64_t channel = 0; channel < transform.count; channel += LANES) {
     Vector columns[6][6], line[6], values[6];
@@ -103,15 +106,31 @@ INLINE bool from_points(Transform transform, const Matrix matrix, int size) {
         zeros = VECTOR(fmadd)(values[0] + values[size - 1], VECTOR(setzero)(), zeros);
       }
       UNROLLED for (int j = 0; j < size; j++) {
-        VECTOR(storeu)(transform.square[i * size + j] + transform.offset + channel, values[j] + bias);
+        void *pixel = transform.square[i * size + j];
+        if (is_narrow) {
+          store_upper_halves((uint16_t *)pixel + transform.offset + channel, with_rounding(values[j] + bias));
+        } else {
+          VECTOR(storeu)((float *)pixel + transform.offset + channel, values[j] + bias);
+        }
       }
     }
   }
   return !has_nan(zeros);
 }
 
-TARGET static void input_to_points(const Transform *transform) { to_points(*transform, INPUT, 6); }
-TARGET static void output_to_points(const Transform *transform) { to_points(*transform, OUTPUT, 4); }
-TARGET static void filter_to_points(const Transform *transform) { to_points(*transform, FILTER, 3); }
-TARGET static bool points_to_output(const Transform *transform) { return from_points(*transform, OUTPUT, 4); }
-TARGET static bool points_to_filter(const Transform *transform) { return from_points(*transform, FILTER, 3); }
+INLINE void pixels_to_points(const Transform *transform, const Matrix matrix, int size) {
+  if (transform->is_narrow) {
+    to_points(*transform, matrix, size, true);
+  } else {
+    to_points(*transform, matrix, size, false);
+  }
+}
+
+TARGET static void input_to_points(const Transform *transform) { pixels_to_points(transform, INPUT, 6); }
+TARGET static void output_to_points(const Transform *transform) { pixels_to_points(transform, OUTPUT, 4); }
+TARGET static void filter_to_points(const Transform *transform) { to_points(*transform, FILTER, 3, false); }
+TARGET static bool points_to_filter(const Transform *transform) { return from_points(*transform, FILTER, 3, false); }
+
+TARGET static bool points_to_output(const Transform *transform) {
+  return transform->is_narrow ? from_points(*transform, OUTPUT, 4, true) : from_points(*transform, OUTPUT, 4, false);
+}
