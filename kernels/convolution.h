@@ -3,7 +3,7 @@
 // The three passes relate the same three arrays, and each computes one from the other two:
 //
 //   input   (N, C, H, W)             dense and channels-last
-//   weight  (O, C / groups, KH, KW)  contiguous
+//   weight  (O, C / groups, KH, KW)  contiguous, or channels-last for a back end that prefers it
 //   output  (N, O, OH, OW)           dense and channels-last; OH = (H + 2 * padding - extent) / stride + 1
 //
 // All arrays have one real dtype, and sums are accumulated in its arithmetic type. Results are overwritten, and are

@@ -57,7 +57,8 @@ const Backend meta_backend = {
     .random = draw_random,
     .matmul = &(const MatmulKernels){.multiply = multiply},
     .linalg = &(const LinalgKernels){lu, lu_solve, triangular_solve, factor, factor, factor, eigh, svd},
-    .convolution = &(const ConvolutionKernels){convolve, convolve, convolve, NULL},
+    .convolution =
+        &(const ConvolutionKernels){.forward = convolve, .input_gradient = convolve, .weight_gradient = convolve},
     .pooling = &(const PoolingKernels){pool_max, pool_max, pool_max, pool_average, pool_average},
     .optimizers = &(const OptimizerKernels){.step = step},
 };

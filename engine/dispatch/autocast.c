@@ -56,13 +56,14 @@ static bool is_same_window(const Tensor *first, const Tensor *second) {
          ints_equal(shape_of(first), shape_of(second)) && ints_equal(strides_of(first), strides_of(second));
 }
 
-static Tensor *new_copy(Tensor *source, DType dtype) {
-  Tensor *copy = tensor_empty_like(source, dtype);
+static Tensor *new_copy(Tensor *source, DType dtype, bool channels_last) {
+  Tensor *copy = channels_last ? tensor_empty_channels_last(shape_of(source), dtype, source->device)
+                               : tensor_empty_like(source, dtype);
   run_copy(copy, source);
   return copy;
 }
 
-static Tensor *kept_copy(Tensor *weight) {
+static Tensor *kept_copy(Tensor *weight, bool channels_last) {
   Kept **bucket = &buckets[weight->storage->id % BUCKETS];
   for (Kept **link = bucket; *link;) {
     if (is_stale(*link)) {
@@ -77,7 +78,7 @@ static Tensor *kept_copy(Tensor *weight) {
   if (kept_elements > 2 * kept_after_sweep) {
     sweep(false);
   }
-  Tensor *copy = new_copy(weight, DTYPE_BFLOAT16), *source = tensor_alias(weight);
+  Tensor *copy = new_copy(weight, DTYPE_BFLOAT16, channels_last), *source = tensor_alias(weight);
   Kept *kept = checked_calloc(1, sizeof *kept);
   *kept = (Kept){*bucket, retain(source), retain(copy), weight->storage->version};
   *bucket = kept;
@@ -96,42 +97,46 @@ static bool is_weight(const Tensor *tensor) {
 static Tensor *copy_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   DType dtype = (DType)call->args[1].integer;
+  bool channels_last = call->args[2].integer && input->ndim == 4 &&
+                       backend_for(input->device)->convolution->prefers_channels_last_weights;
   if (dtype != DTYPE_BFLOAT16 || !is_weight(input)) {
-    return new_copy(input, dtype);
+    return new_copy(input, dtype, channels_last);
   }
   Tensor *frozen = frozen_weight_as_bfloat16(input);
-  return frozen ? frozen : tensor_alias(kept_copy(input));
+  return frozen ? frozen : tensor_alias(kept_copy(input, channels_last));
 }
 
 static void copy_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
-OPERATOR(_autocast_copy, INTERNAL, "Tensor input, DType dtype", "A copy with this dtype, which nothing may change.",
-         .forward = copy_forward, .backward = copy_backward, .split = split_like_input);
+OPERATOR(
+    _autocast_copy, INTERNAL, "Tensor input, DType dtype, Bool is_filters = false",
+    "A copy with this dtype, which nothing may change. A convolution's filters get the layout that its kernels prefer.",
+    .forward = copy_forward, .backward = copy_backward, .split = split_like_input);
 
 static bool is_eligible(const Tensor *tensor) {
   return dtype_is_real(tensor->dtype) && tensor->dtype != DTYPE_FLOAT64 && !tensor->is_number;
 }
 
-static Tensor *recorded_copy(Tensor *tensor, DType dtype) {
-  Tensor *copy = OP(_autocast_copy, tensor, dtype);
+static Tensor *recorded_copy(Tensor *tensor, DType dtype, bool is_filters) {
+  Tensor *copy = OP(_autocast_copy, tensor, dtype, is_filters);
   if (copy->node) {
     copy->node->takes_float32 = tensor->dtype == DTYPE_FLOAT32;
   }
   return copy;
 }
 
-static Tensor *converted(Tensor *tensor, DType dtype) {
+static Tensor *converted(Tensor *tensor, DType dtype, bool is_filters) {
   if (!is_eligible(tensor) || tensor->dtype == dtype) {
     return tensor;
   }
   if (!profile_is_on()) {
-    return recorded_copy(tensor, dtype);
+    return recorded_copy(tensor, dtype, is_filters);
   }
   size_t mark = pool_mark();
   const char *detail = pool_format("%s to %s", ints_text(shape_of(tensor)), dtype_name(dtype));
   profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, "autocast", current_call_site(), profile_layer(), detail, NULL},
                 false);
-  Tensor *copy = recorded_copy(tensor, dtype);
+  Tensor *copy = recorded_copy(tensor, dtype, is_filters);
   profile_await_devices();
   retain(copy);
   pool_drain(mark);
@@ -161,15 +166,16 @@ void autocast_arguments(Call *call) {
                 : flags & OP_AUTOCAST_FLOAT32 ? DTYPE_FLOAT32
                                               : widest_dtype(call);
   for (Value *arg = call->args; arg < call->args + call->arg_count; arg++) {
-    if ((flags & OP_AUTOCAST_FILTERS) && arg == call->args + 1 && autocast_spares_filters(ARG(0), ARG(1))) {
+    bool is_filters = (flags & OP_AUTOCAST_FILTERS) && arg == call->args + 1;
+    if (is_filters && autocast_spares_filters(ARG(0), ARG(1))) {
       continue;
     }
     if (arg->kind == DDP_TENSOR) {
-      arg->tensor = converted(arg->tensor, dtype);
+      arg->tensor = converted(arg->tensor, dtype, is_filters);
     } else if (arg->kind == DDP_TENSORS) {
       Tensor **copies = pool_allocate((size_t)arg->count, sizeof(Tensor *));
       for (int i = 0; i < arg->count; i++) {
-        copies[i] = converted(arg->tensors[i], dtype);
+        copies[i] = converted(arg->tensors[i], dtype, false);
       }
       arg->tensors = copies;
     }

@@ -49,8 +49,29 @@ describe("on a GPU", function()
     end)
   end)
 
+  it("convolves under autocast, with the weight's copy channels-last and its gradient widened in one pass", function()
+    for _, convolve in ipairs({ F.conv2d, F.conv_transpose2d }) do
+      assert_like_cpu("float32", { { 2, 8, 6, 5 }, { 8, 8, 3, 2 }, { 8 } }, function(x, weight, bias)
+        return x.device == "cpu" and convolve(x, weight, bias) or ddp.autocast("bfloat16", convolve, x, weight, bias)
+      end, { tolerance = 2e-2 })
+    end
+  end)
+
   -- Which engines the real library has varies with its version.
   if os.getenv("DDP_CUDA_MODULE") then
+    it("has cuDNN reorder no weight under autocast", function()
+      -- The stand-in takes workspace for a weight only to reorder it.
+      local function allocations(dtype)
+        local x = ddp.ones({ 1, 8, 3, 3 }, { dtype = "bfloat16" }):requires_grad_()
+        local weight = ddp.ones({ 8, 8, 3, 3 }, { dtype = dtype }):requires_grad_()
+        local before = ddp.memory_stats("cuda").allocations
+        ddp.autocast("bfloat16", F.conv2d, x, weight):sum():backward()
+        return ddp.memory_stats("cuda").allocations - before
+      end
+      -- A copy of the weight and a narrow gradient take the place of three workspaces.
+      assert.are.equal(allocations("bfloat16") + 2 - 3, allocations("float32"))
+    end)
+
     it("leaves the weight's layout to cuDNN, and the bias too unless that costs the tensor cores", function()
       local function launches(dtype, channels)
         local like = { dtype = dtype, device = "cuda" }

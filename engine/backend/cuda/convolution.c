@@ -99,14 +99,29 @@ static Array as_pixels(const Array *array, int64_t channels) {
 
 static void short_weight_gradient(const Convolution *convolution) { convolve(PASS_WEIGHT_GRADIENT, convolution); }
 
+// cuDNN writes only the images' dtype. The copy that widens that also undoes the layout that tensor cores give.
+static Array narrow_gradient(const Convolution *convolution) {
+  const int64_t *shape = convolution->weight->shape;
+  DType dtype = convolution->input->dtype;
+  return (Array){cuda_scratch(array_numel(convolution->weight) * dtype_size(dtype)),
+                 dtype,
+                 4,
+                 {shape[0], shape[1], shape[2], shape[3]},
+                 {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]}};
+}
+
 static void weight_gradient(const Convolution *convolution) {
   ChunkKernels kernels = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
                           cuda_map,     cuda_reduce,          .weight_gradient = short_weight_gradient};
-  Convolution unbiased = *convolution;
-  unbiased.bias = NULL;
-  DType dtype = convolution->weight->dtype; // cuDNN writes no other.
+  DType dtype = convolution->input->dtype;
+  Array weight = convolution->weight->dtype == dtype ? *convolution->weight : narrow_gradient(convolution);
+  Convolution unbiased = {
+      convolution->window, convolution->groups, convolution->input, &weight, convolution->output, NULL};
   chunked_weight_gradient(&kernels, &unbiased, dtype_size(dtype) == 2 ? MOST_SUMMED_16BIT_PIXELS : MOST_SUMMED_PIXELS,
                           dtype);
+  if (weight.data != convolution->weight->data) {
+    cuda_copy(convolution->weight, &weight);
+  }
   if (convolution->bias) {
     int64_t channels = convolution->output->shape[1];
     Array sums = as_pixels(convolution->bias, channels), pixels = as_pixels(convolution->output, channels);
@@ -114,5 +129,7 @@ static void weight_gradient(const Convolution *convolution) {
   }
 }
 
-const ConvolutionKernels cuda_convolution = {
-    .forward = forward, .input_gradient = input_gradient, .weight_gradient = weight_gradient};
+const ConvolutionKernels cuda_convolution = {.forward = forward,
+                                             .input_gradient = input_gradient,
+                                             .weight_gradient = weight_gradient,
+                                             .prefers_channels_last_weights = true};

@@ -1,5 +1,5 @@
-// The weight is described as it lies, beside channels-last images. cuDNN offers the same engines for that as for a
-// channels-last weight, and those that need one reorder it in their workspace.
+// The weight is described as it lies. cuDNN offers the same engines for either layout, and one that needs the other
+// reorders the weight in its workspace. Those on tensor cores need channels-last.
 #include "backend/cuda/cudnn_convolution.h"
 
 #include <string.h>
@@ -12,7 +12,7 @@
 enum { INPUT, WEIGHT, OUTPUT, BIAS, SUMS };
 
 typedef struct ConvolutionKey {
-  int64_t gpu, pass, dtype, allows_tf32, has_bias;
+  int64_t gpu, pass, dtype, allows_tf32, has_bias, is_weight_channels_last;
   int64_t shapes[OUTPUT + 1][4]; // cuDNN tells the number of groups from these.
   Window window;
 } ConvolutionKey;
@@ -58,8 +58,7 @@ static Descriptor describe_tensor(Graph *graph, const ConvolutionKey *key, int r
   int64_t pixels = shape[2] * shape[3];
   const int64_t channels_last[] = {pixels * shape[1], 1, shape[3] * shape[1], shape[1]};
   const int64_t contiguous[] = {pixels * shape[1], pixels, shape[3], 1};
-  // With one channel or one tap, a contiguous weight is channels-last too.
-  const int64_t *strides = role == WEIGHT && shape[1] > 1 && pixels > 1 ? contiguous : channels_last;
+  const int64_t *strides = role == WEIGHT && !key->is_weight_channels_last ? contiguous : channels_last;
   return graph_tensor(graph, role + 1, role == SUMS ? arithmetic_of(key) : (DType)key->dtype, shape, strides,
                       role == SUMS);
 }
@@ -148,6 +147,11 @@ static void make_plan(ConvolutionPlan *plan) {
   plan->is_made = true;
 }
 
+// With one channel or one tap, a contiguous weight is that too.
+static bool is_channels_last(const Array *weight) {
+  return weight->stride[1] == 1 || weight->shape[1] == 1 || weight->shape[2] * weight->shape[3] == 1;
+}
+
 bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution) {
   const Array *arrays[] = {convolution->input, convolution->weight, convolution->output}, *bias = convolution->bias;
   ConvolutionKey key = {.gpu = cuda_gpu->index,
@@ -155,6 +159,7 @@ bool convolve_in_library(ConvolutionPass pass, const Convolution *convolution) {
                         .dtype = arrays[INPUT]->dtype,
                         .allows_tf32 = cuda_allows_tf32 && arrays[INPUT]->dtype == DTYPE_FLOAT32,
                         .has_bias = bias != NULL,
+                        .is_weight_channels_last = is_channels_last(arrays[WEIGHT]),
                         .window = convolution->window};
   void *data[BIAS + 1] = {[BIAS] = bias ? bias->data : NULL};
   for (int role = INPUT; role <= OUTPUT; role++) {

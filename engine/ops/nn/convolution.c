@@ -27,11 +27,16 @@ static Window window_for(const Call *call, const Tensor *weight) {
                    ints_of(call->args[DILATIONS]));
 }
 
+static bool prefers_channels_last(Device device) {
+  return backend_for(device)->convolution->prefers_channels_last_weights;
+}
+
 static Convolution convolution_of(const Call *call, Tensor *input, Tensor *weight, Tensor *output, Tensor *bias) {
+  bool keeps_layout = prefers_channels_last(call->device) && tensor_is_channels_last(weight);
   return (Convolution){.window = window_for(call, weight),
                        .groups = call->args[GROUP_COUNT].integer,
                        .input = &as_channels_last(input)->array,
-                       .weight = &as_contiguous(weight)->array,
+                       .weight = &(keeps_layout ? weight : as_contiguous(weight))->array,
                        .output = &as_channels_last(output)->array,
                        .bias = array_or_null(as_contiguous(bias))};
 }
@@ -57,13 +62,19 @@ static Tensor *convolution_forward(Call *call) {
   return output;
 }
 
+// Kernels that must reorder the weight's gradient can widen it in the same pass.
+static bool widens_weight_gradient(const Backward *back) {
+  return autocast_widens(back, SECOND) || (prefers_channels_last(back->grad->device) && !modes.grad_enabled &&
+                                           item_form(back, SECOND, 0)->dtype == DTYPE_FLOAT32);
+}
+
 static void convolution_backward(const Backward *back) {
   // Converted once here, if it has no history to keep, rather than by each primitive.
   Tensor *grad = modes.grad_enabled ? back->grad : as_channels_last(back->grad);
   if (needs(back, SECOND)) {
     Value results[DDP_MAX_RESULTS];
     OP_RESULTS(results, _convolution_backward_weight, saved(back, FIRST), grad, SAME_SETTINGS(back),
-               image_size(input_shape(back, SECOND)), needs(back, BIAS_TERM), autocast_widens(back, SECOND));
+               image_size(input_shape(back, SECOND)), needs(back, BIAS_TERM), widens_weight_gradient(back));
     GIVE(back, SECOND, results[0].tensor);
     GIVE(back, BIAS_TERM, results[1].tensor);
   } else {

@@ -1,4 +1,4 @@
-// Convolution by its definition, for the dtypes and sizes that cuDNN has no repeatable algorithm for.
+// Convolution by its definition, for the dtypes and sizes that cuDNN has no repeatable engine for.
 #include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/nn/direct_convolution.h"
 #include "kernels/cuda/nn/images.cuh"
@@ -7,13 +7,15 @@
 struct Problem {
   Images input, output;
   void *weight;
+  int64_t weight_stride[4];
   DType dtype;
   Window window;
   int64_t inputs, outputs; // Channels of one group.
 };
 
 DEVICE int64_t weight_offset(const Problem &problem, int64_t output, int64_t input, int64_t i, int64_t j) {
-  return ((output * problem.inputs + input) * problem.window.rows.size + i) * problem.window.columns.size + j;
+  const int64_t *stride = problem.weight_stride;
+  return output * stride[0] + input * stride[1] + i * stride[2] + j * stride[3];
 }
 
 template <typename T> static __global__ void convolve(Problem problem) {
@@ -77,7 +79,7 @@ template <typename T> static __global__ void find_weight_gradient(Problem proble
     }
     T total = block_sum(sum.value());
     if (threadIdx.x == 0) {
-      store_as(problem.weight, problem.dtype, offset, total);
+      store_as(problem.weight, problem.dtype, weight_offset(problem, output, filter % problem.inputs, i, j), total);
     }
   }
 }
@@ -99,6 +101,7 @@ void cuda_direct_convolution(ConvolutionPass pass, const Convolution *convolutio
   Problem problem = {images_of(convolution->input),
                      images_of(convolution->output),
                      weight->data,
+                     {weight->stride[0], weight->stride[1], weight->stride[2], weight->stride[3]},
                      weight->dtype,
                      convolution->window,
                      weight->shape[1],

@@ -53,8 +53,10 @@ std::vector<const Engine *> rank(const Work &work, cudnnBackendHeurMode_t mode) 
   return ranking;
 }
 
+// As in cuDNN, a weight that is not channels-last is reordered there.
 int64_t workspace_of(const Work &work) {
-  return work.engine->flaw == Engine::HUGE_WORKSPACE ? 1LL << 40 : (int64_t)work.convolution.tensors[FILTER].bytes();
+  const cudnnTensorStruct &filter = work.convolution.tensors[FILTER];
+  return work.engine->flaw == Engine::HUGE_WORKSPACE ? 1LL << 40 : filter.strides[1] == 1 ? 0 : (int64_t)filter.bytes();
 }
 
 // ---- Reading a graph ----
