@@ -86,6 +86,15 @@ describe("the hub", function()
     assert_lines_hold({ "true\t1", "second", "HF_HUB_OFFLINE forbids" }, run(code, names, { HF_HUB_OFFLINE = "1" }))
   end)
 
+  it("downloads weights that come in shards, and finds them again", function()
+    dir.makepath(folder .. "/hub/us/sharded/resolve/main")
+    for _, file in ipairs(dir.getfiles("spec/models/fixtures/llama")) do
+      dir.copyfile(file, folder .. "/hub/us/sharded/resolve/main/" .. path.basename(file))
+    end
+    local code = 'print(#require("ddp").models.llama({ pretrained = "us/sharded" }):parameters())'
+    assert.same({ { "20" }, { "20" } }, { run(code), run(code, nil, { HF_HUB_OFFLINE = "1" }) })
+  end)
+
   it("reads a cache that Python has filled", function()
     local model = folder .. "/python/models--us--tiny/"
     dir.makepath(model .. "refs")

@@ -113,6 +113,9 @@ describe("lora", function()
     })
     refuses("embed_tokens is a Embedding", lora, model, { target_modules = { "embed_tokens" } })
     refuses("target_modules must be a list", lora, nn.Sequential(nn.Linear(1, 1)))
+    local shared = nn.Linear(1, 1)
+    refuses("0 has other names too", lora, nn.Sequential(shared, shared), { target_modules = "all-linear" })
+    refuses("give it to ddp.models.lora", models.llama, { pretrained = FIXTURES .. "lora_llama" })
     refuses("r must be left out with pretrained", lora, model, { r = 2, pretrained = FIXTURES .. "lora_llama" })
     for text, entries in pairs({
       ["use_dora = true"] = { use_dora = true },

@@ -1,6 +1,7 @@
--- Downloads two real models, 400 MB, into Hugging Face's cache. PyTorch's results come from fixtures/make.py.
+-- Downloads four real models, 750 MB, into Hugging Face's cache. PyTorch's results come from the scripts in fixtures.
 local ddp = require("ddp")
 local disk = require("ddp.models.disk")
+local support = require("spec.models.support")
 local tensors = require("spec.support.tensors")
 
 local EXPECTED = disk.read_json("spec", "spec/models/fixtures/published.json")
@@ -15,9 +16,9 @@ local function skip_unless_fetched(model, ...)
   end
 end
 
-local function assert_logits(expected, logits, step)
+local function assert_logits(expected, logits, step, tolerance)
   local picked = logits:index_select(1, ddp.arange(1, logits:numel(), step))
-  tensors.assert_close(picked, expected, 1e-5)
+  tensors.assert_close(picked, expected, tolerance or 1e-5)
 end
 
 describe("the published weights", function()
@@ -34,5 +35,23 @@ describe("the published weights", function()
     local model = ddp.models.gpt2({ pretrained = "distilbert/distilgpt2" })
     assert_logits(EXPECTED.gpt, model(ids:view(1, -1))[1][-1], 2500)
     assert.same(EXPECTED.greedy, (model:generate(ids, 5) - 1):tolist())
+  end)
+
+  it("of SmolLM2 give the logits and continuation of transformers", function()
+    local name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    skip_unless_fetched(name)
+    -- It is too large for the emulator.
+    local model, greedy = ddp.models.llama({ pretrained = name, device = "cpu" }), support.expected["smollm2.greedy"] + 1
+    local prompt = greedy:narrow(1, 1, #greedy - 3):cpu()
+    local logits = model(prompt:view(1, -1))[1][-1]:to(greedy.device)
+    assert_logits(support.expected["smollm2.logits"], logits, 2500, 1e-4)
+    assert.same(greedy:tolist(), model:generate(prompt, 3):tolist())
+  end)
+
+  it("of MiniLM give the hidden states of transformers", function()
+    local name = "sentence-transformers/all-MiniLM-L6-v2"
+    skip_unless_fetched(name, "tokenizer.json")
+    local tokens = ddp.models.tokenizer(name)({ "Yes.", "The trains are late." }, { padding = true, return_tensors = true })
+    assert_logits(support.expected["minilm.hidden"], ddp.models.bert({ pretrained = name })(tokens)[1][2], 20, 1e-4)
   end)
 end)

@@ -19,6 +19,10 @@ local hub = {}
 ---@field commit string? what the revision stood for when the first file was looked up
 
 local WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+local OTHER_FILES = {
+  { name = "pytorch_model.bin", advice = "; pytorch_model.bin is a pickle, which is not read" },
+  { name = "adapter_config.json", advice = "; it has adapters, so make their model and give it to ddp.models.lora" },
+}
 local FILE_ENDINGS = { safetensors = true, json = true, npz = true, bin = true, pt = true, pth = true }
 
 --- Whether a text is safe in a path and in an address.
@@ -142,8 +146,10 @@ local function weights_path(source)
     path = hub.try(source, INDEX)
   end
   if not path then
-    local advice = hub.find(source, "pytorch_model.bin") and "; pytorch_model.bin is a pickle, which is not read" or ""
-    errors.raise("%s: %s%s", source.subject, problem, advice)
+    for _, other in ipairs(OTHER_FILES) do
+      problem = problem .. (hub.find(source, other.name) and other.advice or "")
+    end
+    errors.raise("%s: %s", source.subject, problem)
   end
   return path --[[@as string]]
 end

@@ -1,6 +1,7 @@
 --- Finds a model's modules by the ends of their names, as peft does.
 local errors = require("ddp.internal.errors")
 local nn = require("ddp").nn
+local tree = require("ddp.nn.tree")
 
 local targets = {}
 
@@ -67,13 +68,28 @@ function targets.matching(model, option, endings, may_be_absent)
   return names
 end
 
+--- How many fields of the model hold each of its modules.
+---@param model ddp.nn.Module
+---@return table<ddp.nn.Module, integer>
+local function count_holders(model)
+  local counts = {}
+  tree.traverse(tree.record(model, "lora"), function(_, _, members)
+    for _, member in ipairs(members) do
+      if member.kind == "module" then
+        counts[member.value] = (counts[member.value] or 0) + 1
+      end
+    end
+  end)
+  return counts
+end
+
 --- The layers that get adapters. Those that are trained whole get none.
 ---@param model ddp.nn.Module
 ---@param endings string[]|"all-linear"
 ---@param trained string[]
 ---@return string[]
 function targets.to_adapt(model, endings, trained)
-  local candidates, names = {}, {}
+  local candidates, names, holders = {}, {}, count_holders(model)
   if endings == "all-linear" then
     for name, module in model:named_modules() do
       candidates[#candidates + 1] = name ~= "" and name ~= "lm_head" and is_linear(module) and name or nil
@@ -85,6 +101,8 @@ function targets.to_adapt(model, endings, trained)
     local module = model:get_submodule(name)
     if not is_linear(module) then
       errors.raise("lora: %s is a %s, but only linear layers take adapters", name, module.class_name)
+    elseif holders[module] > 1 then
+      errors.raise("lora: %s has other names too, and its adapter would serve only one of them", name)
     end
     names[#names + 1] = not targets.is_within(name, trained) and name or nil
   end
