@@ -5,6 +5,7 @@
 #include "comm/tensor_collective.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/bucket_copies.h"
+#include "distributed/sharding/transfers.h"
 
 enum {
   // On the host, copying more than this costs more than a transfer of its own.
@@ -143,6 +144,9 @@ Tensor *buckets_result(Buckets *buckets, const BucketEntry *entry) {
 
 static Tensor *tensor_to_send(const BucketEntry *entry) {
   bool is_gradient = entry->tensor && entry->replica->kind == REPLICA_PARAMETER;
+  if (is_gradient) {
+    widen_gradient(entry->tensor);
+  }
   return is_gradient ? entry->tensor->grad : entry->tensor;
 }
 

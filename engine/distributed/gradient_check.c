@@ -24,8 +24,13 @@ static Replica *synced_replica(const Replicas *replicas, const Tensor *parameter
   return replica && replica->list == replicas && !replica_is_paused(replica) ? replica : NULL;
 }
 
-// The shares of a split parameter's gradient are meant to differ.
-static Tensor *whole_gradient(const Tensor *parameter) { return is_split(parameter) ? NULL : parameter->grad; }
+// The shares of a split gradient are meant to differ.
+static Tensor *whole_gradient(const Tensor *parameter) { return is_split(parameter->grad) ? NULL : parameter->grad; }
+
+// Of a shard, ranks compare instead what they have done to it.
+static uint64_t shard_digest(const Tensor *grad) {
+  return is_shard(grad) ? hash_mix(grad->split.partition->label.id, grad->split.partition->label.changes) : 0;
+}
 
 uint64_t gradient_check_digest(Replicas *replicas, Tensors parameters) {
   Tensor **hashed = NULL;
@@ -34,6 +39,7 @@ uint64_t gradient_check_digest(Replicas *replicas, Tensors parameters) {
   for (int i = 0; i < parameters.count; i++) {
     Tensor *grad = whole_gradient(parameters.at[i]);
     const Replica *replica = synced_replica(replicas, parameters.at[i]);
+    with_gradient += shard_digest(parameters.at[i]->grad);
     if (!grad || (replica && !replica->options.checks_replicas)) {
       continue;
     }
@@ -66,11 +72,17 @@ bool gradient_check_all(Replicas *replicas, Tensors parameters, Tensor **paramet
     const Replica *replica = grad ? synced_replica(replicas, parameters.at[i]) : NULL;
     bool is_hashed = grad && (!replica || replica->options.checks_replicas);
     checks[i] = equality_check_of(is_hashed ? whole_digest(replicas, grad) : 0);
+    if (i < parameters.count && is_shard(parameters.at[i]->grad)) {
+      checks[i] = equality_check_of(shard_digest(parameters.at[i]->grad));
+    }
   }
   all_reduce_bits(group, CALL_NAME, checks, (size_t)most * sizeof(EqualityCheck));
   for (int i = 0; i < most; i++) {
     if (equality_check_failed(checks[i])) {
       *parameter = i < parameters.count ? parameters.at[i] : NULL;
+      if (*parameter && is_shard((*parameter)->grad)) {
+        (*parameter)->grad->split.partition->label.changes = 0; // The next gradient starts afresh.
+      }
       return true;
     }
   }

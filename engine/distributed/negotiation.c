@@ -32,7 +32,8 @@ static uint64_t own_word(Replica *replica) {
     bool has_update = is_parameter ? replica->is_reached || replica_holds_unreduced(replica) : replica->is_changed;
     bool is_sparse = is_parameter && (replica->gets_sparse || (tensor->grad && tensor->grad->sparse));
     bool is_paused = replica_is_paused(replica), is_changed = replica->is_changed && (is_parameter || !is_paused);
-    bool wants_to_send = has_update && !is_paused && replica->kind != REPLICA_CHECKED_BUFFER;
+    bool is_scattered = replica_scatters(replica) && !is_sparse && !replica->gets_graph;
+    bool wants_to_send = has_update && !is_paused && !is_scattered && replica->kind != REPLICA_CHECKED_BUFFER;
     flags =
         IS_ALIVE | (wants_to_send ? WANTS_TO_SEND : 0) | (is_changed ? IS_CHANGED : 0) | (is_sparse ? IS_SPARSE : 0);
   }

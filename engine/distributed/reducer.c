@@ -12,6 +12,7 @@
 #include "distributed/negotiation.h"
 #include "distributed/reduction.h"
 #include "distributed/replica_check.h"
+#include "distributed/sharding/gradients.h"
 
 // The reductions under way for one backward or step: one for each group, in the order of the groups.
 typedef struct Reductions {
@@ -58,12 +59,13 @@ static const Replica *first_in_sync(Tensors tensors, const Group *group) {
 // `plan` is NULL outside a backward.
 static void mark_reached(Replicas *replicas, const BackwardPlan *plan) {
   for (int i = 0; i < replicas->count; i++) {
-    replicas->at[i]->is_reached = replicas->at[i]->gets_sparse = false;
+    replicas->at[i]->is_reached = replicas->at[i]->gets_sparse = replicas->at[i]->gets_graph = false;
   }
   for (int i = 0; plan && i < plan->leaves.count; i++) {
     Replica *replica = parameter_replica(plan->leaves.at[i]);
     if (replica && replica->list == replicas) {
       replica->is_reached = true;
+      replica->gets_graph = plan->create_graph;
     }
   }
   for (int i = 0; plan && !plan->create_graph && i < plan->node_count; i++) {
@@ -127,6 +129,7 @@ static Object *begin(const BackwardPlan *plan) {
       mark_reached(replicas_of(group), plan);
       GradientReduction *reduction = reduction_begin(replicas_of(group), "backward", losses_of(plan, group));
       reductions->at[reductions->count++] = retain(reduction);
+      scattering_begin(replicas_of(group), plan);
     } else {
       note_unsynced_losses(plan, group);
     }
@@ -146,6 +149,7 @@ static void finish(Object *state) {
   Reductions *reductions = (Reductions *)state;
   for (int i = 0; i < reductions->count; i++) {
     reduction_finish(reductions->at[i]);
+    scattering_finish(reduction_replicas(reductions->at[i]));
   }
 }
 
@@ -208,6 +212,7 @@ static void reduce_unreduced(Replicas *replicas) {
   loss_weights_forget_unused(replicas);
   GradientReduction *reduction = reduction_begin(replicas, "unreduced gradients", NULL);
   reductions->at[reductions->count++] = retain(reduction);
+  scattering_begin(replicas, NULL);
   finish(&reductions->object);
 }
 

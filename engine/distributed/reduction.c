@@ -11,6 +11,7 @@
 #include "distributed/collectives/collectives.h"
 #include "distributed/join.h"
 #include "distributed/replica_check.h"
+#include "distributed/sharding/transfers.h"
 #include "ops/sparse/sparse.h"
 
 enum { HAS_GRADIENT = 1, HAS_DENSE_GRADIENT = 2, FLAG_BITS = 2, ENTRIES_IN_A_BYTE = 4 };
@@ -61,6 +62,8 @@ GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, Lo
   replicas->is_reducing = true;
   return reduction;
 }
+
+Replicas *reduction_replicas(const GradientReduction *reduction) { return reduction->replicas; }
 
 static void load_next_bucket(GradientReduction *reduction) {
   buckets_load(&reduction->buckets, reduction->loaded);
@@ -119,6 +122,9 @@ static void close_series(GradientReduction *reduction) {
 // The mean of gradients that are sparse on some ranks. It stays sparse unless one of them is dense.
 static Tensor *mean_outside_buckets(Group *group, const BucketEntry *entry, bool is_dense) {
   const Replica *replica = entry->replica;
+  if (entry->tensor) {
+    widen_gradient(entry->tensor);
+  }
   Tensor *own = entry->tensor && entry->tensor->grad ? entry->tensor->grad : no_rows_like(replica);
   storage_wait(own->storage);
   if (!is_dense) {

@@ -18,6 +18,7 @@ typedef struct GradientReduction GradientReduction;
 // abandoned before it is freed. `losses` may be NULL.
 GradientReduction *reduction_begin(Replicas *replicas, const char *call_name, Losses *losses);
 
+Replicas *reduction_replicas(const GradientReduction *reduction);
 void reduction_note_finished(GradientReduction *reduction, const Replica *replica);
 void reduction_finish(GradientReduction *reduction);
 

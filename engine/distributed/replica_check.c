@@ -56,7 +56,9 @@ static DigestItem part_of(const Replica *replica, int64_t offset, int64_t bytes)
 
 static bool is_checked(const Replica *replica) {
   bool is_checked_parameter = replica->kind == REPLICA_PARAMETER && replica->options.checks_replicas;
-  return (is_checked_parameter || replica->kind == REPLICA_CHECKED_BUFFER) && replica_tensor(replica);
+  const Tensor *tensor = replica_tensor(replica);
+  return (is_checked_parameter || replica->kind == REPLICA_CHECKED_BUFFER) && tensor && !is_split(tensor) &&
+         tensor->device != DEVICE_META;
 }
 
 static bool is_chosen_from(const Replica *replica, bool on_host) {

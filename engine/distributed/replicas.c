@@ -34,12 +34,40 @@ Replicas *replicas_of(Group *group) {
   return (Replicas *)group->reducer;
 }
 
+int outermost_dim(const Tensor *tensor) {
+  int dim = -1;
+  for (int d = 0; d < tensor->ndim; d++) {
+    dim = tensor->shape[d] > 1 && (dim < 0 || tensor->stride[d] > tensor->stride[dim]) ? d : dim;
+  }
+  return dim;
+}
+
+static void note_split(Replica *replica) {
+  const Tensor *tensor = replica->tensor;
+  if (replica->kind != REPLICA_PARAMETER || replica->options.shard == SHARD_NOTHING ||
+      (!is_shard(tensor) && tensor->numel < 2)) {
+    split_assign(&replica->split, (Split){0});
+    return;
+  }
+  int dim = is_shard(tensor) ? tensor->split.dim : outermost_dim(tensor);
+  const Partition *old = replica->split.partition;
+  if (!old || replica->split.dim != dim || old->size != whole_size(tensor, dim)) {
+    const Group *group = replica->list->group;
+    Partition *partition = partition_even(whole_size(tensor, dim), group->rank, group->size);
+    partition->label = (ShardLabel){.name = replica->name, .id = replica->serial};
+    split_assign(&replica->split, (Split){partition, dim});
+  }
+}
+
 void replica_note_form(Replica *replica) {
   const Tensor *tensor = replica->tensor;
+  note_split(replica);
   replica->form = tensor->array;
   replica->form.data = NULL;
   replica->device = tensor->device;
-  if (!tensor_is_dense(tensor)) {
+  if (is_shard(tensor)) {
+    replica->form = shard_layout(&tensor->array, tensor->split.dim, tensor->split.partition->size);
+  } else if (!tensor_is_dense(tensor)) {
     int64_t stride = 1;
     for (int d = tensor->ndim - 1; d >= 0; d--) {
       replica->form.stride[d] = stride;
@@ -65,7 +93,7 @@ void replica_mark_equal(Replica *replica) {
 
 bool replica_holds_unreduced(const Replica *replica) {
   const Tensor *tensor = replica->kind == REPLICA_PARAMETER ? replica_tensor(replica) : NULL;
-  return tensor && tensor->grad && (replica->is_unreduced || tensor->grad->id != replica->reduced_id);
+  return tensor && tensor->grad && (replica->is_unreduced || (!is_shard(tensor->grad) && tensor->grad->id != replica->reduced_id));
 }
 
 void replica_mark_reduced(Replica *replica) {
@@ -98,8 +126,12 @@ static void make_writable(Tensor *tensor) {
 }
 
 void replica_broadcast(Replica *replica, const char *call_name, int root) {
-  size_t mark = pool_mark();
   Tensor *tensor = replica_tensor(replica);
+  if (tensor ? is_shard(tensor) || tensor->device == DEVICE_META
+             : replica->options.shard == SHARD_PARAMETERS && replica->split.partition) {
+    return; // There are no copies to make equal.
+  }
+  size_t mark = pool_mark();
   if (tensor) {
     if (replica->kind != REPLICA_PARAMETER) {
       make_writable(tensor);
@@ -118,6 +150,7 @@ static void destroy_replica(void *self) {
   if (replica->kind != REPLICA_PARAMETER) {
     release(replica->tensor);
   }
+  release(replica->split.partition);
   free(replica->holders);
   free(replica);
 }
@@ -157,6 +190,7 @@ void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *n
   }
   replica->holders[replica->holder_count++] = options.model;
   make_writable(tensor);
+  root = tensor->device == DEVICE_META ? KEEPS_OWN_VALUE : root;
   if (root == KEEPS_OWN_VALUE) {
     Request call = collective_without_data(replicas->group, "nn.DDP"); // Its number is the serial.
     collective_run(replicas->group, &call);

@@ -18,12 +18,16 @@ typedef enum ReplicaKind {
   REPLICA_CHECKED_BUFFER, // It never travels: all ranks must change it alike.
 } ReplicaKind;
 
+// What of a parameter is split over the ranks (sharding/); each level adds to the one before.
+typedef enum ShardLevel { SHARD_NOTHING, SHARD_OPTIMIZER, SHARD_GRADIENTS, SHARD_PARAMETERS } ShardLevel;
+
 // Those of the wrapper that gave the tensor last.
 typedef struct WrapperOptions {
   int64_t model; // Tells this process's wrappers apart.
   int64_t bucket_bytes;
   DType gradient_dtype; // The widest that a gradient travels in.
   bool checks_replicas;
+  ShardLevel shard;
 } WrapperOptions;
 
 // Tells whether a tensor has changed since.
@@ -48,10 +52,12 @@ typedef struct Replica {
   // How the tensor travels, as of the last negotiation: its shape and dtype, dense in its own order of dimensions.
   Array form;
   Device device;
+  Split split; // Owned. That of its shards, if it has any. `form` is the whole's.
 
   // What this rank knows.
   bool is_reached;          // By the backward that is running.
   bool gets_sparse;         // That backward gives it a sparse gradient.
+  bool gets_graph;          // It gives it one with a graph.
   bool is_unreduced;        // A backward has added to its gradient since the last reduction.
   uint64_t reduced_id;      // Of the gradient that the last reduction left.
   uint64_t reduced_version; // Of that gradient's storage, when it was last known to be the same on all ranks.
@@ -62,6 +68,7 @@ typedef struct Replica {
 
   // What all ranks know, by the last negotiation.
   bool is_sent, may_be_sparse, must_be_checked, is_everywhere;
+  bool scatters_early, scatters_late; // See sharding/gradients.h.
   int entry; // Its place in the latest reduction, or -1.
 } Replica;
 
@@ -71,6 +78,7 @@ struct Replicas {
   Replica **at;
   int count, capacity;
   bool is_reducing;
+  bool has_scattered; // Some replica has been at the level of gradients, or above.
   bool lacks_spare_core;    // Some rank does, by the last negotiation.
   bool buffer_forms_differ; // In a checked buffer, by the same.
   Object *abandoned;        // Owned. A reduction that failed here, and that the group may still be reading.
@@ -120,6 +128,13 @@ static inline bool replica_is_sent_buffer(const Replica *replica) {
   return replica->kind == REPLICA_MEAN_BUFFER || replica->kind == REPLICA_BROADCAST_BUFFER;
 }
 
+static inline bool replica_scatters(const Replica *replica) {
+  return replica->options.shard >= SHARD_GRADIENTS && replica->split.partition;
+}
+
+// The dimension along which a tensor of several elements is sharded.
+int outermost_dim(const Tensor *tensor);
+
 static inline VersionStamp stamp_of(const Tensor *tensor) {
   return (VersionStamp){tensor->data, tensor->storage->version};
 }
@@ -127,7 +142,7 @@ static inline bool stamp_is_current(VersionStamp stamp, const Tensor *tensor) {
   return stamp.data == tensor->data && stamp.version == tensor->storage->version;
 }
 
-// These need the tensor to be alive. The first two bring `form` and `is_changed` up to date.
+// These need the tensor to be alive. The first two bring `form`, `split` and `is_changed` up to date.
 void replica_note_form(Replica *replica);
 void replica_note_change(Replica *replica);
 void replica_mark_equal(Replica *replica);

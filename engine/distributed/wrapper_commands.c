@@ -4,6 +4,7 @@
 #include "distributed/join.h"
 #include "distributed/reducer.h"
 #include "distributed/replica_check.h"
+#include "distributed/sharding/parameters.h"
 
 static Replicas *replicas_in(Value group_id) { return replicas_of(job_group(group_id.integer)); }
 
@@ -25,6 +26,7 @@ enum {
   ARG_BUCKET_BYTES,
   ARG_DTYPE,
   ARG_CHECKS,
+  ARG_SHARD,
   ARG_ROOT
 };
 
@@ -32,16 +34,22 @@ static Tensor *replicate(Call *call) {
   const Value *args = call->args;
   modes.subject = "nn.DDP";
   WrapperOptions options = {args[ARG_MODEL].integer, args[ARG_BUCKET_BYTES].integer, (DType)args[ARG_DTYPE].integer,
-                            args[ARG_CHECKS].integer};
-  replicas_add(replicas_in(args[ARG_GROUP]), args[ARG_KEY].tensor, args[ARG_TENSOR].tensor, args[ARG_NAME].text,
-               (ReplicaKind)args[ARG_KIND].integer, options,
-               is_given(args[ARG_ROOT]) ? (int)args[ARG_ROOT].integer : KEEPS_OWN_VALUE);
+                            args[ARG_CHECKS].integer, (ShardLevel)args[ARG_SHARD].integer};
+  Replicas *replicas = replicas_in(args[ARG_GROUP]);
+  int root = is_given(args[ARG_ROOT]) ? (int)args[ARG_ROOT].integer : KEEPS_OWN_VALUE;
+  if (args[ARG_KIND].integer == REPLICA_PARAMETER) {
+    replicas_add_parameter(replicas, args[ARG_TENSOR].tensor, args[ARG_NAME].text, options, root);
+  } else {
+    replicas_add(replicas, args[ARG_KEY].tensor, args[ARG_TENSOR].tensor, args[ARG_NAME].text,
+                 (ReplicaKind)args[ARG_KIND].integer, options, root);
+  }
   return NULL;
 }
 
 COMMAND(replicate,
         "Tensor key, Tensor tensor, Text name, {parameter|mean|broadcast|check} kind, Int group, Int model, "
-        "Int bucket_bytes, DType gradient_dtype, Bool checks_replicas, Int? root",
+        "Int bucket_bytes, DType gradient_dtype, Bool checks_replicas, {nothing|optimizer|gradients|parameters} shard, "
+        "Int? root",
         "Keeps a tensor equal on all ranks. It takes the root's value, or without a root is compared.", replicate);
 
 static Tensor *stop_replicating(Call *call) {

@@ -77,6 +77,47 @@ static void measure_in_pieces(Tensor *share, Tensor *values, double p) {
   run_copy(share, isinf(p) ? OP(amax, parts) : OP(sum, parts));
 }
 
+static Tensor *combined(Tensor *measures, double p) { return isinf(p) ? OP(amax, measures) : OP(sum, measures); }
+
+// What `measure` gives for all these gradients together.
+static Tensor *measure_all(Tensors grads, double p, Device device) {
+  GradientSpan *spans = NULL;
+  int span_count = p == 2 ? list_spans(grads, &spans) : 0;
+  if (span_count) {
+    Tensor *total = tensor_empty(NO_INTS, DTYPE_FLOAT64, grads.at[0]->device);
+    backend_for(total->device)->optimizers->sum_squares(total->data, grads.at[0]->dtype, spans, span_count);
+    return on_device(total, device);
+  }
+  Tensor *measures = new_zeros(INTS(grads.count ? grads.count : 1), DTYPE_FLOAT64, device);
+  for (int i = 0; i < grads.count; i++) {
+    size_t mark = pool_mark();
+    Tensor *values = stored_values(grads.at[i]);
+    if (values->numel) {
+      measure_in_pieces(tensor_window(measures, NO_INTS, NO_INTS, i), values, p);
+    }
+    pool_drain(mark);
+  }
+  return combined(measures, p);
+}
+
+// Split gradients are measured over the ranks, and the others once.
+static Tensor *measure_whole(Tensors grads, double p) {
+  Tensor **shares = pool_allocate((size_t)grads.count, sizeof(Tensor *));
+  Tensor **others = pool_allocate((size_t)grads.count, sizeof(Tensor *));
+  int share_count = 0, other_count = 0;
+  for (int i = 0; i < grads.count; i++) {
+    *(is_split(grads.at[i]) ? &shares[share_count++] : &others[other_count++]) = grads.at[i];
+  }
+  Device device = grads.at[0]->device;
+  if (share_count == 0) {
+    return measure_all(grads, p, device);
+  }
+  before_split_collective();
+  Tensor *own = OP(unsqueeze, measure_all((Tensors){shares, share_count}, p, device), 0);
+  Tensor *common = OP(unsqueeze, measure_all((Tensors){others, other_count}, p, device), 0);
+  return combined(OP(cat, TENSORS(OP(_gather_collective, own, 0, modes.subject, NO), common)), p);
+}
+
 static Tensor *gradient_norm_forward(Call *call) {
   Tensors grads = gradients_of(call->args[0]);
   double p = call->args[1].number;
@@ -85,48 +126,22 @@ static Tensor *gradient_norm_forward(Call *call) {
     return new_zeros(NO_INTS, DTYPE_FLOAT32, call->device);
   }
   DType dtype = grads.at[0]->dtype;
-  GradientSpan *spans = NULL;
-  int span_count = p == 2 ? list_spans(grads, &spans) : 0;
-  if (span_count) {
-    Tensor *total = tensor_empty(NO_INTS, DTYPE_FLOAT64, grads.at[0]->device);
+  for (int i = 1; i < grads.count; i++) {
+    dtype = dtype_promote(dtype, grads.at[i]->dtype);
+  }
+  Tensor *total = measure_whole(grads, p);
+  if (p == 2) {
     Tensor *norm = tensor_empty_like(total, dtype);
-    backend_for(total->device)->optimizers->sum_squares(total->data, dtype, spans, span_count);
+    storage_wait(total->storage);
     run_map(FORMULA_sqrt, DTYPE_FLOAT64, norm, TENSORS(total));
     return norm;
   }
-  Tensor *shares = new_zeros(INTS(grads.count), DTYPE_FLOAT64, grads.at[0]->device);
-  for (int i = 0; i < grads.count; i++) {
-    size_t mark = pool_mark();
-    Tensor *values = stored_values(grads.at[i]);
-    dtype = dtype_promote(dtype, values->dtype);
-    if (values->numel) {
-      measure_in_pieces(tensor_window(shares, NO_INTS, NO_INTS, i), values, p);
-    }
-    pool_drain(mark);
-  }
-  return as_dtype(isinf(p) ? OP(amax, shares) : OP(pow, OP(sum, shares), 1 / p), dtype);
-}
-
-// The norm of the split gradients' norms, over the ranks, stands in for them.
-static bool split_gradient_norm(Call *call) {
-  before_split_collective();
-  Tensors all = tensors_of(call->args[0]);
-  Tensor **shares = pool_allocate((size_t)all.count, sizeof(Tensor *));
-  Tensor **others = pool_allocate((size_t)all.count + 1, sizeof(Tensor *));
-  int share_count = 0, other_count = 0;
-  for (int i = 0; i < all.count; i++) {
-    *(is_split(all.at[i]) ? &shares[share_count++] : &others[other_count++]) = all.at[i];
-  }
-  Tensor *own = OP(unsqueeze, OP(_gradient_norm, ((Tensors){shares, share_count}), call->args[1]), 0);
-  Tensor *norms = OP(_gather_collective, own, 0, modes.subject, NO);
-  others[other_count] = tensor_alias(norms);
-  ASSIGN(others[other_count]->grad, norms);
-  return give_result(call, OP(_gradient_norm, ((Tensors){others, other_count + 1}), call->args[1]));
+  return as_dtype(isinf(p) ? total : OP(pow, total, 1 / p), dtype);
 }
 
 OPERATOR(_gradient_norm, INTERNAL, "Tensors parameters, Number norm_type = 2",
          "The norm of all the gradients, as if they were one vector.", .flags = OP_ANY_DEVICES,
-         .forward = gradient_norm_forward, .split = split_gradient_norm);
+         .forward = gradient_norm_forward, .split = split_ignores);
 
 static Tensor *values_to_change(Tensor *grad) {
   Tensor *values = stored_values(grad);

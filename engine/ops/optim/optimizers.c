@@ -7,6 +7,8 @@
 // With a sparse gradient, its rows of the parameter and the state are copied out, updated as if they were a whole
 // parameter, and written back. The other rows neither move nor decay.
 //
+// A shard is updated with its own rows of a whole gradient, and state follows a parameter that was sharded since.
+//
 // Everything is checked and allocated before anything changes, so a step that fails can be run again.
 #include "backend/optimizers.h"
 #include "dispatch/checks.h"
@@ -38,8 +40,33 @@ static Tensor *arranged_like(Tensor *tensor, const Tensor *model, DType dtype) {
   return copy;
 }
 
-static Tensor *prepare_slot(Tensor *slot, const Tensor *dense) {
+// The entries of other ranks' rows become blank.
+static Tensor *own_entries(Tensor *sparse, const Tensor *shard) {
+  const Partition *partition = shard->split.partition;
+  Tensor *values = OP(clone, stored_values(sparse));
+  Tensor *rows = OP(sub, sparse->sparse->rows, partition->share ? partition_position(partition, 0) : 0);
+  Tensor *is_own = OP(logical_and, OP(ge, rows, 1), OP(le, rows, partition->share));
+  return tensor_sparse(shape_of(shard), OP(mul, rows, is_own), values);
+}
+
+// A gradient or a slot, sharded or whole as the parameter is.
+static Tensor *sharded_like(Tensor *tensor, const Tensor *parameter) {
+  if (is_shard(tensor) && !(is_shard(parameter) && tensor->split.dim == parameter->split.dim)) {
+    tensor = whole_of(tensor);
+  }
+  Tensor whole = whole_description(parameter);
+  if (!is_shard(parameter) || is_split(tensor) || !ints_equal(shape_of(tensor), shape_of(&whole))) {
+    return tensor;
+  }
+  if (tensor->sparse && parameter->split.dim == 0) {
+    return own_entries(tensor, parameter);
+  }
+  return OP(clone, cut_share(tensor->sparse ? sparse_to_dense(tensor) : tensor, parameter->split));
+}
+
+static Tensor *prepare_slot(Tensor *slot, const Tensor *parameter, const Tensor *dense) {
   require_real(slot, "the optimiser's state");
+  slot = sharded_like(slot, parameter);
   REQUIRE(ints_equal(shape_of(slot), shape_of(dense)),
           "a parameter has shape %s, but the optimiser's state for it has shape %s; make a new optimiser",
           ints_text(shape_of(dense)), ints_text(shape_of(slot)));
@@ -84,17 +111,20 @@ static OptimizerItem prepare(Prepared *prepared, int64_t step) {
   require_real(parameter, "a parameter");
   tensor_refuse_sparse(parameter);
   REQUIRE(prepared->grad, "a parameter has no gradient");
+  prepared->grad = sharded_like(prepared->grad, parameter);
   require_shape(prepared->grad, shape_of(parameter), "a gradient");
   storage_wait(prepared->grad->storage);
   prepared->dense = tensor_is_dense(parameter) ? parameter : as_contiguous(parameter);
   OptimizerItem item = {.parameter = prepared->dense->data, .count = parameter->numel, .step = step};
   for (int slot = 0; slot < STATE_SLOTS; slot++) {
     if (prepared->given[slot]) {
-      prepared->state[slot] = prepare_slot(prepared->given[slot], prepared->dense);
+      prepared->state[slot] = prepare_slot(prepared->given[slot], parameter, prepared->dense);
       item.state[slot] = prepared->state[slot]->data;
     }
   }
-  if (prepared->grad->sparse) {
+  if (parameter->numel == 0) {
+    item.gradient = NULL;
+  } else if (prepared->grad->sparse) {
     narrow_to_touched_rows(prepared, &item);
   } else {
     item.gradient = arranged_like(prepared->grad, prepared->dense, parameter->dtype)->data;
@@ -110,6 +140,9 @@ static void commit(const Prepared *prepared) {
   for (int slot = 0; slot < STATE_SLOTS; slot++) {
     if (prepared->state[slot] != prepared->given[slot]) {
       tensor_rebind(prepared->given[slot], prepared->state[slot]);
+      if (is_shard(prepared->parameter) || is_shard(prepared->given[slot])) {
+        split_assign(&prepared->given[slot]->split, prepared->parameter->split);
+      }
     }
   }
   if (prepared->dense != prepared->parameter) {
@@ -148,7 +181,7 @@ static Tensor *run_step(const Call *call, OptimizerSettings settings) {
     Tensor *parameter = parameters.at[i];
     prepared[count] = (Prepared){.parameter = parameter, .grad = gradient ? gradient : parameter->grad};
     take_slots(&settings, &prepared[count], &state);
-    if (parameter->numel > 0) {
+    if (parameter->numel > 0 || is_shard(parameter)) {
       items[count] = prepare(&prepared[count], steps.at[i]);
       count++;
     }
@@ -237,18 +270,21 @@ static bool gradients_are_finite_on(Device device, Tensors parameters) {
 }
 
 static Tensor *gradients_are_finite_forward(Call *call) {
-  add_result(call, value_from_boolean(gradients_are_finite_on(call->device, tensors_of(call->args[0]))));
+  Tensors parameters = tensors_of(call->args[0]);
+  bool has_split = false;
+  for (int i = 0; i < parameters.count; i++) {
+    has_split |= is_split(parameters.at[i]->grad);
+  }
+  if (has_split) {
+    before_split_collective();
+  }
+  int64_t failures = !gradients_are_finite_on(call->device, parameters);
+  if (has_split) {
+    all_reduce_counts(&failures, 1, even_partition(0));
+  }
+  add_result(call, value_from_boolean(failures == 0));
   return NULL;
 }
 
-static bool split_are_finite(Call *call) {
-  before_split_collective();
-  run_on_shares(call, (Split){0});
-  int64_t failures = !call->results[0].integer;
-  all_reduce_counts(&failures, 1, even_partition(0));
-  call->results[0].integer = failures == 0;
-  return true;
-}
-
 OPERATOR(_gradients_are_finite, INTERNAL, "Tensors parameters", "Whether no gradient holds a NaN or an infinity.",
-         .flags = OP_ANY_DEVICES, .forward = gradients_are_finite_forward, .split = split_are_finite);
+         .flags = OP_ANY_DEVICES, .forward = gradients_are_finite_forward, .split = split_ignores);

@@ -33,8 +33,27 @@ static Tensor *make_parameter_forward(Call *call) {
   return parameter;
 }
 
+// A parameter made of a shard is one too, and ranks must not take it for the original.
+static bool split_make_parameter(Call *call) {
+  Split split = ARG(0)->split;
+  if (!is_shard(ARG(0))) {
+    return false;
+  }
+  ShardLabel *label = &split.partition->label;
+  split.partition = partition_scaled(split.partition, 1, 1, split.partition->size);
+  split.partition->label = (ShardLabel){label->name, (label->id + 1) * 1000003 + ++label->copies, label->changes, 0};
+  split_ignores(call);
+  mark_split(call->results[0].tensor, split);
+  return true;
+}
+
 OPERATOR(_make_parameter, INTERNAL, "Tensor data, Bool requires_grad = true", "A parameter on the same memory.",
-         .forward = make_parameter_forward);
+         .forward = make_parameter_forward, .split = split_make_parameter);
+
+static bool have_one_shape(const Tensor *first, const Tensor *second) {
+  Tensor one = whole_description(first), other = whole_description(second);
+  return ints_equal(shape_of(&one), shape_of(&other));
+}
 
 static Tensor *set_data_composite(Call *call) {
   Tensor *leaf = call->args[0].tensor, *source = dense(call->args[1].tensor);
@@ -42,11 +61,15 @@ static Tensor *set_data_composite(Call *call) {
   REQUIRE(!leaf->requires_grad || dtype_is_real(source->dtype), "a tensor that requires a gradient cannot become %s",
           dtype_name(source->dtype));
   Tensor *grad = NULL;
-  bool keeps_grad = leaf->grad && ints_equal(shape_of(leaf->grad), shape_of(source));
+  bool is_sharded = is_shard(leaf) || is_shard(leaf->grad);
+  bool keeps_grad = leaf->grad && (is_sharded ? have_one_shape(leaf->grad, call->args[1].tensor)
+                                              : ints_equal(shape_of(leaf->grad), shape_of(source)));
   if (keeps_grad && leaf->grad->sparse) {
     grad = dtype_is_real(source->dtype) ? sparse_converted(leaf->grad, source->dtype, source->device) : NULL;
   } else if (keeps_grad) {
-    grad = tensor_empty_like(source, source->dtype);
+    const Tensor *model = is_sharded ? leaf->grad : source;
+    grad = tensor_empty_ordered(shape_of(model), source->dtype, source->device, model);
+    split_assign(&grad->split, leaf->grad->split);
     storage_wait(leaf->grad->storage);
     run_copy(grad, leaf->grad);
   }
@@ -56,11 +79,32 @@ static Tensor *set_data_composite(Call *call) {
   return leaf;
 }
 
+// A shard stays one, and takes a copy of its rows unless it is given them.
+static bool set_shard_data(Call *call) {
+  Tensor *leaf = ARG(0), *data = ARG(1);
+  Split split = leaf->split;
+  if (!have_one_shape(leaf, data)) {
+    ARG(1) = whole_of(data);
+    split = (Split){0};
+  } else if (!is_shard(data) || data->split.dim != split.dim) {
+    Array layout = shard_layout(&leaf->array, split.dim, split.partition->share);
+    ARG(1) = mark_split(tensor_with_layout(&layout, data->dtype, data->device), split);
+    run_copy(ARG(1), aligned_operand(data, split));
+  }
+  split_ignores(call);
+  split_assign(&leaf->split, split);
+  ARG(1) = data;
+  return true;
+}
+
 // A split leaf follows its new data. An ordinary one stays whole.
 static bool split_set_data(Call *call) {
   Tensor *leaf = ARG(0), *data = ARG(1);
   if (!is_split(leaf)) {
     return false;
+  }
+  if (is_shard(leaf)) {
+    return set_shard_data(call);
   }
   bool keeps_grad = is_split(data) && data->split.dim == leaf->split.dim &&
                     partition_equal(data->split.partition, leaf->split.partition);
@@ -84,15 +128,19 @@ static Tensor *set_grad_composite(Call *call) {
   tensor_refuse_sparse(leaf);
   if (grad) {
     REQUIRE(grad != leaf, "a tensor cannot be its own gradient");
-    REQUIRE(grad->dtype == leaf->dtype && ints_equal(shape_of(grad), shape_of(leaf)) && grad->device == leaf->device,
-            "the gradient of a %s tensor on %s cannot be %s on %s", tensor_text(leaf), device_name(leaf->device),
-            tensor_text(grad), device_name(grad->device));
+    Tensor wanted = whole_description(leaf), given = whole_description(grad);
+    REQUIRE(grad->dtype == leaf->dtype && have_one_shape(grad, leaf) && grad->device == leaf->device,
+            "the gradient of a %s tensor on %s cannot be %s on %s", tensor_text(&wanted), device_name(leaf->device),
+            tensor_text(&given), device_name(grad->device));
   }
   ASSIGN(leaf->grad, grad);
   return NULL;
 }
 
 static bool split_set_grad(Call *call) {
+  if (is_shard(ARG(0)) || is_shard(ARG(1))) {
+    return split_ignores(call);
+  }
   if (!is_split(ARG(0))) {
     return false;
   }
@@ -113,8 +161,10 @@ static Tensor *zero_grad_forward(Call *call) {
     if (call->args[1].integer) {
       ASSIGN(leaf->grad, NULL);
     } else if (leaf->grad) {
-      ASSIGN(leaf->grad, leaf->grad->requires_grad ? OP(zeros_like, leaf) : OP(zero_, leaf->grad));
-      split_assign(&leaf->grad->split, leaf->split);
+      modes.placement = IGNORING_SPLITS;
+      Tensor *zeros = leaf->grad->requires_grad ? OP(zeros_like, leaf->grad) : OP(zero_, leaf->grad);
+      split_assign(&zeros->split, leaf->grad->split);
+      ASSIGN(leaf->grad, zeros);
     }
   }
   return NULL;

@@ -208,8 +208,12 @@ local function run_reset(record, name, method, ...)
   if not wrapper or wrapper.resetting.running then
     return reset_with_hooks(record, name, method, nil, ...)
   end
-  wrapper.events.reset_begins()
-  return run_inside(wrapper.resetting, name, reset_with_hooks, record, name, method, wrapper.events.reset_ends, ...)
+  local events, place = wrapper.events, wrapper.resetting
+  events.reset_begins()
+  if events.around_reset then
+    return events.around_reset(run_inside, place, name, reset_with_hooks, record, name, method, events.reset_ends, ...)
+  end
+  return run_inside(place, name, reset_with_hooks, record, name, method, events.reset_ends, ...)
 end
 
 ---@param record ddp.nn.Record

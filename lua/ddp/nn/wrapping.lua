@@ -12,6 +12,8 @@ local tree = require("ddp.nn.tree")
 --- Around the outermost reset method. The second runs before its hooks, and again after them.
 ---@field reset_begins fun()
 ---@field reset_ends fun()
+--- If there is one, it is given that method with its hooks, and must return `run(...)`.
+---@field around_reset (fun(run: function, ...: any): ...)?
 --- The wrapper's own state, which this folder never reads.
 ---@field replicated ddp.parallel.Replicated|false|nil
 

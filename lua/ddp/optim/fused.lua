@@ -138,7 +138,7 @@ return function(made, kernel)
     if self.update == update then
       update_group(kernel, self.states, group, plan)
     else
-      updates.run(self, group)
+      updates.run(self, group, plan)
     end
   end
 

@@ -10,6 +10,7 @@ local keywords = require("ddp.internal.keywords")
 local operators = require("ddp.internal.operators")
 local options = require("ddp.optim.options")
 local param_groups = require("ddp.optim.param_groups")
+local shards = require("ddp.optim.shards")
 local state = require("ddp.optim.state")
 local upcalls = require("ddp.internal.upcalls")
 local updates = require("ddp.optim.updates")
@@ -26,6 +27,7 @@ local C = require("ddp.internal.native").C
 ---@field parameters ddp.Tensor[]
 ---@field options any[]
 ---@field lists ddp.optim.KernelLists?
+---@field of_parts ddp.optim.Plan? the same for what this rank updates of a sharded model
 
 local construct
 
@@ -253,7 +255,8 @@ function Optimizer:step(...)
     return false
   end
   for index = 1, #groups do
-    self:update_group(groups[index], self.plans[index])
+    local update_group = shards.are_used and shards.update_group or self.update_group
+    update_group(self, groups[index], self.plans[index])
   end
   return result or true
 end
@@ -304,7 +307,7 @@ function Optimizer:load_state_dict(state_dict)
   end
   for _, group in ipairs(groups) do
     for _, parameter in ipairs(group.params) do
-      self.placements[states[parameter.id] or {}] = state.placement_for(parameter)
+      self.placements[states[parameter.id] or {}] = state.placement_for(shards.part_of(parameter))
     end
   end
   state.load_fields(self, state_dict.fields or {})

@@ -6,6 +6,7 @@ local checks = require("ddp.internal.checks")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local options = require("ddp.optim.options")
+local shards = require("ddp.optim.shards")
 
 local state = {}
 
@@ -91,11 +92,13 @@ end
 ---@class ddp.optim.Placement
 ---@field dtype string?
 ---@field device string?
+---@field split_dim integer?
 
 ---@param parameter ddp.Tensor
 ---@return ddp.optim.Placement
 function state.placement_for(parameter)
-  return { dtype = state.WIDENED[parameter.dtype] or parameter.dtype, device = parameter.device }
+  local dtype = state.WIDENED[parameter.dtype] or parameter.dtype
+  return { dtype = dtype, device = parameter.device, split_dim = parameter.split_dim }
 end
 
 --- A copy of a tensor of the state on its parameter's device. One of the parameter's shape is laid out and split like
@@ -232,7 +235,7 @@ local function read_entry(optimizer, saved, key, parameter)
     if shape_text(tensor) == old_shape and old_shape ~= shape_text(parameter) then
       state.check_like(name:sub(#prefix + 1), tensor, parameter)
     end
-    return state.moved(tensor, parameter, old_dtype)
+    return state.moved(tensor, shards.part_of(parameter), old_dtype)
   end, prefix .. place)
   optimizer:check_loaded_state(copy, parameter, place)
   return copy

@@ -45,7 +45,7 @@ end
 local function current_state(optimizer, parameter, group)
   local entry = optimizer.states[parameter.id] or new_state(optimizer, parameter, group)
   local old, placement = optimizer.placements[entry], state.placement_for(parameter)
-  if old and (old.dtype ~= placement.dtype or old.device ~= placement.device) then
+  if old and (old.dtype ~= placement.dtype or old.device ~= placement.device or old.split_dim ~= placement.split_dim) then
     entry = state.map(entry, function(tensor)
       return state.moved(tensor, parameter, old.dtype)
     end, optimizer.class_name .. ": state")
@@ -110,8 +110,9 @@ end
 
 ---@param optimizer ddp.optim.Optimizer
 ---@param group ddp.optim.Group
-local function update_each(optimizer, group)
-  for _, parameter in ipairs(group.params) do
+---@param plan ddp.optim.Plan
+local function update_each(optimizer, group, plan)
+  for _, parameter in ipairs(plan.parameters) do
     local grad = parameter.grad
     if grad and grad.is_sparse and is_elementwise(optimizer) then
       update_rows(optimizer, parameter, grad:coalesce(), current_state(optimizer, parameter, group), group)
@@ -123,8 +124,9 @@ end
 
 ---@param optimizer ddp.optim.Optimizer
 ---@param group ddp.optim.Group
-function updates.run(optimizer, group)
-  autocast.inside(nil, ddp.no_grad, update_each, optimizer, group)
+---@param plan ddp.optim.Plan
+function updates.run(optimizer, group, plan)
+  autocast.inside(nil, ddp.no_grad, update_each, optimizer, group, plan)
 end
 
 return updates

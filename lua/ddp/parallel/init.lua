@@ -15,14 +15,17 @@ local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
 local input_device = require("ddp.parallel.input_device")
 local input_split = require("ddp.parallel.input_split")
+local memory = require("ddp.internal.memory")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
+local sharding = require("ddp.parallel.sharding")
+local shards = require("ddp.optim.shards")
 local unwind = require("ddp.internal.unwind")
 local wrapping = require("ddp.nn.wrapping")
 
 local C = require("ddp.internal.native").C
 
-local OPTIONS = { "bucket_cap_mb", "group", "gradient_dtype", "check_replicas", "autocast" }
+local OPTIONS = { "bucket_cap_mb", "group", "gradient_dtype", "check_replicas", "autocast", "shard" }
 local DEFAULT_BUCKET_MB = 25
 local LARGEST_BUCKET_MB = 2 ^ 20
 
@@ -94,6 +97,12 @@ function methods:join(fn, ...)
   if not replicated or joining[replicated.group] then
     return fn(...)
   end
+  if replicated.options.shard then
+      errors.raise(
+        "join: a rank that is out of data would have to go on updating its rows of a sharded model; give every rank "
+          .. "equally many batches, as a loader does, or wrap the model without shard"
+      )
+  end
   joining[replicated.group] = true
   consistency.note_join(1)
   return leave_join(replicated.group, xpcall(require("ddp.dist.join"), unwind.note, replicated.group, fn, ...))
@@ -160,6 +169,16 @@ local function events_for(root, replicated, autocasts, call)
   function events.reset_ends()
     if replicated and not C.ddp_job_is_solo() then
       call_site.run(operators.share_reset, replicated.group)
+    end
+  end
+
+  if replicated and replicated.options.shard == "parameters" then
+    local enter = events.enter
+    function events.enter(...)
+      return sharding.run_in("model", enter, ...)
+    end
+    function events.around_reset(...)
+      return sharding.run_in("reset", ...)
     end
   end
 
@@ -248,10 +267,12 @@ local function wrapper_for(record)
   return module
 end
 
---- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true, autocast = false): makes backward
---- average a model's gradients over the ranks. All ranks of the group call it, with the same model, and take rank 0's
---- weights. Small gradients travel together, in buckets of up to `bucket_cap_mb`, and as "bfloat16" or "float16" if
---- that is the `gradient_dtype`. With `autocast = "bfloat16"`, every method of the model runs under ddp.autocast.
+--- DDP(module, bucket_cap_mb = 25, group?, gradient_dtype?, check_replicas = true, autocast = false, shard = false):
+--- makes backward average a model's gradients over the ranks. All ranks of the group call it, with the same model, and
+--- take rank 0's weights. Small gradients travel together, in buckets of up to `bucket_cap_mb`, and as "bfloat16" or
+--- "float16" if that is the `gradient_dtype`. With `autocast = "bfloat16"`, every method of the model runs under
+--- ddp.autocast. `shard = "optimizer"` splits the optimiser's state over the ranks, "gradients" also the gradients, and
+--- "parameters" also the parameters.
 ---@param module ddp.nn.Module
 ---@param ... any
 ---@return ddp.nn.DDP
@@ -259,7 +280,7 @@ return function(module, ...)
   local check, record = checks("nn.DDP"), registry.record_of(module)
   check:that("module", module, record, "a module")
   ---@cast record ddp.nn.Record
-  local megabytes, group, dtype, checks_replicas, precision = arguments.parse("nn.DDP", OPTIONS, ...)
+  local megabytes, group, dtype, checks_replicas, precision, level = arguments.parse("nn.DDP", OPTIONS, ...)
   local autocasts = precision ~= nil and autocast.is_asked_by("nn.DDP", "autocast", precision)
   local options = {
     bucket_cap_mb = check:number("bucket_cap_mb", megabytes, 0, LARGEST_BUCKET_MB, DEFAULT_BUCKET_MB),
@@ -268,10 +289,18 @@ return function(module, ...)
     autocast = autocasts and "bfloat16",
   }
   groups.id("nn.DDP", group)
-  conversion.refuse_meta("nn.DDP", record)
+  options.shard = sharding.checked_level(check, level, group)
+  if not options.shard then
+    conversion.refuse_meta("nn.DDP", record)
+  end
+  sharding.advise(options.shard)
   local replicated = (group and group:size() or C.ddp_job_size()) > 1 and Replicated.new(record, group, options)
   if replicated then
     require("ddp.parallel.before_step")
+    shards.are_used = shards.are_used or options.shard ~= false
+    if options.shard == "parameters" then
+      memory.collect() -- The tensors that the parameters were made from hold the wholes.
+    end
   elseif group then
     Replicated.unshared[record], Replicated.changes = true, Replicated.changes + 1
   end

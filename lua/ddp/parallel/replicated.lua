@@ -26,6 +26,7 @@ local C = require("ddp.internal.native").C
 ---@field gradient_dtype string
 ---@field autocast string|false
 ---@field check_replicas boolean
+---@field shard ddp.parallel.ShardLevel
 
 ---@class ddp.parallel.Replicated
 ---@field id integer among this process's wrapped models
@@ -73,7 +74,10 @@ local suspended
 ---@return string? kind nil for a member that is not replicated
 local function kind_of(member)
   local kind = member.kind == "buffer" and registry.buffer_policy(member.value) or member.kind
-  return kind ~= "none" and kind ~= "module" and not member.value.split_dim and kind or nil
+  if kind == "none" or kind == "module" then
+    return nil
+  end
+  return (not member.value.split_dim or kind == "parameter" and operators.is_shard(member.value)) and kind or nil
 end
 
 --- The tensors that ranks share, as the model now has them. A tied parameter comes once.
@@ -159,7 +163,7 @@ end
 function Replicated:send(entries, advice, root)
   local listed, options = {}, self.options
   table.move(entries, 1, #entries, 1, listed)
-  for _, name in ipairs({ "bucket_cap_mb", "gradient_dtype", "check_replicas", "autocast" }) do
+  for _, name in ipairs({ "bucket_cap_mb", "gradient_dtype", "check_replicas", "autocast", "shard" }) do
     listed[#listed + 1] = { name = "." .. name, form = tostring(options[name]), is_option = true }
   end
   agreement.on_list(listed, self.group, advice)
@@ -176,6 +180,7 @@ function Replicated:send(entries, advice, root)
       math.floor(options.bucket_cap_mb * 2 ^ 20),
       options.gradient_dtype,
       options.check_replicas,
+      options.shard or "nothing",
       root or not entry.is_replacement and host_collectives.FIRST_ACTIVE or nil
     )
     entry.key = key

@@ -1,0 +1,119 @@
+// The commands through which optimisers update a sharded model, and Lua asks about shards.
+//
+// A parameter that is whole on every rank is updated through its *part*: a shard on this rank's rows of its memory.
+// Afterwards the ranks gather each other's rows in place.
+#include "comm/collective.h"
+#include "comm/job.h"
+#include "core/deferral.h"
+#include "dispatch/kernel_calls.h"
+#include "distributed/replicas.h"
+#include "distributed/sharding/gather.h"
+#include "distributed/sharding/transfers.h"
+
+static Tensor *is_shard_command(Call *call) {
+  add_result(call, value_from_boolean(is_shard(ARG(0))));
+  return NULL;
+}
+
+COMMAND(is_shard, "Tensor input", "Whether it is split as a sharded model's state is.", is_shard_command);
+
+static Tensor *advise_command(Call *call) {
+  allocator_set_advice(intern(call->args[0].text));
+  return NULL;
+}
+
+COMMAND(set_memory_advice, "Text text", "Sets the end of the message that memory has run out.", advise_command);
+
+// NULL unless its optimiser state is sharded.
+static Replica *sharded_replica(const Tensor *parameter) {
+  Replica *replica = parameter_replica(parameter);
+  if (!replica || replica->options.shard == SHARD_NOTHING) {
+    return NULL;
+  }
+  replica_note_form(replica);
+  return replica->split.partition ? replica : NULL;
+}
+
+static Tensor *bind_part_command(Call *call) {
+  Tensor *part = ARG(0), *parameter = ARG(1);
+  const Replica *replica = is_shard(parameter) ? NULL : sharded_replica(parameter);
+  if (replica) {
+    tensor_rebind(part, own_window(parameter, replica->split));
+    split_assign(&part->split, replica->split);
+    part->id = parameter->id;
+    part->is_parameter = true;
+    part->requires_grad = parameter->requires_grad;
+  }
+  add_result(call, value_from_boolean(replica != NULL));
+  return NULL;
+}
+
+COMMAND(bind_part, "Tensor part, Tensor parameter",
+        "Makes a tensor the part of a whole parameter, with the same id, and returns whether that has one.",
+        bind_part_command);
+
+static Tensor *gradient_from_command(Call *call) {
+  Tensor *whole = ARG(1);
+  const Replica *replica = sharded_replica(ARG(0));
+  if (!replica || !replica_scatters(replica) || whole->sparse || is_split(whole) ||
+      !ints_equal(shape_of(whole), (Ints){replica->form.shape, replica->form.ndim})) {
+    return NULL;
+  }
+  Tensor *share = new_share(&replica->form, replica->split, replica->form.dtype, replica->device);
+  run_copy(share, own_window(whole, replica->split));
+  return share;
+}
+
+COMMAND(cut_gradient, "Tensor parameter, Tensor whole",
+        "A copy of this rank's rows, if the parameter's gradients are sharded.", gradient_from_command);
+
+enum { PARAMETERS, PARTS };
+
+static Tensor *begin_update_command(Call *call) {
+  Tensors parameters = tensors_of(call->args[PARAMETERS]), parts = tensors_of(call->args[PARTS]);
+  modes.subject = "step";
+  gather_forget();
+  for (int i = 0; i < parameters.count; i++) {
+    const Replica *replica = parameters.at[i]->grad ? sharded_replica(parameters.at[i]) : NULL;
+    REQUIRE(!replica || !(job_is_solo() || replica_is_paused(replica)),
+            "each rank updates only its own rows of %s, which is sharded, so it cannot be stepped inside %s",
+            replica->name, job_is_solo() ? "dist.solo" : "no_sync");
+  }
+  for (int i = 0; i < parameters.count; i++) {
+    Tensor *part = parts.at[i], *grad = parameters.at[i]->grad;
+    if (part != parameters.at[i]) {
+      ASSIGN(part->grad, grad && !grad->sparse && !is_split(grad) ? own_window(grad, part->split) : grad);
+    }
+  }
+  return NULL;
+}
+
+COMMAND(begin_sharded_update, "Tensors parameters, Tensors parts",
+        "Lends the parts their gradients. A parameter without a part stands for it.", begin_update_command);
+
+static Tensor *end_update_command(Call *call) {
+  Tensors parameters = tensors_of(call->args[PARAMETERS]), parts = tensors_of(call->args[PARTS]);
+  modes.subject = "step";
+  for (int i = 0; i < parameters.count; i++) {
+    Tensor *parameter = parameters.at[i], *part = parts.at[i];
+    if (part == parameter || !part->grad) {
+      continue;
+    }
+    size_t mark = pool_mark();
+    // The update has counted the change already.
+    Array layout = shard_layout(&parameter->array, part->split.dim, part->split.partition->size);
+    Tensor *whole = in_layout(parameter, &layout, parameter->dtype);
+    storage_fill_readers(parameter->storage);
+    Request gather = all_gather_request(whole, own_window(whole, part->split), part->split);
+    collective_run(job_world(), &gather);
+    if (whole != parameter) {
+      run_copy(parameter, whole);
+    }
+    ASSIGN(part->grad, NULL);
+    pool_drain(mark);
+  }
+  return NULL;
+}
+
+COMMAND(end_sharded_update, "Tensors parameters, Tensors parts", "Gathers the updated parts into their parameters.",
+        end_update_command);
