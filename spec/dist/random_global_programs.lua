@@ -7,6 +7,7 @@ local F = nn.functional
 local programs = {}
 
 local STEPS, WIDTH, CODES, EPOCHS = 3, 4, 3, 2
+local LEVELS = { false, "optimizer", "gradients", "parameters" }
 local float64 = { dtype = "float64" }
 
 --- Each maps (batch, STEPS, WIDTH) to the same shape, with the members of a Stage.
@@ -124,6 +125,7 @@ function programs.draw(seed)
     is_wrapped = math.random() < 0.8,
     clips = math.random() < 0.3,
     optimizer = one_of({ "SGD", "AdamW" }),
+    shard = LEVELS[seed % #LEVELS + 1],
   }
   for stage = 1, math.random(1, 5) do
     program.stages[stage] = name_in(STAGES)
@@ -171,7 +173,7 @@ function programs.run(program)
     model:append(Stage(kind))
   end
   model = model:append(nn.Linear(WIDTH, 3)):double()
-  model = program.is_wrapped and nn.DDP(model) or model
+  model = program.is_wrapped and nn.DDP(model, { shard = program.shard }) or model
   local scale = nn.Parameter(ddp.tensor(1, float64))
   -- A large eps keeps Adam from magnifying rounding errors in gradients that are really zero.
   local settings = program.optimizer == "SGD" and { lr = 0.05, momentum = 0.9 } or { lr = 0.05, eps = 1e-2 }

@@ -9,6 +9,7 @@ local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
 local programs = {}
 
 local WIDTH = 3
+local LEVELS = { false, "optimizer", "gradients", "parameters" }
 local LOCAL_STAGES = { "linear", "branch", "optional", "tied", "recomputed", "late", "embedding" }
 local COLLECTIVE_STAGES = { "centre", "spread", "sync_norm", "gathered" }
 
@@ -22,13 +23,16 @@ end
 
 local function draw_micro_batch(program, active, stages)
   local micro = { method = one_of({ "forward", "other_head", "inner" }), parts = {}, penalty = chance(0.2) }
-  for _, rank in ipairs(active) do
+  for position, rank in ipairs(active) do
     local part = { rank = rank, rows = math.random(0, 3), takes = {}, delay = chance(0.15) and math.random() / 500 }
     for stage = 1, stages do
       part.takes[stage] = chance(0.5)
     end
     -- Without collectives in its layers, a rank may leave out a micro-batch under no_sync altogether.
     part.skips = not program.has_collectives and chance(0.3)
+    if program.shard == "parameters" and position > 1 then -- All ranks must use the same ones.
+      part.takes, part.skips = micro.parts[1].takes, micro.parts[1].skips
+    end
     table.insert(micro.parts, part)
   end
   return micro
@@ -47,6 +51,7 @@ function programs.draw(seed, ranks)
     steps = {},
     last_step = {},
   }
+  program.shard = not program.is_uneven and LEVELS[seed % #LEVELS + 1]
   for stage = 1, math.random(1, 5) do
     program.stages[stage] = one_of(program.has_collectives and chance(0.5) and COLLECTIVE_STAGES or LOCAL_STAGES)
   end
@@ -206,7 +211,8 @@ end
 --- Returns the state dict at the end. With `rank` it plays that rank; without, all of them.
 function programs.run(program, rank)
   ddp.manual_seed(program.seed, { shared = not rank }) -- One process has rank 0's stream.
-  local model = nn.DDP(Net(program.stages):to(dist.device(), "float64"), { bucket_cap_mb = program.bucket_cap_mb })
+  local options = { bucket_cap_mb = program.bucket_cap_mb, shard = program.shard }
+  local model = nn.DDP(Net(program.stages):to(dist.device(), "float64"), options)
   -- A large eps keeps Adam from magnifying rounding errors in gradients that are really zero.
   local settings = program.optimizer == "SGD" and { momentum = 0.9 } or { eps = 1e-2 }
   settings.lr, settings.weight_decay = 0.05, 0.1
@@ -231,7 +237,11 @@ function programs.run(program, rank)
   else
     train()
   end
-  return model:state_dict()
+  local state = model:state_dict()
+  for name, tensor in pairs(program.shard == "parameters" and state or {}) do
+    state[name] = tensor:flatten():clone():view(tensor.shape) -- The whole, for one rank to compare.
+  end
+  return state
 end
 
 return programs

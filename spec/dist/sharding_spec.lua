@@ -1,0 +1,242 @@
+local ranks = require("spec.support.ranks")
+local support = require("spec.support")
+
+local function compare_levels(_, on_ranks, names)
+  require("spec.dist.sharded_programs")(on_ranks.assert_close, names)
+end
+
+local function check_layout_and_memory(ddp)
+  local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
+  local device, width, depth = dist.device(), 128, 24
+  local layer_bytes = width * width * 4
+  local function allocated()
+    ddp.empty_cache()
+    return ddp.memory_stats(device).allocated_bytes
+  end
+  local function build(options)
+    local model = nn.Sequential()
+    for _ = 1, depth do
+      model:append(nn.Linear(width, width, options))
+    end
+    return model
+  end
+  local x = ddp.data.share(ddp.ones(4, width))
+
+  -- What each level holds after a step, in units of the model.
+  for level, share in pairs({ optimizer = 2 + 2 / 4, gradients = 1 + 3 / 4, parameters = 4 / 4 }) do
+    local model = nn.DDP(build(), { shard = level })
+    local optimizer, weight = optim.AdamW(model:parameters()), model[1].weight
+    model(x):sum():backward()
+    optimizer:step()
+    local held = allocated() / (depth * layer_bytes)
+    assert(held > share and held < share + 0.1, ("%s holds %.2f models"):format(level, held))
+    assert(optimizer:state_of(weight).exp_avg.split_dim == 1)
+    assert(weight.grad.split_dim == (level ~= "optimizer" and 1 or nil))
+    assert(weight.split_dim == (level == "parameters" and 1 or nil))
+    if level == "gradients" then
+      local calls = dist.stats().collectives
+      model:no_sync(function()
+        model(x):sum():backward()
+      end)
+      assert(dist.stats().collectives == calls)
+    end
+    model:to("meta")
+    optimizer.states = {}
+  end
+
+  -- The graph keeps no whole, whether it was given the parameter, a view of it, or a 16-bit copy of either.
+  local model = nn.DDP(build(), { shard = "parameters" })
+  for _, precision in ipairs({ false, "bfloat16" }) do
+    local before = allocated()
+    local output = ddp.autocast(precision, function()
+      local hidden = x:clone():requires_grad_()
+      for _, layer in ipairs(model) do
+        hidden = layer(hidden):matmul(layer.weight:t())
+      end
+      return hidden
+    end)
+    assert(allocated() - before < 4 * layer_bytes)
+    output:sum():backward()
+    model:zero_grad()
+  end
+  model:to("meta")
+end
+
+local function train_under_limit(ddp, on_ranks, path)
+  local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
+  local device, width, depth = dist.device(), 160, 20
+  local function build(options)
+    ddp.manual_seed(1)
+    local model = nn.Sequential()
+    for _ = 1, depth do
+      model:append(nn.Linear(width, width, options))
+    end
+    return model
+  end
+  local function train(model)
+    local optimizer, losses = optim.SGD(model:parameters(), 0.1), {}
+    for step = 1, 3 do
+      optimizer:zero_grad()
+      local loss = (model(dist.split(ddp.eye(5, width))) - 1):pow(2):mean()
+      loss:backward()
+      optimizer:step()
+      losses[step] = loss:item()
+    end
+    return losses
+  end
+  if dist.rank() == 0 then
+    ddp.save(path, build():state_dict())
+  end
+  local expected = dist.solo(train, build())
+  dist.barrier()
+  ddp.empty_cache()
+  ddp.set_memory_limit(0.85 * depth * width * width * 4, device) -- Less than the weights alone.
+  on_ranks.assert_raises(build, "out of memory")
+
+  local starts = {
+    function(model)
+      model:to_empty(device):reset_parameters()
+    end,
+    function(model)
+      model:load_state_dict(ddp.load(path, { mmap = true }), { assign = true })
+      model:to(device)
+    end,
+  }
+  local function start_and_train(start)
+    local model = nn.DDP(build({ device = "meta" }), { shard = "parameters" })
+    ddp.manual_seed(1)
+    start(model)
+    return train(model)
+  end
+  for _, start in ipairs(starts) do
+    on_ranks.assert_close(start_and_train(start), expected, 1e-5)
+    ddp.empty_cache()
+  end
+  local mapped = build({ device = "meta" })
+  mapped:load_state_dict(ddp.load(path, { mmap = true }), { assign = true })
+  on_ranks.assert_close(train(nn.DDP(mapped, { shard = "parameters" }):to(device)), expected, 1e-5)
+
+  for level, advice in pairs({ optimizer = '"gradients"', gradients = '"parameters"', parameters = "more ranks" }) do
+    nn.DDP(nn.Linear(2, 2), { shard = level })
+    on_ranks.assert_raises(build, "out of memory", advice)
+  end
+  nn.DDP(nn.Linear(2, 2))
+  on_ranks.assert_raises(build, "out of memory", 'shard = "optimizer"')
+end
+
+local function misuse(ddp, on_ranks)
+  local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
+  local assert_raises, x = on_ranks.assert_raises, ddp.ones(2, 3)
+  local function wrap(level)
+    return nn.DDP(nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), { shard = level })
+  end
+  assert_raises(function()
+    wrap(true)
+  end, "shard must be", '"optimizer", "gradients" or "parameters"')
+  assert_raises(function()
+    wrap(on_ranks.pick("optimizer", "gradients"))
+  end, "rank 1 has another shard than rank 0")
+  local alone = dist.new_group({ 0 })
+  if dist.rank() == 0 then
+    assert_raises(function()
+      nn.DDP(nn.Linear(3, 3), { shard = "optimizer", group = alone })
+    end, "smaller group")
+  end
+
+  -- Also once both are gathered already, and between a model and its copy.
+  local model = wrap("parameters")
+  local copy = ddp.deepcopy(model)
+  for _, other in ipairs({ model[2], copy[1] }) do
+    model(x):sum():backward()
+    local line = debug.getinfo(1, "l").currentline
+    local _, problem = pcall(function()
+      if dist.rank() == 0 then
+        x = model[1](x)
+      else
+        x = other(x)
+      end
+    end)
+    for _, text in ipairs({ "use of 0.weight", "lua:" .. line + 3, "lua:" .. line + 5, "the same parameters" }) do
+      assert(problem:find(text, 1, true), problem)
+    end
+  end
+  local first, second = model[1](x:clone():requires_grad_()), model[2](x:clone():requires_grad_())
+  assert_raises(function()
+    on_ranks.pick(first, second):sum():backward()
+  end, "ranks disagree", "use of 0.weight", "use of 1.weight")
+
+  assert_raises(function()
+    dist.solo(function()
+      model(x)
+    end)
+  end, "0.weight is sharded", "dist.solo")
+  nn.init.constant_(model[2].bias, dist.rank())
+  assert_raises(function()
+    model(x)
+  end, "the ranks changed 1.bias")
+  local loss, view = model(x):sum(), model[2].weight:detach():t()
+  nn.init.ones_(model[2].weight)
+  assert_raises(function()
+    loss:backward()
+  end, "linear needs its input 1.weight", "changed in place")
+  assert_raises(function()
+    view:sum()
+  end, "this view of 1.weight is a copy")
+  assert_raises(function()
+    model[1].weight:t():mul_(2)
+  end, "inside ddp.no_grad")
+
+  for _, level in ipairs({ "optimizer", "gradients", "parameters" }) do
+    model = wrap(level)
+    local optimizer = optim.SGD(model:parameters(), 0.1)
+    model(x):sum():backward()
+    assert_raises(function()
+      model:join(print)
+    end, "join", "sharded")
+    assert_raises(function()
+      model:no_sync(function()
+        optimizer:step()
+      end)
+    end, "cannot be stepped inside no_sync")
+    assert_raises(function()
+      dist.solo(function()
+        optimizer:step()
+      end)
+    end, "cannot be stepped inside dist.solo")
+    model[1].weight.grad:mul_(dist.rank())
+    assert_raises(function()
+      optimizer:step()
+    end, "the gradient of 0.weight was changed after backward")
+  end
+
+  model = wrap("parameters")
+  local profile = ddp.profile(function()
+    model(x):sum():backward()
+  end)
+  assert(tostring(profile):find("gather of a shard", 1, true), tostring(profile))
+end
+
+describe("sharding", function()
+  local few = { "clipping", "custom_methods" }
+  for size, names in ipairs({ few, few, support.device ~= "cpu" and few, false }) do
+    it(("equals the unsharded run at each level, on %d ranks"):format(size), function()
+      ranks.run(size, compare_levels, { values = { names or nil }, timeout = 240 })
+    end)
+  end
+
+  it("holds only a rank's share of what the level names, and the graph keeps no whole", function()
+    ranks.run(4, check_layout_and_memory)
+  end)
+
+  it("starts and trains a model on 4 ranks under a limit that its weights alone exceed", function()
+    local path = os.tmpname()
+    finally(function()
+      os.remove(path)
+    end)
+    ranks.run(4, train_under_limit, { values = { path } })
+  end)
+
+  it("names what the ranks did differently, and what cannot work", function()
+    ranks.run(2, misuse)
+  end)
+end)
