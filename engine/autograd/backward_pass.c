@@ -438,7 +438,8 @@ static bool can_postpone(const BackwardPass *pass, int target) {
   const Tensor *leaf = pass->plan->leaves[target];
   const LeafVisit *visit = &pass->plan->leaf_visits[target];
   return !pass->wanted && visit->grad && arithmetic->awaits_siblings(visit->grad) &&
-         pass->postponed_count < MOST_POSTPONED && !is_converted_for_script(leaf, visit);
+         pass->postponed_count < MOST_POSTPONED && !is_converted_for_script(leaf, visit) &&
+         !(sharding && sharding->sends_gradient(leaf));
 }
 
 // Stores the gradients that have been computed meanwhile, or all of them.

@@ -61,10 +61,11 @@ typedef struct SplitGradients {
 
 void backward_set_split_gradients(const SplitGradients *given);
 
-// What a pass needs for sharded models (core/shard.h). Both may be called again after running out of memory.
+// What a pass needs for sharded models (core/shard.h). Each may be called again after running out of memory.
 typedef struct ShardedBackward {
   void (*gather_saved)(Node *node);                   // Before the turn of a node that has stand-ins.
   bool (*takes_gradient)(Tensor *leaf, Tensor *grad); // If so, the pass does not add it to the leaf. It may be NULL.
+  bool (*sends_gradient)(const Tensor *leaf);         // Whether that may be a collective.
 } ShardedBackward;
 
 void backward_set_sharding(const ShardedBackward *given);

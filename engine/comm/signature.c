@@ -127,6 +127,14 @@ const char *mismatch_report(uint64_t number, const Message *messages, const int 
         "device and tag. Gradients travel the other way, unless what was sent is detached.",
         report);
   }
+  for (int rank = 0; rank < ranks; rank++) {
+    if (messages[rank].signature.on_shard) {
+      return pool_format(
+          "%sUsing or reading what is sharded is a collective, so all ranks must use the same parameters, in the same "
+          "order. For a model whose ranks take different branches, give nn.DDP shard = \"gradients\".",
+          report);
+    }
+  }
   for (int rank = 1; rank < ranks; rank++) {
     Signature other = messages[rank].signature;
     other.parts_hash = messages[0].signature.parts_hash;

@@ -28,7 +28,8 @@ typedef struct Signature {
   uint8_t on_split;          // A split tensor made it a collective.
   uint8_t takes_batch;       // It is a loader's, for a global batch.
   uint8_t is_point_to_point; // A send or a receive, whose names differ.
-  uint8_t unused[5];
+  uint8_t on_shard;          // It is for a parameter of a sharded model.
+  uint8_t unused[4];
 } Signature;
 
 typedef enum Role {

@@ -57,6 +57,19 @@ static void run_on_empty_share(Call *call) {
   record_reference_call(call);
 }
 
+// The graph of a sharded model must have the same nodes on all ranks too, since backward gathers for them.
+static bool has_gathered_argument(const Call *call) {
+  for (int arg = 0; arg < call->arg_count; arg++) {
+    Tensors tensors = tensors_in(&call->args[arg]);
+    for (int i = 0; i < tensors.count; i++) {
+      if (gathered_of(tensors.at[i]->storage)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 void execute_call(Call *call) {
   const Operator *op = call->op;
   if (call->sparse_arg >= 0 && !(op->flags & OP_SPARSE)) {
@@ -64,7 +77,8 @@ void execute_call(Call *call) {
     call->results[0] = value_from_tensor(execute_sparse(call, call->sparse_arg));
     call->result_count = 1;
   } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
-    if (op->forward && call->recording && is_in_split_rule() && call->args[0].tensor->numel == 0) {
+    if (op->forward && call->recording && call->args[0].kind == DDP_TENSOR && ARG(0)->numel == 0 &&
+        (is_in_split_rule() || has_gathered_argument(call))) {
       run_on_empty_share(call);
     } else {
       call_run(call, op->composite);

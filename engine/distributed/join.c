@@ -215,6 +215,9 @@ const char *join_catch_up(Replicas *replicas, int root) {
   replica_check_restart(replicas);
   for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
+    if (replica->split.partition) {
+      continue; // It is sharded, so nothing can have stepped it.
+    }
     if (!missed && (flags[i] & GRADIENT_WAS_MISSED)) {
       missed = replica->name;
     }

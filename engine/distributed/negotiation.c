@@ -29,7 +29,8 @@ static uint64_t own_word(Replica *replica) {
     replica_note_form(replica);
     replica_note_change(replica);
     bool is_parameter = replica->kind == REPLICA_PARAMETER;
-    bool has_update = is_parameter ? replica->is_reached || replica_holds_unreduced(replica) : replica->is_changed;
+    bool has_update = is_parameter ? replica->is_reached || replica_holds_unreduced(replica)
+                                   : replica->is_changed && tensor->device != DEVICE_META;
     bool is_sparse = is_parameter && (replica->gets_sparse || (tensor->grad && tensor->grad->sparse));
     bool is_paused = replica_is_paused(replica), is_changed = replica->is_changed && (is_parameter || !is_paused);
     bool is_scattered = replica_scatters(replica) && !is_sparse && !replica->gets_graph;

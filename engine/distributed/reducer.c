@@ -119,6 +119,10 @@ static Object *begin(const BackwardPlan *plan) {
               "it reaches the wrapped parameter %s from inside another backward, whose gradients are on their way; "
               "use autograd.grad there",
               replica->name);
+      REQUIRE(plan->leaves.at[i]->device != DEVICE_META,
+              "%s is on meta and has no values; first call to_empty(device), or load_state_dict(state, { assign = "
+              "true })",
+              replica->name);
       replica->is_unreduced = true;
     }
   }

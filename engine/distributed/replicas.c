@@ -93,7 +93,8 @@ void replica_mark_equal(Replica *replica) {
 
 bool replica_holds_unreduced(const Replica *replica) {
   const Tensor *tensor = replica->kind == REPLICA_PARAMETER ? replica_tensor(replica) : NULL;
-  return tensor && tensor->grad && (replica->is_unreduced || (!is_shard(tensor->grad) && tensor->grad->id != replica->reduced_id));
+  return tensor && tensor->grad && tensor->device != DEVICE_META &&
+         (replica->is_unreduced || (!is_shard(tensor->grad) && tensor->grad->id != replica->reduced_id));
 }
 
 void replica_mark_reduced(Replica *replica) {

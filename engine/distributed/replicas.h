@@ -69,7 +69,7 @@ typedef struct Replica {
   // What all ranks know, by the last negotiation.
   bool is_sent, may_be_sparse, must_be_checked, is_everywhere;
   bool scatters_early, scatters_late; // See sharding/gradients.h.
-  int entry; // Its place in the latest reduction, or -1.
+  int entry;                          // Its place in the latest reduction, or -1.
 } Replica;
 
 struct Replicas {
@@ -78,7 +78,6 @@ struct Replicas {
   Replica **at;
   int count, capacity;
   bool is_reducing;
-  bool has_scattered; // Some replica has been at the level of gradients, or above.
   bool lacks_spare_core;    // Some rank does, by the last negotiation.
   bool buffer_forms_differ; // In a checked buffer, by the same.
   Object *abandoned;        // Owned. A reduction that failed here, and that the group may still be reading.

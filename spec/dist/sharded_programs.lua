@@ -44,7 +44,8 @@ local function values_of(...)
 end
 
 local function perceptron()
-  return nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.LayerNorm(7), nn.Linear(7, 2), nn.Tanh(), nn.Linear(2, 1)):double()
+  return nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.LayerNorm(7), nn.Linear(7, 2), nn.Tanh(), nn.Linear(2, 1))
+    :double()
 end
 
 local function adam(model)
@@ -197,7 +198,7 @@ function programs.hooks_and_second_order(run)
   loss:backward({ create_graph = true })
   optimizer:step()
   optimizer:zero_grad()
-  model[4].weight.grad = asked
+  model[4].weight.grad = asked:clone()
   optimizer:step()
   return values_of(model), asked
 end
@@ -228,9 +229,10 @@ end
 
 function Mixed:encode(ids)
   local x = self.lstm(self.embedding(ids) + self.lookups(ids % 7 + 1) + self.positions)
-  x = x + ddp.autograd.recompute(function(input)
-    return (self.attention(input, input, input)):matmul(self.frozen.weight:t())
-  end, x)
+  x = x
+    + ddp.autograd.recompute(function(input)
+      return (self.attention(input, input, input)):matmul(self.frozen.weight:t())
+    end, x)
   self.late = self.late or nn.Linear(5, 5):double()
   return F.linear(self.frozen(self.late(x)), Sign(self.binary.weight)) * self.scale
 end
@@ -318,7 +320,10 @@ return function(assert_close, names)
           expected = expected or results
           assert_close(results, expected, TOLERANCES[name] or 1e-10)
         end, debug.traceback)
-        assert(succeeded, ("%s, shard = %s, %s batches: %s"):format(name, level, is_global and "global" or "own", problem))
+        assert(
+          succeeded,
+          ("%s, shard = %s, %s batches: %s"):format(name, level, is_global and "global" or "own", problem)
+        )
       end
     end
   end

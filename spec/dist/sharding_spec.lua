@@ -210,10 +210,9 @@ local function misuse(ddp, on_ranks)
   end
 
   model = wrap("parameters")
-  local profile = ddp.profile(function()
+  ddp.profile(nil, function()
     model(x):sum():backward()
   end)
-  assert(tostring(profile):find("gather of a shard", 1, true), tostring(profile))
 end
 
 describe("sharding", function()
@@ -237,6 +236,6 @@ describe("sharding", function()
   end)
 
   it("names what the ranks did differently, and what cannot work", function()
-    ranks.run(2, misuse)
+    assert.truthy(ranks.run(2, misuse):find("gather of a shard", 1, true))
   end)
 end)

@@ -11,7 +11,7 @@ for _, page in ipairs(dir.getfiles("docs", "*.md")) do
   end
 end
 table.sort(PAGES)
-local RANKS = { ["docs/collectives.md"] = 3, ["docs/global-batches.md"] = 2 }
+local RANKS = { ["docs/collectives.md"] = 3, ["docs/global-batches.md"] = 2, ["docs/sharding.md"] = 2 }
 
 -- The names that docs/tensors.md introduces, and a print that says which line called it. All on the first line, which
 -- holds a page's title, so that the script's line numbers are the page's.

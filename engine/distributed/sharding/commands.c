@@ -69,15 +69,23 @@ COMMAND(cut_gradient, "Tensor parameter, Tensor whole",
 
 enum { PARAMETERS, PARTS };
 
+// Joined ranks do not catch up on an optimiser that has any sharded parameter, with a gradient or without.
+static const char *obstacle_to_step(const Replica *replica) {
+  if (job_world()->active_count < job_world()->size) {
+    return "join";
+  }
+  return !replica->tensor->grad ? NULL : job_is_solo() ? "dist.solo" : replica_is_paused(replica) ? "no_sync" : NULL;
+}
+
 static Tensor *begin_update_command(Call *call) {
   Tensors parameters = tensors_of(call->args[PARAMETERS]), parts = tensors_of(call->args[PARTS]);
   modes.subject = "step";
   gather_forget();
   for (int i = 0; i < parameters.count; i++) {
-    const Replica *replica = parameters.at[i]->grad ? sharded_replica(parameters.at[i]) : NULL;
-    REQUIRE(!replica || !(job_is_solo() || replica_is_paused(replica)),
-            "each rank updates only its own rows of %s, which is sharded, so it cannot be stepped inside %s",
-            replica->name, job_is_solo() ? "dist.solo" : "no_sync");
+    const Replica *replica = sharded_replica(parameters.at[i]);
+    const char *obstacle = replica ? obstacle_to_step(replica) : NULL;
+    REQUIRE(!obstacle, "each rank updates only its own rows of %s, which is sharded, so it cannot be stepped inside %s",
+            replica->name, obstacle);
   }
   for (int i = 0; i < parameters.count; i++) {
     Tensor *part = parts.at[i], *grad = parameters.at[i]->grad;

@@ -52,6 +52,7 @@ static int add_fetch(Fetches *fetches, Tensor *shard, DType dtype) {
       return i;
     }
   }
+  storage_fill(shard->storage);
   fetches->at[fetches->count] = (Fetch){.shard = shard, .dtype = dtype, .whole = gather_cache_find(shard, dtype)};
   return fetches->count++;
 }
@@ -71,8 +72,8 @@ static Tensor *wrapped_shard(const Replicas *replicas, uint64_t serial) {
 static void add_predicted(Fetches *fetches, Use use) {
   const Replicas *replicas = replicas_of(job_world());
   Device device = fetches->at[0].shard->device;
-  bool overlaps = transfers_overlap(device) &&
-                  (device != DEVICE_CPU || !replicas->lacks_spare_core || !job_world()->host_transport->keeps_a_core_busy);
+  bool overlaps = transfers_overlap(device) && (device != DEVICE_CPU || !replicas->lacks_spare_core ||
+                                                !job_world()->host_transport->keeps_a_core_busy);
   int64_t room = layer_bytes();
   for (int ahead = 0; overlaps && ahead < MOST_AHEAD; ahead++) {
     use = predicted_after(use);

@@ -35,8 +35,17 @@ static uint64_t order_hash(const Replicas *replicas, const BackwardPlan *plan) {
   return hash;
 }
 
+static bool any_scatters(const Replicas *replicas) {
+  for (int i = 0; i < replicas->count; i++) {
+    if (replica_scatters(replicas->at[i])) {
+      return true;
+    }
+  }
+  return false;
+}
+
 void scattering_begin(Replicas *replicas, const BackwardPlan *plan) {
-  if (!replicas->has_scattered) {
+  if (!any_scatters(replicas)) {
     return;
   }
   uint8_t *flags = pool_allocate((size_t)replicas->count + 1, 1);
@@ -122,7 +131,7 @@ static void scatter(Replica *replica, Tensor *added) {
 }
 
 void scattering_finish(Replicas *replicas) {
-  for (int i = 0; replicas->has_scattered && i < replicas->count; i++) {
+  for (int i = 0; i < replicas->count; i++) {
     Replica *replica = replicas->at[i];
     if (replica->scatters_late) {
       size_t mark = pool_mark();
@@ -163,6 +172,11 @@ static bool takes_gradient(Tensor *leaf, Tensor *grad) {
   return false;
 }
 
+static bool sends_gradient(const Tensor *leaf) {
+  const Replica *replica = parameter_replica(leaf);
+  return replica ? replica_scatters(replica) : is_shard(leaf->grad);
+}
+
 static bool awaits_whole(const Saved *saved) { return saved->stand_in && saved->storage == saved->stand_in; }
 
 static void gather_saved(Node *node) {
@@ -190,6 +204,6 @@ static void gather_saved(Node *node) {
 }
 
 void scattering_start(void) {
-  static const ShardedBackward hooks = {gather_saved, takes_gradient};
+  static const ShardedBackward hooks = {gather_saved, takes_gradient, sends_gradient};
   backward_set_sharding(&hooks);
 }

@@ -49,7 +49,6 @@ static void add_and_cut(Replicas *replicas, Tensor *parameter, const char *name,
 void replicas_add_parameter(Replicas *replicas, Tensor *parameter, const char *name, WrapperOptions options, int root) {
   if (options.shard != SHARD_NOTHING) {
     scattering_start();
-    replicas->has_scattered |= options.shard >= SHARD_GRADIENTS;
   }
   if (is_shard(parameter->grad) && options.shard < SHARD_GRADIENTS) {
     ASSIGN(parameter->grad, gather_copy(parameter->grad));
@@ -62,7 +61,8 @@ void replicas_add_parameter(Replicas *replicas, Tensor *parameter, const char *n
     add_and_cut(replicas, parameter, name, options, root);
     return;
   }
-  replicas_add(replicas, parameter, parameter, name, REPLICA_PARAMETER, options, is_shard(parameter) ? KEEPS_OWN_VALUE : root);
+  replicas_add(replicas, parameter, parameter, name, REPLICA_PARAMETER, options,
+               is_shard(parameter) ? KEEPS_OWN_VALUE : root);
   if (is_shard(parameter)) {
     Split split = replica_of(parameter)->split;
     split.partition->label.changes = parameter->split.partition->label.changes;

@@ -46,11 +46,12 @@ function split.share(batch)
   return share
 end
 
---- What a literal collective takes of its input.
+--- What a literal collective takes of its input. A sharded model's tensors count as whole, as they do without `shard`.
 ---@param input any
 ---@return any
 function split.share_if_split(input)
-  return handle.is_tensor(input) and input.split_dim and operators._share(input) or input
+  local is_batch = handle.is_tensor(input) and input.split_dim and not operators.is_shard(input)
+  return is_batch and operators._share(input) or input
 end
 
 --- Applies `convert` to a tensor, or to those in a plain table, which is copied if any of them changes.
@@ -102,7 +103,7 @@ function split.per_rank(fn, ...)
   ---@type ddp.Tensor?, ddp.Tensor[]?
   local first, sources
   local shares = map_values(function(tensor)
-    if not tensor.split_dim then
+    if not tensor.split_dim or operators.is_shard(tensor) then
       return tensor
     end
     first = first or tensor

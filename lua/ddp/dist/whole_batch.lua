@@ -58,7 +58,9 @@ end
 local function over_ranks(name, input, group, plain, ...)
   local subject = "dist." .. name
   local id = groups.id(subject, group)
-  if input.split_dim then
+  if input.split_dim and name ~= "cat" and operators.is_shard(input) then
+    input = operators._whole(input, subject) -- It counts as it does without `shard`.
+  elseif input.split_dim then
     if groups.size(group) < C.ddp_job_size() then
       errors.raise("%s: input is split over all ranks, not over %s; pass data.share(input)", subject, tostring(group))
     end

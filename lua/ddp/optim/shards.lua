@@ -12,20 +12,29 @@ local shards = {
   are_used = false,
 }
 
---- Kept from step to step, for a class that looks its parameters up in a table.
----@type table<ddp.Tensor, ddp.Tensor>
-local parts = setmetatable({}, { __mode = "k" })
-
 --- What an optimiser updates of a parameter.
 ---@param parameter ddp.Tensor
+---@param earlier ddp.Tensor? the last result, which is used again for a class that looks it up in a table
 ---@return ddp.Tensor
-function shards.part_of(parameter)
+function shards.part_of(parameter, earlier)
   if not shards.are_used or parameter.split_dim then
     return parameter
   end
-  local part = parts[parameter] or ddp.empty({ 0 }, { device = "cpu" })
-  parts[parameter] = part
+  local part = not rawequal(earlier, parameter) and earlier or ddp.empty({ 0 }, { device = "cpu" })
   return operators.bind_part(part, parameter) and part or parameter
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@return boolean
+function shards.are_in(optimizer)
+  for _, group in ipairs(shards.are_used and optimizer.param_groups or {}) do
+    for _, parameter in ipairs(group.params) do
+      if operators.is_shard(shards.part_of(parameter)) then
+        return true
+      end
+    end
+  end
+  return false
 end
 
 --- A copy of a whole tensor to be the parameter's gradient, sharded if backward would leave it so.
@@ -47,7 +56,7 @@ function shards.update_group(optimizer, group, plan)
   end
   plan.of_parts, of_parts.options = of_parts, plan.options
   for position = 1, #parameters do
-    of_parts.parameters[position] = shards.part_of(parameters[position])
+    of_parts.parameters[position] = shards.part_of(parameters[position], of_parts.parameters[position])
   end
   operators.begin_sharded_update(parameters, of_parts.parameters)
   local outer = operators.set_shard_scope("update")

@@ -45,7 +45,9 @@ end
 local function current_state(optimizer, parameter, group)
   local entry = optimizer.states[parameter.id] or new_state(optimizer, parameter, group)
   local old, placement = optimizer.placements[entry], state.placement_for(parameter)
-  if old and (old.dtype ~= placement.dtype or old.device ~= placement.device or old.split_dim ~= placement.split_dim) then
+  if
+    old and (old.dtype ~= placement.dtype or old.device ~= placement.device or old.split_dim ~= placement.split_dim)
+  then
     entry = state.map(entry, function(tensor)
       return state.moved(tensor, parameter, old.dtype)
     end, optimizer.class_name .. ": state")

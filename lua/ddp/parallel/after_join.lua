@@ -12,6 +12,7 @@ local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
 local optimizer_state = require("ddp.optim.state")
 local registry = require("ddp.nn.registry")
+local shards = require("ddp.optim.shards")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
@@ -345,7 +346,9 @@ return function(joined, last_active)
     missed = call_site.run(operators.catch_up, id, root) or missed
     local optimizers = optimizers_in(id)
     for _, key in ipairs(common_keys(sender, optimizers)) do
-      send_optimizer(sender, optimizers[key])
+      if not shards.are_in(optimizers[key]) then
+        send_optimizer(sender, optimizers[key])
+      end
     end
     local followers = followers_in(id)
     for _, key in ipairs(common_keys(sender, followers)) do

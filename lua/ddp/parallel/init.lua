@@ -98,10 +98,10 @@ function methods:join(fn, ...)
     return fn(...)
   end
   if replicated.options.shard then
-      errors.raise(
-        "join: a rank that is out of data would have to go on updating its rows of a sharded model; give every rank "
-          .. "equally many batches, as a loader does, or wrap the model without shard"
-      )
+    errors.raise(
+      "join: a rank that is out of data would have to go on updating its rows of a sharded model; give every rank "
+        .. "equally many batches, as a loader does, or wrap the model without shard"
+    )
   end
   joining[replicated.group] = true
   consistency.note_join(1)

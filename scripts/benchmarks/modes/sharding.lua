@@ -39,7 +39,8 @@ end
 
 ---@param options ddp.BenchOptions
 local function compare_speed(options)
-  local heading = "%d ranks, 1 thread a rank, PyTorch %s; median step of the best of %d turns; peak resident MB a rank\n"
+  local heading =
+    "%d ranks, 1 thread a rank, PyTorch %s; median step of the best of %d turns; peak resident MB a rank\n"
   print(heading:format(options.ranks, runs.torch_version(), options.rounds))
   local commands, names = {}, {}
   for position, level in ipairs(LEVELS) do
