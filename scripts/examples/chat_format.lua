@@ -4,10 +4,10 @@ local chat_format = {}
 local IGNORED = -100
 
 -- A turn is its opening with the role, the content, `closing`, and `gap`. A tokenizer's format is the first whose
--- closing is one of its tokens.
+-- closing is one of its tokens. These are SmolLM2's and Llama 3's.
 local FORMATS = {
-  { opening = "<|im_start|>%s\n", closing = "<|im_end|>", gap = "\n" }, -- SmolLM2
-  { start = "<|begin_of_text|>", opening = "<|start_header_id|>%s<|end_header_id|>\n\n", closing = "<|eot_id|>" }, -- Llama 3
+  { opening = "<|im_start|>%s\n", closing = "<|im_end|>", gap = "\n" },
+  { start = "<|begin_of_text|>", opening = "<|start_header_id|>%s<|end_header_id|>\n\n", closing = "<|eot_id|>" },
 }
 
 ---@class ChatMessage
@@ -18,8 +18,9 @@ local FORMATS = {
 ---@param line any
 ---@return ChatMessage[]
 function chat_format.messages(line)
-  local messages, has_answer = type(line) == "table" and line.messages, false
-  if type(line) == "table" and line.prompt and not messages then
+  line = type(line) == "table" and line or {}
+  local messages, has_answer = line.messages, false
+  if line.prompt and not messages then
     messages = { { role = "user", content = line.prompt }, { role = "assistant", content = line.completion } }
   end
   if type(messages) ~= "table" then

@@ -41,7 +41,8 @@ describe("the published weights", function()
     local name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     skip_unless_fetched(name)
     -- It is too large for the emulator.
-    local model, greedy = ddp.models.llama({ pretrained = name, device = "cpu" }), support.expected["smollm2.greedy"] + 1
+    local model, greedy =
+      ddp.models.llama({ pretrained = name, device = "cpu" }), support.expected["smollm2.greedy"] + 1
     local prompt = greedy:narrow(1, 1, #greedy - 3):cpu()
     local logits = model(prompt:view(1, -1))[1][-1]:to(greedy.device)
     assert_logits(support.expected["smollm2.logits"], logits, 2500, 1e-4)
@@ -51,7 +52,10 @@ describe("the published weights", function()
   it("of MiniLM give the hidden states of transformers", function()
     local name = "sentence-transformers/all-MiniLM-L6-v2"
     skip_unless_fetched(name, "tokenizer.json")
-    local tokens = ddp.models.tokenizer(name)({ "Yes.", "The trains are late." }, { padding = true, return_tensors = true })
+    local tokens = ddp.models.tokenizer(name)(
+      { "Yes.", "The trains are late." },
+      { padding = true, return_tensors = true }
+    )
     assert_logits(support.expected["minilm.hidden"], ddp.models.bert({ pretrained = name })(tokens)[1][2], 20, 1e-4)
   end)
 end)

@@ -144,7 +144,7 @@ static void backward(const Backward *back) {
   }
   Pass pass = {.args = back->args, .losses_grad = back->grad};
   for (int arg = INPUT; arg <= CLASS_WEIGHTS; arg++) {
-    pass.inputs[arg] = is_given(back->args[arg]) ? saved_arg(back, arg) : NULL;
+    pass.inputs[arg] = saved_arg(back, arg);
     if (arg <= BIAS && needs(back, arg)) {
       want_grad(&pass, arg);
     }

@@ -12,6 +12,7 @@ local check = checks("generate")
 ---@param defaults table<string, any> the model's config
 ---@return table<string, any>
 local function settings_of(given, defaults)
+  ---@type table<string, any>
   local settings = {
     max_new_tokens = check:integer("max_new_tokens", given.max_new_tokens, 0, 20),
     temperature = check:number("temperature", given.temperature, 0, math.huge, 1),
@@ -135,8 +136,8 @@ table.move({ "eos_token_id", "pad_token_id", "use_cache", "repetition_penalty" }
 --- generate(model, input_ids, max_new_tokens = 20, do_sample?, temperature = 1, top_k = 50, top_p = 1, attention_mask?,
 --- eos_token_id?, pad_token_id?, use_cache = true, repetition_penalty = 1): the ids, (T) or (N, T), followed by new
 --- ones. It takes the best token, or samples if `do_sample`, `temperature`, `top_k` or `top_p` is given. It calls
---- `model(ids, { attention_mask, position_ids, past_key_values, logits_to_keep })` for logits (N, T, vocabulary), without
---- gradients or dropout.
+--- `model(ids, { attention_mask, position_ids, past_key_values, logits_to_keep })` for logits (N, T, vocabulary),
+--- without gradients or dropout.
 ---@param model ddp.nn.Module|function
 ---@param ... any
 ---@return ddp.Tensor

@@ -11,7 +11,7 @@ local NAMES_SHOWN = 3
 
 --- A model on "meta", in the dtype that the user gave. Its layers' first draws leave the random streams alone.
 ---@param subject string
----@param Class ddp.nn.Module
+---@param Class any a class of modules
 ---@param settings table<string, any>
 ---@param given table<string, any>
 ---@param ... any more arguments of the class

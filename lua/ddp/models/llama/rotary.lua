@@ -1,5 +1,5 @@
---- Rotary position embedding. Features i and i + head_dim / 2 of a head are a point of the plane, which is turned by the
---- token's position times frequency i. A scaling slows frequencies down, for longer texts than the model first saw.
+--- Rotary position embedding. Features i and i + head_dim / 2 of a head are a point of the plane, which is turned by
+--- the token's position times frequency i. A scaling slows frequencies down, for longer texts than the model first saw.
 local ddp = require("ddp")
 
 local rotary = {}

@@ -144,8 +144,8 @@ end
 local OPTIONS = { "r", "lora_alpha", "lora_dropout", "target_modules", "modules_to_save", "use_rslora", "pretrained" }
 
 --- lora(model, r = 8, lora_alpha = 8, lora_dropout = 0, target_modules?, modules_to_save?, use_rslora = false,
---- pretrained?): freezes the model, gives some linear layers adapters of rank `r`, and returns it. `target_modules` lists
---- the ends of their names, or is "all-linear"; by default they are peft's for the library's models. The
+--- pretrained?): freezes the model, gives some linear layers adapters of rank `r`, and returns it. `target_modules`
+--- lists the ends of their names, or is "all-linear"; by default they are peft's for the library's models. The
 --- `modules_to_save` are trained whole. `pretrained` reads adapters from a folder or from huggingface.co.
 ---@param model ddp.nn.Module
 ---@param ... any
