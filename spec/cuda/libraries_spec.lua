@@ -129,6 +129,23 @@ describe("on a GPU", function()
     end
   end)
 
+  it("gives float32 inputs, states and weights of recurrent layers their gradients under autocast", function()
+    for class, gates in pairs({ LSTM = 4, GRU = 3 }) do
+      local layer = ddp.nn[class](4, 5)
+      local shapes = { { 6, 3, 4 }, { 1, 3, 5 }, { gates * 5, 4 }, { gates * 5, 5 }, { gates * 5 }, { gates * 5 } }
+      assert_like_cpu("float32", shapes, function(x, first, ...)
+        local weights = {}
+        for i, name in ipairs({ "weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0" }) do
+          weights[name] = select(i, ...) * 0.3
+        end
+        local function run()
+          return (ddp.func.functional_call(layer, weights, x, class == "LSTM" and { first, first } or first))
+        end
+        return x.device == "cpu" and run() or ddp.autocast("bfloat16", run)
+      end, { tolerance = 2e-2 })
+    end
+  end)
+
   it("runs recurrent layers over more steps than cuDNN takes at once", function()
     local layer = ddp.nn.LSTM(1, 1, { bidirectional = true })
     assert_like_cpu("float32", { { 65540, 1, 1 }, { 2, 1, 1 } }, function(x, first)

@@ -190,9 +190,10 @@ static Tensor *layers_forward(Call *call) {
   return output;
 }
 
+// In the kernels' dtype: under autocast, the form of a 16-bit argument may be float32.
 static Tensor *new_gradient(const Backward *back, int arg, int item) {
   const Form *form = item_form(back, arg, item);
-  Tensor *grad = tensor_empty(form_shape(form), form->dtype, form->device);
+  Tensor *grad = tensor_empty(form_shape(form), saved(back, SAVED_OUTPUT)->dtype, form->device);
   give_item(back, arg, item, grad);
   return grad;
 }
