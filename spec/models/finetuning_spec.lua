@@ -12,7 +12,7 @@ local function llama_files()
   return files
 end
 
-local function finetune(ddp, on_ranks, folder, pytorchs) -- luacheck: ignore 431
+local function finetune(ddp, on_ranks, folder, pytorchs, variant) -- luacheck: ignore 431
   package.path = "scripts/examples/?.lua;" .. package.path
   local function run(words)
     words = "--pretrained FOLDER --data spec/models/fixtures/chats.jsonl --lr 0.01 --steps 5 " .. words
@@ -20,13 +20,13 @@ local function finetune(ddp, on_ranks, folder, pytorchs) -- luacheck: ignore 431
     _G.arg[0] = "scripts/examples/finetune_llm.lua"
     return dofile(_G.arg[0])
   end
-  for _, words in ipairs({ "--micro-batch-size 2", "--recompute" }) do
-    on_ranks.assert_close(run("--max-length 48 --eval-chats 0 --sample 0 " .. words).losses, pytorchs, 1e-5)
-  end
+  local losses = run("--max-length 48 --eval-chats 0 --sample 0 --micro-batch-size 2 " .. variant).losses
+  on_ranks.assert_close(losses, pytorchs, 1e-5)
   assert(ddp.dist.stats().gathers == 0)
 
-  local adapting = "--lora --lora-r 2 --batch-size 3 --micro-batch-size 2 --eval-chats 1 --sample 3 "
+  local adapting = "--lora --lora-r 2 --batch-size 3 --max-length 72 --eval-chats 1 --sample 2 "
   local alone, calls = ddp.dist.solo(run, adapting), 0
+  adapting = adapting .. variant .. " "
   ddp.checkpoint.requested = function()
     calls = calls + 1
     return calls == 3
@@ -40,11 +40,14 @@ local function finetune(ddp, on_ranks, folder, pytorchs) -- luacheck: ignore 431
 end
 
 describe("finetune_llm.lua", function()
-  for _, count in ipairs(require("spec.support").device == "cpu" and { 2, 3 } or { 2 }) do
-    it(("has PyTorch's losses on %d ranks, and resumes and exports what one process learns"):format(count), function()
+  local variants =
+    { [2] = "--recompute", [3] = require("spec.support").device == "cpu" and "--shard parameters" or nil }
+  for count, variant in pairs(variants) do
+    local title = "has PyTorch's losses on %d ranks with %s, and resumes and exports what one process learns"
+    it(title:format(count, variant), function()
       process.with_folder(llama_files(), function(folder)
-        local output =
-          ranks.run(count, finetune, { values = { folder, support.expected["finetuning.losses"]:tolist() } })
+        local values = { folder, support.expected["finetuning.losses"]:tolist(), variant }
+        local output = ranks.run(count, finetune, { values = values })
         assert.truthy(output:find("stopped on request.*resumed after step 3\nevaluation: loss.*\n> "), output)
       end)
     end)
