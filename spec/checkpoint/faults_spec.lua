@@ -3,7 +3,7 @@ local process = require("spec.support.process")
 local ranks = require("spec.support.ranks")
 
 -- Saves one step after another, until a timer kills it, after a random part of the time that a save takes. Each rank
--- has a tensor of its own. The file `inside` is there only while a save is under way.
+-- has a tensor of its own, and its rows of a sharded model. The file `inside` is there only while a save is under way.
 local function save_until_killed(library, _, folder, seed)
   local ffi, rank = require("ffi"), library.dist.rank()
   ffi.cdef([[
@@ -11,10 +11,14 @@ local function save_until_killed(library, _, folder, seed)
     int timer_settime(void *timer, int flags, const long *times, void *old);
   ]])
   local MONOTONIC, SIGKILL, path = 1, 9, folder .. "/run"
-  local step = library.checkpoint.exists(path) and library.checkpoint.load(path).step or 0
+  local model = library.nn.DDP(library.nn.Linear(2 ^ 9, 2 ^ 10 + 1), { shard = "parameters" })
+  local step = library.checkpoint.exists(path) and library.checkpoint.load(path, { model = model }).step or 0
+  assert(step == 0 or model.weight:detach():eq(step):all():item())
   local function save(when_inside)
     step = step + 1
-    local state = { step = step, own = library.full({ 2 ^ 18 }, step + rank), shared = library.full({ 2 ^ 19 }, step) }
+    local state = { step = step, own = library.full({ 2 ^ 18 }, step + rank), shared = library.full({ 2 ^ 10 }, step) }
+    state.model = model
+    model.weight.data:fill_(step)
     assert(io.open(folder .. "/inside" .. rank, "w")):close()
     if when_inside then
       when_inside()
@@ -61,6 +65,7 @@ local function kill_while_saving(count, rank_count)
       )
       assert(not exists(folder .. "/done" .. values.step + 1), "a finished save was lost")
       assert(values.shared:eq(values.step):all():item() and stored.own:eq(values.step):all():item())
+      assert(stored["model.weight"]:eq(values.step):all():item())
       for rank = 1, (rank_count or 1) - 1 do
         assert(stored["rank" .. rank .. "/own"]:eq(values.step + rank):all():item())
       end

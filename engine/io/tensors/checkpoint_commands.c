@@ -61,6 +61,16 @@ COMMAND(held_by_rank, "Tensor share, Int rank, Int rows",
 
 // ---- From rank 0 ----
 
+static Tensor *split_like_command(Call *call) {
+  Split split = {ARG(2)->split.partition, wrap_dim(call->args[1].integer, ARG(0)->ndim)};
+  REQUIRE(!is_split(ARG(0)) && split.partition && ARG(0)->shape[split.dim] == split.partition->size,
+          "whole must have as many positions as like is split over");
+  return cut_share(ARG(0), split);
+}
+
+COMMAND(split_like, "Tensor whole, Dim dim, Tensor like",
+        "A view of this rank's positions, split as another tensor is, and a shard if that is one.", split_like_command);
+
 enum { FORM, SOURCES, DIVISOR, TARGETS };
 
 static Tensor *piece_of_sources(Tensors sources, int64_t divisor, const Piece *piece) {

@@ -14,6 +14,7 @@ local dist = require("ddp.dist")
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local nn = require("ddp.nn")
+local operators = require("ddp.internal.operators")
 local rank_state = require("ddp.checkpoint.rank_state")
 
 local C = require("ddp.internal.native").C
@@ -72,7 +73,7 @@ local function of_all_ranks(share)
   return found
 end
 
---- Decides which gradients become the mean of the saving ranks' own.
+--- Decides which gradients may become the mean of the saving ranks' own.
 ---@param loading ddp.checkpoint.Loading
 function gradients.plan(loading)
   local share = loading.share
@@ -80,7 +81,7 @@ function gradients.plan(loading)
   for _, copy in ipairs(loading.copies) do
     local all, target = saved[copy.stored.name], copy.target
     if all and all.terms[1] and not all.is_sparse and (all.differs or #all.terms < share.ranks) then
-      if target.split_dim or (share.is_resized and (all.is_sharded or loading.sharded[target.id])) then
+      if loading.sharded[target.id] or (share.is_resized and all.is_sharded) then
         loading.mean_gradients[copy.stored.name] = { into = target, from = share.transfer:mean(all.terms, share.ranks) }
       end
     end
@@ -131,8 +132,14 @@ function gradients.restore(loading)
       copy.target.grad = nil
     end
   end
+  for name, mean in pairs(loading.mean_gradients) do
+    -- On as many ranks, each takes its own again wherever there is room for that.
+    loading.mean_gradients[name] = (loading.share.is_resized or mean.into.split_dim) and mean or nil
+  end
   local function add_dense(parameter, values, is_settled)
-    parameter.grad = ddp.zeros_like(parameter)
+    local zeros = loading.zeros_for(parameter, parameter.device)
+    local is_alike = is_settled or loading.share.is_resized
+    parameter.grad = is_alike and operators.cut_gradient(parameter, zeros) or ddp.zeros_like(parameter)
     requests[#requests + 1] = values and { from = values, into = parameter.grad } or nil
     settled[#settled + 1] = is_settled and parameter or nil
   end

@@ -22,6 +22,7 @@ local shapes = require("ddp.internal.shape")
 ---@field saved_dtype string?
 ---@field device string?
 ---@field dtype string?
+---@field is_sharded boolean? whether it is wrapped with `shard` now
 ---@field kept_mode boolean? the model's `training`, if it was saved in the other mode
 
 ---@class ddp.checkpoint.Loading
@@ -88,11 +89,12 @@ function Loading.is_split_alike(stored, tensor)
   return tensor.split_dim == (C.ddp_job_size() > 1 and stored.split_dim or nil)
 end
 
---- Zeros of a saved tensor's shape and dtype, in the memory of one.
----@param stored ddp.checkpoint.Stored
+--- Zeros of a tensor's shape and dtype, in the memory of one.
+---@param form ddp.Tensor
+---@param device string
 ---@return ddp.Tensor
-function Loading.zeros_for(stored)
-  return ddp.zeros({}, { dtype = stored.data.dtype, device = "cpu" }):expand(stored.data.shape)
+function Loading.zeros_for(form, device)
+  return ddp.zeros({}, { dtype = form.dtype, device = device }):expand(form.shape)
 end
 
 --- Whether a saved tensor is to be split again. A parameter's wrapper decides that by itself.
@@ -119,7 +121,7 @@ function Loading:request(value, requests, how)
     elseif is_wanted and saved.data.device == "meta" then
       local is_split = splits_again(saved) and not (how and how.whole)
       saved.placeholder = saved.data
-      saved.data = is_split and operators._dist_split(Loading.zeros_for(saved), saved.split_dim)
+      saved.data = is_split and operators._dist_split(Loading.zeros_for(saved.data, "cpu"), saved.split_dim)
         or ddp.empty_like(saved.data, { device = "cpu" })
       requests[#requests + 1] = { from = saved.placeholder, into = saved.data }
     end
@@ -275,12 +277,12 @@ function Loading:realize(value, field)
   return result
 end
 
---- A saved value in new tables, with the tensors that were fetched, and zeros for the others. It leaves no trace.
+--- A saved value in new tables, with the tensors that were fetched, and placeholders for the others. It leaves no trace.
 ---@param value any
 ---@return any
 function Loading:preview(value)
   local function tensor_for(_, stored)
-    return stored.data.device == "meta" and Loading.zeros_for(stored) or stored.data
+    return stored.data
   end
   local scratch = setmetatable({ live = {}, claimed = {}, tensor_for = tensor_for }, { __index = self })
   return scratch:realize(value)

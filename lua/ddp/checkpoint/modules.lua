@@ -122,9 +122,6 @@ end
 function Plan:tensor(match, member, present)
   local loading, stored, target = self.loading, member.tensor, present and present.value
   local place, known = codec.name_within(match.path, member.name), loading.live[stored]
-  if target and placement.is_sharded(match.record) then
-    loading.sharded[target.id] = member.sync == nil or nil
-  end
   local is_original = target and init_snapshot.is_original(match.record, target)
   local fits = target and loading.fits(stored, target)
   -- A buffer that was assigned a split tensor is assigned one again.
@@ -150,6 +147,9 @@ function Plan:tensor(match, member, present)
     loading:plan_copy(stored, target)
   else
     errors.raise("it holds %s, which the model lacks", place)
+  end
+  if loading.live[stored] and not member.sync and (match.move.is_sharded or placement.is_sharded(match.record)) then
+    loading.sharded[loading.live[stored].id] = true
   end
 end
 
@@ -266,6 +266,7 @@ end
 function Plan:model(saved, record, path)
   local device, dtype = placement.of(record)
   local move = { on_gpu = saved.on_gpu, saved_dtype = saved.dtype, device = device, dtype = dtype }
+  move.is_sharded = placement.is_sharded(record)
   -- The mode of a whole model tells only where in the script it was saved, such as just after a validation.
   local saved_mode = saved.fields.training
   if saved_mode == nil then

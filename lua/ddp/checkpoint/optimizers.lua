@@ -4,11 +4,14 @@
 ---
 --- The state is the largest part of a checkpoint, and only the optimiser knows how it is sharded. So the optimiser
 --- loads zeros that take no memory, and the tensors that it makes of them are then filled in place.
+local Loading = require("ddp.checkpoint.loading")
 local Optimizer = require("ddp.optim.optimizer")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local memory = require("ddp.internal.memory")
+local operators = require("ddp.internal.operators")
+local shards = require("ddp.optim.shards")
 local state = require("ddp.optim.state")
 
 local optimizers = {}
@@ -33,6 +36,26 @@ function optimizers.request(loading, saved, optimizer, requests)
   loading:request(saved.state, requests, { whole = true, except = { [by_parameter or false] = true } })
 end
 
+--- A parameter's saved state with zeros for its tensors. Those that lie along the parameter's shard are split like it,
+--- as they were when the optimiser made them.
+---@param saved any
+---@param part ddp.Tensor what the optimiser updates of the parameter
+---@return any
+local function zeroed(saved, part)
+  if codec.is_stored(saved) then
+    local zeros = Loading.zeros_for(saved.data, part.device)
+    local dim = part.split_dim and (state.is_like(zeros, part) and part.split_dim or saved.split_dim)
+    return dim and zeros:size(dim) == part:size(part.split_dim) and operators.split_like(zeros, dim, part) or zeros
+  elseif type(saved) ~= "table" then
+    return saved
+  end
+  local copy = {}
+  for key, inner in next, saved do
+    copy[key] = zeroed(inner, part)
+  end
+  return copy
+end
+
 --- Pairs the tensors of a parameter's saved state with those that the optimiser has made of them.
 ---@param saved any
 ---@param live any
@@ -44,6 +67,32 @@ local function request_in_place(saved, live, requests)
     for key, inner in next, saved do
       request_in_place(inner, live[key], requests)
     end
+  end
+end
+
+--- Loads a state dict whose parameters' state has only placeholders.
+---@param optimizer ddp.optim.Optimizer
+---@param state_dict ddp.optim.StateDict
+---@param saved table<any, table> that state as it was saved
+---@param requests ddp.checkpoint.Request[] gains the tensors to fill
+local function load_in_place(optimizer, state_dict, saved, requests)
+  state_dict.state = {}
+  if next(optimizer.states) then
+    -- The old state goes first, so that there are never two.
+    optimizer:load_state_dict(state_dict)
+    memory.collect()
+  end
+  local keys = {}
+  for index, group in ipairs(optimizer.param_groups) do
+    for position, parameter in ipairs(group.params) do
+      local key = state_dict.param_groups[index].params[position]
+      keys[#keys + 1], state_dict.state[key] = key, zeroed(saved[key], shards.part_of(parameter))
+    end
+  end
+  optimizer:load_state_dict(state_dict)
+  local live = optimizer:state_dict().state
+  for position, key in ipairs(keys) do
+    request_in_place(saved[key], live[position], requests)
   end
 end
 
@@ -124,19 +173,12 @@ function optimizers.plan(loading, saved, optimizer)
     for index = #optimizer.param_groups + 1, #groups do
       optimizer:add_param_group(groups[index])
     end
-    if is_in_place and next(optimizer.states) then
-      -- The old state goes first, so that there are never two.
-      optimizer:load_state_dict({ state = {}, param_groups = saved_groups })
-      memory.collect()
+    if is_in_place then
+      load_in_place(optimizer, state_dict, saved.state.state, requests)
+    else
+      optimizer:load_state_dict(state_dict)
     end
-    optimizer:load_state_dict(state_dict)
     optimizer.stepped_after = false
-    local live = is_in_place and optimizer:state_dict()
-    for index, group in ipairs(live and live.param_groups or {}) do
-      for position, key in ipairs(group.params) do
-        request_in_place(saved.state.state[saved_groups[index].params[position]], live.state[key], requests)
-      end
-    end
   end,
     #groups
 end

@@ -37,14 +37,6 @@ function shards.are_in(optimizer)
   return false
 end
 
---- A copy of a whole tensor to be the parameter's gradient, sharded if backward would leave it so.
----@param parameter ddp.Tensor
----@param whole ddp.Tensor
----@return ddp.Tensor
-function shards.gradient_from(parameter, whole)
-  return operators.cut_gradient(parameter, whole) or whole:to(parameter.dtype, parameter.device, { copy = true })
-end
-
 --- Calls `update_group` with a plan that lists the parts.
 ---@param optimizer ddp.optim.Optimizer
 ---@param group ddp.optim.Group
