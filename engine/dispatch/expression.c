@@ -1,5 +1,6 @@
 #include "dispatch/expression.h"
 
+#include <float.h>
 #include <string.h>
 
 uint64_t expression_new_visit(void) {
@@ -63,8 +64,9 @@ void expression_set_reduction(Expression *expression, Reduction reduction, const
   expression->kind = EXPRESSION_REDUCTION;
   expression->reduction = reduction;
   expression->scale = scale;
-  // Doubles count exactly.
-  expression->arithmetic = dtype_is_real(output->dtype) ? dtype_for_arithmetic(output->dtype) : DTYPE_FLOAT64;
+  // A count must be exact.
+  DType counter = input->numel / output->numel <= 1 << FLT_MANT_DIG ? DTYPE_FLOAT32 : DTYPE_FLOAT64;
+  expression->arithmetic = dtype_is_real(output->dtype) ? dtype_for_arithmetic(output->dtype) : counter;
   expression->dtype = output->dtype;
   expression->result = access_of(expression, dims, &output->array, output->storage);
   expression->operand_count = 1;

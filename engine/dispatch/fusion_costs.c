@@ -1,5 +1,7 @@
 #include "dispatch/fusion_costs.h"
 
+#include "kernels/math/formula_costs.h"
+
 // ---- The size of a graph ----
 
 enum {
@@ -56,43 +58,13 @@ bool is_too_costly_to_defer(Expression *expression) {
 
 // ---- Storing against recomputing ----
 
-// For each element, in additions of values in the first-level cache.
+// In the units of formula_cost.
 enum {
   LOAD_COST = 3,
   STORE_COST = 10,
   // A broadcast makes a result far larger than its sources, so storing it would decide the peak of memory.
   BROADCAST_STORE_COST = 64,
 };
-
-static int formula_cost(Formula formula) {
-  switch (formula) {
-  case FORMULA_copy:
-    return 0;
-  case FORMULA_div:
-  case FORMULA_sqrt:
-  case FORMULA_addcdiv:
-    return 3;
-  case FORMULA_rsqrt:
-    return 6;
-  case FORMULA_sigmoid:
-  case FORMULA_exp:
-  case FORMULA_expm1:
-  case FORMULA_tanh:
-    return 12;
-  case FORMULA_log:
-  case FORMULA_log1p:
-  case FORMULA_erf:
-    return 16;
-  case FORMULA_sin:
-  case FORMULA_cos:
-  case FORMULA_pow:
-  case FORMULA_softplus:
-  case FORMULA_softplus_backward:
-    return 40;
-  default:
-    return (int)formula >= FIRST_SPECIAL_FORMULA ? 40 : formula >= FORMULA_gelu ? 9 : 1;
-  }
-}
 
 // What it would take to work out a node again.
 typedef struct Recomputation {

@@ -1,31 +1,19 @@
 #include "kernels/cpu/fusion/interpreter.h"
 
-#include <string.h>
-
-#include "kernels/cpu/fusion/totals.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/pointwise/formulas.h"
+#include "kernels/cpu/fusion/schedule.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tile.h"
-#include "kernels/math/elements.h"
 
-enum { NONE = -1 };
+// Smaller arrays are likely to be in the second-level cache.
+enum { LEAST_ELEMENTS_FETCHED = 1 << 16 };
 
-// An instruction, as one pass over the tiles runs it.
-typedef struct Step {
-  Instruction instruction;
-  int position;
-  int own_register; // Of a reduction: where it combines a cell's tiles.
-  int stored_in;    // The array that a formula writes its value to in place of a register, where it can; or NONE.
-  FormulaLoop loop; // Of a formula or a reduction.
-  const Totals *totals;
-} Step;
-
+// One walk over the tiles.
 typedef struct Pass {
   const Program *program;
   const Tiling *tiling;
-  int step_count;
-  Step steps[PROGRAM_MAX_INSTRUCTIONS];
+  Totals *const *totals; // For each instruction that is a reduction.
+  Schedule schedule;
+  bool fetches_ahead;
   int order[MAX_DIMS]; // The dimensions as the cells are counted, from the fastest.
   int64_t cell_count;
   Slicing slicing;
@@ -33,175 +21,247 @@ typedef struct Pass {
   int64_t register_bytes, thread_bytes;
 } Pass;
 
-// What a register holds of an array. A broadcast operand often needs the same tile again.
-typedef struct Loaded {
-  const char *from;
-  int64_t count, columns;
-} Loaded;
+// Where the current tile lies in an array that is loaded or stored.
+typedef struct Cursor {
+  Region region;
+  int64_t step_bytes;   // To the next tile of the cell.
+  TileValues *in_place; // The value whose tile is the region itself, if there is one.
+  int position;         // Of its instruction.
+
+  // What a load's register holds. A broadcast operand often needs the same tile again.
+  const char *loaded_from;
+  int64_t loaded_count, loaded_columns;
+} Cursor;
+
+// The next tile of an array, where that is one stretch of memory.
+typedef struct Stream {
+  const Cursor *cursor;
+  int64_t part_bytes;
+} Stream;
 
 // One thread's state.
 typedef struct Machine {
   const Pass *pass;
   char *registers;
   int64_t slice;
-  const void *values[PROGRAM_MAX_INSTRUCTIONS];
-  Loaded loaded[PROGRAM_MAX_ARRAYS];
+  Box box, first_box; // The second is the first of the cell.
+  TileValues values[PROGRAM_MAX_INSTRUCTIONS];
+  Cursor cursors[PROGRAM_MAX_ARRAYS]; // For each of the schedule's moves.
+  int stream_count, fetched_parts;
+  Stream streams[PROGRAM_MAX_ARRAYS];
 } Machine;
 
-// ---- Running ----
-
-static void *register_of(const Machine *machine, const Step *step) {
-  return machine->registers + step->own_register * machine->pass->register_bytes;
+static const Instruction *instruction_at(const Machine *machine, int position) {
+  return &machine->pass->program->instructions[position];
 }
 
-static const void *load(Machine *machine, const Step *step, const Box *box) {
-  const Tiling *tiling = machine->pass->tiling;
-  Region region;
-  region_of(&region, &tiling->arrays[step->instruction.array], tiling, box);
-  if (region_is_plain(&region, step->instruction.type)) {
-    return region.data;
-  }
-  Loaded *loaded = &machine->loaded[step->instruction.array];
-  if (loaded->from != region.data || loaded->count != box->count || loaded->columns != box->extent[0]) {
-    region_load(&region, register_of(machine, step), step->instruction.type);
-    *loaded = (Loaded){region.data, box->count, box->extent[0]};
-  }
-  return register_of(machine, step);
+static TileValues register_of(const Machine *machine, int position) {
+  const Pass *pass = machine->pass;
+  return (TileValues){machine->registers + pass->schedule.steps[position].own_register * pass->register_bytes, -1};
 }
 
-static const void *apply(const Machine *machine, const Step *step, const Box *box) {
-  const Tiling *tiling = machine->pass->tiling;
-  const uint8_t *operands = step->instruction.operands;
-  const void *const *values = machine->values;
-  void *result = register_of(machine, step);
-  if (step->stored_in != NONE) {
-    Region region;
-    region_of(&region, &tiling->arrays[step->stored_in], tiling, box);
-    result = region_is_plain(&region, step->instruction.type) ? region.data : result;
-  }
-  step->loop(result,
-             (const void *[]){values[operands[0]], values[operands[1]], values[operands[2]], values[operands[3]]},
-             box->count);
-  return result;
-}
+// ---- One tile ----
 
-VECTORISED static void round_to_bfloat16(float *result, const float *values, int64_t count) {
-  _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {
-    result[i] = decode_bfloat16_float(encode_bfloat16_float(values[i]));
+static void load(Machine *machine, Cursor *cursor) {
+  const Box *box = &machine->box;
+  if (cursor->loaded_from != cursor->region.data || cursor->loaded_count != box->count ||
+      cursor->loaded_columns != box->extent[0]) {
+    region_load(&cursor->region, machine->values[cursor->position].data,
+                instruction_at(machine, cursor->position)->type);
+    cursor->loaded_from = cursor->region.data;
+    cursor->loaded_count = box->count;
+    cursor->loaded_columns = box->extent[0];
   }
 }
 
-static const void *convert(const Machine *machine, const Step *step, int64_t count) {
-  const Instruction *instruction = &step->instruction;
-  DType from = machine->pass->program->instructions[instruction->operands[0]].type, through = instruction->detail;
-  void *values = (void *)machine->values[instruction->operands[0]], *result = register_of(machine, step);
-  if (from == DTYPE_FLOAT32 && through == DTYPE_BFLOAT16 && instruction->type == DTYPE_FLOAT32) {
-    round_to_bfloat16(result, values, count);
-    return result;
+// Memory would otherwise stand idle while the formulas run, since each tile is read in one burst.
+static void fetch_part(Machine *machine) {
+  for (const Stream *stream = machine->streams; stream < machine->streams + machine->stream_count; stream++) {
+    const char *part =
+        stream->cursor->region.data + stream->cursor->step_bytes + machine->fetched_parts * stream->part_bytes;
+    for (int64_t offset = 0; offset < stream->part_bytes; offset += 2 * (int64_t)CACHE_LINE_BYTES) {
+      __builtin_prefetch(part + offset);
+      __builtin_prefetch(part + offset + CACHE_LINE_BYTES);
+    }
   }
-  Chunk buffer;
-  Tile stored = {&buffer, through, 1, 0};
-  tile_copy(&stored, &(Tile){values, from, 1, 0}, 1, count);
-  tile_copy(&(Tile){result, instruction->type, 1, 0}, &stored, 1, count);
-  return result;
+  machine->fetched_parts++;
 }
 
-static void store(const Machine *machine, const Step *step, const Box *box) {
-  const Tiling *tiling = machine->pass->tiling;
-  const void *values = machine->values[step->instruction.operands[0]];
-  Region region;
-  region_of(&region, &tiling->arrays[step->instruction.array], tiling, box);
-  if (values != region.data) {
-    region_store(&region, values, step->instruction.type);
-  }
+static void *tile_at(const Machine *machine, int position, int64_t element) {
+  const TileValues *values = &machine->values[position];
+  return values->data + ((element * dtype_size(instruction_at(machine, position)->type)) & values->mask);
 }
 
-// Only a cell's last tile can be shorter than its first, and it then lines up with the start of that.
-static void reduce(const Machine *machine, const Step *step, const Box *box, const Box *first, bool is_last) {
-  const void *values = machine->values[step->instruction.operands[0]];
-  int run_dim = machine->pass->tiling->run_dim;
-  bool is_first = box->start[run_dim] == first->start[run_dim];
-  if (!step->totals->spans_cell || (is_first && is_last)) {
-    totals_add_tile(step->totals, machine->pass->tiling, box, values, machine->slice);
+static void run_instruction(const Machine *machine, int position, int64_t begin, int64_t end) {
+  const Instruction *instruction = instruction_at(machine, position);
+  void *result = tile_at(machine, position, begin), *inputs[MAP_MAX_INPUTS] = {NULL};
+  for (int k = 0; k < instruction->operand_count; k++) {
+    inputs[k] = tile_at(machine, instruction->operands[k], begin);
+  }
+  if (instruction->kind == INSTRUCTION_CONVERT) {
+    Chunk buffer;
+    Tile stored = {&buffer, instruction->detail, 1, 0};
+    tile_copy(&stored, &(Tile){inputs[0], instruction_at(machine, instruction->operands[0])->type, 1, 0}, 1,
+              end - begin);
+    tile_copy(&(Tile){result, instruction->type, 1, 0}, &stored, 1, end - begin);
     return;
   }
-  void *combined = register_of(machine, step);
-  if (is_first) {
-    memcpy(combined, values, box->count * dtype_size(step->instruction.type));
-  } else {
-    step->loop(combined, (const void *[]){combined, values, NULL, NULL}, box->count);
+  inputs[1] = instruction->kind == INSTRUCTION_REDUCE ? result : inputs[1];
+  machine->pass->schedule.steps[position].loop(result, (const void *const *)inputs, end - begin);
+}
+
+static void run_stage(const Machine *machine, const Stage *stage, int64_t begin, int64_t end) {
+  int64_t done = stage->chain ? end - end % CHAIN_BLOCK : begin;
+  if (done > begin) {
+    chain_run(stage->chain, machine->values, begin, done);
   }
-  if (is_last) {
-    totals_add_tile(step->totals, machine->pass->tiling, first, combined, machine->slice);
+  for (int i = 0; i < stage->count && done < end; i++) {
+    run_instruction(machine, stage->positions[i], done, end);
   }
 }
 
-static void run_tile(Machine *machine, const Box *box, const Box *first, bool is_last) {
-  const Pass *pass = machine->pass;
-  for (const Step *step = pass->steps; step < pass->steps + pass->step_count; step++) {
-    switch ((InstructionKind)step->instruction.kind) {
-    case INSTRUCTION_LOAD:
-      machine->values[step->position] = load(machine, step, box);
-      break;
-    case INSTRUCTION_NUMBER:
-      break;
-    case INSTRUCTION_APPLY:
-      machine->values[step->position] = apply(machine, step, box);
-      break;
-    case INSTRUCTION_CONVERT:
-      machine->values[step->position] = convert(machine, step, box->count);
-      break;
-    case INSTRUCTION_STORE:
-      store(machine, step, box);
-      break;
-    case INSTRUCTION_REDUCE:
-      reduce(machine, step, box, first, is_last);
-      break;
+static void run_stages(Machine *machine) {
+  const Schedule *schedule = &machine->pass->schedule;
+  int64_t count = machine->box.count;
+  machine->fetched_parts = machine->stream_count ? 0 : TILE_PARTS;
+  for (const Stage *stage = schedule->stages; stage < schedule->stages + schedule->stage_count; stage++) {
+    int parts = stage->fetched_parts - machine->fetched_parts;
+    int64_t length = parts > 1 ? ceil_div(count, parts * (int64_t)CHAIN_BLOCK) * CHAIN_BLOCK : count;
+    for (int64_t begin = 0; begin < count; begin += length) {
+      if (machine->fetched_parts < stage->fetched_parts) {
+        fetch_part(machine);
+      }
+      run_stage(machine, stage, begin, smaller(begin + length, count));
     }
   }
 }
 
-static void measure_box(Box *box, const Tiling *tiling) {
+// Only a cell's last tile can be shorter than its first, and it then lines up with the start of that.
+static void run_tile(Machine *machine, bool is_last) {
+  const Pass *pass = machine->pass;
+  const Schedule *schedule = &pass->schedule;
+  Cursor *cursors_end = machine->cursors + schedule->moves.count;
+  for (Cursor *cursor = machine->cursors; cursor < cursors_end; cursor++) {
+    if (cursor->in_place) {
+      cursor->in_place->data = cursor->region.data;
+    } else if (instruction_at(machine, cursor->position)->kind == INSTRUCTION_LOAD) {
+      load(machine, cursor);
+    }
+  }
+  run_stages(machine);
+  for (int i = 0; i < schedule->reductions.count; i++) {
+    int position = schedule->reductions.at[i];
+    const Totals *totals = pass->totals[position];
+    if (!totals->spans_cell) {
+      const void *values = machine->values[instruction_at(machine, position)->operands[0]].data;
+      totals_add_tile(totals, pass->tiling, &machine->box, values, machine->slice);
+    } else if (is_last) {
+      totals_add_tile(totals, pass->tiling, &machine->first_box, machine->values[position].data, machine->slice);
+    }
+  }
+  for (Cursor *cursor = machine->cursors; cursor < cursors_end; cursor++) {
+    const Instruction *instruction = instruction_at(machine, cursor->position);
+    if (!cursor->in_place && instruction->kind == INSTRUCTION_STORE) {
+      region_store(&cursor->region, machine->values[instruction->operands[0]].data, instruction->type);
+    }
+    cursor->region.data += cursor->step_bytes;
+  }
+}
+
+// ---- Cells ----
+
+static void place_cursor(Machine *machine, Cursor *cursor) {
+  const Pass *pass = machine->pass;
+  const Instruction *instruction = instruction_at(machine, cursor->position);
+  const ProgramArray *array = &pass->tiling->arrays[instruction->array];
+  Region *region = &cursor->region;
+  int dim = pass->tiling->run_dim;
+  region_of(region, array, pass->tiling, &machine->box);
+  cursor->step_bytes = array->stride[dim] * pass->tiling->tile_extent[dim] * dtype_size(array->dtype);
+  if (pass->fetches_ahead && cursor->step_bytes != 0 && region_is_plain(region, array->dtype)) {
+    machine->streams[machine->stream_count++] =
+        (Stream){cursor, region->size[0] * dtype_size(array->dtype) / TILE_PARTS};
+  }
+  bool is_load = instruction->kind == INSTRUCTION_LOAD;
+  int value = is_load ? cursor->position : instruction->operands[0];
+  const Step *step = &pass->schedule.steps[value];
+  cursor->in_place = NULL;
+  if (is_load || step->direct_store == cursor->position) {
+    machine->values[value] = register_of(machine, value);
+    cursor->in_place = region_is_plain(region, instruction->type) ? &machine->values[value] : NULL;
+  }
+  if (is_load && !step->needs_all && region->ndim == 1 && region->stride[0] == 0) {
+    region->size[0] = CHAIN_BLOCK;
+    machine->values[value].mask = 0;
+  }
+}
+
+// For a box that has its start.
+static void enter_box(Machine *machine) {
+  const Tiling *tiling = machine->pass->tiling;
+  Box *box = &machine->box;
   box->count = 1;
   for (int d = 0; d < tiling->ndim; d++) {
     box->extent[d] = smaller(tiling->tile_extent[d], tiling->size[d] - box->start[d]);
     box->count *= box->extent[d];
   }
+  machine->stream_count = 0;
+  for (int i = 0; i < machine->pass->schedule.moves.count; i++) {
+    place_cursor(machine, &machine->cursors[i]);
+  }
+}
+
+static void fill_register(const Machine *machine, int position, double value, int64_t count) {
+  tile_copy(&(Tile){machine->values[position].data, instruction_at(machine, position)->type, 1, 0},
+            &(Tile){&value, DTYPE_FLOAT64, 0, 0}, 1, count);
 }
 
 static void run_cell(Machine *machine, int64_t cell) {
-  const Tiling *tiling = machine->pass->tiling;
-  Box first = {0};
-  for (int i = 0; i < tiling->ndim && cell > 0; i++) {
-    int d = machine->pass->order[i];
-    first.start[d] = cell % tiling->cell_count[d] * tiling->cell_extent[d];
+  const Pass *pass = machine->pass;
+  const Tiling *tiling = pass->tiling;
+  int64_t *start = machine->box.start;
+  for (int i = 0; i < tiling->ndim; i++) {
+    int d = pass->order[i];
+    start[d] = cell % tiling->cell_count[d] * tiling->cell_extent[d];
     cell /= tiling->cell_count[d];
   }
-  measure_box(&first, tiling);
-  int dim = tiling->run_dim;
-  int64_t step = tiling->tile_extent[dim],
-          end = smaller(first.start[dim] + tiling->cell_extent[dim], tiling->size[dim]);
-  for (Box box = first; box.start[dim] < end; box.start[dim] += step) {
-    if (box.start[dim] + step > end) {
-      measure_box(&box, tiling);
+  enter_box(machine);
+  machine->first_box = machine->box;
+  for (int i = 0; i < pass->schedule.reductions.count; i++) {
+    int position = pass->schedule.reductions.at[i];
+    if (pass->totals[position]->spans_cell) {
+      fill_register(machine, position, pass->totals[position]->accumulator->neutral.real, machine->box.count);
     }
-    run_tile(machine, &box, &first, box.start[dim] + step >= end);
+  }
+  int dim = tiling->run_dim;
+  int64_t step = tiling->tile_extent[dim], end = smaller(start[dim] + tiling->cell_extent[dim], tiling->size[dim]);
+  for (; start[dim] < end; start[dim] += step) {
+    if (start[dim] + step > end) {
+      enter_box(machine);
+    }
+    run_tile(machine, start[dim] + step >= end);
   }
 }
 
 static void start_machine(Machine *machine, const Pass *pass) {
+  const Schedule *schedule = &pass->schedule;
   machine->pass = pass;
   machine->registers = pass->registers + parallel_thread_index() * pass->thread_bytes;
   machine->slice = 0;
-  machine->values[0] = NULL; // Unused operands name it.
-  memset(machine->loaded, 0, sizeof machine->loaded);
-  for (const Step *step = pass->steps; step < pass->steps + pass->step_count; step++) {
-    if (step->instruction.kind == INSTRUCTION_NUMBER) {
-      void *values = register_of(machine, step);
-      Tile number = {(void *)&pass->program->numbers[step->instruction.number], DTYPE_FLOAT64, 0, 0};
-      tile_copy(&(Tile){values, step->instruction.type, 1, 0}, &number, 1, TILE_ELEMENTS);
-      machine->values[step->position] = values;
-    }
+  machine->values[0] = (TileValues){machine->registers, 0}; // Operations without a value name it.
+  for (int i = 0; i < schedule->work.count; i++) {
+    machine->values[schedule->work.at[i]] = register_of(machine, schedule->work.at[i]);
+  }
+  for (int i = 0; i < schedule->moves.count; i++) {
+    machine->cursors[i].position = schedule->moves.at[i];
+    machine->cursors[i].loaded_from = NULL;
+  }
+  for (int i = 0; i < schedule->numbers.count; i++) {
+    int position = schedule->numbers.at[i];
+    bool needs_all = schedule->steps[position].needs_all;
+    machine->values[position] = (TileValues){register_of(machine, position).data, needs_all ? -1 : 0};
+    fill_register(machine, position, pass->program->numbers[instruction_at(machine, position)->number],
+                  needs_all ? TILE_ELEMENTS : CHAIN_BLOCK);
   }
 }
 
@@ -226,56 +286,7 @@ static void run_slices(void *context, int64_t begin, int64_t end) {
   }
 }
 
-// ---- Planning ----
-
-static Formula combining_formula(Reduction reduction) {
-  return reduction == REDUCE_SUM ? FORMULA_add : reduction == REDUCE_MAX ? FORMULA_maximum : FORMULA_minimum;
-}
-
-// Takes the chosen outputs and what they need. Returns the number of registers: a formula's is free again after its
-// last use, and the others keep theirs from tile to tile.
-static int choose_steps(Pass *pass, const bool *is_chosen, Totals *const *totals) {
-  const Program *program = pass->program;
-  int last_use[PROGRAM_MAX_INSTRUCTIONS] = {0}, register_count = 0, free_count = 0;
-  int free_registers[PROGRAM_MAX_INSTRUCTIONS];
-  Step *steps[PROGRAM_MAX_INSTRUCTIONS];
-  for (int i = program->instruction_count - 1; i >= 0; i--) {
-    for (int k = 0; (is_chosen[i] || last_use[i]) && k < program->instructions[i].operand_count; k++) {
-      int *use = &last_use[program->instructions[i].operands[k]];
-      *use = *use ? *use : i;
-    }
-  }
-  pass->step_count = 0;
-  for (int i = 0; i < program->instruction_count; i++) {
-    const Instruction *instruction = &program->instructions[i];
-    if (!is_chosen[i] && !last_use[i]) {
-      continue;
-    }
-    Step *step = steps[i] = &pass->steps[pass->step_count++];
-    *step = (Step){*instruction, i, NONE, NONE, NULL, totals[i]};
-    for (int k = 0; k < instruction->operand_count; k++) {
-      Step *operand = steps[instruction->operands[k]];
-      bool is_temporary =
-          operand->instruction.kind == INSTRUCTION_APPLY || operand->instruction.kind == INSTRUCTION_CONVERT;
-      if (is_temporary && last_use[operand->position] == i) {
-        free_registers[free_count++] = operand->own_register;
-        last_use[operand->position] = 0;
-      }
-    }
-    if (instruction->kind == INSTRUCTION_STORE) {
-      steps[instruction->operands[0]]->stored_in = instruction->array;
-    } else if (instruction->kind == INSTRUCTION_APPLY || instruction->kind == INSTRUCTION_CONVERT) {
-      step->own_register = free_count > 0 ? free_registers[--free_count] : register_count++;
-    } else {
-      step->own_register = register_count++;
-    }
-    if (instruction->kind == INSTRUCTION_APPLY || instruction->kind == INSTRUCTION_REDUCE) {
-      step->loop =
-          formula_loop(totals[i] ? combining_formula(instruction->detail) : instruction->detail, instruction->type);
-    }
-  }
-  return register_count;
-}
+// ---- Passes ----
 
 // The slicing that some reduction's bits depend on; or else one along the longest dimension that the first one keeps.
 // Its count is 0 if cells can be shared in any way.
@@ -300,7 +311,8 @@ static Slicing choose_slicing(const Pass *pass, const bool *is_left, Totals *con
 }
 
 // Runs those of the outputs that are left which can share a slicing. Returns whether any others remain.
-static bool run_pass(Pass *pass, bool *is_left, Totals *const *totals) {
+static bool run_pass(Pass *pass, bool *is_left, bool is_scheduled) {
+  Totals *const *totals = pass->totals;
   const Tiling *tiling = pass->tiling;
   bool is_chosen[PROGRAM_MAX_INSTRUCTIONS], has_more = false;
   pass->slicing = choose_slicing(pass, is_left, totals);
@@ -309,18 +321,23 @@ static bool run_pass(Pass *pass, bool *is_left, Totals *const *totals) {
     is_left[i] &= !is_chosen[i];
     has_more |= is_left[i];
   }
-  choose_steps(pass, is_chosen, totals);
-  int64_t work = pass->step_count;
+  if (!is_scheduled || has_more) {
+    schedule_plan(&pass->schedule, pass->program, is_chosen, totals);
+  }
+  int64_t element_count = 1;
   int outermost = pass->slicing.count > 1 ? pass->slicing.dim : tiling->ndim - 1;
   pass->cell_count = 1;
   for (int d = 0; d < tiling->ndim; d++) {
     pass->order[d == outermost ? tiling->ndim - 1 : d - (d > outermost)] = d;
     pass->cell_count *= tiling->cell_count[d];
-    work *= tiling->size[d];
+    element_count *= tiling->size[d];
   }
+  pass->fetches_ahead = element_count >= LEAST_ELEMENTS_FETCHED;
   // A light loop has two loads, a formula and a store.
   int64_t parts = pass->slicing.count ? pass->slicing.count : pass->cell_count;
-  parallel_for(parts, parallel_grain(work / 4 / parts), pass->slicing.count ? run_slices : run_cells, pass);
+  parallel_for(parts,
+               parallel_grain(element_count / parts * (pass->schedule.moves.count + pass->schedule.work.count) / 4),
+               pass->slicing.count ? run_slices : run_cells, pass);
   return has_more;
 }
 
@@ -351,14 +368,19 @@ void cpu_run_program(const Program *program, void *(*take_scratch)(int64_t bytes
   pass.program = program;
   pass.tiling = &tiling;
   pass.register_bytes = TILE_ELEMENTS * dtype_size(widest);
-  pass.thread_bytes = choose_steps(&pass, is_left, totals) * pass.register_bytes;
+  pass.totals = totals;
+  schedule_plan(&pass.schedule, program, is_left, totals);
+  // No later pass has more registers than there are instructions.
+  pass.thread_bytes =
+      (reduction_count ? program->instruction_count : pass.schedule.register_count) * pass.register_bytes;
   pass.registers = take_scratch(parallel_threads() * pass.thread_bytes + total_bytes);
   char *room = pass.registers + parallel_threads() * pass.thread_bytes;
   for (int r = 0; r < reduction_count; room += totals_bytes(&reductions[r++])) {
     reductions[r].all.data = room;
     totals_start(&reductions[r]);
   }
-  while (run_pass(&pass, is_left, totals)) {
+  for (bool is_first = true; run_pass(&pass, is_left, is_first);) {
+    is_first = false;
   }
   for (int r = 0; r < reduction_count; r++) {
     totals_finish(&reductions[r], &tiling);

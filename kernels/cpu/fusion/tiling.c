@@ -1,10 +1,11 @@
 #include "kernels/cpu/fusion/tiling.h"
 
+#include "kernels/cpu/fusion/chains.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
 
 // A tile of a transposition is about square, so that it uses whole cache lines on both sides.
-enum { VECTOR = 8, WIDE_VECTOR = 16, TRANSPOSED_SIDE = 32 };
+enum { VECTOR = 8, TRANSPOSED_SIDE = 32 };
 
 static bool continues(const Tiling *tiling, const Program *program, int dim) {
   int last = tiling->ndim - 1;
@@ -57,10 +58,10 @@ static bool arrange_transposition(Tiling *tiling, int array_count) {
   return false;
 }
 
-// Pieces of about equal length, and of whole vectors where they can be.
+// Pieces of about equal length, and of whole blocks where they can be.
 static int64_t piece_length(int64_t size, int64_t most) {
   int64_t length = ceil_div(size, ceil_div(size, most));
-  int64_t rounded = ceil_div(length, WIDE_VECTOR) * WIDE_VECTOR;
+  int64_t rounded = ceil_div(length, CHAIN_BLOCK) * CHAIN_BLOCK;
   return rounded <= most && rounded < size ? rounded : length;
 }
 
@@ -95,21 +96,40 @@ void tiling_plan(Tiling *tiling, const Program *program, bool keeps_order) {
 
 typedef float Floats __attribute__((vector_size(VECTOR * sizeof(float)), aligned(sizeof(float))));
 
-// Repeats one float along each row. A row's last vector overlaps the one before it.
-VECTORISED static void spread_column(float *values, const float *column, int64_t stride, int64_t rows,
-                                     int64_t columns) {
+// A row's last vector overlaps the one before it.
+ALWAYS_INLINE void spread(float *values, const float *column, int64_t stride, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; row++, values += columns) {
     float value = column[row * stride];
     Floats repeated = {value, value, value, value, value, value, value, value};
-    *(Floats *)values = repeated;
-    *(Floats *)(values + columns - VECTOR) = repeated;
-    for (int64_t i = VECTOR; i < columns - VECTOR; i += VECTOR) {
+    for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
       *(Floats *)(values + i) = repeated;
     }
+    *(Floats *)(values + columns - VECTOR) = repeated;
   }
 }
 
-// The same for rows that are contiguous, which may be too short to pay for a general loop each.
+// Repeats one float along each row. Short rows cost far less where their length is known.
+VECTORISED static void spread_column(float *values, const float *column, int64_t stride, int64_t rows,
+                                     int64_t columns) {
+  switch (columns) {
+  case VECTOR:
+    spread(values, column, stride, rows, VECTOR);
+    break;
+  case 2 * VECTOR:
+    spread(values, column, stride, rows, 2L * VECTOR);
+    break;
+  case 4 * VECTOR:
+    spread(values, column, stride, rows, 4L * VECTOR);
+    break;
+  case 8 * VECTOR:
+    spread(values, column, stride, rows, 8L * VECTOR);
+    break;
+  default:
+    spread(values, column, stride, rows, columns);
+  }
+}
+
+// Contiguous rows may be too short to pay for a general loop each.
 VECTORISED static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
                                  int64_t columns) {
   for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {

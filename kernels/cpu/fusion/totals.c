@@ -4,12 +4,13 @@
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/tile.h"
 
-enum { MOST_SLICES = 32, ENOUGH_CELLS = 8, LEAST_ELEMENTS_PER_TOTAL = 32, VECTOR = 8, LONG_ROW = 128 };
+enum { MOST_SLICES = 32, ENOUGH_CELLS = 8, LEAST_ELEMENTS_PER_TOTAL = 64, VECTOR = 8, LONG_ROW = 128 };
 
 void totals_plan(Totals *totals, const Tiling *tiling, const Instruction *instruction, double scale) {
   const ProgramArray *output = &tiling->arrays[instruction->array];
   *totals = (Totals){.output = output,
                      .reduction = instruction->detail,
+                     .accumulator = accumulator_for(instruction->detail, instruction->type),
                      .type = instruction->type,
                      .scale = scale,
                      .spans_cell = output->stride[tiling->run_dim] == 0,
@@ -39,7 +40,7 @@ int64_t totals_bytes(const Totals *totals) {
 }
 
 static void fill_neutral(const Totals *totals, Total *values, int64_t count) {
-  Total neutral = accumulator_for(totals->reduction, totals->type)->neutral;
+  Total neutral = totals->accumulator->neutral;
   for (int64_t i = 0; i < count; i++) {
     values[i] = neutral;
   }
@@ -95,7 +96,7 @@ VECTORISED static int64_t add_short_rows(Total *totals, const float *values, int
 }
 
 static void add_rows(const Totals *totals, Total *into, const void *values, int64_t rows, int64_t columns) {
-  const Accumulator *accumulator = accumulator_for(totals->reduction, totals->type);
+  const Accumulator *accumulator = totals->accumulator;
   int64_t row = 0;
   if (totals->reduction == REDUCE_SUM && totals->type == DTYPE_FLOAT32 && columns >= VECTOR && columns < LONG_ROW) {
     row = add_short_rows(into, values, rows, columns);
@@ -119,8 +120,7 @@ static void accumulate(const Totals *totals, const Region *region, const void *v
     if (region->stride[0] == 0) {
       add_rows(totals, region_plane(region, plane), matrix, rows, columns);
     } else {
-      accumulator_for(totals->reduction, totals->type)
-          ->columns(region_plane(region, plane), matrix, rows, columns, columns);
+      totals->accumulator->columns(region_plane(region, plane), matrix, rows, columns, columns);
     }
   }
 }

@@ -18,6 +18,7 @@ typedef struct Slicing {
 typedef struct Totals {
   const ProgramArray *output;
   Reduction reduction;
+  const Accumulator *accumulator;
   DType type;
   double scale;
   bool spans_cell;  // All tiles of a cell go to the same outputs.
