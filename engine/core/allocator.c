@@ -32,6 +32,7 @@ typedef struct Cache {
 
 static Cache *caches[1 + MAX_GPUS];
 static bool collection_due;
+static int64_t collection_count;
 
 static int64_t larger(int64_t first, int64_t second) { return first > second ? first : second; }
 static int64_t smaller(int64_t first, int64_t second) { return first < second ? first : second; }
@@ -266,9 +267,12 @@ static void end_period_if_over(Cache *cache) {
   }
 }
 
+int64_t allocator_collection_count(void) { return collection_count; }
+
 int64_t allocator_note_collection(bool was_full, int interval) {
   int64_t growth = 0;
   collection_due = false;
+  collection_count++;
   for (int index = 0; index <= MAX_GPUS; index++) {
     Cache *cache = caches[index];
     if (cache) {

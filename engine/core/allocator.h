@@ -35,6 +35,7 @@ void allocator_empty_cache(void);
 
 bool *allocator_collection_flag(void);
 int64_t allocator_note_collection(bool was_full, int interval);
+int64_t allocator_collection_count(void);
 
 // Device memory that the pool frees.
 void *allocator_scratch(Device device, int64_t bytes);

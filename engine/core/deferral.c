@@ -45,10 +45,32 @@ static void fill_target(Pending *pending) {
   pool_drain(mark);
 }
 
-void *deferral_new(Storage *target, size_t size, const DeferralMethods *methods) {
+static void move_readers(Storage *from, Storage *to) {
+  while (from->readers) {
+    Reading *reading = from->readers;
+    stop_reading(reading);
+    start_reading(reading, reading->reader, to);
+  }
+}
+
+static void move_deferral(Storage *from, Storage *to) {
+  Deferral *deferral = storage_deferral(from);
+  deferral->target = to;
+  for (int i = 0; i < MOST_SOURCES; i++) {
+    deferral->readings[i].reader = to;
+  }
+  to->pending = from->pending;
+  move_readers(from, to);
+}
+
+void *deferral_new(Storage *target, size_t size, const DeferralMethods *methods, Storage **former) {
+  *former = target->pending ? storage_without_memory(target->device, target->bytes) : NULL;
   // It leaves the pool at once, so that it cannot stay in a list after its target is gone.
   size_t mark = pool_mark();
   Deferral *deferral = object_new(size, deferral_destroy);
+  if (*former) {
+    move_deferral(target, *former);
+  }
   deferral->pending.wait = fill_target;
   deferral->target = target;
   deferral->methods = methods;
@@ -87,11 +109,7 @@ void storage_dismiss_readers(Storage *storage) {
   if (reader_bytes >= storage->bytes) {
     Storage *copy = storage_new(storage->device, storage->bytes);
     storage_deferral(storage->readers->reader)->methods->copy(copy, storage);
-    while (storage->readers) {
-      Reading *reading = storage->readers;
-      stop_reading(reading);
-      start_reading(reading, reading->reader, copy);
-    }
+    move_readers(storage, copy);
   }
   while (storage->readers) {
     storage_wait(pool_adopt(retain(storage->readers->reader)));

@@ -36,8 +36,9 @@ struct Deferral {
   Deferral *next, **link; // Its place in a list, which it leaves when it is filled or dies.
 };
 
-// Returns `size` zeroed bytes that start with a Deferral. They belong to `target`, which must lack memory.
-void *deferral_new(Storage *target, size_t size, const DeferralMethods *methods);
+// Returns `size` zeroed bytes that start with a Deferral. They belong to `target`, which must lack memory. If it has
+// a deferral already, that and its readers move to a new storage of the pool's, which is written to `former`.
+void *deferral_new(Storage *target, size_t size, const DeferralMethods *methods, Storage **former);
 
 // A source has a block of the allocator's, or is deferred: the owner of borrowed memory knows nothing of readers.
 static inline bool can_be_source(const Storage *storage) { return storage->block || storage_lacks_memory(storage); }

@@ -337,8 +337,11 @@ void tensor_begin_change(Tensor *tensor) {
   REQUIRE(!tensor->storage->read_only, "cannot change this tensor in place: %s", tensor->storage->read_only);
   REQUIRE(!tensor_overlaps_itself(tensor),
           "cannot change an expanded or unfolded tensor in place, since its elements share memory; clone it first");
-  storage_wait(tensor->storage);
-  storage_fill_readers(tensor->storage);
+  // Such an operator writes through run_map, which may leave the new values deferred too.
+  if (!modes.takes_deferred || !storage_lacks_memory(tensor->storage)) {
+    storage_wait(tensor->storage);
+    storage_fill_readers(tensor->storage);
+  }
   if (tensor_change_watcher) {
     tensor_change_watcher(tensor);
   }

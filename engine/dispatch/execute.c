@@ -21,7 +21,9 @@ static void run_primitive(Call *call) {
   Tensor *changed = op->flags & OP_IN_PLACE ? call->args[0].tensor : NULL;
   if (changed) {
     view_check_change(changed);
+    modes.takes_deferred = op->flags & OP_TAKES_DEFERRED;
     tensor_begin_change(changed);
+    modes.takes_deferred = false;
   }
   call->recording &= op->backward != NULL;
   modes.grad_enabled = false;

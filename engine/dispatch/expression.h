@@ -45,7 +45,8 @@ typedef struct Expression {
   int64_t origin;            // The call that made it, for the profiler.
   bool is_gradient;          // Backward made it, so no dead Lua value holds it, and its references can be believed.
   int64_t computed_elements; // How many of its values programs have worked out, and not stored.
-  uint64_t visit;            // The last walk over the graph that met it.
+  int64_t collections_before, age_when_measured; // In collections of dead tensors.
+  uint64_t visit;                                // The last walk over the graph that met it.
 } Expression;
 
 static inline Expression *expression_of(const Storage *storage) { return (Expression *)storage_deferral(storage); }

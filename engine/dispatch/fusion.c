@@ -49,25 +49,33 @@ static void copy(Storage *copy, const Storage *source) {
   backend_for(source->device)->map(&(Map){FORMULA_copy, DTYPE_INT64, &to, 1, {{.array = from}}});
 }
 
-static Expression *new_expression(Tensor *result, size_t size) {
+static Expression *new_expression(Tensor *result, size_t size, Storage **former) {
   static const DeferralMethods methods = {fill, copy};
-  Expression *expression = deferral_new(result->storage, size, &methods);
+  Expression *expression = deferral_new(result->storage, size, &methods, former);
   expression->origin = profile_origin;
   expression->is_gradient = modes.placement == IGNORING_SPLITS;
   return expression;
 }
 
+// One that has been used is likely to be state, which would otherwise stay deferred for ever.
+bool fusion_can_redefine(const Tensor *tensor) {
+  const Expression *expression = expression_of(tensor->storage);
+  return modes.takes_deferred && fusion_for(tensor->device, tensor->numel) && expression->kind == EXPRESSION_FORMULA &&
+         expression->computed_elements == 0 && expression->dtype == tensor->dtype &&
+         expression->numel == tensor->numel && tensor_is_dense(tensor);
+}
+
 void fusion_defer_map(const Map *map, Tensor *result, Tensor *const *inputs) {
-  Expression *expression = new_expression(result, sizeof *expression);
+  Storage *former = NULL;
+  Expression *expression = new_expression(result, sizeof *expression, &former);
   expression_set_formula(expression, map, result, inputs);
   for (int i = 0; i < map->input_count; i++) {
     if (inputs[i]) {
-      deferral_set_source(&expression->deferral, i, inputs[i]->storage);
+      deferral_set_source(&expression->deferral, i,
+                          inputs[i]->storage == result->storage ? former : inputs[i]->storage);
     }
   }
-  if (is_too_costly_to_defer(expression)) {
-    storage_fill(result->storage);
-  }
+  watch_held_memory(expression);
 }
 
 void fusion_run_map(const Map *map, Tensor *output, Tensor *const *inputs) {
@@ -97,7 +105,7 @@ void fusion_reduce(Reduction reduction, Tensor *output, Tensor *input, double sc
 }
 
 void fusion_defer_sum(Tensor *output, Tensor *input) {
-  Expression *expression = new_expression(output, sizeof *expression);
+  Expression *expression = new_expression(output, sizeof *expression, &(Storage *){NULL});
   expression_set_reduction(expression, REDUCE_SUM, output, input, 1);
   deferral_set_source(&expression->deferral, 0, input->storage);
   expression_await_sibling(expression);
@@ -109,7 +117,7 @@ Tensor *fusion_defer_unpooling(Tensor *pooled, Tensor *indices, Ints size, const
     return NULL;
   }
   Tensor *images = tensor_channels_last_without_memory(shape, pooled->dtype, pooled->device);
-  Unpooling *unpooling = (Unpooling *)new_expression(images, sizeof *unpooling);
+  Unpooling *unpooling = (Unpooling *)new_expression(images, sizeof *unpooling, &(Storage *){NULL});
   Expression *expression = &unpooling->expression;
   expression->kind = EXPRESSION_UNPOOLING;
   expression->dtype = expression->arithmetic = images->dtype;

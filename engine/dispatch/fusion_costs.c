@@ -15,8 +15,11 @@ typedef struct GraphSize {
   uint64_t visit;
   int expression_count, source_count;
   const Storage *sources[MOST_EXPRESSIONS * MAP_MAX_INPUTS];
-  int64_t held_bytes, held_alone_bytes; // The second counts sources that only expressions keep alive.
+  int64_t held_bytes, held_alone_bytes;
 } GraphSize;
+
+// Whether only expressions keep it alive.
+static bool is_held_alone(const Storage *storage) { return storage->object.references == storage->reader_count; }
 
 static void count_source(GraphSize *size, const Storage *source) {
   for (int i = 0; i < size->source_count; i++) {
@@ -26,7 +29,7 @@ static void count_source(GraphSize *size, const Storage *source) {
   }
   size->sources[size->source_count++] = source;
   size->held_bytes += source->bytes;
-  size->held_alone_bytes += source->object.references == source->reader_count ? source->bytes : 0;
+  size->held_alone_bytes += is_held_alone(source) ? source->bytes : 0;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): it stops at MOST_EXPRESSIONS.
@@ -45,15 +48,61 @@ static void count_graph(GraphSize *size, Expression *expression) {
   }
 }
 
-bool is_too_costly_to_defer(Expression *expression) {
+static void measure_graph(GraphSize *size, Expression *expression) {
+  size->visit = expression_new_visit();
+  size->expression_count = size->source_count = 0;
+  size->held_bytes = size->held_alone_bytes = 0;
+  count_graph(size, expression);
+}
+
+static Deferral *watched;
+
+// A temporary seldom outlives two collections. What backward has saved is judged when it is first computed.
+static void fill_kept_values(int64_t collections) {
+  enum { LEAST_AGE = 2 };
+  size_t mark = pool_mark();
+  int count = 0;
+  for (const Deferral *deferral = watched; deferral; deferral = deferral->next) {
+    count++;
+  }
+  Storage **kept = pool_allocate((size_t)count, sizeof(Storage *));
+  count = 0;
+  for (Deferral *deferral = watched; deferral; deferral = deferral->next) {
+    Expression *expression = (Expression *)deferral;
+    Storage *storage = deferral->target;
+    int64_t age = collections - expression->collections_before;
+    // Looking ever more rarely keeps the time in proportion to the number of expressions.
+    if (age >= LEAST_AGE && age >= 2 * expression->age_when_measured && storage->saved_count == 0 &&
+        !is_held_alone(storage)) {
+      GraphSize size;
+      measure_graph(&size, expression);
+      expression->age_when_measured = age;
+      if (size.held_alone_bytes > storage->bytes) {
+        kept[count++] = pool_adopt(retain(storage));
+      }
+    }
+  }
+  while (count > 0) {
+    storage_fill(kept[--count]);
+  }
+  pool_drain(mark);
+}
+
+void watch_held_memory(Expression *expression) {
+  static int64_t collections_seen;
   GraphSize size;
-  size.visit = expression_new_visit();
-  size.expression_count = size.source_count = 0;
-  size.held_bytes = size.held_alone_bytes = 0;
-  count_graph(&size, expression);
+  measure_graph(&size, expression);
+  expression->collections_before = allocator_collection_count();
+  deferral_enlist(&expression->deferral, &watched);
   int64_t bytes = expression->numel * dtype_size(expression->arithmetic);
-  return size.expression_count > MOST_EXPRESSIONS || size.held_bytes / MOST_HELD > bytes ||
-         size.held_alone_bytes / MOST_HELD_ALONE > bytes;
+  if (size.expression_count > MOST_EXPRESSIONS || size.held_bytes / MOST_HELD > bytes ||
+      size.held_alone_bytes / MOST_HELD_ALONE > bytes) {
+    storage_fill(expression->deferral.target);
+  }
+  if (collections_seen != allocator_collection_count()) {
+    collections_seen = allocator_collection_count();
+    fill_kept_values(collections_seen);
+  }
 }
 
 // ---- Storing against recomputing ----
@@ -96,7 +145,7 @@ static Recomputation recomputation_of(const ProgramBuilder *builder, int last, N
 // needed is a reason to expect another.
 static int64_t expected_uses(const Expression *expression, uint64_t visit) {
   const Storage *storage = expression->deferral.target;
-  bool is_awaited = expression->is_gradient && storage->object.references > storage->reader_count;
+  bool is_awaited = expression->is_gradient && !is_held_alone(storage);
   for (const Reading *reading = storage->readers; reading && !is_awaited; reading = reading->next) {
     const Expression *reader = expression_of(reading->reader);
     is_awaited = reader->visit != visit && reader->computed_elements == 0;
@@ -151,4 +200,47 @@ void store_what_pays(ProgramBuilder *builder) {
       stored |= needed[i] = node_set_of(i);
     }
   }
+}
+
+// ---- Reusing a source's memory ----
+
+static bool is_read_only_by(const Storage *storage, uint64_t visit) {
+  bool is_so = is_held_alone(storage);
+  for (const Reading *reading = storage->readers; reading && is_so; reading = reading->next) {
+    is_so = expression_of(reading->reader)->visit == visit;
+  }
+  return is_so;
+}
+
+// The root is stored as it is computed, so no other output may still need the source, and no other window on it.
+static bool can_be_overwritten(const ProgramBuilder *builder, const ProgramNode *load) {
+  const Expression *root = builder->outputs[0].expression;
+  const Storage *storage = load->storage;
+  bool can = storage->block && !storage->owner && !storage->pending && storage->bytes == root->deferral.target->bytes &&
+             load->dtype == root->dtype && access_equal(&load->access, &root->result);
+  for (const ProgramNode *node = builder->nodes; node < builder->nodes + builder->node_count && can; node++) {
+    can = node == load || (node->storage != storage && node->value != load->value);
+  }
+  return can;
+}
+
+Storage *dying_source(const ProgramBuilder *builder) {
+  uint64_t visit = expression_new_visit(); // It marks the expressions that end with this program.
+  for (int i = 0; i < builder->output_count; i++) {
+    if (builder->outputs[i].expression->kind != EXPRESSION_FORMULA) {
+      return NULL; // Reductions may be given a pass of their own.
+    }
+    builder->outputs[i].expression->visit = visit;
+  }
+  for (const ProgramNode *node = builder->nodes + builder->node_count - 1; node >= builder->nodes; node--) {
+    if (!is_read_only_by(node->storage, visit)) {
+      continue;
+    }
+    if (node->expression) {
+      node->expression->visit = visit;
+    } else if (can_be_overwritten(builder, node)) {
+      return node->storage;
+    }
+  }
+  return NULL;
 }

@@ -4,10 +4,14 @@
 
 #include "dispatch/fusion_program.h"
 
-// For a new expression: whether its graph is too long for a program, or keeps too much memory alive.
-bool is_too_costly_to_defer(Expression *expression);
+// For a new formula. Fills it if its graph is too long for a program, or holds too much memory. Also fills older ones
+// that the script has kept, and that alone keep more memory alive than they would take.
+void watch_held_memory(Expression *expression);
 
 // Makes a finished program also store those of its intermediate values that would cost more to recompute.
 void store_what_pays(ProgramBuilder *builder);
+
+// A stored source that dies with this program, and whose memory the root can take as it overwrites it. Or NULL.
+Storage *dying_source(const ProgramBuilder *builder);
 
 #endif

@@ -52,11 +52,11 @@ static void run_program(ProgramBuilder *builder) {
     profile_fused_pass(builder);
   }
   // Nothing changes until all memory is there, so that a failure leaves every expression as it was.
-  Storage *memory[PROGRAM_MAX_ARRAYS];
+  Storage *memory[PROGRAM_MAX_ARRAYS], *reused = is_deferred(root) ? dying_source(builder) : NULL;
   for (int i = 0; i < builder->output_count; i++) {
     const Expression *output = builder->outputs[i].expression;
     Storage *target = pool_adopt(retain(output->deferral.target));
-    memory[i] = is_deferred(output) ? storage_new(device, target->bytes) : target;
+    memory[i] = i == 0 && reused ? reused : is_deferred(output) ? storage_new(device, target->bytes) : target;
     builder->program.arrays[builder->outputs[i].array].data = access_data(memory[i], output->dtype, &output->result);
   }
   int formula_count = 0;

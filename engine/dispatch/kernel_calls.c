@@ -97,8 +97,31 @@ static Tensor *describe_input(MapInput *described, Tensor *input, const Tensor *
   return input;
 }
 
+static bool can_defer(Formula formula, DType arithmetic, Tensors inputs, DType dtype) {
+  bool can =
+      (dtype_is_real(dtype) || dtype == DTYPE_BOOL) && fusion_arithmetic(formula, arithmetic, inputs) != DTYPE_INT64;
+  for (int i = 0; i < inputs.count; i++) {
+    can &= can_be_source(inputs.at[i]->storage);
+  }
+  return can;
+}
+
+static void defer_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
+  Tensor *arrays[MAP_MAX_INPUTS];
+  Map map = {formula, fusion_arithmetic(formula, arithmetic, inputs), &output->array, .input_count = inputs.count};
+  for (int i = 0; i < inputs.count; i++) {
+    arrays[i] = describe_input(&map.inputs[i], inputs.at[i], output);
+  }
+  fusion_defer_map(&map, output, arrays);
+}
+
 void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
   tensor_refuse_sparse(output);
+  if (storage_lacks_memory(output->storage) && fusion_can_redefine(output) &&
+      can_defer(formula, arithmetic, inputs, output->dtype)) {
+    defer_map(formula, arithmetic, output, inputs);
+    return;
+  }
   storage_fill_readers(output->storage);
   Map map;
   map.formula = formula;
@@ -129,15 +152,6 @@ void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) 
   }
 }
 
-static bool can_defer(Formula formula, DType arithmetic, Tensors inputs, DType dtype) {
-  bool can =
-      (dtype_is_real(dtype) || dtype == DTYPE_BOOL) && fusion_arithmetic(formula, arithmetic, inputs) != DTYPE_INT64;
-  for (int i = 0; i < inputs.count; i++) {
-    can &= can_be_source(inputs.at[i]->storage);
-  }
-  return can;
-}
-
 Tensor *map_result(Formula formula, DType arithmetic, Tensors inputs, Ints shape, DType dtype, Device device,
                    const Tensor *model) {
   if (!fusion_for(device, shape_numel(shape)) || !can_defer(formula, arithmetic, inputs, dtype)) {
@@ -145,12 +159,8 @@ Tensor *map_result(Formula formula, DType arithmetic, Tensors inputs, Ints shape
     run_map(formula, arithmetic, result, inputs);
     return result;
   }
-  Tensor *result = tensor_without_memory(shape, dtype, device, model), *arrays[MAP_MAX_INPUTS];
-  Map map = {formula, fusion_arithmetic(formula, arithmetic, inputs), &result->array, .input_count = inputs.count};
-  for (int i = 0; i < inputs.count; i++) {
-    arrays[i] = describe_input(&map.inputs[i], inputs.at[i], result);
-  }
-  fusion_defer_map(&map, result, arrays);
+  Tensor *result = tensor_without_memory(shape, dtype, device, model);
+  defer_map(formula, arithmetic, result, inputs);
   return result;
 }
 

@@ -23,9 +23,9 @@ static Tensor *mse_loss_composite(Call *call) { return reduced(call, OP(square, 
 static Tensor *l1_loss_composite(Call *call) { return reduced(call, OP(abs, difference(call)), call->args[2]); }
 
 OPERATOR(mse_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION, "The squared error.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = mse_loss_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = mse_loss_composite, .split = split_decomposes);
 OPERATOR(l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION, "The absolute error.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = l1_loss_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = l1_loss_composite, .split = split_decomposes);
 
 POINTWISE_BACKWARD(_huber, GIVE(back, 0, OP(_huber_backward, t.grad, t.a, t.b, t.c));
                    GIVE(back, 1, OP(_huber_backward, t.grad, t.b, t.a, t.c)))
@@ -51,8 +51,9 @@ static Tensor *huber_loss_composite(Call *call) {
 }
 
 OPERATOR(huber_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION ", Number delta = 1",
-         "Half the squared error within delta of 0, and a straight line beyond.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = huber_loss_composite, .split = split_decomposes);
+         "Half the squared error within delta of 0, and a straight line beyond.",
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = huber_loss_composite,
+         .split = split_decomposes);
 
 static Tensor *smooth_l1_loss_composite(Call *call) {
   double beta = call->args[3].number;
@@ -61,5 +62,6 @@ static Tensor *smooth_l1_loss_composite(Call *call) {
 }
 
 OPERATOR(smooth_l1_loss, DDP_AS_FUNCTIONAL, "Tensor input, Tensor target, " LOSS_REDUCTION ", Number beta = 1",
-         "The absolute error, rounded to a parabola within beta of 0.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = smooth_l1_loss_composite, .split = split_decomposes);
+         "The absolute error, rounded to a parabola within beta of 0.",
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = smooth_l1_loss_composite,
+         .split = split_decomposes);

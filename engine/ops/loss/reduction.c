@@ -55,7 +55,7 @@ static Tensor *reduce_loss_composite(Call *call) {
 static bool split_reduce_loss(Call *call) { return run_loss_on_shares(call, 1, ARG(0)->split); }
 
 OPERATOR(_reduce_loss, INTERNAL, "Tensor losses, Int reduction", "A reduction other than none.",
-         .composite = reduce_loss_composite, .split = split_reduce_loss);
+         .flags = OP_TAKES_DEFERRED, .composite = reduce_loss_composite, .split = split_reduce_loss);
 
 Tensor *reduced_loss(Tensor *losses, Value reduction, DType dtype) {
   return OP(to, reduction.integer == NONE ? losses : OP(_reduce_loss, losses, reduction.integer), dtype);

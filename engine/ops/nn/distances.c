@@ -28,7 +28,8 @@ static Tensor *cosine_similarity_composite(Call *call) {
 
 OPERATOR(cosine_similarity, DDP_AS_FUNCTION | DDP_AS_FUNCTIONAL, "Tensor x1, Tensor x2, Dim dim = 2, Number eps = 1e-8",
          "The cosine of the angle between vectors along a dimension. Their norms count as at least eps.",
-         .flags = OP_AUTOCAST_FLOAT32, .composite = cosine_similarity_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = cosine_similarity_composite,
+         .split = split_decomposes);
 
 static Tensor *pairwise_distance_composite(Call *call) {
   DType dtype = real_dtype(TENSORS(ARG(0), ARG(1))), wide = dtype_for_arithmetic(dtype);
@@ -38,5 +39,5 @@ static Tensor *pairwise_distance_composite(Call *call) {
 
 OPERATOR(pairwise_distance, DDP_AS_FUNCTION | DDP_AS_FUNCTIONAL,
          "Tensor x1, Tensor x2, Number p = 2, Number eps = 1e-6, Bool keepdim = false",
-         "The p-norm of x1 - x2 + eps along the last dimension.", .flags = OP_AUTOCAST_FLOAT32,
+         "The p-norm of x1 - x2 + eps along the last dimension.", .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED,
          .composite = pairwise_distance_composite, .split = split_decomposes);

@@ -188,5 +188,5 @@ static Tensor *normalize_composite(Call *call) {
 }
 
 OPERATOR(normalize, DDP_AS_FUNCTIONAL, "Tensor input, Number p = 2, Dims dim = 2, Number eps = 1e-12",
-         "Divides by the p-norm along a dimension, or by eps if that is larger.", .flags = OP_AUTOCAST_FLOAT32,
-         .composite = normalize_composite, .split = split_decomposes);
+         "Divides by the p-norm along a dimension, or by eps if that is larger.",
+         .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED, .composite = normalize_composite, .split = split_decomposes);

@@ -121,7 +121,7 @@ static Tensor *hardshrink_composite(Call *call) {
 }
 
 OPERATOR(hardshrink, DDP_AS_FUNCTIONAL, "Tensor input, Number lambd = 0.5", "x, or 0 where it is within lambd of 0.",
-         .composite = hardshrink_composite, .split = split_like_input);
+         .flags = OP_TAKES_DEFERRED, .composite = hardshrink_composite, .split = split_like_input);
 
 static Tensor *softshrink_composite(Call *call) {
   double lambd = call->args[1].number;
@@ -131,7 +131,7 @@ static Tensor *softshrink_composite(Call *call) {
 }
 
 OPERATOR(softshrink, DDP_AS_FUNCTIONAL, "Tensor input, Number lambd = 0.5", "x, moved towards 0 by up to lambd.",
-         .composite = softshrink_composite, .split = split_like_input);
+         .flags = OP_TAKES_DEFERRED, .composite = softshrink_composite, .split = split_like_input);
 
 static Tensor *tanhshrink_composite(Call *call) {
   require_real(ARG(0), "input");
@@ -139,8 +139,8 @@ static Tensor *tanhshrink_composite(Call *call) {
   return OP(to, OP(sub, x, OP(tanh, x)), ARG(0)->dtype);
 }
 
-OPERATOR(tanhshrink, DDP_AS_FUNCTIONAL, "Tensor input", "x - tanh(x).", .composite = tanhshrink_composite,
-         .split = split_like_input);
+OPERATOR(tanhshrink, DDP_AS_FUNCTIONAL, "Tensor input", "x - tanh(x).", .flags = OP_TAKES_DEFERRED,
+         .composite = tanhshrink_composite, .split = split_like_input);
 
 // ---- With slopes that are learned or drawn ----
 
@@ -159,7 +159,7 @@ static Tensor *prelu_composite(Call *call) {
 
 OPERATOR(prelu, DDP_AS_FUNCTIONAL, "Tensor input, Tensor weight",
          "leaky_relu with a tensor of slopes: one, or one for each channel of (N, C, ...).",
-         .flags = OP_AUTOCAST_BFLOAT16, .composite = prelu_composite, .split = split_decomposes);
+         .flags = OP_AUTOCAST_BFLOAT16 | OP_TAKES_DEFERRED, .composite = prelu_composite, .split = split_decomposes);
 
 static Tensor *rrelu(Tensor *x, const Value *args) {
   double lower = args[1].number, upper = args[2].number;
@@ -192,4 +192,4 @@ static Tensor *glu_composite(Call *call) {
 }
 
 OPERATOR(glu, DDP_AS_FUNCTIONAL, "Tensor input, Dim dim = -1", "a * sigmoid(b), for the halves a and b of a dimension.",
-         .composite = glu_composite, .split = split_along_dims);
+         .flags = OP_TAKES_DEFERRED, .composite = glu_composite, .split = split_along_dims);

@@ -44,8 +44,8 @@ static void window_backward(const Backward *back, const WindowRule *rule) {
 #define WINDOW_OPERATOR(id, exposure, signature, help, function, rule) \
   static const WindowRule id##_rule = {function}; \
   static void id##_backward(const Backward *back) { window_backward(back, &id##_rule); } \
-  OPERATOR(id, exposure, signature, help, .flags = OP_VIEW, .forward = window_forward, .backward = id##_backward, \
-           .data = &id##_rule, .split = (rule))
+  OPERATOR(id, exposure, signature, help, .flags = OP_VIEW | OP_TAKES_DEFERRED, .forward = window_forward, \
+           .backward = id##_backward, .data = &id##_rule, .split = (rule))
 
 // ---- Diagonals ----
 

@@ -178,9 +178,10 @@ static void place_cursor(Machine *machine, Cursor *cursor) {
   int dim = pass->tiling->run_dim;
   region_of(region, array, pass->tiling, &machine->box);
   cursor->step_bytes = array->stride[dim] * pass->tiling->tile_extent[dim] * dtype_size(array->dtype);
-  if (pass->fetches_ahead && cursor->step_bytes != 0 && region_is_plain(region, array->dtype)) {
-    machine->streams[machine->stream_count++] =
-        (Stream){cursor, region->size[0] * dtype_size(array->dtype) / TILE_PARTS};
+  int along = region->stride[0] == 0; // A column that is repeated along the rows is one stretch too.
+  if (pass->fetches_ahead && cursor->step_bytes != 0 && region->ndim == along + 1 && region->stride[along] == 1) {
+    int64_t bytes = region->size[along] * dtype_size(array->dtype);
+    machine->streams[machine->stream_count++] = (Stream){cursor, bytes / TILE_PARTS};
   }
   bool is_load = instruction->kind == INSTRUCTION_LOAD;
   int value = is_load ? cursor->position : instruction->operands[0];
