@@ -72,6 +72,7 @@ local function keep_to_shares(ddp, on, folder)
   local new = build()
   new.own = ddp.zeros(2 ^ 22)
   rises[3] = rise(checkpoint.load, folder .. "run", new) - 2 * 16
+  assert(not require("pl.utils").readfile("/proc/self/maps"):find(folder .. "run", 1, true))
   assert(math.max(unpack(rises)) < 28, table.concat(rises, " "))
   local weight = new.model.weight
   local momentum = new.optimizer:state_dict().state[1].momentum_buffer
@@ -86,6 +87,12 @@ local function keep_to_shares(ddp, on, folder)
   ddp.manual_seed(dist.rank())
   checkpoint.save(folder .. "seeded", state)
   assert(ddp.rand(1):item() == draw)
+  on.assert_raises(function()
+    dist.solo(checkpoint.load, folder .. "seeded", { model = state.model }, { drop_rank_state = true })
+  end, "model.weight is sharded")
+  on.assert_raises(function()
+    local _ = dist.rank() == 0 and ddp.save(folder .. "alone", state.model:state_dict()) or dist.barrier()
+  end, "what is sharded is a collective")
 end
 
 describe("a checkpoint of a sharded run", function()

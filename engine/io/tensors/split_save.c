@@ -3,6 +3,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "comm/collective.h"
 #include "comm/job.h"
 #include "core/shard.h"
 #include "dispatch/placement/shares.h"
@@ -16,22 +17,29 @@ typedef struct Save {
   bool with_checksum;
 } Save;
 
+// If only some ranks save, the error gives the advice that fits. Unlike a batch, shards leave the random streams alone.
+static void announce(const ddp_file_entry *entries, int64_t count) {
+  before_split_collective();
+  Request call = collective_without_data(job_world(), modes.subject);
+  for (const ddp_file_entry *entry = entries; entry < entries + count; entry++) {
+    call.signature.on_shard |= is_shard(entry->tensor);
+    call.signature.on_split |= is_split(entry->tensor) && !is_shard(entry->tensor);
+  }
+  collective_run(job_world(), &call);
+}
+
 // Pieces carry no names, so ranks with different tables would mix their tensors.
 static void require_same_split_tensors(const Save *save) {
   uint64_t own = 0;
-  SplitMode placement = modes.placement;
   for (const ddp_file_entry *entry = save->entries; entry < save->entries + save->count; entry++) {
     if (is_split(entry->tensor)) {
       Tensor whole = whole_description(entry->tensor);
       const char *text = pool_format("%s %s %d", entry->name, tensor_text(&whole), entry->tensor->split.dim);
       own += XXH3_64bits(text, strlen(text));
-      // Saving a batch counts as reading it, with that advice on a mismatch. Saving shards must not touch the streams.
-      modes.placement = is_shard(entry->tensor) ? modes.placement : IN_SPLIT_RULE;
     }
   }
   uint64_t first = own;
   lockstep_broadcast(&first, sizeof first, 0);
-  modes.placement = placement;
   REQUIRE(own == first, "all ranks must save the same split tensors, but their names, shapes or dtypes differ from "
                         "rank 0's");
 }
@@ -59,6 +67,6 @@ static void save_in_lockstep(void *context) {
 }
 
 void save_with_split_tensors(const char *path, const ddp_file_entry *entries, int64_t count, bool with_checksum) {
-  before_split_collective();
+  announce(entries, count);
   lockstep_run(save_in_lockstep, &(Save){path, entries, count, with_checksum});
 }

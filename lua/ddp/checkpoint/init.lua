@@ -105,6 +105,7 @@ function checkpoint.load(path, targets, ...)
   return ddp.no_grad(function()
     local share = file.read(call, path)
     local values, dropped = restore(call, path, share, given, drops)
+    share.transfer:close()
     return values, { ranks = share.ranks, dropped = dropped }
   end)
 end

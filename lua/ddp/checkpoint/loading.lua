@@ -162,6 +162,8 @@ function Loading:plan_copy(stored, target)
     errors.raise("%s and %s are one tensor here, but were two when they were saved", earlier.name, stored.name)
   elseif target.device == "meta" then
     errors.raise("%s is on meta here, so it cannot take values; call to_empty(device) first", stored.name)
+  elseif C.ddp_job_is_solo() and operators.is_shard(target) then
+    errors.raise("%s is sharded, so all ranks must load it, outside dist.solo", stored.name)
   elseif not Loading.fits(stored, target) then
     local message = "%s was saved with shape %s, but has %s here"
     errors.raise(message, stored.name, Loading.shape_text(stored.data), Loading.shape_text(target))

@@ -5,6 +5,7 @@
 local call_site = require("ddp.internal.call_site")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
+local handle = require("ddp.internal.handle")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
 
@@ -107,6 +108,13 @@ function Transfer:fill(requests)
     end
     local form = self.placeholders[first]
     call_site.run(operators.receive_saved, form, terms[1] and terms, tonumber(divisor), targets[source])
+  end
+end
+
+--- Lets go of the file, whose space on the disk would otherwise outlast its replacement until a collection.
+function Transfer:close()
+  for _, tensor in pairs(self.mapped) do
+    handle.free(tensor)
   end
 end
 
