@@ -9,6 +9,7 @@ Transport *group_transport(Group *group, Device device, Signature purpose) {
   if (device == DEVICE_CPU) {
     return group->host_transport;
   }
+  REQUIRE(device != DEVICE_META, "a tensor on \"meta\" has no values to send to other ranks");
   if (!group->gpu_transport && group->parent) {
     group->gpu_transport = gpu_transport_for_channel(group, device);
     group->gpu = device;

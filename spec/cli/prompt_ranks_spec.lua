@@ -105,6 +105,17 @@ describe("the prompt on three ranks", function()
     assert_in_step()
   end)
 
+  it("fails a send that nobody receives, and two that cross", function()
+    local report = terminal:enter("if rank == 0 then dist.send(ddp.ones(2), 1) end")
+    assert.matches("send to rank 1 float32 {2}.*end of the line", report)
+    assert.matches("send to rank 0", terminal:enter("if rank < 2 then dist.send(ddp.ones(2), 1 - rank) end"))
+    terminal:enter(
+      "local x = ddp.ones(1) * rank; if rank < 2 then (rank == 1 and dist.send or dist.recv)(x, 1 - rank) end"
+    )
+    assert.equal("4", terminal:enter("dist.all_reduce(x:item())"))
+    assert_in_step()
+  end)
+
   it("comes back at Ctrl-C from training, from a wait, and from typing", function()
     for _ = 1, 3 do
       assert.matches("interrupted", terminal:interrupt("step() dist.print('running') while true do step() end"))

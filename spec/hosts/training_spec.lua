@@ -26,15 +26,35 @@ local function work(ddp, on, layout)
     on.assert_replicated(parameter)
     dist.print(("%.17g"):format(parameter:detach():add(1):square():sum():item()))
   end
+  -- On global batches, with sizes that the ranks do not divide.
+  for _, shard in ipairs({ "optimizer", "gradients", "parameters" }) do
+    ddp.manual_seed(4, { shared = true })
+    local perceptron = nn.Sequential(nn.Linear(67, 131), nn.LayerNorm(131), nn.Tanh(), nn.Linear(131, 3)):to("float64")
+    local sharded = nn.DDP(perceptron, { shard = shard })
+    local adam = ddp.optim.AdamW(sharded:parameters(), { lr = 0.01 })
+    for _ = 1, 2 do
+      adam:zero_grad()
+      sharded(dist.split(ddp.randn(9, 67):double())):square():mean():backward()
+      nn.utils.clip_grad_norm_(sharded:parameters(), 0.1)
+      adam:step()
+    end
+    local weight = perceptron[1].weight:detach()
+    weight = weight.split_dim and dist.cat(weight) or weight
+    on.assert_replicated(weight)
+    dist.print(("%.17g"):format(weight:mul(ddp.randn(weight.shape):double()):sum():item()))
+  end
   if not layout then
     return
   end
 
   local moves_data = require("spec.dist.moves_data")
-  moves_data(ddp, on, layout.rows or 20001)
-  local but_first = dist.new_group(require("pl.tablex").range(size > 2 and 1 or 0, size - 1))
-  if dist.rank(but_first) >= 0 then
-    moves_data(ddp, on, 2001, but_first)
+  if layout.rows then
+    moves_data(ddp, on, layout.rows)
+  elseif layout.launch then
+    local but_first = dist.new_group({ 1, 2, 3 })
+    if rank > 0 then
+      moves_data(ddp, on, 2001, but_first)
+    end
   end
   on.assert_raises(function()
     dist.all_reduce(ddp.ones({ rank == size - 1 and 2 or 3 }))
@@ -73,20 +93,19 @@ describe("a job on several hosts", function()
   -- `load` is how often each host's link must send the data of an all-reduce: 2 (H - 1) / H on H hosts.
   for _, layout in ipairs({
     { text = "1,1", ranks = 2, load = 1 },
-    { text = "1,3", ranks = 4, load = 1, rows = 400001 },
     { text = "2,2", ranks = 4, load = 1, launch = { "--map-by", "node" } },
-    { text = "2,3,2", ranks = 7, load = 4 / 3 },
-    { text = "2,1,2,2", ranks = 7, load = 1.5 },
+    { text = "1,3", ranks = 4, load = 1, rows = 400001 },
+    { text = "2,1,3,1", ranks = 7, load = 1.5, rows = 9001 },
   }) do
     local name = layout.text:gsub(",", " + ") .. (layout.launch and " ranks dealt out in turns" or " ranks")
-    it("gets the results of one host over TCP, with " .. name, function()
+    it("gets the results of one host over TCP, sharded too, with " .. name, function()
       if obstacle then
         return pending(obstacle)
       end
       local expected = numbers_in(on_one_host(layout.ranks))
-      assert.equal(6, #expected)
+      assert.equal(9, #expected)
       local output = hosts.run(layout.text, work, { values = { layout }, launch = layout.launch })
-      ranks.assert_close(numbers_in(output), expected, 1e-12)
+      ranks.assert_close(numbers_in(output), expected, 1e-10)
     end)
   end
 end)

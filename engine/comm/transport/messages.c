@@ -55,8 +55,6 @@ static void reduce_received(MessageTransport *self, const Transfer *transfer, ch
   reduce_sources(transfer, result, self->sources, self->size, bytes);
 }
 
-// ---- Without parts ----
-
 // MPI_DATATYPE_NULL where MPI is not to do the arithmetic.
 static MPI_Datatype type_for_all_reduce(const MessageTransport *self, const Transfer *transfer) {
   if (self->size < FEWEST_FOR_ALL_REDUCE) {
@@ -82,6 +80,28 @@ static MPI_Datatype type_for_all_reduce(const MessageTransport *self, const Tran
   }
 }
 
+// In place, Open MPI would reduce to one rank and broadcast.
+static void start_all_reduce(MessageTransport *self, const Transfer *transfer, const void *source, int64_t bytes) {
+  bool is_or = transfer->op == REDUCE_OP_BITWISE_OR;
+  MPI_Iallreduce(source, self->incoming, (int)(is_or ? bytes : bytes / dtype_size(transfer->dtype)),
+                 type_for_all_reduce(self, transfer), is_or ? MPI_BOR : MPI_SUM, self->communicator, &self->request);
+}
+
+// Whether so many bytes of all ranks together cost less in an all-reduce than a message to each rank does.
+static bool is_small(const MessageTransport *self, int64_t bytes) {
+  return self->size >= FEWEST_FOR_ALL_REDUCE && bytes <= PIECE_BYTES &&
+         bytes <= (int64_t)self->size * SMALL_PIECE_BYTES;
+}
+
+// Gathers into the incoming buffer, as `received` lays it out, by or-ing each rank's data with the others' zeros.
+static void start_small_gather(MessageTransport *self, const char *own, int64_t all_bytes) {
+  memset(self->outgoing, 0, (size_t)all_bytes);
+  copy_unless_there(self->outgoing + self->received.offsets[self->rank], own, self->received.counts[self->rank]);
+  start_all_reduce(self, &(Transfer){.op = REDUCE_OP_BITWISE_OR}, self->outgoing, all_bytes);
+}
+
+// ---- Without parts ----
+
 static Stage start_piece(MessageTransport *self, const Transfer *transfer, const char *source, char *destination,
                          int64_t bytes) {
   if (transfer->op == REDUCE_OP_BROADCAST) {
@@ -89,13 +109,16 @@ static Stage start_piece(MessageTransport *self, const Transfer *transfer, const
     MPI_Ibcast(destination, (int)bytes, MPI_BYTE, transfer->root, self->communicator, &self->request);
     return STAGE_ENDING;
   }
-  MPI_Datatype type = type_for_all_reduce(self, transfer);
-  if (type != MPI_DATATYPE_NULL) {
-    // In place, Open MPI would reduce to one rank and broadcast.
-    bool is_or = transfer->op == REDUCE_OP_BITWISE_OR;
-    MPI_Iallreduce(source, self->incoming, (int)(is_or ? bytes : bytes / dtype_size(transfer->dtype)), type,
-                   is_or ? MPI_BOR : MPI_SUM, self->communicator, &self->request);
+  if (type_for_all_reduce(self, transfer) != MPI_DATATYPE_NULL) {
+    start_all_reduce(self, transfer, source, bytes);
     return STAGE_SUMMING;
+  }
+  if (is_small(self, self->size * bytes)) {
+    for (int peer = 0; peer < self->size; peer++) {
+      place(self->received, peer, (Span){peer * bytes, bytes});
+    }
+    start_small_gather(self, source, self->size * bytes);
+    return STAGE_SCATTERING;
   }
   int64_t own_bytes = piece_share(bytes, self->rank, self->size).bytes;
   for (int peer = 0; peer < self->size; peer++) {
@@ -136,7 +159,24 @@ static Progress advance_whole(MessageTransport *self, const Transfer *transfer) 
 
 // ---- With parts ----
 
-static void start_slices(MessageTransport *self, const Transfer *transfer) {
+static Stage start_small_parts(MessageTransport *self, const Transfer *transfer) {
+  slices_cut_next(&self->slices, transfer, PIECE_BYTES);
+  if (transfer->scatters) {
+    start_all_reduce(self, transfer, transfer->source, transfer_bytes(transfer));
+    return STAGE_SUMMING;
+  }
+  for (int peer = 0; peer < self->size; peer++) {
+    place(self->received, peer, self->slices.received[peer]);
+  }
+  start_small_gather(self, transfer->source, transfer_bytes(transfer));
+  return STAGE_ENDING;
+}
+
+static Stage start_slices(MessageTransport *self, const Transfer *transfer) {
+  if (is_small(self, transfer_bytes(transfer)) &&
+      (transfer->op == REDUCE_OP_GATHER || type_for_all_reduce(self, transfer) != MPI_DATATYPE_NULL)) {
+    return start_small_parts(self, transfer);
+  }
   int64_t size = dtype_size(transfer->dtype), room = PIECE_BYTES / self->size / size * size;
   const char *source = transfer->source;
   slices_cut_next(&self->slices, transfer, room);
@@ -154,18 +194,21 @@ static void start_slices(MessageTransport *self, const Transfer *transfer) {
   } else {
     start_all_to_all(self, self->outgoing);
   }
+  return STAGE_ENDING;
 }
 
 static Progress advance_parts(MessageTransport *self, const Transfer *transfer) {
   if (self->stage == STAGE_START) {
-    start_slices(self, transfer);
-    self->stage = STAGE_ENDING;
+    self->stage = start_slices(self, transfer);
     return PROGRESS_MOVED;
   }
   const char *own = (const char *)transfer->source + self->slices.sent[self->rank].offset;
   char *destination = transfer->destination;
   const Span *received = self->slices.received;
-  if (transfer->scatters) {
+  if (self->stage == STAGE_SUMMING) {
+    const void *sums = self->incoming + self->slices.sent[self->rank].offset;
+    reduce_sources(transfer, destination, &sums, 1, received[0].bytes);
+  } else if (transfer->scatters) {
     reduce_received(self, transfer, destination + received[0].offset, own, received[0].bytes);
   } else {
     for (int peer = 0; peer < self->size; peer++) {

@@ -85,6 +85,7 @@ Tensor *cat_over_ranks(Group *group, const char *name, Tensor *input) {
 }
 
 static Tensor *all_gather_composite(Call *call) {
+  modes.subject = "all_gather";
   Value results[DDP_MAX_RESULTS];
   OP_RESULTS(results, _gather_collective, with_rows(call->args[0].tensor),
              recorded_id(job_group(call->args[1].integer)), "all_gather", modes.grad_enabled, call->args[2]);

@@ -145,6 +145,7 @@ static Tensor *all_reduce_composite(Call *call) {
                                       [REDUCE_OP_MEAN] = "all_reduce(mean)",
                                       [REDUCE_OP_MAX] = "all_reduce(max)",
                                       [REDUCE_OP_MIN] = "all_reduce(min)"};
+  modes.subject = "all_reduce";
   Tensor *input = call->args[0].tensor;
   ReduceOp op = (ReduceOp)call->args[1].integer;
   Group *group = job_group(call->args[2].integer);
@@ -163,6 +164,7 @@ OPERATOR(_all_reduce, INTERNAL, "Tensor input, {sum|mean|max|min} op = sum, Int 
          .composite = all_reduce_composite);
 
 static Tensor *broadcast_composite(Call *call) {
+  modes.subject = "broadcast";
   const Value *args = call->args;
   Group *group = job_group(args[2].integer);
   return of_whole_batch(group, OP(_reduce_collective_, args[0], recorded_id(group), "broadcast", REDUCE_OP_BROADCAST,

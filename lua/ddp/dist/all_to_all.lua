@@ -159,8 +159,8 @@ end
 function all_to_all.all_to_all(...)
   local names = { "output_tensor_list", "input_tensor_list", "group", "async" }
   local outputs, inputs, group, async = arguments.parse("all_to_all", names, ...)
-  if inputs == nil then
-    outputs, inputs = nil, outputs
+  if inputs == nil or (group == nil and groups.is_group(inputs)) then
+    outputs, inputs, group = nil, outputs, group or inputs
   end
   return work.run("all_to_all", async, function(is_async)
     local size = groups.size(groups.checked("all_to_all", group))

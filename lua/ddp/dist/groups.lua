@@ -62,11 +62,17 @@ function groups.new(ranks)
   return setmetatable({ id = tonumber(id[0]), ranks = sorted, places = places }, Group)
 end
 
+---@param value any
+---@return boolean
+function groups.is_group(value)
+  return getmetatable(value) == Group
+end
+
 ---@param subject string
 ---@param group any
 ---@return ddp.dist.Group?
 function groups.checked(subject, group)
-  return checks(subject):that("group", group, group == nil or getmetatable(group) == Group, "made by dist.new_group")
+  return checks(subject):that("group", group, group == nil or groups.is_group(group), "made by dist.new_group")
 end
 
 ---@param group ddp.dist.Group?
