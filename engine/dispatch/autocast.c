@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/convolution.h"
+#include "core/deferral.h"
 #include "core/profile.h"
 #include "dispatch/frozen_weights.h"
 #include "dispatch/kernel_calls.h"
@@ -49,7 +50,18 @@ static void sweep(bool drops_all) {
   kept_after_sweep = kept_elements;
 }
 
-void autocast_forget_weights(void) { sweep(true); }
+// The latest input of a linear layer, which others often take too, as the projections of attention do.
+static struct {
+  Tensor *copy; // Owned.
+  const void *data;
+  DType dtype;
+  uint64_t storage_id, version;
+} latest;
+
+void autocast_forget_weights(void) {
+  sweep(true);
+  ASSIGN(latest.copy, NULL);
+}
 
 static bool is_same_window(const Tensor *first, const Tensor *second) {
   return first->storage == second->storage && first->data == second->data && first->dtype == second->dtype &&
@@ -94,13 +106,37 @@ static bool is_weight(const Tensor *tensor) {
 
 // ---- Converting ----
 
+static Tensor *shared_copy(Tensor *input) {
+  if (!latest.copy || latest.data != input->data || latest.dtype != input->dtype ||
+      latest.storage_id != input->storage->id || latest.version != input->storage->version ||
+      !tensor_same_layout(latest.copy, input)) {
+    ASSIGN(latest.copy, NULL);
+    latest.copy = retain(new_copy(input, DTYPE_BFLOAT16, false));
+    latest.data = input->data;
+    latest.dtype = input->dtype;
+    latest.storage_id = input->storage->id;
+    latest.version = input->storage->version;
+  }
+  return tensor_alias(latest.copy);
+}
+
+// Filters get the layout that a convolution's kernels prefer. Only linear shares its input's copy, since another
+// operator might hand that to the script.
+typedef enum Use { ANY_USE, AS_FILTERS, AS_LINEAR_INPUT } Use;
+
 static Tensor *copy_forward(Call *call) {
   Tensor *input = call->args[0].tensor;
   DType dtype = (DType)call->args[1].integer;
-  bool channels_last = call->args[2].integer && input->ndim == 4 &&
-                       backend_for(input->device)->convolution->prefers_channels_last_weights;
-  if (dtype != DTYPE_BFLOAT16 || !is_weight(input)) {
-    return new_copy(input, dtype, channels_last);
+  Use use = (Use)call->args[2].integer;
+  if (dtype != DTYPE_BFLOAT16) {
+    return converted_copy(input, dtype);
+  }
+  storage_fill(input->storage);
+  bool channels_last =
+      use == AS_FILTERS && input->ndim == 4 && backend_for(input->device)->convolution->prefers_channels_last_weights;
+  if (!is_weight(input)) {
+    return use == AS_LINEAR_INPUT && tensor_is_dense(input) ? shared_copy(input)
+                                                            : new_copy(input, dtype, channels_last);
   }
   Tensor *frozen = frozen_weight_as_bfloat16(input);
   return frozen ? frozen : tensor_alias(kept_copy(input, channels_last));
@@ -108,35 +144,35 @@ static Tensor *copy_forward(Call *call) {
 
 static void copy_backward(const Backward *back) { GIVE(back, 0, back->grad); }
 
-OPERATOR(
-    _autocast_copy, INTERNAL, "Tensor input, DType dtype, Bool is_filters = false",
-    "A copy with this dtype, which nothing may change. A convolution's filters get the layout that its kernels prefer.",
-    .forward = copy_forward, .backward = copy_backward, .split = split_like_input);
+OPERATOR(_autocast_copy, INTERNAL, "Tensor input, DType dtype, Int use",
+         "A copy with this dtype, which nothing may change.", .flags = OP_TAKES_DEFERRED, .forward = copy_forward,
+         .backward = copy_backward, .split = split_like_input);
 
 static bool is_eligible(const Tensor *tensor) {
   return dtype_is_real(tensor->dtype) && tensor->dtype != DTYPE_FLOAT64 && !tensor->is_number;
 }
 
-static Tensor *recorded_copy(Tensor *tensor, DType dtype, bool is_filters) {
-  Tensor *copy = OP(_autocast_copy, tensor, dtype, is_filters);
+static Tensor *recorded_copy(const Operator *op, Tensor *tensor, DType dtype, Use use) {
+  Tensor *copy = op->flags & OP_TAKES_DEFERRED ? OP_DEFERRING(_autocast_copy, tensor, dtype, use)
+                                               : OP(_autocast_copy, tensor, dtype, use);
   if (copy->node) {
     copy->node->takes_float32 = tensor->dtype == DTYPE_FLOAT32;
   }
   return copy;
 }
 
-static Tensor *converted(Tensor *tensor, DType dtype, bool is_filters) {
+static Tensor *converted(const Operator *op, Tensor *tensor, DType dtype, Use use) {
   if (!is_eligible(tensor) || tensor->dtype == dtype) {
     return tensor;
   }
   if (!profile_is_on()) {
-    return recorded_copy(tensor, dtype, is_filters);
+    return recorded_copy(op, tensor, dtype, use);
   }
   size_t mark = pool_mark();
   const char *detail = pool_format("%s to %s", ints_text(shape_of(tensor)), dtype_name(dtype));
   profile_enter((ProfileLabel){DDP_PROFILE_OPERATOR, "autocast", current_call_site(), profile_layer(), detail, NULL},
                 false);
-  Tensor *copy = recorded_copy(tensor, dtype, is_filters);
+  Tensor *copy = recorded_copy(op, tensor, dtype, use);
   profile_await_devices();
   retain(copy);
   pool_drain(mark);
@@ -171,11 +207,12 @@ void autocast_arguments(Call *call) {
       continue;
     }
     if (arg->kind == DDP_TENSOR) {
-      arg->tensor = converted(arg->tensor, dtype, is_filters);
+      Use use = is_filters ? AS_FILTERS : call->op == OP_NAMED(linear) && arg == call->args ? AS_LINEAR_INPUT : ANY_USE;
+      arg->tensor = converted(call->op, arg->tensor, dtype, use);
     } else if (arg->kind == DDP_TENSORS) {
       Tensor **copies = pool_allocate((size_t)arg->count, sizeof(Tensor *));
       for (int i = 0; i < arg->count; i++) {
-        copies[i] = converted(arg->tensors[i], dtype, false);
+        copies[i] = converted(call->op, arg->tensors[i], dtype, ANY_USE);
       }
       arg->tensors = copies;
     }

@@ -149,6 +149,15 @@ static Plan plan_of(const Matmul *matmul) {
   return (Plan){matmul->block_depth, panels * width, has_bands ? band_rows : matmul->rows, NULL, NULL, NULL};
 }
 
+ALWAYS_INLINE void fetch_for_writing(Strided matrix, int64_t rows, int64_t columns) {
+  for (int64_t offset = 0; offset < columns * matrix.column_stride; offset += CACHE_LINE_BYTES) {
+#pragma GCC unroll 6
+    for (int64_t row = 0; row < TILE_ROWS; row++) {
+      __builtin_prefetch(matrix.data + (row < rows ? row : 0) * matrix.row_stride + offset, 1);
+    }
+  }
+}
+
 // For sums that are complete.
 static void round_rows(const Matmul *matmul, Strided sums, Span rows, Span columns) {
   Strided target = from(matmul->rounded, rows.start, columns.start);
@@ -183,10 +192,8 @@ static void multiply_band(const Matmul *matmul, const Plan *plan, Span rows, Rig
       tile.panel.data = panels.data + column * panel_column_bytes;
       tile.output.data = sums.data + column * size;
       tile.addend.data = from(addend, row, column).data;
-      for (int64_t i = 0; rounds && i < tile.rows; i++) {
-        for (int64_t j = 0; j < tile.columns; j += CACHE_LINE_BYTES / sizeof(uint16_t)) {
-          __builtin_prefetch(from(matmul->rounded, rows.start + row + i, columns.start + column + j).data, 1);
-        }
+      if (rounds) {
+        fetch_for_writing(from(matmul->rounded, rows.start + row, columns.start + column), tile.rows, tile.columns);
       }
       kernels->multiply(&tile);
     }
