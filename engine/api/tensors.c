@@ -2,12 +2,33 @@
 #include <math.h>
 #include <string.h>
 
+#include "autograd/graph.h"
 #include "dispatch/checks.h"
 #include "dispatch/linked_copies.h"
 #include "dispatch/placement/shares.h"
 #include "dispatch/view_tracking.h"
 
 void ddp_tensor_release(ddp_tensor *tensor) { release(tensor); }
+
+// The records have left the cache by the time that Lua collects. So each is fetched ahead, and later what it points to.
+void ddp_tensors_release(ddp_tensor *const *tensors, int count) {
+  enum { LEAD = 4 };
+  for (int i = -2 * LEAD; i < count; i++) {
+    if (i + 2 * LEAD < count && tensors[i + 2 * LEAD]) {
+      prefetch_record(tensors[i + 2 * LEAD], sizeof(Tensor));
+    }
+    const Tensor *next = i + LEAD >= 0 && i + LEAD < count ? tensors[i + LEAD] : NULL;
+    if (next) {
+      prefetch_record(next->storage, sizeof(Storage));
+      if (next->node) {
+        prefetch_node(next->node);
+      }
+    }
+    if (i >= 0) {
+      release(tensors[i]);
+    }
+  }
+}
 
 static void describe(const Tensor *tensor, ddp_tensor_info *info) {
   bool gained_history = view_is_stale(tensor) && tensor->base->requires_grad;

@@ -364,6 +364,20 @@ static void round_sum(Tensor **sum, Terms *terms) {
   }
 }
 
+// Forward wrote the records, and has since pushed them out of the cache. What a node saved is fetched a turn after it.
+static void prefetch_coming_nodes(const Plan *plan, int at) {
+  if (at + 2 < plan->node_count) {
+    prefetch_node(plan->nodes[at + 2]);
+    const Node *next = plan->nodes[at + 1];
+    for (int slot = 0; slot < next->saved_count && slot < 8; slot++) {
+      if (next->saved[slot].tensor) {
+        prefetch_record(next->saved[slot].tensor, sizeof(Tensor));
+        prefetch_record(next->saved[slot].storage, sizeof(Storage));
+      }
+    }
+  }
+}
+
 static void deliver(BackwardPass *pass) {
   Plan *plan = pass->plan;
   const Node *node = current_node(pass);
@@ -372,6 +386,7 @@ static void deliver(BackwardPass *pass) {
   }
   if (pass->edge == node->edge_count) {
     bool is_last = ++pass->at == plan->node_count;
+    prefetch_coming_nodes(plan, pass->at);
     ASSIGN(pass->hook, is_last ? NULL : current_node(pass)->hooks);
     pass->stage = is_last ? STAGE_FINISH : STAGE_NODE_HOOKS;
     return;

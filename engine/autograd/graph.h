@@ -85,13 +85,25 @@ struct Node {
   Edge *outputs; // Of a node with a callback. Only their forms and splits are set.
   Hook *hooks;
   bool has_freed_hooks;
-  void *payload; // For `run`; freed with the node.
+  int plan_index; // Its place in the plan that is being made, if that has it there.
+  void *payload;  // For `run`; freed with the node.
 };
 
 static inline Ints form_shape(const Form *form) { return (Ints){form->shape, form->ndim}; }
 static inline bool edge_is_connected(const Edge *edge) { return edge->node || edge->leaf; }
 
 // A shard's gradient is that of its whole.
+static inline void prefetch_record(const void *record, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += 64) {
+    __builtin_prefetch((const char *)record + offset, 1);
+  }
+}
+
+// As much as most nodes have, since its own size is not at hand yet.
+static inline void prefetch_node(const Node *node) {
+  prefetch_record(node, sizeof(Node) + 2 * (sizeof(Edge) + sizeof(Saved)) + 64);
+}
+
 Form form_of(const Tensor *tensor);
 static inline Split gradient_split(const Tensor *tensor) { return is_shard(tensor) ? (Split){0} : tensor->split; }
 

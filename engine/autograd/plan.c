@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-// Maps nodes and leaves to their index. Passes nest, so the graph itself cannot hold the marks.
+// Maps leaves to their index.
 typedef struct IndexMap {
   struct Slot {
     const void *key;
@@ -40,9 +40,9 @@ static bool map_add(IndexMap *map, const void *key) {
   return true;
 }
 
-static int index_in(const IndexMap *map, const void *key) {
-  const struct Slot *slot = find_slot(map, key);
-  return slot->key ? slot->index : -1;
+// Passes nest, but one plan is finished before the next is begun. An index from an earlier one leads to another node.
+static int index_in(const Plan *plan, const Node *node) {
+  return node->plan_index < plan->node_count && plan->nodes[node->plan_index] == node ? node->plan_index : -1;
 }
 
 static void plan_destroy(void *self) {
@@ -78,31 +78,54 @@ static uint64_t oldest_useful(const Node *wanted) {
   return oldest;
 }
 
-static void find_nodes(Plan *plan, IndexMap *map, Node *root, uint64_t oldest) {
+// Where most nodes since the oldest take part, as in a training step, their numbers are places to put them in.
+static void sort_nodes(Plan *plan, uint64_t oldest) {
+  enum { MOST_PLACES_FOR_NODE = 8 };
+  uint64_t newest = plan->nodes[0]->number, places = newest - oldest + 1;
+  if (places > MOST_PLACES_FOR_NODE * (uint64_t)plan->node_count) {
+    qsort(plan->nodes, (size_t)plan->node_count, sizeof(Node *), newest_first);
+    return;
+  }
+  Node **by_age = pool_allocate(places, sizeof(Node *));
+  for (int i = 0; i < plan->node_count; i++) {
+    by_age[newest - plan->nodes[i]->number] = plan->nodes[i];
+  }
+  for (uint64_t age = 0, count = 0; age < places; age++) {
+    if (by_age[age]) {
+      plan->nodes[count++] = by_age[age];
+    }
+  }
+}
+
+static void find_nodes(Plan *plan, Node *root, uint64_t oldest_wanted) {
   size_t capacity = 32;
+  uint64_t oldest = root->number;
   plan->nodes = checked_calloc(capacity, sizeof(Node *));
+  root->plan_index = 0;
   plan->nodes[plan->node_count++] = root;
-  map_add(map, root);
   for (int i = 0; i < plan->node_count; i++) {
     for (int e = 0; e < plan->nodes[i]->edge_count; e++) {
       Node *next = plan->nodes[i]->edges[e].node;
-      if (next && next->number >= oldest && map_add(map, next)) {
+      if (next && next->number >= oldest_wanted && index_in(plan, next) < 0) {
         if ((size_t)plan->node_count == capacity) {
           capacity *= 2;
           plan->nodes = checked_realloc(plan->nodes, capacity, sizeof(Node *));
         }
+        prefetch_record(next->edges, 2 * sizeof(Edge));
+        oldest = next->number < oldest ? next->number : oldest;
+        next->plan_index = plan->node_count;
         plan->nodes[plan->node_count++] = next;
       }
     }
   }
-  qsort(plan->nodes, (size_t)plan->node_count, sizeof(Node *), newest_first);
+  sort_nodes(plan, oldest);
 }
 
-static void allocate_visits(Plan *plan, IndexMap *map) {
+static void allocate_visits(Plan *plan) {
   size_t edges = 0, outputs = 0, leaf_edges = 0;
   for (int i = 0; i < plan->node_count; i++) {
-    const Node *node = plan->nodes[i];
-    find_slot(map, node)->index = i;
+    Node *node = plan->nodes[i];
+    node->plan_index = i;
     edges += (size_t)node->edge_count;
     outputs += (size_t)node->output_count;
     for (int e = 0; e < node->edge_count; e++) {
@@ -131,8 +154,8 @@ static int reach_leaf(Plan *plan, IndexMap *map, Tensor *leaf, bool wants_all) {
   if (wants_all && leaf->requires_grad) {
     map_add(map, leaf);
   }
-  struct Slot *slot = find_slot(map, leaf);
-  if (!slot->key) {
+  struct Slot *slot = map->count > 0 ? find_slot(map, leaf) : NULL;
+  if (!slot || !slot->key) {
     return -1;
   }
   if (slot->index < 0) {
@@ -143,8 +166,8 @@ static int reach_leaf(Plan *plan, IndexMap *map, Tensor *leaf, bool wants_all) {
   return slot->index;
 }
 
-static int reach_node(const Plan *plan, const IndexMap *map, const Node *node) {
-  int index = index_in(map, node);
+static int reach_node(const Plan *plan, const Node *node) {
+  int index = index_in(plan, node);
   return index >= 0 && (plan->node_visits[index].runs || plan->node_visits[index].is_wanted) ? index : -1;
 }
 
@@ -165,14 +188,14 @@ static void find_what_feeds_splits(Plan *plan) {
 Plan *plan_new(Node *root, const Node *wanted) {
   Plan *plan = object_new(sizeof *plan, plan_destroy);
   IndexMap map = {0};
-  find_nodes(plan, &map, root, oldest_useful(wanted));
-  allocate_visits(plan, &map);
+  find_nodes(plan, root, oldest_useful(wanted));
+  allocate_visits(plan);
   for (int i = 0; wanted && i < wanted->edge_count; i++) {
     const Edge *edge = &wanted->edges[i];
     if (edge->leaf) {
       map_add(&map, edge->leaf);
-    } else if (index_in(&map, edge->node) >= 0) {
-      plan->node_visits[index_in(&map, edge->node)].is_wanted = true;
+    } else if (index_in(plan, edge->node) >= 0) {
+      plan->node_visits[index_in(plan, edge->node)].is_wanted = true;
     }
   }
   for (int i = plan->node_count - 1; i >= 0; i--) {
@@ -181,8 +204,7 @@ Plan *plan_new(Node *root, const Node *wanted) {
     for (int e = 0; e < plan->nodes[i]->edge_count; e++) {
       const Edge *edge = &plan->nodes[i]->edges[e];
       if (edge_is_connected(edge)) {
-        visit->targets[e] =
-            edge->leaf ? reach_leaf(plan, &map, edge->leaf, !wanted) : reach_node(plan, &map, edge->node);
+        visit->targets[e] = edge->leaf ? reach_leaf(plan, &map, edge->leaf, !wanted) : reach_node(plan, edge->node);
         visit->needed[e] = visit->targets[e] >= 0;
         visit->runs |= visit->needed[e];
       }

@@ -49,9 +49,9 @@ enum { MAX_CHOICES = 8 };
 
 typedef struct Parameter {
   Type type;
-  const char *name;
   bool is_optional;
   Value fallback; // As a script would give it.
+  const char *name;
   int64_t fallback_list[MAX_DIMS];
   const char *choices[MAX_CHOICES];
   int choice_count;
@@ -124,10 +124,7 @@ static Value read_fallback(const char **cursor, Parameter *parameter) {
   return strcmp(word, "nil") == 0 ? NIL : value_from_text(word);
 }
 
-static Schema *schema_of(const Operator *op) {
-  if (*op->schema) {
-    return *op->schema;
-  }
+__attribute__((noinline)) static Schema *parse_schema(const Operator *op) {
   Schema *schema = checked_calloc(1, sizeof *schema);
   schema->device_position = -1;
   const char *cursor = op->signature;
@@ -144,6 +141,8 @@ static Schema *schema_of(const Operator *op) {
   *op->schema = schema;
   return schema;
 }
+
+static inline Schema *schema_of(const Operator *op) { return *op->schema ? *op->schema : parse_schema(op); }
 
 static const char *describe(Value value) {
   switch (value.kind) {
@@ -292,7 +291,9 @@ int signature_bind(const Operator *op, const Value *given, int count, bool from_
   room->used = 0;
   for (int i = 0; i < schema->count; i++) {
     const Parameter *parameter = &schema->parameters[i];
-    if (i < count && is_given(given[i])) {
+    if (i < count && given[i].kind == DDP_TENSOR && parameter->type <= TYPE_OPERAND) {
+      bound[i] = given[i];
+    } else if (i < count && is_given(given[i])) {
       bound[i] = fit(parameter, given[i], from_script, room);
     } else if (parameter->is_optional && !is_given(parameter->fallback)) {
       bound[i] = NIL;

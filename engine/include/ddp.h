@@ -59,6 +59,7 @@ typedef struct ddp_tensor_info {
 } ddp_tensor_info;
 
 void ddp_tensor_release(ddp_tensor *tensor);
+void ddp_tensors_release(ddp_tensor *const *tensors, int count);
 void ddp_tensor_describe(const ddp_tensor *tensor, ddp_tensor_info *info);
 
 // Both copy one double for each element, in row-major order. `dtype` and `device` may be NULL for the

@@ -100,7 +100,7 @@ end
 ---@return boolean
 function marshal.put_single_or_list(position, value)
   if type(value) ~= "table" then
-    return marshal.put_single(position, value)
+    return (marshal.put_single(position, value))
   elseif type(value[1]) == "nil" then
     return false
   end

@@ -20,6 +20,10 @@ local capacity, due_at = 2 * HANDLES_PER_COLLECTION, HANDLES_PER_COLLECTION
 ---@type any
 local pointers = Pointers(capacity)
 
+local RELEASED_AT_ONCE = 256
+---@type any
+local dead = Pointers(RELEASED_AT_ONCE)
+
 --- Handles that gave up their reference early. They must live until a sweep has seen that.
 local freed = {}
 
@@ -77,11 +81,15 @@ function nursery.sweep(are_old)
     return
   end
   is_busy = true
-  local kept = 0
+  local kept, dead_count = 0, 0
   for slot = 1, count do
     local tensor = handles[slot]
     if not tensor then
-      C.ddp_tensor_release(pointers[slot - 1])
+      dead[dead_count], dead_count = pointers[slot - 1], dead_count + 1
+      if dead_count == RELEASED_AT_ONCE then
+        C.ddp_tensors_release(dead, dead_count)
+        dead_count = 0
+      end
     elseif are_old then
       handles[slot] = nil
       ffi.gc(tensor, release)
@@ -91,6 +99,7 @@ function nursery.sweep(are_old)
       kept = kept + 1
     end
   end
+  C.ddp_tensors_release(dead, dead_count)
   for position = #freed, 1, -1 do
     freed[position] = nil
   end
@@ -106,10 +115,10 @@ function nursery.sweep(are_old)
 end
 
 --- Sweeps, and leaves a dead object whose finalizer does so again: after each of Lua's own collections.
----@param dead userdata? the last such object
-local function after_full_collection(dead)
-  nursery.sweep(dead ~= nil)
-  local proxy = newproxy(dead or true)
+---@param previous userdata? the last such object
+local function after_full_collection(previous)
+  nursery.sweep(previous ~= nil)
+  local proxy = newproxy(previous or true)
   getmetatable(proxy).__gc = after_full_collection
 end
 after_full_collection()

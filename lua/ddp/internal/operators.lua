@@ -7,6 +7,7 @@ local arguments = require("ddp.internal.arguments")
 local call_site = require("ddp.internal.call_site")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
+local handle = require("ddp.internal.handle")
 local marshal = require("ddp.internal.marshal")
 local memory = require("ddp.internal.memory")
 local native = require("ddp.internal.native")
@@ -115,7 +116,7 @@ local function call(operator, parameters, given, count)
 end
 
 local TEMPLATE = [[
-local C, marshal, collect_if_due, check, general, call_site, are_pair = ...
+local C, marshal, collect_if_due, check, general, call_site, are_pair, wrap = ...
 local slots, results, take_results = marshal.slots, marshal.results, marshal.take_results
 local single, single_or_list = marshal.put_single, marshal.put_single_or_list
 return function($PARAMETERS extra)
@@ -129,6 +130,10 @@ return function($PARAMETERS extra)
       C.ddp_set_site(nil)
     end
     if status == C.DDP_OK then
+      -- The commonest case makes no tail call, of which a trace may hold only a few.
+      if results[0].kind == C.DDP_TENSOR and results[1].kind == C.DDP_NIL then
+        return (wrap(results[0].tensor))
+      end
       return $RESULTS
     elseif status ~= C.DDP_OUT_OF_MEMORY then
       check(status)
@@ -203,7 +208,8 @@ local function generate(operator)
     return call(operator, parameters, given, count + 1)
   end
   local chunk = assert(loadstring(TEMPLATE:gsub("%$(%u+)", parts), errors.library_chunk("operators/" .. operator.name)))
-  local fn = chunk(C, marshal, memory.collect_if_due, native.check, general, call_site, second_results.are_pair)
+  local fn =
+    chunk(C, marshal, memory.collect_if_due, native.check, general, call_site, second_results.are_pair, handle.wrap)
   if (C.ddp_job_size() > 1 or C.ddp_job_is_solo()) and operator.signature:find("global_mean", 1, true) then
     fn = with_call_site(fn)
   end
