@@ -32,6 +32,9 @@ static DimSet reduced_dims(const Value *args, int ndim) { return dim_set_or_all(
 static Tensor *unreduced(const Backward *back, Tensor *reduced) {
   int64_t sizes[MAX_DIMS];
   Ints shape = input_shape(back, 0);
+  if (reduced->ndim == shape.count) {
+    return reduced;
+  }
   return OP(reshape, reduced, reduced_shape(shape, reduced_dims(back->args, shape.count), true, sizes));
 }
 
@@ -94,6 +97,9 @@ static Tensor *sum_to_size_composite(Call *call) {
     }
   }
   REQUIRE(fits, "shape %s cannot be summed to %s", ints_text(shape_of(input)), ints_text(shape));
+  if (count > 0 && shape.count == input->ndim) {
+    return OP(sum, ARG(0), ((Ints){dims, count}), YES);
+  }
   return OP(reshape, count ? OP(sum, ARG(0), ((Ints){dims, count})) : ARG(0), shape);
 }
 

@@ -17,4 +17,8 @@ local function run(options)
 end
 
 ---@type ddp.BenchMode
-return { run = run, help = "bfloat16 autocast beside float32 (default: gpt)", defaults = { names = { "gpt" } } }
+return {
+  run = run,
+  help = "bfloat16 autocast beside float32 (default: cnn, resnet18, gpt and llama)",
+  defaults = { names = { "cnn", "resnet18", "gpt", "llama" } },
+}
