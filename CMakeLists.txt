@@ -126,8 +126,12 @@ set_target_properties(ddp-lua PROPERTIES ENABLE_EXPORTS ON)
 # The CUDA module. Its host code is C, which compiles much faster; only files with kernels need nvcc.
 file(GLOB_RECURSE CUDA_MODULE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.c kernels/cuda/*.cu engine/backend/cuda/*.c)
 list(APPEND CUDA_MODULE_SOURCES ${CMAKE_SOURCE_DIR}/engine/backend/chunked_sums.c)
-# nvcc fuses a product and a sum into one rounding, but these kernels must give the CPU's bits.
-set(UNFUSED_KERNELS ${CMAKE_SOURCE_DIR}/kernels/cuda/random/fill.cu)
+include(scripts/build/fusion_headers.cmake)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+# nvcc fuses a product and a sum into one rounding. But random numbers must have the CPU's bits, and a formula the same
+# ones alone and in a fused program.
+file(GLOB UNFUSED_KERNELS CONFIGURE_DEPENDS kernels/cuda/random/fill.cu kernels/cuda/pointwise/map*.cu
+     kernels/cuda/fusion/*.cu)
 if(DDP_CUDA)
   include(scripts/build/cuda.cmake)
 endif()

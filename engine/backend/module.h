@@ -9,7 +9,7 @@
 
 // Raise the first number when a table changes in a way that its size does not show.
 #define MODULE_VERSION \
-  ((uint64_t)2 << 48 | (uint64_t)FORMULA_COUNT << 32 | sizeof(Backend) << 20 | sizeof(ModuleHost) << 10 | \
+  ((uint64_t)3 << 48 | (uint64_t)FORMULA_COUNT << 32 | sizeof(Backend) << 20 | sizeof(ModuleHost) << 10 | \
    sizeof(Module))
 
 // The engine's functions of the same names.
@@ -31,9 +31,11 @@ typedef struct ModuleStats {
   int64_t launches;   // Of our own kernels.
   int64_t host_waits; // Times that the host waited for a GPU.
   int64_t uploads, downloads;
-  int64_t device_allocations; // Misses of the caching allocator.
-  int64_t slow_convolutions;  // Passes that cuDNN refused.
-  int64_t slow_matmuls;       // Products that cuBLASLt refused.
+  int64_t device_allocations;               // Misses of the caching allocator.
+  int64_t slow_convolutions;                // Passes that cuDNN refused.
+  int64_t slow_matmuls;                     // Products that cuBLASLt refused.
+  int64_t compiled_kernels, cached_kernels; // Of fused programs: from NVRTC, and from the disk.
+  int64_t interpreted_launches;             // Of fused programs that had no kernel yet.
 } ModuleStats;
 
 typedef struct Module {
@@ -50,6 +52,7 @@ typedef struct Module {
 
   bool *allows_tf32;
   ModuleStats (*statistics)(void);
+  const char *why_no_fusion; // NULL if the back end has it.
 } Module;
 
 // Returns NULL if the module was built for another version.

@@ -41,16 +41,30 @@ end
 ---@field device_allocations integer the misses of the caching allocator
 ---@field slow_convolutions integer the passes that cuDNN refused
 ---@field slow_matmuls integer the products that cuBLASLt refused
+---@field compiled_kernels integer the fused kernels that NVRTC compiled
+---@field cached_kernels integer those that were found on disk
+---@field interpreted_launches integer the launches of fused programs that had no kernel yet
 
-local COUNTERS =
-  { "launches", "host_waits", "uploads", "downloads", "device_allocations", "slow_convolutions", "slow_matmuls" }
+--- In the order of ModuleStats.
+local COUNTERS = {
+  "launches",
+  "host_waits",
+  "uploads",
+  "downloads",
+  "device_allocations",
+  "slow_convolutions",
+  "slow_matmuls",
+  "compiled_kernels",
+  "cached_kernels",
+  "interpreted_launches",
+}
 
 --- Counts since the start, over all GPUs.
 ---@return ddp.CudaStats
 function cuda.stats()
   local stats = {}
-  for _, name in ipairs(COUNTERS) do
-    stats[name] = operators.gpu_statistic(name)
+  for position, name in ipairs(COUNTERS) do
+    stats[name] = operators.gpu_statistic(position)
   end
   return stats
 end

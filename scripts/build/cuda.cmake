@@ -37,6 +37,7 @@ find_cuda_library(cublasLt cublasLt.h 13 12)
 find_cuda_library(cudnn cudnn.h 9)
 find_cuda_library(nccl nccl.h 2)
 find_cuda_library(cusolver cusolverDn.h 12 11)
+find_cuda_library(nvrtc nvrtc.h 13 12)
 
 # Turing to Blackwell, as far as this toolkit knows them. Ada runs Ampere's code, and any other later GPU Hopper's PTX.
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE listing)
@@ -64,16 +65,17 @@ enable_language(CUDA)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
 
 add_library(ddp-cuda MODULE ${CUDA_MODULE_SOURCES})
+add_dependencies(ddp-cuda fusion_headers)
 set_target_properties(ddp-cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
 set_source_files_properties(${UNFUSED_KERNELS} PROPERTIES COMPILE_OPTIONS --fmad=false)
 if(first_ptx)
   set_source_files_properties(kernels/cuda/architectures.cu PROPERTIES COMPILE_DEFINITIONS DDP_FIRST_PTX=${first_ptx})
 endif()
 target_include_directories(ddp-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CUDA_MODULE_INCLUDES})
-# cuSOLVER is loaded at its first use, so only its folder goes into the module.
+# cuSOLVER and NVRTC are loaded at run time, so only their folders go into the module.
 set(linked ${CUDA_MODULE_LIBRARIES})
-list(REMOVE_ITEM linked ${cusolver_LIBRARY})
-target_link_libraries(ddp-cuda PRIVATE ${linked} Threads::Threads ${CMAKE_DL_LIBS} m)
+list(REMOVE_ITEM linked ${cusolver_LIBRARY} ${nvrtc_LIBRARY})
+target_link_libraries(ddp-cuda PRIVATE ${linked} PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
 # CMake would leave the toolkit's own folder out, which the loader may not search.
 foreach(library ${CUDA_MODULE_LIBRARIES})
   get_filename_component(folder ${library} DIRECTORY)

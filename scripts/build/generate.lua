@@ -2,6 +2,7 @@
 -- usage: luajit generate.lua operators OUTPUT C_FILE...
 --        luajit generate.lua library OUTPUT HEADER LUA_FOLDER LUA_FILE...
 --        luajit generate.lua comments OUTPUT LUA_FOLDER LUA_FILE...
+--        luajit generate.lua headers OUTPUT [NAME=]FILE...
 
 ---@param path string
 ---@return string
@@ -60,6 +61,23 @@ function generators.comments(folder, ...)
     rows[#rows + 1] = ("[%q] = %q,\n"):format(path:sub(#folder + #"/ddp/" + 1), kept)
   end
   return "-- Generated from the library's comments.\nreturn {\n" .. table.concat(rows) .. "}\n"
+end
+
+--- The files that NVRTC may include, each under its path or the name before it.
+---@param ... string
+---@return string
+function generators.headers(...)
+  local names, texts = {}, {}
+  for position, header in ipairs({ ... }) do
+    names[position] = ('"%s",\n'):format(header:match("^[^=]*"))
+    texts[position] = ('"%s",\n'):format(read(header:match("[^=]*$")):gsub("[^%w ]", function(byte)
+      return ("\\%03o"):format(byte:byte())
+    end))
+  end
+  return '// Generated from the kernels\' headers.\n#include "backend/cuda/fusion/source.h"\n'
+    .. ("const int pass_header_count = %d;\n"):format(#names)
+    .. ("const char *const pass_header_names[] = {\n%s};\n"):format(table.concat(names))
+    .. ("const char *const pass_header_texts[] = {\n%s};\n"):format(table.concat(texts))
 end
 
 --- Lists how deeply each function is nested, in the order in which string.dump writes them.

@@ -23,8 +23,10 @@ target_compile_options(cuda-stand-ins PRIVATE -O2 -fcf-protection=none)
 target_link_libraries(cuda-stand-ins PUBLIC PkgConfig::LAPACKE)
 
 add_library(ddp-cuda-emulated MODULE EXCLUDE_FROM_ALL ${CUDA_MODULE_SOURCES})
-target_link_libraries(ddp-cuda-emulated PRIVATE cuda-stand-ins Threads::Threads ${CMAKE_DL_LIBS})
-# With this name, the module finds the stand-ins in itself when it loads cuSOLVER.
+add_dependencies(ddp-cuda-emulated fusion_headers)
+set_source_files_properties(${GENERATED}/fusion_headers.c PROPERTIES GENERATED ON)
+target_link_libraries(ddp-cuda-emulated PRIVATE cuda-stand-ins PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})
+# With this name, the module finds the stand-ins in itself when it loads cuSOLVER or NVRTC.
 target_link_options(ddp-cuda-emulated PRIVATE -Wl,--no-undefined -Wl,-soname,libcusolver.so.12)
 
 file(GLOB FAULT_SOURCES CONFIGURE_DEPENDS faults/*.cu)
@@ -40,6 +42,12 @@ set(KERNEL_OPTIONS -fsanitize=thread,alignment -fsanitize-recover=alignment -fno
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND KERNEL_OPTIONS --param=tsan-instrument-func-entry-exit=0)
 endif()
+# How the stand-in for NVRTC compiles. Without the standard libraries, no sanitizer's own is linked.
+set(command ${CMAKE_CXX_COMPILER} -std=c++17 -O0 -pipe -shared -nostdlib -fPIC -fvisibility=hidden -fno-strict-aliasing
+    -ffp-contract=off -w ${KERNEL_OPTIONS} -I${CMAKE_CURRENT_SOURCE_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/include
+    -include runtime/image_prelude.h -Wl,--no-as-needed -lm -lc)
+list(JOIN command "\",\"" command)
+set_source_files_properties(libraries/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS "EMULATOR_COMPILER_COMMAND=\"${command}\"")
 set(KERNEL_FILES ${CUDA_MODULE_SOURCES} ${FAULT_SOURCES})
 list(FILTER KERNEL_FILES INCLUDE REGEX "\\.cu$")
 set_source_files_properties(${KERNEL_FILES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;${KERNEL_OPTIONS}")

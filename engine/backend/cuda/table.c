@@ -2,6 +2,7 @@
 #include "backend/batch_norm.h"
 #include "backend/cross_entropy.h"
 #include "backend/cuda/families.h"
+#include "backend/cuda/fusion/programs.h"
 #include "backend/cuda/gpus.h"
 #include "backend/cuda/index_errors.h"
 #include "backend/cuda/transfers.h"
@@ -39,7 +40,7 @@ static const ReplicaKernels replicas = {.copy = cuda_replicas_copy,
                                         .start_digest = cuda_replicas_start_digest,
                                         .read_digest = cuda_replicas_read_digest};
 
-static const Backend backend = {
+static Backend backend = {
     .upload = cuda_upload,
     .download = cuda_download,
     .synchronize = cuda_synchronize,
@@ -74,7 +75,7 @@ static ModuleStats statistics(void) {
   return cuda_stats;
 }
 
-static const Module module = {
+static Module module = {
     .backend = &backend,
     .count_devices = cuda_count_devices,
     .select = cuda_select,
@@ -88,5 +89,6 @@ __attribute__((visibility("default"))) const Module *ddp_cuda_module(uint64_t ve
     return NULL;
   }
   cuda_set_host(host);
+  backend.fusion = cuda_fusion_kernels(&module.why_no_fusion);
   return &module;
 }

@@ -3,7 +3,7 @@ local units = require("ddp.tools.units")
 
 local advice = {}
 
-advice.COMPONENTS = { "ddp-lua", "LuaJIT", "MPI", "oneDNN", "CUDA driver", "cuBLAS", "cuDNN", "NCCL" }
+advice.COMPONENTS = { "ddp-lua", "LuaJIT", "MPI", "oneDNN", "CUDA driver", "cuBLAS", "cuDNN", "NCCL", "NVRTC" }
 
 local LEAST_MEMORY_BYTES = 2 ^ 30
 
@@ -81,6 +81,9 @@ local function check_host(ranks, say)
     say("%s: only %d GPU(s) can be used, because %s", first.host, #first.gpus, first.why_no_more_gpus)
   elseif first.device ~= "cpu" and #ranks > #first.gpus then
     say("%s: %d ranks share %d GPU(s), which rules out NCCL; start one for each", first.host, #ranks, #first.gpus)
+  end
+  if first.why_no_gpu_fusion then
+    say("%s: operators run one by one on the GPUs, because %s", first.host, first.why_no_gpu_fusion)
   end
 end
 

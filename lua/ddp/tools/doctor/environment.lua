@@ -30,6 +30,7 @@ local VECTOR_FLAGS = "sse4_2 avx avx2 fma avx512f avx512_vnni avx512_bf16 avx512
 ---@field gpus string[]
 ---@field why_no_gpu string?
 ---@field why_no_more_gpus string?
+---@field why_no_gpu_fusion string?
 ---@field transport string?
 ---@field gpu_transport string?
 
@@ -103,6 +104,7 @@ function environment.gather()
     gpus = gpu.names(cuda.device_count()),
     why_no_gpu = optional_text(machine.why_no_gpu),
     why_no_more_gpus = operators.why_no_more_gpus(),
+    why_no_gpu_fusion = operators.why_no_gpu_fusion(),
     transport = optional_text(machine.host_transport),
     gpu_transport = optional_text(machine.gpu_transport),
   }

@@ -10,6 +10,7 @@ ffi.cdef([[
   int cublasGetProperty(int which, int *value);
   int cudnnGetProperty(int which, int *value);
   int ncclGetVersion(int *version);
+  int nvrtcVersion(int *major, int *minor);
 ]])
 
 local gpu = {}
@@ -47,6 +48,11 @@ local READERS = {
   libnccl = function(library)
     local number = ask(library.ncclGetVersion)
     return "NCCL", ("%d.%d.%d"):format(math.floor(number / 10000), math.floor(number / 100) % 100, number % 100)
+  end,
+  libnvrtc = function(library)
+    local version = ffi.new("int[2]") ---@type any
+    assert(library.nvrtcVersion(version, version + 1) == 0)
+    return "NVRTC", ("%d.%d"):format(version[0], version[1])
   end,
 }
 
