@@ -7,6 +7,8 @@
 // Smaller arrays are likely to be in the second-level cache.
 enum { LEAST_ELEMENTS_FETCHED = 1 << 16 };
 
+static const int64_t PART_ELEMENTS = TILE_ELEMENTS / TILE_PARTS;
+
 // One walk over the tiles.
 typedef struct Pass {
   const Program *program;
@@ -126,7 +128,7 @@ static void run_stages(Machine *machine) {
   machine->fetched_parts = machine->stream_count ? 0 : TILE_PARTS;
   for (const Stage *stage = schedule->stages; stage < schedule->stages + schedule->stage_count; stage++) {
     int parts = stage->fetched_parts - machine->fetched_parts;
-    int64_t length = parts > 1 ? ceil_div(count, parts * (int64_t)CHAIN_BLOCK) * CHAIN_BLOCK : count;
+    int64_t length = parts > 1 ? ceil_div(count, parts * PART_ELEMENTS) * PART_ELEMENTS : count;
     for (int64_t begin = 0; begin < count; begin += length) {
       if (machine->fetched_parts < stage->fetched_parts) {
         fetch_part(machine);
