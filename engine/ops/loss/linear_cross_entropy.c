@@ -200,13 +200,8 @@ static Tensor *all_logits(const Call *call) {
   Tensor *input = ARG(INPUT), *matrix = ARG(MATRIX);
   REQUIRE(input->ndim <= 2, "input must have shape (N, in_features) or (in_features) for such a target, not %s",
           ints_text(shape_of(input)));
-  int64_t shape[MAX_DIMS] = {input->shape[0]};
-  int batch_dims = input->ndim - 1;
-  for (int d = 0; d < matrix->ndim - 1; d++) {
-    shape[batch_dims + d] = matrix->shape[d];
-  }
   Tensor *logits = OP(linear, input, OP(flatten, matrix, 0, -2), ARG(BIAS) ? OP(flatten, ARG(BIAS)) : NULL);
-  return OP(reshape, logits, ((Ints){shape, batch_dims + matrix->ndim - 1}));
+  return OP(unflatten, logits, -1, ((Ints){matrix->shape, matrix->ndim - 1}));
 }
 
 static Tensor *linear_cross_entropy_composite(Call *call) {
@@ -238,12 +233,20 @@ static Tensor *linear_cross_entropy_composite(Call *call) {
 static bool split_linear_loss(Call *call) {
   const Tensor *input = ARG(INPUT), *target = ARG(TARGET);
   Split split = is_split(input) ? input->split : target->split;
-  if (!split.partition || split.dim >= input->ndim - 1 || needs_all_logits(call) || target->ndim != input->ndim - 1) {
+  if (!split.partition || split.dim >= input->ndim - 1 ||
+      !(needs_all_logits(call) || target->ndim == input->ndim - 1)) {
     return false;
   }
-  for (int arg = INPUT; arg <= WEIGHT; arg++) {
-    align_argument(call, arg, arg == INPUT || arg == TARGET ? split : (Split){NULL, NO_DIM});
+  for (int arg = LINEAR_WEIGHT; arg <= WEIGHT; arg++) {
+    if (arg != TARGET) {
+      align_argument(call, arg, (Split){NULL, NO_DIM});
+    }
   }
+  if (needs_all_logits(call)) {
+    return split_decomposes(call);
+  }
+  align_argument(call, INPUT, split);
+  align_argument(call, TARGET, split);
   return run_loss_on_shares(call, REDUCTION, split);
 }
 
