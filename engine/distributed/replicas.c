@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/job.h"
 #include "comm/tensor_collective.h"
 #include "dispatch/kernel_calls.h"
 
@@ -32,6 +33,21 @@ Replicas *replicas_of(Group *group) {
     group->reducer = retain(replicas);
   }
   return (Replicas *)group->reducer;
+}
+
+Replica *replica_of_shard_id(uint64_t id) {
+  const Replicas *replicas = replicas_of(job_world());
+  int low = 0, high = replicas->count;
+  while (low < high) {
+    int middle = (low + high) / 2;
+    if (replicas->at[middle]->serial < id) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  const Tensor *tensor = low < replicas->count ? replica_tensor(replicas->at[low]) : NULL;
+  return is_shard(tensor) && tensor->split.partition->label.id == id ? replicas->at[low] : NULL;
 }
 
 int outermost_dim(const Tensor *tensor) {
@@ -128,6 +144,7 @@ static void make_writable(Tensor *tensor) {
 
 void replica_broadcast(Replica *replica, const char *call_name, int root) {
   Tensor *tensor = replica_tensor(replica);
+  replica->awaits_sync = false;
   if (tensor ? is_shard(tensor) || tensor->device == DEVICE_META
              : replica->options.shard == SHARD_PARAMETERS && replica->split.partition) {
     return; // There are no copies to make equal.

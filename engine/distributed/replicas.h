@@ -69,6 +69,7 @@ typedef struct Replica {
   // What all ranks know, by the last negotiation.
   bool is_sent, may_be_sparse, must_be_checked, is_everywhere;
   bool scatters_early, scatters_late; // See sharding/gradients.h.
+  bool awaits_sync;                   // Ranks changed its shard differently, and it took rank 0's change.
   int entry;                          // Its place in the latest reduction, or -1.
 } Replica;
 
@@ -122,6 +123,9 @@ static inline Replica *parameter_replica(const Tensor *leaf) {
   Replica *replica = replica_of(leaf);
   return replica && replica->kind == REPLICA_PARAMETER ? replica : NULL;
 }
+
+// The world's live parameter whose shards have this id (core/shard.h), if it is one itself. Otherwise NULL.
+Replica *replica_of_shard_id(uint64_t id);
 
 static inline bool replica_is_sent_buffer(const Replica *replica) {
   return replica->kind == REPLICA_MEAN_BUFFER || replica->kind == REPLICA_BROADCAST_BUFFER;

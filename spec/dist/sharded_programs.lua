@@ -288,6 +288,11 @@ function programs.changes_and_resets(run)
       third:mul_(position)
     end
   end)
+  ddp.no_grad(function()
+    model[4].bias:add_(dist.rank() + 0.1)
+    model[1].weight[dist.rank() + 1] = 0.2
+  end)
+  model:sync_parameters()
   model[6].weight = nn.Parameter(model[6].weight:detach() * 2)
   model[4].weight = nn.Parameter(model[4].weight:detach():flip(1))
   return run:train(model, optimizer)

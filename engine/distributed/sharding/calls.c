@@ -10,6 +10,7 @@
 #include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
 #include "distributed/replicas.h"
+#include "distributed/sharding/changes.h"
 #include "distributed/sharding/gather.h"
 #include "distributed/sharding/scope.h"
 #include "distributed/sharding/transfers.h"
@@ -113,7 +114,7 @@ static void keep_shard_current(void *shard_storage) {
   storage->linked_count = storage->linked->count;
 }
 
-static void write_back(const Call *call, Storage *storage) {
+static void write_back(const Call *call, Storage *storage, ChangeCheck check) {
   Gathered *gathered = gathered_of(storage);
   if (storage->version == gathered->version) {
     return;
@@ -123,10 +124,11 @@ static void write_back(const Call *call, Storage *storage) {
   Tensor *flat = tensor_over(storage, 0, INTS(array_numel(&layout)), gathered->dtype);
   Tensor *whole = tensor_window(flat, (Ints){layout.shape, layout.ndim}, (Ints){layout.stride, layout.ndim}, 0);
   storage_wait(storage);
-  if (shard_scope() == SCOPE_RESET) {
-    broadcast_tensor(job_world(), "a reset of parameters", flat, ROOT_FIRST_ACTIVE);
+  if (check == CHANGE_DIFFERS) {
+    broadcast_tensor(job_world(), "a change of parameters", flat, ROOT_FIRST_ACTIVE);
+  } else if (check == CHANGE_UNCHECKED) {
+    note_shard_change(call, shard);
   }
-  note_shard_change(call, shard);
   tensor_begin_change(shard);
   run_copy(shard, own_window(whole, shard->split));
   gathered->version = storage->version;
@@ -135,7 +137,7 @@ static void write_back(const Call *call, Storage *storage) {
 
 // ---- Running ----
 
-static void run_on_wholes(Call *call, bool from_script, Proceed *proceed) {
+static void run_on_wholes(Call *call, bool from_script, Proceed *proceed, ChangeCheck check) {
   Tensor *first = call->args[0].kind == DDP_TENSOR ? ARG(0) : NULL;
   bool changes_first = first && (call->op->flags & OP_IN_PLACE);
   if (changes_first) {
@@ -157,12 +159,16 @@ static void run_on_wholes(Call *call, bool from_script, Proceed *proceed) {
       pool_defer(keep_shard_current, gathered_of(storage)->shard->storage);
     }
   }
+  Storage *changed = changes_first && gathered_of(ARG(0)->storage) ? ARG(0)->storage : NULL;
+  if (changed && check == CHANGE_UNCHECKED) {
+    check = compare_change(call, gathered_of(changed)->shard);
+  }
   proceed(call, from_script);
   if (bytes > LARGEST_DEFERRED_SOURCE) {
     fill_all(call->results, call->result_count);
   }
   for (int i = 0; i < count; i++) {
-    write_back(call, storages[i]);
+    write_back(call, storages[i], storages[i] == changed ? check : CHANGE_UNCHECKED);
   }
   if (first_whole && changes_first && first_whole->node) {
     ASSIGN(first->node, first_whole->node);
@@ -176,6 +182,13 @@ static void run_on_wholes(Call *call, bool from_script, Proceed *proceed) {
 }
 
 static void run_on_shards(Call *call, bool from_script, Proceed *proceed) {
+  const Operator *op = call->op;
+  bool changes_shard = (op->flags & OP_IN_PLACE) && op->split != split_ignores && is_shard(ARG(0));
+  ChangeCheck check = changes_shard && op != OP_NAMED(_set_data_) ? compare_change(call, ARG(0)) : CHANGE_UNCHECKED;
+  if (check == CHANGE_DIFFERS) {
+    run_on_wholes(call, from_script, proceed, check);
+    return;
+  }
   uint64_t last_older = tensor_last_id();
   bool has_batch = false;
   uint8_t sources = 0;
@@ -185,10 +198,11 @@ static void run_on_shards(Call *call, bool from_script, Proceed *proceed) {
     has_batch |= is_split(tensor) && !is_shard(tensor);
     sources |= is_shard(tensor) || tensor->is_parameter ? 0 : tensor->sources;
   }
+  // Rules replace the arguments, and a call that runs out of memory must count once.
+  Call given = *call;
   proceed(call, from_script);
-  bool changes_values = call->op != OP_NAMED(requires_grad_) && call->op != OP_NAMED(detach_);
-  if ((call->op->flags & OP_IN_PLACE) && changes_values && is_shard(ARG(0))) {
-    note_shard_change(call, ARG(0));
+  if (changes_shard && check == CHANGE_UNCHECKED && is_shard(given.args[0].tensor)) {
+    note_shard_change(&given, given.args[0].tensor);
   }
   // As without sharding, a reduction of a parameter is no result of the whole batch.
   for (int r = 0; r < call->result_count && !has_batch && call->op != OP_NAMED(_share); r++) {
@@ -240,7 +254,7 @@ static void run_sharded(Call *call, bool from_script, Proceed *proceed) {
   if (stays_on_shares(call)) {
     run_on_shards(call, from_script, proceed);
   } else {
-    run_on_wholes(call, from_script, proceed);
+    run_on_wholes(call, from_script, proceed, CHANGE_UNCHECKED);
   }
 }
 

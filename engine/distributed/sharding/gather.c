@@ -59,16 +59,6 @@ static int add_fetch(Fetches *fetches, Tensor *shard, DType dtype) {
 
 // ---- Fetching ahead ----
 
-static Tensor *wrapped_shard(const Replicas *replicas, uint64_t serial) {
-  int low = 0, high = replicas->count;
-  while (low < high) {
-    int middle = (low + high) / 2;
-    *(replicas->at[middle]->serial < serial ? &low : &high) = middle + (replicas->at[middle]->serial < serial);
-  }
-  Tensor *tensor = low < replicas->count ? replica_tensor(replicas->at[low]) : NULL;
-  return is_shard(tensor) && label_of(tensor)->id == serial && tensor->device != DEVICE_META ? tensor : NULL;
-}
-
 static void add_predicted(Fetches *fetches, Use use) {
   const Replicas *replicas = replicas_of(job_world());
   Device device = fetches->at[0].shard->device;
@@ -77,7 +67,8 @@ static void add_predicted(Fetches *fetches, Use use) {
   int64_t room = layer_bytes();
   for (int ahead = 0; overlaps && ahead < MOST_AHEAD; ahead++) {
     use = predicted_after(use);
-    Tensor *shard = use.key ? wrapped_shard(replicas, use.id) : NULL;
+    const Replica *replica = use.key ? replica_of_shard_id(use.id) : NULL;
+    Tensor *shard = replica && replica->tensor->device == device ? replica->tensor : NULL;
     room -= shard ? whole_bytes(&(Fetch){.shard = shard, .dtype = use.dtype}) : 0;
     if (!shard || room < 0) {
       return;

@@ -144,6 +144,13 @@ void scattering_finish(Replicas *replicas) {
     replica->scatters_early = replica->scatters_late = false;
   }
   wait_for_open();
+  for (int i = 0; i < replicas->count; i++) {
+    const Replica *replica = replicas->at[i];
+    REQUIRE(!replica->awaits_sync || !replica->is_everywhere || !replica->options.checks_replicas,
+            "the ranks changed %s differently. Change parameters in the same way on every rank, or call "
+            "model:sync_parameters() afterwards",
+            replica->name);
+  }
 }
 
 // ---- In the pass ----

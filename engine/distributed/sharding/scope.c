@@ -1,14 +1,10 @@
 #include "distributed/sharding/scope.h"
 
 #include <string.h>
-#include <xxhash.h>
 
 #include "autograd/recompute_regions.h"
-#include "core/file_mapping.h"
 #include "core/random.h"
-#include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
-#include "distributed/digest.h"
 
 static ShardScope scope;
 
@@ -84,31 +80,4 @@ bool stays_on_shares(const Call *call) {
   }
   bool is_update = shard_scope() == SCOPE_UPDATE;
   return (follows_input || !has_other_tensors(call, !is_update)) && (is_update || !draws_own_values(op));
-}
-
-static uint64_t hash_of_operand(Tensor *tensor) {
-  static GpuDigest *reader;
-  // Hashing a mapped file would read all of it on every rank.
-  bool is_trusted = tensor->sources == FROM_WHOLE_BATCH || storage_is_mapped(tensor->storage);
-  if (is_split(tensor) || is_trusted || tensor->device == DEVICE_META) {
-    return 0;
-  }
-  return digest_of_tensors(&reader, TENSORS(tensor));
-}
-
-void note_shard_change(const Call *call, const Tensor *shard) {
-  if (shard_scope() == SCOPE_UPDATE || shard_scope() == SCOPE_RESET) {
-    return;
-  }
-  uint64_t hash = XXH3_64bits(call->op->name, strlen(call->op->name));
-  for (int arg = 1; arg < call->arg_count; arg++) {
-    const Value *value = &call->args[arg];
-    if (value->kind == DDP_NUMBER) {
-      hash = XXH3_64bits_withSeed(&value->number, sizeof value->number, hash);
-    } else if (value->kind == DDP_TENSOR) {
-      hash = hash_mix(hash, hash_of_operand(value->tensor));
-    }
-  }
-  ShardLabel *label = &shard->split.partition->label;
-  label->changes = hash_mix(label->changes, hash);
 }

@@ -17,7 +17,4 @@ ShardScope shard_scope(void);
 
 bool stays_on_shares(const Call *call);
 
-// Notes what a call is about to do in place to a shard, so that ranks which differ in it are found at its next use.
-void note_shard_change(const Call *call, const Tensor *shard);
-
 #endif

@@ -93,7 +93,6 @@ static bool set_shard_data(Call *call) {
   }
   split_ignores(call);
   split_assign(&leaf->split, split);
-  ARG(1) = data;
   return true;
 }
 
