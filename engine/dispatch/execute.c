@@ -49,7 +49,7 @@ static void run_primitive(Call *call) {
 
 // A fused operator has no kernel for an empty share. The other ranks record one node, though, and the order of nodes
 // and edges is that of backward's collectives. So this rank records the same node around its reference form.
-static void run_on_empty_share(Call *call) {
+static void run_as_one_node(Call *call) {
   modes.grad_enabled = false;
   call_run(call, call->op->composite);
   for (int r = 0; r < call->result_count; r++) {
@@ -59,7 +59,7 @@ static void run_on_empty_share(Call *call) {
   record_reference_call(call);
 }
 
-// The graph of a sharded model must have the same nodes on all ranks too, since backward gathers for them.
+// Backward gathers shards for each node that saved them, so there the nodes must not depend on a rank's rows at all.
 static bool has_gathered_argument(const Call *call) {
   for (int arg = 0; arg < call->arg_count; arg++) {
     Tensors tensors = tensors_in(&call->args[arg]);
@@ -79,9 +79,8 @@ void execute_call(Call *call) {
     call->results[0] = value_from_tensor(execute_sparse(call, call->sparse_arg));
     call->result_count = 1;
   } else if (op->composite && (!op->forward || (op->is_fused && !op->is_fused(call)))) {
-    if (op->forward && call->recording && call->args[0].kind == DDP_TENSOR && ARG(0)->numel == 0 &&
-        (is_in_split_rule() || has_gathered_argument(call))) {
-      run_on_empty_share(call);
+    if (op->forward && call->recording && ((is_in_split_rule() && ARG(0)->numel == 0) || has_gathered_argument(call))) {
+      run_as_one_node(call);
     } else {
       call_run(call, op->composite);
     }

@@ -221,6 +221,7 @@ function Mixed:init()
   self.embedding, self.lookups = nn.Embedding(11, 5, { padding_idx = 2 }), nn.Embedding(7, 5, { sparse = true })
   self.positions, self.scale = nn.Parameter(ddp.randn(1, 3, 5)), nn.Parameter(ddp.tensor(0.5))
   self.lstm, self.cell = nn.LSTM(5, 5, { batch_first = true }), nn.GRUCell(5, 5)
+  self.rnn = nn.RNN(5, 5, { batch_first = true })
   self.attention = nn.MultiheadAttention(5, 1, { batch_first = true })
   self.frozen, self.unused, self.binary = nn.Linear(5, 5):requires_grad_(false), nn.Linear(5, 5), nn.Linear(5, 5)
   self.head = nn.Linear(5, 11)
@@ -229,6 +230,7 @@ end
 
 function Mixed:encode(ids)
   local x = self.lstm(self.embedding(ids) + self.lookups(ids % 7 + 1) + self.positions)
+  x = x + self.rnn(x)
   x = x
     + ddp.autograd.recompute(function(input)
       return (self.attention(input, input, input)):matmul(self.frozen.weight:t())
