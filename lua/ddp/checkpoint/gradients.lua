@@ -3,8 +3,8 @@
 --- For a gradient that a step has used, the file only notes that it exists. It loads as zeros, since the script would
 --- call `zero_grad` on it next.
 ---
---- Under `no_sync`, each rank saves a gradient of its own. A shard has no room for those, and neither has another number
---- of ranks. A sharded model then takes their mean, which is what the next sync would have made of them.
+--- Under `no_sync`, each rank saves a gradient of its own. A shard has no room for those, and neither has another
+--- number of ranks. A sharded model then takes their mean, which is what the next sync would have made of them.
 local Optimizer = require("ddp.optim.optimizer")
 local autograd = require("ddp.autograd")
 local backward_pass = require("ddp.autograd.backward_pass")

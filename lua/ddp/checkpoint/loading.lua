@@ -129,7 +129,8 @@ function Loading:request(value, requests, how)
   end
 end
 
---- A new tensor with the saved layout and split, and the saved values if they were fetched. One that was where its model was goes where that is now.
+--- A new tensor with the saved layout and split, and the saved values if they were fetched. One that was
+--- where its model was goes where that is now.
 ---@param stored ddp.checkpoint.Stored
 ---@param move ddp.checkpoint.Move?
 ---@return ddp.Tensor
@@ -279,7 +280,7 @@ function Loading:realize(value, field)
   return result
 end
 
---- A saved value in new tables, with the tensors that were fetched, and placeholders for the others. It leaves no trace.
+--- A saved value in new tables, with placeholders for the tensors that were not fetched. It leaves no trace.
 ---@param value any
 ---@return any
 function Loading:preview(value)

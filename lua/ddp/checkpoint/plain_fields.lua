@@ -78,8 +78,9 @@ local function empty_place(loading, saved, present, place)
     end
     local entries = form == "unstorable" and loading.takes_entries(item.saved, item.present) and item.saved.entries
       or not form and type(item.saved) == "table" and not codec.is_stored(item.saved) and item.saved
+      or {}
     local holder = type(item.present) == "table" and item.present or {}
-    for _, key in ipairs(entries and not seen[entries] and codec.sorted_keys(entries) or {}) do
+    for _, key in ipairs(not seen[entries] and codec.sorted_keys(entries) or {}) do
       seen[entries] = true
       if type(entries[key]) == "table" then
         waiting[#waiting + 1] =

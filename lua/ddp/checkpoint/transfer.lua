@@ -1,7 +1,7 @@
 --- Brings the values of a file's tensors from rank 0, which has mapped the file, to where each rank wants them.
 ---
---- Until then a rank has a *placeholder* for each: a tensor on "meta" with its shape and dtype. Values travel a piece at
---- a time, straight into their targets, so a rank needs no memory beyond what it keeps of them.
+--- Until then a rank has a *placeholder* for each: a tensor on "meta" with its shape and dtype. Values travel a piece
+--- at a time, straight into their targets, so a rank needs no memory beyond what it keeps of them.
 local call_site = require("ddp.internal.call_site")
 local codec = require("ddp.checkpoint.codec")
 local ddp = require("ddp")
