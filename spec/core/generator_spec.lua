@@ -159,22 +159,23 @@ end)
 
 describe("random operators", function()
   it("refuse wrong arguments", function()
+    local on_cpu = ddp.get_default_device() == "cpu"
     for source, message in pairs({
       ["ddp.rand(2, { generator = 1 })"] = "generator must be a ddp.Generator, not 1",
       ["ddp.nn.init.normal_(ddp.ones(1), { generator = {} })"] = "generator must be a ddp.Generator",
       ["ddp.Generator():manual_seed(0.5)"] = "seed must be a whole number",
       ["ddp.Generator().manual_seed(1)"] = "colon",
       ["ddp.Generator():set_state(ddp.ones(3))"] = "a tensor from get_state",
-      ["ddp.tensor({ 0.5, 1.5 }):bernoulli()"] = "input must be from 0 to 1, but holds 1.5",
+      ["ddp.tensor({ 0.5, 1.5 }):bernoulli()"] = "input must be from 0 to 1" .. (on_cpu and ", but holds 1.5" or ""),
       ["ddp.ones(2):bernoulli_(ddp.ones(3))"] = "bernoulli_",
       ["ddp.tensor({ 1, -2 }):poisson()"] = "input must be",
       ["ddp.tensor({ 0.5, 0 / 0 }):poisson()"] = "finite and at least 0",
-      ["ddp.normal(0, -ddp.ones(2))"] = "std must be at least 0, but holds -1",
+      ["ddp.normal(0, -ddp.ones(2))"] = "std must be at least 0" .. (on_cpu and ", but holds -1" or ""),
       ["ddp.normal(0, 1)"] = "give size",
       ["ddp.ones(2):exponential_(0)"] = "lambd must be finite and above 0",
       ["ddp.ones(2):geometric_(1)"] = "strictly between 0 and 1",
     }) do
-      local succeeded, problem = pcall(loadstring("local ddp = ... " .. source), ddp)
+      local succeeded, problem = pcall(loadstring("local ddp = ... " .. source .. " ddp.cuda.synchronize()"), ddp)
       assert.is_false(succeeded, source)
       assert.matches(message, problem, 1, true)
     end

@@ -161,12 +161,18 @@ describe("bad input", function()
       ["8 dimensions one by one"] = { ddp.where, ddp.ones(1, 1, 1, 1, 1, 1, 1, 1) },
       ["k is 4"] = { ddp.kthvalue, x, 4 },
       ["q must be from 0 to 1"] = { ddp.quantile, x, 50 },
-      ["source has only 2"] = { ddp.masked_scatter, x, x:bool(), ddp.ones(2) },
+      [x.device == "cpu" and "source has only 2" or "more elements than source has"] = {
+        ddp.masked_scatter,
+        x,
+        x:bool(),
+        ddp.ones(2),
+      },
       ["cannot divide the range"] = { ddp.histc, x * INFINITY },
       ["must be one list"] = { ddp.searchsorted, ddp.ones(2, 3), x },
     }) do
       assert.error_matches(function()
         call[1](unpack(call, 2))
+        ddp.cuda.synchronize()
       end, pattern)
     end
   end)

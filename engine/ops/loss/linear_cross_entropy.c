@@ -1,8 +1,8 @@
 // The cross entropy of a linear layer's logits, of which only a block of rows exists at a time.
 //
 // The gradient of a sum of losses is known but for one factor. So where the losses are added up, forward finds it while
-// it has each block, and no logit is computed twice. Ignored rows are left out first; a GPU is waited for to count
-// them.
+// it has each block, and no logit is computed twice. The CPU leaves ignored rows out first. A GPU would have to be
+// waited for to count them, so there they become zeros.
 #include <inttypes.h>
 
 #include "backend/cross_entropy.h"
@@ -15,10 +15,14 @@
 // The first three take gradients.
 enum { INPUT, MATRIX, BIAS, LABELS, CLASS_WEIGHTS, IGNORED, SMOOTHING, IS_SUMMED };
 
+// An ignored row may hold anything, even NaN.
+static Tensor *without_ignored_rows(Tensor *input, Tensor *labels, Value ignored) {
+  return OP(masked_fill, input, OP(unsqueeze, OP(eq, labels, ignored), 1), 0);
+}
+
 static Tensor *reference(Call *call) {
   const Value *args = call->args;
-  // An ignored row may hold anything, even NaN.
-  Tensor *input = OP(masked_fill, args[INPUT], OP(unsqueeze, OP(eq, args[LABELS], args[IGNORED]), 1), 0);
+  Tensor *input = without_ignored_rows(ARG(INPUT), ARG(LABELS), args[IGNORED]);
   Tensor *logits = OP(linear, input, args[MATRIX], args[BIAS]);
   Tensor *losses = OP(_cross_entropy, logits, args[LABELS], args[CLASS_WEIGHTS], args[IGNORED], args[SMOOTHING], YES);
   return args[IS_SUMMED].integer ? OP(sum, losses) : losses;
@@ -64,10 +68,14 @@ static void run_block(const Pass *pass, Tensor *rows) {
   Tensor *const *inputs = pass->inputs, *const *grads = pass->grads;
   const CrossEntropyKernels *kernels = backend_for(rows->device)->cross_entropy;
   Tensor *input = OP(index_select, inputs[INPUT], 0, rows);
+  Tensor *labels = as_contiguous(OP(index_select, inputs[LABELS], 0, rows));
+  if (rows->device != DEVICE_CPU) {
+    input = without_ignored_rows(input, labels, pass->args[IGNORED]);
+  }
   Tensor *logits = as_contiguous(OP(_linear, input, inputs[MATRIX], inputs[BIAS]));
   Tensor *losses = tensor_empty(INTS(rows->numel), pass->losses->dtype, rows->device);
   CrossEntropy loss = {.scores = &logits->array,
-                       .labels = &as_contiguous(OP(index_select, inputs[LABELS], 0, rows))->array,
+                       .labels = &labels->array,
                        .weight = array_or_null(as_contiguous(inputs[CLASS_WEIGHTS])),
                        .normalizers = &tensor_empty(INTS(rows->numel, 2), losses->dtype, rows->device)->array,
                        .ignored = pass->args[IGNORED].integer,
@@ -93,7 +101,8 @@ static void run_block(const Pass *pass, Tensor *rows) {
 static void run_pass(Pass *pass) {
   Tensor *labels = pass->inputs[LABELS], *matrix = pass->inputs[MATRIX];
   pass->losses = new_zeros(shape_of(labels), dtype_for_arithmetic(matrix->dtype), labels->device);
-  Tensor *counted = OP(_true_positions, OP(ne, labels, pass->args[IGNORED]));
+  Tensor *counted = labels->device == DEVICE_CPU ? OP(_true_positions, OP(ne, labels, pass->args[IGNORED]))
+                                                 : OP(arange, 1, labels->numel, 1, DTYPE_INT64, labels->device);
   for (int64_t first = 0, length = rows_in_block(matrix, counted->numel); first < counted->numel; first += length) {
     size_t mark = pool_mark();
     run_block(pass, block_of(counted, 0, first, length));

@@ -15,13 +15,23 @@ static Tensor *draw_for(const Call *call, Tensors parameters, DType dtype, Distr
   return fill_drawn(call, values, call->split, distribution, 0, 1);
 }
 
-// NaN lies in no range. It waits for the device.
-static void require_within(Tensor *values, double most, const char *argument, const char *range) {
-  if (values->numel && values->device != DEVICE_META) {
+// NaN lies in no range. A GPU is not waited for: it reports the element later, and its flags are returned.
+static Tensor *check_within(Tensor *values, double most, const char *argument, const char *range,
+                            const char *complaint) {
+  if (!values->numel || values->device == DEVICE_META) {
+    return NULL;
+  }
+  if (values->device == DEVICE_CPU) {
     double low = read_number(OP(amin, values)), high = read_number(OP(amax, values));
     REQUIRE(low >= 0 && high <= most, "%s must be %s, but holds %g", argument, range, low >= 0 ? high : low);
+    return NULL;
   }
+  Tensor *is_within = OP(logical_and, OP(ge, values, 0), most == DBL_MAX ? OP(isfinite, values) : OP(le, values, most));
+  require_each(is_within, "element", complaint);
+  return is_within;
 }
+#define REQUIRE_WITHIN(values, most, argument, range) \
+  check_within(values, most, argument, range, "of " argument " must be " range)
 
 // ---- With tensors for parameters ----
 
@@ -31,7 +41,7 @@ static Tensor *normal_forward(Call *call) {
   REQUIRE(are_numbers == is_given(call->args[2]), "give size if mean and std are both numbers, and only then");
   REQUIRE(are_numbers || (!is_given(call->args[3]) && !is_given(call->args[4]) && !call->args[5].integer),
           "dtype, device and requires_grad go with size; the result follows mean and std");
-  require_within(std, INFINITY, "std", "at least 0");
+  REQUIRE_WITHIN(std, INFINITY, "std", "at least 0");
   if (are_numbers) {
     Tensor *result = creation_empty(call, ints_of(call->args[2]), DTYPE_FLOAT32);
     require_real(result, "the result");
@@ -67,7 +77,11 @@ static DType uniform_dtype_for(const Tensor *tensor) {
 static Tensor *bernoulli_forward(Call *call) {
   Tensor *input = ARG(0), *probabilities = is_given(call->args[1]) ? tensor_number(call->args[1].number) : input;
   require_real(probabilities, "input");
-  require_within(probabilities, 1, probabilities == input ? "input" : "p", "from 0 to 1");
+  if (probabilities == input) {
+    REQUIRE_WITHIN(input, 1, "input", "from 0 to 1");
+  } else {
+    REQUIRE_WITHIN(probabilities, 1, "p", "from 0 to 1");
+  }
   return below(draw_for(call, TENSORS(input), uniform_dtype_for(input), RANDOM_UNIFORM), probabilities, input->dtype);
 }
 
@@ -81,7 +95,7 @@ static Tensor *bernoulli_in_place(Call *call) {
     require_real(probabilities, "p");
     probabilities = probabilities->ndim ? OP(expand, probabilities, shape_of(input)) : probabilities;
   }
-  require_within(probabilities, 1, "p", "from 0 to 1");
+  REQUIRE_WITHIN(probabilities, 1, "p", "from 0 to 1");
   Tensor *uniform = draw_for_input(call, uniform_dtype_for(input), RANDOM_UNIFORM, 0, 1);
   return replace_input(call, below(uniform, probabilities, uniform->dtype));
 }
@@ -94,7 +108,8 @@ OPERATOR(bernoulli_, DDP_AS_METHOD, "Tensor input, Operand p = 0.5, " GENERATOR_
 static Tensor *draw_by_formula(Call *call, Formula formula) {
   Tensor *input = ARG(0);
   require_real(input, "input");
-  require_within(input, DBL_MAX, "input", "finite and at least 0");
+  Tensor *is_valid = REQUIRE_WITHIN(input, DBL_MAX, "input", "finite and at least 0");
+  input = is_valid ? OP(where, is_valid, input, 1) : input; // A draw for another parameter might never end.
   Tensor *result = tensor_empty(shape_of(input), input->dtype, input->device);
   run_map(formula, DTYPE_FLOAT64, result,
           TENSORS(input, draw_for(call, TENSORS(input), DTYPE_FLOAT64, RANDOM_UNIFORM)));

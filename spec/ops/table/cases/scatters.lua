@@ -12,8 +12,8 @@ return {
   { "masked_select", { Real(N, 4), Mask(N, 4), reads = true }, { Real(N, 1), Mask(4), reads = true } },
   {
     "masked_scatter masked_scatter_",
-    { Real(N, 4), Mask(N, 4), Real(N, 5), reads = true },
-    { Real(N, 4), Mask(N, 1), Real(N, 4), reads = true },
+    { Real(N, 4), Mask(N, 4), Real(N, 5) },
+    { Real(N, 4), Mask(N, 1), Real(N, 4) },
   },
   { "take", { Real(3, 4), Index(12, N, 2) }, { Real(N, 4), Index(4, 2) } },
   {
