@@ -329,14 +329,16 @@ static bool pauses_at_node(BackwardPass *pass, ddp_pause *pause) {
   return true;
 }
 
+// Which term can be overwritten depends on what is deferred. The result's layout must not, as it orders later sums.
 static void accumulate(const BackwardPass *pass, Tensor **sum, Tensor *grad) {
   if (!*sum) {
     *sum = retain(grad);
-  } else if (!pass->create_graph && tensor_is_exclusive(*sum)) {
-    ASSIGN(*sum, arithmetic->add_term(*sum, grad, true));
-  } else {
-    ASSIGN(*sum, arithmetic->add_term(grad, *sum, !pass->create_graph && tensor_is_exclusive(grad)));
+    return;
   }
+  bool reuses_sum = !pass->create_graph && tensor_is_exclusive(*sum);
+  bool reuses_grad = !pass->create_graph && !reuses_sum && tensor_is_exclusive(grad) &&
+                     ((*sum)->sparse || tensor_same_layout(grad, *sum) || tensor_repeats_elements(*sum));
+  ASSIGN(*sum, reuses_grad ? arithmetic->add_term(grad, *sum, true) : arithmetic->add_term(*sum, grad, reuses_sum));
 }
 
 // A 16-bit sum of many gradients would stop growing, as for a weight that a loop uses at every step. A residual

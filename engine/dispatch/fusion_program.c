@@ -14,6 +14,16 @@ static int emit(ProgramBuilder *builder, Instruction instruction) {
   return program->instruction_count++;
 }
 
+// A gradient formula often repeats part of the forward one.
+static int emit_once(ProgramBuilder *builder, Instruction instruction) {
+  for (int i = instruction.operands[0] + 1; i < builder->program.instruction_count; i++) {
+    if (memcmp(&builder->program.instructions[i], &instruction, sizeof instruction) == 0) {
+      return i;
+    }
+  }
+  return emit(builder, instruction);
+}
+
 static int emit_with_array(ProgramBuilder *builder, Instruction instruction, void *data, DType dtype,
                            const Access *access) {
   Program *program = &builder->program;
@@ -138,7 +148,7 @@ static int add_formula(ProgramBuilder *builder, Expression *expression, const Ac
     instruction.operands[i] = (uint8_t)value;
   }
   bool is_copy = expression->formula == FORMULA_copy;
-  node.value = is_copy ? instruction.operands[0] : emit(builder, instruction);
+  node.value = is_copy ? instruction.operands[0] : emit_once(builder, instruction);
   bool is_exact = expression->dtype == type || (expression->dtype == DTYPE_BOOL && !is_copy);
   node.rounded = is_exact ? node.value : FAILED;
   return add_node(builder, &node);

@@ -23,7 +23,7 @@ end
 local function random_shape()
   local shape, room = {}, one_in(6) and 30000 or 1500
   for _ = 1, math.random(4) do
-    local size = math.min(choose({ 1, 2, 3, 4, 6, 8, 16, 20, 33, 130, 600, 9000 }), math.max(math.floor(room), 1))
+    local size = math.min(choose({ 1, 2, 3, 4, 6, 8, 16, 20, 33, 128, 130, 1100, 9000 }), math.max(math.floor(room), 1))
     table.insert(shape, math.random(#shape + 1), size)
     room = room / size
   end
@@ -94,6 +94,13 @@ local POINTWISE = {
   end,
   function(x, program)
     return x[choose({ "add", "sub", "mul", "maximum" })](x, program:partner(x))
+  end,
+  function(x, program)
+    return x[choose({ "addcmul", "addcdiv" })](x, program:partner(x), x:abs() + 2, { value = 0.3 })
+  end,
+  function(x, program)
+    local mask = x[choose({ "eq", "ne", "lt", "le", "gt", "ge" })](x:round(), program:partner(x))
+    return x:add(mask:logical_and(x:log():isnan()), { alpha = 3 })
   end,
   function(x, program)
     return program:partner(x) * x + x

@@ -163,7 +163,7 @@ describe("on several ranks", function()
       local nn, dist = ddp.nn, ddp.dist
       local Bumps = nn.Module:extend("Bumps")
       function Bumps:init()
-        self.centres, self.heights = nn.Parameter(ddp.randn(160, 64)), nn.Parameter(ddp.randn(160, 64))
+        self.centres, self.heights = nn.Parameter(ddp.randn(272, 64)), nn.Parameter(ddp.randn(272, 64))
       end
       function Bumps:forward(x)
         return ((-(x:unsqueeze(-1) - self.centres):pow(2)):exp() * self.heights):sum(-1)
@@ -189,7 +189,7 @@ describe("on several ranks", function()
         end
         return model:parameters()
       end
-      local model, x = Bumps(), ddp.randn(5, 160)
+      local model, x = Bumps(), ddp.randn(3, 272)
       local expected = train(ddp.deepcopy(model), x)
       for i, parameter in ipairs(train(nn.DDP(model), dist.split(x))) do
         require("spec.support.ranks").assert_replicated(parameter)

@@ -78,7 +78,7 @@ static void *take_scratch(int64_t bytes) { return allocator_scratch(DEVICE_CPU, 
 static void run(const Program *program) { cpu_run_program(program, take_scratch); }
 
 const FusionKernels cpu_fusion = {.run = run,
-                                  .least_elements = 8192,
+                                  .least_elements = 16384,
                                   .scale_and_offset = cpu_batch_norm_scale_and_offset,
                                   .materialize = materialize,
                                   .max_pool = max_pool,

@@ -10,8 +10,10 @@ typedef enum Code {
   ACCUMULATE, // v += a
   ADD,
   SUB,
-  SUB_FROM, // a = v - a
   MUL,
+
+  // The rest are rarer.
+  SUB_FROM, // a = v - a
   DIV,
   DIV_INTO,       // a = v / a
   MUL_COMPLEMENT, // a *= 1 - v
@@ -196,60 +198,63 @@ typedef uint32_t Words __attribute__((vector_size(sizeof(Floats))));
 #define CASE(code) \
   case code: \
     FOR_EACH_VECTOR(DO_##code) \
-    continue
+    break
+
+// `keyword` is if or while.
+#define WHEN_NEXT(keyword, wanted) \
+  keyword(next->code == (wanted)) { \
+    Floats *v = block_of(&values[next++->value], offset); \
+    FOR_EACH_VECTOR(DO_##wanted) \
+  }
 
 ALWAYS_INLINE Floats *block_of(const TileValues *values, int64_t offset) {
   return (Floats *)(values->data + (offset & values->mask));
 }
 
+// Processors predict the jump of a switch badly. So the common operations are tested for, in their usual order.
+// NOLINTNEXTLINE(readability-function-cognitive-complexity, readability-function-size): calls would spill the vectors.
 VECTORISED static void run_blocks(const ChainOperation *operations, const TileValues *values, int64_t offset,
                                   int64_t end) {
   FOR_EACH_VECTOR(DO_DECLARE)
-  for (const ChainOperation *next = operations;;) {
-    ChainOperation operation = *next++;
-    Floats *v = block_of(&values[operation.value], offset);
-    switch ((Code)operation.code) {
-      CASE(GET);
-      CASE(PUT);
-      CASE(ACCUMULATE);
-      CASE(ADD);
-      CASE(SUB);
-      CASE(SUB_FROM);
-      CASE(MUL);
-      CASE(DIV);
-      CASE(DIV_INTO);
-      CASE(MUL_COMPLEMENT);
-      CASE(MUL_TANH_SLOPE);
-      CASE(EQ);
-      CASE(NE);
-      CASE(LT);
-      CASE(LE);
-      CASE(GT);
-      CASE(GE);
-      CASE(AND);
-      CASE(OR);
-      CASE(GATE);
-      CASE(ABS);
-      CASE(RELU);
-      CASE(IS_NAN);
-      CASE(SQUARE);
-      CASE(NEG);
-      CASE(ROUND_TO_BFLOAT16);
-    case WHERE: {
-      const Floats *w = block_of(&values[next++->value], offset);
-      FOR_EACH_VECTOR(DO_WHERE)
-      continue;
+  for (const ChainOperation *next = operations; offset < end;) {
+    WHEN_NEXT(if, GET)
+    WHEN_NEXT(if, SUB)
+    WHEN_NEXT(while, MUL)
+    WHEN_NEXT(if, ADD)
+    if (next->code >= SUB_FROM) {
+      const Floats *v = block_of(&values[next->value], offset), *w = NULL;
+      switch (next++->code) {
+        CASE(SUB_FROM);
+        CASE(DIV);
+        CASE(DIV_INTO);
+        CASE(MUL_COMPLEMENT);
+        CASE(MUL_TANH_SLOPE);
+        CASE(EQ);
+        CASE(NE);
+        CASE(LT);
+        CASE(LE);
+        CASE(GT);
+        CASE(GE);
+        CASE(AND);
+        CASE(OR);
+        CASE(GATE);
+        CASE(SQUARE);
+        CASE(NEG);
+        CASE(ABS);
+        CASE(RELU);
+        CASE(IS_NAN);
+        CASE(ROUND_TO_BFLOAT16);
+      default:
+        w = block_of(&values[next++->value], offset);
+        FOR_EACH_VECTOR(DO_WHERE)
+      }
     }
-    case ELSE:
-    case END:
+    WHEN_NEXT(if, PUT)
+    WHEN_NEXT(if, ACCUMULATE)
+    if (next->code == END) {
       offset += CHAIN_BLOCK * sizeof(float);
       next = operations;
-      if (offset == end) {
-        return;
-      }
-      continue;
     }
-    __builtin_unreachable();
   }
 }
 

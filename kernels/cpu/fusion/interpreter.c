@@ -4,10 +4,11 @@
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tile.h"
 
-// Smaller arrays are likely to be in the second-level cache.
-enum { LEAST_ELEMENTS_FETCHED = 1 << 16 };
+// Fewer are likely to be in the second-level cache, and the processor keeps up with lighter work by itself.
+enum { LEAST_ELEMENTS_FETCHED = 1 << 19, LEAST_COST_FETCHED = 4 };
 
-static const int64_t PART_ELEMENTS = TILE_ELEMENTS / TILE_PARTS;
+// A stage is run in parts of whole blocks, also of the interleaved loops.
+static const int64_t PART_ELEMENTS = 128;
 
 // One walk over the tiles.
 typedef struct Pass {
@@ -16,6 +17,7 @@ typedef struct Pass {
   Totals *const *totals; // For each instruction that is a reduction.
   Schedule schedule;
   bool fetches_ahead;
+  bool is_plain_sum;   // It only loads float32 tiles and combines them.
   int order[MAX_DIMS]; // The dimensions as the cells are counted, from the fastest.
   int64_t cell_count;
   Slicing slicing;
@@ -33,6 +35,7 @@ typedef struct Cursor {
   // What a load's register holds. A broadcast operand often needs the same tile again.
   const char *loaded_from;
   int64_t loaded_count, loaded_columns;
+  int64_t row_length;
 } Cursor;
 
 // The next tile of an array, where that is one stretch of memory.
@@ -69,7 +72,7 @@ static void load(Machine *machine, Cursor *cursor) {
   if (cursor->loaded_from != cursor->region.data || cursor->loaded_count != box->count ||
       cursor->loaded_columns != box->extent[0]) {
     region_load(&cursor->region, machine->values[cursor->position].data,
-                instruction_at(machine, cursor->position)->type);
+                instruction_at(machine, cursor->position)->type, cursor->row_length);
     cursor->loaded_from = cursor->region.data;
     cursor->loaded_count = box->count;
     cursor->loaded_columns = box->extent[0];
@@ -193,9 +196,12 @@ static void place_cursor(Machine *machine, Cursor *cursor) {
     machine->values[value] = register_of(machine, value);
     cursor->in_place = region_is_plain(region, instruction->type) ? &machine->values[value] : NULL;
   }
-  if (is_load && !step->needs_all && region->ndim == 1 && region->stride[0] == 0) {
+  // Where a row repeats one element, chains can read its first block again and again.
+  int64_t length = cursor->row_length = region->size[0];
+  bool has_masked_rows = region->ndim == 1 || (length > CHAIN_BLOCK && (length & (length - 1)) == 0);
+  if (is_load && !step->needs_all && region->stride[0] == 0 && has_masked_rows) {
     region->size[0] = CHAIN_BLOCK;
-    machine->values[value].mask = 0;
+    machine->values[value].mask = region->ndim == 1 ? 0 : -length * (int64_t)sizeof(float);
   }
 }
 
@@ -219,6 +225,21 @@ static void fill_register(const Machine *machine, int position, double value, in
             &(Tile){&value, DTYPE_FLOAT64, 0, 0}, 1, count);
 }
 
+// It leaves only a short tile at the end of the cell.
+static void sum_whole_tiles(Machine *machine, int64_t end) {
+  const Pass *pass = machine->pass;
+  const Cursor *input = &machine->cursors[0];
+  int position = pass->schedule.reductions.at[0], dim = pass->tiling->run_dim;
+  float *sums = (float *)machine->values[position].data;
+  int64_t count = (end - machine->box.start[dim]) / pass->tiling->tile_extent[dim];
+  totals_combine_tiles(sums, (const float *)input->region.data, input->step_bytes / (int64_t)sizeof(float), count,
+                       machine->box.count);
+  machine->box.start[dim] += count * pass->tiling->tile_extent[dim];
+  if (machine->box.start[dim] == end) {
+    totals_add_tile(pass->totals[position], pass->tiling, &machine->first_box, sums, machine->slice);
+  }
+}
+
 static void run_cell(Machine *machine, int64_t cell) {
   const Pass *pass = machine->pass;
   const Tiling *tiling = pass->tiling;
@@ -238,6 +259,9 @@ static void run_cell(Machine *machine, int64_t cell) {
   }
   int dim = tiling->run_dim;
   int64_t step = tiling->tile_extent[dim], end = smaller(start[dim] + tiling->cell_extent[dim], tiling->size[dim]);
+  if (pass->is_plain_sum && machine->cursors[0].in_place) {
+    sum_whole_tiles(machine, end);
+  }
   for (; start[dim] < end; start[dim] += step) {
     if (start[dim] + step > end) {
       enter_box(machine);
@@ -329,17 +353,17 @@ static bool run_pass(Pass *pass, bool *is_left, bool is_scheduled) {
   }
   int64_t element_count = 1;
   int outermost = pass->slicing.count > 1 ? pass->slicing.dim : tiling->ndim - 1;
-  pass->cell_count = 1;
   for (int d = 0; d < tiling->ndim; d++) {
     pass->order[d == outermost ? tiling->ndim - 1 : d - (d > outermost)] = d;
-    pass->cell_count *= tiling->cell_count[d];
     element_count *= tiling->size[d];
   }
-  pass->fetches_ahead = element_count >= LEAST_ELEMENTS_FETCHED;
+  const Schedule *schedule = &pass->schedule;
+  pass->fetches_ahead =
+      element_count * schedule->moves.count >= LEAST_ELEMENTS_FETCHED && schedule->cost >= LEAST_COST_FETCHED;
+  pass->is_plain_sum = pass->program->instruction_count == 2 && schedule->stage_count == 1 && schedule->stages[0].chain;
   // A light loop has two loads, a formula and a store.
   int64_t parts = pass->slicing.count ? pass->slicing.count : pass->cell_count;
-  parallel_for(parts,
-               parallel_grain(element_count / parts * (pass->schedule.moves.count + pass->schedule.work.count) / 4),
+  parallel_for(parts, parallel_grain(element_count / parts * (schedule->moves.count + schedule->cost) / 4),
                pass->slicing.count ? run_slices : run_cells, pass);
   return has_more;
 }
@@ -373,11 +397,17 @@ void cpu_run_program(const Program *program, void *(*take_scratch)(int64_t bytes
   pass.register_bytes = TILE_ELEMENTS * dtype_size(widest);
   pass.totals = totals;
   schedule_plan(&pass.schedule, program, is_left, totals);
-  // No later pass has more registers than there are instructions.
+  // A later pass has fewer outputs, but may use its registers in another way.
+  bool may_take_several = reduction_count > 0 && program->array_count > 2;
   pass.thread_bytes =
-      (reduction_count ? program->instruction_count : pass.schedule.register_count) * pass.register_bytes;
-  pass.registers = take_scratch(parallel_threads() * pass.thread_bytes + total_bytes);
-  char *room = pass.registers + parallel_threads() * pass.thread_bytes;
+      (may_take_several ? program->instruction_count : pass.schedule.register_count) * pass.register_bytes;
+  pass.cell_count = 1;
+  for (int d = 0; d < tiling.ndim; d++) {
+    pass.cell_count *= tiling.cell_count[d];
+  }
+  int64_t all_register_bytes = smaller(parallel_threads(), pass.cell_count) * pass.thread_bytes;
+  pass.registers = take_scratch(all_register_bytes + total_bytes);
+  char *room = pass.registers + all_register_bytes;
   for (int r = 0; r < reduction_count; room += totals_bytes(&reductions[r++])) {
     reductions[r].all.data = room;
     totals_start(&reductions[r]);

@@ -86,9 +86,10 @@ static int cost_of(const Instruction *instruction) {
 static void plan_stages(Schedule *schedule, const Program *program, const int *last_use) {
   const Positions *work = &schedule->work;
   ChainOperation *operations = schedule->operations;
-  int64_t total_cost = 0, spent = 0;
+  int64_t spent = 0;
+  schedule->cost = 0;
   for (int i = 0; i < work->count; i++) {
-    total_cost += cost_of(&program->instructions[work->at[i]]);
+    schedule->cost += cost_of(&program->instructions[work->at[i]]);
   }
   schedule->stage_count = 0;
   for (int first = 0, end; first < work->count; first = end) {
@@ -102,7 +103,7 @@ static void plan_stages(Schedule *schedule, const Program *program, const int *l
       spent += cost_of(&program->instructions[work->at[i]]);
     }
     *stage = (Stage){work->at + first, end - first, is_chain ? operations : NULL,
-                     (int)((spent * TILE_PARTS + total_cost / 2) / total_cost)};
+                     (int)((spent * TILE_PARTS + schedule->cost / 2) / schedule->cost)};
     operations += is_chain ? chain_compile(operations, program, stage->positions, stage->count, is_needed_later) : 0;
   }
 }

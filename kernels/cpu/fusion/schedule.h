@@ -37,6 +37,7 @@ typedef struct Schedule {
   Positions work;           // Formulas, conversions, and reductions that combine tiles.
   Positions reductions;
   int register_count, stage_count;
+  int64_t cost; // Of the work, in the units of formula_cost.
   Step steps[PROGRAM_MAX_INSTRUCTIONS];
   Stage stages[PROGRAM_MAX_INSTRUCTIONS];
   ChainOperation operations[PROGRAM_MAX_INSTRUCTIONS * (MOST_OPERATIONS_OF_INSTRUCTION + 1)];

@@ -46,7 +46,7 @@ static void swap(int64_t *list, int first, int second) {
 static bool arrange_transposition(Tiling *tiling, int array_count) {
   for (int a = 0; a < array_count; a++) {
     for (int d = 1; d < tiling->ndim && tiling->arrays[a].stride[0] > 1; d++) {
-      if (tiling->arrays[a].stride[d] == 1 && tiling->size[0] * tiling->size[d] >= TILE_ELEMENTS) {
+      if (tiling->arrays[a].stride[d] == 1 && tiling->size[0] * tiling->size[d] >= TILE_ELEMENTS / 2) {
         swap(tiling->size, 1, d);
         for (int other = 0; other < array_count; other++) {
           swap(tiling->arrays[other].stride, 1, d);
@@ -71,9 +71,9 @@ void tiling_plan(Tiling *tiling, const Program *program, bool keeps_order) {
     tiling->tile_extent[d] = 1;
   }
   int last = 0;
-  int64_t room = TILE_ELEMENTS;
+  int64_t room = keeps_order ? TILE_ELEMENTS : TILE_ELEMENTS / 2;
   if (!keeps_order && arrange_transposition(tiling, program->array_count)) {
-    int64_t widest = room / smaller(tiling->size[1], TILE_ELEMENTS / TRANSPOSED_SIDE);
+    int64_t widest = room / smaller(tiling->size[1], room / TRANSPOSED_SIDE);
     tiling->tile_extent[last++] = smaller(tiling->size[0], widest);
     room /= tiling->tile_extent[0];
   } else {
@@ -97,8 +97,9 @@ void tiling_plan(Tiling *tiling, const Program *program, bool keeps_order) {
 typedef float Floats __attribute__((vector_size(VECTOR * sizeof(float)), aligned(sizeof(float))));
 
 // A row's last vector overlaps the one before it.
-ALWAYS_INLINE void spread(float *values, const float *column, int64_t stride, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; row++, values += columns) {
+ALWAYS_INLINE void spread(float *values, int64_t row_length, const float *column, int64_t stride, int64_t rows,
+                          int64_t columns) {
+  for (int64_t row = 0; row < rows; row++, values += row_length) {
     float value = column[row * stride];
     Floats repeated = {value, value, value, value, value, value, value, value};
     for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
@@ -109,23 +110,23 @@ ALWAYS_INLINE void spread(float *values, const float *column, int64_t stride, in
 }
 
 // Repeats one float along each row. Short rows cost far less where their length is known.
-VECTORISED static void spread_column(float *values, const float *column, int64_t stride, int64_t rows,
-                                     int64_t columns) {
+VECTORISED static void spread_column(float *values, int64_t row_length, const float *column, int64_t stride,
+                                     int64_t rows, int64_t columns) {
   switch (columns) {
   case VECTOR:
-    spread(values, column, stride, rows, VECTOR);
+    spread(values, row_length, column, stride, rows, VECTOR);
     break;
   case 2 * VECTOR:
-    spread(values, column, stride, rows, 2L * VECTOR);
+    spread(values, row_length, column, stride, rows, 2L * VECTOR);
     break;
   case 4 * VECTOR:
-    spread(values, column, stride, rows, 4L * VECTOR);
+    spread(values, row_length, column, stride, rows, 4L * VECTOR);
     break;
   case 8 * VECTOR:
-    spread(values, column, stride, rows, 8L * VECTOR);
+    spread(values, row_length, column, stride, rows, 8L * VECTOR);
     break;
   default:
-    spread(values, column, stride, rows, columns);
+    spread(values, row_length, column, stride, rows, columns);
   }
 }
 
@@ -146,23 +147,25 @@ static void copy_plane(const Tile *to, const Tile *from, int64_t rows, int64_t c
   if (has_float_rows && from->stride == 1) {
     copy_rows(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
   } else if (has_float_rows && from->stride == 0) {
-    spread_column(to->data, from->data, from->row_stride, rows, columns);
+    spread_column(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
   } else {
     tile_copy(to, from, rows, columns);
   }
 }
 
-static void move_region(const Region *region, void *values, DType type, bool is_load) {
+static void move_region(const Region *region, void *values, DType type, int64_t row_length, bool is_load) {
   int64_t columns = region->size[0], rows = region->size[1];
   for (int64_t plane = 0, count = region_plane_count(region); plane < count; plane++) {
-    Tile dense = {element_at(values, type, plane * rows * columns), type, 1, columns};
+    Tile dense = {element_at(values, type, plane * rows * row_length), type, 1, row_length};
     Tile strided = {region_plane(region, plane), region->dtype, region->stride[0], region->stride[1]};
     copy_plane(is_load ? &dense : &strided, is_load ? &strided : &dense, rows, columns);
   }
 }
 
-void region_load(const Region *region, void *values, DType type) { move_region(region, values, type, true); }
+void region_load(const Region *region, void *values, DType type, int64_t row_length) {
+  move_region(region, values, type, row_length, true);
+}
 
 void region_store(const Region *region, const void *values, DType type) {
-  move_region(region, (void *)values, type, false);
+  move_region(region, (void *)values, type, region->size[0], false);
 }

@@ -7,7 +7,8 @@
 
 #include "kernels/program.h"
 
-enum { TILE_ELEMENTS = 512, TILES_IN_CELL = 16 };
+// The most in a tile. That pays for the work that ends a reduction's tile; other programs do better with half.
+enum { TILE_ELEMENTS = 1024, TILES_IN_CELL = 16 };
 
 typedef struct Tiling {
   int ndim, tile_ndim;
@@ -82,7 +83,8 @@ static inline void *region_plane(const Region *region, int64_t plane) {
   return region->data + offset * dtype_size(region->dtype);
 }
 
-void region_load(const Region *region, void *values, DType type);
+// In `values`, rows start `row_length` apart.
+void region_load(const Region *region, void *values, DType type, int64_t row_length);
 void region_store(const Region *region, const void *values, DType type);
 
 #endif

@@ -6,6 +6,21 @@
 
 enum { MOST_SLICES = 32, ENOUGH_CELLS = 8, LEAST_ELEMENTS_PER_TOTAL = 64, VECTOR = 8, LONG_ROW = 128 };
 
+static int64_t whole_row_length(const Totals *totals, const Tiling *tiling) {
+  int64_t length = 1, outputs = 1;
+  int d = 0;
+  for (; d < tiling->tile_ndim && totals->output->stride[d] == 0; d++) {
+    length *= tiling->tile_extent[d];
+  }
+  for (; d < tiling->tile_ndim && totals->output->stride[d] == outputs; d++) {
+    outputs *= tiling->tile_extent[d];
+  }
+  return d == tiling->tile_ndim && length > 1 && !totals->spans_cells && !totals->spans_cell &&
+                 totals->output->dtype == DTYPE_FLOAT32
+             ? length
+             : 0;
+}
+
 void totals_plan(Totals *totals, const Tiling *tiling, const Instruction *instruction, double scale) {
   const ProgramArray *output = &tiling->arrays[instruction->array];
   *totals = (Totals){.output = output,
@@ -29,6 +44,7 @@ void totals_plan(Totals *totals, const Tiling *tiling, const Instruction *instru
     }
   }
   totals->spans_cells = longest.count > 1;
+  totals->row_length = whole_row_length(totals, tiling);
   int64_t most =
       smaller(element_count / PARALLEL_GRAIN, element_count / totals->output_count / LEAST_ELEMENTS_PER_TOTAL);
   longest.count = smaller(smaller(longest.count, MOST_SLICES), most);
@@ -149,7 +165,43 @@ static void finish_tile(const Totals *totals, const Tiling *tiling, const Box *b
   region_store(&region, own, DTYPE_FLOAT64);
 }
 
+// The same, for the commonest layout.
+VECTORISED static void finish_rows(const Totals *totals, const Tiling *tiling, const Box *box, const void *values) {
+  Total own[TILE_ELEMENTS];
+  int rows = (int)box->count / (int)totals->row_length;
+  float *output = totals->output->data;
+  for (int d = 0; d < tiling->ndim; d++) {
+    output += box->start[d] * totals->output->stride[d];
+  }
+  for (int row = 0; row < rows; row++) {
+    own[row] = totals->accumulator->neutral;
+  }
+  add_rows(totals, own, values, rows, totals->row_length);
+  for (int row = 0; row < rows; row++) {
+    output[row] = (float)(own[row].real * totals->scale);
+  }
+}
+
+VECTORISED static void combine_tiles(float *sums, const float *tiles, int64_t stride, int64_t count, int64_t length) {
+  for (; count >= 4; count -= 4, tiles += 4 * stride) {
+    _Pragma("omp simd") for (int64_t i = 0; i < length; i++) {
+      sums[i] = sums[i] + tiles[i] + tiles[stride + i] + tiles[2 * stride + i] + tiles[3 * stride + i];
+    }
+  }
+  for (; count > 0; count--, tiles += stride) {
+    _Pragma("omp simd") for (int64_t i = 0; i < length; i++) { sums[i] += tiles[i]; }
+  }
+}
+
+void totals_combine_tiles(float *sums, const float *tiles, int64_t stride, int64_t count, int64_t length) {
+  combine_tiles(sums, tiles, stride, count, length);
+}
+
 void totals_add_tile(const Totals *totals, const Tiling *tiling, const Box *box, const void *values, int64_t slice) {
+  if (totals->row_length) {
+    finish_rows(totals, tiling, box, values);
+    return;
+  }
   if (!totals->spans_cells) {
     finish_tile(totals, tiling, box, values);
     return;

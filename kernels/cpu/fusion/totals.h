@@ -25,7 +25,8 @@ typedef struct Totals {
   bool spans_cells; // Several cells do, so the totals of all outputs are kept until the end.
   Slicing slicing;  // With too few outputs to share, each of these slices has its own totals. Otherwise one slice.
   int64_t output_count;
-  ProgramArray all; // The first slice's totals.
+  int64_t row_length; // If each row of this length in a tile is all of the next float32 output. Otherwise 0.
+  ProgramArray all;   // The first slice's totals.
 } Totals;
 
 // It leaves `all.data` to the caller, who must give it totals_bytes and then call totals_start.
@@ -35,6 +36,9 @@ void totals_start(const Totals *totals);
 
 // Whether threads may share the cells in this way, which must not change any bit.
 bool totals_allow(const Totals *totals, Slicing slicing);
+
+// Adds `count` float32 tiles to `sums`, one after another, with fewer stores than a chain makes.
+void totals_combine_tiles(float *sums, const float *tiles, int64_t stride, int64_t count, int64_t length);
 
 void totals_add_tile(const Totals *totals, const Tiling *tiling, const Box *box, const void *values, int64_t slice);
 void totals_finish(const Totals *totals, const Tiling *tiling);
