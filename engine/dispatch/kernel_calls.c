@@ -53,7 +53,8 @@ static void broadcast_array(Array *array, const Tensor *tensor, Ints shape) {
   tensor_refuse_sparse(tensor);
   int added = shape.count - tensor->ndim;
   bool fits = added >= 0;
-  *array = (Array){.data = tensor->data, .dtype = tensor->dtype, .ndim = shape.count};
+  *array = tensor->array; // Quicker than to clear it.
+  array->ndim = shape.count;
   for (int d = 0; d < shape.count && fits; d++) {
     int64_t size = d < added ? 1 : tensor->shape[d - added];
     fits = size == shape.at[d] || size == 1;

@@ -292,7 +292,7 @@ int signature_bind(const Operator *op, const Value *given, int count, bool from_
   for (int i = 0; i < schema->count; i++) {
     const Parameter *parameter = &schema->parameters[i];
     if (i < count && given[i].kind == DDP_TENSOR && parameter->type <= TYPE_OPERAND) {
-      bound[i] = given[i];
+      bound[i] = value_from_tensor(given[i].tensor); // A whole Value would wait for the stores of its fields.
     } else if (i < count && is_given(given[i])) {
       bound[i] = fit(parameter, given[i], from_script, room);
     } else if (parameter->is_optional && !is_given(parameter->fallback)) {

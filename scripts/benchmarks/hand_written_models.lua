@@ -108,7 +108,8 @@ end
 ---@param x ddp.Tensor
 ---@return ddp.Tensor
 function Basis:forward(x)
-  local bumps = (-((x:unsqueeze(-1) - self.centres) * self.sharpness):pow(2)):exp()
+  local distances = (x:unsqueeze(-1) - self.centres) * self.sharpness
+  local bumps = ddp.exp(-distances:pow(2))
   return self.mix((bumps * self.heights):sum(-1) + x * x:sigmoid())
 end
 

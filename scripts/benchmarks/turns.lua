@@ -3,7 +3,7 @@
 ---
 --- A job finds a named pipe in BENCH_TURNS, opens it, and prints `ready RANKS`. For each byte that a rank reads,
 --- the job times some steps and prints `WORKLOAD MEDIAN_MS`. At the pipe's end, each rank prints `peak_kilobytes N`.
---- Before it is ready, a job may print `first_step MS`, followed by `cold` or `warm` if it has a cache of compiled code.
+--- Before it is ready, a job may print `first_step MS`, and then `cold` or `warm` if it has a cache of compiled code.
 local median = require("median")
 local runs = require("runs")
 

@@ -185,13 +185,14 @@ static void multiply_band(const Matmul *matmul, const Plan *plan, Span rows, Rig
   MatmulTile tile = {output, left, panels, addend, 0, steps, 0, paced(prefetch, all_steps), reuses_sums};
   for (int64_t row = 0; row < rows.count; row += TILE_ROWS) {
     Strided sums = from(output, reuses_sums ? 0 : row, 0);
+    char *addends = from(addend, row, 0).data;
     tile.rows = smaller(rows.count - row, TILE_ROWS);
     tile.left.data = left.data + row * left_row_bytes;
     for (int64_t column = 0; column < columns.count; column += width) {
       tile.columns = smaller(columns.count - column, width);
       tile.panel.data = panels.data + column * panel_column_bytes;
       tile.output.data = sums.data + column * size;
-      tile.addend.data = from(addend, row, column).data;
+      tile.addend.data = addends ? addends + column * size : NULL;
       if (rounds) {
         fetch_for_writing(from(matmul->rounded, rows.start + row, columns.start + column), tile.rows, tile.columns);
       }

@@ -18,15 +18,16 @@ static Tile tile_of(Strided matrix, DType dtype) {
 VECTORISED static void pair_rows(Pair *output, int64_t stride, Tile factor, int64_t depth, int64_t columns) {
   for (int64_t k = 0; k < depth; k += 2, output += stride) {
     const uint16_t *first = (const uint16_t *)factor.data + k * factor.row_stride;
-    const uint16_t *second = k + 1 < depth ? first + factor.row_stride : NULL;
-    if (second && factor.stride == 1) {
+    bool has_second = k + 1 < depth;
+    const uint16_t *second = has_second ? first + factor.row_stride : first;
+    if (has_second && factor.stride == 1) {
 #pragma omp simd
       for (int64_t j = 0; j < columns; j++) {
         output[j] = first[j] | (uint32_t)second[j] << HALF_BITS;
       }
     } else {
       for (int64_t j = 0; j < columns; j++) {
-        output[j] = first[j * factor.stride] | (second ? (uint32_t)second[j * factor.stride] << HALF_BITS : 0);
+        output[j] = first[j * factor.stride] | (has_second ? (uint32_t)second[j * factor.stride] << HALF_BITS : 0);
       }
     }
   }
