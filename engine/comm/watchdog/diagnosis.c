@@ -184,6 +184,11 @@ static void handle_deadlock(const RankStatus *statuses, const bool *is_deadlocke
     deadlock_breaker(stall.id, statuses);
     return;
   }
+  // The lowest of them has been alerted, and may need a query of its own before it reports.
+  bool is_lowest = !memchr(is_deadlocked, true, (size_t)launched_rank());
+  for (double end = query_clock() + REPORTER_GRACE; !is_lowest && !is_ending() && query_clock() < end;) {
+    query_serve(FIRST_QUERY_STEP);
+  }
   bool has_channel = false;
   for (int rank = 0; rank < job_launched_size(); rank++) {
     has_channel |= is_deadlocked[rank] && statuses[rank].call.signature.is_point_to_point;
@@ -203,7 +208,7 @@ static void alert_others(const RankStatus *statuses, const bool *is_deadlocked) 
   int ranks = job_launched_size(), own = launched_rank();
   for (int rank = 0; rank < ranks; rank++) {
     if (is_deadlocked[rank] || status_has_left_early(statuses, ranks, rank)) {
-      if (rank > own) {
+      if (rank != own) {
         query_alert(rank);
       }
       if (!deadlock_breaker) {
