@@ -106,7 +106,7 @@ void storage_dismiss_readers(Storage *storage) {
     reader_bytes += reading->reader->bytes;
   }
   size_t mark = pool_mark();
-  if (reader_bytes >= storage->bytes) {
+  if (storage->readers && reader_bytes >= storage->bytes) {
     Storage *copy = storage_new(storage->device, storage->bytes);
     storage_deferral(storage->readers->reader)->methods->copy(copy, storage);
     move_readers(storage, copy);

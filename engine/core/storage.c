@@ -61,11 +61,11 @@ void relocation_remove(Relocation *relocation) {
 }
 
 void storage_take_memory(Storage *storage, Storage *donor) {
-  while (storage->relocations) {
-    void **address = storage->relocations->address;
-    *address = (char *)donor->data + ((uintptr_t)*address - (uintptr_t)storage->data);
-    relocation_remove(storage->relocations);
+  for (Relocation *relocation = storage->relocations; relocation; relocation = relocation->next) {
+    *relocation->address = (char *)donor->data + ((uintptr_t)*relocation->address - (uintptr_t)storage->data);
+    relocation->link = NULL;
   }
+  storage->relocations = NULL;
   storage->data = donor->data;
   storage->block = donor->block;
   donor->block = NULL;

@@ -52,7 +52,7 @@ static void run_program(ProgramBuilder *builder) {
     profile_fused_pass(builder);
   }
   // Nothing changes until all memory is there, so that a failure leaves every expression as it was.
-  Storage *memory[PROGRAM_MAX_ARRAYS], *reused = is_deferred(root) ? dying_source(builder) : NULL;
+  Storage *memory[PROGRAM_MAX_ARRAYS] = {NULL}, *reused = is_deferred(root) ? dying_source(builder) : NULL;
   for (int i = 0; i < builder->output_count; i++) {
     const Expression *output = builder->outputs[i].expression;
     Storage *target = pool_adopt(retain(output->deferral.target));

@@ -74,29 +74,26 @@ static const Expansion expansions[FORMULA_COUNT] = {
     [FORMULA_normalize] = {{{GET, 0}, {SUB, 1}, {MUL, 2}, {ADD, 3}}},
 };
 
-// NULL if it has none.
+// It is empty if there is none.
 static const Expansion *expansion_of(const Program *program, const Instruction *instruction) {
-  static const Expansion rounding = {{{GET, 0}, {ROUND_TO_BFLOAT16, 0}}}, sum = {{{GET, 0}, {ACCUMULATE, 0}}};
-  if (instruction->type != DTYPE_FLOAT32) {
-    return NULL;
+  static const Expansion rounding = {{{GET, 0}, {ROUND_TO_BFLOAT16, 0}}}, sum = {{{GET, 0}, {ACCUMULATE, 0}}}, none;
+  if (instruction->type != DTYPE_FLOAT32 || program->instructions[instruction->operands[0]].type != DTYPE_FLOAT32) {
+    return &none;
   }
   switch (instruction->kind) {
   case INSTRUCTION_APPLY:
-    return expansions[instruction->detail].operations[0].code == GET ? &expansions[instruction->detail] : NULL;
+    return &expansions[instruction->detail];
   case INSTRUCTION_CONVERT:
-    return instruction->detail == DTYPE_BFLOAT16 &&
-                   program->instructions[instruction->operands[0]].type == DTYPE_FLOAT32
-               ? &rounding
-               : NULL;
+    return instruction->detail == DTYPE_BFLOAT16 ? &rounding : &none;
   case INSTRUCTION_REDUCE:
-    return instruction->detail == REDUCE_SUM ? &sum : NULL;
+    return instruction->detail == REDUCE_SUM ? &sum : &none;
   default:
-    return NULL;
+    return &none;
   }
 }
 
 bool can_be_chained(const Program *program, int position) {
-  return expansion_of(program, &program->instructions[position]) != NULL;
+  return expansion_of(program, &program->instructions[position])->operations[0].code != END;
 }
 
 // The same operation with its two sides exchanged, or END.

@@ -369,7 +369,7 @@ static bool run_pass(Pass *pass, bool *is_left, bool is_scheduled) {
 }
 
 void cpu_run_program(const Program *program, void *(*take_scratch)(int64_t bytes)) {
-  bool is_left[PROGRAM_MAX_INSTRUCTIONS], has_reduction = false;
+  bool is_left[PROGRAM_MAX_INSTRUCTIONS] = {false}, has_reduction = false;
   DType widest = DTYPE_FLOAT32;
   for (int i = 0; i < program->instruction_count; i++) {
     is_left[i] = instruction_is_output(&program->instructions[i]);

@@ -220,7 +220,11 @@ void totals_finish(const Totals *totals, const Tiling *tiling) {
   accumulator_for(totals->reduction, DTYPE_FLOAT64)
       ->columns(all, all + totals->output_count, totals->slicing.count - 1, totals->output_count, totals->output_count);
   Array output = {.data = totals->output->data, .dtype = totals->output->dtype, .ndim = tiling->ndim};
-  Map map = {FORMULA_mul, DTYPE_FLOAT64, &output, 2, {{.array = {all, DTYPE_FLOAT64}}, {.number = totals->scale}}};
+  Map map = {FORMULA_mul,
+             DTYPE_FLOAT64,
+             &output,
+             2,
+             {{.array = {all, DTYPE_FLOAT64, .ndim = tiling->ndim}}, {.number = totals->scale}}};
   for (int d = 0; d < tiling->ndim; d++) {
     output.shape[d] = totals->output->stride[d] != 0 ? tiling->size[d] : 1;
     output.stride[d] = totals->output->stride[d];

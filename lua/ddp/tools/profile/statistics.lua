@@ -44,8 +44,8 @@ local TOTAL_OF = { operator = "compute", backward = "compute", communication = "
 --- The row that gather_operand makes, in engine/dispatch/placement/shares.c.
 local GATHER = "gather of a split tensor"
 
---- The rows that engine/dispatch/fusion_profile.c makes: the name of a pass of several calls, and the part of one call's
---- work that was done later.
+--- From engine/dispatch/fusion_profile.c: the name of a pass of several calls, and the part of one call's work that was
+--- done later.
 local FUSED, DEFERRED = "fused", "deferred"
 
 --- Adds a row to the entry of `list` that has these fields, which is made if it is new.
