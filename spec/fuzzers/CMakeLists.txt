@@ -17,7 +17,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined -no-pie LINKER:--unresolved
 file(GLOB_RECURSE READER_SOURCES CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/engine/core/*.c ${CMAKE_SOURCE_DIR}/engine/io/*.c)
 list(FILTER READER_SOURCES EXCLUDE REGEX "/core/(allocator|host_memory)\\.c$")
 # These write split tensors, and need MPI.
-list(FILTER READER_SOURCES EXCLUDE REGEX "/io/tensors/(checkpoint_commands|lockstep|pieces|split_save)\\\\.c$")
+list(FILTER READER_SOURCES EXCLUDE REGEX "/io/tensors/(checkpoint_commands|lockstep|pieces|split_save)\\.c$")
 add_library(readers STATIC ${READER_SOURCES} ${CMAKE_SOURCE_DIR}/kernels/cpu/nn/image_resize.c
             ${CMAKE_SOURCE_DIR}/engine/ops/linalg/einsum_equation.c ${SUPPORT_SOURCES})
 add_dependencies(readers generated_sources)
