@@ -4,6 +4,7 @@
 #include <lua.h>
 #include <lualib.h>
 
+#include "cli/check_monitor.h"
 #include "cli/embedded.h"
 #include "cli/rank.h"
 #include "cli/terminal/lua_module.h"
@@ -24,6 +25,7 @@ static int run_protected(lua_State *lua) {
   lua_getfield(lua, LUA_REGISTRYINDEX, "_PRELOAD");
   lua_pushcfunction(lua, open_terminal_module);
   lua_setfield(lua, -2, "ddp.tools.repl.terminal");
+  preload_check_monitor(lua, options->timeout_seconds);
   replace_os_exit(lua);
   push_list(lua, (const char *const *)options->words, options->word_count, -options->script);
   lua_setglobal(lua, "arg");

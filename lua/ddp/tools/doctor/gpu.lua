@@ -5,6 +5,7 @@ local units = require("ddp.tools.units")
 ffi.cdef([[
   int cuDriverGetVersion(int *version);
   int cuDeviceGet(int *device, int ordinal);
+  int cuDeviceGetAttribute(int *value, int attribute, int device);
   int cuDeviceGetName(char *name, int length, int device);
   int cuDeviceTotalMem_v2(size_t *bytes, int device);
   int cublasGetProperty(int which, int *value);
@@ -16,6 +17,9 @@ ffi.cdef([[
 local gpu = {}
 
 local NAME_BYTES = 256
+
+--- Of CUdevice_attribute.
+local MULTIPROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76
 
 --- The integer that a function writes through its last argument.
 ---@param fn function
@@ -93,6 +97,26 @@ function gpu.names(count)
     names[ordinal + 1] = "cuda:" .. ordinal .. (is_known and " (" .. model .. ")" or "")
   end
   return names
+end
+
+--- A GPU's model, memory and architecture, and how many multiprocessors it has; nothing if the driver does not tell.
+---@param ordinal integer
+---@return string?
+---@return integer?
+function gpu.details(ordinal)
+  local is_known, model = pcall(model_of, ordinal)
+  if not is_known then
+    return nil, nil
+  end
+  local driver, device = ffi.load("libcuda.so.1"), ffi.new("int[1]") ---@type any, any
+  driver.cuDeviceGet(device, ordinal)
+  local function attribute(which)
+    return ask(function(value)
+      return driver.cuDeviceGetAttribute(value, which, device[0])
+    end)
+  end
+  return ("%s, sm_%d%d"):format(model, attribute(CAPABILITY_MAJOR), attribute(CAPABILITY_MINOR)),
+    attribute(MULTIPROCESSOR_COUNT)
 end
 
 return gpu

@@ -3,13 +3,14 @@ local advice = require("ddp.tools.doctor.advice")
 local dist = require("ddp.dist")
 local environment = require("ddp.tools.doctor.environment")
 local timing = require("ddp.tools.doctor.timing")
+local two_ranks = require("ddp.tools.doctor.two_ranks")
 local units = require("ddp.tools.units")
 
 local doctor = {}
 
 ---@param versions table<string, string>
 ---@return string
-local function versions_text(versions)
+function doctor.versions_text(versions)
   local parts = {}
   for _, component in ipairs(advice.COMPONENTS) do
     local version = versions[component]
@@ -23,7 +24,7 @@ end
 local function host_rows(first)
   local bfloat16 = first.vectors:find("bf16") and "bfloat16 in hardware" or "no bfloat16 in hardware"
   return {
-    { "versions", versions_text(first.versions) },
+    { "versions", doctor.versions_text(first.versions) },
     { "processor", ("%s, %d usable core(s)"):format(first.processor, first.usable_cores) },
     { "vectors", ("%s; %s"):format(first.vectors ~= "" and first.vectors or "none", bfloat16) },
     { "memory", units.bytes(first.memory_bytes) .. " at most" },
@@ -92,8 +93,7 @@ function doctor.run()
   local job = { timings = dist.world_size() > 1 and timing.measure() or {} }
   job.ranks = dist.all_gather_object(environment.gather())
   job.transport = job.ranks[1].transport
-  -- Ranks started from under a launcher would inherit its binding.
-  if #job.ranks == 1 and not os.getenv("PMIX_RANK") and not os.getenv("PMI_RANK") then
+  if #job.ranks == 1 and two_ranks.can_start() then
     local timings, detail = timing.in_new_job()
     if timings then
       job.timings, job.transport = timings, detail

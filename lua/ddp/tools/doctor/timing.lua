@@ -3,7 +3,7 @@ local cuda = require("ddp.cuda")
 local ddp = require("ddp")
 local dist = require("ddp.dist")
 local environment = require("ddp.tools.doctor.environment")
-local paths = require("ddp.internal.paths")
+local two_ranks = require("ddp.tools.doctor.two_ranks")
 
 local timing = {}
 
@@ -68,11 +68,7 @@ end
 ---@return ddp.doctor.Timing[]? timings
 ---@return string # their transport, or why there are no timings
 function timing.in_new_job()
-  local program = (paths.real("/proc/self/exe") or "ddp-lua"):gsub("'", [['\'']])
-  local code = [["require('ddp.tools.doctor.timing').print_for_parent()"]]
-  local pipe = assert(io.popen(("'%s' -n 2 --device cpu --timeout 20 -e %s 2>&1 </dev/null"):format(program, code)))
-  local output = pipe:read("*a")
-  pipe:close()
+  local output = two_ranks.run("--device cpu --timeout 20", "require('ddp.tools.doctor.timing').print_for_parent()")
   local latency, bytes, seconds, is_right, transport = output:match("timed (%S+) (%S+) (%S+) (%S+) ([^\r\n]+)")
   if not latency then
     return nil, (output:gsub("%-%-%-+", ""):gsub("%s+", " "):gsub("^ ?ddp%-lua: ", ""):gsub(" $", ""))

@@ -1,0 +1,21 @@
+--- A seed gives the CPU's random numbers.
+local ddp = require("ddp")
+local functional = require("ddp.nn").functional
+local inputs = require("ddp.tools.doctor.self_test.inputs")
+
+---@param add ddp.doctor.AddCheck
+---@param multiprocessors integer
+return function(add, multiprocessors)
+  local shape = { 1000 * multiprocessors + 3 }
+  local options = { draws = true }
+  add("uniform and normal", { inputs.normal(shape) }, function(x)
+    return ddp.rand_like(x), ddp.randn_like(x), ddp.empty_like(x):exponential_()
+  end, { draws = true, precisions = "float32 float64" })
+  add("normal in 16 bits", { inputs.normal(shape) }, ddp.randn_like, { draws = true, precisions = "bfloat16 float16" })
+  add("integers", { inputs.indices(shape, 9) }, function(x)
+    return ddp.randint_like(x, -5, 100000), ddp.randperm(300, { device = x.device })
+  end, { precisions = "float32" })
+  add("dropout", { inputs.normal(shape) }, function(x)
+    return functional.dropout(x, 0.3)
+  end, options)
+end
