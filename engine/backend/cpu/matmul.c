@@ -22,15 +22,11 @@ enum { SMALLEST_LIBRARY_MATMUL = 16384 };
 enum { WIDEST_VECTOR = 2, MOST_THREADS_FOR_SLICES = 4, ROWS_THAT_REPAY_PACKING = 128, AVX512_LANES = 16 };
 enum { MOST_ROWS_TO_TRANSPOSE = 192 };
 
+#ifdef __x86_64__
 // With narrow registers, the library's unrolled tiles are a tenth faster than ours on Intel's cores. On Zen 3 they are
 // about as fast, but its gradients of wide weights run at half our speed.
 static bool library_has_faster_tiles(void) {
-#ifdef __x86_64__
-  if (__builtin_cpu_is("amd")) {
-    return false;
-  }
-#endif
-  return tile_kernels(DTYPE_FLOAT32)->lanes < AVX512_LANES;
+  return !__builtin_cpu_is("amd") && tile_kernels(DTYPE_FLOAT32)->lanes < AVX512_LANES;
 }
 
 // The library has loops of its own for vectors, and for many threads it cuts a matrix into a grid, where we cut slices.
@@ -43,6 +39,14 @@ static bool suits_library(const Array *output, const Array *left) {
          parallel_threads() > MOST_THREADS_FOR_SLICES * output->shape[0] ||
          (rows >= ROWS_THAT_REPAY_PACKING && library_has_faster_tiles());
 }
+#else
+// On other processors, dnnl_sgemm is the library's reference loop unless it was built with a BLAS, and nothing tells
+// which.
+static bool suits_library(const Array *output, const Array *left) {
+  (void)output, (void)left;
+  return false;
+}
+#endif
 
 static void multiply(const Array *output, const Array *left, const Array *right, const Array *bias);
 
