@@ -140,7 +140,7 @@ Options parse_options(int word_count, char **words) {
       calls_doctor = true;
       break;
     case OPTION_SELF_TEST:
-      families = optarg ? parse_families(optarg) : "";
+      families = strchr(word, '=') ? parse_families(optarg) : "";
       break;
     case 'h':
       print_usage(stdout);

@@ -29,7 +29,8 @@ describe("the self-test's comparison", function()
   end)
 
   it("is not blinded by values that are not finite", function()
-    for _, pair in ipairs({ { 0 / 0, 1 }, { 1, 0 / 0 }, { math.huge, 1 }, { 1, math.huge }, { -math.huge, math.huge } }) do
+    local huge = math.huge
+    for _, pair in ipairs({ { 0 / 0, 1 }, { 1, 0 / 0 }, { huge, 1 }, { 1, huge }, { -huge, huge } }) do
       assert.matches("element 2 ", differs({ 1, pair[1] }, { 1, pair[2] }))
     end
     assert.matches("element 1 ", differs({ 2, math.huge }, { 1, math.huge }))
@@ -44,6 +45,8 @@ describe("ddp-lua --doctor --self-test", function()
     assert.is_nil(result.stdout:find("alice"))
     assert.are.equal("", result.stderr)
     assert.are.equal("a/b: .../c.lua:3: no", report.detail("a/b: /users/bob/c.lua:3:\n  no"))
+    local host = require("pl.utils").readfile("/proc/sys/kernel/hostname"):match("%S+")
+    assert.are.equal("on node HOST exited", report.detail("on node " .. host .. " exited"))
   end)
 
   it("refuses a family that it does not have", function()
@@ -111,11 +114,18 @@ local PLANTS = {
   minimum = {
     entry = "CollectiveKernels.exchange",
     when = "exchange->kind == EXCHANGE_MIN",
-    before = "Exchange wrong = *exchange; wrong.kind = EXCHANGE_MAX; return real_CollectiveKernels->exchange(comm, &wrong);",
+    before = "Exchange wrong = *exchange; wrong.kind = EXCHANGE_MAX;"
+      .. "return real_CollectiveKernels->exchange(comm, &wrong);",
     fails = { "collectives", "all_reduce and reduce_scatter, min (float32) on " },
   },
+  program = {
+    entry = "FusionKernels.run",
+    when = "program->ndim == 1 && program->shape[0] % 2048 == 3",
+    before = "static Program cut; cut = *program; cut.shape[0]--; program = &cut;",
+    fails = { "fusion", "a gate, with a tail (float32): result 1 in run 1: 1 of" },
+  },
   crash = { entry = "Backend.sort", before = "abort();" },
-  hang = { entry = "Backend.scan", before = "for (;;) pause();" },
+  hang = { entry = "Backend.reduce", before = "for (;;) pause();" },
   sticky = {
     entry = "Backend.map",
     before = "static bool is_broken; is_broken |= map->formula == FORMULA_erf;"
@@ -150,7 +160,7 @@ describe("ddp-lua --doctor --self-test on a GPU", function()
     })
   end
 
-  it("passes, and reaches every entry of the back end's table", function()
+  it("passes, and reaches every entry of the back end's table and every formula", function()
     local output = process.assert_succeeded(run({ "--self-test" }))
     for _, file in ipairs(require("pl.dir").getfiles("lua/ddp/tools/doctor/self_test/families")) do
       assert.matches("\n  " .. file:match("(%w+)%.lua") .. " +ok +[1-9]", output)
@@ -163,11 +173,12 @@ describe("ddp-lua --doctor --self-test on a GPU", function()
     for line in io.lines(folder .. "/entries") do
       entries[line:sub(1, 3)][line:sub(5)] = true
     end
+    entries.has["formula normalize"] = entries.has["FusionKernels.scale_and_offset"] -- Only that leads to it.
     for entry in pairs(entries.has) do
       unreached[#unreached + 1] = not entries.ran[entry] and entry or nil
     end
     assert.is_true(entries.has["Backend.map"] and entries.has["LinalgKernels.svd"])
-    assert.are.same({}, unreached)
+    assert.are.equal("", table.concat(unreached, ", "), "give these a check in lua/ddp/tools/doctor/self_test")
   end)
 
   it("finds each wrong kernel, and goes on to the other checks", function()
@@ -185,6 +196,14 @@ describe("ddp-lua --doctor --self-test on a GPU", function()
       assert.matches("\n    " .. line, result.stdout, 1, true)
     end
     assert.matches("reductions +ok.*\nFAILED in", result.stdout)
+  end)
+
+  it("has fused programs compiled, and says if there is no NVRTC", function()
+    local env = { DDP_COMPILE_AFTER = false, DDP_KERNEL_CACHE = folder .. "/kernels" }
+    assert.matches("fusion +ok", process.assert_succeeded(self_test({ "--self-test=fusion" }, env)))
+    assert.is_true(#require("pl.dir").getallfiles(env.DDP_KERNEL_CACHE) >= 4)
+    env.DDP_NVRTC = "absent"
+    assert.matches("note +operators run one by one", process.assert_succeeded(self_test({ "--self-test=fusion" }, env)))
   end)
 
   it("goes on after an error on one rank", function()
@@ -206,6 +225,6 @@ describe("ddp-lua --doctor --self-test on a GPU", function()
       assert.matches("memory +ok", crashed.stdout)
     end
     local hung = run({ "--timeout", "3", "--self-test=reductions" }, "hang")
-    process.assert_failed(hung, "ended in reductions: products (float32), which had not finished after 3 s")
+    process.assert_failed(hung, "ended in reductions: sums of short rows (float32), which had not finished after 3 s")
   end)
 end)

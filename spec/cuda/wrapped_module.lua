@@ -1,7 +1,7 @@
---- Builds a CUDA module around the one under test, from the back end's headers, so that it knows every entry of the table.
+--- Builds a CUDA module around the one under test, from the back end's headers, so that it knows every entry.
 ---
 --- It appends "has ENTRY" to the file that WRAPPER_LOG names for each entry that the real module fills, and "ran ENTRY"
---- at its first call. WRAPPER_PLANTS lists the planted faults that are active.
+--- at its first call; each formula of `map` counts as an entry too. WRAPPER_PLANTS lists the faults that are active.
 local dir = require("pl.dir")
 local path = require("pl.path")
 local process = require("spec.support.process")
@@ -21,6 +21,17 @@ static void note(const char *what, const char *entry) {
   FILE *log = fopen(getenv("WRAPPER_LOG"), "a");
   fprintf(log, "%s %s\n", what, entry);
   fclose(log);
+}
+
+#define FORMULA_NAME(name, inputs, domain, expression) "formula " #name,
+static const char *const FORMULA_NAMES[] = {FORMULAS(FORMULA_NAME)};
+
+static void note_formula(Formula formula) {
+  static bool has_run[FORMULA_COUNT];
+  if (!has_run[formula]) {
+    has_run[formula] = true;
+    note("ran", FORMULA_NAMES[formula]);
+  }
 }
 
 static bool is_planted(const char *name) { return strstr(getenv("WRAPPER_PLANTS"), name) != NULL; }
@@ -43,6 +54,9 @@ local ENTRY_POINT = [[
 const Module *ddp_cuda_module(uint64_t version, const ModuleHost *host) {
   static Module module;
   real_host = host;
+  for (int formula = 0; formula < FORMULA_COUNT; formula++) {
+    note("has", FORMULA_NAMES[formula]);
+  }
   module = *((ModuleEntry *)dlsym(dlopen("%s", RTLD_NOW), MODULE_ENTRY_NAME))(version, host);
   module.backend = wrap_Backend(module.backend);
   return &module;
@@ -64,6 +78,7 @@ end
 
 local function function_wrapper(struct, name, result, parameters, plants)
   local entry, arguments, before, after = struct .. "." .. name, {}, "", ""
+  before = entry == "Backend.map" and "note_formula(map->formula);" or before
   for parameter in (parameters == "void" and "" or parameters):gmatch("[^,]+") do
     arguments[#arguments + 1] = parameter:gsub("%b[]", ""):match("([%w_]+)%s*$")
   end

@@ -77,6 +77,11 @@ local function cpu_list(cores)
   return table.concat(ranges, ",")
 end
 
+---@return string
+function environment.host()
+  return read("/proc/sys/kernel/hostname"):match("%S+") or "this host"
+end
+
 ---@return ddp.doctor.Environment
 function environment.gather()
   local machine, cores = ffi.new("ddp_machine"), ffi.new("ddp_cores") ---@type any, any
@@ -88,7 +93,7 @@ function environment.gather()
   versions.oneDNN = optional_text(machine.onednn_version) --[[@as string]]
   local has_device, device = pcall(dist.device)
   return {
-    host = read("/proc/sys/kernel/hostname"):match("%S+") or "this host",
+    host = environment.host(),
     versions = versions,
     processor = cpuinfo:match("model name%s*: ([^\n]*)") or jit.arch,
     architecture = jit.arch,

@@ -11,15 +11,15 @@ local comparison = {}
 ---@field precisions string? keys of PRECISIONS, with spaces between; by default the four dtypes
 ---@field gradients boolean? false to compare the results alone
 ---@field slack number? multiplies the tolerance, for errors that grow through many steps; 0 demands equality
----@field draws boolean? it draws random numbers, which are others in float64, so the CPU keeps to float32 where the GPU does
----@field runs integer? how often the GPU runs it, for what changes when it comes back
+---@field draws boolean? it draws random numbers, which are others in float64, so the CPU does not widen float32
+---@field fused boolean? the GPU repeats it until its programs must have been compiled
 
 ---@class ddp.doctor.Check: ddp.doctor.CheckOptions
 ---@field name string
 ---@field inputs ddp.doctor.Input[]
 ---@field compute fun(...: any): ... from the inputs to one or more tensors
 
----@alias ddp.doctor.AddCheck fun(name: string, inputs: ddp.doctor.Input[], compute: function, options: ddp.doctor.CheckOptions?)
+---@alias ddp.doctor.AddCheck fun(name: string, inputs: function[], compute: function, options: ddp.doctor.CheckOptions?)
 
 ---@class ddp.doctor.Precision
 ---@field dtype string of the GPU's inputs
@@ -41,6 +41,9 @@ local PRECISIONS = {
 }
 
 local DTYPES = "float32 float64 bfloat16 float16"
+
+--- A fused program is interpreted twice, unless DDP_COMPILE_AFTER says otherwise.
+local RUNS_TO_COMPILE = 3
 
 --- For checks of matrix multiplication and what is built on it.
 comparison.ALL_PRECISIONS = DTYPES .. " tf32 autocast"
@@ -142,14 +145,22 @@ end
 function comparison.run(check, precision_name, device)
   local precision, found = PRECISIONS[precision_name], nil
   local expected = evaluate(check, precision, "cpu")
-  for run = 1, check.runs or 1 do
+  for run = 1, check.fused and RUNS_TO_COMPILE or 1 do
+    local interpreted = cuda.stats().interpreted_launches
     local actual = evaluate(check, precision, device)
     cuda.synchronize()
     for position, wanted in ipairs(expected) do
       local text = not found and difference_of(actual[position], wanted, precision.tolerance * (check.slack or 1))
       if text then
-        found = ("%s%s: %s"):format(wanted.name, check.runs and " in run " .. run or "", text)
+        found = ("%s%s: %s"):format(wanted.name, check.fused and " in run " .. run or "", text)
       end
+    end
+    if
+      run == RUNS_TO_COMPILE
+      and cuda.stats().interpreted_launches > interpreted
+      and (os.getenv("DDP_COMPILE_AFTER") or "") == ""
+    then
+      found = found or "NVRTC did not compile it"
     end
   end
   return found

@@ -5,6 +5,9 @@ local ddp = require("ddp")
 --- finds a small error in every element.
 local TYPICAL_FRACTION = 1 / 4
 
+--- An element's terms are taken to be as large as the tensor's root mean square, or this much of its largest element.
+local TERM_FRACTION = 1 / 4
+
 --- Below float16's least normal number, errors no longer shrink with the values.
 local LEAST_MAGNITUDES = { float16 = 2 ^ -14 }
 
@@ -32,8 +35,8 @@ local function wrong_elements(actual, expected, is_wrong)
   )
 end
 
---- A real element may be off by `tolerance` times the sum of its magnitude and its tensor's root mean square. Others,
---- and those that are not finite, must be equal.
+--- A real element may be off by `tolerance` times the sum of its magnitude and that of the terms which may have
+--- cancelled in it. Others, and those that are not finite, must be equal.
 ---@param actual ddp.Tensor on the CPU
 ---@param expected ddp.Tensor
 ---@param tolerance number
@@ -54,7 +57,8 @@ return function(actual, expected, tolerance)
   local typical = root_mean_square(finite) + least
   local is_same = actual:eq(expected):logical_or(actual:isnan():logical_and(expected:isnan()))
   local errors = ddp.where(is_same, 0, (actual - expected):abs())
-  local wrong = wrong_elements(actual, expected, errors:le((finite:abs() + typical) * tolerance):logical_not())
+  local terms = math.max(typical, finite:abs():max():item() * TERM_FRACTION)
+  local wrong = wrong_elements(actual, expected, errors:le((finite:abs() + terms) * tolerance):logical_not())
   if wrong or root_mean_square(errors) <= typical * tolerance * TYPICAL_FRACTION then
     return wrong
   end

@@ -70,8 +70,7 @@ end
 --- Runs and prints families.
 ---@param families string[]
 ---@param gpu ddp.doctor.Gpu
----@return boolean has_passed
----@return boolean is_gpu_usable
+---@return boolean # whether they passed
 local function run_families(families, gpu)
   local has_passed, broke_gpu = true, nil
   for _, family in ipairs(families) do
@@ -95,7 +94,7 @@ local function run_families(families, gpu)
   if transport then
     dist.print(report.row("transport", ("%s, between %d ranks"):format(transport, dist.world_size())))
   end
-  return has_passed, not broke_gpu
+  return has_passed
 end
 
 --- What the ranks that one process starts run.
@@ -116,14 +115,17 @@ local function run_on_two_ranks(families, timeout)
   local code = ("require('ddp.tools.doctor.self_test').run_for_parent('%s')"):format(table.concat(families, ","))
   local output, succeeded = two_ranks.run(("--device cuda --timeout %g"):format(timeout), code)
   for line in output:gmatch("[^\n]+") do
-    print(line:find("^  ") and line or report.row("two ranks", report.detail(line)))
+    print(line:find("^  ") and report.anonymous(line) or report.row("two ranks", report.detail(line)))
   end
   return succeeded
 end
 
---- What is right but slower than it should be, or was not tested.
+--- What is right, but slower than it should be.
 local function print_notes()
-  local stats = cuda.stats()
+  local stats, why_no_fusion = cuda.stats(), environment.gather().why_no_gpu_fusion
+  if why_no_fusion then
+    dist.print(report.row("note", "operators run one by one, because " .. report.detail(why_no_fusion)))
+  end
   if stats.slow_matmuls + stats.slow_convolutions > 0 then
     local text = "cuBLASLt refused %d product(s) and cuDNN %d pass(es), which ran another way"
     dist.print(report.row("note", text:format(stats.slow_matmuls, stats.slow_convolutions)))
@@ -146,12 +148,9 @@ function self_test.run(list, timeout)
   for _, family in ipairs(families) do
     table.insert(NEEDS_RANKS[family] and dist.world_size() == 1 and elsewhere or here, family)
   end
-  local has_passed, is_gpu_usable = run_families(here, assert(gpu))
+  local has_passed = run_families(here, assert(gpu))
   announce(nil)
   if elsewhere[1] then
-    if is_gpu_usable then
-      ddp.empty_cache()
-    end
     has_passed = run_on_two_ranks(elsewhere, timeout) and has_passed
   end
   print_notes()

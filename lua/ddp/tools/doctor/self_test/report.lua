@@ -1,6 +1,7 @@
 --- The lines of the self-test's report. It is meant to be pasted in public, so it names no host, user or home folder.
 local advice = require("ddp.tools.doctor.advice")
 local doctor = require("ddp.tools.doctor")
+local environment = require("ddp.tools.doctor.environment")
 
 local report = {}
 
@@ -12,13 +13,21 @@ local function literally(text)
   return (text:gsub("%p", "%%%0"))
 end
 
---- One line, in which each path is cut down to its file's name.
+--- Cuts each path down to its file's name, and takes out this host's name.
 ---@param text string a message from anywhere
 ---@return string
-function report.detail(text)
+function report.anonymous(text)
   local home = os.getenv("HOME") or ""
-  text = #home > 1 and text:gsub(literally(home), "/~") or text
-  text = (" " .. text):gsub("([%s(\"'=])%.*/[^%s:]*/", "%1.../"):gsub("%s+", " "):sub(2)
+  text = #home > 1 and text:gsub(literally(home) .. "%f[/]", "/~") or text -- It may have spaces.
+  text = (" " .. text):gsub("([%s(\"'=])%.*/[^%s:]*/", "%1.../"):sub(2)
+  return (text:gsub("%f[%w]" .. literally(environment.host()) .. "%f[%W]", "HOST"))
+end
+
+--- A message as one anonymous line.
+---@param text string
+---@return string
+function report.detail(text)
+  text = report.anonymous(text):gsub("%s+", " ")
   return #text > LONGEST_DETAIL and text:sub(1, LONGEST_DETAIL) .. " ..." or text
 end
 

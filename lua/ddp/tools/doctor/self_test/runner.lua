@@ -5,7 +5,7 @@ local dist = require("ddp.dist")
 
 local runner = {}
 
---- A rank that raised meets the others' collectives, at which they raise too. That takes one try, or one for each group.
+--- A rank that raised meets the others' collectives, at which they raise too. That may take a few tries.
 local MOST_TRIES_TO_MEET = 4
 
 ---@class ddp.doctor.Gpu

@@ -28,7 +28,7 @@ return function(add, multiprocessors)
     },
     { "blocks, wide heads", { 2, 2, 9, 132 }, { 2, 1, 11, 132 }, causal, "float32 autocast" },
   }) do
-    local name, query, key, settings, precisions = unpack(case)
+    local name, query, key, settings, precisions = unpack(case --[[@as table]])
     add(name, { normal(query), normal(key), normal(key) }, function(q, k, v)
       return attend(q, k, v, settings)
     end, { precisions = precisions, draws = true, slack = 2 })

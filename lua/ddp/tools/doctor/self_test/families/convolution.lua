@@ -20,7 +20,7 @@ return function(add, multiprocessors)
     { "transposed", "conv_transpose2d", { batch, 8, 4, 5 }, { 8, 8, 3, 3 }, { stride = 2, output_padding = 1 } },
     { "a volume", "conv3d", { 2, 2, 4, 5, 5 }, { 3, 2, 2, 3, 3 }, { padding = 1 } },
   }) do
-    local name, operator, image, weight, settings = unpack(case)
+    local name, operator, image, weight, settings = unpack(case --[[@as table]])
     add(name, { normal(image), normal(weight, 0.2), normal({ weight[1] }) }, function(x, w, bias)
       return functional[operator](x, w, bias, settings)
     end, { precisions = comparison.ALL_PRECISIONS })

@@ -17,7 +17,7 @@ return function(add, multiprocessors)
     { "odd sizes", 259, 257, multiprocessors + 3 },
     { "one row", 1, 264, 24 },
   }) do
-    local name, rows, depth, columns = unpack(case)
+    local name, rows, depth, columns = unpack(case --[[@as table]])
     local arguments = { normal({ rows, depth }), normal({ columns, depth }, depth ^ -0.5), normal({ columns }) }
     add("linear, " .. name, arguments, functional.linear, all)
   end

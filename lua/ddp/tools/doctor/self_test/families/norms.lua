@@ -14,7 +14,7 @@ return function(add, multiprocessors)
     { "channels last", { 150 * multiprocessors, 16 } },
     { "odd channels last", { 33, 7 } },
   }) do
-    local name, shape = unpack(case)
+    local name, shape = unpack(case --[[@as table]])
     local channel = normal({ shape[2] })
     add("batch norm, " .. name, { inputs.uniform(shape, 0, 4), channel, channel }, function(x, weight, bias)
       local mean, variance = weight:new_zeros({ shape[2] }), weight:new_ones({ shape[2] })

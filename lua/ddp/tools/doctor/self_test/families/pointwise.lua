@@ -46,7 +46,7 @@ end
 ---@param add ddp.doctor.AddCheck
 local function add_formulas(add)
   for _, row in ipairs(UNARY) do
-    local low, high, library, names = unpack(row)
+    local low, high, library, names = unpack(row --[[@as table]])
     for name in names:gmatch("%S+") do
       add(name, { uniform(SHAPE, low, high) }, library[name])
     end

@@ -12,7 +12,7 @@ return function(add, multiprocessors)
     { "columns", { 301, 21 }, 1 },
     { "a middle dimension", { 3, 50, 7 }, 2 },
   }) do
-    local name, shape, dim = unpack(case)
+    local name, shape, dim = unpack(case --[[@as table]])
     add("sums of " .. name, { uniform(shape, -1, 2) }, function(x)
       return x:sum(dim), x:var(dim), x:logsumexp(dim), x:norm(2, dim), x:nansum(dim)
     end)
