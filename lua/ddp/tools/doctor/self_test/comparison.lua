@@ -19,7 +19,7 @@ local comparison = {}
 ---@field inputs ddp.doctor.Input[]
 ---@field compute fun(...: any): ... from the inputs to one or more tensors
 
----@alias ddp.doctor.AddCheck fun(name: string, inputs: function[], compute: function, options: ddp.doctor.CheckOptions?)
+---@alias ddp.doctor.Add fun(name: string, inputs: function[], compute: function, options: ddp.doctor.CheckOptions?)
 
 ---@class ddp.doctor.Precision
 ---@field dtype string of the GPU's inputs

@@ -4,7 +4,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local attend, normal = functional.scaled_dot_product_attention, inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local causal = { is_causal = true, enable_gqa = true, dropout_p = 0.3 }

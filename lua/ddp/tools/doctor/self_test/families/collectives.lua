@@ -5,7 +5,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local normal = inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local rank, size = dist.rank(), dist.world_size()

@@ -6,7 +6,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local normal = inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   -- Tensor cores want channels in eights, and a large GPU chooses other engines for more of them.

@@ -3,7 +3,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local normal = inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local rows = 8 * multiprocessors

@@ -5,7 +5,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local indices, normal = inputs.indices, inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   add("sorting short rows", { normal({ 3, 37 }) }, function(x)

@@ -20,7 +20,7 @@ local function near_diagonal(shape, step)
   end
 end
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 return function(add)
   local options = { precisions = "float32 float64", slack = 10 }
   local large = LARGEST_BATCHED + 1

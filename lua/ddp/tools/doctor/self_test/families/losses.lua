@@ -4,7 +4,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local indices, normal = inputs.indices, inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local options = { precisions = "float32 float64 bfloat16 float16 autocast" }

@@ -5,7 +5,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local normal = inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 return function(add)
   local function itself(x)
     return x

@@ -42,7 +42,7 @@ local function parameters_of(values, gradients, count)
   return parameters
 end
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local length = 1100 * multiprocessors + 1

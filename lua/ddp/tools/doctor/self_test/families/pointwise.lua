@@ -43,7 +43,7 @@ local function each_of(names)
   end
 end
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 local function add_formulas(add)
   for _, row in ipairs(UNARY) do
     local low, high, library, names = unpack(row --[[@as table]])
@@ -86,7 +86,7 @@ local function add_formulas(add)
   end, { gradients = false })
 end
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 return function(add)
   add_formulas(add)
   add("vectors and a tail", { normal({ WITH_TAIL }), normal({ WITH_TAIL }) }, ddp.mul, { gradients = false })

@@ -4,7 +4,7 @@ local distributions = require("ddp.distributions")
 local functional = require("ddp.nn").functional
 local inputs = require("ddp.tools.doctor.self_test.inputs")
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local shape = { 1000 * multiprocessors + 3 }

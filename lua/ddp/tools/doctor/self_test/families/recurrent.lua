@@ -5,7 +5,7 @@ local nn = require("ddp.nn")
 
 local normal = inputs.normal
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local options = { precisions = comparison.ALL_PRECISIONS, slack = 2 }

@@ -3,7 +3,7 @@ local inputs = require("ddp.tools.doctor.self_test.inputs")
 
 local normal, uniform = inputs.normal, inputs.uniform
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 ---@param multiprocessors integer
 return function(add, multiprocessors)
   local long = math.max(2 ^ 13 * multiprocessors, 2 ^ 15) + 5

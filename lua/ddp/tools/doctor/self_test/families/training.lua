@@ -49,7 +49,7 @@ local function train(settings)
   end
 end
 
----@param add ddp.doctor.AddCheck
+---@param add ddp.doctor.Add
 return function(add)
   local rows = 6 + dist.rank() % 2
   local arguments = { network, inputs.normal({ STEPS, rows, 3, 4, 4 }), inputs.indices({ STEPS, rows }, CLASSES) }
