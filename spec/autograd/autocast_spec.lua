@@ -164,10 +164,10 @@ describe("ddp.autocast", function()
     end
     for _ = 1, 3 do
       assert.same({ 256, 256, 256 }, products())
-      assert.equal(3, math.floor((live() - before) / copy))
+      assert.equal(3, math.floor((live() - before) / copy + 0.5))
     end
     held[1][2]:mul_(2)
-    assert.equal(2, math.floor((live() - before) / copy))
+    assert.equal(2, math.floor((live() - before) / copy + 0.5))
     assert.same({ 256, 512, 512 }, products())
     held[1].data:add_(1)
     assert.same({ 512, 768, 768 }, products())
