@@ -37,7 +37,7 @@ local function values_of(...)
   local values = {}
   for _, model in ipairs({ ... }) do
     for _, tensor in tablex.sort(model:state_dict()) do
-      values[#values + 1] = tensor:double():flatten():clone()
+      values[#values + 1] = tensor:flatten():to("cpu", "float64"):clone()
     end
   end
   return ddp.cat(values)
@@ -119,7 +119,7 @@ function programs.optimizer_state(run)
     resumed:load_state_dict(optimizer:state_dict())
     results[#results + 1] = run:train(second, resumed)
     for _, value in tablex.sort(resumed:state_of(second[1].weight)) do
-      results[#results + 1] = ddp.is_tensor(value) and value:flatten():clone() or nil
+      results[#results + 1] = ddp.is_tensor(value) and value:flatten():cpu():clone() or nil
     end
   end
   return ddp.cat(results)

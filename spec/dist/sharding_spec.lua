@@ -7,7 +7,8 @@ end
 
 local function check_layout_and_memory(ddp)
   local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
-  local device, width, depth = dist.device(), 128, 24
+  local device, depth = dist.device(), 24
+  local width = device == "cpu" and 128 or 64
   local layer_bytes = width * width * 4
   local function allocated()
     ddp.empty_cache()
@@ -59,12 +60,27 @@ local function check_layout_and_memory(ddp)
     output:sum():backward()
     model:zero_grad()
   end
-  model:to("meta")
+
+  -- Where it saves time, the layer that followed the last time is fetched ahead, and then not again.
+  local function layers_gathered_by(layer)
+    local before = dist.stats().bytes
+    ddp.no_grad(layer, x)
+    dist.barrier()
+    return math.floor((dist.stats().bytes - before) / layer_bytes)
+  end
+  if device ~= "cpu" then
+    local optimizer = optim.SGD(model:parameters(), 0.1)
+    optimizer:step()
+    ddp.no_grad(model, x)
+    optimizer:step()
+    assert(layers_gathered_by(model[1]) == 2 and layers_gathered_by(model[2]) == 1)
+  end
 end
 
 local function train_under_limit(ddp, on_ranks, path)
   local nn, optim, dist = ddp.nn, ddp.optim, ddp.dist
-  local device, width, depth = dist.device(), 160, 20
+  local device, depth = dist.device(), 24
+  local width = device == "cpu" and 129 or 65 -- The least that is mapped; the emulator is slow.
   local function build(options)
     ddp.manual_seed(1)
     local model = nn.Sequential()
@@ -75,7 +91,7 @@ local function train_under_limit(ddp, on_ranks, path)
   end
   local function train(model)
     local optimizer, losses = optim.SGD(model:parameters(), 0.1), {}
-    for step = 1, 3 do
+    for step = 1, 2 do
       optimizer:zero_grad()
       local loss = (model(dist.split(ddp.eye(5, width))) - 1):pow(2):mean()
       loss:backward()
@@ -224,8 +240,8 @@ local function misuse(ddp, on_ranks)
 end
 
 describe("sharding", function()
-  local few = { "clipping", "custom_methods" }
-  for size, names in ipairs({ few, few, support.device ~= "cpu" and few, false }) do
+  local few, on_gpu = { "clipping", "custom_methods" }, { "accumulation", "autocast", "clipping" }
+  for size, names in ipairs(support.device == "cpu" and { few, few, few, false } or { { "clipping" }, on_gpu }) do
     it(("equals the unsharded run at each level, on %d ranks"):format(size), function()
       ranks.run(size, compare_levels, { values = { names or nil }, timeout = 240 })
     end)

@@ -15,7 +15,6 @@ local errors = require("ddp.internal.errors")
 local groups = require("ddp.dist.groups")
 local input_device = require("ddp.parallel.input_device")
 local input_split = require("ddp.parallel.input_split")
-local memory = require("ddp.internal.memory")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
 local sharding = require("ddp.parallel.sharding")
@@ -298,9 +297,6 @@ return function(module, ...)
   if replicated then
     require("ddp.parallel.before_step")
     shards.are_used = shards.are_used or options.shard ~= false
-    if options.shard == "parameters" then
-      memory.collect() -- The tensors that the parameters were made from hold the wholes.
-    end
   elseif group then
     Replicated.unshared[record], Replicated.changes = true, Replicated.changes + 1
   end
