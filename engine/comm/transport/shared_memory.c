@@ -27,6 +27,7 @@ typedef struct SharedTransport {
   void **results;
   Stage stage;
   int buffer;
+  bool is_swapped; // See slot_of.
   uint64_t steps;
   int64_t finished_bytes; // Of the current transfer, if it has no parts.
   Slices slices;
@@ -115,27 +116,38 @@ static int64_t room_for_each(const SharedTransport *self, const Transfer *transf
                                           : PIECE_BYTES / CACHE_LINE_BYTES / self->size * CACHE_LINE_BYTES;
 }
 
+// Whether each slice has one reader.
+static bool is_pairwise(const SharedTransport *self, const Transfer *transfer) {
+  return transfer->op != REDUCE_OP_GATHER || self->size == 2;
+}
+
+// Moving a line between cores costs more than the copies. So a pair of ranks swap their slots after each piece: each
+// writes to the lines that it has just read, and every move carries data.
+static char *slot_of(const SharedTransport *self, const Transfer *transfer, int writer, int reader) {
+  int owner = self->is_swapped ? reader : writer, other = self->is_swapped ? writer : reader;
+  return buffer_of(self, owner) + (transfer->op == REDUCE_OP_GATHER ? 0 : other * room_for_each(self, transfer));
+}
+
 static void write_slices(SharedTransport *self, const Transfer *transfer) {
   int64_t room = room_for_each(self, transfer);
   const char *source = transfer->source;
-  char *buffer = buffer_of(self, self->rank);
   slices_cut_next(&self->slices, transfer, room);
   const Span *sent = self->slices.sent;
   if (transfer->op == REDUCE_OP_GATHER) {
-    move_lines(buffer, source + sent[0].offset, self->size > 1 ? sent[0].bytes : 0);
+    char *slot = slot_of(self, transfer, self->rank, (self->rank + 1) % self->size);
+    move_lines(slot, source + sent[0].offset, self->size > 1 ? sent[0].bytes : 0);
     return;
   }
   for (int peer = 0; peer < self->size; peer++) {
-    move_lines(buffer + peer * room, source + sent[peer].offset, peer != self->rank ? sent[peer].bytes : 0);
+    move_lines(slot_of(self, transfer, self->rank, peer), source + sent[peer].offset,
+               peer != self->rank ? sent[peer].bytes : 0);
   }
 }
 
 static void read_slices(SharedTransport *self, const Transfer *transfer) {
-  bool is_gather = transfer->op == REDUCE_OP_GATHER;
-  int64_t place = is_gather ? 0 : self->rank * room_for_each(self, transfer);
   const Span *received = self->slices.received;
   for (int peer = 0; peer < self->size; peer++) {
-    self->sources[peer] = buffer_of(self, peer) + place;
+    self->sources[peer] = slot_of(self, transfer, peer, self->rank);
   }
   self->sources[self->rank] = (const char *)transfer->source + self->slices.sent[self->rank].offset;
   if (transfer->scatters) {
@@ -145,7 +157,7 @@ static void read_slices(SharedTransport *self, const Transfer *transfer) {
   }
   for (int peer = 0; peer < self->size; peer++) {
     char *result = (char *)transfer->destination + received[peer].offset;
-    if (peer != self->rank && (!is_gather || self->size == 2)) {
+    if (peer != self->rank && is_pairwise(self, transfer)) {
       move_lines(result, self->sources[peer], received[peer].bytes);
     } else {
       copy_unless_there(result, self->sources[peer], received[peer].bytes);
@@ -159,6 +171,12 @@ static Progress advance_parts(SharedTransport *self, const Transfer *transfer) {
     return count_step(self, STAGE_WRITTEN);
   }
   read_slices(self, transfer);
+  if (is_pairwise(self, transfer) && !self->slices.are_last) {
+    self->is_swapped = !self->is_swapped;
+    self->stage = STAGE_START;
+    return PROGRESS_MOVED;
+  }
+  self->is_swapped = false;
   return end_piece(self, self->slices.are_last);
 }
 

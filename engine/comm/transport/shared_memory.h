@@ -9,7 +9,8 @@
 // written again.
 //
 // A transfer with parts takes one step for each slice (slices.h). A gather fills the buffer with its own slice; the
-// others divide it among the ranks that they send to.
+// others divide it among the ranks that they send to. Where a slice has one reader, the whole transfer stays in one
+// buffer, and the reader writes its next slice over it.
 #ifndef DDP_COMM_TRANSPORT_SHARED_MEMORY_H
 #define DDP_COMM_TRANSPORT_SHARED_MEMORY_H
 
