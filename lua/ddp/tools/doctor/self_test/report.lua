@@ -60,7 +60,7 @@ function report.heading(ranks, gpus)
     models[#models + 1], counts[model] = not counts[model] and model or nil, (counts[model] or 0) + 1
   end
   for position, model in ipairs(models) do
-    models[position] = #ranks > 1 and ("%s, for %d rank(s)"):format(model, counts[model]) or model
+    models[position] = #ranks > 1 and ("%d rank(s): %s"):format(counts[model], model) or model
   end
   local lines = {
     "Self-test of ddp-lua: the GPU against the CPU",
