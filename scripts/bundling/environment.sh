@@ -19,7 +19,7 @@ export PMIX_PREFIX=$runtime PMIX_PKGLIBDIR=$runtime/lib/pmix PMIX_PKGDATADIR=$ru
 
 # A host with PyTorch often has cuDNN and NCCL only among Python's packages.
 for folder in $("${PYTHON:-python3}" -c 'import nvidia; print(*nvidia.__path__)' 2>/dev/null); do
-  for package in "$folder"/{cudnn,nccl,cublas,cu1[0-9]}; do
+  for package in "$folder"/{cudnn,nccl,cublas,cuda_nvrtc,cu1[0-9]}; do
     [ ! -d "$package" ] || CMAKE_PREFIX_PATH+=:$package
   done
 done
