@@ -154,7 +154,7 @@ describe("ddp.autocast", function()
       collectgarbage()
       return ddp.memory_stats(tensors.device).allocated_bytes
     end
-    local x, before = ddp.ones(8, 256):bfloat16(), live()
+    local x, before = ddp.ones(8, 256, { dtype = "bfloat16" }), live()
     local held = { nn.Parameter(ddp.ones(256, 256), false) }
     local copy = 2 * held[1]:numel()
     local function products()

@@ -1,4 +1,5 @@
 local ddp = require("ddp")
+local fusion = require("spec.support.fusion")
 local layers = require("spec.support.layers")
 local ranks = require("spec.support.ranks")
 local tensors = require("spec.support.tensors")
@@ -139,8 +140,9 @@ describe("recompute", function()
       y:sum():backward({ retain_graph = true })
       return kept / (8 * ELEMENTS), most / (8 * ELEMENTS)
     end
-    assert.is_true(measure(directly) >= BLOCKS * DEPTH)
-    local kept, in_backward = measure(recompute)
+    -- Fusion would leave some activations unstored.
+    assert.is_true(fusion.without_programs(measure, directly) >= BLOCKS * DEPTH)
+    local kept, in_backward = fusion.without_programs(measure, recompute)
     assert.is_true(kept < BLOCKS + 1, kept)
     assert.is_true(in_backward > DEPTH and in_backward < BLOCKS + DEPTH + 5, in_backward)
   end)

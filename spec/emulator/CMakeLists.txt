@@ -52,6 +52,9 @@ set(KERNEL_FILES ${CUDA_MODULE_SOURCES} ${FAULT_SOURCES})
 list(FILTER KERNEL_FILES INCLUDE REGEX "\\.cu$")
 set_source_files_properties(${KERNEL_FILES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;${KERNEL_OPTIONS}")
 
+# Most large tensors of the specs pass through it.
+set_property(SOURCE ${CMAKE_SOURCE_DIR}/kernels/cuda/fusion/interpreter.cu APPEND PROPERTY COMPILE_OPTIONS -O2)
+
 # Products and sums are fused as nvcc does it, where this processor can.
 include(CheckCSourceRuns)
 check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"fma\"); }" HOST_HAS_FMA)

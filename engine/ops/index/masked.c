@@ -163,10 +163,9 @@ OPERATOR(masked_select, DDP_AS_METHOD, "Tensor input, Tensor mask",
 
 // Each true element fetches its value, so the host need not wait for their count.
 static Tensor *scatter_on_gpu(Tensor *input, Tensor *mask, Tensor *source) {
-  Tensor *places = OP(cumsum, mask, 0);
-  require_each(OP(le, block_of(places, 0, mask->numel - 1, 1), source->numel), NULL,
-               "the mask is true at more elements than source has");
-  return OP(where, mask, OP(index_select, source, 0, OP(clamp, places, 1, source->numel)), input);
+  require_each(OP(le, OP(sum, mask), source->numel), NULL, "the mask is true at more elements than source has");
+  source = source->numel ? source : OP(cat, TENSORS(source, new_zeros(INTS(1), source->dtype, source->device)), 0);
+  return OP(where, mask, OP(index_select, source, 0, OP(clamp, OP(cumsum, mask, 0), 1, source->numel)), input);
 }
 
 static Tensor *scatter_composite(Call *call) {
@@ -177,7 +176,7 @@ static Tensor *scatter_composite(Call *call) {
   Tensor *input = is_split(ARG(1)) && !is_split(ARG(0)) ? OP(where, ARG(1), ARG(0), ARG(0)) : ARG(0);
   Tensor *mask = flat_as(ARG(1), shape), *source = OP(flatten, ARG(2));
   bool is_local = !is_split(input) && !is_split(mask) && !is_split(source);
-  if (mask->device != DEVICE_CPU && is_local && mask->numel && source->numel) {
+  if (mask->device != DEVICE_CPU && is_local) {
     return OP(reshape, scatter_on_gpu(flat_as(input, shape), mask, source), shape);
   }
   int64_t count = (int64_t)read_number(OP(sum, mask)), available = seen_shape(source).at[0];

@@ -167,7 +167,8 @@ static int team_shift_of(const Pass *pass) {
   int largest = layout->reduces_rows ? PASS_THREADS : PASS_THREADS >> shift_above(outputs, line);
   int smallest = !layout->reduces_rows ? 1 : count > PASS_THREADS / 2 ? WARP_THREADS : line;
   int64_t busy_threads = (int64_t)cuda_gpu->multiprocessors * BUSY_BLOCKS * PASS_THREADS;
-  int shift = shift_above(count, largest);
+  int least_steps = layout->reduces_rows && count >= line ? 2 : LEAST_STEPS_IN_SHARE; // Joining costs more than a step.
+  int shift = shift_above(count / least_steps, largest);
   while ((1 << shift) > smallest && (outputs << shift) / 2 >= busy_threads) {
     shift--;
   }
