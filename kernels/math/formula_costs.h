@@ -20,6 +20,10 @@ static inline int formula_cost(Formula formula) {
   case FORMULA_log:
   case FORMULA_log1p:
   case FORMULA_erf:
+  case FORMULA_gelu:
+  case FORMULA_gelu_backward:
+  case FORMULA_log_sigmoid:
+  case FORMULA_logistic_loss:
     return 16;
   case FORMULA_sin:
   case FORMULA_cos:

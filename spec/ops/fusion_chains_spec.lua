@@ -23,7 +23,7 @@ end
 local function random_shape()
   local shape, room = {}, one_in(6) and 30000 or 1500
   for _ = 1, math.random(4) do
-    local size = math.min(choose({ 1, 2, 3, 4, 6, 8, 16, 20, 33, 128, 130, 1100, 9000 }), math.max(math.floor(room), 1))
+    local size = math.min(choose({ 1, 2, 3, 4, 5, 6, 8, 16, 20, 33, 128, 130, 1100, 9000 }), math.max(math.floor(room), 1))
     table.insert(shape, math.random(#shape + 1), size)
     room = room / size
   end
@@ -125,6 +125,9 @@ local VIEWS = {
   end,
   function(x)
     return x:dim() < 6 and x:unsqueeze(math.random(x:dim() + 1)) or x:squeeze():unsqueeze(1)
+  end,
+  function(x)
+    return x[{ "...", { 1, -1, 2 } }]
   end,
   function(x)
     return x:flatten(math.random(x:dim()))

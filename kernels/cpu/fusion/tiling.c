@@ -141,13 +141,45 @@ VECTORISED static void copy_rows(float *to, int64_t to_stride, const float *from
   }
 }
 
+// For rows shorter than a vector, in a register. Each row's vector reaches into the rows after it.
+VECTORISED static void spread_narrow(float *values, const float *column, int64_t stride, int64_t rows,
+                                     int64_t columns) {
+  int64_t row = 0;
+  for (; (rows - row) * columns >= VECTOR; row++, values += columns) {
+    float value = column[row * stride];
+    *(Floats *)values = (Floats){value, value, value, value, value, value, value, value};
+  }
+  for (; row < rows; row++, values += columns) {
+    for (int64_t i = 0; i < columns; i++) {
+      values[i] = column[row * stride];
+    }
+  }
+}
+
+// Pairs that lie side by side are common, as in rotary embeddings.
+VECTORISED static void copy_every_second(float *to, const float *from, int64_t count) {
+  _Pragma("omp simd") for (int64_t i = 0; i < count; i++) { to[i] = from[2 * i]; }
+}
+
 static void copy_plane(const Tile *to, const Tile *from, int64_t rows, int64_t columns) {
-  bool has_float_rows =
-      to->dtype == DTYPE_FLOAT32 && from->dtype == DTYPE_FLOAT32 && to->stride == 1 && columns >= VECTOR;
-  if (has_float_rows && from->stride == 1) {
+  bool fills_floats = to->dtype == DTYPE_FLOAT32 && from->dtype == DTYPE_FLOAT32 && to->stride == 1;
+  if (fills_floats && from->stride == 1 && columns >= VECTOR) {
     copy_rows(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
-  } else if (has_float_rows && from->stride == 0) {
-    spread_column(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
+  } else if (fills_floats && from->stride == 0) {
+    if (columns >= VECTOR) {
+      spread_column(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
+    } else {
+      spread_narrow(to->data, from->data, from->row_stride, rows, columns);
+    }
+  } else if (fills_floats && from->stride == 2 && columns >= VECTOR) {
+    for (int64_t row = 0; row < rows; row++) {
+      copy_every_second((float *)to->data + row * to->row_stride, (const float *)from->data + row * from->row_stride,
+                        columns);
+    }
+  } else if (to->stride > 1 && to->row_stride == 1) {
+    // tile_copy transposes quickly into contiguous rows.
+    Tile turned_to = tile_transposed(*to), turned_from = tile_transposed(*from);
+    tile_copy(&turned_to, &turned_from, columns, rows);
   } else {
     tile_copy(to, from, rows, columns);
   }

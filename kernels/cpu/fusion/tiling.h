@@ -49,7 +49,7 @@ static inline void region_of(Region *region, const ProgramArray *array, const Ti
   region->stride[1] = 0;
   int last = 0;
   for (int d = 1; d < tiling->tile_ndim; d++) {
-    if (array->stride[d] == region->stride[last] * region->size[last]) {
+    if (box->extent[d] == 1 || array->stride[d] == region->stride[last] * region->size[last]) {
       region->size[last] *= box->extent[d];
     } else {
       region->size[++last] = box->extent[d];

@@ -111,10 +111,45 @@ VECTORISED static int64_t add_short_rows(Total *totals, const float *values, int
   return row;
 }
 
+ALWAYS_INLINE void add_rows_of(Total *totals, const float *values, int64_t rows, int columns) {
+  _Pragma("omp simd") for (int64_t row = 0; row < rows; row++) {
+    float sum = values[row * columns];
+    for (int i = 1; i < columns; i++) {
+      sum += values[row * columns + i];
+    }
+    totals[row].real += sum;
+  }
+}
+
+// For rows shorter than a vector. The compiler can take those apart if it knows their length.
+VECTORISED static void add_narrow_rows(Total *totals, const float *values, int64_t rows, int columns) {
+  switch (columns) {
+  case 2:
+    add_rows_of(totals, values, rows, 2);
+    break;
+  case 3:
+    add_rows_of(totals, values, rows, 3);
+    break;
+  case 4:
+    add_rows_of(totals, values, rows, 4);
+    break;
+  case 5:
+    add_rows_of(totals, values, rows, 5);
+    break;
+  default:
+    add_rows_of(totals, values, rows, columns);
+  }
+}
+
 static void add_rows(const Totals *totals, Total *into, const void *values, int64_t rows, int64_t columns) {
   const Accumulator *accumulator = totals->accumulator;
   int64_t row = 0;
-  if (totals->reduction == REDUCE_SUM && totals->type == DTYPE_FLOAT32 && columns >= VECTOR && columns < LONG_ROW) {
+  bool sums_floats = totals->reduction == REDUCE_SUM && totals->type == DTYPE_FLOAT32;
+  if (sums_floats && columns < VECTOR) {
+    add_narrow_rows(into, values, rows, (int)columns);
+    return;
+  }
+  if (sums_floats && columns < LONG_ROW) {
     row = add_short_rows(into, values, rows, columns);
   } else if (columns < 2 * (int64_t)VECTOR) {
     Chunk turned;

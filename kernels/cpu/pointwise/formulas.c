@@ -17,7 +17,7 @@ static const FormulaLoops loops[] = {COMMON_FORMULAS(LOOP_ENTRY)};
 
 // Each of these is one long chain of dependent instructions, and a processor overlaps too few of them by itself. So
 // four are interleaved, which GCC does only when it is asked to schedule.
-#define INTERLEAVED_FORMULAS(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(erf)
+#define INTERLEAVED_FORMULAS(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(erf) X(sin) X(cos)
 
 #ifdef __clang__
 #define SCHEDULED
