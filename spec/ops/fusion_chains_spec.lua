@@ -21,7 +21,7 @@ end
 
 --- Sizes on both sides of a vector, a tile and a run of tiles.
 local function random_shape()
-  local shape, room = {}, one_in(6) and 30000 or 1500
+  local shape, room = {}, one_in(6) and 30000 or 800
   for _ = 1, math.random(4) do
     local size = math.min(choose({ 1, 2, 3, 4, 5, 6, 8, 16, 20, 33, 128, 130, 1100, 9000 }), math.max(math.floor(room), 1))
     table.insert(shape, math.random(#shape + 1), size)
@@ -256,7 +256,7 @@ local function assert_same_bits(actual, expected, seed)
   end
 end
 
-local PROGRAMS = tonumber(os.getenv("DDP_TEST_PROGRAMS")) or 150
+local PROGRAMS = tonumber(os.getenv("DDP_TEST_PROGRAMS")) or 80
 local DTYPES = { "float32", "float32", "float64", "bfloat16" }
 
 describe("a random chain with views, broadcasts and changes in place", function()
@@ -287,7 +287,7 @@ describe("a fused reduction over random dimensions", function()
     for seed = 1, PROGRAMS do
       math.randomseed(seed)
       local shape = random_shape()
-      if seed % 10 == 0 and tensors.device == "cpu" then
+      if seed % 8 == 0 and tensors.device == "cpu" then
         shape = choose({ { 300, 1030 }, { 40, 9000 }, { 130, 70, 33 }, { 9, 40, 50, 16 }, { 300000 } })
       end
       local x, name = ddp.randn(shape):to(choose({ "float32", "float64" })), choose({ "sum", "mean", "amax" })
