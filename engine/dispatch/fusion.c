@@ -58,11 +58,15 @@ static Expression *new_expression(Tensor *result, size_t size, Storage **former)
 }
 
 // One that has been used is likely to be state, which would otherwise stay deferred for ever.
-bool fusion_can_redefine(const Tensor *tensor) {
+bool fusion_can_redefine(const Tensor *tensor, Tensors inputs) {
   const Expression *expression = expression_of(tensor->storage);
+  Expression next = {.numel = tensor->numel, .arithmetic = expression->arithmetic};
+  for (int i = 0; i < inputs.count; i++) {
+    next.deferral.readings[i].source = inputs.at[i]->storage;
+  }
   return modes.takes_deferred && fusion_for(tensor->device, tensor->numel) && expression->kind == EXPRESSION_FORMULA &&
          expression->computed_elements == 0 && expression->dtype == tensor->dtype &&
-         expression->numel == tensor->numel && tensor_is_dense(tensor);
+         expression->numel == tensor->numel && tensor_is_dense(tensor) && !graph_is_too_large(&next);
 }
 
 void fusion_defer_map(const Map *map, Tensor *result, Tensor *const *inputs) {
@@ -76,6 +80,10 @@ void fusion_defer_map(const Map *map, Tensor *result, Tensor *const *inputs) {
     }
   }
   watch_held_memory(expression);
+  // A call that runs out of memory is made again, so nothing may fail once a change in place has been made.
+  if (!former) {
+    limit_held_memory(expression);
+  }
 }
 
 void fusion_run_map(const Map *map, Tensor *output, Tensor *const *inputs) {
@@ -87,14 +95,13 @@ void fusion_run_map(const Map *map, Tensor *output, Tensor *const *inputs) {
   expression_compute(&expression);
 }
 
-// Whether a sum goes through a program depends on its size alone, and so its bits do not depend on what is deferred.
+// Whether reals go through a program depends on their number alone, and so no bit depends on what is deferred. The
+// order matters to an extreme too: it decides between 0 and -0.
 bool fusion_can_reduce(Reduction reduction, const Tensor *input, DType dtype) {
-  bool is_deferred = expression_of(input->storage) != NULL;
-  bool is_exact = reduction == REDUCE_MAX || reduction == REDUCE_MIN
-                      ? dtype_is_real(dtype)
-                      : reduction == REDUCE_SUM && input->dtype == DTYPE_BOOL && dtype == DTYPE_INT64;
-  return ((reduction == REDUCE_SUM && dtype_is_real(dtype)) || (is_deferred && is_exact)) &&
-         kernels_for(input->device, input->numel);
+  bool is_real =
+      dtype_is_real(dtype) && (reduction == REDUCE_SUM || reduction == REDUCE_MAX || reduction == REDUCE_MIN);
+  bool is_count = reduction == REDUCE_SUM && input->dtype == DTYPE_BOOL && dtype == DTYPE_INT64;
+  return (is_real || (is_count && expression_of(input->storage))) && kernels_for(input->device, input->numel);
 }
 
 void fusion_reduce(Reduction reduction, Tensor *output, Tensor *input, double scale) {

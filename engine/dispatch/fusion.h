@@ -26,8 +26,8 @@ void fusion_suspend(bool suspends);
 // The type in which a program gives what the map kernel gives in `arithmetic`; or DTYPE_INT64 if there is none.
 DType fusion_arithmetic(Formula formula, DType arithmetic, Tensors inputs);
 
-// Whether a deferred tensor that is about to be overwritten can take another expression instead.
-bool fusion_can_redefine(const Tensor *tensor);
+// Whether a deferred tensor that is about to be overwritten can take a formula of these inputs instead.
+bool fusion_can_redefine(const Tensor *tensor, Tensors inputs);
 
 // `result` is new and lacks memory, or can be redefined.
 void fusion_defer_map(const Map *map, Tensor *result, Tensor *const *inputs);

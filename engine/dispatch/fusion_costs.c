@@ -55,6 +55,14 @@ static void measure_graph(GraphSize *size, Expression *expression) {
   count_graph(size, expression);
 }
 
+bool graph_is_too_large(Expression *expression) {
+  GraphSize size;
+  measure_graph(&size, expression);
+  int64_t bytes = expression->numel * dtype_size(expression->arithmetic);
+  return size.expression_count > MOST_EXPRESSIONS || size.held_bytes / MOST_HELD > bytes ||
+         size.held_alone_bytes / MOST_HELD_ALONE > bytes;
+}
+
 static Deferral *watched;
 
 // A temporary seldom outlives two collections. What backward has saved is judged when it is first computed.
@@ -89,14 +97,13 @@ static void fill_kept_values(int64_t collections) {
 }
 
 void watch_held_memory(Expression *expression) {
-  static int64_t collections_seen;
-  GraphSize size;
-  measure_graph(&size, expression);
   expression->collections_before = allocator_collection_count();
   deferral_enlist(&expression->deferral, &watched);
-  int64_t bytes = expression->numel * dtype_size(expression->arithmetic);
-  if (size.expression_count > MOST_EXPRESSIONS || size.held_bytes / MOST_HELD > bytes ||
-      size.held_alone_bytes / MOST_HELD_ALONE > bytes) {
+}
+
+void limit_held_memory(Expression *expression) {
+  static int64_t collections_seen;
+  if (graph_is_too_large(expression)) {
     storage_fill(expression->deferral.target);
   }
   if (collections_seen != allocator_collection_count()) {

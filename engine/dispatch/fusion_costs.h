@@ -4,9 +4,15 @@
 
 #include "dispatch/fusion_program.h"
 
-// For a new formula. Fills it if its graph is too long for a program, or holds too much memory. Also fills older ones
-// that the script has kept, and that alone keep more memory alive than they would take.
+// Whether it is too long for a program, or holds too much memory.
+bool graph_is_too_large(Expression *expression);
+
+// For each new formula.
 void watch_held_memory(Expression *expression);
+
+// Fills a new formula if its graph is too large. Also fills watched ones that the script has kept, and that alone keep
+// more memory alive than they would take.
+void limit_held_memory(Expression *expression);
 
 // Makes a finished program also store those of its intermediate values that would cost more to recompute.
 void store_what_pays(ProgramBuilder *builder);

@@ -118,7 +118,7 @@ static void defer_map(Formula formula, DType arithmetic, Tensor *output, Tensors
 
 void run_map(Formula formula, DType arithmetic, Tensor *output, Tensors inputs) {
   tensor_refuse_sparse(output);
-  if (storage_lacks_memory(output->storage) && fusion_can_redefine(output) &&
+  if (storage_lacks_memory(output->storage) && fusion_can_redefine(output, inputs) &&
       can_defer(formula, arithmetic, inputs, output->dtype)) {
     defer_map(formula, arithmetic, output, inputs);
     return;

@@ -125,6 +125,34 @@ describe("a deferred result", function()
     assert.equal(2048, outer:cumsum(1)[{ 1024, 7 }]:item())
   end)
 
+  it("is changed in place only once by a call that runs out of memory, and is made again", function()
+    local ones = ddp.ones(ELEMENTS)
+    for steps = 38, 42 do
+      local x, ballast = ones * 0, { ddp.ones(3 * ELEMENTS) }
+      within(1000, function()
+        ballast[1] = nil
+        for _ = 1, steps do
+          x:add_(1)
+        end
+      end)
+      assert.equal(steps, x[ELEMENTS]:item())
+    end
+  end)
+
+  it("can be set to a number, and summed", function()
+    local x = ddp.ones(ELEMENTS) * 2
+    assert.equal(3 * ELEMENTS, x:copy_(3):sum():item())
+  end)
+
+  it("has the extremes of a stored one, down to the sign of zero", function()
+    local x = ddp.randn(150, 300)
+    local stored = ddp.empty_like(x):copy_(x * 0)
+    for _, dims in ipairs({ { 1 }, { 2 }, { 1, 2 } }) do
+      assert.is_true((x * 0):amax(dims):reciprocal():equal(stored:amax(dims):reciprocal()))
+      assert.is_true((x * 0):amin(dims):reciprocal():equal(stored:amin(dims):reciprocal()))
+    end
+  end)
+
   it("raises for a wrong shape or a NaN at the line that made it", function()
     local x = ddp.ones(ELEMENTS) * 2
     assert_raises(function()

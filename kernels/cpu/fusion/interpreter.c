@@ -360,7 +360,8 @@ static bool run_pass(Pass *pass, bool *is_left, bool is_scheduled) {
   const Schedule *schedule = &pass->schedule;
   pass->fetches_ahead =
       element_count * schedule->moves.count >= LEAST_ELEMENTS_FETCHED && schedule->cost >= LEAST_COST_FETCHED;
-  pass->is_plain_sum = pass->program->instruction_count == 2 && schedule->stage_count == 1 && schedule->stages[0].chain;
+  pass->is_plain_sum = pass->program->instruction_count == 2 && schedule->moves.count == 1 &&
+                       schedule->stage_count == 1 && schedule->stages[0].chain;
   // A light loop has two loads, a formula and a store.
   int64_t parts = pass->slicing.count ? pass->slicing.count : pass->cell_count;
   parallel_for(parts, parallel_grain(element_count / parts * (schedule->moves.count + schedule->cost) / 4),
