@@ -289,7 +289,9 @@ return function(module, ...)
   }
   groups.id("nn.DDP", group)
   options.shard = sharding.checked_level(check, level, group)
-  if not options.shard then
+  if options.shard then
+    group = nil -- It has all ranks.
+  else
     conversion.refuse_meta("nn.DDP", record)
   end
   sharding.advise(options.shard)
