@@ -185,6 +185,7 @@ Storage *program_start(ProgramBuilder *builder, Expression *root) {
   memcpy(program->shape, root->shape, sizeof program->shape);
   builder->node_count = builder->output_count = 0;
   builder->obstacle = NULL;
+  builder->has_shared = false;
   if (root->kind == EXPRESSION_REDUCTION) {
     add_reduction(builder, root);
   } else if (add_formula(builder, root, NULL) != FAILED) {
