@@ -5,6 +5,7 @@
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "core/deferral.h"
+#include "core/file_mapping.h"
 #include "dispatch/kernel_calls.h"
 #include "distributed/replicas.h"
 #include "distributed/sharding/gather.h"
@@ -16,6 +17,29 @@ static Tensor *is_shard_command(Call *call) {
 }
 
 COMMAND(is_shard, "Tensor input", "Whether it is split as a sharded model's state is.", is_shard_command);
+
+static bool overlap(const Tensor *first, const Tensor *second) {
+  const char *one = first->data, *other = second->data;
+  return first->storage == second->storage && !is_split(first) && !is_split(second) && first->numel && second->numel &&
+         one < other + tensor_span_bytes(second) && other < one + tensor_span_bytes(first);
+}
+
+static Tensor *find_overlap_command(Call *call) {
+  Tensors tensors = tensors_of(call->args[0]);
+  for (int second = 1; second < tensors.count; second++) {
+    for (int first = 0; first < second; first++) {
+      if (overlap(tensors.at[first], tensors.at[second])) {
+        add_result(call, value_from_integer(first + 1));
+        add_result(call, value_from_integer(second + 1));
+        return NULL;
+      }
+    }
+  }
+  return NULL;
+}
+
+COMMAND(find_overlap, "Tensors tensors", "The positions of the first two whole tensors that share memory, or nil.",
+        find_overlap_command);
 
 static Tensor *advise_command(Call *call) {
   allocator_set_advice(intern(call->args[0].text));

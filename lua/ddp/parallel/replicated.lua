@@ -7,6 +7,7 @@ local handle = require("ddp.internal.handle")
 local host_collectives = require("ddp.dist.host_collectives")
 local operators = require("ddp.internal.operators")
 local registry = require("ddp.nn.registry")
+local sharding = require("ddp.parallel.sharding")
 local tree = require("ddp.nn.tree")
 
 local C = require("ddp.internal.native").C
@@ -167,6 +168,9 @@ function Replicated:send(entries, advice, root)
     listed[#listed + 1] = { name = "." .. name, form = tostring(options[name]), is_option = true }
   end
   agreement.on_list(listed, self.group, advice)
+  if options.shard == "parameters" then
+    sharding.refuse_aliases(entries)
+  end
   for _, entry in ipairs(entries) do
     local key = entry.key or entry.kind == "parameter" and entry.tensor or ddp.empty({ 0 }, { device = "cpu" })
     call_site.run(

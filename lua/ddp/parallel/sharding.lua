@@ -25,6 +25,29 @@ function sharding.checked_level(check, level, group)
   return level
 end
 
+--- Raises if cutting the parameters would part two that change together.
+---@param entries ddp.parallel.Shared[]
+function sharding.refuse_aliases(entries)
+  local tensors, names = {}, {}
+  for _, entry in ipairs(entries) do
+    if entry.kind == "parameter" then
+      tensors[#tensors + 1], names[#names + 1] = entry.tensor, entry.name
+    end
+  end
+  local first, second
+  if #tensors > 1 then
+    first, second = operators.find_overlap(tensors)
+  end
+  if first then
+    errors.raise(
+      "nn.DDP: %s and %s are two parameters on the same memory, which sharding them would part; to tie them, assign "
+        .. "one parameter to both fields, and else make the second of a clone",
+      names[first],
+      names[second]
+    )
+  end
+end
+
 --- Has the message that memory has run out name the next thing to try.
 ---@param level ddp.parallel.ShardLevel
 function sharding.advise(level)
