@@ -130,7 +130,7 @@ describe("a deferred result", function()
     for steps = 38, 42 do
       local x, ballast = ones * 0, { ddp.ones(3 * ELEMENTS) }
       within(1000, function()
-        ballast[1] = nil
+        table.remove(ballast)
         for _ = 1, steps do
           x:add_(1)
         end
