@@ -102,6 +102,11 @@ describe("a loader's order", function()
 
   it("says what is wrong with data sets and samplers", function()
     local batches = "the first batch of a loader"
+    local function with_positions(list)
+      return function()
+        return ipairs(list)
+      end
+    end
     for text, call in pairs({
       ["from 1 to 3, not 0"] = { data.Subset, numbers(3), { 0, 1 } },
       ["add up to the data set's 3"] = { data.random_split, numbers(3), { 2, 2 } },
@@ -115,6 +120,8 @@ describe("a loader's order", function()
       ["shuffle cannot be given with it"] = { batches, numbers(3), { sampler = { 1 }, shuffle = true } },
       ["batch_size cannot be given with it"] = { batches, numbers(3), { batch_sampler = { { 1 } }, batch_size = 2 } },
       ["must be a list of indices"] = { batches, numbers(3), { batch_sampler = { 1, 2 } } },
+      ["the sampler gave 2 values at once"] = { batches, numbers(3), { sampler = with_positions({ 3, 3 }) } },
+      ["batch_sampler gave 2 values"] = { batches, numbers(3), { batch_sampler = with_positions({ { 3 } }) } },
       ["has no index"] = { batches, numbers(3), { batch_sampler = { {} } } },
       ["a stream has no indices"] = { batches, counting(3), { shuffle = true } },
       ["an iterator or a list"] = { batches, { iterate = os.clock }, {} },

@@ -108,6 +108,19 @@ local function reader(name, source, pass)
   end
 end
 
+--- An iterator such as `ipairs` gives a position before each value, which would pass for an index.
+---@param name string
+---@param item any[]
+---@return any
+local function only_value(name, item)
+  if table.maxn(item) > 1 then
+    local message =
+      "Loader: the iterator of %s gave %d values at once, but must give one; return a list, not its ipairs"
+    errors.raise(message, name, table.maxn(item))
+  end
+  return item[1]
+end
+
 ---@param name string
 ---@param start integer
 ---@param indices any
@@ -158,7 +171,7 @@ local function from_sampler(loader, pass, step, count)
   return function(start)
     local indices = read(start + 1, start + step)
     for position, item in ipairs(indices) do
-      indices[position] = item[1]
+      indices[position] = only_value("the sampler", item)
     end
     return #indices > 0 and chosen_batch("the sampler", start, indices, count) or nil
   end
@@ -187,7 +200,7 @@ local function from_batch_sampler(loader, pass, count, position)
   local function source(start)
     number = number + 1
     local item = read(number, number)[1]
-    local batch = item and chosen_batch("the batch_sampler", start, item[1], count)
+    local batch = item and chosen_batch("the batch_sampler", start, only_value("the batch_sampler", item), count)
     if batch and batch.length == 0 then
       errors.raise("Loader: batch %d of the batch_sampler has no index", number)
     end
