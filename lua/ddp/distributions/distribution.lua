@@ -83,10 +83,12 @@ end
 
 ---@param self ddp.distributions.Distribution
 ---@param method string
----@param sample_shape any
+---@param ... any
 ---@return integer[]
-local function whole_shape(self, method, sample_shape)
-  local checked = checked_shape(checks_of(self, method), "sample_shape", sample_shape == nil and {} or sample_shape)
+local function whole_shape(self, method, ...)
+  local check = checks_of(self, method)
+  local sample_shape = arguments.parse(check.subject, { "sample_shape" }, ...)
+  local checked = checked_shape(check, "sample_shape", sample_shape == nil and {} or sample_shape)
   return distribution.joined(checked, self.batch_shape, self.event_shape)
 end
 
@@ -133,19 +135,19 @@ local function formula_for(self, method, formula)
   return self[formula] or errors.raise("%s has no %s", self.name, method)
 end
 
---- Draws without a gradient. Split parameters give split samples.
----@param sample_shape integer[]?
+--- sample(sample_shape?): draws without a gradient. Split parameters give split samples.
+---@param ... any
 ---@return ddp.Tensor
-function Distribution:sample(sample_shape)
-  local shape = whole_shape(self, "sample", sample_shape)
+function Distribution:sample(...)
+  local shape = whole_shape(self, "sample", ...)
   return (ddp.no_grad(self.draw, self, shape))
 end
 
---- Draws so that gradients reach the parameters.
----@param sample_shape integer[]?
+--- rsample(sample_shape?): draws so that gradients reach the parameters.
+---@param ... any
 ---@return ddp.Tensor
-function Distribution:rsample(sample_shape)
-  local shape = whole_shape(self, "rsample", sample_shape)
+function Distribution:rsample(...)
+  local shape = whole_shape(self, "rsample", ...)
   if not self.has_rsample then
     errors.raise("%s has no rsample, as its samples have no gradient; use sample and log_prob", self.name)
   end
@@ -224,7 +226,10 @@ function distribution.family(name, fields)
     local property = family.properties[key]
     if property then
       return (property(self))
-    elseif PROPERTIES[key] then
+    end
+    -- The library looks for formulas that a family may lack, and into users' values for fields such as `state_dict`.
+    local is_unknown = family[key] == nil and type(key) == "string"
+    if PROPERTIES[key] or is_unknown and not errors.is_library(debug.getinfo(2, "S").source) then
       errors.raise("%s has no %s", name, key)
     end
     return family[key]
