@@ -16,6 +16,7 @@ local optim = {
   Adamax = adaptive.Adamax,
   NAdam = adaptive.NAdam,
   RAdam = adaptive.RAdam,
+  LBFGS = require("ddp.optim.lbfgs"),
   Lion = require("ddp.optim.lion"),
   Muon = require("ddp.optim.muon"),
   lr_scheduler = require("ddp.optim.lr_scheduler"),

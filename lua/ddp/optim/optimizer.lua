@@ -67,8 +67,8 @@ Optimizer.defaults, Optimizer.option_names, Optimizer.has_order = { maximize = f
 ---@type (fun(optimizer: ddp.optim.Optimizer, is_finite: boolean): boolean, boolean)|false
 Optimizer.before_step = false
 
---- Another, which raises unless the ranks that step an optimiser together give its scheduler the same metric.
----@type fun(optimizer: ddp.optim.Optimizer, metric: number)|false
+--- Another, which raises unless the ranks that step an optimiser together have the same metric, or loss, to go by.
+---@type fun(optimizer: ddp.optim.Optimizer, metric: number, name: "metric"|"loss")|false
 Optimizer.compare_metric = false
 
 --- Every optimiser, with its number in the order of creation.

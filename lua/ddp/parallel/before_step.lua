@@ -233,7 +233,8 @@ end
 
 ---@param optimizer ddp.optim.Optimizer
 ---@param metric number
-function Optimizer.compare_metric(optimizer, metric)
+---@param name "metric"|"loss"
+function Optimizer.compare_metric(optimizer, metric, name)
   if C.ddp_job_is_solo() then
     return
   end
@@ -241,13 +242,13 @@ function Optimizer.compare_metric(optimizer, metric)
   local own = ("%d %.17g"):format(C.ddp_job_rank(), metric + 0)
   for _, subset in ipairs(subsets_of(optimizer)) do
     local first_rank, first_value
-    for _, text in ipairs(host_collectives.gather_texts("a scheduler's step", own, subset.id)) do
+    for _, text in ipairs(host_collectives.gather_texts("a step by a " .. name, own, subset.id)) do
       local rank, value = text:match("^(%d+) (.*)$")
       first_rank, first_value = first_rank or rank, first_value or value
       if value and value ~= first_value then
-        local message = "step: the metric is %s on rank %s, but %s on rank %s, so the rates would drift apart. "
-          .. 'Compute it from a global batch, or combine it first, as with dist.all_reduce(metric, "mean")'
-        errors.raise(message, first_value, first_rank, value, rank)
+        local message = "step: the %s is %s on rank %s, but %s on rank %s, so the ranks would drift apart. "
+          .. 'Compute it from a global batch, or combine it first, as with dist.all_reduce(%s, "mean")'
+        errors.raise(message, name, first_value, first_rank, value, rank, name)
       end
     end
   end

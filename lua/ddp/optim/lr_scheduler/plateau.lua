@@ -56,7 +56,7 @@ function ReduceLROnPlateau:step(metrics)
   checks("step"):that("metrics", metric, type(metric) == "number", "a number, or a tensor of one element")
   ---@cast metric number
   if Optimizer.compare_metric then
-    Optimizer.compare_metric(self.optimizer, metric)
+    Optimizer.compare_metric(self.optimizer, metric, "metric")
   end
   if self:is_better(metric) then
     self.best, self.num_bad_epochs = metric, 0
