@@ -35,7 +35,10 @@ local SECTIONS = {
     names = "where",
   },
   { title = "In place", files = "pointwise/in_place shape/in_place_views" },
-  { title = "Reducing", files = "reduce/reductions reduce/product reduce/statistics reduce/scans reduce/counting" },
+  {
+    title = "Reducing",
+    files = "reduce/reductions reduce/product reduce/statistics reduce/scans reduce/counting reduce/covariance",
+  },
   {
     title = "Sorting and searching",
     files = "reduce/sorting reduce/order_statistics reduce/searching reduce/unique reduce/multinomial",
@@ -49,6 +52,7 @@ local SECTIONS = {
     title = "Indexing",
     files = "index/indexing index/scatter_reduce index/take index/masked index/nonzero index/embedding index/flip "
       .. "index/triangles nn/embedding_bag",
+    names = "fill_diagonal_ index_put index_put_",
   },
   {
     title = "Products",

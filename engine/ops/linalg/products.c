@@ -50,20 +50,49 @@ static Tensor *summed_over_batch(const Call *call) {
 #define SCALES ", Number beta = 1, Number alpha = 1"
 
 SHORTHAND_OPERATOR(addmm, "Tensor input, Tensor mat1, Tensor mat2" SCALES, "beta * input + alpha * mat1:mm(mat2).",
-                   added_to_input(call, product_of(call, OP_NAMED(mm))), .flags = OP_AUTOCAST_BFLOAT16,
-                   .split = split_decomposes);
+                   added_to_input(call, product_of(call, OP_NAMED(mm))),
+                   .flags = OP_AUTOCAST_BFLOAT16 | OP_HAS_IN_PLACE_FORM, .split = split_decomposes);
 SHORTHAND_OPERATOR(addmv, "Tensor input, Tensor mat, Tensor vec" SCALES, "beta * input + alpha * mat:mv(vec).",
-                   added_to_input(call, product_of(call, OP_NAMED(mv))), .flags = OP_AUTOCAST_BFLOAT16,
-                   .split = split_decomposes);
+                   added_to_input(call, product_of(call, OP_NAMED(mv))),
+                   .flags = OP_AUTOCAST_BFLOAT16 | OP_HAS_IN_PLACE_FORM, .split = split_decomposes);
 SHORTHAND_OPERATOR(addr, "Tensor input, Tensor vec1, Tensor vec2" SCALES, "beta * input + alpha * vec1:outer(vec2).",
-                   added_to_input(call, product_of(call, OP_NAMED(outer))), .flags = OP_AUTOCAST_BFLOAT16,
-                   .split = split_decomposes);
+                   added_to_input(call, product_of(call, OP_NAMED(outer))),
+                   .flags = OP_AUTOCAST_BFLOAT16 | OP_HAS_IN_PLACE_FORM, .split = split_decomposes);
 SHORTHAND_OPERATOR(baddbmm, "Tensor input, Tensor batch1, Tensor batch2" SCALES,
                    "beta * input + alpha * batch1:bmm(batch2).", added_to_input(call, product_of(call, OP_NAMED(bmm))),
-                   .flags = OP_AUTOCAST_BFLOAT16, .split = split_decomposes);
+                   .flags = OP_AUTOCAST_BFLOAT16 | OP_HAS_IN_PLACE_FORM, .split = split_decomposes);
 SHORTHAND_OPERATOR(addbmm, "Tensor input, Tensor batch1, Tensor batch2" SCALES,
                    "beta * input + alpha * batch1:bmm(batch2):sum(1).", added_to_input(call, summed_over_batch(call)),
-                   .flags = OP_AUTOCAST_BFLOAT16, .split = split_decomposes);
+                   .flags = OP_AUTOCAST_BFLOAT16 | OP_HAS_IN_PLACE_FORM, .split = split_decomposes);
+
+// ---- Bilinear forms ----
+
+static Tensor *bilinear_composite(Call *call) {
+  Tensor *weight = ARG(2), *bias = ARG(3);
+  Ints first = seen_shape(ARG(0)), second = seen_shape(ARG(1)), sizes = seen_shape(weight);
+  bool fits = sizes.count == 3 && first.count > 0 && first.count == second.count &&
+              first.at[first.count - 1] == sizes.at[1] && second.at[first.count - 1] == sizes.at[2];
+  for (int d = 0; fits && d < first.count - 1; d++) {
+    fits = first.at[d] == second.at[d];
+  }
+  REQUIRE(fits, "takes inputs (..., I) and (..., J), and a weight (O, I, J), not %s, %s and %s", ints_text(first),
+          ints_text(second), ints_text(sizes));
+  require_dtype(ARG(0), weight->dtype, "input1");
+  require_dtype(ARG(1), weight->dtype, "input2");
+  Tensor *forms = OP(einsum, "...i,oij,...j->...o", TENSORS(ARG(0), weight, ARG(1)));
+  if (!bias) {
+    return forms;
+  }
+  Ints given = seen_shape(bias);
+  REQUIRE(given.count == 1 && given.at[0] == sizes.at[0], "bias has shape %s, but the weight has %" PRId64 " outputs",
+          ints_text(given), sizes.at[0]);
+  require_dtype(bias, weight->dtype, "bias");
+  return OP(add, forms, bias);
+}
+
+OPERATOR(bilinear, DDP_AS_FUNCTIONAL, "Tensor input1, Tensor input2, Tensor weight, Tensor? bias",
+         "For each matrix of the weight (O, I, J), input1 times that matrix times input2, plus its bias.",
+         .flags = OP_AUTOCAST_BFLOAT16, .composite = bilinear_composite, .split = split_decomposes);
 
 // ---- Products of vectors ----
 

@@ -41,3 +41,14 @@ OPERATOR(pairwise_distance, DDP_AS_FUNCTION | DDP_AS_FUNCTIONAL,
          "Tensor x1, Tensor x2, Number p = 2, Number eps = 1e-6, Bool keepdim = false",
          "The p-norm of x1 - x2 + eps along the last dimension.", .flags = OP_AUTOCAST_FLOAT32 | OP_TAKES_DEFERRED,
          .composite = pairwise_distance_composite, .split = split_decomposes);
+
+static Tensor *pdist_composite(Call *call) {
+  require_real(ARG(0), "input");
+  require_ndim(ARG(0), 2, "input");
+  Tensor *distances = OP(cdist, ARG(0), ARG(0), call->args[1], "donot_use_mm_for_euclid_dist");
+  return OP(masked_select, distances, OP(triu, OP(ones_like, distances, DTYPE_BOOL), 1));
+}
+
+OPERATOR(pdist, DDP_AS_FUNCTION | DDP_AS_FUNCTIONAL, "Tensor input, Number p = 2",
+         "The p-norm distance of each row of a matrix from each later row, as one vector.",
+         .flags = OP_AUTOCAST_FLOAT32, .composite = pdist_composite);

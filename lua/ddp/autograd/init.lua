@@ -122,6 +122,8 @@ function autograd.register_hook(tensor, hook)
   }
 end
 
+autograd.functional = require("ddp.autograd.functional")
+
 tensor_methods.backward, tensor_methods.register_hook = autograd.backward, autograd.register_hook
 
 return autograd

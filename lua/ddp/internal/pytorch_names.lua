@@ -4,14 +4,20 @@ local NO_QUANTISATION = "there are no quantised dtypes"
 local NO_FORMATS = "there are no memory formats; x:contiguous() and x:clone() take no argument"
 local NO_STATUS = "leave out _ex, and catch the error with pcall"
 local RANDOM_STATE = "checkpoints keep the default streams; for a state of your own, use a ddp.Generator"
+local NO_COMPILER = "there is nothing to compile, as pointwise operators are fused by themselves"
+local NO_VMAP = "give the tensors a batch dimension, or loop over the samples and use ddp.stack"
+local SHUFFLE = "give data.Loader shuffle = true, or a sampler: a list of indices, or a function of the epoch"
 local NO_DETERMINISM = "there is no such switch"
 
 ---@type table<string, string>
 return {
+  ["ddp.amp"] = 'write ddp.autocast("bfloat16", fn, ...), which needs no scaling of gradients',
   ["ddp.are_deterministic_algorithms_enabled"] = NO_DETERMINISM,
+  ["ddp.autograd.gradcheck"] = "write ddp.testing.gradcheck",
   ["ddp.binomial"] = "write ddp.distributions.Binomial(count, prob):sample()",
   ["ddp.BoolTensor"] = 'write ddp.tensor(data, "bool")',
   ["ddp.channels_last"] = NO_FORMATS,
+  ["ddp.compile"] = NO_COMPILER,
   ["ddp.complex"] = NO_COMPLEX,
   ["ddp.complex128"] = NO_COMPLEX,
   ["ddp.complex64"] = NO_COMPLEX,
@@ -21,10 +27,17 @@ return {
   ["ddp.fft"] = NO_COMPLEX,
   ["ddp.FloatTensor"] = 'write ddp.tensor(data, "float32")',
   ["ddp.from_numpy"] = "use ddp.tensor for Lua lists, or ddp.load for a file",
+  ["ddp.func.hessian"] = "write ddp.autograd.functional.hessian",
+  ["ddp.func.jacfwd"] = "write ddp.autograd.functional.jacobian",
+  ["ddp.func.jacrev"] = "write ddp.autograd.functional.jacobian",
+  ["ddp.func.jvp"] = "write ddp.autograd.functional.jvp",
+  ["ddp.func.vjp"] = "write ddp.autograd.functional.vjp",
+  ["ddp.func.vmap"] = NO_VMAP,
   ["ddp.get_rng_state"] = RANDOM_STATE,
   ["ddp.inf"] = "write math.huge",
   ["ddp.int16"] = 'the integer dtypes are "int64", "int32" and "uint8"',
   ["ddp.int8"] = 'the integer dtypes are "int64", "int32" and "uint8"',
+  ["ddp.jit"] = NO_COMPILER,
   ["ddp.legacy_contiguous_format"] = NO_FORMATS,
   ["ddp.linalg.cholesky_ex"] = NO_STATUS,
   ["ddp.linalg.diagonal"] = "write x:diagonal(offset, -2, -1)",
@@ -43,20 +56,23 @@ return {
   ["ddp.set_grad_enabled"] = "write ddp.no_grad(function() ... end) or ddp.enable_grad(function() ... end)",
   ["ddp.set_rng_state"] = RANDOM_STATE,
   ["ddp.Size"] = "a shape is a list, such as { 2, 3 }",
+  ["ddp.stft"] = NO_COMPLEX,
   ["ddp.Tensor"] = "write ddp.tensor(data) or ddp.empty(shape), and ddp.is_tensor(value) to test for one",
   ["ddp.use_deterministic_algorithms"] = NO_DETERMINISM,
   ["ddp.utils"] = "data sets and loaders are in ddp.data, and checkpointing is ddp.autograd.recompute",
   ["ddp.view_as_complex"] = NO_COMPLEX,
   ["ddp.view_as_real"] = NO_COMPLEX,
+  ["ddp.vmap"] = NO_VMAP,
 
   ["optim.ASGD"] = "use optim.SGD with optim.swa_utils.AveragedModel",
-  ["optim.LBFGS"] = "there is no optimiser that calls its closure more than once in a step",
   ["optim.lr_scheduler._LRScheduler"] = "write optim.lr_scheduler.LRScheduler",
   ["optim.Rprop"] = "write it with optim.Optimizer:extend",
   ["optim.SparseAdam"] = "write optim.Adam, which takes sparse gradients",
   ["x:grad_fn"] = "x.is_leaf tells whether an operator made it",
   ["x:imag"] = NO_COMPLEX,
   ["x:int_repr"] = NO_QUANTISATION,
+  ["x:ndimension"] = "write x:dim()",
+  ["x:nelement"] = "write x:numel()",
   ["x:new"] = "write x:new_tensor(data) or x:new_empty(shape)",
   ["x:numpy"] = "write x:tolist(), or ddp.save for a file",
   ["x:random_"] = "write x:copy_(ddp.randint_like(x, low, high)), where high is included",
@@ -64,9 +80,13 @@ return {
   ["x:repeat"] = "repeat is a keyword of Lua; write x:tile(...)",
   ["x:retain_grad"] = "use x:register_hook(fn) or ddp.autograd.grad",
 
+  ["data.BatchSampler"] = "a batch_sampler is a list of lists of indices, or a function of the epoch that gives one",
   ["data.DataLoader"] = "write data.Loader",
   ["data.Dataset"] = "a data set is any table with the methods size and get",
   ["data.DistributedSampler"] = "data.Loader shares every batch among the ranks",
+  ["data.IterableDataset"] = "a stream is any table with the method iterate",
+  ["data.RandomSampler"] = SHUFFLE,
+  ["data.SubsetRandomSampler"] = SHUFFLE,
   ["dist.destroy_process_group"] = "the job ends with the script",
   ["dist.get_rank"] = "write dist.rank()",
   ["dist.get_world_size"] = "write dist.world_size()",

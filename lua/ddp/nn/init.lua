@@ -15,6 +15,7 @@ local MODULES = {
   BatchNorm2d = "ddp.nn.layers.batch_norm2d",
   BatchNorm3d = "ddp.nn.layers.batch_norm3d",
   BCEWithLogitsLoss = "ddp.nn.layers.bce_with_logits_loss",
+  Bilinear = "ddp.nn.layers.bilinear",
   CrossEntropyLoss = "ddp.nn.layers.cross_entropy_loss",
   Dropout = "ddp.nn.layers.dropout",
   Embedding = "ddp.nn.layers.embedding",

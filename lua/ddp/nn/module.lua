@@ -346,6 +346,18 @@ function Module:double()
   return self:to("float64")
 end
 
+--- The same as to("float16").
+---@return self
+function Module:half()
+  return self:to("float16")
+end
+
+--- The same as to("bfloat16").
+---@return self
+function Module:bfloat16()
+  return self:to("bfloat16")
+end
+
 --- The same as to("cpu").
 ---@return self
 function Module:cpu()

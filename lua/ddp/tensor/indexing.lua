@@ -292,23 +292,26 @@ end
 ---@param view ddp.Tensor
 ---@param pick ddp.Pick
 ---@param value any
+---@param accumulates boolean?
 ---@return ddp.Tensor # a copy of the view
-local function with_picked_replaced(view, pick, value)
+local function with_picked_replaced(view, pick, value, accumulates)
   local flat, index = flattened(view, pick), pick.index:flatten()
   if index.dtype == "bool" then
+    value = accumulates and operators._masked_select(flat, pick.dim, index) + value or value
     return operators._masked_scatter(flat, pick.dim, index, without_leading_ones(value, flat:dim())):reshape(view.shape)
   elseif handle.is_tensor(value) then
     local shape, flat_shape = picked_shape(flat, pick), flat.shape
     flat_shape[pick.dim] = index:numel()
     value = without_leading_ones(value, #shape):expand(shape):reshape(flat_shape)
   end
-  return flat:index_copy(pick.dim, index, value):reshape(view.shape)
+  return (accumulates and flat.index_add or flat.index_copy)(flat, pick.dim, index, value):reshape(view.shape)
 end
 
 ---@param tensor ddp.Tensor
 ---@param key any
 ---@param value any
-function indexing.write(tensor, key, value)
+---@param accumulates boolean? whether a tensor is added, as often as the key's tensors pick each place
+function indexing.write(tensor, key, value, accumulates)
   if type(value) == "table" then
     value = lists.tensor(value, tensor.dtype, tensor.device)
   elseif not handle.is_tensor(value) and type(value) ~= "number" and type(value) ~= "boolean" then
@@ -316,7 +319,7 @@ function indexing.write(tensor, key, value)
   end
   local selection = resolve(tensor, key, true)
   local view, pick = single_pick(selection)
-  view:copy_(pick and with_picked_replaced(view, pick, value) or without_leading_ones(value, view:dim()))
+  view:copy_(pick and with_picked_replaced(view, pick, value, accumulates) or without_leading_ones(value, view:dim()))
   if selection.write_back then
     selection.write_back()
   end

@@ -1,6 +1,7 @@
 --- Gives tensors their fields, methods and arithmetic. Returns the methods, most of which are operators.
 --- ddp.autograd adds `backward` and `register_hook`.
 local arguments = require("ddp.internal.arguments")
+local assignments = require("ddp.tensor.assignments")
 local checks = require("ddp.internal.checks")
 local dtypes = require("ddp.tensor.dtypes")
 local errors = require("ddp.internal.errors")
@@ -52,6 +53,8 @@ end
 local methods = operators.methods
 
 methods.item, methods.tolist, methods.new_tensor = lists.item, lists.tolist, lists.new_tensor
+methods.index_put, methods.index_put_, methods.fill_diagonal_ =
+  assignments.index_put, assignments.index_put_, assignments.fill_diagonal_
 
 --- The shape, or the size of one dimension.
 ---@param tensor ddp.Tensor
