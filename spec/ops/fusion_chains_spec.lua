@@ -23,7 +23,8 @@ end
 local function random_shape()
   local shape, room = {}, one_in(6) and 30000 or 800
   for _ = 1, math.random(4) do
-    local size = math.min(choose({ 1, 2, 3, 4, 5, 6, 8, 16, 20, 33, 128, 130, 1100, 9000 }), math.max(math.floor(room), 1))
+    local size =
+      math.min(choose({ 1, 2, 3, 4, 5, 6, 8, 16, 20, 33, 128, 130, 1100, 9000 }), math.max(math.floor(room), 1))
     table.insert(shape, math.random(#shape + 1), size)
     room = room / size
   end
