@@ -19,7 +19,7 @@ typedef struct Planner {
   const Program *program;
   Pass pass;
   unsigned reduced; // A bit for each of the program's dimensions.
-  const ProgramArray *arrays[PROGRAM_MAX_ARRAYS];
+  ProgramArray arrays[PROGRAM_MAX_ARRAYS];
 } Planner;
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -33,7 +33,8 @@ static void take_instruction(Planner *planner, Instruction instruction, uint8_t 
     instruction.operands[i] = positions[instruction.operands[i]];
   }
   if (instruction.kind == INSTRUCTION_LOAD || instruction_is_output(&instruction)) {
-    planner->arrays[code->array_count] = &planner->program->arrays[instruction.array];
+    planner->arrays[code->array_count] = planner->program->arrays[instruction.array];
+    pass->arrays[code->array_count].data = planner->arrays[code->array_count].data;
     instruction.array = code->array_count++;
   }
   if (instruction.kind == INSTRUCTION_NUMBER || instruction.kind == INSTRUCTION_REDUCE) {
@@ -44,7 +45,7 @@ static void take_instruction(Planner *planner, Instruction instruction, uint8_t 
   }
   if (instruction.kind == INSTRUCTION_REDUCE) {
     code->layout.reductions[code->layout.reduction_count++] =
-        (PassReduction){instruction.detail, instruction.type,   (uint8_t)planner->arrays[instruction.array]->dtype,
+        (PassReduction){instruction.detail, instruction.type,   (uint8_t)planner->arrays[instruction.array].dtype,
                         instruction.array,  instruction.number, instruction.operands[0]};
   } else {
     positions[position] = code->instruction_count;
@@ -73,8 +74,7 @@ static void take_instructions(Planner *planner, bool *is_needed) {
 static bool continues(const Planner *planner, int own_dim, int program_dim) {
   const Pass *pass = &planner->pass;
   for (int k = 0; k < pass->code.array_count; k++) {
-    if (planner->arrays[k]->stride[program_dim] !=
-        pass->arrays[k].stride[own_dim] * pass->geometry.dims[own_dim].size) {
+    if (planner->arrays[k].stride[program_dim] != pass->arrays[k].stride[own_dim] * pass->geometry.dims[own_dim].size) {
       return false;
     }
   }
@@ -91,7 +91,7 @@ static uint8_t take_dims(Planner *planner, bool takes_reduced, int first) {
     }
     if (end == first || !continues(planner, end - 1, d)) {
       for (int k = 0; k < pass->code.array_count; k++) {
-        pass->arrays[k].stride[end] = planner->arrays[k]->stride[d];
+        pass->arrays[k].stride[end] = planner->arrays[k].stride[d];
       }
       pass->geometry.dims[end++].size = 1;
     }
@@ -123,7 +123,7 @@ static void form_lanes(Planner *planner) {
     PassArray *array = &pass->arrays[k];
     array->lane_stride = array->stride[dim];
     array->stride[dim] *= PASS_MAX_LANES;
-    pass->code.accesses[k] = access_of(array, planner->arrays[k]->dtype, layout->kept_dims + layout->reduced_dims);
+    pass->code.accesses[k] = access_of(array, planner->arrays[k].dtype, layout->kept_dims + layout->reduced_dims);
   }
 }
 
@@ -212,9 +212,6 @@ static void plan(Planner *planner, bool *is_needed) {
   PassLayout *layout = &pass->code.layout;
   memset(pass, 0, sizeof *pass);
   take_instructions(planner, is_needed);
-  for (int k = 0; k < pass->code.array_count; k++) {
-    pass->arrays[k].data = planner->arrays[k]->data;
-  }
   layout->kept_dims = take_dims(planner, false, 0);
   layout->reduced_dims = take_dims(planner, true, layout->kept_dims);
   layout->reduces_rows = planner->reduced != 0 && planner->reduced >> (planner->program->ndim - 1) != 0;
@@ -251,8 +248,7 @@ static bool choose_reductions(Planner *planner, bool *is_done, bool *is_needed) 
 }
 
 void cuda_for_each_pass(const Program *program, void (*run)(const Pass *pass)) {
-  Planner planner;
-  planner.program = program;
+  Planner planner = {.program = program};
   bool is_done[PROGRAM_MAX_INSTRUCTIONS] = {0};
   for (bool has_more = true; has_more;) {
     bool is_needed[PROGRAM_MAX_INSTRUCTIONS] = {0};

@@ -30,11 +30,11 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program);
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options);
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *bytes);
-nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log);
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *output);
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *bytes);
-nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin);
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *output);
 nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *bytes);
-nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx);
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *output);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
