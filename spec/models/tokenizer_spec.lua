@@ -56,6 +56,25 @@ describe("gpt2_tokenizer", function()
     end)
   end)
 
+  it("adds no tokens and ends with GPT-2's, where `tokenizer` follows the config", function()
+    process.with_folder({
+      ["vocab.json"] = '{"<|endoftext|>": 0, "a": 1, "b": 2, "<s>": 3}',
+      ["added_tokens.json"] = '{"</s>": 4}',
+      ["merges.txt"] = "",
+      ["tokenizer_config.json"] = [[{"add_bos_token": true, "add_eos_token": true, "bos_token": {"content": "<s>"},
+        "eos_token": "</s>"}]],
+    }, function(folder)
+      ddp.models.tokenizer(folder):save_pretrained(folder .. "/saved")
+      for _, path in ipairs({ folder, folder .. "/saved" }) do
+        local plain, full = ddp.models.gpt2_tokenizer(path), ddp.models.tokenizer(path)
+        assert.same({ { 2 }, 1 }, { plain:encode("a"), plain.eos_token_id })
+        assert.same({ { 4, 2, 5 }, 5 }, { full:encode("a"), full.eos_token_id })
+        local pair = plain("a", { text_pair = "b", add_special_tokens = true })
+        assert.same({ { 4, 2, 5, 4, 3, 5 }, { 1, 1, 1, 2, 2, 2 } }, { pair.input_ids, pair.token_type_ids })
+      end
+    end)
+  end)
+
   it("gives back any bytes, and very long words", function()
     math.randomseed(1)
     local bytes = {}

@@ -45,7 +45,7 @@ function encoding.options(subject, tokenizer, given)
   end
   return {
     check = check,
-    adds_special = check:boolean("add_special_tokens", given.add_special_tokens, true),
+    adds_special = check:boolean("add_special_tokens", given.add_special_tokens, tokenizer.add_special_tokens),
     truncation = truncation,
     truncates_left = check:choice("truncation_side", tokenizer.truncation_side, SIDES) == "left",
     padding = padding,

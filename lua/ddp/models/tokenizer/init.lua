@@ -14,11 +14,13 @@ local special_tokens = require("ddp.models.tokenizer.special_tokens")
 
 --- A config gives a far larger model_max_length to say that there is none.
 local LONGEST = 2 ^ 40
+local END_OF_TEXT = "<|endoftext|>"
 
 --- Turns text into token ids, which count from 1, and back.
 ---@class ddp.models.Tokenizer
 ---@field vocab_size integer
 ---@field model_max_length integer?
+---@field add_special_tokens boolean the default of that option
 ---@field padding_side string
 ---@field truncation_side string
 ---@field eos_token string?
@@ -221,10 +223,13 @@ end
 
 ---@param subject string
 ---@param name any
+---@param as_gpt2 boolean?
 ---@return ddp.models.Tokenizer
-local function load(subject, name)
+local function load(subject, name, as_gpt2)
   local found = files.read(subject, name)
   local stored, config = files.decode(subject, found.path, found.text, true), found.config
+  local cutter = type(stored.pre_tokenizer) == "table" and stored.pre_tokenizer.type
+  as_gpt2 = as_gpt2 and cutter == "ByteLevel" and not stored.normalizer
   local pipeline = build_pipeline(stored, function(entries)
     return special_tokens.complete(entries, config)
   end, new_reader(subject, found.path))
@@ -232,8 +237,12 @@ local function load(subject, name)
   if config.pad_token == nil and type(stored.padding) == "table" and pipeline.id_of(stored.padding.pad_token) then
     special.pad_token = stored.padding.pad_token
   end
+  if as_gpt2 and pipeline.added[END_OF_TEXT] then
+    special.eos_token = END_OF_TEXT
+  end
   return setmetatable({
     vocab_size = pipeline.size,
+    add_special_tokens = not as_gpt2,
     model_max_length = type(longest) == "number" and longest < LONGEST and longest or nil,
     padding_side = side_of(config.padding_side, stored.padding),
     truncation_side = side_of(config.truncation_side, stored.truncation),
@@ -253,12 +262,13 @@ function tokenizer.load(...)
   return (load("tokenizer", (arguments.parse("tokenizer", { "pretrained" }, ...))))
 end
 
---- gpt2_tokenizer(pretrained = "openai-community/gpt2"): `tokenizer`, with GPT-2's as the default.
+--- gpt2_tokenizer(pretrained = "openai-community/gpt2"): `tokenizer`, with GPT-2's as the default. With any
+--- file that cuts text as GPT-2's does, `encode` adds no tokens unless asked, and `eos_token` is "<|endoftext|>".
 ---@param ... any
 ---@return ddp.models.Tokenizer
 function tokenizer.load_gpt2(...)
   local name = arguments.parse("gpt2_tokenizer", { "pretrained" }, ...)
-  return (load("gpt2_tokenizer", (name == nil or name == true) and "openai-community/gpt2" or name))
+  return (load("gpt2_tokenizer", (name == nil or name == true) and "openai-community/gpt2" or name, true))
 end
 
 return tokenizer

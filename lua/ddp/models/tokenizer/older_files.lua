@@ -7,6 +7,8 @@ local json = require("ddp.json")
 
 local older_files = {}
 
+local END_OF_TEXT = "<|endoftext|>"
+
 ---@param source ddp.models.Source
 ---@param config table
 ---@param kinds table<string, boolean> names of classes and of model types
@@ -45,6 +47,37 @@ local function added_tokens(source, vocab, special)
   return tokens
 end
 
+--- The post-processor that puts the first token before each text, as OPT's config asks, or the last one after it.
+---@param source ddp.models.Source
+---@param config table
+---@param vocab table<string, integer>
+---@param added table[]
+---@return table?
+local function template(source, config, vocab, added)
+  local tokens = {}
+  for _, name in ipairs({ "bos_token", "eos_token" }) do
+    if config["add_" .. name] == true then
+      local content = type(config[name]) == "table" and config[name].content or config[name] or END_OF_TEXT
+      local id = vocab[content]
+      for _, token in ipairs(added) do
+        id = token.content == content and token.id or id
+      end
+      if not id then
+        errors.raise("%s: %s sets add_%s, but its vocabulary lacks that token", source.subject, source.name, name)
+      end
+      tokens[name] = { id = name, ids = { id }, tokens = { content } }
+    end
+  end
+  local function append(items, text, type_id)
+    items[#items + 1] = tokens.bos_token and { SpecialToken = { id = "bos_token", type_id = type_id } }
+    items[#items + 1] = { Sequence = { id = text, type_id = type_id } }
+    items[#items + 1] = tokens.eos_token and { SpecialToken = { id = "eos_token", type_id = type_id } }
+    return items
+  end
+  local single, pair = append({}, "A", 0), append(append({}, "A", 0), "B", 1)
+  return next(tokens) and { type = "TemplateProcessing", single = single, pair = pair, special_tokens = tokens }
+end
+
 ---@param source ddp.models.Source
 ---@param config table
 ---@return string
@@ -55,10 +88,12 @@ function older_files.gpt2(source, config)
     merges[#merges + 1] = line
   end
   local byte_level = { type = "ByteLevel", add_prefix_space = config.add_prefix_space == true, trim_offsets = true }
+  local added = added_tokens(source, vocab, { END_OF_TEXT })
   return json.encode({
     version = "1.0",
-    added_tokens = added_tokens(source, vocab, { "<|endoftext|>" }),
+    added_tokens = added,
     pre_tokenizer = byte_level,
+    post_processor = template(source, config, vocab, added),
     decoder = byte_level,
     model = { type = "BPE", vocab = vocab, merges = merges },
   })
