@@ -55,6 +55,7 @@ describe("lora", function()
         local merged = models[family]({ pretrained = folder .. "/merged", num_labels = options.num_labels })
         support.assert_logits(merged(ids), name)
         assert.is_nil(model.merge)
+        refuses("holds a whole model", lora(merged).save_pretrained, merged, folder .. "/merged")
       end)
     end)
   end

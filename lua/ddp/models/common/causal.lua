@@ -81,6 +81,7 @@ function CausalLM:loss(...)
   local x = self[self.family.body](ids, mask)
   if labels ~= nil then
     local shape, wanted = check:tensor("labels", labels).shape, table.concat(ids.shape, ", ")
+    check:that("the dtype of labels", labels.dtype, not labels:is_floating_point(), '"int64"')
     check:that(
       "the shape of labels",
       shape,

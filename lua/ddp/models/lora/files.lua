@@ -1,6 +1,7 @@
 --- peft's files: adapter_config.json and adapter_model.safetensors.
 local common = require("ddp.models.common.config")
 local disk = require("ddp.models.disk")
+local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
 local json = require("ddp.json")
 local loading = require("ddp.models.common.loading")
@@ -71,11 +72,17 @@ end
 ---@param model ddp.models.Lora
 ---@param folder any
 function files.write(model, folder)
+  for _, name in ipairs({ "/model.safetensors", "/model.safetensors.index.json" }) do
+    if disk.is_file(saving.checked_folder(folder) .. name) then
+      local message = "%s holds a whole model, which transformers would put these adapters on; use another folder"
+      errors.raise("save_pretrained: " .. message, folder)
+    end
+  end
   local settings, state = model.peft_config, {}
   for name, tensor in pairs(files.adapter_weights(model:state_dict(), settings.modules_to_save)) do
     state[PREFIX .. name] = tensor
   end
-  saving.write(saving.checked_folder(folder), "adapter_", state, {
+  saving.write(folder, "adapter_", state, {
     peft_type = "LORA",
     task_type = model.task_type or json.null,
     base_model_name_or_path = model.name_or_path or json.null,
