@@ -10,30 +10,54 @@ local FORMATS = {
   { start = "<|begin_of_text|>", opening = "<|start_header_id|>%s<|end_header_id|>\n\n", closing = "<|eot_id|>" },
 }
 
+local ROLES = { system = true, user = true, assistant = true, tool = true }
+
 ---@class ChatMessage
 ---@field role string
 ---@field content string
+---@field is_learned boolean?
 
---- The messages of one line of a JSONL file.
+---@param message any
+---@param position integer
+---@return ChatMessage
+local function checked_message(message, position)
+  local function demand(is_fine, problem)
+    return is_fine or error(("message %d %s"):format(position, problem), 0)
+  end
+  message = type(message) == "table" and message or {}
+  local role, content, calls = message.role, message.content, message.tool_calls or message.function_call or {}
+  demand(type(calls) == "table" and not next(calls), "calls a tool, which has no format here; put that in its content")
+  demand(type(role) == "string" and type(content) == "string", 'needs a "role" and a "content" that are strings')
+  demand(ROLES[role], ('has the role "%s", but the roles are system, user, assistant and tool'):format(role))
+  local weight = message.weight or 1
+  demand(message.weight ~= false and (weight == 0 or weight == 1), 'has a "weight" that is neither 0 nor 1')
+  return { role = role, content = content, is_learned = role == "assistant" and weight == 1 }
+end
+
+--- The messages of one line of a JSONL file, in which null is nil.
 ---@param line any
 ---@return ChatMessage[]
 function chat_format.messages(line)
   line = type(line) == "table" and line or {}
-  local messages, has_answer = line.messages, false
-  if line.prompt and not messages then
+  local messages, checked, has_answer = line.messages, {}, false
+  if not messages and type(line.prompt) == "string" and type(line.completion) == "string" then
     messages = { { role = "user", content = line.prompt }, { role = "assistant", content = line.completion } }
   end
   if type(messages) ~= "table" then
-    error('a line needs a list of "messages", or a "prompt" and a "completion"', 0)
-  end
-  local checked = {}
-  for position = 1, table.maxn(messages) do
-    local message = messages[position]
-    if type(message) ~= "table" or type(message.role) ~= "string" or type(message.content) ~= "string" then
-      error(('message %d needs a "role" and a "content" that are strings'):format(position), 0)
+    local keys = {}
+    for key, value in pairs(line) do
+      keys[#keys + 1] = ('"%s" (a %s)'):format(key, type(value))
     end
-    checked[position] = { role = message.role, content = message.content }
-    has_answer = has_answer or message.role == "assistant"
+    local needs = 'a line needs a list of "messages", or a "prompt" and a "completion" that are strings'
+    error(("%s, but this has %s"):format(needs, keys[1] and table.concat(keys, ", ") or "no key"), 0)
+  end
+  if line.system and line.system ~= "" then
+    local content = type(line.system) == "string" and line.system or error('"system" must be a string', 0)
+    checked[1] = { role = "system", content = content }
+  end
+  for position = 1, table.maxn(messages) do
+    checked[#checked + 1] = checked_message(messages[position], position)
+    has_answer = has_answer or checked[#checked].role == "assistant"
   end
   return has_answer and checked or error('no message has the role "assistant", so there is nothing to learn', 0)
 end
@@ -64,7 +88,7 @@ function chat_format.for_tokenizer(tokenizer)
     add(format.start)
     for _, message in ipairs(messages) do
       add(format.opening:format(message.role))
-      add(message.content .. format.closing, message.role == "assistant")
+      add(message.content .. format.closing, message.is_learned)
       add(format.gap)
     end
     add(asks and format.opening:format("assistant") or nil)

@@ -22,13 +22,14 @@ local options = ddp.options("Fine-tunes a BERT on a JSONL file of labelled texts
 ---@param line any
 ---@return { text: string, label: string }
 local function checked(line)
-  if type(line) ~= "table" or type(line.text) ~= "string" or line.label == nil or type(line.label) == "table" then
-    error('a line needs a "text" and a "label"', 0)
+  line = type(line) == "table" and line or {}
+  if type(line.text) ~= "string" or line.label == nil or line.label == "" or type(line.label) == "table" then
+    error('a line needs a "text", and one "label" that is not null or empty', 0)
   end
   return { text = line.text, label = tostring(line.label) }
 end
 
-local texts = data.JsonLines(options.data, { transform = checked })
+local texts = data.JsonLines(options.data, { transform = checked, null_as_nil = true })
 
 -- The classes are the labels in sorted order, which is that of pairs.
 local names, class_of = {}, {}
@@ -45,6 +46,9 @@ end
 
 ddp.manual_seed(options.seed)
 local tokenizer = ddp.models.tokenizer(options.pretrained)
+if options.save then
+  tokenizer:save_pretrained(options.save) -- A folder that cannot be written shows now, not after the training.
+end
 local model = nn.DDP(ddp.models.bert({ pretrained = options.pretrained, id2label = names, device = dist.device() }))
 local max_length = math.min(options.max_length, model.config.max_position_embeddings)
 
@@ -112,7 +116,6 @@ for epoch = 1, options.epochs do
 end
 if options.save then
   model:save_pretrained(options.save)
-  tokenizer:save_pretrained(options.save)
 end
 
 return { model = model }

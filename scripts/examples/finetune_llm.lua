@@ -37,11 +37,18 @@ local options = ddp.options("Fine-tunes a language model on the answers in a JSO
   { "--merge", "flag", help = "adds the adapters to the weights first, and so writes a whole model" },
   { "--seed", "integer", default = 0, help = "decides the adapters, the chats for evaluation, and the order" },
 })
-local IGNORED, BATCHES_IN_POOL, MOST_EVAL_CHATS = -100, 50, 200
+local IGNORED, BATCHES_IN_POOL, MOST_EVAL_CHATS, MOST_MEASURED_CHATS = -100, 50, 200, 500
+local lr = options.lr or (options.lora and 1e-3 or 1e-4)
+if options.dtype == "bfloat16" and not options.lora then
+  error("most updates are too small to change a bfloat16 weight; add --lora, or use --autocast instead", 0)
+end
 
--- The data. The file is mapped, and a chat is read only when its batch comes.
+-- The data. The file is mapped, and no chat is kept in memory.
 
-local chats = data.JsonLines(options.data, { transform = chat_format.messages })
+local chats = data.JsonLines(options.data, { transform = chat_format.messages, null_as_nil = true })
+for index = 1, chats:size() do
+  chats:get(index) -- A bad line shows now, not after hours.
+end
 local eval_count = options.eval_chats or math.min(math.floor(chats:size() / 10), MOST_EVAL_CHATS)
 if chats:size() <= eval_count then
   error(("%s has %d chats, which leaves none to learn from"):format(options.data, chats:size()), 0)
@@ -50,6 +57,28 @@ local train_chats, eval_chats = data.random_split(chats, { chats:size() - eval_c
 
 local tokenizer = ddp.models.tokenizer(options.pretrained)
 local encode_chat, end_of_turn = chat_format.for_tokenizer(tokenizer)
+
+--- Says what --max-length cuts off, in chats from all over the file.
+local function report_lengths()
+  local count, cut, lost = math.min(chats:size(), MOST_MEASURED_CHATS), 0, 0
+  for place = 1, count do
+    local _, labels = encode_chat(chats:get(math.ceil(place * chats:size() / count)))
+    local first = 1
+    while labels[first] == IGNORED do
+      first = first + 1
+    end
+    cut = cut + (#labels > options.max_length and 1 or 0)
+    lost = lost + (first > math.min(#labels, options.max_length) and 1 or 0)
+  end
+  local report = "--max-length %d cuts off %d of %d chats looked at; %d have no token of an answer left to learn"
+  report = report:format(options.max_length, cut, count, lost)
+  if lost == count then
+    error(report, 0)
+  elseif cut > 0 then
+    dist.print(report)
+  end
+end
+report_lengths()
 
 --- Pads on the right. No token sees a later one, so that takes no attention mask.
 ---@param batch ChatMessage[][]
@@ -116,7 +145,12 @@ local steps = options.steps or options.epochs * loader:size()
 -- The model.
 
 ddp.manual_seed(options.seed)
-local network = ddp.models.llama({ pretrained = options.pretrained, dtype = options.dtype, device = dist.device() })
+local network = ddp.models.llama({
+  pretrained = options.pretrained,
+  dtype = options.dtype,
+  device = dist.device(),
+  eos_token_id = end_of_turn, -- A base model's own is one that it now learns not to write.
+})
 if options.lora then
   ddp.models.lora(network, { r = options.lora_r, lora_alpha = 2 * options.lora_r, target_modules = "all-linear" })
 end
@@ -124,7 +158,7 @@ if options.recompute then
   network:gradient_checkpointing_enable()
 end
 local model = nn.DDP(network:train(), { shard = options.shard, autocast = options.autocast and "bfloat16" })
-local optimizer = optim.AdamW(model:parameters(), { lr = options.lr or (options.lora and 1e-3 or 1e-4) })
+local optimizer = optim.AdamW(model:parameters(), { lr = lr })
 local warm_up = math.ceil(steps / 10)
 local scheduler = optim.lr_scheduler.LambdaLR(optimizer, function(step)
   return math.max(0, math.min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1)))
@@ -174,7 +208,9 @@ local function evaluate()
   dist.print(("evaluation: loss %.4f on %d tokens of %d chats"):format(total / math.max(tokens, 1), tokens, eval_count))
 end
 
-local state = { model = model, optimizer = optimizer, scheduler = scheduler, loader = loader }
+-- With another seed a resumed run would learn the chats for evaluation, and its optimiser would ignore another --lr.
+local settings = ("--seed %d --lr %g --batch-size %d"):format(options.seed, lr, options.batch_size)
+local state = { model = model, optimizer = optimizer, scheduler = scheduler, loader = loader, settings = settings }
 
 local function save_checkpoint()
   if options.checkpoint then
@@ -217,17 +253,35 @@ local function sample()
   while not options.prompt and table.remove(messages).role ~= "assistant" do -- luacheck: ignore 563
   end
   local prompt = encode_chat(messages, true)
-  local settings = { max_new_tokens = options.sample, eos_token_id = end_of_turn, repetition_penalty = 1.1 }
-  local answer = { unpack(model:generate(prompt, settings):tolist(), #prompt + 1) }
+  prompt = table.move(prompt, math.max(#prompt - options.max_length, 0) + 1, #prompt, 1, {})
+  local ids = model:generate(prompt, { max_new_tokens = options.sample, repetition_penalty = 1.1 })
+  local answer = ids:narrow(1, #prompt + 1, ids:size(1) - #prompt)
   dist.print(("> %s"):format(#messages > 0 and messages[#messages].content or ""))
   dist.print(tokenizer:decode(answer, { skip_special_tokens = true }))
 end
 
+--- A folder that cannot take the result shows now, not after hours.
+local function prepare_export()
+  local whole_model = { "model.safetensors", "model.safetensors.index.json" }
+  for _, other in ipairs(options.lora and not options.merge and whole_model or { "adapter_config.json" }) do
+    if io.open(options.save .. "/" .. other) then
+      error(("%s holds %s, but adapters and a whole model need a folder each"):format(options.save, other), 0)
+    end
+  end
+  tokenizer:save_pretrained(options.save)
+end
+
+if options.save then
+  prepare_export()
+end
 if options.checkpoint and ddp.checkpoint.exists(options.checkpoint) then
-  ddp.checkpoint.load(options.checkpoint, state)
+  local saved = ddp.checkpoint.load(options.checkpoint, state).settings
+  if saved ~= settings then
+    error(("%s is of a run with %s; give those, or another --checkpoint"):format(options.checkpoint, saved), 0)
+  end
   dist.print(("resumed after step %d"):format(scheduler.last_epoch))
 else
-  save_checkpoint() -- A path that cannot be written shows now, not after hours.
+  save_checkpoint() -- A path that cannot be written shows now.
 end
 evaluate()
 if not train() then
@@ -239,7 +293,6 @@ if options.lora and options.merge then
 end
 if options.save then
   model:save_pretrained(options.save)
-  tokenizer:save_pretrained(options.save)
 end
 if options.sample > 0 then
   sample()

@@ -8,7 +8,8 @@ local nn, optim, dist, data = ddp.nn, ddp.optim, ddp.dist, ddp.data
 
 local options = ddp.options("Trains a GPT to predict the next token of a text, and prints a sample.", {
   { "--text", "path", default = arg[0], help = "the file to learn" },
-  { "--tokens", "path", help = "or a file of its 16-bit token ids, of any size, such as data.write_tokens makes" },
+  { "--tokens", "path", help = "or a file of its token ids, of any size, such as data.write_tokens makes" },
+  { "--token-dtype", { "uint16", "uint32" }, default = "uint16", help = "of those ids; the file does not record it" },
   { "--tokenizer", "text", help = "a name on huggingface.co, or a folder (default: that of --pretrained, or bytes)" },
   { "--pretrained", "text", help = "a GPT-2 to start from: a name on huggingface.co, or a folder" },
   { "--steps", "integer", default = 500, help = "batches to learn from" },
@@ -22,9 +23,9 @@ local options = ddp.options("Trains a GPT to predict the next token of a text, a
   { "--temperature", "positive", default = 0.8, help = "lower is safer, and higher is wilder" },
   { "--top-k", "integer", default = 40, help = "draws among so many likeliest tokens; 0 for all" },
   { "--seed", "integer", default = 0, help = "decides the first weights, the passages and the sample" },
-  { "--save", "path", help = "writes the model to this folder, in Hugging Face's format" },
+  { "--save", "path", help = "writes the model and its tokenizer to this folder, in Hugging Face's format" },
 })
-local HEAD_WIDTH, PROMPT_TOKENS, TEST_BATCHES = 32, 8, 4
+local HEAD_WIDTH, PROMPT_TOKENS, TEST_BATCHES, CHECKED_TOKENS = 32, 8, 4, 1000
 
 --- Without a vocabulary, each byte is a token.
 local byte_tokenizer = { vocab_size = 256 }
@@ -51,6 +52,9 @@ end
 
 local tokenizer_name = options.tokenizer or options.pretrained
 local tokenizer = tokenizer_name and ddp.models.tokenizer(tokenizer_name) or byte_tokenizer
+if options.save and tokenizer_name then
+  tokenizer:save_pretrained(options.save)
+end
 
 ---@param count integer
 ---@return integer
@@ -65,7 +69,15 @@ end
 ---@return integer count
 local function token_file()
   if options.tokens then
-    return options.tokens, "uint16", checked_count(data.TokenFile(options.tokens, { length = 1 }).token_count)
+    local file = data.TokenFile(options.tokens, { dtype = options.token_dtype, length = 1 })
+    if not tokenizer_name then
+      for position = 1, math.min(file.token_count, CHECKED_TOKENS) do
+        if file:get(position):item() > tokenizer.vocab_size then
+          error(options.tokens .. " has ids that are no bytes; name the --tokenizer that made them", 0)
+        end
+      end
+    end
+    return options.tokens, options.token_dtype, checked_count(file.token_count)
   end
   local file = assert(io.open(options.text, "rb"))
   local ids = tokenizer:encode(file:read("*a") or error(options.text .. " is no file that can be read", 0))

@@ -24,6 +24,7 @@ describe("the example", function()
       local words = "--pretrained spec/models/fixtures/tiny --steps 2 --batch-size 2 --sample 12 --save FOLDER/out"
       assert.truthy(process.assert_succeeded(run(GPT, words, folder)):find("on unseen text\n%-%- Tr"))
       assert.equal(16, ddp.models.gpt2({ pretrained = folder .. "/out" }).config.n_positions)
+      assert.equal(422, ddp.models.tokenizer(folder .. "/out").vocab_size)
       process.assert_failed(run(GPT, "--text FOLDER/empty", folder), "has 0 tokens")
     end)
   end)
@@ -31,7 +32,9 @@ describe("the example", function()
   it("gpt.lua learns the same from a token file as from its text", function()
     process.with_folder({ text = ("one two three "):rep(20) }, function(folder)
       local tiny = "spec/models/fixtures/tiny"
-      ddp.data.write_tokens(folder .. "/ids", ddp.models.tokenizer(tiny):encode(("one two three "):rep(20)))
+      local ids = ddp.models.tokenizer(tiny):encode(("one two three "):rep(20))
+      ddp.data.write_tokens(folder .. "/ids", ids, { dtype = "uint32" })
+      process.assert_failed(run(GPT, "--tokens FOLDER/ids", folder), "name the --tokenizer")
       local words = " --steps 3 --batch-size 2 --context 4 --layers 1 --heads 1 --sample 0 --tokenizer " .. tiny
       local function losses(source)
         return {
@@ -39,7 +42,7 @@ describe("the example", function()
         }
       end
       local expected = losses("--text FOLDER/text")
-      assert.same({ 2, expected }, { #expected, losses("--tokens FOLDER/ids") })
+      assert.same({ 2, expected }, { #expected, losses("--tokens FOLDER/ids --token-dtype uint32") })
     end)
   end)
 

@@ -62,9 +62,91 @@ describe("finetune_llm.lua", function()
       process.assert_failed(result, "bad.jsonl", "line 3", 'message 1 needs a "role" and a "content"')
     end)
   end)
+
+  it("stops before the first step of a run that would be in vain", function()
+    local files = llama_files()
+    files["late.jsonl"] = ('{"prompt": "a", "completion": "b"}\n'):rep(2000) .. "{}"
+    files["adapters/adapter_config.json"] = "{}"
+    process.with_folder(files, function(folder)
+      ranks.run(1, function(ddp, _, folder) -- luacheck: ignore 431 432
+        package.path = "scripts/examples/?.lua;" .. package.path
+        local function run(words)
+          words = "--pretrained FOLDER --data spec/models/fixtures/chats.jsonl --steps 1 --sample 1 " .. words
+          _G.arg = require("pl.stringx").split((words:gsub("FOLDER", folder)))
+          _G.arg[0] = "scripts/examples/finetune_llm.lua"
+          return dofile(_G.arg[0])
+        end
+        run("--checkpoint FOLDER/run --save FOLDER/out")
+        assert(ddp.models.llama({ pretrained = folder .. "/out" }).config.eos_token_id == 1)
+        ddp.optim.AdamW.step = function()
+          error("it took a step")
+        end
+        for words, message in pairs({
+          ["--data FOLDER/late.jsonl --batch-size 1 --eval-chats 0"] = "line 2001",
+          ["--max-length 4"] = "cuts off 5 of 5 chats looked at; 5 have no token of an answer left",
+          ["--dtype bfloat16"] = "add --lora",
+          ["--save FOLDER/adapters"] = "a folder each",
+          ["--save FOLDER/out --lora"] = "a folder each",
+          ["--save FOLDER/late.jsonl"] = "is a file, not a folder",
+          ["--checkpoint FOLDER/run --seed 1"] = "a run with --seed 0 --lr 0.0001",
+          ["--checkpoint FOLDER/run --lr 0.5"] = "a run with --seed 0 --lr 0.0001",
+        }) do
+          local _, problem = pcall(run, words)
+          assert(tostring(problem):find(message, 1, true), words .. ": " .. tostring(problem))
+        end
+      end, { values = { folder } })
+    end)
+  end)
+end)
+
+describe("chat_format.lua", function()
+  local chat_format = dofile("scripts/examples/chat_format.lua")
+  local ANSWER = '{"role": "assistant", "content": "b", "tool_calls": []}'
+
+  local function messages(line)
+    return chat_format.messages(ddp.json.decode((line:gsub("ANSWER", ANSWER)), { null_as_nil = true }))
+  end
+
+  it("keeps a line's system message, and learns the answers whose weight is not 0", function()
+    local tokenizer = ddp.models.tokenizer(support.FIXTURES .. "tiny")
+    local encode_chat = chat_format.for_tokenizer(tokenizer)
+    for line, text in pairs({
+      ['{"messages": null, "system": "s", "prompt": "a", "completion": "b"}'] = "system:\ns$user:\na$assistant:\nb$",
+      ['{"messages": [{"role": "assistant", "content": "a", "weight": 0}, ANSWER]}'] = "assistant:\na$assistant:\nb$",
+    }) do
+      local ids, labels = encode_chat(messages(line))
+      assert.equal("$" .. text, (tokenizer:decode(ids):gsub("<|endoftext|>", "$")))
+      local learned = require("pl.tablex").filter(labels, function(label)
+        return label ~= -100
+      end)
+      assert.equal("b<|endoftext|>", tokenizer:decode(learned))
+    end
+  end)
+
+  it("refuses what it would leave out or learn wrongly", function()
+    for line, message in pairs({
+      ['{"messages": [{"role": "Assistant", "content": "a"}, ANSWER]}'] = 'message 1 has the role "Assistant"',
+      ['{"messages": [ANSWER, {"role": "assistant", "content": "", "tool_calls": [{}]}]}'] = "message 2 calls a tool",
+      ['{"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}'] = "neither 0 nor 1",
+      ['{"messages": [null, ANSWER]}'] = 'message 1 needs a "role"',
+      ['{"prompt": "a", "completion": null, "response": "b"}'] = 'has "prompt" (a string), "response" (a string)',
+    }) do
+      assert.error_matches(function()
+        messages(line)
+      end, message, 1, true)
+    end
+  end)
 end)
 
 describe("classify_text.lua", function()
+  it("makes no class of a label that is null", function()
+    process.with_folder({ texts = '{"text": "a", "label": 1}\n{"text": "b", "label": null}' }, function(folder)
+      local arguments = { "--pretrained", folder, "--data", folder .. "/texts" }
+      local result = process.run_script("scripts/examples/classify_text.lua", { arguments = arguments })
+      process.assert_failed(result, "line 2", "not null")
+    end)
+  end)
+
   it("learns the classes of texts, and saves their names", function()
     local lines = {}
     for line = 1, 20 do
