@@ -44,6 +44,21 @@ describe("LBFGS", function()
     tensors.assert_close(maximised, { 20, -0.4252483469, 0.1786576474, 0.02924901099 }, 1e-7)
   end)
 
+  it("keeps its history when the model is converted", function()
+    local model = nn.ParameterList({ ddp.tensor({ 1, 2 }, "float32", device) })
+    local optimizer = optim.LBFGS(model:parameters(), { max_iter = 1 })
+    local function closure()
+      optimizer:zero_grad()
+      local loss = model[1]:square():sum()
+      loss:backward()
+      return loss
+    end
+    optimizer:step(closure)
+    model:double()
+    optimizer:step(closure)
+    assert.is_true(model[1]:norm():item() < 1e-5)
+  end)
+
   it("says what does not suit it", function()
     local x, y = nn.Parameter(ddp.ones(1)), nn.Parameter(ddp.ones(1))
     for text, call in pairs({

@@ -46,7 +46,10 @@ static Tensor *pdist_composite(Call *call) {
   require_real(ARG(0), "input");
   require_ndim(ARG(0), 2, "input");
   Tensor *distances = OP(cdist, ARG(0), ARG(0), call->args[1], "donot_use_mm_for_euclid_dist");
-  return OP(masked_select, distances, OP(triu, OP(ones_like, distances, DTYPE_BOOL), 1));
+  int64_t count = distances->shape[0];
+  Tensor *pairs = OP(triu_indices, count, count, 1, DTYPE_INT64, distances->device);
+  Tensor *rows = OP(select, pairs, 0, 0), *columns = OP(select, pairs, 0, 1);
+  return OP(take, distances, OP(add, OP(mul, OP(sub, rows, 1), count), columns));
 }
 
 OPERATOR(pdist, DDP_AS_FUNCTION | DDP_AS_FUNCTIONAL, "Tensor input, Number p = 2",

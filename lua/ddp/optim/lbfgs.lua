@@ -7,6 +7,7 @@ local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local line_search = require("ddp.optim.line_search")
 local shards = require("ddp.optim.shards")
+local states = require("ddp.optim.state")
 
 --- optim.LBFGS(params, lr = 1, max_iter = 20, max_eval = 0, tolerance_grad = 1e-7, tolerance_change = 1e-9,
 --- history_size = 100, line_search_fn = "none", maximize = false, skip_nonfinite = false, foreach?, fused?): a
@@ -135,13 +136,28 @@ local function advance(run, start, direction, is_last)
   return found
 end
 
+--- Has the state follow the parameters to another dtype or device.
+---@param state ddp.optim.State
+---@param grad ddp.Tensor
+local function fit_state(state, grad)
+  local last = state.last_grad or grad
+  if #last ~= #grad then
+    errors.raise("step: the parameters of LBFGS have %d elements, but its state is for %d", #grad, #last)
+  elseif last.dtype ~= grad.dtype or last.device ~= grad.device then
+    local function converted(tensor)
+      return tensor:to(grad)
+    end
+    for name, value in pairs(states.map(state, converted, "LBFGS: state")) do
+      state[name] = value
+    end
+  end
+end
+
 ---@param run ddp.optim.LBFGSRun
 local function iterate(run)
   local group, state = run.group, run.state
   local loss, grad = run.evaluate()
-  if state.last_grad and #state.last_grad ~= #grad then
-    errors.raise("step: the parameters of LBFGS have %d elements, but its state is for %d", #grad, #state.last_grad)
-  end
+  fit_state(state, grad)
   for iteration = 1, group.max_iter do
     if largest(grad) <= group.tolerance_grad then
       return

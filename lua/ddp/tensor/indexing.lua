@@ -319,6 +319,7 @@ function indexing.write(tensor, key, value, accumulates)
   end
   local selection = resolve(tensor, key, true)
   local view, pick = single_pick(selection)
+  value = accumulates and not pick and view + value or value
   view:copy_(pick and with_picked_replaced(view, pick, value, accumulates) or without_leading_ones(value, view:dim()))
   if selection.write_back then
     selection.write_back()
