@@ -106,7 +106,7 @@ local function train_under_limit(ddp, on_ranks, path)
   local expected = dist.solo(train, build())
   dist.barrier()
   ddp.empty_cache()
-  ddp.set_memory_limit(0.85 * depth * width * width * 4, device) -- Less than the weights alone.
+  ddp.set_memory_limit(math.floor(0.85 * depth * width * width * 4), device) -- Less than the weights alone.
   on_ranks.assert_raises(build, "out of memory")
 
   local starts = {
