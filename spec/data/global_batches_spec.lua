@@ -57,6 +57,7 @@ local function equal_one_process(ddp, support)
   local Object = {}
 
   -- `loads_all` marks those of which a rank cannot load its samples alone.
+  local stored = {}
   local cases = {
     tensors = { rows, shuffle = true },
     ["draws in get"] = { set_of(13, noisy), shuffle = true, seed = 4 },
@@ -107,6 +108,19 @@ local function equal_one_process(ddp, support)
         return setmetatable({ ragged(index) }, Object)
       end),
       collate_fn = pad,
+    },
+    ["a collate_fn that changes its samples"] = {
+      set_of(13, function(index)
+        stored[index] = stored[index] or { ids = { index }, weight = ddp.ones(1, { device = "cpu" }) }
+        return stored[index]
+      end),
+      collate_fn = function(samples)
+        for position, sample in ipairs(samples) do
+          table.insert(sample.ids, 0)
+          samples[position] = ddp.tensor(sample.ids, { device = "cpu" }) * sample.weight:mul_(2)
+        end
+        return ddp.stack(samples)
+      end,
     },
     ["collate_fn on get_batch"] = {
       batch_set_of(13, function(indices)

@@ -118,6 +118,28 @@ local function checked(values)
   return values
 end
 
+--- A copy of a sample's tensors and plain tables. On several ranks a `collate_fn` gets samples that were sent, so what
+--- it changes must not reach the data set in one process either.
+---@param value any
+---@param enclosing table<table, table> the copies that are being made
+---@return any
+local function copy_of(value, enclosing)
+  if handle.is_tensor(value) then
+    return (value.requires_grad or value.is_sparse) and value or value:clone()
+  elseif type(value) ~= "table" or getmetatable(value) ~= nil then
+    return value
+  elseif enclosing[value] then
+    return enclosing[value]
+  end
+  local copy = {}
+  enclosing[value] = copy
+  for key, item in next, value do
+    copy[key] = copy_of(item, enclosing)
+  end
+  enclosing[value] = nil
+  return copy
+end
+
 --- Stacks samples that follow each other in a batch.
 ---@param run ddp.data.Run
 ---@param batch ddp.data.Batch
@@ -129,9 +151,9 @@ function loading.collate(run, batch, offset, samples)
   if not loader.collate_fn then
     return collate(samples, { indices = numbers_of(batch, offset, #samples), fractional = run.findings.fractional })
   end
-  local given = {}
+  local given, enclosing = {}, {}
   for position, sample in ipairs(samples) do
-    given[position] = table.maxn(sample) > 1 and sample or sample[1]
+    given[position] = copy_of(table.maxn(sample) > 1 and sample or sample[1], enclosing)
   end
   passes.draw_for(run.pass, "batch", batch.start + offset)
   return checked({ loader.collate_fn(given) })
