@@ -1,5 +1,6 @@
 -- The Lua blocks of a page run in order, as one script. A line that ends in `--> text` must print that text.
 local dir = require("pl.dir")
+local lfs = require("lfs")
 local process = require("spec.support.process")
 local utils = require("pl.utils")
 
@@ -40,7 +41,14 @@ describe("the manual's examples", function()
       local script, expected = script_of(page)
       assert(next(expected) or page == "README.md", "the page has no example with a result")
       local printed = {}
-      local output = process.assert_succeeded(process.run_code(script, { device = "cpu", ranks = RANKS[page] }))
+      local output = process.with_folder({}, function(folder)
+        -- Examples write files, and read a few of the specs'.
+        assert(lfs.link(lfs.currentdir() .. "/spec", folder .. "/spec", true))
+        local options = { device = "cpu", ranks = RANKS[page], folder = folder }
+        local result = process.run_code(script, options)
+        os.remove(folder .. "/spec")
+        return process.assert_succeeded(result)
+      end)
       for number, text in output:gmatch("line (%d+)\t([^\n]*)") do
         printed[tonumber(number)] = text:gsub("\t", " ")
       end

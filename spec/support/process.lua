@@ -55,12 +55,13 @@ function process.with_folder(files, action)
 end
 
 --- Starts any program, given as a list of words, and returns a function that waits for its result. Takes `timeout`,
---- `env` and `stdin`.
+--- `env`, `stdin` and the `folder` to run in.
 function process.start_command(words, options)
   options = options or {}
   local limit = options.timeout or DEFAULT_TIMEOUT_SECONDS
   -- mpirun ends its ranks when it is told to end. --foreground lets Ctrl-C reach the children too.
   local command = { "timeout", "--foreground", "--kill-after=5", limit, "env" }
+  append(command, options.folder and { "-C", options.folder })
   local assignments = { "LUA_PATH=" .. ROOT .. "/?.lua;" .. ROOT .. "/?/init.lua;" .. (os.getenv("LUA_PATH") or ";") }
   for name, value in pairs(options.env or {}) do
     if value then
