@@ -26,6 +26,13 @@ end
 describe("gpt2_tokenizer", function()
   local tokenizer = ddp.models.gpt2_tokenizer(TINY)
 
+  it("gives a batch that a language model takes whole", function()
+    local batch, model = tokenizer({ "the cat" }, { return_tensors = true }), ddp.models.gpt2({ pretrained = TINY })
+    batch.input_ids, batch.attention_mask = batch.input_ids:to(tensors.device), batch.attention_mask:to(tensors.device)
+    model:to(tensors.device):eval()
+    tensors.assert_close(model(batch), model(batch.input_ids))
+  end)
+
   it("cuts text where Hugging Face's does", function()
     local split = read_pre_tokenizer({ type = "ByteLevel", add_prefix_space = false }, new_reader("spec", "")).split
     for _, case in ipairs(CASES) do

@@ -203,6 +203,10 @@ function encoding.batch(pipeline, tokenizer, text, given)
   if options.padding then
     pad(batch, tokenizer, given, options)
   end
+  -- A model that knows no second text takes the batch as its arguments, and has no use for these.
+  if not (pairs_of or tokenizer.sep_token) then
+    batch.token_type_ids = nil
+  end
   if gives_tensors then
     to_tensors(batch, "tokenizer")
   elseif is_one then

@@ -97,7 +97,8 @@ function Tokenizer:encode(text, ...)
   return (encoding.encode(pipeline, text, given.text_pair, encoding.options("encode", self, given)))
 end
 
---- Encodes a text or a list of them, into `input_ids`, `attention_mask` and `token_type_ids`.
+--- Encodes a text or a list of them, into `input_ids` and `attention_mask`; with a `text_pair` or a `sep_token`, also
+--- `token_type_ids`.
 ---@param text string|string[]
 ---@param ... any
 ---@return table<string, any>
