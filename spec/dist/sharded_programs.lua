@@ -318,7 +318,8 @@ local TOLERANCES = { autocast = 2e-2 }
 --- Compares the named programs, or all, at each level with the unsharded run on the same ranks.
 return function(assert_close, names)
   for name, program in tablex.sort(programs) do
-    for _, is_global in ipairs((not names or tablex.find(names, name)) and { true, false } or {}) do
+    local kinds = name:find("^optimizer") and { false } or { true, false } -- An update sees no batch.
+    for _, is_global in ipairs((not names or tablex.find(names, name)) and kinds or {}) do
       local expected
       for _, level in ipairs({ false, "optimizer", "gradients", "parameters" }) do
         ddp.manual_seed(3)
