@@ -168,4 +168,15 @@ describe("a user's optimiser", function()
       end, case[1])
     end
   end)
+
+  it("refuses an update that returns the new values instead of storing them", function()
+    local Pure, x = optim.Optimizer:extend("Pure", { lr = 1 }), ddp.ones(2):requires_grad_()
+    function Pure.update(_, parameter, grad)
+      return parameter - grad
+    end
+    x:sum():backward()
+    assert_raises(function()
+      Pure({ x }):step()
+    end, "Pure: update returned a tensor and left the parameter as it was")
+  end)
 end)

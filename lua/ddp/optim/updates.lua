@@ -68,7 +68,14 @@ local function update_dense(optimizer, parameter, grad, entry, group)
     state.refresh_master(master, parameter)
     grad = grad:float()
   end
-  optimizer:update(master or parameter, group.maximize and -grad or grad, entry, group)
+  local target = master or parameter
+  local version = target.version
+  ---@type any
+  local returned = optimizer:update(target, group.maximize and -grad or grad, entry, group)
+  if ddp.is_tensor(returned) and target.version == version then
+    local message = "%s: update returned a tensor and left the parameter as it was; change it in place, as with sub_"
+    errors.raise(message, optimizer.class_name)
+  end
   if master then
     parameter:copy_(master)
   end
