@@ -27,6 +27,20 @@ void link_forced_copy(const Tensor *result, const Tensor *input) {
   }
 }
 
+static const char LEFT_BY_PARAMETER[] =
+    "it shared memory with a parameter until nn.DDP sharded that, and is now a copy; take it from the parameter where "
+    "it is used, or keep a clone";
+
+void link_cut_parameter(const Tensor *parameter, const Tensor *share) {
+  Storage *left = parameter->storage;
+  // A frozen one may serve a second model too, and a larger storage holds other tensors.
+  if (parameter->requires_grad && left->block && !left->linked &&
+      parameter->numel * dtype_size(parameter->dtype) == left->bytes) {
+    left->read_only = LEFT_BY_PARAMETER;
+    storage_link(left, share->storage);
+  }
+}
+
 void fail_outdated(const Tensor *tensor) {
   const char *changer = tensor->storage->linked->changed_by;
   changer = changer ? changer : "the engine";
@@ -35,6 +49,8 @@ void fail_outdated(const Tensor *tensor) {
       "this view of %s is a copy, as that is sharded, and %s has since changed the original in place; take the view "
       "again, or keep a clone of it",
       gathered_of(tensor->storage)->shard->split.partition->label.name, changer);
+  REQUIRE(tensor->storage->read_only != LEFT_BY_PARAMETER, "this %s tensor has missed a change in place by %s: %s",
+          tensor_text(tensor), changer, LEFT_BY_PARAMETER);
   REQUIRE(!tensor->storage->read_only,
           "this view of a split tensor is a copy, as its rows have moved between ranks, and %s has since changed the "
           "original in place; take the view again, or keep a clone of it",

@@ -1,6 +1,6 @@
-// Copies that stand for views: the engine put the channels last where PyTorch does not, moved rows between ranks, or
-// split a model's argument. No change in place is lost in silence: it outdates the other side (core/storage.h), whose
-// next use is an error.
+// Copies that stand for views: the engine put the channels last where PyTorch does not, moved rows between ranks, split
+// a model's argument, or cut a parameter into shards. No change in place is lost in silence: it outdates the other side
+// (core/storage.h), whose next use is an error.
 #ifndef DDP_DISPATCH_LINKED_COPIES_H
 #define DDP_DISPATCH_LINKED_COPIES_H
 
@@ -8,6 +8,9 @@
 
 // Links the result of a reshape, or of `contiguous`, to its input if it is a copy where PyTorch's would be none.
 void link_forced_copy(const Tensor *result, const Tensor *input);
+
+// Links the memory that a parameter is about to leave, on which views may live on, to its shard's.
+void link_cut_parameter(const Tensor *parameter, const Tensor *share);
 
 _Noreturn void fail_outdated(const Tensor *tensor);
 

@@ -105,6 +105,29 @@ function programs.optimizers(run)
   return ddp.cat(results), run:train(matrices, optim.Muon(matrices:parameters(), 0.05))
 end
 
+--- It knows parameters by identity, reads one that it has updated, and assigns `data` and `grad`.
+function programs.optimizer_sees_parameters(run)
+  local model, rates = run:wrap(perceptron()), {}
+  for position, parameter in ipairs(model:parameters()) do
+    rates[parameter] = position
+  end
+  local Layerwise = optim.Optimizer:extend("Layerwise", { lr = 0.02 })
+  function Layerwise.update(_, parameter, grad, state, group)
+    local change = grad * (group.lr * rates[parameter] * model[1].weight:norm():item())
+    if parameter == model[4].weight then
+      change = change + (parameter - (state.before or parameter)) * 0.5
+      state.before, parameter.data = parameter.data, parameter - change
+      parameter.grad = grad * 2
+    else
+      parameter:sub_(change)
+      parameter.grad = nil
+    end
+  end
+  local values = run:train(model, Layerwise(model:parameters()))
+  assert(model[1].weight.grad == nil)
+  return values, model[4].weight.grad:flatten():clone()
+end
+
 function programs.optimizer_state(run)
   local results = {}
   for _, class in ipairs({ optim.Adam, optim.Adafactor }) do
@@ -294,6 +317,9 @@ function programs.changes_and_resets(run)
     model[4].bias:add_(dist.rank() + 0.1)
     model[1].weight[dist.rank() + 1] = 0.2
   end)
+  ddp.manual_seed(dist.rank())
+  nn.init.normal_(model[3].bias)
+  ddp.manual_seed(5)
   model:sync_parameters()
   model[6].weight = nn.Parameter(model[6].weight:detach() * 2)
   model[4].weight = nn.Parameter(model[4].weight:detach():flip(1))

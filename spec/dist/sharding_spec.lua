@@ -157,6 +157,14 @@ local function misuse(ddp, on_ranks)
     layer.transposed = nn.Parameter(layer.weight:t())
     nn.DDP(layer, { shard = "parameters" })
   end, "weight and transposed are two parameters on the same memory")
+  local viewed = nn.Linear(3, 3)
+  local early_view = viewed.weight:detach():t()
+  nn.init.ones_(nn.DDP(viewed, { shard = "parameters" }).weight)
+  for _, use in ipairs({ early_view.sum, early_view.zero_ }) do
+    assert_raises(function()
+      use(early_view)
+    end, "shared memory with a parameter until nn.DDP sharded that")
+  end
   local alone = dist.new_group({ 0 })
   if dist.rank() == 0 then
     assert_raises(function()

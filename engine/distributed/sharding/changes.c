@@ -6,6 +6,7 @@
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "core/file_mapping.h"
+#include "core/random.h"
 #include "dispatch/placement/shares.h"
 #include "distributed/negotiation.h"
 #include "distributed/sharding/scope.h"
@@ -14,6 +15,18 @@
 // Hashing a mapped file would read all of it on every rank.
 static bool is_hashed(const Tensor *operand) {
   return !is_split(operand) && !storage_is_mapped(operand->storage) && operand->device != DEVICE_META;
+}
+
+// Ranks that were seeded differently fill a shard with different values.
+static bool draws_from_stream(const Call *call) {
+  return strstr(call->op->signature, "Generator") && !is_given(call->args[call->arg_count - 1]);
+}
+
+static uint64_t hash_of_next_draw(void) {
+  RandomState before = random_state();
+  RandomDraw draw = random_next_draw(true);
+  random_restore(&before);
+  return hash_mix(draw.key, draw.number);
 }
 
 static uint64_t hash_of_change(const Call *call) {
@@ -35,7 +48,7 @@ static uint64_t hash_of_change(const Call *call) {
       }
     }
   }
-  return hash;
+  return draws_from_stream(call) ? hash_mix(hash, hash_of_next_draw()) : hash;
 }
 
 static bool writes_own_values(const Call *call) {
@@ -49,7 +62,7 @@ static bool writes_own_values(const Call *call) {
       has_ordinary |= is_hashed(tensors.at[i]);
     }
   }
-  return has_ordinary;
+  return has_ordinary || draws_from_stream(call);
 }
 
 ChangeCheck compare_change(const Call *call, const Tensor *shard) {

@@ -1,7 +1,8 @@
 // The commands through which optimisers update a sharded model, and Lua asks about shards.
 //
 // A parameter that is whole on every rank is updated through its *part*: a shard on this rank's rows of its memory.
-// Afterwards the ranks gather each other's rows in place.
+// For the update the two change places, so a class sees the parameter itself. Afterwards the ranks gather each other's
+// rows in place.
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "core/deferral.h"
@@ -64,17 +65,13 @@ static Tensor *bind_part_command(Call *call) {
   if (replica) {
     tensor_rebind(part, own_window(parameter, replica->split));
     split_assign(&part->split, replica->split);
-    part->id = parameter->id;
-    part->is_parameter = true;
-    part->requires_grad = parameter->requires_grad;
   }
   add_result(call, value_from_boolean(replica != NULL));
   return NULL;
 }
 
 COMMAND(bind_part, "Tensor part, Tensor parameter",
-        "Makes a tensor the part of a whole parameter, with the same id, and returns whether that has one.",
-        bind_part_command);
+        "Makes a tensor the part of a whole parameter, and returns whether that has one.", bind_part_command);
 
 static Tensor *gradient_from_command(Call *call) {
   Tensor *whole = ARG(1);
@@ -101,6 +98,29 @@ static const char *obstacle_to_step(const Replica *replica) {
   return !replica->tensor->grad ? NULL : job_is_solo() ? "dist.solo" : replica_is_paused(replica) ? "no_sync" : NULL;
 }
 
+static void take_contents(Tensor *tensor, const Tensor *source) {
+  tensor_rebind(tensor, source);
+  split_assign(&tensor->split, source->split);
+  ASSIGN(tensor->grad, source->grad);
+}
+
+static Tensor *swap_parts_command(Call *call) {
+  Tensors parameters = tensors_of(call->args[PARAMETERS]), parts = tensors_of(call->args[PARTS]);
+  Tensor *held = NULL;
+  for (int i = 0; i < parameters.count; i++) {
+    if (parts.at[i] != parameters.at[i]) {
+      held = held ? held : tensor_alias(parts.at[i]);
+      take_contents(held, parts.at[i]);
+      take_contents(parts.at[i], parameters.at[i]);
+      take_contents(parameters.at[i], held);
+    }
+  }
+  return NULL;
+}
+
+COMMAND(swap_parts, "Tensors parameters, Tensors parts", "Exchanges their memory and their gradients.",
+        swap_parts_command);
+
 static Tensor *begin_update_command(Call *call) {
   Tensors parameters = tensors_of(call->args[PARAMETERS]), parts = tensors_of(call->args[PARTS]);
   modes.subject = "step";
@@ -123,26 +143,42 @@ static Tensor *begin_update_command(Call *call) {
 COMMAND(begin_sharded_update, "Tensors parameters, Tensors parts",
         "Lends the parts their gradients. A parameter without a part stands for it.", begin_update_command);
 
+static void gather_in_place(Tensor *parameter, Split split) {
+  // The update has counted the change already.
+  Array layout = shard_layout(&parameter->array, split.dim, split.partition->size);
+  Tensor *whole = in_layout(parameter, &layout, parameter->dtype);
+  storage_fill_readers(parameter->storage);
+  Request gather = all_gather_request(whole, own_window(whole, split), split);
+  collective_run(job_world(), &gather);
+  if (whole != parameter) {
+    run_copy(parameter, whole);
+  }
+}
+
+// An update may also have assigned `data` or `grad`.
+static void take_update(Tensor *parameter, Tensor *part) {
+  Tensor *grad = part->grad;
+  if (part->storage != parameter->storage) {
+    tensor_rebind(parameter, is_shard(part) ? gather_copy(part) : part);
+  } else if (parameter->grad) {
+    gather_in_place(parameter, part->split);
+  }
+  if (!grad || !parameter->grad || grad->storage != parameter->grad->storage) {
+    ASSIGN(parameter->grad,
+           is_shard(grad) && !replica_scatters(parameter_replica(parameter)) ? gather_copy(grad) : grad);
+  }
+  ASSIGN(part->grad, NULL);
+}
+
 static Tensor *end_update_command(Call *call) {
   Tensors parameters = tensors_of(call->args[PARAMETERS]), parts = tensors_of(call->args[PARTS]);
   modes.subject = "step";
   for (int i = 0; i < parameters.count; i++) {
-    Tensor *parameter = parameters.at[i], *part = parts.at[i];
-    if (part == parameter || !part->grad) {
-      continue;
+    if (parts.at[i] != parameters.at[i]) {
+      size_t mark = pool_mark();
+      take_update(parameters.at[i], parts.at[i]);
+      pool_drain(mark);
     }
-    size_t mark = pool_mark();
-    // The update has counted the change already.
-    Array layout = shard_layout(&parameter->array, part->split.dim, part->split.partition->size);
-    Tensor *whole = in_layout(parameter, &layout, parameter->dtype);
-    storage_fill_readers(parameter->storage);
-    Request gather = all_gather_request(whole, own_window(whole, part->split), part->split);
-    collective_run(job_world(), &gather);
-    if (whole != parameter) {
-      run_copy(parameter, whole);
-    }
-    ASSIGN(part->grad, NULL);
-    pool_drain(mark);
   }
   return NULL;
 }

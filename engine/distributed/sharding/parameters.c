@@ -2,6 +2,7 @@
 
 #include "core/file_mapping.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "distributed/negotiation.h"
 #include "distributed/sharding/gather.h"
 #include "distributed/sharding/gradients.h"
@@ -41,6 +42,7 @@ static void add_and_cut(Replicas *replicas, Tensor *parameter, const char *name,
   }
   storage_wait(parameter->storage);
   run_copy(share, own_window(parameter, replica->split));
+  link_cut_parameter(parameter, share);
   tensor_rebind(parameter, share);
   split_assign(&parameter->split, replica->split);
   parameter->rewrites++;

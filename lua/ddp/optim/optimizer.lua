@@ -27,7 +27,7 @@ local C = require("ddp.internal.native").C
 ---@field parameters ddp.Tensor[]
 ---@field options any[]
 ---@field lists ddp.optim.KernelLists?
----@field of_parts ddp.optim.Plan? the same for what this rank updates of a sharded model
+---@field parts ddp.Tensor[]? what this rank updates of each parameter of a sharded model
 
 local construct
 

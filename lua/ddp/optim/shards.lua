@@ -1,7 +1,7 @@
 --- Updates only this rank's rows of the parameters of a sharded model.
 ---
---- A class sees a shard in place of each such parameter: the parameter itself, or a *part* on its memory and with its
---- id. So state that is made like it is sharded too, and an operator that needs the whole gathers it.
+--- A class sees each such parameter as a shard: one that is whole changes places with a *part* on its memory for as
+--- long. So state that is made like it is sharded too, and an operator that needs the whole gathers it.
 local call_site = require("ddp.internal.call_site")
 local ddp = require("ddp")
 local operators = require("ddp.internal.operators")
@@ -14,7 +14,7 @@ local shards = {
 
 --- What an optimiser updates of a parameter.
 ---@param parameter ddp.Tensor
----@param earlier ddp.Tensor? the last result, which is used again for a class that looks it up in a table
+---@param earlier ddp.Tensor? the last result, which is used again
 ---@return ddp.Tensor
 function shards.part_of(parameter, earlier)
   if not shards.are_used or parameter.split_dim then
@@ -37,23 +37,36 @@ function shards.are_in(optimizer)
   return false
 end
 
---- Calls `update_group` with a plan that lists the parts.
+---@param plan ddp.optim.Plan
+local function swap_parts(plan)
+  operators.swap_parts(plan.parameters, plan.parts)
+end
+
+---@param optimizer ddp.optim.Optimizer
+---@param group ddp.optim.Group
+---@param plan ddp.optim.Plan
+local function update_shards(optimizer, group, plan)
+  local outer = operators.set_shard_scope("update")
+  unwind.finally(operators.set_shard_scope, outer, optimizer.update_group, optimizer, group, plan)
+end
+
+--- Calls `update_group` while the parameters are shards.
 ---@param optimizer ddp.optim.Optimizer
 ---@param group ddp.optim.Group
 ---@param plan ddp.optim.Plan
 function shards.update_group(optimizer, group, plan)
-  local parameters, of_parts = plan.parameters, plan.of_parts or { parameters = {} }
+  local parameters, parts = plan.parameters, plan.parts or {}
   if #parameters == 0 then
     return
   end
-  plan.of_parts, of_parts.options = of_parts, plan.options
+  plan.parts = parts
   for position = 1, #parameters do
-    of_parts.parameters[position] = shards.part_of(parameters[position], of_parts.parameters[position])
+    parts[position] = shards.part_of(parameters[position], parts[position])
   end
-  operators.begin_sharded_update(parameters, of_parts.parameters)
-  local outer = operators.set_shard_scope("update")
-  unwind.finally(operators.set_shard_scope, outer, optimizer.update_group, optimizer, group, of_parts)
-  call_site.run(operators.end_sharded_update, parameters, of_parts.parameters)
+  operators.begin_sharded_update(parameters, parts)
+  swap_parts(plan)
+  unwind.finally(swap_parts, plan, update_shards, optimizer, group, plan)
+  call_site.run(operators.end_sharded_update, parameters, parts)
 end
 
 return shards
