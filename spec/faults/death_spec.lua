@@ -145,8 +145,8 @@ describe("a group's shared memory", function()
       { ranks = 2, device = "cpu" }
     )
     local maps = process.assert_succeeded(result)
-    -- Each of two ranks maps the rounds and the payloads of two groups.
-    assert.equal(8, select(2, maps:gsub("/memfd:ddp%-lua", "")))
+    -- Each of two ranks maps the memory of two groups.
+    assert.equal(4, select(2, maps:gsub("/memfd:ddp%-lua", "")))
     assert.is_nil(maps:find("/osc_sm.", 1, true))
   end)
 end)
