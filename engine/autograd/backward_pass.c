@@ -1,100 +1,12 @@
 #include "autograd/backward_pass.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "autograd/plan.h"
+#include "autograd/leaf_gradients.h"
 #include "autograd/recompute_regions.h"
+#include "autograd/script_gradients.h"
 #include "core/interrupt.h"
 #include "core/profile.h"
-
-// Each stage changes the pass only after its last allocation, so it can be run again when memory ran out.
-typedef enum Stage {
-  STAGE_START,
-  STAGE_NODE_HOOKS,
-  STAGE_REPLAY,
-  STAGE_NODE,
-  STAGE_DELIVER,
-  STAGE_LEAF_HOOKS,
-  STAGE_LEAF,
-  STAGE_FINISH,
-  STAGE_DONE,
-} Stage;
-
-enum { MOST_POSTPONED = 8, MOST_NODES_POSTPONED = 32 };
-
-struct ddp_walk {
-  Object object;
-  Node *root;   // Its edges lead to the outputs.
-  Node *wanted; // Its edges lead to the inputs; NULL in a pass that adds to the leaves.
-  Plan *plan;
-  bool retain_graph, create_graph;
-  Stage stage;
-  int at;             // The current node.
-  int edge;           // Its edge that is being delivered.
-  Hook *hook;         // The next hook of the current node or leaf.
-  Tensor **delivered; // Owned: the current node's gradient for each edge.
-  int delivered_count;
-  Tensor **shown; // Owned: the gradients that the caller is paused for, as one process would have them.
-  int shown_count;
-  Tensor **results;
-  int postponed[MOST_POSTPONED]; // Leaves whose gradients await siblings, since node `postponed_at`.
-  int postponed_count, postponed_at;
-  Object *observed;
-};
-
-static const BackwardObserver *observer;
-static const GradientArithmetic *arithmetic;
-static const SplitGradients *split_gradients;
-static const ShardedBackward *sharding;
-static StepInspector *inspector;
-
-void backward_set_observer(const BackwardObserver *given) { observer = given; }
-void backward_set_split_gradients(const SplitGradients *given) { split_gradients = given; }
-void backward_set_sharding(const ShardedBackward *given) { sharding = given; }
-void backward_set_inspector(StepInspector *given) { inspector = given; }
-void backward_set_arithmetic(const GradientArithmetic *given) { arithmetic = given; }
-
-static Node *current_node(const BackwardPass *pass) { return pass->plan->nodes[pass->at]; }
-static NodeVisit *current_visit(const BackwardPass *pass) { return &pass->plan->node_visits[pass->at]; }
-static int current_target(const BackwardPass *pass) { return current_visit(pass)->targets[pass->edge]; }
-
-// ---- Gradients that a script sees or gives ----
-
-static Tensor *to_script(Tensor *grad, GradientOwner owner) {
-  return grad && (owner.split.partition || owner.feeds_split) ? split_gradients->to_script(grad, owner) : grad;
-}
-
-static Tensor *from_script(Tensor *grad, GradientOwner owner) {
-  bool converts = owner.split.partition || owner.feeds_split || is_split(grad);
-  return grad && converts ? split_gradients->from_script(grad, owner) : grad;
-}
-
-static GradientOwner leaf_owner(const Tensor *leaf, const LeafVisit *visit, const Form *form) {
-  return (GradientOwner){form, gradient_split(leaf), visit->feeds_split, leaf->has_own_gradient};
-}
-
-static GradientOwner current_leaf_owner(const BackwardPass *pass, const Form *form) {
-  return leaf_owner(pass->plan->leaves[current_target(pass)], &pass->plan->leaf_visits[current_target(pass)], form);
-}
-
-static GradientOwner current_node_owner(const BackwardPass *pass, const Form *form, Split split) {
-  return (GradientOwner){form, split, current_visit(pass)->feeds_split, current_node(pass)->is_own};
-}
-
-static void drop_shown(BackwardPass *pass) {
-  while (pass->shown_count > 0) {
-    release(pass->shown[--pass->shown_count]);
-  }
-}
-
-static void show(BackwardPass *pass, Tensor *grad, GradientOwner owner) {
-  pass->shown = checked_realloc(pass->shown, (size_t)pass->shown_count + 1, sizeof(Tensor *));
-  Tensor *shown = to_script(grad, owner);
-  pass->shown[pass->shown_count++] = retain(shown);
-}
-
-// ---- The pass ----
 
 static void backward_destroy(void *self) {
   BackwardPass *pass = self;
@@ -102,7 +14,7 @@ static void backward_destroy(void *self) {
   free(pass->shown);
   region_awaited = NULL;
   if (pass->observed) {
-    observer->abandon(pass->observed);
+    backward_helpers.observer->abandon(pass->observed);
   }
   for (int i = 0; i < pass->delivered_count; i++) {
     release(pass->delivered[i]);
@@ -131,31 +43,17 @@ static Node *node_leading_to(Tensor *const *tensors, int count, const char *role
   return node;
 }
 
-static void require_fits(const Tensor *grad, const Form *form, Split split, const char *source) {
-  Form wanted = *form;
-  if (split.partition) {
-    wanted.shape[split.dim] = split.partition->size;
-  }
-  Tensor whole = whole_description(grad);
-  REQUIRE(ints_equal(shape_of(&whole), form_shape(&wanted)) ||
-              (!is_split(grad) && ints_equal(shape_of(grad), form_shape(form))),
-          "%s has shape %s, but it is for a tensor of shape %s", source, ints_text(shape_of(&whole)),
-          ints_text(form_shape(&wanted)));
-  REQUIRE(dtype_is_real(grad->dtype), "%s is %s, but a gradient must be floating-point", source,
-          dtype_name(grad->dtype));
-}
-
 static Tensor *first_gradient(Tensor *given, const Tensor *output) {
   Form form = form_of(output);
   GradientOwner owner = {&form, gradient_split(output), false, false};
   if (given) {
-    require_fits(given, &form, owner.split, "the gradient");
-    return from_script(given, owner);
+    require_gradient_fits(given, &form, owner.split, "the gradient");
+    return gradient_from_script(given, owner);
   }
   Tensor whole = whole_description(output);
   REQUIRE(whole.numel == 1, "the output is %s, not a single value; reduce it with sum or mean, or pass its gradient",
           tensor_text(&whole));
-  return from_script(arithmetic->ones(&form), owner);
+  return gradient_from_script(backward_helpers.arithmetic->ones(&form), owner);
 }
 
 // Every rank differentiates such a result, so a collective on the way adds up one gradient for each. Dividing by their
@@ -203,9 +101,9 @@ BackwardPass *backward_new(const ddp_walk_request *request) {
 
 static void start(BackwardPass *pass) {
   const Plan *plan = pass->plan;
-  if (observer && !pass->wanted) {
+  if (backward_helpers.observer && !pass->wanted) {
     BackwardPlan reach = {{plan->leaves, plan->leaf_count}, plan->nodes + 1, plan->node_count - 1, pass->create_graph};
-    pass->observed = retain(observer->begin(&reach));
+    pass->observed = retain(backward_helpers.observer->begin(&reach));
   }
   pass->stage = STAGE_DELIVER;
 }
@@ -229,28 +127,16 @@ static bool pauses_at_hook(BackwardPass *pass, Stage next, ddp_pause *pause) {
     return false;
   }
   Form form = form_of(*hooked_gradient(pass));
-  show(pass, *hooked_gradient(pass), hooked_owner(pass, &form));
+  show_gradient(pass, *hooked_gradient(pass), hooked_owner(pass, &form));
   *pause = (ddp_pause){.callback = pass->hook->callback, .gradient_count = 1, .answer_count = 1};
   return true;
-}
-
-// Keeps the gradients that the caller asked for, of a node or of a leaf.
-static void capture(BackwardPass *pass, const Node *node, const Tensor *leaf, Tensor *const *grads) {
-  for (int i = 0; i < pass->wanted->edge_count; i++) {
-    const Edge *edge = &pass->wanted->edges[i];
-    if (edge->node == node && edge->leaf == leaf && !pass->results[i]) {
-      GradientOwner owner =
-          leaf ? current_leaf_owner(pass, &edge->form) : current_node_owner(pass, &edge->form, edge->split);
-      pass->results[i] = retain(to_script(grads[edge->output], owner));
-    }
-  }
 }
 
 static void leave_node(BackwardPass *pass, Tensor *const *input_grads) {
   Node *node = current_node(pass);
   NodeVisit *visit = current_visit(pass);
-  if (inspector && input_grads) {
-    inspector(node, visit->grads, input_grads, visit->needed);
+  if (backward_helpers.inspector && input_grads) {
+    backward_helpers.inspector(node, visit->grads, input_grads, visit->needed);
   }
   for (int e = 0; input_grads && e < node->edge_count; e++) {
     pass->delivered[e] = visit->needed[e] ? retain(input_grads[e]) : NULL;
@@ -291,16 +177,16 @@ static bool pauses_at_node(BackwardPass *pass, ddp_pause *pause) {
   Node *node = current_node(pass);
   NodeVisit *visit = current_visit(pass);
   if (visit->is_wanted) {
-    capture(pass, node, NULL, visit->grads);
+    capture_gradients(pass, node, NULL, visit->grads);
   }
   if (node->has_stand_ins && visit->runs) {
-    sharding->gather_saved(node);
+    backward_helpers.sharding->gather_saved(node);
   }
   bool has_work = node->is_collective;
   for (int i = 0; i < node->output_count; i++) {
     has_work |= visit->grads[i] != NULL;
     if (visit->grads[i] && visit->grads[i]->sparse) {
-      ASSIGN(visit->grads[i], arithmetic->to_dense(visit->grads[i]));
+      ASSIGN(visit->grads[i], backward_helpers.arithmetic->to_dense(visit->grads[i]));
     }
   }
   if (!visit->runs || !has_work) {
@@ -321,9 +207,9 @@ static bool pauses_at_node(BackwardPass *pass, ddp_pause *pause) {
   for (int i = pass->shown_count; i < node->output_count; i++) {
     const Edge *output = &node->outputs[i];
     if (!visit->grads[i] && dtype_is_real(output->form.dtype)) {
-      visit->grads[i] = retain(arithmetic->zeros(&output->form));
+      visit->grads[i] = retain(backward_helpers.arithmetic->zeros(&output->form));
     }
-    show(pass, visit->grads[i], current_node_owner(pass, &output->form, output->split));
+    show_gradient(pass, visit->grads[i], current_node_owner(pass, &output->form, output->split));
   }
   *pause = (ddp_pause){node->callback, node->output_count, node->edge_count};
   return true;
@@ -338,7 +224,8 @@ static void accumulate(const BackwardPass *pass, Tensor **sum, Tensor *grad) {
   bool reuses_sum = !pass->create_graph && tensor_is_exclusive(*sum);
   bool reuses_grad = !pass->create_graph && !reuses_sum && tensor_is_exclusive(grad) &&
                      ((*sum)->sparse || tensor_same_layout(grad, *sum) || tensor_repeats_elements(*sum));
-  ASSIGN(*sum, reuses_grad ? arithmetic->add_term(grad, *sum, true) : arithmetic->add_term(*sum, grad, reuses_sum));
+  ASSIGN(*sum, reuses_grad ? backward_helpers.arithmetic->add_term(grad, *sum, true)
+                           : backward_helpers.arithmetic->add_term(*sum, grad, reuses_sum));
 }
 
 // A 16-bit sum of many gradients would stop growing, as for a weight that a loop uses at every step. A residual
@@ -349,11 +236,11 @@ static void add_term(const BackwardPass *pass, Tensor **sum, Terms *terms, Tenso
   DType dtype = form.dtype, wide = dtype_for_arithmetic(dtype);
   if (terms->is_widened || (wide != dtype && terms->count >= MOST_16_BIT_TERMS && !(*sum)->sparse)) {
     form.dtype = wide;
-    Tensor *widened = arithmetic->conform(*sum, &form);
+    Tensor *widened = backward_helpers.arithmetic->conform(*sum, &form);
     ASSIGN(*sum, widened);
     *terms = (Terms){terms->count, true, dtype};
   }
-  accumulate(pass, sum, arithmetic->conform(grad, &form));
+  accumulate(pass, sum, backward_helpers.arithmetic->conform(grad, &form));
   terms->count++;
 }
 
@@ -361,7 +248,7 @@ static void round_sum(Tensor **sum, Terms *terms) {
   if (terms->is_widened) {
     Form form = form_of(*sum);
     form.dtype = terms->dtype;
-    ASSIGN(*sum, arithmetic->conform(*sum, &form));
+    ASSIGN(*sum, backward_helpers.arithmetic->conform(*sum, &form));
     terms->is_widened = false;
   }
 }
@@ -409,89 +296,10 @@ static void deliver(BackwardPass *pass) {
   }
 }
 
-static bool is_converted_for_script(const Tensor *leaf, const LeafVisit *visit) {
-  return gradient_split(leaf).partition || (visit->feeds_split && !split_gradients->is_reduced_later(leaf));
-}
-
-static void add_to_leaf(const BackwardPass *pass, Tensor *leaf, const LeafVisit *visit) {
-  Form form = form_of(leaf); // It may have been converted since forward.
-  Split split = gradient_split(leaf);
-  Tensor *grad = visit->grad ? arithmetic->conform(visit->grad, &form) : NULL;
-  if ((sharding && sharding->takes_gradient(leaf, grad)) || !grad) {
-    return;
-  }
-  if (is_converted_for_script(leaf, visit)) {
-    grad = to_script(grad, leaf_owner(leaf, visit, &form));
-  }
-  if (leaf->grad) {
-    ASSIGN(leaf->grad, arithmetic->add(leaf->grad, grad, !pass->create_graph && !leaf->grad->requires_grad));
-  } else if (is_shard(leaf)) {
-    Tensor whole = whole_description(leaf);
-    ASSIGN(leaf->grad, arithmetic->adopt(grad, &whole));
-  } else {
-    ASSIGN(leaf->grad, arithmetic->adopt(grad, leaf));
-  }
-  split_assign(&leaf->grad->split, split);
-}
-
-static void store_leaf(BackwardPass *pass, int target) {
-  Tensor *leaf = pass->plan->leaves[target];
-  LeafVisit *visit = &pass->plan->leaf_visits[target];
-  size_t mark = pool_mark();
-  if (pass->wanted) {
-    capture(pass, NULL, leaf, &visit->grad);
-  } else {
-    add_to_leaf(pass, leaf, visit);
-  }
-  ASSIGN(visit->grad, NULL);
-  pool_drain(mark);
-  if (pass->observed) {
-    observer->leaf_finished(pass->observed, leaf);
-  }
-}
-
-// Ranks may differ in what they defer, so nothing that communicates is postponed, or overtakes what is.
-static bool can_postpone(const BackwardPass *pass, int target) {
-  const Tensor *leaf = pass->plan->leaves[target];
-  const LeafVisit *visit = &pass->plan->leaf_visits[target];
-  return !pass->wanted && visit->grad && arithmetic->awaits_siblings(visit->grad) &&
-         pass->postponed_count < MOST_POSTPONED && !is_converted_for_script(leaf, visit) &&
-         !(sharding && sharding->sends_gradient(leaf));
-}
-
-// Stores the gradients that have been computed meanwhile, or all of them.
-static void store_postponed(BackwardPass *pass, bool stores_all) {
-  while (pass->postponed_count > 0 &&
-         (stores_all || !arithmetic->awaits_siblings(pass->plan->leaf_visits[pass->postponed[0]].grad))) {
-    store_leaf(pass, pass->postponed[0]);
-    memmove(pass->postponed, pass->postponed + 1, (size_t)--pass->postponed_count * sizeof *pass->postponed);
-  }
-}
-
-// A script's function may read any gradient that is finished.
-static bool ends_postponement(const BackwardPass *pass) {
-  const Node *node = current_node(pass);
-  return node->hooks || !node->run || node->is_collective || node->has_stand_ins ||
-         pass->at - pass->postponed_at > MOST_NODES_POSTPONED;
-}
-
-static void finish_leaf(BackwardPass *pass) {
-  int target = current_target(pass);
-  if (can_postpone(pass, target)) {
-    pass->postponed_at = pass->postponed_count ? pass->postponed_at : pass->at;
-    pass->postponed[pass->postponed_count++] = target;
-  } else {
-    store_postponed(pass, is_converted_for_script(pass->plan->leaves[target], &pass->plan->leaf_visits[target]));
-    store_leaf(pass, target);
-  }
-  pass->edge++;
-  pass->stage = STAGE_DELIVER;
-}
-
 static void finish(BackwardPass *pass) {
   store_postponed(pass, true);
   if (pass->observed) {
-    observer->finish(pass->observed);
+    backward_helpers.observer->finish(pass->observed);
     ASSIGN(pass->observed, NULL);
   }
   pass->stage = STAGE_DONE;
@@ -585,9 +393,10 @@ static void answer_for_node(BackwardPass *pass, Tensor *const *gradients) {
   for (int e = 0; e < node->edge_count; e++) {
     const Edge *edge = &node->edges[e];
     if (gradients[e] && visit->needed[e]) {
-      require_fits(gradients[e], &edge->form, edge->split, pool_format("gradient %d of %s", e + 1, node->name));
+      require_gradient_fits(gradients[e], &edge->form, edge->split,
+                            pool_format("gradient %d of %s", e + 1, node->name));
       // A function of this rank's own rows gives this rank's part of every gradient, also of a parameter's.
-      converted[e] = from_script(gradients[e], current_node_owner(pass, &edge->form, edge->split));
+      converted[e] = gradient_from_script(gradients[e], current_node_owner(pass, &edge->form, edge->split));
     }
   }
   leave_node(pass, converted);
@@ -600,8 +409,8 @@ static void answer_for_hook(BackwardPass *pass, Tensor *answer) {
   // A hook that returns nothing may still have changed what it was shown.
   answer = answer || pass->shown[0] == *grad ? answer : pass->shown[0];
   if (answer) {
-    require_fits(answer, &form, owner.split, "the gradient that a hook returned");
-    ASSIGN(*grad, arithmetic->conform(from_script(answer, owner), &form));
+    require_gradient_fits(answer, &form, owner.split, "the gradient that a hook returned");
+    ASSIGN(*grad, backward_helpers.arithmetic->conform(gradient_from_script(answer, owner), &form));
   }
   ASSIGN(pass->hook, pass->hook->next);
 }
