@@ -130,4 +130,25 @@ describe("float32", function()
       end
     end
   end)
+
+  it("pow with a small whole or half number is within an ulp for each factor, and has that gradient", function()
+    local bases = samples(600)
+    for power = -8.5, 8.5, 0.5 do
+      for i, actual in ipairs(floats(bases):pow(power):tolist()) do
+        -- PyTorch takes these two as roots, which differ from C's pow at -0 and -infinity.
+        local exact = math.abs(power) == 0.5 and math.sqrt(bases[i]) ^ (2 * power)
+          or ffi.C.reference_pow(bases[i], power)
+        local is_subnormal = exact ~= 0 and math.abs(exact) < 2 ^ -126 and math.abs(actual) < 2 ^ -126
+        if not is_subnormal and ulps(actual, exact) > math.max(MOST_ULPS, math.abs(power)) then
+          error(("%.9g ^ %g is %.9g, expected %.9g"):format(bases[i], power, actual, exact))
+        end
+      end
+      local x = floats({ 0.3, 1, 2.5 }):requires_grad_()
+      x:pow(power):sum():backward()
+      local slopes = floats({ 0.3 ^ (power - 1), 1, 2.5 ^ (power - 1) }) * power
+      assert.is_true(x.grad:allclose(slopes, 1e-5, 0), power)
+      local narrow = x:detach():to("bfloat16")
+      assert.is_true(narrow:pow(power):equal(narrow:float():pow(power):to("bfloat16")), power)
+    end
+  end)
 end)

@@ -35,65 +35,6 @@ OPERATOR(sub, DDP_AS_METHOD, PAIR ", Operand? alpha", "input - alpha * other.",
 BINARY_OPERATOR(mul, DDP_AS_METHOD, PAIR, "input * other.", SAME_DTYPE, USES_B, OP(mul, t.grad, t.b), USES_A,
                 OP(mul, t.grad, t.a));
 
-static Tensor *base_gradient(Terms t) {
-  if (t.b->is_number) {
-    double exponent = read_number(t.b);
-    return OP(mul, t.grad, exponent == 0 ? tensor_number(0) : OP(mul, OP(pow, t.a, exponent - 1), exponent));
-  }
-  // Where the exponent is 0 the derivative is 0, even at a base of 0.
-  Tensor *exponent = OP(to, t.b, t.grad->dtype);
-  return OP(mul, OP(mul, t.grad, exponent), OP(pow, t.a, OP(where, OP(eq, exponent, 0), 1, OP(sub, exponent, 1))));
-}
-
-static Tensor *exponent_gradient(Terms t) {
-  Tensor *base = OP(to, t.a, t.grad->dtype);
-  Tensor *is_flat = OP(logical_and, OP(eq, base, 0), OP(ge, t.b, 0));
-  return OP(mul, OP(mul, t.grad, t.y), OP(log, OP(where, is_flat, 1, base)));
-}
-
-POINTWISE_BACKWARD(_pow, GIVE(back, 0, base_gradient(t)); GIVE(back, 1, exponent_gradient(t)))
-POINTWISE_OPERATOR(_pow, pow, INTERNAL, "Operand input, Operand exponent", "input ^ exponent.", SAME_DTYPE,
-                   USES_A | USES_B, USES_A | USES_B | USES_Y);
-
-// As a product of the input with itself, a square's gradient would take three passes.
-static Tensor *square_or_cube_forward(Call *call) {
-  Tensor *input = call->args[0].tensor;
-  DType dtype = promoted_dtype(TENSORS(input));
-  bool is_square = call->args[1].integer == 2;
-  save(call, 0, input);
-  return pointwise_map(is_square ? FORMULA_mul : FORMULA_triple_product, dtype_for_arithmetic(dtype),
-                       is_square ? TENSORS(input, input) : TENSORS(input, input, input), dtype, call->device);
-}
-
-static void square_or_cube_backward(const Backward *back) {
-  int64_t exponent = back->args[1].integer;
-  Tensor *lower = exponent == 2 ? saved(back, 0) : OP(_square_or_cube, saved(back, 0), 2);
-  GIVE(back, 0, OP(_triple_product, back->grad, lower, exponent));
-}
-
-OPERATOR(_square_or_cube, INTERNAL, "Tensor input, Int exponent", "The square or the cube of real numbers.",
-         .flags = OP_TAKES_DEFERRED, .forward = square_or_cube_forward, .backward = square_or_cube_backward,
-         .split = split_like_input);
-
-POINTWISE_BACKWARD(_triple_product, GIVE(back, 0, OP(_triple_product, t.grad, t.b, t.c));
-                   GIVE(back, 1, OP(_triple_product, t.grad, t.a, t.c)))
-POINTWISE_OPERATOR(_triple_product, triple_product, INTERNAL, "Tensor input, Tensor other, Operand factor",
-                   "input * other * factor, for a constant factor.", REAL_DTYPE, USES_B | USES_C, USES_A | USES_C);
-
-static Tensor *pow_composite(Call *call) {
-  Tensor *input = call->args[0].tensor, *exponent = call->args[1].tensor;
-  double number = exponent->is_number ? read_number(exponent) : NAN;
-  REQUIRE(!(number < 0) || dtype_is_real(promoted_dtype(TENSORS(input, exponent))),
-          "%s cannot be raised to the negative power %g; convert it with :float()", tensor_text(input), number);
-  if (dtype_is_real(input->dtype) && (number == 1 || number == 2 || number == 3)) {
-    return number == 1 ? OP(mul, input, exponent) : OP(_square_or_cube, input, (int64_t)number);
-  }
-  return OP(_pow, input, exponent);
-}
-
-OPERATOR(pow, DDP_AS_METHOD, "Operand input, Operand exponent", "input ^ exponent.",
-         .flags = POINTWISE_FLAGS | OP_AUTOCAST_FLOAT32, .composite = pow_composite, .split = split_pointwise);
-
 // A tie shares the gradient.
 static Tensor *winner_gradient(Terms t, Tensor *loses) {
   return OP(where, loses, 0, OP(where, OP(eq, t.a, t.b), OP(mul, t.grad, 0.5), t.grad));

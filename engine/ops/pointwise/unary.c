@@ -71,7 +71,7 @@ PREDICATE_OPERATOR(logical_not, "Tensor input", "Which elements are zero.");
 #define INPUT "Tensor input"
 
 COMPOSED_OPERATOR(square, INPUT, "x * x.", OP_AUTOCAST_FLOAT32,
-                  dtype_is_real(ARG(0)->dtype) ? OP(_square_or_cube, ARG(0), 2) : OP(mul, ARG(0), ARG(0)));
+                  dtype_is_real(ARG(0)->dtype) ? OP(_small_power, ARG(0), 2.0) : OP(mul, ARG(0), ARG(0)));
 COMPOSED_OPERATOR(reciprocal, INPUT, "1 / x.", OP_AUTOCAST_FLOAT32, OP(div, 1, ARG(0)));
 COMPOSED_OPERATOR(log2, INPUT, "Logarithms to base 2.", OP_AUTOCAST_FLOAT32, OP(div, OP(log, ARG(0)), M_LN2));
 COMPOSED_OPERATOR(log10, INPUT, "Logarithms to base 10.", OP_AUTOCAST_FLOAT32, OP(div, OP(log, ARG(0)), M_LN10));
