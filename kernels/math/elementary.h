@@ -127,21 +127,54 @@ SCALAR double turns_of_angle(float angle) {
 
 #define TWO_PI 6.283185307179586
 
-// For angles up to a right angle either way.
-SCALAR float sine_series(float r) {
+// For angles up to a right angle either way. The coefficients are a fit that reaches 1 there, and never passes it.
+SCALAR float fitted_sine(float r) {
   float z = r * r;
-  float high = 1.0F / 362880 + z * (-1.0F / 39916800 + z * (1.0F / 6227020800.0F));
-  return r + r * z * (-1.0F / 6 + z * (1.0F / 120 + z * (-1.0F / 5040 + z * high)));
+  float high = -0.000198426045F + z * (2.76001106e-06F + z * -2.50285712e-08F);
+  return r + r * z * (-0.166666672F + z * (0.00833334774F + z * high));
 }
 
-SCALAR float elementary_sin(float x) {
+// These two serve any angle.
+SCALAR float far_sin(float x) {
   double turns = turns_of_angle(x);
   double mirrored = copysign(0.5, turns) - turns;
-  float result = sine_series((float)(TWO_PI * (fabs(turns) > 0.25 ? mirrored : turns)));
+  float result = fitted_sine((float)(TWO_PI * (fabs(turns) > 0.25 ? mirrored : turns)));
   return x == 0 ? x : result;
 }
 
-SCALAR float elementary_cos(float x) { return sine_series((float)(TWO_PI * (0.25 - fabs(turns_of_angle(x))))); }
+SCALAR float far_cos(float x) { return fitted_sine((float)(TWO_PI * (0.25 - fabs(turns_of_angle(x))))); }
+
+// Up to here an angle can be reduced in floats, at a third of the cost.
+#define NEAR_ANGLE 12000.0F
+
+// The sine of angle - multiple * pi, for a whole or half multiple below 4,096. Pi comes in pieces of 11 bits, whose
+// products with that are exact, and a rest.
+SCALAR float reduced_sine(float angle, float multiple) {
+  float r = (angle - multiple * 0x1.92p+1F) - multiple * 0x1.fb4p-11F;
+  return fitted_sine(((r - multiple * 0x1.444p-23F) - multiple * 0x1.68cp-38F) - multiple * 0x1.1a6264p-53F);
+}
+
+SCALAR float near_sin(float x) {
+  float shifted = fabsf(x) * 0.318309886F + FLOAT_ROUNDER;
+  uint32_t sign = (bits_of_float(shifted) << 31) ^ (bits_of_float(x) & FLOAT_SIGN);
+  return float_of_bits(bits_of_float(reduced_sine(fabsf(x), shifted - FLOAT_ROUNDER)) ^ sign);
+}
+
+SCALAR float near_cos(float x) {
+  float shifted = (fabsf(x) * 0.318309886F - 0.5F) + FLOAT_ROUNDER;
+  uint32_t sign = ~bits_of_float(shifted) << 31;
+  return float_of_bits(bits_of_float(reduced_sine(fabsf(x), (shifted - FLOAT_ROUNDER) + 0.5F)) ^ sign);
+}
+
+SCALAR float elementary_sin(float x) {
+  float near = near_sin(x), far = far_sin(x);
+  return fabsf(x) <= NEAR_ANGLE ? near : far;
+}
+
+SCALAR float elementary_cos(float x) {
+  float near = near_cos(x), far = far_cos(x);
+  return fabsf(x) <= NEAR_ANGLE ? near : far;
+}
 
 // |base|^power for a finite base other than 0. Doubles keep the logarithm's error from growing with the power.
 SCALAR float magnitude_power(float base, float power) {

@@ -16,6 +16,8 @@ static inline int formula_cost(Formula formula) {
   case FORMULA_exp:
   case FORMULA_expm1:
   case FORMULA_tanh:
+  case FORMULA_sin:
+  case FORMULA_cos:
     return 12;
   case FORMULA_log:
   case FORMULA_log1p:
@@ -25,8 +27,6 @@ static inline int formula_cost(Formula formula) {
   case FORMULA_log_sigmoid:
   case FORMULA_logistic_loss:
     return 16;
-  case FORMULA_sin:
-  case FORMULA_cos:
   case FORMULA_pow:
   case FORMULA_softplus:
   case FORMULA_softplus_backward:

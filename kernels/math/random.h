@@ -73,6 +73,13 @@ SCALAR uint64_t join_words(uint32_t low, uint32_t high) { return ((uint64_t)high
 SCALAR float unit_float(uint32_t word) { return (float)(int32_t)(word >> 8) * 0x1p-24F; }
 SCALAR double unit_double(uint64_t word) { return (double)(int64_t)(word >> 11) * 0x1p-53; }
 
+// For angles up to a right angle either way.
+SCALAR float sine_series(float r) {
+  float z = r * r;
+  float high = 1.0F / 362880 + z * (-1.0F / 39916800 + z * (1.0F / 6227020800.0F));
+  return r + r * z * (-1.0F / 6 + z * (1.0F / 120 + z * (-1.0F / 5040 + z * high)));
+}
+
 // Box and Muller's transform: two words make two independent standard normal numbers.
 SCALAR void normal_pair_float(uint32_t first, uint32_t second, float *x, float *y) {
   float radius = sqrtf(-2 * math_log(((float)(int32_t)(first >> 1) + 0.5F) * 0x1p-31F));

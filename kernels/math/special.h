@@ -54,7 +54,7 @@ SCALAR float elementary_atanh(float x) { return copysignf(0.5F * elementary_log1
 
 // ---- Angles ----
 
-SCALAR float elementary_tan(float x) { return elementary_sin(x) / elementary_cos(x); }
+SCALAR float elementary_tan(float x) { return far_sin(x) / far_cos(x); }
 
 // The angle of a point in the first quadrant that is neither the origin nor far out. It is brought to within a
 // sixteenth of a turn of an axis or of the diagonal, where the series is short.

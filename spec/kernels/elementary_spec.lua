@@ -107,6 +107,26 @@ describe("float32", function()
     end
   end)
 
+  it("sin and cos keep their digits next to their zeros, whatever the neighbouring angles", function()
+    local angles = {}
+    for quarter = 0, 9000 do
+      angles[#angles + 1] = as_float(quarter * math.pi / 2)
+    end
+    local mixed = ddp.stack({ floats(angles), floats(angles) + 1e20 }, 2)
+    for _, name in ipairs({ "sin", "cos" }) do
+      local results = ddp[name](floats(angles))
+      for i, actual in ipairs(results:tolist()) do
+        if ulps(actual, math[name](angles[i])) > MOST_ULPS or math.abs(actual) > 1 then
+          error(("%s(%.9g) is %.9g, expected %.9g"):format(name, angles[i], actual, math[name](angles[i])))
+        end
+      end
+      local beside_far = ddp[name](mixed)
+      assert.equal(results[1]:item(), beside_far:tolist()[1][1]) -- Reading computes all of it.
+      assert.is_true(beside_far:select(2, 1):equal(results))
+    end
+    assert.equal(1, floats({ 0 }):cos():item())
+  end)
+
   it("erfinv undoes erf, far into the tails", function()
     local x = ddp.linspace(-3.5, 3.5, 1001, { dtype = "float64", device = device })
     assert.is_true(x:erf():erfinv():allclose(x, 1e-10, 1e-15))

@@ -1,6 +1,7 @@
 #include "kernels/cpu/pointwise/formulas.h"
 
 #include "kernels/cpu/multiply_add.h"
+#include "kernels/cpu/tile.h"
 #include "kernels/math/scalar.h"
 
 #define CLONED_float VECTORISED
@@ -17,7 +18,7 @@ static const FormulaLoops loops[] = {COMMON_FORMULAS(LOOP_ENTRY)};
 
 // Each of these is one long chain of dependent instructions, and a processor overlaps too few of them by itself. So
 // four are interleaved, which GCC does only when it is asked to schedule.
-#define INTERLEAVED_FORMULAS(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(erf) X(sin) X(cos)
+#define INTERLEAVED_FORMULAS(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(erf)
 
 #ifdef __clang__
 #define SCHEDULED
@@ -38,19 +39,23 @@ enum { QUARTER = 32, BLOCK = 4 * QUARTER };
 #define DEFINE_FUNCTION_OF_4(name, expression)
 EXACT_FORMULAS(DEFINE_FUNCTION)
 
+// For one block.
+#define INTERLEAVE(function) \
+  _Pragma("omp simd") for (int i = 0; i < QUARTER; i++) { \
+    float first = function(a[i]), second = function(a[i + QUARTER]); \
+    float third = function(a[i + 2 * QUARTER]), fourth = function(a[i + 3 * QUARTER]); \
+    result[i] = first; \
+    result[i + QUARTER] = second; \
+    result[i + 2 * QUARTER] = third; \
+    result[i + 3 * QUARTER] = fourth; \
+  }
+
 #define DEFINE_INTERLEAVED_LOOP(name) \
   SCHEDULED VECTORISED static void name##_interleaved(void *output, const void *const *inputs, int64_t count) { \
     float *result = output; \
     const float *a = inputs[0]; \
     for (; count >= BLOCK; count -= BLOCK, result += BLOCK, a += BLOCK) { \
-      _Pragma("omp simd") for (int i = 0; i < QUARTER; i++) { \
-        float first = name##_of(a[i]), second = name##_of(a[i + QUARTER]); \
-        float third = name##_of(a[i + 2 * QUARTER]), fourth = name##_of(a[i + 3 * QUARTER]); \
-        result[i] = first; \
-        result[i + QUARTER] = second; \
-        result[i + 2 * QUARTER] = third; \
-        result[i + 3 * QUARTER] = fourth; \
-      } \
+      INTERLEAVE(name##_of) \
     } \
     if (count > 0) { \
       name##_loop_float(result, (const void *[MAP_MAX_INPUTS]){a}, count); \
@@ -58,14 +63,76 @@ EXACT_FORMULAS(DEFINE_FUNCTION)
   }
 INTERLEAVED_FORMULAS(DEFINE_INTERLEAVED_LOOP)
 
+ALWAYS_INLINE bool are_near_angles(const float *angles, int64_t count) {
+  int32_t largest = 0; // Magnitudes have the order of their bits, with NaN last.
+  for (int64_t i = 0; i < count; i++) {
+    int32_t magnitude = (int32_t)(bits_of_float(angles[i]) & ~FLOAT_SIGN);
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  return largest <= (int32_t)bits_of_float(NEAR_ANGLE);
+}
+
+// The formula works out both of its forms and chooses one. Where all would choose the cheap one, that is enough.
+#define DEFINE_ANGLE_LOOP(name) \
+  SCHEDULED VECTORISED static void name##_of_angles(void *output, const void *const *inputs, int64_t count) { \
+    float *result = output; \
+    const float *a = inputs[0]; \
+    for (; count > 0; count -= BLOCK, result += BLOCK, a += BLOCK) { \
+      if (count >= BLOCK && are_near_angles(a, BLOCK)) { \
+        INTERLEAVE(near_##name) \
+      } else if (count < BLOCK && are_near_angles(a, count)) { \
+        _Pragma("omp simd") for (int64_t i = 0; i < count; i++) { result[i] = near_##name(a[i]); } \
+      } else { \
+        name##_loop_float(result, (const void *[MAP_MAX_INPUTS]){a}, smaller(count, BLOCK)); \
+      } \
+    } \
+  }
+DEFINE_ANGLE_LOOP(sin)
+DEFINE_ANGLE_LOOP(cos)
+
+// log1p(exp(x)) is too long a chain to overlap at all, so formulas that have it take it as two interleaved loops.
+enum { STAGED = 4 * BLOCK };
+
+static void log1p_of_exp(float *values, int64_t count) {
+  const void *inputs[MAP_MAX_INPUTS] = {values};
+  exp_interleaved(values, inputs, count);
+  log1p_interleaved(values, inputs, count);
+}
+
+#define DEFINE_STAGED_LOOP(name, input_count, exponent, expression) \
+  VECTORISED static void name##_staged(void *output, const void *const *inputs, int64_t count) { \
+    typedef float T; \
+    float *result = output, staged[STAGED]; \
+    __attribute__((unused)) const T *first = inputs[0], *second = inputs[1], *third = inputs[2]; \
+    for (int64_t begin = 0; begin < count; begin += STAGED) { \
+      int64_t end = smaller(begin + STAGED, count); \
+      _Pragma("omp simd") for (int64_t i = begin; i < end; i++) { \
+        READ_##input_count; \
+        staged[i - begin] = (exponent); \
+      } \
+      log1p_of_exp(staged, end - begin); \
+      _Pragma("omp simd") for (int64_t i = begin; i < end; i++) { \
+        READ_##input_count; \
+        const T logarithm = staged[i - begin]; \
+        result[i] = (expression); \
+      } \
+    } \
+  }
+DEFINE_STAGED_LOOP(softplus, 3, ((void)c, a *b), (a * b > c ? a : logarithm / b))
+DEFINE_STAGED_LOOP(log_sigmoid, 1, -fabsf(a), (a < 0 ? a : 0) - logarithm)
+
 #define INTERLEAVED_ENTRY(name) [FORMULA_##name] = name##_interleaved,
-static const FormulaLoop interleaved_loops[FORMULA_COUNT] = {INTERLEAVED_FORMULAS(INTERLEAVED_ENTRY)};
+static const FormulaLoop faster_float_loops[FORMULA_COUNT] = {[FORMULA_sin] = sin_of_angles,
+                                                              [FORMULA_cos] = cos_of_angles,
+                                                              [FORMULA_softplus] = softplus_staged,
+                                                              [FORMULA_log_sigmoid] = log_sigmoid_staged,
+                                                              INTERLEAVED_FORMULAS(INTERLEAVED_ENTRY)};
 
 FormulaLoop formula_loop(Formula formula, DType arithmetic) {
   int special = (int)formula - FIRST_SPECIAL_FORMULA;
   const FormulaLoops *row = special < 0 ? &loops[formula] : &special_formula_loops[special];
   if (arithmetic == DTYPE_FLOAT32) {
-    return interleaved_loops[formula] ? interleaved_loops[formula] : row->of_float;
+    return faster_float_loops[formula] ? faster_float_loops[formula] : row->of_float;
   }
   return arithmetic == DTYPE_FLOAT64 ? row->of_double : row->of_integer;
 }
