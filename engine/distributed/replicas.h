@@ -61,6 +61,7 @@ typedef struct Replica {
   bool is_unreduced;        // A backward has added to its gradient since the last reduction.
   uint64_t reduced_id;      // Of the gradient that the last reduction left.
   uint64_t reduced_version; // Of that gradient's storage, when it was last known to be the same on all ranks.
+  uint64_t lent_version;    // Of its gradient, when a sharded update began.
   bool expects_clipping;    // All ranks have agreed on a clipping since.
   bool is_changed;          // Other than by a step of all ranks, since it was last found or made equal.
   bool expects_step;        // All ranks have agreed on a step since `seen`.

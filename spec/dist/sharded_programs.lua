@@ -105,7 +105,7 @@ function programs.optimizers(run)
   return ddp.cat(results), run:train(matrices, optim.Muon(matrices:parameters(), 0.05))
 end
 
---- It knows parameters by identity, reads one that it has updated, and assigns `data` and `grad`.
+--- It knows parameters by identity, reads one that it has updated, assigns `data`, and changes gradients.
 function programs.optimizer_sees_parameters(run)
   local model, rates = run:wrap(perceptron()), {}
   for position, parameter in ipairs(model:parameters()) do
@@ -118,6 +118,8 @@ function programs.optimizer_sees_parameters(run)
       change = change + (parameter - (state.before or parameter)) * 0.5
       state.before, parameter.data = parameter.data, parameter - change
       parameter.grad = grad * 2
+    elseif parameter == model[3].weight then
+      parameter:sub_(grad:add_(parameter, 0.1), group.lr)
     else
       parameter:sub_(change)
       parameter.grad = nil
@@ -125,7 +127,7 @@ function programs.optimizer_sees_parameters(run)
   end
   local values = run:train(model, Layerwise(model:parameters()))
   assert(model[1].weight.grad == nil)
-  return values, model[4].weight.grad:flatten():clone()
+  return values, model[4].weight.grad:flatten():clone(), model[3].weight.grad:flatten():clone()
 end
 
 function programs.optimizer_state(run)

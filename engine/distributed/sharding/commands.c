@@ -135,6 +135,7 @@ static Tensor *begin_update_command(Call *call) {
     Tensor *part = parts.at[i], *grad = parameters.at[i]->grad;
     if (part != parameters.at[i]) {
       ASSIGN(part->grad, grad && !grad->sparse && !is_split(grad) ? own_window(grad, part->split) : grad);
+      parameter_replica(parameters.at[i])->lent_version = grad ? grad->storage->version : 0;
     }
   }
   return NULL;
@@ -143,29 +144,31 @@ static Tensor *begin_update_command(Call *call) {
 COMMAND(begin_sharded_update, "Tensors parameters, Tensors parts",
         "Lends the parts their gradients. A parameter without a part stands for it.", begin_update_command);
 
-static void gather_in_place(Tensor *parameter, Split split) {
+static void gather_in_place(Tensor *tensor, Split split) {
   // The update has counted the change already.
-  Array layout = shard_layout(&parameter->array, split.dim, split.partition->size);
-  Tensor *whole = in_layout(parameter, &layout, parameter->dtype);
-  storage_fill_readers(parameter->storage);
+  Array layout = shard_layout(&tensor->array, split.dim, split.partition->size);
+  Tensor *whole = in_layout(tensor, &layout, tensor->dtype);
+  storage_fill_readers(tensor->storage);
   Request gather = all_gather_request(whole, own_window(whole, split), split);
   collective_run(job_world(), &gather);
-  if (whole != parameter) {
-    run_copy(parameter, whole);
+  if (whole != tensor) {
+    run_copy(tensor, whole);
   }
 }
 
-// An update may also have assigned `data` or `grad`.
+// An update may also have assigned `data` or `grad`, or changed its rows of a whole gradient.
 static void take_update(Tensor *parameter, Tensor *part) {
-  Tensor *grad = part->grad;
+  const Replica *replica = parameter_replica(parameter);
+  Tensor *grad = part->grad, *lent = parameter->grad;
   if (part->storage != parameter->storage) {
     tensor_rebind(parameter, is_shard(part) ? gather_copy(part) : part);
-  } else if (parameter->grad) {
+  } else if (lent) {
     gather_in_place(parameter, part->split);
   }
-  if (!grad || !parameter->grad || grad->storage != parameter->grad->storage) {
-    ASSIGN(parameter->grad,
-           is_shard(grad) && !replica_scatters(parameter_replica(parameter)) ? gather_copy(grad) : grad);
+  if (!grad || !lent || grad->storage != lent->storage) {
+    ASSIGN(parameter->grad, is_shard(grad) && !(replica && replica_scatters(replica)) ? gather_copy(grad) : grad);
+  } else if (is_shard(grad) && !is_split(lent) && replica && lent->storage->version != replica->lent_version) {
+    gather_in_place(lent, grad->split);
   }
   ASSIGN(part->grad, NULL);
 }
