@@ -186,7 +186,10 @@ static void place_cursor(Machine *machine, Cursor *cursor) {
   int along = region->stride[0] == 0; // A column that is repeated along the rows is one stretch too.
   if (pass->fetches_ahead && cursor->step_bytes != 0 && region->ndim == along + 1 && region->stride[along] == 1) {
     int64_t bytes = region->size[along] * dtype_size(array->dtype);
-    machine->streams[machine->stream_count++] = (Stream){cursor, bytes / TILE_PARTS};
+    // A single stage reads steadily. If the tiles also adjoin, the processor does better by itself.
+    if (pass->schedule.stage_count > 1 || cursor->step_bytes != bytes) {
+      machine->streams[machine->stream_count++] = (Stream){cursor, bytes / TILE_PARTS};
+    }
   }
   bool is_load = instruction->kind == INSTRUCTION_LOAD;
   int value = is_load ? cursor->position : instruction->operands[0];
