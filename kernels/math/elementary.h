@@ -176,14 +176,17 @@ SCALAR float elementary_cos(float x) {
   return fabsf(x) <= NEAR_ANGLE ? near : far;
 }
 
-// |base|^power for a finite base other than 0. Doubles keep the logarithm's error from growing with the power.
-SCALAR float magnitude_power(float base, float power) {
+// log2 |base| for a finite base other than 0. Doubles keep its error from growing with a power.
+SCALAR double wide_log2(float base) {
   float exponent;
   double f = split_logarithm(fabsf(base), &exponent);
   double s = f / (2 + f);
   double z = s * s;
   double series = 1 + z * (1.0 / 3 + z * (1.0 / 5 + z * (1.0 / 7 + z * (1.0 / 9 + z * (1.0 / 11 + z * (1.0 / 13))))));
-  double y = power * (exponent + 2.8853900817779268 * s * series);
+  return exponent + 2.8853900817779268 * s * series;
+}
+
+SCALAR float wide_exp2(double y) {
   y = y > 200 ? 200 : y;
   y = y < -200 ? -200 : y;
   double shifted = y + DOUBLE_ROUNDER;
@@ -193,9 +196,9 @@ SCALAR float magnitude_power(float base, float power) {
   return (float)(mantissa * double_of_bits((bits_of_double(shifted) + 1023U) << 52));
 }
 
-SCALAR float elementary_pow(float base, float power) {
-  float size = fabsf(base);
-  float result = magnitude_power(base, power);
+// Adds the sign and the special cases to |base|^power.
+SCALAR float power_from_magnitude(float base, float power, float magnitude) {
+  float size = fabsf(base), result = magnitude;
   float towards_zero = power < 0 ? INFINITY : 0;
   float towards_infinity = power < 0 ? 0 : INFINITY;
   float of_negative = rintf(power) == power ? result : NAN;
@@ -207,6 +210,10 @@ SCALAR float elementary_pow(float base, float power) {
   result = base != base || power != power ? NAN : result;
   result = base == 1 ? 1 : result;
   return power == 0 ? 1 : result;
+}
+
+SCALAR float elementary_pow(float base, float power) {
+  return power_from_magnitude(base, power, wide_exp2(power * wide_log2(base)));
 }
 
 #endif

@@ -90,6 +90,22 @@ ALWAYS_INLINE bool are_near_angles(const float *angles, int64_t count) {
 DEFINE_ANGLE_LOOP(sin)
 DEFINE_ANGLE_LOOP(cos)
 
+// A power is longer still, and has too many values for four at a time. So its logarithms are a loop of their own.
+VECTORISED static void pow_staged(void *output, const void *const *inputs, int64_t count) {
+  float *result = output;
+  const float *base = inputs[0], *power = inputs[1];
+  double logarithms[BLOCK];
+  float magnitudes[BLOCK];
+  for (; count > 0; count -= BLOCK, result += BLOCK, base += BLOCK, power += BLOCK) {
+    int64_t length = smaller(count, BLOCK);
+    _Pragma("omp simd") for (int64_t i = 0; i < length; i++) { logarithms[i] = wide_log2(base[i]); }
+    _Pragma("omp simd") for (int64_t i = 0; i < length; i++) { magnitudes[i] = wide_exp2(power[i] * logarithms[i]); }
+    _Pragma("omp simd") for (int64_t i = 0; i < length; i++) {
+      result[i] = power_from_magnitude(base[i], power[i], magnitudes[i]);
+    }
+  }
+}
+
 // log1p(exp(x)) is too long a chain to overlap at all, so formulas that have it take it as two interleaved loops.
 enum { STAGED = 4 * BLOCK };
 
@@ -122,7 +138,8 @@ DEFINE_STAGED_LOOP(softplus, 3, ((void)c, a *b), (a * b > c ? a : logarithm / b)
 DEFINE_STAGED_LOOP(log_sigmoid, 1, -fabsf(a), (a < 0 ? a : 0) - logarithm)
 
 #define INTERLEAVED_ENTRY(name) [FORMULA_##name] = name##_interleaved,
-static const FormulaLoop faster_float_loops[FORMULA_COUNT] = {[FORMULA_sin] = sin_of_angles,
+static const FormulaLoop faster_float_loops[FORMULA_COUNT] = {[FORMULA_pow] = pow_staged,
+                                                              [FORMULA_sin] = sin_of_angles,
                                                               [FORMULA_cos] = cos_of_angles,
                                                               [FORMULA_softplus] = softplus_staged,
                                                               [FORMULA_log_sigmoid] = log_sigmoid_staged,
