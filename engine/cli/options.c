@@ -39,7 +39,7 @@ void print_usage(FILE *stream) {
       "  --device cpu|cuda  what dist.device() gives (default: a GPU where there is one)\n"
       "  --timeout SECONDS  how long a rank waits for the others (default: %d)\n"
       "  --doctor           report on this machine, or with -n or mpirun on a job, and on what looks wrong\n"
-      "  --self-test[=LIST] with --doctor: compare the GPU with the CPU, in all families of checks or in those listed\n"
+      "  --self-test        with --doctor: compare the GPU with the CPU; --self-test=LIST picks families of checks\n"
       "  -h, --help         print this text\n"
       "  -v, --version      print the version\n",
       DEFAULT_TIMEOUT_SECONDS);
