@@ -4,6 +4,7 @@
 -- Prints `first_step MS`, `WORKLOAD MEDIAN_MS`, and from each rank `peak_kilobytes N`; see turns.lua.
 local ddp = require("ddp")
 local median = require("median")
+local timed_job = require("timed_job")
 local workloads = require("workloads")
 local nn, dist = ddp.nn, ddp.dist
 local F = nn.functional
@@ -57,20 +58,5 @@ local function take_turn()
   io.flush()
 end
 
-local pipe = os.getenv("BENCH_TURNS")
-if pipe then
-  local signals = assert(io.open(pipe))
-  signals:setvbuf("no")
-  dist.barrier()
-  dist.print("ready " .. dist.world_size())
-  io.flush()
-  while signals:read(1) do
-    take_turn()
-  end
-else
-  take_turn()
-end
-
-local status = assert(io.open("/proc/self/status"))
-print("peak_kilobytes " .. status:read("*a"):match("VmHWM:%s*(%d+)"))
-status:close()
+timed_job.take_turns(take_turn)
+timed_job.print_peak_memory()

@@ -2,6 +2,7 @@
 -- usage: ddp-lua -n 2 --threads 1 finetuning.lua lora|full [float32|autocast]
 -- Prints `first_loss X`, `step MS` for each turn, and from each rank `peak_kilobytes N`; see turns.lua.
 local ddp = require("ddp")
+local timed_job = require("timed_job")
 local nn, dist = ddp.nn, ddp.dist
 
 local MODEL = os.getenv("BENCH_MODEL") or "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -36,20 +37,5 @@ local function take_turn()
 end
 
 dist.print(("first_loss %.6f"):format(select(2, step())))
-local pipe = os.getenv("BENCH_TURNS")
-if pipe then
-  local signals = assert(io.open(pipe))
-  signals:setvbuf("no")
-  dist.barrier()
-  dist.print("ready " .. dist.world_size())
-  io.flush()
-  while signals:read(1) do
-    take_turn()
-  end
-else
-  take_turn()
-end
-
-local status = assert(io.open("/proc/self/status"))
-print("peak_kilobytes " .. status:read("*a"):match("VmHWM:%s*(%d+)"))
-status:close()
+timed_job.take_turns(take_turn)
+timed_job.print_peak_memory()

@@ -3,6 +3,7 @@
 -- With a path, it takes a few steps and saves a checkpoint there. Otherwise it takes turns; see turns.lua.
 local ddp = require("ddp")
 local median = require("median")
+local timed_job = require("timed_job")
 local nn, dist = ddp.nn, ddp.dist
 
 local WIDTH, DEPTH, ROWS_A_RANK, MIN_STEPS = 2048, 12, 32, 3
@@ -38,18 +39,10 @@ local latest = time_steps(MIN_STEPS)
 if path then
   ddp.checkpoint.save(path, { model = model, optimizer = optimizer })
 else
-  local signals = assert(io.open((assert(os.getenv("BENCH_TURNS")))))
-  signals:setvbuf("no")
-  dist.barrier()
-  dist.print("ready " .. dist.world_size())
-  io.flush()
-  while signals:read(1) do
+  timed_job.take_turns(function()
     latest = time_steps(math.max(MIN_STEPS, math.floor(seconds / dist.all_reduce(latest, "max"))))
     dist.print(("perceptron %.4f"):format(latest * 1e3))
     io.flush()
-  end
+  end)
 end
-
-local status = assert(io.open("/proc/self/status"))
-print("peak_kilobytes " .. status:read("*a"):match("VmHWM:%s*(%d+)"))
-status:close()
+timed_job.print_peak_memory()
