@@ -52,8 +52,7 @@ template <typename S> static __global__ void find_losses(Arithmetic<S> *losses, 
   }
 }
 
-template <typename S>
-static __global__ void find_gradient(S *scores_grad, const Arithmetic<S> *grad, Rows<S> rows) {
+template <typename S> static __global__ void find_gradient(S *scores_grad, const Arithmetic<S> *grad, Rows<S> rows) {
   typedef Arithmetic<S> T;
   T total_weight = (T)rows.classes;
   if (rows.weight && rows.smoothing > 0) {

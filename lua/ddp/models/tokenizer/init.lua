@@ -27,6 +27,7 @@ local END_OF_TEXT = "<|endoftext|>"
 ---@field eos_token_id integer?
 ---@field pad_token string?
 ---@field pad_token_id integer?
+---@field sep_token string?
 ---@field package pipeline ddp.models.Pipeline
 ---@field package files ddp.models.TokenizerFiles
 ---@field package special table<string, string> by name
