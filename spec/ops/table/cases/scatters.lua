@@ -22,7 +22,11 @@ return {
     { Real(N, 4), Index(4, 1, 2), 2 },
     { Real(2, 2), Index(4, N) },
   },
-  { "index_put index_put_", { Real(4, 2), { Index(4, N) }, Real(N, 2), true }, { Real(N, 4), { Mask(N, 4) }, Real() } },
+  {
+    "index_put index_put_",
+    { Real(4, 2), { Index(4, N) }, Real(N, 2), true },
+    { Real(N, 4), { Mask(N, 4) }, Real(), reads = true },
+  },
   { "fill_diagonal_", { Real(N, 4), 1.5 }, { Real(5, 2), -1, true } },
   { "index_fill index_fill_", { Real(N, 4), 2, Index(4, 2), 1.5 }, { Real(4, 2), 1, Index(2, N), Real() } },
   {
