@@ -31,13 +31,29 @@ static const char LEFT_BY_PARAMETER[] =
     "it shared memory with a parameter until nn.DDP sharded that, and is now a copy; take it from the parameter where "
     "it is used, or keep a clone";
 
+// Returns false if the memory holds other tensors too, or stands for a view already.
+static bool link_whole(const Tensor *whole, const Tensor *share) {
+  Storage *left = whole->storage;
+  if (left->linked || whole->numel * dtype_size(whole->dtype) != left->bytes) {
+    return false;
+  }
+  left->read_only = LEFT_BY_PARAMETER;
+  storage_link(left, share->storage);
+  return true;
+}
+
 void link_cut_parameter(const Tensor *parameter, const Tensor *share) {
-  Storage *left = parameter->storage;
-  // A frozen one may serve a second model too, and a larger storage holds other tensors.
-  if (parameter->requires_grad && left->block && !left->linked &&
-      parameter->numel * dtype_size(parameter->dtype) == left->bytes) {
-    left->read_only = LEFT_BY_PARAMETER;
-    storage_link(left, share->storage);
+  // A frozen one may serve a second model too.
+  if (parameter->requires_grad && parameter->storage->block) {
+    link_whole(parameter, share);
+  }
+}
+
+void link_assigned_data(const Tensor *parameter, const Tensor *data, const Tensor *share) {
+  if (parameter->requires_grad && !is_split(data) && !gathered_of(data->storage)) {
+    storage_wait(data->storage);
+    REQUIRE(!data->storage->block || link_whole(data, share),
+            "a sharded parameter cannot share the memory of other tensors; give it a clone, or use copy_");
   }
 }
 

@@ -12,6 +12,9 @@ void link_forced_copy(const Tensor *result, const Tensor *input);
 // Links the memory that a parameter is about to leave, on which views may live on, to its shard's.
 void link_cut_parameter(const Tensor *parameter, const Tensor *share);
 
+// The same for the data that a shard is given, which it would share if it were whole. Fails if it cannot be linked.
+void link_assigned_data(const Tensor *parameter, const Tensor *data, const Tensor *share);
+
 _Noreturn void fail_outdated(const Tensor *tensor);
 
 static inline void require_current(const Tensor *tensor) {

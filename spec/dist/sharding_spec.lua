@@ -165,6 +165,18 @@ local function misuse(ddp, on_ranks)
       use(early_view)
     end, "shared memory with a parameter until nn.DDP sharded that")
   end
+  local weight, flat = wrap("parameters")[1].weight, ddp.zeros(9)
+  assert_raises(function()
+    nn.Parameter(weight:t())
+  end, "would not be tied")
+  assert_raises(function()
+    weight.data = ddp.zeros(2, 3, 3)[1]
+  end, "cannot share the memory of other tensors")
+  weight.data = flat:view(3, 3)
+  nn.init.ones_(weight)
+  assert_raises(function()
+    flat:sum()
+  end, "has missed a change in place")
   local alone = dist.new_group({ 0 })
   if dist.rank() == 0 then
     assert_raises(function()

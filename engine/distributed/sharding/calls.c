@@ -246,9 +246,10 @@ static void run_sharded(Call *call, bool from_script, Proceed *proceed) {
     set_gradient(call, proceed);
     return;
   }
-  if (op == OP_NAMED(_make_parameter) && !is_shard(ARG(0))) {
-    ARG(0) = independent(ARG(0));
-  } else if (op == OP_NAMED(_set_data_) && !is_shard(ARG(0))) {
+  REQUIRE(op != OP_NAMED(_make_parameter) || is_shard(ARG(0)),
+          "a view of a sharded parameter is a copy, so a parameter made of it would not be tied; to tie weights, "
+          "assign one parameter to both fields, and otherwise give a clone");
+  if (op == OP_NAMED(_set_data_) && !is_shard(ARG(0))) {
     ARG(1) = independent(ARG(1));
   }
   if (stays_on_shares(call)) {

@@ -1,5 +1,6 @@
 // Parameters and other leaves: their flags, gradients and memory.
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
@@ -90,6 +91,7 @@ static bool set_shard_data(Call *call) {
     Array layout = shard_layout(&leaf->array, split.dim, split.partition->share);
     ARG(1) = mark_split(tensor_with_layout(&layout, data->dtype, data->device), split);
     run_copy(ARG(1), aligned_operand(data, split));
+    link_assigned_data(leaf, data, ARG(1));
   }
   split_ignores(call);
   split_assign(&leaf->split, split);
