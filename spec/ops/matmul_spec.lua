@@ -143,7 +143,9 @@ describe("the CPU's blocks of a product", function()
   local sizes = {
     ["a few rows, which read the right factor in place"] = { 5, 70, 1056 },
     ["rows that stay in the cache"] = { 40, 333, 131 },
-    ["bands of rows"] = { 271, 330, 19 },
+    ["three tiles of rows, the last two of which share theirs"] = { 14, 200, 96 },
+    ["bands of rows, in strips and in layers"] = { 272, 650, 83 },
+    ["one panel, which reads the left factor in place"] = { 277, 150, 7 },
     ["bands and several blocks of columns"] = { 267, 120, 700 },
     ["a vector"] = { 2, 150, 90 },
     ["a small batch, which is turned instead of the weight"] = { 64, 333, 277 },

@@ -14,11 +14,13 @@ enum {
   STREAMED_BYTES = 128,
   BLOCK_BYTES = 320 * 1024,
   PASSING_BLOCK_BYTES = 128 * 1024, // Of a block that passes over rows that are so few that they stay in the cache.
+  STRIP_BYTES = 128,                // The width of the part of a block that is packed at a time.
   MOST_CACHED_ROWS = 44 * TILE_ROWS,
   DEEP_BAND_ROWS = 8 * TILE_ROWS,
   SHALLOW_BAND_ROWS = 16 * TILE_ROWS,
-  MOST_UNPACKED_ROWS = 2 * TILE_ROWS, // For so few, a copy of the right matrix does not pay.
+  MOST_UNPACKED_ROWS = 3 * TILE_ROWS, // For so few, a copy of the right matrix does not pay.
   NEAR_BYTES = 32 * 1024,             // A matrix that spans no more is as good as packed.
+  CONFLICTING_BYTES = 1024,           // Lines that lie a multiple of this apart compete for a few cache sets.
   MULTIPLY_ADDS_PER_ELEMENT = 8,      // What takes as long as an element of a light loop.
   PIECE_ROWS = 4 * MOST_CACHED_ROWS,  // Of a 16-bit output, so many float32 sums are kept at a time.
   PIECE_COLUMNS = 512,
@@ -43,7 +45,7 @@ typedef struct Span {
 
 // The sizes that a product is cut into, and scratch memory for the copies that it needs.
 typedef struct Plan {
-  int64_t depth, columns, rows;
+  int64_t depth, columns, rows, strip;
   char *panels, *tiles, *unpacked;
 } Plan;
 
@@ -75,10 +77,10 @@ static Prefetch prefetch_over(Strided matrix, int64_t rows, int64_t columns, int
                      matrix.column_stride);
 }
 
-// Spreads the fetching over about half of `steps`, as the rest go to fetching the output.
+// Spreads the fetching over most of `steps`.
 static Prefetch paced(Prefetch prefetch, int64_t steps) {
   int64_t bytes = prefetch.runs * prefetch.run_bytes;
-  while (prefetch.pace > 1 && prefetch.pace * steps > 3 * bytes && bytes > 0) {
+  while (prefetch.pace > 1 && prefetch.pace * steps > 2 * bytes && bytes > 0) {
     prefetch.pace /= 2;
   }
   return prefetch;
@@ -86,12 +88,23 @@ static Prefetch paced(Prefetch prefetch, int64_t steps) {
 
 // ---- One thread's product ----
 
+static bool has_narrow_tiles(const TileKernels *kernels) {
+  return kernels->panel_width * kernels->element_bytes <= CACHE_LINE_BYTES;
+}
+
+// Whether each step in depth finds the left matrix in another cache line, of more than stay near.
+static bool has_far_columns(const Matmul *matmul) {
+  return matmul->left.row_stride == matmul->kernels->element_bytes && matmul->rows > 1 &&
+         matmul->left.column_stride > CACHE_LINE_BYTES && matmul->left.column_stride * matmul->depth > NEAR_BYTES;
+}
+
+// One panel uses each element once. That does not pay for a copy, unless the columns push each other out.
 static bool packs_left(const Matmul *matmul) {
   if (is_16bit(matmul->left_dtype)) {
     return matmul->left.column_stride != dtype_size(matmul->left_dtype);
   }
-  return matmul->left.row_stride == matmul->kernels->element_bytes && matmul->rows > 1 &&
-         matmul->left.column_stride > CACHE_LINE_BYTES && matmul->left.column_stride * matmul->depth > NEAR_BYTES;
+  return has_far_columns(matmul) &&
+         (matmul->columns > matmul->kernels->panel_width || matmul->left.column_stride % CONFLICTING_BYTES == 0);
 }
 
 // Whether 16-bit rows are copied as rows.
@@ -123,8 +136,11 @@ static int64_t block_depth_of(const Matmul *matmul) {
   const TileKernels *kernels = matmul->kernels;
   bool reads_rows = !matmul->packed && matmul->right.column_stride == dtype_size(matmul->right_dtype) &&
                     matmul->columns > kernels->panel_width && matmul->rows <= MOST_CACHED_ROWS;
+  // A narrow tile does less in a step, so it needs more steps to repay its start and its end.
   int64_t bytes = reads_rows && matmul->rows <= MOST_UNPACKED_ROWS ? STREAMED_BYTES
+                  : has_far_columns(matmul) && !packs_left(matmul) ? SHALLOW_BYTES / 2
                   : reads_rows || packs_left(matmul)               ? SHALLOW_BYTES
+                  : has_narrow_tiles(kernels)                      ? 2 * DEEP_BYTES
                                                                    : DEEP_BYTES;
   int64_t steps = tile_steps(kernels, matmul->depth);
   if (steps * kernels->element_bytes <= bytes) {
@@ -146,7 +162,11 @@ static Plan plan_of(const Matmul *matmul) {
     panels = ceil_div(panels, ceil_div(panels, block_bytes / (width * column_bytes)));
   }
   int64_t band_rows = column_bytes > SHALLOW_BYTES ? DEEP_BAND_ROWS : SHALLOW_BAND_ROWS;
-  return (Plan){matmul->block_depth, panels * width, has_bands ? band_rows : matmul->rows, NULL, NULL, NULL};
+  int64_t strip = rounded_up(STRIP_BYTES / kernels->element_bytes, width);
+  return (Plan){.depth = matmul->block_depth,
+                .columns = panels * width,
+                .rows = has_bands ? band_rows : matmul->rows,
+                .strip = has_bands && packs_right(matmul) ? strip : panels * width};
 }
 
 ALWAYS_INLINE void fetch_for_writing(Strided matrix, int64_t rows, int64_t columns) {
@@ -158,15 +178,32 @@ ALWAYS_INLINE void fetch_for_writing(Strided matrix, int64_t rows, int64_t colum
   }
 }
 
-// For sums that are complete.
-static void round_rows(const Matmul *matmul, Strided sums, Span rows, Span columns) {
-  Strided target = from(matmul->rounded, rows.start, columns.start);
+// A row of tiles whose sums become complete. They go one at a time, and each fetches its part of the 16-bit output.
+static void multiply_and_round(const Matmul *matmul, MatmulTile *tiles, int64_t row, Span columns) {
+  Strided target = from(matmul->rounded, row, columns.start), sums = tiles->output;
+  MatmulTile tile = *tiles;
+  for (int64_t column = 0, width = matmul->kernels->panel_width; column < columns.count; column += width) {
+    tile.columns = smaller(columns.count - column, width);
+    tile.output = from(sums, 0, column);
+    tile.addend.data = tiles->addend.data ? tiles->addend.data + column * sizeof(float) : NULL;
+    fetch_for_writing(from(target, 0, column), tile.rows, tile.columns);
+    matmul->kernels->multiply(&tile);
+    tile.panel.data += tile.panel_stride;
+  }
+  tiles->prefetch = tile.prefetch;
   tile_copy(&(Tile){target.data, matmul->output_dtype, 1, target.row_stride / target.column_stride},
-            &(Tile){sums.data, DTYPE_FLOAT32, 1, sums.row_stride / sums.column_stride}, rows.count, columns.count);
+            &(Tile){sums.data, DTYPE_FLOAT32, 1, sums.row_stride / sums.column_stride}, tile.rows, columns.count);
 }
 
-static void multiply_band(const Matmul *matmul, const Plan *plan, Span rows, RightBlock block, Prefetch prefetch) {
-  Span depth = block.depth, columns = block.columns;
+static char *panel_at(const Matmul *matmul, const Plan *plan, RightBlock block, int64_t column) {
+  const TileKernels *kernels = matmul->kernels;
+  return plan->panels +
+         (column - block.columns.start) * tile_steps(kernels, block.depth.count) * kernels->element_bytes;
+}
+
+static void multiply_band(const Matmul *matmul, const Plan *plan, Span rows, RightBlock block, Span columns,
+                          Prefetch prefetch) {
+  Span depth = block.depth;
   const TileKernels *kernels = matmul->kernels;
   int64_t width = kernels->panel_width, size = kernels->element_bytes, steps = tile_steps(kernels, depth.count);
   bool rounds = matmul->rounded.data && depth.start + depth.count == matmul->depth;
@@ -178,28 +215,23 @@ static void multiply_band(const Matmul *matmul, const Plan *plan, Span rows, Rig
                  : unpacks_left(matmul) ? (Strided){plan->tiles, left_row_bytes, size}
                                         : (Strided){plan->tiles, size, TILE_ROWS * size};
   left.column_stride = !plan->tiles && kernels->is_paired ? size : left.column_stride;
-  Strided panels =
-      plan->panels ? (Strided){plan->panels, width * size, size} : right_from(matmul, depth.start, columns.start);
+  Strided panels = plan->panels ? (Strided){panel_at(matmul, plan, block, columns.start), width * size, size}
+                                : right_from(matmul, depth.start, columns.start);
   int64_t panel_column_bytes = size * (plan->panels ? steps : matmul->packed ? matmul->depth : 1);
   int64_t all_steps = ceil_div(rows.count, TILE_ROWS) * ceil_div(columns.count, width) * steps;
-  MatmulTile tile = {output, left, panels, addend, 0, steps, 0, paced(prefetch, all_steps), reuses_sums};
-  for (int64_t row = 0; row < rows.count; row += TILE_ROWS) {
-    Strided sums = from(output, reuses_sums ? 0 : row, 0);
-    char *addends = from(addend, row, 0).data;
-    tile.rows = smaller(rows.count - row, TILE_ROWS);
+  // Wide tiles give some of their steps to fetching the output.
+  prefetch = paced(prefetch, has_narrow_tiles(kernels) ? all_steps : 2 * all_steps / 3);
+  MatmulTile tile = {output,   left,       panels, addend, 0, steps, columns.count, width * panel_column_bytes,
+                     prefetch, reuses_sums};
+  for (int64_t row = 0; row < rows.count; row += tile.rows) {
+    tile.rows = packs_left(matmul) ? smaller(rows.count - row, TILE_ROWS) : next_tile_rows(rows.count - row);
     tile.left.data = left.data + row * left_row_bytes;
-    for (int64_t column = 0; column < columns.count; column += width) {
-      tile.columns = smaller(columns.count - column, width);
-      tile.panel.data = panels.data + column * panel_column_bytes;
-      tile.output.data = sums.data + column * size;
-      tile.addend.data = addends ? addends + column * size : NULL;
-      if (rounds) {
-        fetch_for_writing(from(matmul->rounded, rows.start + row, columns.start + column), tile.rows, tile.columns);
-      }
-      kernels->multiply(&tile);
-    }
+    tile.output = from(output, reuses_sums ? 0 : row, 0);
+    tile.addend = from(addend, row, 0);
     if (rounds) {
-      round_rows(matmul, sums, (Span){rows.start + row, tile.rows}, columns);
+      multiply_and_round(matmul, &tile, rows.start + row, columns);
+    } else {
+      kernels->multiply(&tile);
     }
   }
 }
@@ -217,6 +249,15 @@ static RightBlock block_after(const Matmul *matmul, const Plan *plan, RightBlock
                                                             : block_at(matmul, plan, block.layer + 1, 0);
 }
 
+static Span strip_at(const Plan *plan, RightBlock block, int64_t column) {
+  return span_at(column, plan->strip, block.columns.start + block.columns.count);
+}
+
+static Prefetch prefetch_strip(const Matmul *matmul, Span depth, Span strip) {
+  return prefetch_over(right_from(matmul, depth.start, strip.start), depth.count,
+                       matmul->packed ? matmul->kernels->panel_width : strip.count, dtype_size(matmul->right_dtype));
+}
+
 // What follows a band: the next one, or else the next block.
 static Prefetch prefetch_after(const Matmul *matmul, const Plan *plan, Span rows, Span depth, RightBlock next) {
   Span band = span_at(rows.start + rows.count, plan->rows, matmul->rows);
@@ -227,9 +268,7 @@ static Prefetch prefetch_after(const Matmul *matmul, const Plan *plan, Span rows
   if (next.depth.count <= 0) {
     return (Prefetch){0};
   }
-  return prefetch_over(right_from(matmul, next.depth.start, next.columns.start), next.depth.count,
-                       matmul->packed ? matmul->kernels->panel_width : next.columns.count,
-                       dtype_size(matmul->right_dtype));
+  return prefetch_strip(matmul, next.depth, strip_at(plan, next, next.columns.start));
 }
 
 static void unpack_left(const Matmul *matmul, const Plan *plan, Span rows, Span depth) {
@@ -246,19 +285,33 @@ static void unpack_left(const Matmul *matmul, const Plan *plan, Span rows, Span 
   kernels->read_left(plan->tiles, NULL, (Strided){plan->unpacked, size, rows.count * size}, rows.count, steps, false);
 }
 
-static void multiply_block(const Matmul *matmul, const Plan *plan, RightBlock block, RightBlock next) {
+static void pack_strip(const Matmul *matmul, const Plan *plan, RightBlock block, Span strip) {
   const TileKernels *kernels = matmul->kernels;
-  Span depth = block.depth, columns = block.columns;
-  for (int64_t column = 0; plan->panels && column < columns.count; column += kernels->panel_width) {
-    char *panel = plan->panels + column * tile_steps(kernels, depth.count) * kernels->element_bytes;
-    Strided right = from(matmul->right, depth.start, columns.start + column);
-    int64_t count = smaller(columns.count - column, kernels->panel_width);
+  for (int64_t column = strip.start, end = column + strip.count; column < end; column += kernels->panel_width) {
+    char *panel = panel_at(matmul, plan, block, column);
+    Strided right = from(matmul->right, block.depth.start, column);
+    int64_t count = smaller(end - column, kernels->panel_width);
     if (is_16bit(matmul->right_dtype)) {
-      pack_16bit_panel(kernels, panel, right, matmul->right_dtype, depth.count, count);
+      pack_16bit_panel(kernels, panel, right, matmul->right_dtype, block.depth.count, count);
     } else {
-      kernels->pack_panel(panel, right, depth.count, count);
+      kernels->pack_panel(panel, right, block.depth.count, count);
     }
   }
+}
+
+// Each strip is packed just before its first use, and was fetched during that of the one before. A whole block and its
+// copy would not fit the cache together.
+static void pack_and_multiply(const Matmul *matmul, const Plan *plan, Span rows, RightBlock block, Prefetch after) {
+  for (Span strip = strip_at(plan, block, block.columns.start), next; strip.count > 0; strip = next) {
+    next = strip_at(plan, block, strip.start + strip.count);
+    pack_strip(matmul, plan, block, strip);
+    multiply_band(matmul, plan, rows, block, strip, next.count > 0 ? prefetch_strip(matmul, block.depth, next) : after);
+  }
+}
+
+static void multiply_block(const Matmul *matmul, const Plan *plan, RightBlock block, RightBlock next) {
+  const TileKernels *kernels = matmul->kernels;
+  Span depth = block.depth;
   for (int64_t row = 0; row < matmul->rows; row += plan->rows) {
     Span rows = span_at(row, plan->rows, matmul->rows);
     char *sums = block.turn == 0 ? from(matmul->left_sums, row, 0).data : NULL;
@@ -268,7 +321,12 @@ static void multiply_block(const Matmul *matmul, const Plan *plan, RightBlock bl
     } else if (tiles || sums) {
       kernels->read_left(tiles, sums, from(matmul->left, row, depth.start), rows.count, depth.count, block.layer > 0);
     }
-    multiply_band(matmul, plan, rows, block, prefetch_after(matmul, plan, rows, depth, next));
+    Prefetch after = prefetch_after(matmul, plan, rows, depth, next);
+    if (row == 0 && plan->panels) {
+      pack_and_multiply(matmul, plan, rows, block, after);
+    } else {
+      multiply_band(matmul, plan, rows, block, block.columns, after);
+    }
   }
 }
 

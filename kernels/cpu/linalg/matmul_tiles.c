@@ -4,7 +4,6 @@
 
 #include <string.h>
 
-#include "kernels/cpu/multiply_add.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/tile.h"
 
@@ -24,17 +23,28 @@
 #define PIN(sum)
 #endif
 
+// As MULTIPLY_ADD of multiply_add.h. And a step's instructions are fetched barely faster than they run, so a loop that
+// lies in one more cache line than it must is slower.
+#ifdef __clang__
+#define TILE_OPTIONS
+#else
+#define TILE_OPTIONS __attribute__((optimize("fp-contract=fast", "align-loops=64")))
+#endif
+
 // A tile's place in its factors. Two pointers and a stride address the six rows without arithmetic.
 typedef struct Cursor {
   const char *upper, *lower, *panel;
   int64_t row_stride, left_step, panel_step;
 } Cursor;
 
-ALWAYS_INLINE Cursor cursor_of(const MatmulTile *tile) {
+ALWAYS_INLINE Cursor cursor_of(const MatmulTile *tile, int64_t panel) {
   const Strided *left = &tile->left;
-  return (Cursor){left->data,          left->data + 3 * left->row_stride,
-                  tile->panel.data,    left->row_stride,
-                  left->column_stride, tile->panel.row_stride};
+  return (Cursor){left->data,
+                  left->data + 3 * left->row_stride,
+                  tile->panel.data + panel * tile->panel_stride,
+                  left->row_stride,
+                  left->column_stride,
+                  tile->panel.row_stride};
 }
 
 ALWAYS_INLINE void advance(Cursor *at) {
@@ -46,6 +56,7 @@ ALWAYS_INLINE void advance(Cursor *at) {
 }
 
 enum { OUTPUT_PACE = CACHE_LINE_BYTES / 2, PANEL_LEAD_BYTES = 512, LEFT_LEAD = 3, MOVED_ROWS = 8 };
+enum { SHALLOW_STEPS = 64, OUTPUT_LEAD_BYTES = 256 };
 
 // The part of a Prefetch that a tile keeps in registers. When there is nothing left to fetch, its pace is 0.
 typedef struct Fetcher {
@@ -68,6 +79,15 @@ ALWAYS_INLINE void fetch_some(Fetcher *fetcher, Prefetch *later) {
     source->run_end += source->stride;
     source->next = source->run_end - source->run_bytes;
     *fetcher = fetcher_of(--source->runs > 0 ? source : later);
+  }
+}
+
+// The line in which each run ends. The rest of it lies in a line that the tile before has fetched, if in another.
+ALWAYS_INLINE void fetch_run_ends(Prefetch prefetch, int runs, int lead_bytes) {
+#pragma GCC unroll 6
+  for (int run = 0; run < runs; run++, prefetch.run_end += prefetch.stride) {
+    HIDE(prefetch.run_end);
+    __builtin_prefetch((const void *)(prefetch.run_end - 1 + lead_bytes)); // NOLINT(performance-no-int-to-ptr)
   }
 }
 

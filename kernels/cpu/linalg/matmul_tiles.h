@@ -28,14 +28,21 @@ static inline Prefetch prefetch_of(const void *data, int64_t runs, int64_t run_b
   return (Prefetch){first_line, start + run_bytes, runs, run_bytes + (start - first_line), stride, CACHE_LINE_BYTES};
 }
 
-// output = left * panel + addend. The panel's rows are apart, and can be read up to a whole number of vectors.
+// output = left * panel + addend. The panel's rows are apart, and can be read up to a whole number of vectors. With
+// more columns than a panel has, it is a row of tiles, which spares shallow ones the cost of a call each.
 typedef struct MatmulTile {
   Strided output, left, panel;
   Strided addend; // The output itself, a bias with a row stride of 0, or no data.
   int64_t rows, depth, columns;
+  int64_t panel_stride; // In bytes, from one panel to the next.
   Prefetch prefetch;
   bool has_output_near; // Otherwise the tile fetches that first.
 } MatmulTile;
+
+// Of the rows that are left. The last two tiles share them evenly, because a low tile waits for its sums.
+static inline int64_t next_tile_rows(int64_t rows) {
+  return rows <= TILE_ROWS ? rows : rows < 2 * TILE_ROWS ? rows / 2 : TILE_ROWS;
+}
 
 // A packed tile of the left matrix ends in a spare column.
 static inline int64_t packed_tile_columns(int64_t depth) { return depth + 1; }

@@ -30,23 +30,27 @@ TARGET ALWAYS_INLINE void NAMED(add_step)(Vector sums[TILE_ROWS][TILE_VECTORS], 
   advance(at);
 }
 
-TARGET __attribute__((noinline)) static void NAMED(store_narrow)(const MatmulTile *tile, const T *sums) {
+TARGET __attribute__((noinline)) static void NAMED(store_narrow)(const MatmulTile *tile, int64_t column,
+                                                                 const T *sums) {
   for (int64_t i = 0; i < tile->rows; i++, sums += WIDTH) {
-    T *output = (T *)(tile->output.data + i * tile->output.row_stride);
-    const T *addend = tile->addend.data ? (const T *)(tile->addend.data + i * tile->addend.row_stride) : NULL;
+    T *output = (T *)(tile->output.data + i * tile->output.row_stride) + column;
+    const T *addend = tile->addend.data ? (const T *)(tile->addend.data + i * tile->addend.row_stride) + column : NULL;
 #pragma omp simd
-    for (int64_t j = 0; j < tile->columns; j++) {
+    for (int64_t j = 0; j < tile->columns - column; j++) {
       output[j] = addend ? sums[j] + addend[j] : sums[j];
     }
   }
 }
 
-TARGET ALWAYS_INLINE void NAMED(store_sums)(const MatmulTile *tile, Vector sums[TILE_ROWS][TILE_VECTORS], int rows,
-                                            int vectors) {
+TARGET ALWAYS_INLINE void NAMED(store_sums)(const MatmulTile *tile, int64_t column,
+                                            Vector sums[TILE_ROWS][TILE_VECTORS], int rows, int vectors) {
   Vector narrow[TILE_ROWS][TILE_VECTORS];
-  bool is_narrow = tile->columns < vectors * LANES;
-  Strided output = is_narrow ? (Strided){(char *)narrow, sizeof *narrow, 0} : tile->output, addend = tile->addend;
+  bool is_narrow = tile->columns - column < vectors * LANES;
+  Strided output = tile->output, addend = tile->addend;
+  output.data += column * sizeof(T);
+  output = is_narrow ? (Strided){(char *)narrow, sizeof *narrow, 0} : output;
   if (addend.data && !is_narrow) {
+    addend.data += column * sizeof(T);
 #pragma GCC unroll 6
     for (int i = 0; i < rows; i++, addend.data += addend.row_stride) {
       HIDE(addend.data);
@@ -65,33 +69,54 @@ TARGET ALWAYS_INLINE void NAMED(store_sums)(const MatmulTile *tile, Vector sums[
     }
   }
   if (is_narrow) {
-    NAMED(store_narrow)(tile, (const T *)narrow);
+    NAMED(store_narrow)(tile, column, (const T *)narrow);
   }
 }
 
-TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(MatmulTile *tile, int rows, int vectors) {
+TARGET ALWAYS_INLINE void NAMED(multiply_tile)(MatmulTile *tile, int64_t column, int rows, int vectors) {
   Vector sums[TILE_ROWS][TILE_VECTORS];
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; i++) {
     sums[i / vectors][i % vectors] = (Vector){0};
   }
-  Cursor at = cursor_of(tile);
-  Prefetch output = prefetch_of(tile->output.data, rows, vectors * VECTOR_BYTES, tile->output.row_stride);
+  Cursor at = cursor_of(tile, (uint64_t)column / WIDTH);
+  Prefetch output =
+      prefetch_of(tile->output.data + column * sizeof(T), rows, vectors * VECTOR_BYTES, tile->output.row_stride);
   output.pace = OUTPUT_PACE;
-  Fetcher fetcher = fetcher_of(tile->has_output_near ? &tile->prefetch : &output);
+  // A line for each row is few enough to ask for at once. A shallow tile ends before it comes, so it asks ahead too.
+  bool is_paced = WIDTH * sizeof(T) > CACHE_LINE_BYTES;
+  if (!is_paced && !tile->has_output_near) {
+    fetch_run_ends(output, rows, 0);
+    if (tile->depth < SHALLOW_STEPS) {
+      fetch_run_ends(output, rows, OUTPUT_LEAD_BYTES);
+    }
+  }
+  Fetcher fetcher = fetcher_of(is_paced && !tile->has_output_near ? &output : &tile->prefetch);
   // One loop, and not unrolled: between copies of it, GCC moves the sums from register to register.
   for (const char *end = at.panel + tile->depth * at.panel_step; at.panel != end;) {
     fetch_some(&fetcher, &tile->prefetch);
     NAMED(add_step)(sums, &at, rows, vectors);
   }
+  // Or the registers that the stores prefer would reach into the loop.
+#pragma GCC unroll 24
+  for (int i = 0; i < rows * vectors; i++) {
+    Vector sum = sums[i / vectors][i % vectors];
+    PIN(sum);
+    sums[i / vectors][i % vectors] = sum;
+  }
   fetcher.source->next = fetcher.pace > 0 ? fetcher.next : fetcher.source->next;
-  NAMED(store_sums)(tile, sums, rows, vectors);
+  NAMED(store_sums)(tile, column, sums, rows, vectors);
 }
 
-// A function for each shape, since the compiler assigns registers worse in one large one.
+// The tiles from `column` on, which are all of one shape. A function for each shape, since the compiler assigns
+// registers worse in one large one.
 #define SHAPE(rows, vectors) \
-  MULTIPLY_ADD TARGET static void NAMED(multiply_##rows##_by_##vectors)(MatmulTile * tile) { \
-    NAMED(multiply_shaped)(tile, rows, vectors); \
+  TILE_OPTIONS TARGET static void NAMED(multiply_##rows##_by_##vectors)(MatmulTile * tile, int64_t column, \
+                                                                        int64_t end) { \
+    do { \
+      HIDE(tile); \
+      NAMED(multiply_tile)(tile, column, rows, vectors); \
+    } while ((vectors) == TILE_VECTORS && (column += WIDTH) < end); \
   }
 #define ENTRY(rows, vectors) [(vectors)-1][(rows)-1] = NAMED(multiply_##rows##_by_##vectors),
 #define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -104,8 +129,15 @@ TARGET ALWAYS_INLINE void NAMED(multiply_shaped)(MatmulTile *tile, int rows, int
 EACH_SHAPE(SHAPE)
 
 static void NAMED(multiply)(MatmulTile *tile) {
-  static void (*const shapes[TILE_VECTORS][TILE_ROWS])(MatmulTile *) = {EACH_SHAPE(ENTRY)};
-  shapes[(tile->columns - 1) / LANES][tile->rows - 1](tile);
+  static void (*const shapes[TILE_VECTORS][TILE_ROWS])(MatmulTile *, int64_t, int64_t) = {EACH_SHAPE(ENTRY)};
+  uint64_t vectors = ((uint64_t)tile->columns + LANES - 1) / LANES, spare = vectors % TILE_VECTORS;
+  int64_t end = (int64_t)(vectors - spare) * LANES;
+  if (end > 0) {
+    shapes[TILE_VECTORS - 1][tile->rows - 1](tile, 0, end);
+  }
+  if (spare > 0) {
+    shapes[spare - 1][tile->rows - 1](tile, end, tile->columns);
+  }
 }
 
 // ---- Packing ----

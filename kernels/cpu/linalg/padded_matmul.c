@@ -1,7 +1,7 @@
 #include "kernels/cpu/linalg/padded_matmul.h"
 
-// So much of a panel stays near while the rows of the left matrix pass over it.
-enum { PANEL_DEPTH = 256 };
+// So much of a panel, or of several shallow ones, stays near while the rows of the left matrix pass over it.
+enum { PANEL_DEPTH = 256, NEAR_BYTES = 16 << 10 };
 
 // More than a share of the second-level cache would be gone again before its use.
 enum { MOST_UPCOMING_BYTES = 64 << 10 };
@@ -30,10 +30,9 @@ static Strided strided_from(Tile matrix, int64_t size, int64_t row, int64_t colu
                    matrix.row_stride * size, matrix.stride * size};
 }
 
-// The last two tiles share their rows evenly, because a low tile waits for its sums.
-static void multiply_strip(const TileKernels *kernels, MatmulTile *tile, int64_t rows, PrefetchQueue *upcoming) {
+static void multiply_rows(const TileKernels *kernels, MatmulTile *tile, int64_t rows, PrefetchQueue *upcoming) {
   for (; rows > 0; rows -= tile->rows) {
-    tile->rows = rows <= TILE_ROWS ? rows : rows < 2 * TILE_ROWS ? rows / 2 : TILE_ROWS;
+    tile->rows = next_tile_rows(rows);
     if (tile->prefetch.runs <= 0 && upcoming->count > 0) {
       tile->prefetch = upcoming->matrices[--upcoming->count];
     }
@@ -48,16 +47,17 @@ void matmul_padded(Tile output, Tile left, Tile right, int64_t rows, int64_t col
                    PrefetchQueue *upcoming) {
   const TileKernels *kernels = tile_kernels(output.dtype);
   int64_t size = kernels->element_bytes, padded = (columns + kernels->lanes - 1) & -kernels->lanes;
-  MatmulTile tile = {.has_output_near = true};
+  MatmulTile tile = {.panel_stride = kernels->panel_width * size, .has_output_near = true};
   for (int64_t first = 0; first < depth; first += PANEL_DEPTH) {
-    for (int64_t column = 0; column < padded; column += kernels->panel_width) {
+    tile.depth = smaller(depth - first, PANEL_DEPTH);
+    int64_t width = ceil_div(NEAR_BYTES, tile.depth * tile.panel_stride) * kernels->panel_width;
+    for (int64_t column = 0; column < padded; column += width) {
       tile.output = strided_from(output, size, 0, column);
       tile.left = strided_from(left, size, 0, first);
       tile.panel = strided_from(right, size, first, column);
       tile.addend = accumulate || first > 0 ? tile.output : (Strided){0};
-      tile.depth = smaller(depth - first, PANEL_DEPTH);
-      tile.columns = smaller(padded - column, kernels->panel_width);
-      multiply_strip(kernels, &tile, rows, upcoming);
+      tile.columns = smaller(padded - column, width);
+      multiply_rows(kernels, &tile, rows, upcoming);
     }
   }
   if (tile.prefetch.runs > 0) {
