@@ -325,5 +325,9 @@ void launcher_kill_after_grace(void) {
     }
     nanosleep(&(struct timespec){.tv_nsec = POLL_EVERY_NANOSECONDS}, NULL);
   }
+  // Version 4's mpirun may crash before it cleans up, when it ends ranks that wait in MPI_Finalize.
+  if (access(session_folder, F_OK) == 0) {
+    remove_files();
+  }
   _exit(EXIT_SUCCESS);
 }

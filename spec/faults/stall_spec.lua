@@ -59,6 +59,9 @@ local STOPPER = [[
     return ((int (*)(void *, int, int, void *))next(__func__))(whole, colour, key, part);
   }
   int MPI_Finalize(void) { return ((int (*)(void))next(__func__))(); }
+  int PMIx_server_finalize(void) {
+    return getenv("MPIRUN_DIES") ? raise(SIGKILL) : ((int (*)(void))dlsym(RTLD_NEXT, __func__))();
+  }
 ]]
 
 describe("a rank that stops where the others have more patience", function()
@@ -87,7 +90,11 @@ describe("a rank that stops where the others have more patience", function()
     }
   end
 
-  cases.define({ it, teardown }, 8, {
+  local with_crash = stopped_in("MPI_Finalize", "leaving the job", 10)
+  with_crash.name, with_crash.only, with_crash.env.MPIRUN_DIES = "leaves nothing if mpirun then crashes", 2, "1"
+
+  cases.define({ it, teardown }, 9, {
+    with_crash,
     stopped_in("MPI_Init_thread", "starting the job", 20),
     stopped_in("MPI_Comm_split", "job.lua:1: dist.new_group", 10),
     stopped_in("MPI_Finalize", "leaving the job", 10),
