@@ -54,6 +54,21 @@ describe("a parametrisation", function()
     assert.same({ 0, 1, {} }, { #module:parameters(), #module:buffers(), module:state_dict() })
   end)
 
+  it("is cached apart in each functional_call", function()
+    local layer, doubled, x = nn.Linear(1, 1, false), Doubled(), ddp.ones(1, 1)
+    parametrize.register_parametrization(layer, "weight", doubled)
+    layer.weight = x * 2
+    local twice = nn.Sequential(layer, layer)
+    local function with(value)
+      return ddp.func.functional_call(twice, { ["0.parametrizations.weight.original"] = x * value }, x):item()
+    end
+    doubled.calls = 0
+    local results = parametrize.cached(function()
+      return { with(2), twice(x):item(), with(3), twice(x):item() }
+    end)
+    assert.same({ { 16, 4, 36, 4 }, 3 }, { results, doubled.calls })
+  end)
+
   it("is refused, and changes nothing, where it does not fit", function()
     local layer, flattening = nn.Linear(2, 2), nn.Flatten(1)
     local before = ddp.deepcopy(layer:state_dict())

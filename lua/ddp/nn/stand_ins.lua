@@ -56,6 +56,12 @@ function stand_ins.run(list, fn, ...)
   return unwind.finally(take_out, list, fn, ...)
 end
 
+--- A value that stands for the innermost call that is running, or nil.
+---@return table?
+function stand_ins.innermost()
+  return running[#running]
+end
+
 function upcalls.with_present_stand_ins(fn)
   local places = {}
   for _, list in ipairs(running) do

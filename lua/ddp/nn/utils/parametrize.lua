@@ -9,23 +9,27 @@ local computed_fields = require("ddp.nn.computed_fields")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
 local registry = require("ddp.nn.registry")
+local stand_ins = require("ddp.nn.stand_ins")
 local unwind = require("ddp.internal.unwind")
 
 local parametrize = {}
 
---- Inside `cached`: what each list has yielded.
----@type table<ddp.nn.ParametrizationList, ddp.Tensor>?
+--- Inside `cached`: what each list has yielded, apart for each functional_call, in which it may read other tensors.
+---@type table<table|false, table<ddp.nn.ParametrizationList, ddp.Tensor>>?
 local cache
 
 computed_fields.rules.parametrize = {
   remover = "nn.utils.parametrize.remove_parametrizations",
   read = function(module, name)
     local list = module.parametrizations[name]
-    local value = cache and cache[list] or list()
-    if cache then
-      cache[list] = value
+    if not cache then
+      return (list())
     end
-    return value
+    local call = stand_ins.innermost() or false
+    local values = cache[call] or {}
+    cache[call] = values
+    values[list] = values[list] or list()
+    return values[list]
   end,
   assign = function(module, name, value)
     module.parametrizations[name]:right_inverse(value)
@@ -179,13 +183,14 @@ local function set_cache(outer)
 end
 
 --- Calls `fn`, in which each parametrised tensor is worked out only at its first read: for a cell that runs many times.
+--- A functional_call in it works them out anew, and keeps them to itself.
 ---@param fn function
 ---@param ... any its arguments
 ---@return any ...
 function parametrize.cached(fn, ...)
   checks("cached"):callable("fn", fn)
   local outer = cache
-  cache = outer or {}
+  cache = outer or setmetatable({}, { __mode = "k" })
   return unwind.finally(set_cache, outer, fn, ...)
 end
 
