@@ -109,6 +109,8 @@ describe("a loader's order", function()
     end
     for text, call in pairs({
       ["from 1 to 3, not 0"] = { data.Subset, numbers(3), { 0, 1 } },
+      ["from 1 to 3, not nil"] = { data.Subset, numbers(3), { 1, nil, 3 } },
+      ["starts at position 1"] = { data.Subset, numbers(3), { [0] = 1, 2 } },
       ["add up to the data set's 3"] = { data.random_split, numbers(3), { 2, 2 } },
       ["a list of data sets"] = { data.ConcatDataset, numbers(3), numbers(2) },
       ["datasets[1] must be a table with size()"] = { data.ConcatDataset, { counting(3) } },

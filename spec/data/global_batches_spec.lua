@@ -20,6 +20,7 @@ local function equal_one_process(ddp, support)
       size = function()
         return count
       end,
+      is_samplewise = true,
       get_batch = function(_, indices)
         table.move(indices:tolist(), 1, #indices, #loaded + 1, loaded)
         return get_batch(indices)
@@ -55,6 +56,11 @@ local function equal_one_process(ddp, support)
   end
   local rows = data.TensorDataset(ddp.arange(26):view(13, 2), ddp.arange(13):double())
   local Object = {}
+  local centred = setmetatable({}, { __index = rows })
+  function centred.get_batch(_, indices, pass)
+    local x, coming = rows:get_batch(indices):float(), pass.coming(1)
+    return x - x:mean(1), x * (coming and coming:sum():item() or 0)
+  end
 
   -- `loads_all` marks those of which a rank cannot load its samples alone.
   local stored = {}
@@ -83,6 +89,8 @@ local function equal_one_process(ddp, support)
         return indices, require("pl.tablex").imap(tostring, indices:tolist())
       end),
     },
+    ["a get_batch that mixes rows"] = { centred, shuffle = true },
+    ["a subset of one that mixes rows"] = { data.Subset(centred, { 9, 8, 1, 2, 3, 13, 4, 5, 12 }) },
     ["a get_batch that draws"] = {
       loads_all = true,
       batch_set_of(13, function(indices)

@@ -23,6 +23,30 @@ function datasets.is_stream(value)
   return has_method(value, "iterate") and not datasets.is_indexed(value)
 end
 
+--- The library's `get_batch` functions, each with whether it treats the samples of a data set alone.
+---@type table<function, fun(dataset: any): boolean>
+local vouched = {}
+
+---@return boolean
+local function always()
+  return true
+end
+
+--- By function and not by class, since a user's data set may inherit from one of the library's.
+---@param get_batch function
+---@param test (fun(dataset: any): boolean)?
+function datasets.declare_samplewise(get_batch, test)
+  vouched[get_batch] = test or always
+end
+
+--- Whether each row that `get_batch` returns is known to depend on its own index alone.
+---@param dataset ddp.data.Dataset
+---@return boolean
+function datasets.is_samplewise(dataset)
+  local test = vouched[dataset.get_batch]
+  return dataset.is_samplewise == true or test ~= nil and test(dataset)
+end
+
 ---@param check ddp.Checks
 ---@param name string
 ---@param value any
@@ -55,8 +79,10 @@ function datasets.checked_indices(check, name, indices, count)
   local is_tensor = ddp.is_tensor(indices)
   local is_list = type(indices) == "table" and (#indices > 0 or next(indices) == nil)
   check:that(name, indices, is_list or is_tensor and indices:dim() == 1, "a list of indices, or a tensor of them")
-  local list = {}
-  for position, index in ipairs(is_tensor and indices:tolist() or indices) do
+  local given, list = is_tensor and indices:tolist() or indices, {}
+  check:that(name, indices, rawget(given, 0) == nil, "a list that starts at position 1")
+  for position = 1, math.max(#given, table.maxn(given)) do
+    local index = given[position]
     index = ddp.is_tensor(index) and index:numel() == 1 and index:item() or index
     if not (type(index) == "number" and index % 1 == 0 and index >= 1 and index <= count) then
       check:that("each of " .. name, index, false, "a whole number from 1 to " .. count)

@@ -3,8 +3,8 @@
 ---   1. Each rank loads and stacks its share. Only lists of strings are sent.
 ---   2. Each rank loads its share and sends it to all, which stack the whole: for a `collate_fn`, and where the shares
 ---      came out with different dtypes or shapes.
----   3. Every rank loads the whole: a stream, a `get_batch` that draws or whose results are not rows, samples that
----      cannot be sent, and a data set that holds split tensors.
+---   3. Every rank loads the whole: a stream, a `get_batch` that may mix samples, draws or whose results are not rows,
+---      samples that cannot be sent, and a data set that holds split tensors.
 local batch_check = require("ddp.data.batch_check")
 local datasets = require("ddp.data.datasets")
 local digest = require("ddp.data.digest")
@@ -214,13 +214,24 @@ local function load_whole(run, batch)
   return loading.map(outcome.result, from_whole, run.loader.device, batch.length)
 end
 
+--- Whether every rank is going to load the whole of a batch.
+---@param run ddp.data.Run
+---@param batch ddp.data.Batch
+---@return boolean?
+function global_batch.loads_whole(run, batch)
+  local dataset = run.loader.dataset
+  return fingerprint.of(dataset).holds_split
+    or run.is_stream
+    or run.findings.loads_whole
+    or (loading.is_by_batch(run.loader, batch) and not datasets.is_samplewise(dataset))
+end
+
 --- A collective.
 ---@param run ddp.data.Run
 ---@param batch ddp.data.Batch
 ---@return any[] # the values that the loader yields
 function global_batch.load(run, batch)
-  local loader, values = run.loader, nil
-  local as_whole = fingerprint.of(loader.dataset).holds_split or run.is_stream or run.findings.loads_whole
+  local as_whole, values = global_batch.loads_whole(run, batch), nil
   while not values do
     if as_whole then
       values = load_whole(run, batch)

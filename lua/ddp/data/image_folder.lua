@@ -1,6 +1,7 @@
 --- JPEG, PNG and WebP files in a folder for each class.
 local checks = require("ddp.internal.checks")
 local consistency = require("ddp.data.consistency")
+local datasets = require("ddp.data.datasets")
 local ddp = require("ddp")
 local digest = require("ddp.data.digest")
 local dist = require("ddp.dist")
@@ -133,6 +134,8 @@ function ImageFolder:get_batch(indices, loader_pass)
   end)
   return image_batch.finish(batch, "ImageFolder"), label_batch
 end
+
+datasets.declare_samplewise(ImageFolder.get_batch)
 
 --- ImageFolder(root, workers?, allow_empty = false, skip_unsupported = false, resize?, center_crop?, grayscale = false,
 --- normalize?, apply_exif_orientation = false, random_crop?, padding = 0, random_resized_crop?, scale = { 0.08, 1 },

@@ -8,6 +8,8 @@ local token_file = require("ddp.data.token_file")
 ---@field get fun(self: ddp.data.Dataset, index: integer): ... one sample: tensors, numbers, or tables of them
 --- Faster, and enough without `get`: the samples at `indices`, an int64 tensor that may be empty, already stacked.
 ---@field get_batch (fun(self: ddp.data.Dataset, indices: ddp.Tensor, pass: ddp.data.Pass?): ...)?
+--- Promises that each row of `get_batch` depends on its own index alone, so that a rank may ask for only its share.
+---@field is_samplewise boolean?
 --- In place of all these, for a stream: an iterator over the samples of one epoch.
 ---@field iterate (fun(self: ddp.data.Dataset, epoch: integer): function)?
 
@@ -15,7 +17,7 @@ local token_file = require("ddp.data.token_file")
 ---@class ddp.data.Pass
 ---@field seed integer
 ---@field epoch integer from 1
----@field coming fun(ahead: integer): ddp.Tensor? this rank's indices so many batches on; nil past the epoch's end
+---@field coming fun(ahead: integer): ddp.Tensor? the indices that it will be given so many batches on, or nil
 
 return {
   ConcatDataset = require("ddp.data.concat_dataset"),

@@ -174,7 +174,8 @@ function Loader:batches(limit)
 
   function pass.coming(ahead)
     local batch = remaining:peek(ahead)
-    return batch and share.of(batch.indices)
+    local is_whole = batch and C.ddp_job_size() > 1 and not self.batch_size and global_batch.loads_whole(run, batch)
+    return batch and (is_whole and batch.indices or share.of(batch.indices))
   end
 
   local function iterator()

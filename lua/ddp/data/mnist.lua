@@ -1,6 +1,7 @@
 --- MNIST and Fashion-MNIST, from their IDX files. Pixels stay bytes until a batch of them is asked for.
 local arguments = require("ddp.internal.arguments")
 local checks = require("ddp.internal.checks")
+local datasets = require("ddp.data.datasets")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
 local fingerprint = require("ddp.data.fingerprint")
@@ -51,6 +52,8 @@ end
 function Images:get_batch(indices)
   return to_unit_range(self.images:index_select(1, indices)), self.labels:index_select(1, indices)
 end
+
+datasets.declare_samplewise(Images.get_batch)
 
 ---@class ddp.data.MNISTKind
 ---@field name string

@@ -71,6 +71,10 @@ local function get_batch(self, indices, pass)
   return self.dataset:get_batch(original_indices(self, indices), pass and pass[self])
 end
 
+datasets.declare_samplewise(get_batch, function(self)
+  return datasets.is_samplewise(self.dataset)
+end)
+
 --- The index that a sample has in the data set that it comes from. Draws go by it, so that two subsets share none.
 ---@param dataset ddp.data.Dataset
 ---@param index integer

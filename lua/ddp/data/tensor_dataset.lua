@@ -1,4 +1,5 @@
 local checks = require("ddp.internal.checks")
+local datasets = require("ddp.data.datasets")
 local errors = require("ddp.internal.errors")
 local fingerprint = require("ddp.data.fingerprint")
 local operators = require("ddp.internal.operators")
@@ -47,6 +48,8 @@ function TensorDataset:get_batch(indices)
   end
   return unpack(batches)
 end
+
+datasets.declare_samplewise(TensorDataset.get_batch)
 
 --- A data set whose samples are the rows of some tensors.
 ---@param ... ddp.Tensor with one row for each sample

@@ -100,6 +100,8 @@ function TokenFile:get_batch(indices)
   return (read_windows(self, list, { #list, self.length }))
 end
 
+datasets.declare_samplewise(TokenFile.get_batch)
+
 ---@param file ddp.data.DataFile
 ---@param dtype string
 local function refuse_other_files(file, dtype)
