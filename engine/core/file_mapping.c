@@ -79,14 +79,6 @@ Storage *storage_map(MappedFile *file, int64_t offset, int64_t bytes) {
 
 bool storage_is_mapped(const Storage *storage) { return storage->owner && storage->owner->destroy == unmap; }
 
-int64_t tensor_span_bytes(const Tensor *tensor) {
-  int64_t last = 0;
-  for (int dim = 0; dim < tensor->ndim; dim++) {
-    last += (tensor->shape[dim] - 1) * tensor->stride[dim];
-  }
-  return tensor->numel ? (last + 1) * dtype_size(tensor->dtype) : 0;
-}
-
 // In an entry of /proc/self/pagemap, a page that was written to is present or swapped, and no longer the file's.
 static bool was_written(uint64_t entry) {
   enum { OF_FILE = 61, SWAPPED = 62 };

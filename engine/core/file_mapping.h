@@ -18,7 +18,4 @@ bool storage_is_mapped(const Storage *storage);
 // After a tensor has been read: if it is mapped, its pages stop being resident, except those that were written to.
 void tensor_drop_mapped_pages(const Tensor *tensor);
 
-// The bytes from the start of a tensor's first element to the end of its last.
-int64_t tensor_span_bytes(const Tensor *tensor);
-
 #endif

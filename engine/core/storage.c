@@ -14,6 +14,7 @@ static void storage_destroy(void *self) {
   release(storage->pending);
   release(storage->owner);
   release(storage->linked);
+  release(storage->ranges);
   release(storage->conversions);
   object_free(storage);
 }
@@ -86,4 +87,38 @@ void storage_link(Storage *copy, Storage *original) {
   }
   ASSIGN(copy->linked, original->linked);
   copy->linked_count = original->linked_count;
+}
+
+LinkedRange *range_overlapping(LinkedRange *list, int64_t start, int64_t end) {
+  while (list && (start == end || list->end <= start || end <= list->start)) {
+    list = list->next;
+  }
+  return list;
+}
+
+static void range_destroy(void *self) {
+  LinkedRange *range = self;
+  release(range->linked);
+  release(range->next);
+  object_free(range);
+}
+
+bool storage_link_range(Storage *copy, Storage *original, int64_t start, int64_t end) {
+  LinkedRange *range = range_overlapping(original->ranges, start, end);
+  if (range && range_overlapping(range->next, start, end)) {
+    return false;
+  }
+  if (!range) {
+    LinkedChanges *linked = object_new(sizeof *linked, object_free);
+    range = object_new(sizeof *range, range_destroy);
+    range->linked = retain(linked);
+    range->start = start;
+    range->next = original->ranges;
+    original->ranges = retain(range);
+  }
+  range->start = start < range->start ? start : range->start;
+  range->end = end > range->end ? end : range->end;
+  ASSIGN(copy->linked, range->linked);
+  copy->linked_count = range->linked_count;
+  return true;
 }

@@ -18,7 +18,17 @@ typedef struct LinkedChanges {
   uint64_t count;
   const char *changed_by;
   bool has_split_argument; // One of the copies is an argument that a wrapped model split.
+  bool has_leaf;           // One of the copies was made for a leaf to keep, such as a parameter's shard.
 } LinkedChanges;
+
+// Some bytes of a storage that are linked on their own, such as one of the parameters in a flat buffer.
+typedef struct LinkedRange {
+  Object object;
+  struct LinkedRange *next; // Owned.
+  int64_t start, end;
+  LinkedChanges *linked; // Owned.
+  uint64_t linked_count;
+} LinkedRange;
 
 // Memory that the engine laid out as (N, pixels, channels), where PyTorch has (N, channels, pixels). Otherwise zero.
 typedef struct ChannelsLast {
@@ -53,6 +63,7 @@ typedef struct Storage {
   ChannelsLast channels_last;
   LinkedChanges *linked; // Owned, or NULL.
   uint64_t linked_count; // The count that its own values are up to.
+  LinkedRange *ranges;   // Owned. No two overlap.
 } Storage;
 
 Storage *storage_new(Device device, int64_t bytes);
@@ -79,6 +90,12 @@ void storage_wait(Storage *storage);
 
 // Links a new copy to the storage whose view it stands for.
 void storage_link(Storage *copy, Storage *original);
+
+// The same for the bytes from `start` to `end` of the original. Returns false if they overlap several linked ranges.
+bool storage_link_range(Storage *copy, Storage *original, int64_t start, int64_t end);
+
+// The first of a list of ranges that overlaps those bytes, or NULL.
+LinkedRange *range_overlapping(LinkedRange *list, int64_t start, int64_t end);
 
 static inline bool storage_is_outdated(const Storage *storage) {
   return storage->linked && storage->linked->count != storage->linked_count;

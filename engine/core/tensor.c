@@ -333,7 +333,20 @@ bool tensor_is_exclusive(const Tensor *tensor) {
 
 void (*tensor_change_watcher)(Tensor *tensor);
 
-void tensor_begin_change(Tensor *tensor) {
+int64_t tensor_span_bytes(const Tensor *tensor) {
+  int64_t last = 0;
+  for (int dim = 0; dim < tensor->ndim; dim++) {
+    last += (tensor->shape[dim] - 1) * tensor->stride[dim];
+  }
+  return tensor->numel ? (last + 1) * dtype_size(tensor->dtype) : 0;
+}
+
+LinkedRange *tensor_range_among(const Tensor *tensor, LinkedRange *list) {
+  int64_t start = (char *)tensor->data - (char *)tensor->storage->data;
+  return list ? range_overlapping(list, start, start + tensor_span_bytes(tensor)) : NULL;
+}
+
+void tensor_begin_sync(Tensor *tensor) {
   REQUIRE(!tensor->storage->read_only, "cannot change this tensor in place: %s", tensor->storage->read_only);
   REQUIRE(!tensor_overlaps_itself(tensor),
           "cannot change an expanded or unfolded tensor in place, since its elements share memory; clone it first");
@@ -347,9 +360,22 @@ void tensor_begin_change(Tensor *tensor) {
   }
   tensor->storage->version++;
   tensor->storage->changed_by = modes.subject;
-  if (tensor->storage->linked) {
-    tensor->storage->linked_count = ++tensor->storage->linked->count;
-    tensor->storage->linked->changed_by = modes.subject;
+}
+
+static uint64_t count_change(LinkedChanges *linked) {
+  linked->changed_by = modes.subject;
+  return ++linked->count;
+}
+
+void tensor_begin_change(Tensor *tensor) {
+  tensor_begin_sync(tensor);
+  Storage *storage = tensor->storage;
+  if (storage->linked) {
+    storage->linked_count = count_change(storage->linked);
+  }
+  for (LinkedRange *range = storage->ranges; range && (range = tensor_range_among(tensor, range));
+       range = range->next) {
+    range->linked_count = count_change(range->linked);
   }
 }
 

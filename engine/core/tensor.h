@@ -173,6 +173,15 @@ bool tensor_is_exclusive(const Tensor *tensor);
 // work, and counts the change.
 void tensor_begin_change(Tensor *tensor);
 
+// The same for a write that only makes ranks equal. One process would make none, so it outdates no linked copy.
+void tensor_begin_sync(Tensor *tensor);
+
+// The bytes from the start of a tensor's first element to the end of its last.
+int64_t tensor_span_bytes(const Tensor *tensor);
+
+// The first of a list of its storage's linked ranges that the tensor may reach, or NULL.
+LinkedRange *tensor_range_among(const Tensor *tensor, LinkedRange *list);
+
 // If set, tensor_begin_change shows it the tensor while that still has its old values.
 extern void (*tensor_change_watcher)(Tensor *tensor);
 

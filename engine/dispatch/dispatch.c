@@ -38,7 +38,7 @@ static Inputs inspect_tensors(Call *call, bool from_script) {
         storage_wait(tensor->storage);
       }
       view_refresh(tensor);
-      if (from_script) {
+      if (from_script && (arg > 0 || op != OP_NAMED(_set_data_))) { // That one drops the values.
         require_current(tensor);
       }
       inputs.has_split |= is_split(tensor);
@@ -87,6 +87,8 @@ static inline void run_inspected(Call *call, bool from_script, Inputs inputs) {
     modes.placement = IGNORING_SPLITS;
   }
   const Tensor *reshaped = from_script && (op->flags & OP_RESHAPES) ? call->args[0].tensor : NULL;
+  Value first = call->arg_count > 0 ? call->args[0] : NIL;
+  uint64_t last_older = storage_last_id();
   if (inputs.has_split && modes.placement == ON_WHOLE) {
     execute_on_split(call);
   } else {
@@ -95,8 +97,12 @@ static inline void run_inspected(Call *call, bool from_script, Inputs inputs) {
       note_sources(call, inputs.sources);
     }
   }
+  const Tensor *result = call->result_count > 0 && call->results[0].kind == DDP_TENSOR ? call->results[0].tensor : NULL;
+  if (from_script && result && result->storage->channels_last.channels && result->storage->id > last_older) {
+    note_script_layout(result, &first);
+  }
   if (reshaped) {
-    link_forced_copy(call->results[0].tensor, reshaped);
+    link_forced_copy(result, reshaped);
   }
 }
 

@@ -27,50 +27,87 @@ void link_forced_copy(const Tensor *result, const Tensor *input) {
   }
 }
 
-static const char LEFT_BY_PARAMETER[] =
-    "it shared memory with a parameter until nn.DDP sharded that, and is now a copy; take it from the parameter where "
-    "it is used, or keep a clone";
-
-// Returns false if the memory holds other tensors too, or stands for a view already.
-static bool link_whole(const Tensor *whole, const Tensor *share) {
-  Storage *left = whole->storage;
-  if (left->linked || whole->numel * dtype_size(whole->dtype) != left->bytes) {
+// PyTorch's rule, which also looks at the strides of dimensions of size 1.
+bool script_put_channels_last(const Tensor *tensor) {
+  if (tensor->ndim != 4 || tensor->storage->channels_last.channels || tensor->stride[1] == 0) {
     return false;
   }
-  left->read_only = LEFT_BY_PARAMETER;
-  storage_link(left, share->storage);
-  return true;
+  static const int innermost_first[] = {1, 3, 2};
+  int64_t least = 0;
+  for (int i = 0; i < 3; i++) {
+    int d = innermost_first[i];
+    if (tensor->stride[d] < least) {
+      return false;
+    }
+    least = tensor->stride[d] * (tensor->shape[d] > 1 ? tensor->shape[d] : 1);
+  }
+  return tensor->stride[0] >= least && least != tensor->stride[1];
 }
 
-void link_cut_parameter(const Tensor *parameter, const Tensor *share) {
-  // A frozen one may serve a second model too.
-  if (parameter->requires_grad && parameter->storage->block) {
-    link_whole(parameter, share);
+void note_script_layout(const Tensor *result, const Value *input) {
+  Tensors models = tensors_in(input);
+  for (int i = 0; i < models.count; i++) {
+    if (!script_put_channels_last(models.at[i])) {
+      return;
+    }
+  }
+  if (models.count > 0) {
+    result->storage->channels_last = (ChannelsLast){0};
   }
 }
 
-void link_assigned_data(const Tensor *parameter, const Tensor *data, const Tensor *share) {
-  if (parameter->requires_grad && !is_split(data) && !gathered_of(data->storage)) {
-    storage_wait(data->storage);
-    REQUIRE(!data->storage->block || link_whole(data, share),
-            "a sharded parameter cannot share the memory of other tensors; give it a clone, or use copy_");
+Tensor *link_leaf_copy(Tensor *copy, const Tensor *original) {
+  Storage *storage = original->storage;
+  Tensor whole = whole_description(original);
+  // A leaf must be dense, so it would take a copy of any other tensor in one process too.
+  if (copy->storage == storage || original->device == DEVICE_META || !whole.numel || !tensor_is_dense(&whole)) {
+    return copy;
   }
+  int64_t start = (char *)original->data - (char *)storage->data, end = start + tensor_span_bytes(original);
+  if (is_split(original) || gathered_of(storage) || (end - start == storage->bytes && !storage->ranges)) {
+    storage_link(copy->storage, storage);
+  } else {
+    REQUIRE(storage_link_range(copy->storage, storage, start, end),
+            "a sharded parameter cannot share the memory of several others; give it a clone, or use copy_");
+  }
+  copy->storage->linked->has_leaf = true;
+  return copy;
 }
 
-void fail_outdated(const Tensor *tensor) {
-  const char *changer = tensor->storage->linked->changed_by;
-  changer = changer ? changer : "the engine";
+static const char *changer_of(const LinkedChanges *linked) {
+  return linked->changed_by ? linked->changed_by : "the engine";
+}
+
+static _Noreturn void fail_untied(const Tensor *tensor, const LinkedChanges *linked) {
+  Tensor whole = whole_description(tensor);
+  fail("this %s tensor has missed a change in place by %s to another, whose memory it shares in one process. One of "
+       "the two shared memory with a parameter until nn.DDP sharded that, or was given the other as its data or grad "
+       "while either was split over the ranks; take it from the parameter where it is used, or keep a clone",
+       tensor_text(&whole), changer_of(linked));
+}
+
+void check_links(const Tensor *tensor) {
+  for (LinkedRange *range = tensor->storage->ranges; (range = tensor_range_among(tensor, range)); range = range->next) {
+    if (range->linked_count != range->linked->count) {
+      fail_untied(tensor, range->linked);
+    }
+  }
+  if (!storage_is_outdated(tensor->storage)) {
+    return;
+  }
+  const char *changer = changer_of(tensor->storage->linked);
   REQUIRE(
       !gathered_of(tensor->storage),
       "this view of %s is a copy, as that is sharded, and %s has since changed the original in place; take the view "
       "again, or keep a clone of it",
       gathered_of(tensor->storage)->shard->split.partition->label.name, changer);
-  REQUIRE(tensor->storage->read_only != LEFT_BY_PARAMETER, "this %s tensor has missed a change in place by %s: %s",
-          tensor_text(tensor), changer, LEFT_BY_PARAMETER);
   REQUIRE(!tensor->storage->read_only,
           "this view of a split tensor is a copy, as its rows have moved between ranks, and %s has since changed the "
           "original in place; take the view again, or keep a clone of it",
           changer);
+  if (tensor->storage->linked->has_leaf) {
+    fail_untied(tensor, tensor->storage->linked);
+  }
   REQUIRE(!tensor->storage->linked->has_split_argument,
           "this tensor has missed a change in place: nn.DDP gave its model a split copy of an argument, and %s has "
           "since changed one of the two; pass the model a clone, or split the argument yourself with dist.split",

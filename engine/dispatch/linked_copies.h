@@ -5,21 +5,32 @@
 #define DDP_DISPATCH_LINKED_COPIES_H
 
 #include "core/tensor.h"
+#include "dispatch/value.h"
 
 // Links the result of a reshape, or of `contiguous`, to its input if it is a copy where PyTorch's would be none.
 void link_forced_copy(const Tensor *result, const Tensor *input);
 
-// Links the memory that a parameter is about to leave, on which views may live on, to its shard's.
-void link_cut_parameter(const Tensor *parameter, const Tensor *share);
+// Whether the tensor's channels lie last by the script's doing. PyTorch's operators then keep that layout too.
+bool script_put_channels_last(const Tensor *tensor);
 
-// The same for the data that a shard is given, which it would share if it were whole. Fails if it cannot be linked.
-void link_assigned_data(const Tensor *parameter, const Tensor *data, const Tensor *share);
+// Notes that a result's layout is PyTorch's too, if it follows that of `input`, a tensor or a list.
+void note_script_layout(const Tensor *result, const Value *input);
 
-_Noreturn void fail_outdated(const Tensor *tensor);
+// Links the copy that a leaf is to keep to the tensor whose memory it would share in one process, and returns it.
+Tensor *link_leaf_copy(Tensor *copy, const Tensor *original);
+
+// Whether the two lie in one storage, or would in one process.
+static inline bool share_storage(const Tensor *first, const Tensor *second) {
+  return first->storage == second->storage ||
+         (first->storage->linked && first->storage->linked == second->storage->linked);
+}
+
+// Fails if the tensor has missed a change.
+void check_links(const Tensor *tensor);
 
 static inline void require_current(const Tensor *tensor) {
-  if (storage_is_outdated(tensor->storage)) {
-    fail_outdated(tensor);
+  if (storage_is_outdated(tensor->storage) || tensor->storage->ranges) {
+    check_links(tensor);
   }
 }
 

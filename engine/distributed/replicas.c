@@ -125,7 +125,7 @@ void broadcast_tensor(Group *group, const char *call_name, Tensor *tensor, int r
   Tensor *flat = as_contiguous(tensor);
   Request call = collective_on_tensor(group, call_name, flat, REDUCE_OP_BROADCAST);
   collective_set_root(group, &call, root);
-  tensor_begin_change(tensor);
+  tensor_begin_sync(tensor);
   collective_run(group, &call);
   if (flat != tensor) {
     run_copy(tensor, flat);

@@ -157,26 +157,9 @@ local function misuse(ddp, on_ranks)
     layer.transposed = nn.Parameter(layer.weight:t())
     nn.DDP(layer, { shard = "parameters" })
   end, "weight and transposed are two parameters on the same memory")
-  local viewed = nn.Linear(3, 3)
-  local early_view = viewed.weight:detach():t()
-  nn.init.ones_(nn.DDP(viewed, { shard = "parameters" }).weight)
-  for _, use in ipairs({ early_view.sum, early_view.zero_ }) do
-    assert_raises(function()
-      use(early_view)
-    end, "shared memory with a parameter until nn.DDP sharded that")
-  end
-  local weight, flat = wrap("parameters")[1].weight, ddp.zeros(9)
   assert_raises(function()
-    nn.Parameter(weight:t())
+    nn.Parameter(wrap("parameters")[1].weight:t())
   end, "would not be tied")
-  assert_raises(function()
-    weight.data = ddp.zeros(2, 3, 3)[1]
-  end, "cannot share the memory of other tensors")
-  weight.data = flat:view(3, 3)
-  nn.init.ones_(weight)
-  assert_raises(function()
-    flat:sum()
-  end, "has missed a change in place")
   local alone = dist.new_group({ 0 })
   if dist.rank() == 0 then
     assert_raises(function()
@@ -264,6 +247,121 @@ local function misuse(ddp, on_ranks)
   end)
 end
 
+--- Each case returns two tensors that share memory in one process, with the values 1 to 6.
+local function part_shared_memory(ddp, on_ranks, path)
+  local nn, dist = ddp.nn, ddp.dist
+  local function values()
+    return ddp.arange(6):float():view(3, 2)
+  end
+  local function shard_of(data, requires_grad)
+    local module = nn.Module()
+    module.weight = nn.Parameter(data, requires_grad ~= false)
+    return nn.DDP(module, { shard = "parameters" }).weight, module
+  end
+  local function before_wrapping(data, requires_grad)
+    return shard_of(data, requires_grad), data
+  end
+  local function assigned(leaf, data)
+    leaf.data = data
+    return leaf, data
+  end
+  local function row()
+    return ddp.stack({ -values(), values() })[2]
+  end
+  local function mapped()
+    return ddp.load(path, { mmap = true }).weight
+  end
+  ddp.save(path, { weight = values() })
+  local cases = {}
+  for _, make in ipairs({ values, row, mapped }) do
+    for _, requires_grad in ipairs({ true, false }) do
+      cases[#cases + 1] = function()
+        return before_wrapping(make(), requires_grad)
+      end
+      cases[#cases + 1] = function()
+        return assigned(shard_of(values() * 0, requires_grad), make())
+      end
+    end
+    cases[#cases + 1] = function()
+      local data = make()
+      return shard_of(data, false), (shard_of(data, false))
+    end
+  end
+  local function shard()
+    return shard_of(values()):detach()
+  end
+  local function view_of_shard()
+    return shard_of(values():view(6)):detach():view(3, 2)
+  end
+  local function split()
+    return dist.split(values())
+  end
+  for _, make in ipairs({ shard, view_of_shard, split }) do
+    cases[#cases + 1] = function()
+      return assigned(nn.Parameter(values() * 0), make())
+    end
+    cases[#cases + 1] = make ~= shard and function()
+      return assigned(shard_of(values() * 0), make())
+    end or nil
+  end
+  cases[#cases + 1] = function()
+    local batch = split()
+    return nn.Parameter(batch), batch
+  end
+  cases[#cases + 1] = function()
+    local leaf, grad = nn.Parameter(values()), shard()
+    leaf.grad = grad
+    return leaf.grad, grad
+  end
+  cases[#cases + 1] = function()
+    local weight, module = shard_of(values())
+    local earlier = weight:detach()
+    nn.DDP(module)
+    return weight, earlier
+  end
+  for _, case in ipairs(cases) do
+    for changed = 1, 2 do
+      local pair = { case() }
+      on_ranks.assert_close({ pair[1]:tolist(), pair[2]:tolist() }, { values():tolist(), values():tolist() }, 0)
+      ddp.no_grad(pair[changed].mul_, pair[changed], 2)
+      on_ranks.assert_close(pair[changed]:tolist(), values() * 2, 0)
+      on_ranks.assert_raises(function()
+        pair[3 - changed]:sum()
+      end, "mul_", "in place", "clone")
+    end
+  end
+
+  -- The rest of a storage is free, and a parameter that has missed a change can be given data again.
+  local flat = ddp.stack({ values(), values(), values() })
+  local first, second = shard_of(flat[1]), shard_of(flat[2])
+  local rows = { flat[1], flat[2], flat[3] }
+  nn.init.zeros_(first)
+  rows[3]:mul_(3)
+  on_ranks.assert_close({ second:tolist(), rows[2], rows[3] }, { values(), values(), values() * 3 }, 0)
+  on_ranks.assert_raises(function()
+    flat:sum()
+  end, "shared memory with a parameter until nn.DDP sharded that")
+  second.data = rows[2]:mul_(2)
+  on_ranks.assert_close(second:tolist(), values() * 2, 0)
+
+  -- An average that takes the weight's place for a while.
+  local weight, average = shard_of(values()), values()
+  for _ = 1, 2 do
+    local kept = weight.data
+    weight.data = average:mul_(2)
+    on_ranks.assert_close(weight:tolist(), average, 0)
+    weight.data = kept
+  end
+  on_ranks.assert_close(weight:tolist(), values(), 0)
+
+  local tiled = ddp.zeros(12)
+  shard_of(tiled:narrow(1, 1, 6))
+  shard_of(tiled:narrow(1, 7, 6))
+  on_ranks.assert_raises(function()
+    weight.data = tiled:narrow(1, 4, 6):view(3, 2)
+  end, "cannot share the memory of several others")
+end
+
 describe("sharding", function()
   local few, on_gpu = { "clipping", "custom_methods" }, { "accumulation", "autocast", "clipping" }
   for size, names in ipairs(support.device == "cpu" and { few, few, few, false } or { { "clipping" }, on_gpu }) do
@@ -282,6 +380,14 @@ describe("sharding", function()
       os.remove(path)
     end)
     ranks.run(4, train_under_limit, { values = { path } })
+  end)
+
+  it("loses no change to memory that one process would share", function()
+    local path = os.tmpname()
+    finally(function()
+      os.remove(path)
+    end)
+    ranks.run(2, part_shared_memory, { values = { path } })
   end)
 
   it("names what the ranks did differently, and what cannot work", function()

@@ -51,6 +51,34 @@ describe("a user's optimiser", function()
     assert.is_nil(resumed:state_of(unused))
   end)
 
+  it("keeps a copy of a gradient that it leaves in its state, and refuses the parameter there", function()
+    local Lagging = optim.Optimizer:extend("Lagging", { lr = 1 })
+    function Lagging.update(_, parameter, grad, state)
+      parameter:sub_(state.last and state.last + state.views[1] or 0)
+      state.last, state.views = grad, { grad:view(-1) }
+    end
+    for resumed_at = 0, 2 do
+      local x = parameter_of({ 0 })
+      local optimizer = Lagging({ x })
+      for value = 1, 3 do
+        optimizer:zero_grad(false)
+        x:mul(value):sum():backward()
+        optimizer:step()
+        if value == resumed_at then
+          optimizer:load_state_dict(optimizer:state_dict())
+        end
+      end
+      assert_close(x, { -6 }, 0)
+    end
+    function Lagging.init_state(_, parameter)
+      return { anchor = parameter }
+    end
+    local x = parameter_of({ 0 })
+    assert_raises(function()
+      step(Lagging({ x }), x, 1)
+    end, "anchor", "shares the parameter's memory", "keep a clone")
+  end)
+
   it("saves the tables among its fields, and refuses one that is keyed by parameters", function()
     local x = parameter_of({ 0 })
     local optimizer, resumed = Window({ x }), Window({ x })

@@ -79,6 +79,27 @@ describe("a copy that would be a view in PyTorch", function()
     assert_close(plain, numbers():view(2, 4, 4))
   end)
 
+  it("is not made of what follows a layout that the script chose", function()
+    local permuted = numbers():permute(1, 3, 4, 2):contiguous():permute(1, 4, 2, 3)
+    local function is_changed_through_flatten(result)
+      result:flatten(2):zero_()
+      return result:count_nonzero():item() == 0
+    end
+    -- As in PyTorch, these have the channels last, and the others first.
+    for _, result in ipairs({
+      ddp.cat({ permuted, permuted }),
+      permuted:roll(1, 1),
+      F.pad(permuted, { 1, 1 }),
+      F.interpolate(permuted, { scale_factor = 2 }),
+      F.max_pool2d(permuted, 2, 1, 1),
+      maps(permuted),
+    }) do
+      assert.is_false(is_changed_through_flatten(result))
+    end
+    assert.is_true(is_changed_through_flatten(ddp.cat({ permuted, numbers() })))
+    assert.is_true(is_changed_through_flatten(ddp.stack({ permuted[1], permuted[2] })))
+  end)
+
   it("comes from view also after the channels or places were split", function()
     for _, shape in ipairs({ { 2, 2, 2, 2, 2 }, { 2, 4, 1, 2, 2, 1 } }) do
       assert_close((maps():view(shape) * 2):view(1, -1), numbers():view(1, -1) * 2)

@@ -7,6 +7,7 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/execute.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/rules.h"
 #include "dispatch/view_tracking.h"
 #include "distributed/replicas.h"
@@ -215,14 +216,14 @@ static void run_on_shards(Call *call, bool from_script, Proceed *proceed) {
 // A copy that shares no memory with a gathered storage, for a leaf to keep.
 static Tensor *independent(Tensor *tensor) {
   if (is_shard(tensor)) {
-    return gather_copy(tensor);
+    return link_leaf_copy(gather_copy(tensor), tensor);
   }
   if (!tensor || !gathered_of(tensor->storage)) {
     return tensor;
   }
   Tensor *copy = tensor_empty_like(tensor, tensor->dtype);
   run_copy(copy, tensor);
-  return copy;
+  return link_leaf_copy(copy, tensor);
 }
 
 // A gradient may be a shard only where backward knows how to add to it.

@@ -6,8 +6,8 @@
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "core/deferral.h"
-#include "core/file_mapping.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "distributed/replicas.h"
 #include "distributed/sharding/gather.h"
 #include "distributed/sharding/transfers.h"
@@ -161,7 +161,7 @@ static void take_update(Tensor *parameter, Tensor *part) {
   const Replica *replica = parameter_replica(parameter);
   Tensor *grad = part->grad, *lent = parameter->grad;
   if (part->storage != parameter->storage) {
-    tensor_rebind(parameter, is_shard(part) ? gather_copy(part) : part);
+    tensor_rebind(parameter, is_shard(part) ? link_leaf_copy(gather_copy(part), part) : part);
   } else if (lent) {
     gather_in_place(parameter, part->split);
   }

@@ -33,6 +33,7 @@ static void add_and_cut(Replicas *replicas, Tensor *parameter, const char *name,
   int dim = outermost_dim(parameter);
   Split split = {partition_even(parameter->shape[dim], group->rank, group->size), dim};
   Tensor *share = new_share(&parameter->array, split, parameter->dtype, parameter->device);
+  link_leaf_copy(share, parameter);
   bool needs_no_values = parameter->device == DEVICE_META || is_mapped_alike(group, parameter);
   replicas_add(replicas, parameter, parameter, name, REPLICA_PARAMETER, options,
                needs_no_values ? KEEPS_OWN_VALUE : root);
@@ -42,7 +43,6 @@ static void add_and_cut(Replicas *replicas, Tensor *parameter, const char *name,
   }
   storage_wait(parameter->storage);
   run_copy(share, own_window(parameter, replica->split));
-  link_cut_parameter(parameter, share);
   tensor_rebind(parameter, share);
   split_assign(&parameter->split, replica->split);
   parameter->rewrites++;
@@ -56,7 +56,7 @@ void replicas_add_parameter(Replicas *replicas, Tensor *parameter, const char *n
     ASSIGN(parameter->grad, gather_copy(parameter->grad));
   }
   if (is_shard(parameter) && options.shard < SHARD_PARAMETERS) {
-    tensor_rebind(parameter, gather_copy(parameter));
+    tensor_rebind(parameter, link_leaf_copy(gather_copy(parameter), parameter));
     split_assign(&parameter->split, (Split){0});
   }
   if (options.shard == SHARD_PARAMETERS && !is_shard(parameter) && parameter->numel > 1) {

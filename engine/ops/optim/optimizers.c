@@ -13,6 +13,7 @@
 #include "backend/optimizers.h"
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/rules.h"
 #include "ops/sparse/sparse.h"
 
@@ -111,6 +112,7 @@ static OptimizerItem prepare(Prepared *prepared, int64_t step) {
   require_real(parameter, "a parameter");
   tensor_refuse_sparse(parameter);
   REQUIRE(prepared->grad, "a parameter has no gradient");
+  require_current(prepared->grad);
   prepared->grad = sharded_like(prepared->grad, parameter);
   require_shape(prepared->grad, shape_of(parameter), "a gradient");
   storage_wait(prepared->grad->storage);

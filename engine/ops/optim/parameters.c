@@ -38,6 +38,7 @@ static Tensor *make_parameter_forward(Call *call) {
 static bool split_make_parameter(Call *call) {
   Split split = ARG(0)->split;
   if (!is_shard(ARG(0))) {
+    ARG(0) = link_leaf_copy(whole_of(ARG(0)), ARG(0));
     return false;
   }
   ShardLabel *label = &split.partition->label;
@@ -85,13 +86,13 @@ static bool set_shard_data(Call *call) {
   Tensor *leaf = ARG(0), *data = ARG(1);
   Split split = leaf->split;
   if (!have_one_shape(leaf, data)) {
-    ARG(1) = whole_of(data);
+    ARG(1) = link_leaf_copy(whole_of(data), data);
     split = (Split){0};
   } else if (!is_shard(data) || data->split.dim != split.dim) {
     Array layout = shard_layout(&leaf->array, split.dim, split.partition->share);
     ARG(1) = mark_split(tensor_with_layout(&layout, data->dtype, data->device), split);
     run_copy(ARG(1), aligned_operand(data, split));
-    link_assigned_data(leaf, data, ARG(1));
+    link_leaf_copy(ARG(1), data);
   }
   split_ignores(call);
   split_assign(&leaf->split, split);
@@ -102,6 +103,7 @@ static bool set_shard_data(Call *call) {
 static bool split_set_data(Call *call) {
   Tensor *leaf = ARG(0), *data = ARG(1);
   if (!is_split(leaf)) {
+    ARG(1) = link_leaf_copy(whole_of(data), data);
     return false;
   }
   if (is_shard(leaf)) {
@@ -117,6 +119,16 @@ static bool split_set_data(Call *call) {
 
 OPERATOR(_set_data_, INTERNAL, "Tensor input, Tensor data", "Gives a leaf other memory, and converts its gradient.",
          .flags = OP_IN_PLACE | OP_ANY_DEVICES, .composite = set_data_composite, .split = split_set_data);
+
+static Tensor *share_storage_command(Call *call) {
+  add_result(call, value_from_boolean(share_storage(ARG(0), ARG(1))));
+  add_result(call, value_from_boolean(ARG(2) && share_storage(ARG(0), ARG(2))));
+  return NULL;
+}
+
+OPERATOR(shares_storage, INTERNAL, "Tensor input, Tensor first, Tensor? second",
+         "Whether it lies in the storage of each of the others, or would in one process.",
+         .flags = OP_COMMAND | OP_ANY_DEVICES | OP_SPARSE | OP_TAKES_DEFERRED, .composite = share_storage_command);
 
 static Tensor *get_grad_composite(Call *call) { return call->args[0].tensor->grad; }
 

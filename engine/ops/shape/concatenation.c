@@ -4,6 +4,7 @@
 #include "core/allocator.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "dispatch/placement/rules.h"
 
 // As in PyTorch, a tensor of shape {0} joins any others.
@@ -44,6 +45,19 @@ static bool join_rows(Tensor *result, Tensors parts, int dim, bool (*is_laid_out
   return true;
 }
 
+// Where the engine put no part's channels last, the layout is PyTorch's.
+static bool joins_channels_last(Tensors parts, const Tensor *model) {
+  if (!tensor_is_channels_last(model) || tensor_is_contiguous(model)) {
+    return false;
+  }
+  bool by_engine = false, by_script = true;
+  for (int i = 0; i < parts.count; i++) {
+    by_engine |= parts.at[i]->storage->channels_last.channels != 0;
+    by_script &= script_put_channels_last(parts.at[i]);
+  }
+  return by_engine || by_script;
+}
+
 static Tensor *cat_forward(Call *call) {
   Tensors parts = tensors_of(call->args[0]);
   const Tensor *model = first_real_part(parts);
@@ -62,7 +76,7 @@ static Tensor *cat_forward(Call *call) {
     }
   }
   Ints shape = resized_shape(shape_of(model), dim, total, sizes);
-  bool keeps_layout = tensor_is_channels_last(model) && !tensor_is_contiguous(model);
+  bool keeps_layout = joins_channels_last(parts, model);
   Tensor *result = (keeps_layout ? tensor_empty_channels_last : tensor_empty)(shape, dtype, call->device);
   if (join_rows(result, parts, dim, keeps_layout ? tensor_is_channels_last : tensor_is_contiguous)) {
     return result;
