@@ -15,19 +15,19 @@ local unwind = require("ddp.internal.unwind")
 local parametrize = {}
 
 --- Inside `cached`: what each list has yielded, apart for each functional_call, in which it may read other tensors.
----@type table<table|false, table<ddp.nn.ParametrizationList, ddp.Tensor>>?
+---@type table<table, table<ddp.nn.ParametrizationList, ddp.Tensor>>?
 local cache
 
 computed_fields.rules.parametrize = {
   remover = "nn.utils.parametrize.remove_parametrizations",
   read = function(module, name)
-    local list = module.parametrizations[name]
-    if not cache then
+    local list, by_call = module.parametrizations[name], cache
+    if not by_call then
       return (list())
     end
-    local call = stand_ins.innermost() or false
-    local values = cache[call] or {}
-    cache[call] = values
+    local call = stand_ins.innermost() or by_call
+    local values = by_call[call] or {}
+    by_call[call] = values
     values[list] = values[list] or list()
     return values[list]
   end,
