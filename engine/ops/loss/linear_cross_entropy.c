@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #include "backend/cross_entropy.h"
+#include "backend/matmul.h"
 #include "dispatch/autocast.h"
 #include "dispatch/checks.h"
 #include "dispatch/placement/rules.h"
@@ -36,7 +37,7 @@ typedef struct Pass {
   Tensor *inputs[CLASS_WEIGHTS + 1];
   Tensor *losses;          // Of all rows; zeros at first.
   Tensor *losses_grad;     // Of all rows; NULL if no gradient is wanted.
-  Tensor *grads[BIAS + 1]; // Zeros at first; NULL for those that are not wanted.
+  Tensor *grads[BIAS + 1]; // NULL for those that are not wanted. Zeros at first, but for the matrix's.
 } Pass;
 
 // A block's logits take no more memory than the matrix, unless both are small. Fewer rows would not pay for a pass over
@@ -64,7 +65,21 @@ static void add_matrix_grad(Tensor *total, Tensor *logits_grad, Tensor *input) {
   }
 }
 
-static void run_block(const Pass *pass, Tensor *rows) {
+// The first block's product needs no zeros to be added to, which spares two passes over the matrix.
+static void start_matrix_grad(Tensor *total, Tensor *logits_grad, Tensor *input) {
+  if (total->dtype != input->dtype) {
+    run_fill(total, 0);
+    add_matrix_grad(total, logits_grad, input);
+    return;
+  }
+  int64_t rows = input->shape[0], classes = total->shape[0], width = total->shape[1];
+  Array output = {total->data, total->dtype, 3, {1, classes, width}, {classes * width, width, 1}};
+  Array left = {logits_grad->data, total->dtype, 3, {1, classes, rows}, {0, 1, classes}};
+  Array right = {as_contiguous(input)->data, total->dtype, 3, {1, rows, width}, {0, width, 1}};
+  backend_for(total->device)->matmul->multiply(&output, &left, &right, NULL);
+}
+
+static void run_block(const Pass *pass, Tensor *rows, bool is_first) {
   Tensor *const *inputs = pass->inputs, *const *grads = pass->grads;
   const CrossEntropyKernels *kernels = backend_for(rows->device)->cross_entropy;
   Tensor *input = OP(index_select, inputs[INPUT], 0, rows);
@@ -91,7 +106,7 @@ static void run_block(const Pass *pass, Tensor *rows) {
     OP(index_copy_, grads[INPUT], 0, rows, OP(_matmul, logits_grad, inputs[MATRIX], NO, NO));
   }
   if (grads[MATRIX]) {
-    add_matrix_grad(grads[MATRIX], logits_grad, input);
+    (is_first ? start_matrix_grad : add_matrix_grad)(grads[MATRIX], logits_grad, input);
   }
   if (grads[BIAS]) {
     run_map(FORMULA_add, grads[BIAS]->dtype, grads[BIAS], TENSORS(grads[BIAS], OP(sum, logits_grad, 0)));
@@ -105,8 +120,11 @@ static void run_pass(Pass *pass) {
                                                  : OP(arange, 1, labels->numel, 1, DTYPE_INT64, labels->device);
   for (int64_t first = 0, length = rows_in_block(matrix, counted->numel); first < counted->numel; first += length) {
     size_t mark = pool_mark();
-    run_block(pass, block_of(counted, 0, first, length));
+    run_block(pass, block_of(counted, 0, first, length), first == 0);
     pool_drain(mark);
+  }
+  if (counted->numel == 0 && pass->grads[MATRIX]) {
+    run_fill(pass->grads[MATRIX], 0);
   }
 }
 
@@ -114,7 +132,7 @@ static void run_pass(Pass *pass) {
 static void want_grad(Pass *pass, int arg) {
   const Tensor *like = pass->inputs[arg];
   DType dtype = arg == INPUT ? like->dtype : dtype_for_arithmetic(like->dtype);
-  pass->grads[arg] = new_zeros(shape_of(like), dtype, like->device);
+  pass->grads[arg] = (arg == MATRIX ? tensor_empty : new_zeros)(shape_of(like), dtype, like->device);
 }
 
 static bool is_fused(const Call *call) {
