@@ -63,7 +63,7 @@ ALWAYS_INLINE void TYPED(find_band_shares)(T *restrict shares, const T *scores, 
   }
 }
 
-MULTIPLY_ADD VECTORISED static void TYPED(loss_rows)(void *context, int64_t begin, int64_t end) {
+CLAMPED_MULTIPLY_ADD VECTORISED static void TYPED(loss_rows)(void *context, int64_t begin, int64_t end) {
   const Rows *rows = context;
   const CrossEntropy *loss = rows->loss;
   const T *weight = loss->weight ? loss->weight->data : NULL;
@@ -98,7 +98,7 @@ MULTIPLY_ADD VECTORISED static void TYPED(loss_rows)(void *context, int64_t begi
   }
 }
 
-MULTIPLY_ADD VECTORISED static void TYPED(gradient_rows)(void *context, int64_t begin, int64_t end) {
+CLAMPED_MULTIPLY_ADD VECTORISED static void TYPED(gradient_rows)(void *context, int64_t begin, int64_t end) {
   const Rows *rows = context;
   const CrossEntropy *loss = rows->loss;
   const T *weight = loss->weight ? loss->weight->data : NULL;

@@ -58,8 +58,8 @@ VECTORISED static void TYPED(drop_out)(const Tile *matrix, const Workspace *spac
 }
 
 // Turns products into weights, and writes the statistics.
-MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Workspace *space, const Attention *attention,
-                                                        const Block *block) {
+CLAMPED_MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Workspace *space, const Attention *attention,
+                                                                const Block *block) {
   const Tile *weights = &space->weights;
   int64_t keys = TYPED(padded_keys)(block);
   T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
@@ -91,8 +91,8 @@ MULTIPLY_ADD VECTORISED static void TYPED(softmax_rows)(const Workspace *space, 
 }
 
 // Turns products into weights again, and the weights' gradients in `weight_grads` into those of the products.
-MULTIPLY_ADD VECTORISED static void TYPED(softmax_backward_rows)(const Workspace *space, const Attention *attention,
-                                                                 const Block *block) {
+CLAMPED_MULTIPLY_ADD VECTORISED static void
+TYPED(softmax_backward_rows)(const Workspace *space, const Attention *attention, const Block *block) {
   int64_t keys = TYPED(padded_keys)(block);
   T(*statistics)[2] = row_of(attention->statistics, block->batch, block->head, block->first);
   T expected[LARGE_BLOCK];
