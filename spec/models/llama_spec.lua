@@ -13,7 +13,7 @@ local function load(name, options)
 end
 
 describe("llama", function()
-  for _, name in ipairs({ "llama", "llama_untied" }) do
+  for _, name in ipairs({ "llama", "llama_untied", "mistral", "qwen2" }) do
     it("has the logits, loss and gradients of transformers: " .. name, function()
       local model = load(name)
       support.assert_logits(model(ids), name)
@@ -62,6 +62,35 @@ describe("llama", function()
     support.assert_gradients(model, model:loss(ids), "llama")
   end)
 
+  it("slides Mistral's window over the cache too, and tells a null window from one that is left out", function()
+    local model, cache, pieces = load("mistral"), {}, {}
+    for position, piece in ipairs(ids:split({ 2, 3, 1 }, 2)) do
+      pieces[position] = model(piece, { past_key_values = cache })
+    end
+    support.assert_logits(ddp.cat(pieces, 2), "mistral")
+    local files = support.files_of("mistral")
+    local text = files["config.json"]
+    for entry, window in pairs({ ['"sliding_window": null,'] = false, [""] = 4096 }) do
+      files["config.json"] = text:gsub('"sliding_window": 3,', entry)
+      process.with_folder(files, function(folder)
+        assert.equal(window, llama({ pretrained = folder }).config.sliding_window or false)
+      end)
+    end
+    refuses('model_type must be "mistral" for a sliding_window', load, "qwen2", { sliding_window = 3 })
+  end)
+
+  it("also ends at the ids of generation_config.json, unless it is given some", function()
+    local files, prompt = support.files_of("llama"), ids[2]
+    local first = load("llama"):generate(prompt, 1)[-1]:item()
+    files["generation_config.json"] = ddp.json.encode({ eos_token_id = { first - 1, 3 }, do_sample = true })
+    process.with_folder(files, function(folder)
+      local model = llama({ pretrained = folder })
+      assert.same({ 1, 4, first }, model.config.eos_token_id)
+      assert.equal(#prompt + 1, #model:generate(prompt, 5))
+      assert.equal(7, llama({ pretrained = folder, eos_token_id = 7 }).config.eos_token_id)
+    end)
+  end)
+
   it("leaves ignored labels and padding out of the loss", function()
     local model = load("llama")
     local labels = ids:masked_fill(mask:eq(0), -100)
@@ -107,7 +136,10 @@ describe("llama", function()
 
   it("refuses by name what it lacks", function()
     for text, entries in pairs({
-      ["describes mistral, not llama"] = { model_type = "mistral" },
+      ["describes gemma, not llama or mistral or qwen2"] = { model_type = "gemma" },
+      ["attention_bias must be false for mistral"] = { model_type = "mistral" },
+      ["has use_sliding_window = true"] = { model_type = "qwen2", use_sliding_window = true },
+      ['has layer_types = "sliding_attention"'] = { model_type = "qwen2", layer_types = { "sliding_attention" } },
       ["has quantization_config, which is not supported"] = { quantization_config = { bits = 4 } },
       ["has sliding_window = 4"] = { sliding_window = 4 },
       ["has partial_rotary_factor = 0.5"] = { partial_rotary_factor = 0.5 },
@@ -168,6 +200,8 @@ describe("generate", function()
 
   it("names what is wrong", function()
     refuses("model must be a function", ddp.models.generate, 3, { 1 })
+    refuses("input_ids has 2.5, but token ids are whole", ddp.models.generate, counting, { { 1, 2 }, { 3, 2.5 } })
+    refuses("input_ids has inf", ddp.models.generate, counting, { math.huge })
     refuses("repetition_penalty must be above 0", ddp.models.generate, counting, { 1 }, { repetition_penalty = 0 })
     refuses("the shape of the model's logits must be {1, tokens, vocabulary}", ddp.models.generate, function(tokens)
       return tokens

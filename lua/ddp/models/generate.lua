@@ -123,6 +123,17 @@ local function extend(model, ids, mask, settings)
   return ids
 end
 
+---@param list table
+---@return ddp.Tensor
+local function ids_from_list(list)
+  local ids = ddp.tensor(list, "float64", "cpu")
+  local fractional = ids[ids:frac():ne(0)]
+  if fractional:numel() > 0 then
+    errors.raise("generate: input_ids has %s, but token ids are whole numbers", fractional:tolist()[1])
+  end
+  return ids:to(ddp.get_default_device(), "int64")
+end
+
 ---@param modes table<ddp.nn.Module, boolean>
 local function restore(modes)
   for module, is_training in pairs(modes) do
@@ -146,7 +157,7 @@ return function(model, ...)
   check:callable("model", model)
   local settings = settings_of(given, module and type(module.config) == "table" and module.config or {})
   local ids, mask = given.input_ids, given.attention_mask
-  ids = type(ids) == "table" and ddp.tensor(ids, "int64") or ids
+  ids = type(ids) == "table" and ids_from_list(ids) or ids
   local is_ids = ddp.is_tensor(ids) and (ids.dtype == "int64" or ids.dtype == "int32")
   check:that("input_ids", ids, is_ids, "an int64 tensor or a list of at least one token id, such as eos_token_id")
   local shape, device = ids.shape, (module and module:parameters()[1] or ids).device

@@ -16,9 +16,10 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 FIXTURES = "spec/models/fixtures/"
-MODELS = [f"llama:{FIXTURES}llama", f"llama:{FIXTURES}llama_untied", f"gpt2:{FIXTURES}tiny",
-          f"bert:{FIXTURES}bert_legacy", "llama:HuggingFaceTB/SmolLM2-135M-Instruct",
-          "bert:sentence-transformers/all-MiniLM-L6-v2", "bert:google-bert/bert-base-uncased"]
+MODELS = [f"llama:{FIXTURES}llama", f"llama:{FIXTURES}llama_untied", f"llama:{FIXTURES}mistral",
+          f"llama:{FIXTURES}qwen2", f"gpt2:{FIXTURES}tiny", f"bert:{FIXTURES}bert_legacy",
+          "llama:HuggingFaceTB/SmolLM2-135M-Instruct", "bert:sentence-transformers/all-MiniLM-L6-v2",
+          "bert:google-bert/bert-base-uncased"]
 TOLERANCE = 1e-3
 
 

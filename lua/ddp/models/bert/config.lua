@@ -86,7 +86,7 @@ end
 ---@param source ddp.models.Source
 ---@return table<string, any>
 function config.read(source)
-  return common.read(source, "bert", FIXED)
+  return common.read(source, { "bert" }, FIXED)
 end
 
 --- The names that config.json gives to so many classes.

@@ -1,4 +1,5 @@
 --- Between a model's settings and config.json. Token ids count from 1 in the former, and from 0 in the file.
+local disk = require("ddp.models.disk")
 local errors = require("ddp.internal.errors")
 local ffi = require("ffi")
 local hub = require("ddp.models.hub")
@@ -46,30 +47,52 @@ end
 
 --- Reads config.json, before any weights are fetched. That beside a file of weights may be of another model.
 ---@param source ddp.models.Source
----@param model_type string
+---@param model_types string[]
 ---@param fixed table<string, any> the keys for which only this value is supported; false stands for null and {} too
 ---@return table<string, any>
-function config.read(source, model_type, fixed)
-  local stored = hub.config(source)
-  local kind = stored.model_type or stored.architecture or model_type
-  if kind ~= model_type and source.file then
-    return {}
-  elseif kind ~= model_type then
-    errors.raise(
-      "%s: the config.json of %s describes %s, not %s",
-      source.subject,
-      source.name,
-      tostring(kind),
-      model_type
-    )
+function config.read(source, model_types, fixed)
+  local stored, is_known = hub.config(source), false
+  local kind = stored.model_type or stored.architecture or model_types[1]
+  for _, model_type in ipairs(model_types) do
+    is_known = is_known or kind == model_type
   end
+  if not is_known and source.file then
+    return {}
+  elseif not is_known then
+    local message = "%s: the config.json of %s describes %s, not %s"
+    errors.raise(message, source.subject, source.name, tostring(kind), table.concat(model_types, " or "))
+  end
+  config.require_fixed(source, stored, fixed)
+  return stored
+end
+
+---@param source ddp.models.Source
+---@param stored table<string, any>
+---@param fixed table<string, any> as for config.read
+function config.require_fixed(source, stored, fixed)
   for key, supported in pairs(fixed) do
     local value = stored[key]
     if value ~= nil and value ~= supported and (supported or type(value) ~= "table" or next(value)) then
       config.refuse(source, key, value)
     end
   end
-  return stored
+end
+
+--- The ids that end a text: those of config.json, and then any others of generation_config.json, where models that
+--- chat list the end of a turn.
+---@param source ddp.models.Source
+---@param stored table<string, any>
+---@return any[]?
+function config.stored_stops(source, stored)
+  local path, stops, is_listed = hub.optional(source, "generation_config.json"), {}, {}
+  for _, file in ipairs({ stored, path and disk.read_json(source.subject, path) or nil }) do
+    for _, id in ipairs(type(file.eos_token_id) == "table" and file.eos_token_id or { file.eos_token_id }) do
+      if not is_listed[id] then
+        stops[#stops + 1], is_listed[id] = id, true
+      end
+    end
+  end
+  return stops[1] and stops or nil
 end
 
 --- Small models are often saved with a large one's ids, which they do not have.

@@ -66,13 +66,16 @@ end
 ---@param ids ddp.Tensor
 ---@param mask any shape (N, earlier tokens + T), 0 for padding
 ---@param past integer
+---@param window integer? how many of the latest tokens each sees, itself included; by default all
 ---@return { attn_mask: ddp.Tensor?, is_causal: boolean }
-function decoder.visible_keys(subject, ids, mask, past)
+function decoder.visible_keys(subject, ids, mask, past, window)
   local batch, length = unpack(ids.shape)
-  if not mask and (past == 0 or length == 1) then
+  local slides = window and past + length > window
+  if not mask and not slides and (past == 0 or length == 1) then
     return { is_causal = past == 0 }
   end
   local visible = ddp.ones({ length, past + length }, { dtype = "bool", device = ids.device }):tril(past)
+  visible = slides and visible:triu(past - window + 1) or visible
   if mask then
     local check = checks(subject)
     local shape = check:tensor("attention_mask", mask).shape

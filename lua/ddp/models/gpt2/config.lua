@@ -67,7 +67,7 @@ end
 ---@param source ddp.models.Source
 ---@return table<string, any>
 function config.read(source)
-  return common.read(source, "gpt2", FIXED)
+  return common.read(source, { "gpt2" }, FIXED)
 end
 
 ---@param source ddp.models.Source

@@ -5,6 +5,7 @@ local checks = require("ddp.internal.checks")
 local disk = require("ddp.models.disk")
 local errors = require("ddp.internal.errors")
 local files = require("ddp.internal.files")
+local settings = require("ddp.models.hub.settings")
 
 local hub = {}
 
@@ -86,6 +87,19 @@ function hub.get(source, name)
     errors.raise("%s: %s", source.subject, problem)
   end
   return path --[[@as string]]
+end
+
+--- A file that a model need not have. One that may exist but cannot be fetched is an error, as it could change ids.
+---@param source ddp.models.Source
+---@param name string
+---@return string? path
+---@return string? problem
+function hub.optional(source, name)
+  local path, problem = hub.try(source, name)
+  if not (path or source.folder or settings.is_offline() or tostring(problem):find("(404)", 1, true)) then
+    errors.raise("%s: %s", source.subject, problem)
+  end
+  return path, problem
 end
 
 --- What config.json holds. A folder need not have one.

@@ -1,9 +1,12 @@
---- Llama's settings, under the keys of Hugging Face's LlamaConfig.
+--- Llama's settings, under the keys of Hugging Face's LlamaConfig. Mistral adds a sliding window, and Qwen 2
+--- has biases for queries, keys and values alone.
 local activations = require("ddp.models.common.activations")
 local checks = require("ddp.internal.checks")
 local common = require("ddp.models.common.config")
+local disk = require("ddp.models.disk")
 local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
+local json = require("ddp.json")
 local loading = require("ddp.models.common.loading")
 
 local config = {}
@@ -29,15 +32,29 @@ config.KEYS = {
   "bos_token_id",
   "eos_token_id",
   "pad_token_id",
+  "model_type",
+  "sliding_window",
 }
+
+local MODEL_TYPES = { "llama", "mistral", "qwen2" }
+local ARCHITECTURES = { llama = "LlamaForCausalLM", mistral = "MistralForCausalLM", qwen2 = "Qwen2ForCausalLM" }
 
 local FIXED = {
   is_causal = true,
   partial_rotary_factor = 1,
   quantization_config = false,
   rope_interleaved = false,
-  sliding_window = false,
 }
+
+local FIXED_BY_TYPE = {
+  llama = { sliding_window = false },
+  mistral = { layer_types = false },
+  qwen2 = { use_sliding_window = false },
+}
+
+--- What transformers takes for a key that config.json lacks, where that is not Llama's and no weight shows it.
+local MISTRAL_WINDOW = 4096
+local POSITIONS_BY_TYPE = { mistral = 131072, qwen2 = 32768 }
 
 local SMALLEST = 1e-30
 
@@ -121,17 +138,47 @@ function config.complete(given)
   take("boolean", "attention_bias", false)
   take("number", "attention_dropout", 0, 1, 0)
   take("boolean", "mlp_bias", false)
+  take("choice", "model_type", MODEL_TYPES, "llama")
+  for _, key in ipairs({ "attention_bias", "mlp_bias" }) do
+    check:that(key, true, not result[key] or result.model_type == "llama", "false for " .. result.model_type)
+  end
+  if given.sliding_window then
+    take("integer", "sliding_window", 1)
+    check:that("model_type", result.model_type, result.model_type == "mistral", '"mistral" for a sliding_window')
+  end
   for key in pairs(common.TOKEN_KEYS) do
     result[key] = common.token(check, key, given[key], result.vocab_size)
   end
   return result
 end
 
+--- Gives the keys of Mistral and Qwen 2 the meaning that they have in transformers.
+---@param source ddp.models.Source
+---@param stored table<string, any>
+local function read_by_type(source, stored)
+  local kind = stored.model_type
+  common.require_fixed(source, stored, FIXED_BY_TYPE[kind or "llama"])
+  stored.max_position_embeddings = stored.max_position_embeddings or POSITIONS_BY_TYPE[kind]
+  if kind == "mistral" and not stored.sliding_window then
+    local is_null = json.decode(disk.read(source.subject, hub.get(source, "config.json"))).sliding_window ~= nil
+    stored.sliding_window = not is_null and MISTRAL_WINDOW or nil
+  elseif kind == "qwen2" then
+    stored.sliding_window = nil
+    for _, layer_type in ipairs(type(stored.layer_types) == "table" and stored.layer_types or {}) do
+      if layer_type ~= "full_attention" then
+        common.refuse(source, "layer_types", layer_type)
+      end
+    end
+  end
+end
+
 --- Reads config.json. Since version 5, transformers writes rope_theta and rope_scaling as one table.
 ---@param source ddp.models.Source
 ---@return table<string, any>
 function config.read(source)
-  local stored = common.read(source, "llama", FIXED)
+  local stored = common.read(source, MODEL_TYPES, FIXED)
+  read_by_type(source, stored)
+  stored.eos_token_id = next(stored) and common.stored_stops(source, stored)
   local rope = stored.rope_scaling or stored.rope_parameters
   if type(rope) == "table" then
     stored.rope_theta = rope.rope_theta or stored.rope_theta
@@ -170,7 +217,7 @@ local FRACTIONAL_ROPE_KEYS = "factor low_freq_factor high_freq_factor attention_
 ---@param settings table<string, any>
 ---@return table<string, any>
 function config.entries(settings)
-  local entries = { architectures = { "LlamaForCausalLM" }, model_type = "llama" }
+  local entries = { architectures = { ARCHITECTURES[settings.model_type] } }
   common.for_file(entries, settings, config.KEYS, "initializer_range rms_norm_eps rope_theta attention_dropout")
   if settings.rope_scaling then
     local keys = {}

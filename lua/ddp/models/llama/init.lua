@@ -58,8 +58,9 @@ table.move({ "dtype", "device" }, 1, 2, #OPTIONS + 1, OPTIONS)
 --- num_attention_heads = 32, num_key_value_heads?, head_dim?, hidden_act = "silu", max_position_embeddings = 2048,
 --- initializer_range = 0.02, rms_norm_eps = 1e-6, tie_word_embeddings = false, rope_theta = 10000, rope_scaling?,
 --- attention_bias = false, attention_dropout = 0, mlp_bias = false, bos_token_id?, eos_token_id?, pad_token_id?,
---- dtype = "float32", device?): Llama and its kin, such as SmolLM2, with Hugging Face's weight names. `pretrained` is a
---- name on huggingface.co, a folder or a file. Its config.json then gives the defaults, and the model is in eval mode.
+--- model_type = "llama", sliding_window?, dtype = "float32", device?): Llama and its kin, such as SmolLM2, Mistral and
+--- Qwen 2, with Hugging Face's weight names. `pretrained` is a name on huggingface.co, a folder or a file. Its
+--- config.json then gives the defaults, and the model is in eval mode.
 ---@param ... any
 ---@return ddp.models.Llama
 return function(...)

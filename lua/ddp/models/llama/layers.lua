@@ -20,11 +20,11 @@ local Attention = nn.Module:extend("LlamaAttention")
 ---@param config table<string, any>
 ---@param layer integer
 function Attention:init(config, layer)
-  local width, bias = config.hidden_size, config.attention_bias
+  local width, bias = config.hidden_size, config.attention_bias or config.model_type == "qwen2"
   self.q_proj = nn.Linear(width, config.num_attention_heads * config.head_dim, bias)
   self.k_proj = nn.Linear(width, config.num_key_value_heads * config.head_dim, bias)
   self.v_proj = nn.Linear(width, config.num_key_value_heads * config.head_dim, bias)
-  self.o_proj = nn.Linear(config.num_attention_heads * config.head_dim, width, bias)
+  self.o_proj = nn.Linear(config.num_attention_heads * config.head_dim, width, config.attention_bias)
   self.layer, self.head_dim, self.dropout = layer, config.head_dim, config.attention_dropout
 end
 
@@ -94,7 +94,7 @@ function Body:init(config)
     self.layers:append(Layer(config, layer))
   end
   self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
-  self.rotary = rotary.new(config)
+  self.rotary, self.sliding_window = rotary.new(config), config.sliding_window
   self.gradient_checkpointing = false
 end
 
@@ -109,7 +109,7 @@ function Body:forward(ids, mask, positions, cache)
   local x = self.embed_tokens(ids)
   local context = {
     rotation = rotary.at(self.rotary, decoder.positions("llama", ids, positions, past), x),
-    visible = decoder.visible_keys("llama", ids, mask, past),
+    visible = decoder.visible_keys("llama", ids, mask, past, self.sliding_window),
     cache = cache,
   }
   for _, layer in ipairs(self.layers) do

@@ -4,7 +4,6 @@ local errors = require("ddp.internal.errors")
 local hub = require("ddp.models.hub")
 local json = require("ddp.json")
 local older_files = require("ddp.models.tokenizer.older_files")
-local settings = require("ddp.models.hub.settings")
 
 local files = {}
 
@@ -16,19 +15,6 @@ local MAIN, CONFIG, SPECIAL, TEMPLATE =
 ---@field text string of tokenizer.json
 ---@field config table tokenizer_config.json, with its nulls
 ---@field chat_template string?
-
---- A file that a model need not have. One that may exist but cannot be fetched is an error, as it could change ids.
----@param source ddp.models.Source
----@param name string
----@return string? path
----@return string? problem
-local function optional(source, name)
-  local path, problem = hub.try(source, name)
-  if not (path or source.folder or settings.is_offline() or tostring(problem):find("(404)", 1, true)) then
-    errors.raise("%s: %s", source.subject, problem)
-  end
-  return path, problem
-end
 
 ---@param subject string
 ---@param path string
@@ -58,7 +44,7 @@ end
 ---@return table
 local function read_config(source)
   for _, name in ipairs(hub.find(source, CONFIG) and {} or { SPECIAL, TEMPLATE, CONFIG }) do
-    optional(source, name)
+    hub.optional(source, name)
   end
   local config = read_object(source, CONFIG)
   for name, token in next, config.added_tokens_decoder and {} or read_object(source, SPECIAL) do
@@ -76,12 +62,12 @@ local function find_vocabulary(source)
   end
   local path, problem = hub.find(source, MAIN) or hub.find(source, "vocab.json") or hub.find(source, "vocab.txt"), nil
   if not path then
-    path, problem = optional(source, MAIN)
+    path, problem = hub.optional(source, MAIN)
   end
   if not path then
-    optional(source, "added_tokens.json")
-    optional(source, "config.json")
-    path = optional(source, "vocab.json") or optional(source, "vocab.txt")
+    hub.optional(source, "added_tokens.json")
+    hub.optional(source, "config.json")
+    path = hub.optional(source, "vocab.json") or hub.optional(source, "vocab.txt")
   end
   if not path then
     local advice = hub.find(source, "tokenizer.model") and "; SentencePiece's tokenizer.model is not read" or ""
