@@ -1,5 +1,5 @@
---- Times several jobs against each other. All start once, one after the other, and then take short turns, so that a
---- machine's slow spells meet them alike.
+--- Times several jobs against each other. All start once, and then take short turns, so that a machine's slow spells
+--- meet them alike.
 ---
 --- A job finds a named pipe in BENCH_TURNS, opens it, and prints `ready RANKS`. For each byte that a rank reads,
 --- the job times some steps and prints `WORKLOAD MEDIAN_MS`. At the pipe's end, each rank prints `peak_kilobytes N`.
@@ -73,18 +73,20 @@ local function finish(job)
   job.output:close()
 end
 
----@param name string the workload
+---@param job ddp.TimedJob
+---@return ddp.TimedJob
+local function await_ready(job)
+  job.ranks = await(job, "^ready (%d+)$")
+  local first_step, cache = table.concat(job.printed, "\n"):match("first_step ([%d.]+) ?(%a*)")
+  job.first_step, job.cache = tonumber(first_step), cache
+  return job
+end
+
+---@param name string
 ---@param rounds integer
----@param ... string the commands
+---@param jobs ddp.TimedJob[]
 ---@return ddp.Measurement ...
-function turns.take(name, rounds, ...)
-  local jobs = {}
-  for position, command in ipairs({ ... }) do
-    local job = turns.start(command)
-    job.ranks = await(job, "^ready (%d+)$")
-    local first_step, cache = table.concat(job.printed, "\n"):match("first_step ([%d.]+) ?(%a*)")
-    jobs[position], job.first_step, job.cache = job, tonumber(first_step), cache
-  end
+local function time_rounds(name, rounds, jobs)
   for round = 1, rounds do
     for _, job in ipairs(jobs) do
       job.signals:write(("."):rep(job.ranks))
@@ -96,6 +98,35 @@ function turns.take(name, rounds, ...)
     finish(job)
   end
   return unpack(jobs)
+end
+
+--- Starts each job when the one before is ready, so that its first step is timed alone.
+---@param name string the workload
+---@param rounds integer
+---@param ... string the commands
+---@return ddp.Measurement ...
+function turns.take(name, rounds, ...)
+  local jobs = {}
+  for position, command in ipairs({ ... }) do
+    jobs[position] = await_ready(turns.start(command))
+  end
+  return time_rounds(name, rounds, jobs)
+end
+
+--- As `take`, but starts all jobs at once, which is quicker where first steps do not matter.
+---@param name string
+---@param rounds integer
+---@param ... string
+---@return ddp.Measurement ...
+function turns.take_together(name, rounds, ...)
+  local jobs = {}
+  for position, command in ipairs({ ... }) do
+    jobs[position] = turns.start(command)
+  end
+  for _, job in ipairs(jobs) do
+    await_ready(job)
+  end
+  return time_rounds(name, rounds, jobs)
 end
 
 --- How many times as long `slow` takes as `fast`.

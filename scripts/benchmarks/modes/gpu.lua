@@ -30,7 +30,7 @@ local function compare(name, options)
     row.other = other_flags and add_pytorch(other_flags) or row.theirs
     rows[position] = row
   end
-  local jobs = { turns.take(name, options.rounds, unpack(commands)) }
+  local jobs = { turns.take_together(name, options.rounds, unpack(commands)) }
   for position, row in ipairs(rows) do
     local ours, theirs, other = jobs[row.ours], jobs[row.theirs], jobs[row.other]
     theirs = other.milliseconds < theirs.milliseconds and other or theirs
