@@ -72,6 +72,23 @@ static bool has_gathered_argument(const Call *call) {
   return false;
 }
 
+Tensor *as_one_node_if_sharded(Call *call) {
+  if (!call->recording || !modes.grad_enabled || modes.placement == IGNORING_SPLITS || !has_gathered_argument(call)) {
+    return NULL;
+  }
+  // Operators on split tensors have the same nodes on all ranks.
+  for (int arg = 0; arg < call->arg_count && !is_in_split_rule(); arg++) {
+    Tensors tensors = tensors_in(&call->args[arg]);
+    for (int i = 0; i < tensors.count; i++) {
+      if (is_split(tensors.at[i])) {
+        return NULL;
+      }
+    }
+  }
+  run_as_one_node(call);
+  return call->results[--call->result_count].tensor;
+}
+
 void execute_call(Call *call) {
   const Operator *op = call->op;
   if (call->sparse_arg >= 0 && !(op->flags & OP_SPARSE)) {

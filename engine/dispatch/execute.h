@@ -6,6 +6,10 @@
 
 void execute_call(Call *call);
 
+// For a composite with one result, whose nodes depend on the number of a rank's rows. If it is given the whole of a
+// shard, this runs it as one node, which backward replays, and returns the result. Otherwise it returns NULL.
+Tensor *as_one_node_if_sharded(Call *call);
+
 // Computes the values that are deferred (dispatch/fusion.h).
 void fill_all(const Value *values, int count);
 

@@ -288,6 +288,36 @@ function programs.custom_methods(run)
   return values_of(model), ddp.no_grad(model.predict, model, ids_of(4))
 end
 
+--- The ranks' sequences end at different numbers of steps.
+function programs.packed_sequences(run)
+  local model = run:wrap(nn.LSTM(2, 3, { batch_first = true, bidirectional = true }):double())
+  local optimizer = adam(model)
+  for step = 1, run.is_global and 2 or 1 do -- An empty batch of the rank's own cannot be packed.
+    optimizer:zero_grad()
+    local lengths = run:rows(ddp.tensor(step == 2 and { 3, 1, 1 } or { 4, 3, 2, 2, 2, 2, 1 }, "int64", "cpu"))
+    local _, state = model(nn.utils.rnn.pack_padded_sequence(run:batch(step, 4, 2), lengths, true))
+    loss_of(state[1]):backward()
+    optimizer:step()
+  end
+  return values_of(model)
+end
+
+local Experts = nn.Module:extend("Experts")
+
+function Experts:init()
+  self.weight, self.mixer = nn.Parameter(ddp.randn(3, 2, 2)), nn.Bilinear(2, 2, 3)
+end
+
+function Experts:forward(x)
+  return x:matmul(self.weight) + self.mixer(x, x:cos()):transpose(2, 4)
+end
+
+--- How these products are made depends on whether a rank has no row, one, or more.
+function programs.products(run)
+  local model = run:wrap(Experts():double())
+  return run:train(model, adam(model), nil, 1, 1, 2)
+end
+
 function programs.convolutions(run)
   local model = nn.Sequential(nn.Conv2d(2, 5, 3), nn.BatchNorm2d(5), nn.ReLU(), nn.Conv2d(5, 1, 2), nn.Flatten())
   nn.utils.weight_norm(model[1])

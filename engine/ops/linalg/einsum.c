@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "dispatch/execute.h"
 #include "dispatch/placement/rules.h"
 #include "ops/linalg/einsum_equation.h"
 
@@ -213,6 +214,10 @@ static Pair cheapest_pair(const Term *terms, int count, LabelSet output, const i
 
 static Tensor *einsum_composite(Call *call) {
   Tensors operands = tensors_of(call->args[OPERANDS]);
+  Tensor *result = operands.count > 2 ? as_one_node_if_sharded(call) : NULL; // The sizes decide the order.
+  if (result) {
+    return result;
+  }
   Equation equation = equation_of(call);
   int64_t sizes[LABEL_COUNT];
   find_sizes(&equation, operands, sizes);

@@ -8,6 +8,7 @@
 
 #include "dispatch/autocast.h"
 #include "dispatch/checks.h"
+#include "dispatch/execute.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
 
@@ -177,6 +178,11 @@ static Tensor *matmul_composite(Call *call) {
   }
   if (right->ndim > 1) {
     shape[ndim++] = size_from_end(right, 1);
+  }
+  // With several batch dimensions, their sizes decide whether a factor is copied.
+  Tensor *recorded = left->ndim > 2 && right->ndim > 2 && batch.count > 1 ? as_one_node_if_sharded(call) : NULL;
+  if (recorded) {
+    return recorded;
   }
   if (left->ndim > 2 && right->ndim > 2 && (is_partly_broadcast(left, batch) || is_partly_broadcast(right, batch))) {
     return folded_product(left, right, (Ints){shape, ndim});

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "core/shard.h"
 #include "dispatch/checks.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/placement/rules.h"
@@ -339,6 +340,10 @@ static Tensor *recurrent_composite(Call *call) {
   Tensor **weights = new_list(args[WEIGHTS].count);
   for (int i = 0; i < args[WEIGHTS].count; i++) {
     weights[i] = converted(args[WEIGHTS].tensors[i], dtype);
+    // Backward would gather a shard for each segment, and ranks have different numbers of those.
+    if (call->arg_count > LENGTHS && call->recording && gathered_of(weights[i]->storage)) {
+      weights[i] = OP(clone, weights[i]);
+    }
   }
   Tensor *lengths = call->arg_count > LENGTHS && sequence->shape[1] > 0 ? args[LENGTHS].tensor : NULL;
   int parts = args[DROPOUT].number != 0 || (lengths && directions_of(args) == 2) ? (int)args[LAYERS].integer : 1;
