@@ -288,6 +288,11 @@ local function stop_together(ddp, support)
     nil,
     "data sets differ"
   )
+  local mixing = set_of(100)
+  function mixing.get_batch(_, indices)
+    return indices:masked_fill(indices:eq(97), rank)
+  end
+  assert_stops(mixing, nil, "data sets differ", "samples 97 to 100")
   assert_stops(set_of(9 + rank, math.abs), nil, "rank 1  a data set of 10 samples")
   local function counting(first, last)
     return {

@@ -23,9 +23,9 @@ local COMPARED_SAMPLES = 32
 local SAME_DATA = "A loader shares one data set among the ranks, so give every rank the whole of it, made with one "
   .. "seed. To make one batch of rows that differ by rank, use dist.from_share."
 
---- The users' data sets whose samples have been compared.
----@type table<table, boolean>
-local compared = setmetatable({}, { __mode = "k" })
+--- How many samples of each user's data set are yet to be compared, once that has begun.
+---@type table<table, integer>
+local uncompared = setmetatable({}, { __mode = "k" })
 
 ---@type any
 local message = ffi.new("ddp_batch_message")
@@ -36,6 +36,7 @@ local message = ffi.new("ddp_batch_message")
 ---@field result any or the error
 ---@field form integer? a digest of the shapes and dtypes
 ---@field contents integer? a digest of values that must be the same on all ranks
+---@field is_whole boolean? whether the result is all of the batch
 ---@field wants_whole boolean? whether its share cannot be a part of one process's batch
 
 --- Whether the order of the samples may change from epoch to epoch.
@@ -124,7 +125,21 @@ local function compare_samples(run)
       end
     end
   end
-  compared[run.loader.dataset] = true
+  uncompared[run.loader.dataset] = 0
+end
+
+--- Where all ranks load the whole, an epoch's batches are compared instead: further calls might change later samples.
+---@param run ddp.data.Run
+---@param batch ddp.data.Batch
+---@param values any[]
+local function compare_batch(run, batch, values)
+  local dataset, own = run.loader.dataset, fingerprint.of_value(values)
+  for _, other in ipairs(host_collectives.gather_values(CALL, own)) do
+    if other ~= own then
+      refuse("the ranks' data sets differ", ("%s hash to %08x"):format(place_text(run, batch), own), SAME_DATA)
+    end
+  end
+  uncompared[dataset] = (uncompared[dataset] or run.count) - batch.length
 end
 
 --- A loader that rank 0 has used alone is some epochs ahead there, as it would be in one process.
@@ -143,7 +158,7 @@ end
 function batch_check.exchange(run, batch, outcome)
   local loader, pass = run.loader, run.pass
   local found = fingerprint.of(loader.dataset)
-  local is_unproven = found.is_opaque and not run.is_stream and not compared[loader.dataset]
+  local is_unproven = found.is_opaque and not run.is_stream and (uncompared[loader.dataset] or 1) > 0
   local is_doubtful = is_unproven and (found.may_ask_rank or C.ddp_job_local_rank() ~= C.ddp_job_rank())
   message.place = digest.number(digest.number(0, batch.start), batch.length)
   message.order = batch.digest or loader.shuffle and 1 or 0
@@ -169,7 +184,10 @@ function batch_check.exchange(run, batch, outcome)
   local answer = bit.band(message.flags, WANTS_WHOLE) ~= 0 and "whole"
     or message.form ~= 0 and "forms differ"
     or "agreed"
-  if message.surroundings ~= 0 or bit.band(message.flags, DOUBTS_DATA) ~= 0 then
+  local is_doubted = message.surroundings ~= 0 or bit.band(message.flags, DOUBTS_DATA) ~= 0
+  if is_doubted and outcome.is_whole then
+    compare_batch(run, batch, outcome.result)
+  elseif is_doubted and batch.length > 0 then
     compare_samples(run)
   end
   return answer

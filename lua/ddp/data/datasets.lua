@@ -53,6 +53,9 @@ end
 ---@return integer size
 function datasets.checked_size(check, name, value)
   local expected = "a table with size() and get(i), such as data.TensorDataset(x, y)"
+  if type(value) == "table" and rawget(value, 1) ~= nil and not getmetatable(value) then
+    expected = expected .. " or { size = function() return #list end, get = function(_, i) return list[i] end }"
+  end
   check:that(name, value, datasets.is_indexed(value), expected)
   return check:integer("the data set's size()", value:size(), 0)
 end

@@ -5,6 +5,7 @@
 --- only says that samples must be compared.
 local digest = require("ddp.data.digest")
 local errors = require("ddp.internal.errors")
+local generators = require("ddp.internal.generator")
 local handle = require("ddp.internal.handle")
 local jit_util = require("jit.util")
 
@@ -23,6 +24,7 @@ local RANK_NAMES = { rank = true, local_rank = true, getenv = true }
 ---@field is_opaque boolean? whether some of it is a user's data set
 ---@field may_ask_rank boolean?
 ---@field holds_split boolean? whether loading a sample may be a collective
+---@field keeps_state boolean? whether its samples depend on the earlier ones, as through a generator
 
 --- By the metatable of each of the library's data sets.
 ---@type table<table, fun(dataset: any): ddp.data.Fingerprint>
@@ -60,7 +62,7 @@ function fingerprint.of_parts(dataset, parts, contents)
     local found = fingerprint.of(part)
     whole.digest = digest.number(whole.digest, found.digest)
     whole.surroundings = digest.number(whole.surroundings, found.surroundings or 0)
-    for _, name in ipairs({ "is_opaque", "may_ask_rank", "holds_split", "advice" }) do
+    for _, name in ipairs({ "is_opaque", "may_ask_rank", "holds_split", "keeps_state", "advice" }) do
       whole[name] = whole[name] or found[name]
     end
   end
@@ -75,6 +77,7 @@ end
 ---@field elements_left number
 ---@field may_ask_rank boolean?
 ---@field holds_split boolean?
+---@field keeps_state boolean?
 
 ---@param walk ddp.data.Walk
 ---@param value any
@@ -172,9 +175,11 @@ local function walk_from(roots)
     elseif type(value) == "table" and describers[getmetatable(value)] then
       local found = fingerprint.of(value)
       walk.digest = digest.number(digest.number(walk.digest, found.digest), found.surroundings or 0)
-      walk.may_ask_rank, walk.holds_split =
-        walk.may_ask_rank or found.may_ask_rank, walk.holds_split or found.holds_split
+      for _, name in ipairs({ "may_ask_rank", "holds_split", "keeps_state" }) do
+        walk[name] = walk[name] or found[name]
+      end
     elseif type(value) == "table" then
+      walk.keeps_state = walk.keeps_state or generators.is_generator(value) or rawget(value, "is_samplewise") == false
       visit_table(walk, value)
     end
   end
@@ -195,7 +200,7 @@ end
 function fingerprint.with_function(found, fn)
   local walk = walk_from({ fn })
   found.surroundings, found.is_opaque = walk.digest, true
-  found.may_ask_rank, found.holds_split = walk.may_ask_rank, walk.holds_split
+  found.may_ask_rank, found.holds_split, found.keeps_state = walk.may_ask_rank, walk.holds_split, walk.keeps_state
   return found
 end
 
@@ -216,6 +221,7 @@ function fingerprint.of(dataset)
       is_opaque = true,
       may_ask_rank = walk.may_ask_rank,
       holds_split = walk.holds_split,
+      keeps_state = dataset.is_samplewise == false or walk.keeps_state and not dataset.is_samplewise,
     }
   end
   return known[dataset]

@@ -4,7 +4,7 @@
 ---   2. Each rank loads its share and sends it to all, which stack the whole: for a `collate_fn`, and where the shares
 ---      came out with different dtypes or shapes.
 ---   3. Every rank loads the whole: a stream, a `get_batch` that may mix samples, draws or whose results are not rows,
----      samples that cannot be sent, and a data set that holds split tensors.
+---      samples that cannot be sent, and a data set that holds split tensors or keeps state.
 local batch_check = require("ddp.data.batch_check")
 local datasets = require("ddp.data.datasets")
 local digest = require("ddp.data.digest")
@@ -203,7 +203,7 @@ end
 ---@param batch ddp.data.Batch
 ---@return any[]? values nil if the batch must be loaded again
 local function load_whole(run, batch)
-  local outcome = {}
+  local outcome = { is_whole = true }
   outcome.succeeded, outcome.result = passes.try(run.pass, loading.part, run, batch, 0, batch.length)
   if batch.samples and outcome.succeeded and not run.has_begun then
     outcome.contents = fingerprint.of_value(outcome.result)
@@ -220,7 +220,9 @@ end
 ---@return boolean?
 function global_batch.loads_whole(run, batch)
   local dataset = run.loader.dataset
-  return fingerprint.of(dataset).holds_split
+  local found = fingerprint.of(dataset)
+  return found.holds_split
+    or found.keeps_state
     or run.is_stream
     or run.findings.loads_whole
     or (loading.is_by_batch(run.loader, batch) and not datasets.is_samplewise(dataset))

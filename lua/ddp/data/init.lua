@@ -9,6 +9,7 @@ local token_file = require("ddp.data.token_file")
 --- Faster, and enough without `get`: the samples at `indices`, an int64 tensor that may be empty, already stacked.
 ---@field get_batch (fun(self: ddp.data.Dataset, indices: ddp.Tensor, pass: ddp.data.Pass?): ...)?
 --- Promises that each row of `get_batch` depends on its own index alone, so that a rank may ask for only its share.
+--- False says that samples depend on the earlier ones, so that every rank must load them all.
 ---@field is_samplewise boolean?
 --- In place of all these, for a stream: an iterator over the samples of one epoch.
 ---@field iterate (fun(self: ddp.data.Dataset, epoch: integer): function)?

@@ -1,10 +1,12 @@
 --- How the arguments of a wrapped model meet a global batch.
 ---
 --- An ordinary argument with as many rows as the latest global batch, such as a generator's noise, is split, so that
---- each rank does its share of the work. That changes no result.
+--- each rank does its share of the work. That changes no result. In a data set, ranks make different calls, so nothing
+--- is split there.
 local errors = require("ddp.internal.errors")
 local handle = require("ddp.internal.handle")
 local operators = require("ddp.internal.operators")
+local passes = require("ddp.data.passes")
 
 local C = require("ddp.internal.native").C
 
@@ -98,7 +100,7 @@ end
 function input_split.call(proceed, module, ...)
   local rows = C.ddp_batch_global_size()
   for position = 1, rows > 1 and select("#", ...) or 0 do
-    if can_be_split((select(position, ...)), rows) and module.training then
+    if can_be_split((select(position, ...)), rows) and module.training and not passes.current() then
       return call_on_split(rows, proceed, module, ...)
     end
   end
