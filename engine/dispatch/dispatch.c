@@ -38,8 +38,8 @@ static Inputs inspect_tensors(Call *call, bool from_script) {
         storage_wait(tensor->storage);
       }
       view_refresh(tensor);
-      if (from_script && (arg > 0 || op != OP_NAMED(_set_data_))) { // That one drops the values.
-        require_current(tensor);
+      if (from_script && may_be_outdated(tensor)) {
+        check_argument_links(call, arg, tensor);
       }
       inputs.has_split |= is_split(tensor);
       inputs.has_shard |= is_shard(tensor) || (from_script && gathered_of(tensor->storage));

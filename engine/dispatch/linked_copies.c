@@ -1,5 +1,7 @@
 #include "dispatch/linked_copies.h"
 
+#include <string.h>
+
 #include "core/shard.h"
 
 // A description of the tensor with the strides that PyTorch would have given it.
@@ -74,6 +76,14 @@ Tensor *link_leaf_copy(Tensor *copy, const Tensor *original) {
   return copy;
 }
 
+void note_linked_change(const Tensor *copy) {
+  Storage *storage = copy->storage;
+  if (storage->linked) {
+    storage->linked_count = ++storage->linked->count;
+    storage->linked->changed_by = modes.subject;
+  }
+}
+
 static const char *changer_of(const LinkedChanges *linked) {
   return linked->changed_by ? linked->changed_by : "the engine";
 }
@@ -81,7 +91,8 @@ static const char *changer_of(const LinkedChanges *linked) {
 static _Noreturn void fail_untied(const Tensor *tensor, const LinkedChanges *linked) {
   Tensor whole = whole_description(tensor);
   fail("this %s tensor has missed a change in place by %s to another, whose memory it shares in one process. One of "
-       "the two shared memory with a parameter until nn.DDP sharded that, or was given the other as its data or grad "
+       "the two shared memory with a parameter or its gradient until nn.DDP sharded that, or was given the other as "
+       "its data or grad "
        "while either was split over the ranks; take it from the parameter where it is used, or keep a clone",
        tensor_text(&whole), changer_of(linked));
 }
@@ -116,4 +127,35 @@ void check_links(const Tensor *tensor) {
        "here the channels lie last, so view, reshape, flatten or contiguous had to copy; call :contiguous() on the "
        "original first and use only that, or take a :clone() to keep the two apart",
        tensor_text(tensor), changer);
+}
+
+// Whether a write to all of the tensor leaves nothing of the linked memory that it reaches.
+static bool covers_links(const Tensor *tensor) {
+  const Storage *storage = tensor->storage;
+  int64_t start = (char *)tensor->data - (char *)storage->data, end = start + tensor_span_bytes(tensor);
+  bool covers = tensor_is_dense(tensor) && !storage->read_only && !gathered_of(storage) &&
+                (!storage_is_outdated(storage) || end - start == storage->bytes);
+  for (LinkedRange *range = storage->ranges; (range = tensor_range_among(tensor, range)); range = range->next) {
+    covers &= range->linked_count == range->linked->count || (start <= range->start && range->end <= end);
+  }
+  return covers;
+}
+
+// Whether the call reads only the shape, dtype and device of that argument.
+static bool takes_form_of(const Operator *op, int arg) {
+  const char *suffix = strrchr(op->name, '_');
+  if (arg == 0) {
+    return strncmp(op->name, "new_", 4) == 0 || (suffix && strcmp(suffix, "_like") == 0) || op == OP_NAMED(_get_grad) ||
+           op == OP_NAMED(held_gradient);
+  }
+  return op == OP_NAMED(to) || (suffix && strcmp(suffix, "_as") == 0);
+}
+
+void check_argument_links(const Call *call, int arg, const Tensor *tensor) {
+  const Operator *op = call->op;
+  bool overwrites = op == OP_NAMED(zero_) || op == OP_NAMED(fill_) || op == OP_NAMED(copy_);
+  bool drops_values = arg == 0 && (op == OP_NAMED(_set_data_) || (overwrites && covers_links(tensor)));
+  if (!drops_values && !takes_form_of(op, arg)) {
+    check_links(tensor);
+  }
 }

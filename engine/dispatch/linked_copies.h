@@ -5,7 +5,7 @@
 #define DDP_DISPATCH_LINKED_COPIES_H
 
 #include "core/tensor.h"
-#include "dispatch/value.h"
+#include "dispatch/operator.h"
 
 // Links the result of a reshape, or of `contiguous`, to its input if it is a copy where PyTorch's would be none.
 void link_forced_copy(const Tensor *result, const Tensor *input);
@@ -19,17 +19,21 @@ void note_script_layout(const Tensor *result, const Value *input);
 // Links the copy that a leaf is to keep to the tensor whose memory it would share in one process, and returns it.
 Tensor *link_leaf_copy(Tensor *copy, const Tensor *original);
 
-// Whether the two lie in one storage, or would in one process.
-static inline bool share_storage(const Tensor *first, const Tensor *second) {
-  return first->storage == second->storage ||
-         (first->storage->linked && first->storage->linked == second->storage->linked);
-}
+// Outdates what a new copy is linked to, if anything. Unlike tensor_begin_change, it waits for no transfer.
+void note_linked_change(const Tensor *copy);
 
 // Fails if the tensor has missed a change.
 void check_links(const Tensor *tensor);
 
+// The same for an argument of a call. One whose values the call ignores, or replaces whole, may have missed any.
+void check_argument_links(const Call *call, int arg, const Tensor *tensor);
+
+static inline bool may_be_outdated(const Tensor *tensor) {
+  return storage_is_outdated(tensor->storage) || tensor->storage->ranges;
+}
+
 static inline void require_current(const Tensor *tensor) {
-  if (storage_is_outdated(tensor->storage) || tensor->storage->ranges) {
+  if (may_be_outdated(tensor)) {
     check_links(tensor);
   }
 }

@@ -123,6 +123,7 @@ static Object *begin(const BackwardPlan *plan) {
               "%s is on meta and has no values; first call to_empty(device), or load_state_dict(state, { assign = "
               "true })",
               replica->name);
+      replica->holds_part &= replica->is_unreduced && plan->leaves.at[i]->grad;
       replica->is_unreduced = true;
     }
   }
@@ -293,6 +294,12 @@ static Tensor *agree_on_update(Call *call) {
   const char *fault = NULL;
   Objection objection = {0};
   modes.subject = name;
+  for (int i = 0; i < parameters.count && !job_is_solo(); i++) {
+    const Replica *replica = parameter_replica(parameters.at[i]);
+    if (replica && replica_is_paused(replica)) {
+      backward_helpers.split_gradients->whole_gradient(parameters.at[i]);
+    }
+  }
   for (Group *group = job_next_group(NULL); group; group = job_next_group(group)) {
     Replicas *replicas = replicas_of(group);
     const Replica *first = first_in_sync(parameters, group);

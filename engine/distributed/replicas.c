@@ -203,6 +203,7 @@ void replicas_add(Replicas *replicas, Tensor *key, Tensor *tensor, const char *n
     memcpy(replica->holders, earlier->holders, (size_t)earlier->holder_count * sizeof(int64_t));
     replica_remove_holder(replica, options.model);
     replica->is_unreduced = earlier->is_unreduced;
+    replica->holds_part = earlier->holds_part;
     replica->reduced_id = earlier->reduced_id;
     replica->reduced_version = earlier->reduced_version;
   }

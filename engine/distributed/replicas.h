@@ -59,6 +59,7 @@ typedef struct Replica {
   bool gets_sparse;         // That backward gives it a sparse gradient.
   bool gets_graph;          // It gives it one with a graph.
   bool is_unreduced;        // A backward has added to its gradient since the last reduction.
+  bool holds_part;          // While it is unreduced: some of it is this rank's part of a global batch's gradient.
   uint64_t reduced_id;      // Of the gradient that the last reduction left.
   uint64_t reduced_version; // Of that gradient's storage, when it was last known to be the same on all ranks.
   uint64_t lent_version;    // Of its gradient, when a sharded update began.

@@ -7,9 +7,11 @@
 //   - an ordinary tensor that went into work on shares has a part whose mean over the ranks is one process's gradient.
 //
 // That mean is what the reducer takes of wrapped parameters anyway, so most gradients never need converting. Those
-// that a script sees or gives are converted here: in hooks, custom functions, autograd.grad and unwrapped leaves.
+// that a script sees or gives are converted here: in hooks, custom functions, autograd.grad and unwrapped leaves, and
+// those that it reads before they are reduced.
 #include "autograd/backward_pass.h"
 #include "comm/job.h"
+#include "dispatch/kernel_calls.h"
 #include "dispatch/placement/shares.h"
 #include "distributed/collectives/collectives.h"
 #include "distributed/replicas.h"
@@ -48,7 +50,7 @@ static Tensor *from_script(Tensor *grad, GradientOwner owner) {
 }
 
 static bool is_reduced_later(const Tensor *leaf) {
-  const Replica *replica = replica_of(leaf);
+  Replica *replica = replica_of(leaf);
   if (!replica || replica->kind != REPLICA_PARAMETER) {
     return false;
   }
@@ -56,10 +58,45 @@ static bool is_reduced_later(const Tensor *leaf) {
           "%s is wrapped on a group of %d ranks, but its batch is split over all %d; wrap the model without a group, "
           "or give it this rank's rows with data.share(x)",
           replica->name, replica->list->group->size, job_launched_size());
+  replica->holds_part = true;
   return true;
 }
 
+static bool holds_part(const Tensor *leaf) {
+  const Replica *replica = parameter_replica(leaf);
+  return replica && replica->holds_part && replica->is_unreduced && leaf->grad && !is_split(leaf->grad);
+}
+
+// The gradient stays unreduced, which does no harm: the mean of equal values is that value.
+static Tensor *whole_gradient(Tensor *leaf) {
+  Replica *replica = parameter_replica(leaf);
+  Tensor *part = leaf->grad;
+  if (!holds_part(leaf)) {
+    return part;
+  }
+  REQUIRE(!job_is_solo(),
+          "inside dist.solo, that of %s is only this rank's part, as no_sync left it; read it on all ranks beforehand",
+          replica->name);
+  bool was_enabled = modes.grad_enabled;
+  modes.grad_enabled = part->requires_grad;
+  Tensor *whole = to_script(part, (GradientOwner){.feeds_split = true});
+  modes.grad_enabled = was_enabled;
+  if (replica->list->is_reducing) {
+    whole->storage->read_only = "it is a copy of a gradient that is on its way between ranks; return a new gradient "
+                                "from that parameter's hook, or change it after backward";
+    return whole;
+  }
+  if (part->sparse || part->requires_grad || !tensor_is_dense(part)) {
+    ASSIGN(leaf->grad, whole);
+  } else {
+    tensor_begin_sync(part);
+    run_copy(part, whole);
+  }
+  replica->holds_part = false;
+  return leaf->grad;
+}
+
 __attribute__((constructor)) static void install(void) {
-  static const SplitGradients conversions = {to_script, from_script, is_reduced_later};
+  static const SplitGradients conversions = {to_script, from_script, is_reduced_later, holds_part, whole_gradient};
   backward_set_split_gradients(&conversions);
 }

@@ -66,7 +66,7 @@ local function resume_resized(ddp, support, folder, saved_ranks)
   if saved_ranks > 1 then
     support.assert_raises(function()
       ddp.checkpoint.load(folder .. "/3", run.build({ seed = 2 }))
-    end, "differed in", "model.memory.calls", "the gradient of model.", "resume on as many ranks")
+    end, "differed in", "model.memory.calls", "resume on as many ranks")
   end
 end
 

@@ -29,7 +29,12 @@ local function save_and_resume(ddp, on, folder, earlier)
     for step = first, last do
       local x = dist.split(ddp.arange(10, options):mul(step):sin():view(5, 2))
       local y = state.model(x * state.codes)
-      y:pow(2):mean():backward()
+      local loss = y:pow(2):mean()
+      if dist.world_size() == 2 then
+        state.model:no_sync(loss.backward, loss)
+      else
+        loss:backward()
+      end
       state.sums = (state.sums or 0) + y:detach():sum(2)
       -- The second step's gradients wait in the checkpoint.
       if step ~= 2 then
@@ -53,6 +58,17 @@ local function save_and_resume(ddp, on, folder, earlier)
     assert(state.optimizer:state_of(state.codes).exp_avg.split_dim == (is_split and 1 or nil))
     on.assert_close(train(state, 3, 4), expected, 1e-12)
   end
+  if dist.world_size() == 2 then
+    local own = nn.DDP(nn.Linear(1, 1):to(options))
+    own:no_sync(function()
+      own(ddp.data.share(ddp.arange(2, options):view(2, 1))):sum():backward()
+    end)
+    checkpoint.save(folder .. "own", { model = own })
+  elseif earlier[1] == 2 then
+    on.assert_raises(function()
+      checkpoint.load(folder .. "own", { model = nn.Linear(1, 1):to(options) })
+    end, "differed in the gradient of model.weight")
+  end
   if is_split then
     on.assert_raises(function()
       checkpoint.save(folder .. "never", { x = dist.rank() == 0 and state.codes or ddp.ones(1) })
@@ -63,7 +79,7 @@ end
 describe("a checkpoint with split tensors", function()
   it("stores them whole, and resumes on any number of ranks", function()
     process.with_folder({}, function(folder)
-      for _, job in ipairs({ { 3, { 3 } }, { false, { 3 } }, { 2, { 1, 3 } } }) do
+      for _, job in ipairs({ { 3, { 3 } }, { false, { 3 } }, { 2, { 1, 2, 3 } }, { false, { 2 } } }) do
         ranks.run(job[1] or nil, save_and_resume, { values = { folder .. "/", job[2] } })
       end
       local tensors = require("ddp").load(folder .. "/3")

@@ -47,6 +47,66 @@ local function compare_with_one_process(ddp, on_ranks, folder)
       return (losses * mask):sum() / mask:sum() + model(x):pow(2):mean()
     end)
   end)
+  program("gradients that are read, changed and clipped after no_sync", function()
+    local model, seen = new_model(), {}
+    local state = train(model, function(x, y)
+      for scale = 1, 2 do
+        local loss = F.cross_entropy(model(x * scale), y)
+        model:no_sync(loss.backward, loss)
+        table.insert(seen, model[1].weight.grad:clamp_(-0.1, 0.1):clone())
+      end
+      table.insert(seen, model:no_sync(nn.utils.clip_grad_norm_, model:parameters(), 0.1))
+    end)
+    return state, seen
+  end)
+  program("a hook that reads a finished gradient", function()
+    local model, seen = new_model(), {}
+    model[1].weight:register_hook(function()
+      table.insert(seen, model[3].weight.grad:clone())
+    end)
+    return classify(model), seen
+  end)
+  program("a sparse gradient that is read, and a step, inside no_sync", function()
+    local model = nn.DDP(nn.Sequential(nn.Embedding(3, 4, { sparse = true }), nn.Linear(4, 3)):double())
+    return model:no_sync(train, model, function(_, y)
+      F.cross_entropy(model(y), y):backward()
+      return model[2].bias:sum() * model[1].weight.grad:to_dense():norm()
+    end)
+  end)
+  program("a data set whose labels a wrapped model gives", function()
+    local model, rows, seen = new_model(), ddp.randn(11, 4, float64), {}
+    local labelled = {}
+    function labelled.size()
+      return 11
+    end
+    function labelled.get(_, index)
+      return ddp.no_grad(model, rows[index]) -- It has as many features as the batch has rows.
+    end
+    for labels in data.Loader(labelled, { global_batch_size = 4 }):batches() do
+      table.insert(seen, labels:tolist())
+    end
+    return seen
+  end)
+  program("data sets that keep state", function()
+    local generator, count, seen = ddp.Generator():manual_seed(1), 0, {}
+    local function size()
+      return 7
+    end
+    local function draw()
+      return ddp.randn({ 2 }, { generator = generator })
+    end
+    local function next_number()
+      count = count + 1 + 0 * rank -- The ranks doubt a data set that reaches the rank.
+      return count
+    end
+    local counting = { size = size, get = next_number, is_samplewise = false }
+    for _, dataset in ipairs({ { size = size, get = draw }, counting, data.Subset(counting, { 7, 1, 2, 5 }) }) do
+      for x in data.Loader(dataset, { global_batch_size = 3 }):batches() do
+        table.insert(seen, x:tolist())
+      end
+    end
+    return seen
+  end)
   program("class weights and ignored labels", function()
     return classify(new_model(), { weight = ddp.tensor({ 1, 5, 0.2 }, float64), ignore_index = 1 })
   end)
@@ -228,6 +288,16 @@ local function give_bad_input(ddp, on_ranks)
       end
     end, "data sets differ", "dist.from_share")
   end
+
+  local unsynced = nn.DDP(nn.Linear(2, 2))
+  unsynced:no_sync(function()
+    unsynced(x):sum():backward()
+  end)
+  on_ranks.assert_raises(function()
+    dist.solo(function()
+      return unsynced.bias.grad
+    end)
+  end, "bias is only this rank's part", "global_batches_spec.lua")
 
   local groups = { dist.new_group({ 0, 1 }), dist.new_group({ 2 }) }
   local model = nn.DDP(nn.Linear(2, 2), { group = groups[dist.rank() == 2 and 2 or 1] })

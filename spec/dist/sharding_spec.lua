@@ -319,6 +319,14 @@ local function part_shared_memory(ddp, on_ranks, path)
     nn.DDP(module)
     return weight, earlier
   end
+  cases[#cases + 1] = function()
+    local weight = shard_of(values(), true)
+    local grad = values()
+    weight.grad = grad
+    nn.utils.clip_grad_norm_({ (shard_of(values())) }, 1) -- It scatters all that is unreduced.
+    assert(weight.grad.split_dim)
+    return weight.grad, grad
+  end
   for _, case in ipairs(cases) do
     for changed = 1, 2 do
       local pair = { case() }
@@ -340,7 +348,7 @@ local function part_shared_memory(ddp, on_ranks, path)
   on_ranks.assert_close({ second:tolist(), rows[2], rows[3] }, { values(), values(), values() * 3 }, 0)
   on_ranks.assert_raises(function()
     flat:sum()
-  end, "shared memory with a parameter until nn.DDP sharded that")
+  end, "shared memory with a parameter or its gradient until nn.DDP sharded that")
   second.data = rows[2]:mul_(2)
   on_ranks.assert_close(second:tolist(), values() * 2, 0)
 
@@ -353,6 +361,21 @@ local function part_shared_memory(ddp, on_ranks, path)
     weight.data = kept
   end
   on_ranks.assert_close(weight:tolist(), values(), 0)
+
+  -- A gradient in a buffer of the script's misses what backward adds to its shard, but may be filled anew.
+  local trained, buffer = shard_of(values(), true), ddp.zeros(2, 3, 2)
+  for _ = 1, 2 do
+    trained.grad = buffer:fill_(1)[2]
+    trained:sum():backward()
+    on_ranks.assert_close(trained.grad:tolist(), ddp.full({ 3, 2 }, 2), 0)
+    on_ranks.assert_raises(function()
+      buffer[{ 2, 1 }]:zero_()
+    end, "missed a change in place by backward")
+  end
+  buffer:zero_()
+  on_ranks.assert_raises(function()
+    trained:sum():backward()
+  end, "missed a change in place by zero_")
 
   local tiled = ddp.zeros(12)
   shard_of(tiled:narrow(1, 1, 6))

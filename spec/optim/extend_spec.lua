@@ -79,6 +79,61 @@ describe("a user's optimiser", function()
     end, "anchor", "shares the parameter's memory", "keep a clone")
   end)
 
+  it("keeps a copy of a gradient in its fields too, and refuses the parameter's memory there", function()
+    local Lagging = optim.Optimizer:extend("Lagging", { lr = 1 })
+    function Lagging:update(parameter, grad)
+      parameter:sub_(self.last and self.last[1] or 0)
+      self.last, self.trained = { grad }, parameter
+    end
+    local x = parameter_of({ 0 })
+    local optimizer = Lagging({ x })
+    for value = 1, 3 do
+      optimizer:zero_grad(false)
+      x:mul(value):sum():backward()
+      optimizer:step()
+    end
+    assert_close(x, { -3 }, 0)
+    optimizer.anchor = x:detach()
+    assert_raises(function()
+      optimizer:step()
+    end, "anchor", "shares the parameter's memory")
+  end)
+
+  it("refuses two tensors of a state on one memory, once that is changed in place", function()
+    local function run(make, change)
+      local Sharing = optim.Optimizer:extend("Sharing", { lr = 1 })
+      function Sharing.init_state()
+        return make(ddp.zeros(2, 2))
+      end
+      function Sharing.update(_, _, _, state)
+        change(state)
+      end
+      local x = parameter_of({ 0 })
+      local optimizer = Sharing({ x })
+      for _ = 1, 3 do
+        step(optimizer, x, 1)
+      end
+    end
+    local function in_place(state)
+      state.first:add_(1)
+    end
+    local function overlapping(zeros)
+      return { first = zeros[2], second = zeros }
+    end
+    assert.error_matches(function()
+      run(overlapping, in_place)
+    end, 'Sharing: "first" and "second" share memory')
+    run(overlapping, function(state)
+      state.first = state.first + 1
+      state.second = state.first
+    end)
+    for dim = 1, 2 do
+      run(function(zeros)
+        return { first = zeros:select(dim, 1), second = zeros:select(dim, 2) }
+      end, in_place)
+    end
+  end)
+
   it("saves the tables among its fields, and refuses one that is keyed by parameters", function()
     local x = parameter_of({ 0 })
     local optimizer, resumed = Window({ x }), Window({ x })

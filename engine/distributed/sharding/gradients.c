@@ -4,6 +4,7 @@
 #include "comm/collective.h"
 #include "comm/job.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 #include "distributed/negotiation.h"
 #include "distributed/sharding/gather.h"
 #include "distributed/sharding/gather_cache.h"
@@ -100,6 +101,9 @@ static Tensor *share_to_add_to(const Replica *replica, Tensor *held, DType wire)
 static void scatter(Replica *replica, Tensor *added) {
   wait_for_open();
   Tensor *parameter = replica_tensor(replica), *held = parameter ? parameter->grad : NULL;
+  if (held) {
+    require_current(held);
+  }
   DType own = replica->form.dtype, widest = replica->options.gradient_dtype;
   DType wire = dtype_size(widest) < dtype_size(own) ? widest : own;
   Tensor *local = !held || is_shard(held) ? added : added ? OP(add, added, held) : held;
@@ -126,7 +130,7 @@ static void scatter(Replica *replica, Tensor *added) {
     }
   }
   if (parameter) {
-    ASSIGN(parameter->grad, sum ? sum : share);
+    replace_gradient(parameter, sum ? sum : share, replica->is_unreduced);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "comm/tensor_collective.h"
 #include "dispatch/dims.h"
 #include "dispatch/kernel_calls.h"
+#include "dispatch/linked_copies.h"
 
 Tensor *own_window(const Tensor *whole, Split split) {
   const Partition *partition = split.partition;
@@ -70,16 +71,28 @@ bool transfers_overlap(Device device) {
   return device != DEVICE_CPU || !job_world()->host_transport->keeps_a_core_busy || progress_has_spare_core();
 }
 
+void replace_gradient(Tensor *parameter, Tensor *grad, bool has_changed) {
+  const Tensor *held = parameter->grad;
+  if (held && held != grad && !held->sparse && !held->requires_grad && !tensor_is_exclusive(held)) {
+    link_leaf_copy(grad, held);
+    if (has_changed) {
+      note_linked_change(grad);
+    }
+  }
+  ASSIGN(parameter->grad, grad);
+}
+
 void widen_gradient(Tensor *parameter) {
   Tensor *share = parameter->grad;
   if (!is_shard(share)) {
     return;
   }
+  require_current(share);
   Array layout = shard_layout(&share->array, share->split.dim, share->split.partition->size);
   Tensor *whole = tensor_with_layout(&layout, share->dtype, share->device);
   storage_wait(share->storage);
   run_fill(whole, 0);
   run_map(FORMULA_mul, dtype_for_arithmetic(share->dtype), own_window(whole, share->split),
           TENSORS(share, tensor_integer(job_launched_size())));
-  ASSIGN(parameter->grad, whole);
+  replace_gradient(parameter, whole, false);
 }

@@ -27,4 +27,7 @@ bool transfers_overlap(Device device);
 // Replaces a gradient that is a shard by a whole one, of which the mean over the ranks is the same. It sends nothing.
 void widen_gradient(Tensor *parameter);
 
+// Gives a parameter its gradient in another form. One process would keep the tensor, so the two are linked.
+void replace_gradient(Tensor *parameter, Tensor *grad, bool has_changed);
+
 #endif

@@ -1,4 +1,5 @@
 // Parameters and other leaves: their flags, gradients and memory.
+#include "autograd/backward_helpers.h"
 #include "dispatch/kernel_calls.h"
 #include "dispatch/linked_copies.h"
 #include "dispatch/placement/rules.h"
@@ -120,20 +121,57 @@ static bool split_set_data(Call *call) {
 OPERATOR(_set_data_, INTERNAL, "Tensor input, Tensor data", "Gives a leaf other memory, and converts its gradient.",
          .flags = OP_IN_PLACE | OP_ANY_DEVICES, .composite = set_data_composite, .split = split_set_data);
 
+// Linked storages are one in one process.
+static int64_t storage_number(const Tensor *tensor) {
+  return tensor->storage->linked ? (intptr_t)tensor->storage->linked : (intptr_t)tensor->storage;
+}
+
 static Tensor *share_storage_command(Call *call) {
-  add_result(call, value_from_boolean(share_storage(ARG(0), ARG(1))));
-  add_result(call, value_from_boolean(ARG(2) && share_storage(ARG(0), ARG(2))));
+  Tensors tensors = tensors_of(call->args[0]);
+  bool any = false;
+  for (int i = 1; i < tensors.count && !any; i++) {
+    for (int earlier = 0; earlier < i; earlier++) {
+      any |= storage_number(tensors.at[i]) == storage_number(tensors.at[earlier]);
+    }
+  }
+  add_result(call, value_from_boolean(any));
   return NULL;
 }
 
-OPERATOR(shares_storage, INTERNAL, "Tensor input, Tensor first, Tensor? second",
-         "Whether it lies in the storage of each of the others, or would in one process.",
+OPERATOR(share_storage, INTERNAL, "Tensors tensors", "Whether any two have one storage, or would in one process.",
          .flags = OP_COMMAND | OP_ANY_DEVICES | OP_SPARSE | OP_TAKES_DEFERRED, .composite = share_storage_command);
 
-static Tensor *get_grad_composite(Call *call) { return call->args[0].tensor->grad; }
+static Tensor *memory_of_command(Call *call) {
+  const Tensor *tensor = ARG(0);
+  int64_t start = (char *)tensor->data - (char *)tensor->storage->data;
+  int64_t bytes = !tensor->sparse && tensor_is_dense(tensor) ? tensor_span_bytes(tensor) : 1;
+  add_result(call, value_from_integer(storage_number(tensor)));
+  add_result(call, value_from_integer(start));
+  add_result(call, value_from_integer(start + bytes));
+  return NULL;
+}
+
+OPERATOR(memory_of, INTERNAL, "Tensor input",
+         "A number for the storage that it has in one process, and the start and end of bytes that it surely holds.",
+         .flags = OP_COMMAND | OP_ANY_DEVICES | OP_SPARSE | OP_TAKES_DEFERRED, .composite = memory_of_command);
+
+static Tensor *get_grad_composite(Call *call) {
+  modes.subject = "grad";
+  return ARG(0)->replica ? backward_helpers.split_gradients->whole_gradient(ARG(0)) : ARG(0)->grad;
+}
 
 OPERATOR(_get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite,
          .split = split_ignores);
+
+static Tensor *held_gradient_command(Call *call) {
+  add_result(call, value_from_boolean(backward_helpers.split_gradients->holds_part(ARG(0))));
+  add_result(call, ARG(0)->grad ? value_from_tensor(ARG(0)->grad) : NIL);
+  return NULL;
+}
+
+COMMAND(held_gradient, "Tensor input",
+        "Whether its grad is only this rank's part of a global batch's, and that grad as it is. It sends nothing.",
+        held_gradient_command);
 
 static Tensor *set_grad_composite(Call *call) {
   Tensor *leaf = call->args[0].tensor, *grad = call->args[1].tensor;

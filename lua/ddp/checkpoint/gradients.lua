@@ -4,7 +4,8 @@
 --- call `zero_grad` on it next.
 ---
 --- Under `no_sync`, each rank saves a gradient of its own. A shard has no room for those, and neither has another
---- number of ranks. A sharded model then takes their mean, which is what the next sync would have made of them.
+--- number of ranks. A sharded model then takes their mean, which is what the next sync would have made of them, and so
+--- does any whose gradients are the parts of a global batch's.
 local Optimizer = require("ddp.optim.optimizer")
 local autograd = require("ddp.autograd")
 local backward_pass = require("ddp.autograd.backward_pass")
@@ -42,14 +43,14 @@ end
 function gradients.capture(writer, parameters, sharded)
   local saved, is_used = {}, stepped()
   for _, parameter in ipairs(parameters) do
-    local gradient = parameter.is_leaf and parameter.grad
-    if gradient and not (is_used[parameter.id] and gradient.is_sparse) then
+    local is_part, gradient = operators.held_gradient(parameter)
+    if gradient and parameter.is_leaf and not (is_used[parameter.id] and gradient.is_sparse) then
       local entry = { parameter = parameter, is_settled = C.ddp_replica_is_settled(handle.pointer(parameter)) or nil }
       if gradient.is_sparse then
         gradient = gradient:coalesce()
         entry.rows, entry.values = gradient:indices():flatten(), gradient:values()
       elseif not is_used[parameter.id] then
-        entry.values, entry.is_sharded = gradient, sharded[parameter.id]
+        entry.values, entry.is_sharded, entry.is_part = gradient, sharded[parameter.id], is_part or nil
       end
       saved[#saved + 1], writer.places[entry] = entry, "gradients/" .. writer.places[parameter.id]
     end
@@ -59,7 +60,7 @@ end
 
 --- What all ranks saved of each gradient, by its parameter's name.
 ---@param share ddp.checkpoint.Share
----@return table<string, { terms: ddp.Tensor[], differs: boolean?, is_sharded: boolean?, is_sparse: boolean? }>
+---@return table<string, { terms: ddp.Tensor[], differs: boolean?, takes_mean: boolean?, is_sparse: boolean? }>
 local function of_all_ranks(share)
   local found = {}
   for rank = 0, next(share.of_rank) and share.ranks - 1 or -1 do
@@ -67,7 +68,8 @@ local function of_all_ranks(share)
       local all, values = found[entry.parameter.name] or { terms = {} }, entry.values and entry.values.data
       found[entry.parameter.name], all.terms[#all.terms + 1] = all, values
       all.differs = all.differs or (values and not rawequal(values, all.terms[1]))
-      all.is_sharded, all.is_sparse = all.is_sharded or entry.is_sharded, all.is_sparse or entry.rows ~= nil
+      all.takes_mean = all.takes_mean or entry.is_sharded or entry.is_part
+      all.is_sparse = all.is_sparse or entry.rows ~= nil
     end
   end
   return found
@@ -81,7 +83,7 @@ function gradients.plan(loading)
   for _, copy in ipairs(loading.copies) do
     local all, target = saved[copy.stored.name], copy.target
     if all and all.terms[1] and not all.is_sparse and (all.differs or #all.terms < share.ranks) then
-      if loading.sharded[target.id] or (share.is_resized and all.is_sharded) then
+      if loading.sharded[target.id] or (share.is_resized and all.takes_mean) then
         loading.mean_gradients[copy.stored.name] = { into = target, from = share.transfer:mean(all.terms, share.ranks) }
       end
     end

@@ -47,6 +47,7 @@ local FORMS = {
     rows = "tensor?",
     is_settled = "boolean?",
     is_sharded = "boolean?",
+    is_part = "boolean?",
   },
   random = { key = "string", draws = "number", rank = "number", math = "string?" },
 }

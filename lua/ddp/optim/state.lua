@@ -144,7 +144,7 @@ end
 ---@param value any
 ---@param enclosing table<table, boolean>?
 ---@return boolean
-local function is_saved_field(value, enclosing)
+function state.is_saved_field(value, enclosing)
   if type(value) ~= "table" then
     return options.is_scalar(value) or ddp.is_tensor(value) and not value.is_parameter and not value.requires_grad
   end
@@ -154,7 +154,7 @@ local function is_saved_field(value, enclosing)
   end
   enclosing[value] = true
   for _, item in pairs(value) do
-    if not is_saved_field(item, enclosing) then
+    if not state.is_saved_field(item, enclosing) then
       return false
     end
   end
@@ -196,7 +196,7 @@ function state.save(optimizer)
   end
   for name in pairs(optimizer.assigned) do
     local value = rawget(optimizer, name)
-    if is_saved_field(value) then
+    if state.is_saved_field(value) then
       check_keys(optimizer, name, value)
       saved.fields = saved.fields or {}
       saved.fields[name] = state.map(value, detached, name)
@@ -247,7 +247,7 @@ local function check_fields(optimizer, fields)
   check:that("fields", fields, type(fields) == "table", "a table")
   for name, value in pairs(fields) do
     local is_free = optimizer.assigned[name] or rawget(optimizer, name) == nil and optimizer.defaults[name] == nil
-    if not (is_free and is_saved_field(value) and is_saved_field(optimizer[name] or false)) then
+    if not (is_free and state.is_saved_field(value) and state.is_saved_field(optimizer[name] or false)) then
       errors.raise("load_state_dict: %s cannot take its field %s", optimizer.class_name, errors.describe(name))
     end
   end

@@ -2,10 +2,10 @@
 ---
 --- Those see only dense float32 or float64 tensors: a 16-bit parameter is stood in for by its master, and a sparse
 --- gradient by its rows or by a dense copy.
+local aliasing = require("ddp.optim.aliasing")
 local autocast = require("ddp.tensor.autocast")
 local ddp = require("ddp")
 local errors = require("ddp.internal.errors")
-local operators = require("ddp.internal.operators")
 local state = require("ddp.optim.state")
 
 local updates = {}
@@ -21,34 +21,6 @@ local function is_elementwise(optimizer)
   return rawget(owner, "is_elementwise") == true
 end
 
---- A state dict restores values, but no shared memory. So what a state keeps of the gradient becomes a copy. What it
---- keeps of the parameter may be meant as a copy or as a view, and raises.
----@param optimizer ddp.optim.Optimizer
----@param fields table a state, or a table in one
----@param parameter ddp.Tensor
----@param grad ddp.Tensor?
----@param seen table<table, boolean>?
-local function separate(optimizer, fields, parameter, grad, seen)
-  for key, value in next, fields do
-    if type(value) == "table" and not getmetatable(value) then
-      seen = seen or { [fields] = true }
-      if not seen[value] then
-        seen[value] = true
-        separate(optimizer, value, parameter, grad, seen)
-      end
-    elseif key ~= "master_param" and ddp.is_tensor(value) then
-      local is_parameter, is_grad = operators.shares_storage(value, parameter, grad)
-      if is_parameter then
-        local message = "%s: the state's entry %s shares the parameter's memory, which it would not after resuming; "
-          .. "keep a clone, or take the view in each update"
-        errors.raise(message, optimizer.class_name, errors.describe(key))
-      elseif is_grad then
-        fields[key] = value:clone()
-      end
-    end
-  end
-end
-
 ---@param optimizer ddp.optim.Optimizer
 ---@param parameter ddp.Tensor
 ---@param group ddp.optim.Group
@@ -62,7 +34,7 @@ local function new_state(optimizer, parameter, group)
     errors.raise("%s: the base class keeps master_param; give that state another name", optimizer.class_name)
   end
   entry = state.describe(optimizer, entry)
-  separate(optimizer, entry, master or parameter, parameter.grad)
+  aliasing.check_state(optimizer, entry, master or parameter, parameter.grad)
   entry.master_param = master or nil
   return entry
 end
@@ -109,7 +81,7 @@ local function update_dense(optimizer, parameter, grad, entry, group)
   if master then
     parameter:copy_(master)
   end
-  separate(optimizer, entry, target, grad)
+  aliasing.check_state(optimizer, entry, target, grad)
 end
 
 --- What the whole parameter's state becomes, after an update of some rows has left `part`.
@@ -160,6 +132,7 @@ local function update_each(optimizer, group, plan)
       update_dense(optimizer, parameter, grad:to_dense(), current_state(optimizer, parameter, group), group)
     end
   end
+  aliasing.check_fields(optimizer, plan.parameters)
 end
 
 ---@param optimizer ddp.optim.Optimizer
