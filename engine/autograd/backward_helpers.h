@@ -50,8 +50,7 @@ typedef struct SplitGradients {
   Tensor *(*to_script)(Tensor *grad, GradientOwner owner);
   Tensor *(*from_script)(Tensor *grad, GradientOwner owner);
   bool (*is_reduced_later)(const Tensor *leaf); // Then its `grad` is left as this rank has it.
-  bool (*holds_part)(const Tensor *leaf);       // Whether `grad` is still such a part.
-  Tensor *(*whole_gradient)(Tensor *leaf);      // Its `grad` as one process's: a collective if it is a part.
+  Tensor *(*whole_gradient)(Tensor *leaf);      // Its `grad` as one process's: a collective if it is such a part.
 } SplitGradients;
 
 void backward_set_split_gradients(const SplitGradients *given);

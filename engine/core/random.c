@@ -105,7 +105,12 @@ RandomDraw random_fixed_draw(uint64_t seed, uint64_t number) {
   return (RandomDraw){.key = stream_key(seed, FIXED), .number = number};
 }
 
+static uint64_t sample_generator_draws, kept_generator_draws;
+
+uint64_t random_kept_generator_draws(void) { return kept_generator_draws; }
+
 RandomDraw random_generator_draw(GeneratorState *generator, bool is_solo) {
+  kept_generator_draws += generator->draws > sample_generator_draws++;
   generator->solo_draws += is_solo;
   return (RandomDraw){.key = stream_key(generator->seed, SHARED), .number = generator->draws++};
 }
@@ -147,6 +152,7 @@ void random_start_local(uint64_t seed, uint64_t epoch, uint64_t sample) {
   begin_local(new_stream(stream_key(stream_key(seed, LOCAL), epoch), sample));
   *math = new_math(state.local_stream.key);
   state.local_math_start = math->words[0];
+  sample_generator_draws = 0;
 }
 
 bool random_local_was_drawn(void) { return state.local_stream.draws > 0 || math->words[0] != state.local_math_start; }

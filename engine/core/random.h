@@ -46,6 +46,9 @@ typedef struct GeneratorState {
 // A generator gives the numbers that the shared stream does with the same seed.
 RandomDraw random_generator_draw(GeneratorState *generator, bool is_solo);
 
+// It grows when a sample draws from a generator that was seeded, and drawn from, before that sample began.
+uint64_t random_kept_generator_draws(void);
+
 void random_follow_batch(bool is_own);
 
 // ---- Scopes ----

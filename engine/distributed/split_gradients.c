@@ -96,7 +96,28 @@ static Tensor *whole_gradient(Tensor *leaf) {
   return leaf->grad;
 }
 
+static Tensor *held_gradient_command(Call *call) {
+  add_result(call, value_from_boolean(holds_part(ARG(0))));
+  add_result(call, ARG(0)->grad ? value_from_tensor(ARG(0)->grad) : NIL);
+  return NULL;
+}
+
+COMMAND(held_gradient, "Tensor input",
+        "Whether its grad is only this rank's part of a global batch's, and that grad as it is. It sends nothing.",
+        held_gradient_command);
+
+static Tensor *note_part_command(Call *call) {
+  Replica *replica = parameter_replica(ARG(0));
+  if (replica) {
+    replica->holds_part = replica->is_unreduced = true;
+  }
+  return NULL;
+}
+
+COMMAND(note_gradient_part, "Tensor input", "Notes that its grad, from a checkpoint, is such a part.",
+        note_part_command);
+
 __attribute__((constructor)) static void install(void) {
-  static const SplitGradients conversions = {to_script, from_script, is_reduced_later, holds_part, whole_gradient};
+  static const SplitGradients conversions = {to_script, from_script, is_reduced_later, whole_gradient};
   backward_set_split_gradients(&conversions);
 }

@@ -25,7 +25,7 @@ local function resume_cases(ddp, on, folder, cases)
     state.best = ddp.checkpoint.load(saved .. "-" .. pass, state).best
     local weight = state.model.left.weight
     assert((weight.split_dim ~= nil) == (many and loaded == "4"), case)
-    assert((weight.grad.split_dim ~= nil) == (many and loaded >= "3") or pass == "5", case)
+    assert(pass == "5" or (weight.grad.split_dim ~= nil) == (many and loaded >= "3"), case)
     assert((state.optimizer:state_of(weight).exp_avg.split_dim ~= nil) == (many and loaded >= "2"), case)
     local outcome = { [case] = run.train(state, pass + 1) }
     on.assert_close(outcome, { [case] = expected }, 1e-10)

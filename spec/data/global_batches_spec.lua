@@ -307,6 +307,16 @@ local function stop_together(ddp, support)
   assert_stops(rows, { shuffle = true, seed = rank }, "rank 1  samples 1 to 4 of epoch 1, with seed 1")
   assert_stops(rows, { sampler = { 1, 2 + rank } }, "different orders")
 
+  -- A generator that appears only after the loader has looked must be seeded for each sample.
+  local function drawing(seeds_each)
+    return set_of(12, function(self, index)
+      self.generator = not seeds_each and self.generator or ddp.Generator():manual_seed(index)
+      return ddp.rand({ 1 }, { generator = self.generator }), ddp.rand({ 1 }, { generator = self.generator })
+    end)
+  end
+  assert_stops(drawing(false), nil, "ddp.Generator", "is_samplewise = false")
+  assert(#data.Loader(drawing(true), { global_batch_size = 12 }):batches()() == 12)
+
   -- A cache may differ.
   local cache = { [rank + 1] = rank + 1 }
   local cached = set_of(9, function(_, index)

@@ -59,6 +59,15 @@ local function compare_with_one_process(ddp, on_ranks, folder)
     end)
     return state, seen
   end)
+  program("a gradient that no_sync left, from a checkpoint", function()
+    local model, path = new_model(), folder .. "/unreduced" .. (dist.world_size() == 1 and rank or "")
+    local loss = model((new_loader():batches()())):square():sum()
+    model:no_sync(loss.backward, loss)
+    ddp.checkpoint.save(path, { model = model })
+    model = new_model()
+    ddp.checkpoint.load(path, { model = model })
+    return model[1].weight.grad
+  end)
   program("a hook that reads a finished gradient", function()
     local model, seen = new_model(), {}
     model[1].weight:register_hook(function()

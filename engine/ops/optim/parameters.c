@@ -163,16 +163,6 @@ static Tensor *get_grad_composite(Call *call) {
 OPERATOR(_get_grad, INTERNAL, "Tensor input", "The field grad.", .flags = OP_SPARSE, .composite = get_grad_composite,
          .split = split_ignores);
 
-static Tensor *held_gradient_command(Call *call) {
-  add_result(call, value_from_boolean(backward_helpers.split_gradients->holds_part(ARG(0))));
-  add_result(call, ARG(0)->grad ? value_from_tensor(ARG(0)->grad) : NIL);
-  return NULL;
-}
-
-COMMAND(held_gradient, "Tensor input",
-        "Whether its grad is only this rank's part of a global batch's, and that grad as it is. It sends nothing.",
-        held_gradient_command);
-
 static Tensor *set_grad_composite(Call *call) {
   Tensor *leaf = call->args[0].tensor, *grad = call->args[1].tensor;
   modes.subject = "grad";

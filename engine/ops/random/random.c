@@ -208,3 +208,11 @@ static Tensor *manual_seed_forward(Call *call) {
 
 OPERATOR(manual_seed, INTERNAL, "Int seed, Bool? shared", "Seeds the streams of tensors.",
          .forward = manual_seed_forward);
+
+static Tensor *kept_draws_command(Call *call) {
+  add_result(call, value_from_integer((int64_t)random_kept_generator_draws()));
+  return NULL;
+}
+
+COMMAND(kept_generator_draws, "", "A count that grows when a sample goes on with a generator from an earlier one.",
+        kept_draws_command);

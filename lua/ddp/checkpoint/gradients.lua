@@ -46,11 +46,12 @@ function gradients.capture(writer, parameters, sharded)
     local is_part, gradient = operators.held_gradient(parameter)
     if gradient and parameter.is_leaf and not (is_used[parameter.id] and gradient.is_sparse) then
       local entry = { parameter = parameter, is_settled = C.ddp_replica_is_settled(handle.pointer(parameter)) or nil }
+      entry.is_part = is_part and not is_used[parameter.id] or nil
       if gradient.is_sparse then
         gradient = gradient:coalesce()
         entry.rows, entry.values = gradient:indices():flatten(), gradient:values()
       elseif not is_used[parameter.id] then
-        entry.values, entry.is_sharded, entry.is_part = gradient, sharded[parameter.id], is_part or nil
+        entry.values, entry.is_sharded = gradient, sharded[parameter.id]
       end
       saved[#saved + 1], writer.places[entry] = entry, "gradients/" .. writer.places[parameter.id]
     end
@@ -142,7 +143,7 @@ function gradients.restore(loading)
     local zeros = loading.zeros_for(parameter, parameter.device)
     local is_alike = is_settled or loading.share.is_resized
     parameter.grad = is_alike and operators.cut_gradient(parameter, zeros) or ddp.zeros_like(parameter)
-    requests[#requests + 1] = values and { from = values, into = parameter.grad } or nil
+    requests[#requests + 1] = values and { from = values, into = select(2, operators.held_gradient(parameter)) } or nil
     settled[#settled + 1] = is_settled and parameter or nil
   end
   for _, entry in ipairs(loading.saved.gradients) do
@@ -152,6 +153,9 @@ function gradients.restore(loading)
         parameter.grad, settled[#settled + 1] = sparse_gradient(entry, parameter), entry.is_settled and parameter or nil
       else
         add_dense(parameter, entry.values and entry.values.data, entry.is_settled or not entry.values)
+      end
+      if entry.is_part and not loading.share.is_resized then
+        operators.note_gradient_part(parameter)
       end
     end
   end

@@ -25,6 +25,7 @@ local RANK_NAMES = { rank = true, local_rank = true, getenv = true }
 ---@field may_ask_rank boolean?
 ---@field holds_split boolean? whether loading a sample may be a collective
 ---@field keeps_state boolean? whether its samples depend on the earlier ones, as through a generator
+---@field may_keep_state boolean? whether some of it is a user's, which does not promise otherwise
 
 --- By the metatable of each of the library's data sets.
 ---@type table<table, fun(dataset: any): ddp.data.Fingerprint>
@@ -62,7 +63,7 @@ function fingerprint.of_parts(dataset, parts, contents)
     local found = fingerprint.of(part)
     whole.digest = digest.number(whole.digest, found.digest)
     whole.surroundings = digest.number(whole.surroundings, found.surroundings or 0)
-    for _, name in ipairs({ "is_opaque", "may_ask_rank", "holds_split", "keeps_state", "advice" }) do
+    for _, name in ipairs({ "is_opaque", "may_ask_rank", "holds_split", "keeps_state", "may_keep_state", "advice" }) do
       whole[name] = whole[name] or found[name]
     end
   end
@@ -199,7 +200,7 @@ end
 ---@return ddp.data.Fingerprint
 function fingerprint.with_function(found, fn)
   local walk = walk_from({ fn })
-  found.surroundings, found.is_opaque = walk.digest, true
+  found.surroundings, found.is_opaque, found.may_keep_state = walk.digest, true, true
   found.may_ask_rank, found.holds_split, found.keeps_state = walk.may_ask_rank, walk.holds_split, walk.keeps_state
   return found
 end
@@ -222,6 +223,7 @@ function fingerprint.of(dataset)
       may_ask_rank = walk.may_ask_rank,
       holds_split = walk.holds_split,
       keeps_state = dataset.is_samplewise == false or walk.keeps_state and not dataset.is_samplewise,
+      may_keep_state = not dataset.is_samplewise,
     }
   end
   return known[dataset]

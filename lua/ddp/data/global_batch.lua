@@ -8,6 +8,7 @@
 local batch_check = require("ddp.data.batch_check")
 local datasets = require("ddp.data.datasets")
 local digest = require("ddp.data.digest")
+local errors = require("ddp.internal.errors")
 local fingerprint = require("ddp.data.fingerprint")
 local handle = require("ddp.internal.handle")
 local loading = require("ddp.data.loading")
@@ -120,7 +121,14 @@ local function load_share(run, batch, own, offset)
       own.wants_whole = own.wants_whole or not run.findings.gives_rows
     end
   else
+    local kept_draws = fingerprint.of(loader.dataset).may_keep_state and operators.kept_generator_draws()
     own.samples = loading.samples(run, batch, offset, own.length)
+    if kept_draws and kept_draws ~= operators.kept_generator_draws() then
+      errors.raise(
+        "Loader: the data set's samples draw one after another from a ddp.Generator, but each rank loads only some; "
+          .. "draw from the default streams, or give the data set is_samplewise = false, so that every rank loads all"
+      )
+    end
     if not loader.collate_fn and batch.length >= C.ddp_job_size() then
       values = loading.collate(run, batch, offset, own.samples)
       own.form = form_of(own, values, 0)
