@@ -51,6 +51,17 @@ describe("a compiled kernel", function()
       process.assert_succeeded(process.run_code(code .. "print(io.open('/proc/self/maps'):read('*a'))", { env = env }))
     assert.matches("^2997\n.*libnvrtc%-builtins", printed)
   end)
+
+  it("is made with the built-ins that lie beside NVRTC, where the loader would not look", function()
+    local nvrtc = find_nvrtc() or pending("this needs libnvrtc.so, in /usr/local/cuda or CUDA_HOME")
+    process.with_folder({}, function(folder)
+      local copy = 'ln -s "$1" "$2" && cp "${1%.so}"-builtins.so.* "$2"'
+      process.assert_succeeded(process.run_command({ "sh", "-c", copy, "sh", nvrtc, folder }))
+      local code = "require('ddp').ones(1); print(io.open('/proc/self/maps'):read('*a'))"
+      local printed = process.run_code(code, { env = { DDP_NVRTC = folder .. "/libnvrtc.so" } })
+      assert.matches(path.basename(folder) .. "/libnvrtc-builtins", process.assert_succeeded(printed), 1, true)
+    end)
+  end)
 end)
 
 describe("a program's kernel", function()

@@ -1,6 +1,7 @@
 #include "backend/cuda/fusion/compiler.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <nvrtc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,17 +34,28 @@ static int architectures[MOST_ARCHITECTURES], architecture_count; // In ascendin
 // A patch release has the same version, but is another file.
 static char identity[TEXT_BYTES];
 
-static bool ask_about_itself(void) {
+// NVRTC opens this library by name when it compiles, and searches neither its own folder nor the module's. One that is
+// loaded already serves that name.
+static void load_builtins_beside(const char *file, int major, int minor) {
+  const char *slash = strrchr(file, '/');
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d", slash ? (int)(slash + 1 - file) : 0, file, major,
+           minor);
+  dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+}
+
+static bool set_up(void) {
   int major = 0, minor = 0;
-  Dl_info library;
-  struct stat file = {0};
-  if (dladdr(*(void **)&nvrtc.Version, &library)) {
-    stat(library.dli_fname, &file);
-  }
   bool has_answered = nvrtc.Version(&major, &minor) == NVRTC_SUCCESS &&
                       nvrtc.GetNumSupportedArchs(&architecture_count) == NVRTC_SUCCESS &&
                       architecture_count <= MOST_ARCHITECTURES &&
                       nvrtc.GetSupportedArchs(architectures) == NVRTC_SUCCESS;
+  Dl_info library;
+  struct stat file = {0};
+  if (dladdr(*(void **)&nvrtc.Version, &library)) {
+    stat(library.dli_fname, &file);
+    load_builtins_beside(library.dli_fname, major, minor);
+  }
   snprintf(identity, sizeof identity, "%d.%d %lld %lld", major, minor, (long long)file.st_size,
            (long long)file.st_mtime);
   return has_answered;
@@ -58,7 +70,7 @@ const char *compiler_load(void) {
   bool has_all = library != NULL;
 #define LOAD(name) has_all = has_all && (*(void **)&nvrtc.name = dlsym(library, "nvrtc" #name));
   NVRTC_CALLS(LOAD)
-  if (has_all && ask_about_itself()) {
+  if (has_all && set_up()) {
     return NULL;
   }
   snprintf(reason, sizeof reason,
