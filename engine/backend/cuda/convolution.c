@@ -110,6 +110,19 @@ static Array narrow_gradient(const Convolution *convolution) {
                  {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]}};
 }
 
+// cuDNN cuts a batch of more than 2^31 elements itself, and adds the parts in the images' dtype. In 16 bits that is
+// against the rules for an engine, which only its plainest one would then meet.
+static int64_t most_summed_pixels(const Convolution *convolution) {
+  if (dtype_size(convolution->input->dtype) > 2) {
+    return MOST_SUMMED_PIXELS;
+  }
+  int64_t inputs = array_numel(convolution->input), outputs = array_numel(convolution->output);
+  int64_t pixels = outputs / convolution->output->shape[1];
+  int64_t elements_per_pixel = ((inputs > outputs ? inputs : outputs) + pixels - 1) / pixels;
+  int64_t fitting = ((int64_t)1 << 31) / elements_per_pixel;
+  return fitting < 1 ? 1 : fitting < MOST_SUMMED_16BIT_PIXELS ? fitting : MOST_SUMMED_16BIT_PIXELS;
+}
+
 static void weight_gradient(const Convolution *convolution) {
   ChunkKernels kernels = {cuda_scratch, cuda_host->pool_mark, cuda_host->pool_drain,
                           cuda_map,     cuda_reduce,          .weight_gradient = short_weight_gradient};
@@ -117,8 +130,7 @@ static void weight_gradient(const Convolution *convolution) {
   Array weight = convolution->weight->dtype == dtype ? *convolution->weight : narrow_gradient(convolution);
   Convolution unbiased = {
       convolution->window, convolution->groups, convolution->input, &weight, convolution->output, NULL};
-  chunked_weight_gradient(&kernels, &unbiased, dtype_size(dtype) == 2 ? MOST_SUMMED_16BIT_PIXELS : MOST_SUMMED_PIXELS,
-                          dtype);
+  chunked_weight_gradient(&kernels, &unbiased, most_summed_pixels(convolution), dtype);
   if (weight.data != convolution->weight->data) {
     cuda_copy(convolution->weight, &weight);
   }
