@@ -65,6 +65,9 @@ void watchdog_start(DeviceComm *comm) {
   COMM_CHECK(comm, cudaHostGetDevicePointer((void **)&watchdog->finished_from_device, counter, 0));
   watchdog->finished = counter;
   *watchdog->finished = 0;
+  // A kernel is loaded at its first launch, which may wait for all that runs. After a receive that could be for ever,
+  // if the other rank is loading it too before it gets to its send.
+  COMM_CHECK(comm, cuda_report_progress(watchdog->finished_from_device, 0, comm->stream));
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
