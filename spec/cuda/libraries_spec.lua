@@ -31,6 +31,14 @@ describe("on a GPU", function()
     end)
   end
 
+  it("leaves a batch of more matrices than a grid has room for to cuBLASLt", function()
+    ddp.manual_seed(1)
+    local left, right = ddp.randn({ 65538, 2, 9 }, { device = "cpu" }), ddp.randn({ 65538, 9, 2 }, { device = "cpu" })
+    local before = ddp.cuda.stats().slow_matmuls
+    tensors.assert_close_to_largest(left:cuda():matmul(right:cuda()):cpu(), left:matmul(right), 1e-6)
+    assert.are.equal(before, ddp.cuda.stats().slow_matmuls)
+  end)
+
   it("leaves common convolutions to cuDNN", function()
     local before = ddp.cuda.stats().slow_convolutions
     for _, dtype in ipairs({ "float32", "bfloat16", "float16" }) do

@@ -22,6 +22,9 @@ enum { TINY_DEPTH = 256, TINY_MULTIPLICATIONS = 1 << 21 };
 
 enum { WORKSPACE_BYTES = 32 << 20 };
 
+// Many of the library's kernels have the batch as a dimension of their grid.
+enum { MOST_BATCHES = 65535 };
+
 // A matrix as cuBLAS finds it in memory.
 typedef struct Operand {
   int64_t rows, columns, leading, batch_stride, is_transposed, alignment;
@@ -174,7 +177,6 @@ static bool multiply_in_library(const Array *output, const Array *left, const Ar
                    .batches = output->shape[0],
                    .has_bias = bias != NULL,
                    .operands = {operand_of(right, NULL), operand_of(left, NULL), operand_of(output, bias)}};
-  check_size(key.batches);
   for (int i = 0; i < OPERANDS; i++) {
     check_size(key.operands[i].columns);
     check_size(key.operands[i].leading);
@@ -250,15 +252,41 @@ static void multiply_refused(const Array *output, const Array *left, const Array
 
 // ---- The entries ----
 
-void cuda_multiply_into(const Array *output, const Array *left, const Array *right, bool adds) {
-  if (!multiply_in_library(output, left, right, NULL, adds)) {
-    multiply_refused(output, left, right, adds ? output : NULL);
-  }
-}
-
 static Array over_rows(const Array *bias, const Array *output) {
   const int64_t *shape = output->shape;
   return (Array){bias ? bias->data : NULL, output->dtype, 3, {shape[0], shape[1], shape[2]}, {0, 0, 1}};
+}
+
+static void multiply_batch(const Array *output, const Array *left, const Array *right, const Array *bias, bool adds) {
+  if (multiply_in_library(output, left, right, bias, adds)) {
+    return;
+  }
+  if (!bias) {
+    multiply_refused(output, left, right, adds ? output : NULL);
+  } else if (multiply_in_library(output, left, right, NULL, false)) {
+    cuda_add_bias(output, bias);
+  } else {
+    Array addend = over_rows(bias, output);
+    multiply_refused(output, left, right, &addend);
+  }
+}
+
+static Array batch_from(Array matrices, int64_t first) {
+  matrices.data = (char *)matrices.data + first * matrices.stride[0] * dtype_size(matrices.dtype);
+  matrices.shape[0] = matrices.shape[0] - first < MOST_BATCHES ? matrices.shape[0] - first : MOST_BATCHES;
+  return matrices;
+}
+
+// With `adds` there is no bias.
+static void multiply_reals(const Array *output, const Array *left, const Array *right, const Array *bias, bool adds) {
+  for (int64_t first = 0; first < output->shape[0]; first += MOST_BATCHES) {
+    Array outputs = batch_from(*output, first), lefts = batch_from(*left, first), rights = batch_from(*right, first);
+    multiply_batch(&outputs, &lefts, &rights, bias, adds);
+  }
+}
+
+void cuda_multiply_into(const Array *output, const Array *left, const Array *right, bool adds) {
+  multiply_reals(output, left, right, NULL, adds);
 }
 
 // Without a bias, the output may be float32 though the factors are 16 bits wide.
@@ -267,13 +295,8 @@ static void multiply_short(const Array *output, const Array *left, const Array *
   bool is_tiny = depth <= TINY_DEPTH && array_numel(output) * depth <= TINY_MULTIPLICATIONS;
   if (is_tiny || !dtype_is_real(output->dtype)) {
     cuda_direct_matmul(output, left, right, bias);
-  } else if (multiply_in_library(output, left, right, bias, false)) {
-    return;
-  } else if (bias && multiply_in_library(output, left, right, NULL, false)) {
-    cuda_add_bias(output, bias);
   } else {
-    Array addend = over_rows(bias, output);
-    multiply_refused(output, left, right, bias ? &addend : NULL);
+    multiply_reals(output, left, right, bias, false);
   }
 }
 

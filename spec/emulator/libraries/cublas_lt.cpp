@@ -29,6 +29,7 @@ struct cublasLtMatmulPreferenceOpaque {
 // An algorithm's words: the alignments of A, B, C and D, and then its workspace.
 static constexpr int WORKSPACE_WORD = 4;
 static constexpr uint32_t WIDEST_LOAD = 16;
+static constexpr int32_t MOST_BATCHES = 65535;
 
 template <typename T> static cublasStatus_t set(T &field, const void *value, size_t bytes) {
   if (!value || bytes != sizeof field) {
@@ -108,7 +109,7 @@ static cublasStatus_t describe(Gemm &gemm, cublasLtMatmulDesc_t product, cublasL
       c->batch_count != d->batch_count) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  return check_gemm(gemm);
+  return d->batch_count > MOST_BATCHES ? CUBLAS_STATUS_NOT_SUPPORTED : check_gemm(gemm);
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t product,
