@@ -167,6 +167,32 @@ describe("on a GPU", function()
       local labels = ddp.tensor({ 1, 700, 333 }, { dtype = "int64", device = scores.device })
       return F.cross_entropy(scores, labels, { label_smoothing = 0.1 })
     end)
+    assert_like_cpu("bfloat16", { { 2, 4700 } }, function(scores)
+      return F.cross_entropy(scores, ddp.tensor({ 4700, 4096 }, { dtype = "int64", device = scores.device }))
+    end)
+  end)
+
+  it("pools four channels at a time, if they are aligned", function()
+    local function pool(x)
+      local results = {
+        F.max_pool2d(x, 3, { stride = 2, padding = 1 }),
+        F.max_pool2d(x, { 2, 3 }, { stride = { 1, 3 }, dilation = 2, ceil_mode = true }),
+        F.max_pool2d(x, 17, { stride = 1 }), -- Its indices need more than a byte.
+        F.avg_pool2d(x, 3, { stride = 2, padding = 1, count_include_pad = false }),
+        F.adaptive_avg_pool2d(x, { 4, 5 }),
+      }
+      for i, result in ipairs(results) do
+        results[i] = result:flatten()
+      end
+      return ddp.cat(results)
+    end
+    for _, dtype in ipairs({ "float32", "bfloat16" }) do
+      for first = 1, 2 do
+        assert_like_cpu(dtype, { { 2 * 17 * 18 * 8 + 1 } }, function(values)
+          return pool(values:narrow(1, first, 2 * 17 * 18 * 8):view(2, 17, 18, 8):permute(1, 4, 2, 3))
+        end)
+      end
+    end
   end)
 
   describe("TF32", function()

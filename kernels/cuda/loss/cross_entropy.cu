@@ -21,6 +21,25 @@ template <typename S> DEVICE Arithmetic<S> weight_of(const Rows<S> &rows, int64_
 
 #define FOR_EACH_CLASS(c, rows) for (int64_t c = threadIdx.x; c < (rows).classes; c += blockDim.x)
 
+// Calls `use(class, score)` for this thread's classes. Several are read before any is used, to hide latency.
+template <typename S, typename Use> DEVICE void for_own_scores(const Rows<S> &rows, int64_t row, Use use) {
+  enum { BATCH = 8 };
+  const S *scores = rows.scores + row * rows.classes;
+  for (int64_t first = threadIdx.x; first < rows.classes; first += (int64_t)BATCH * blockDim.x) {
+    S values[BATCH];
+#pragma unroll
+    for (unsigned n = 0; n < BATCH; n++) {
+      values[n] = first + (int64_t)n * blockDim.x < rows.classes ? scores[first + (int64_t)n * blockDim.x] : S{};
+    }
+#pragma unroll
+    for (unsigned n = 0; n < BATCH; n++) {
+      if (int64_t c = first + (int64_t)n * blockDim.x; c < rows.classes) {
+        use(c, load(&values[n]));
+      }
+    }
+  }
+}
+
 template <typename S> static __global__ void find_losses(Arithmetic<S> *losses, Rows<S> rows) {
   typedef Arithmetic<S> T;
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
@@ -30,15 +49,15 @@ template <typename S> static __global__ void find_losses(Arithmetic<S> *losses, 
     T largest = 0, log_sum = 0, all = 0;
     if (counts && rows.normalizers) {
       largest = -INFINITY;
-      FOR_EACH_CLASS(c, rows) { largest = math_max(largest, load(scores + c)); }
+      for_own_scores(rows, row, [&](int64_t, T score) { largest = math_max(largest, score); });
       largest = block_max(largest);
       LongSum<T> sum;
-      FOR_EACH_CLASS(c, rows) { sum += math_exp(load(scores + c) - largest); }
+      for_own_scores(rows, row, [&](int64_t, T score) { sum += math_exp(score - largest); });
       log_sum = math_log(block_sum(sum.value()));
     }
     if (counts && rows.smoothing > 0) {
       LongSum<T> sum;
-      FOR_EACH_CLASS(c, rows) { sum += (log_sum - (load(scores + c) - largest)) * weight_of(rows, c); }
+      for_own_scores(rows, row, [&](int64_t c, T score) { sum += (log_sum - (score - largest)) * weight_of(rows, c); });
       all = block_sum(sum.value());
     }
     if (threadIdx.x == 0) {
@@ -70,10 +89,14 @@ template <typename S> static __global__ void find_gradient(S *scores_grad, const
     T on_each = grad[row] * (rows.smoothing / (T)rows.classes), on_all = on_label + on_each * total_weight;
     T largest = rows.normalizers ? rows.normalizers[2 * row] : 0;
     T log_sum = rows.normalizers ? rows.normalizers[2 * row + 1] : 0;
-    FOR_EACH_CLASS(c, rows) {
-      T value = rows.normalizers ? on_all * math_exp(load(rows.scores + first + c) - largest - log_sum) : 0;
+    auto write = [&](int64_t c, T value) {
       value -= rows.smoothing > 0 ? on_each * weight_of(rows, c) : 0;
       store(scores_grad + first + c, c == label - 1 ? value - on_label : value);
+    };
+    if (rows.normalizers) {
+      for_own_scores(rows, row, [&](int64_t c, T score) { write(c, on_all * math_exp(score - largest - log_sum)); });
+    } else {
+      FOR_EACH_CLASS(c, rows) { write(c, 0); }
     }
   }
 }

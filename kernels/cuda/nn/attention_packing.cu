@@ -1,12 +1,13 @@
 // Copies between attention's heads and padded matrices, for several arrays in one launch.
 #include "kernels/cuda/nn/attention_blocks.h"
 #include "kernels/cuda/nn/attention_problem.cuh"
+#include "kernels/cuda/offsets.cuh"
 
 // A thread moves one run of ATTENTION_ROW_UNIT features.
 struct Copy {
   Heads heads, matrices;
-  int64_t groups, sharing; // Groups of heads in each sample.
-  int64_t rows, runs;      // That are written, in each matrix and in each row.
+  Divisor groups, sharing; // Groups of heads in each sample.
+  Divisor rows, runs;      // That are written, in each matrix and in each row.
   int64_t count;
 };
 
@@ -29,6 +30,7 @@ DEVICE void copy_run(const Heads &target, Run to, const Heads &source, Run from)
   typedef Pack<unsigned char> Bytes;
   if (target.dtype == source.dtype && to.count == ATTENTION_ROW_UNIT && from.count == ATTENTION_ROW_UNIT &&
       is_aligned(to.data) && is_aligned(from.data)) {
+#pragma unroll 1
     for (int i = 0; i < ATTENTION_ROW_UNIT * source.element_bytes / VECTOR_BYTES; i++) {
       ((Bytes *)to.data)[i] = ((const Bytes *)from.data)[i];
     }
@@ -43,12 +45,14 @@ DEVICE void copy_run(const Heads &target, Run to, const Heads &source, Run from)
   }
 }
 
-static __global__ void copy_heads(const __grid_constant__ Copies copies, bool packs) {
+static __global__ void copy_heads(IN_PLACE Copies copies, bool packs) {
   const Copy &copy = copies.at[blockIdx.y];
   FOR_EACH_IN_GRID(i, copy.count) {
-    int64_t feature = i % copy.runs * ATTENTION_ROW_UNIT, row = i / copy.runs % copy.rows,
-            matrix = i / copy.runs / copy.rows;
-    Place head = {matrix / copy.groups, matrix % copy.groups * copy.sharing + row % copy.sharing, row / copy.sharing};
+    int64_t line = divide(i, copy.runs), feature = (i - line * copy.runs.size) * ATTENTION_ROW_UNIT;
+    int64_t matrix = divide(line, copy.rows), row = line - matrix * copy.rows.size;
+    int64_t sample = divide(matrix, copy.groups), group = matrix - sample * copy.groups.size;
+    int64_t position = divide(row, copy.sharing);
+    Place head = {sample, group * copy.sharing.size + (row - position * copy.sharing.size), position};
     Run in_heads = run_at(copy.heads, head, feature), in_matrix = run_at(copy.matrices, {matrix, 0, row}, feature);
     if (packs) {
       copy_run(copy.matrices, in_matrix, copy.heads, in_heads);
@@ -67,7 +71,8 @@ static void launch_copies(const PackedHeads *arrays, int count, bool packs) {
     Array as_heads = {
         matrices.data, matrices.dtype, 4, {shape[0], 1, shape[1], shape[2]}, {shape[1] * shape[2], 0, shape[2], 1}};
     int64_t rows = packs ? shape[1] : heads->shape[2] * sharing, runs = shape[2] / ATTENTION_ROW_UNIT;
-    copies.at[i] = {heads_of(heads),       heads_of(&as_heads), heads->shape[1] / sharing, sharing, rows, runs,
+    copies.at[i] = {heads_of(heads),       heads_of(&as_heads), divisor_of(heads->shape[1] / sharing),
+                    divisor_of(sharing),   divisor_of(rows),    divisor_of(runs),
                     shape[0] * rows * runs};
     most = greater(most, copies.at[i].count);
   }

@@ -10,6 +10,7 @@ struct Problem {
   int64_t weight_stride[4];
   DType dtype;
   Window window;
+  Strides strides;
   int64_t inputs, outputs; // Channels of one group.
 };
 
@@ -43,8 +44,8 @@ template <typename T> static __global__ void find_input_gradient(Problem problem
   const Window &window = problem.window;
   FOR_EACH_IN_GRID(offset, problem.input.count) {
     Place at = place_of(problem.input, offset);
-    Span rows = windows_over(window.rows, at.y, problem.output.height);
-    Span columns = windows_over(window.columns, at.x, problem.output.width);
+    Span rows = windows_over(window.rows, problem.strides.rows, at.y, problem.output.height);
+    Span columns = windows_over(window.columns, problem.strides.columns, at.x, problem.output.width);
     int64_t first = at.channel / problem.inputs * problem.outputs, input = at.channel % problem.inputs;
     LongSum<T> sum;
     for (int64_t y = rows.begin; y < rows.end; y++) {
@@ -104,6 +105,7 @@ void cuda_direct_convolution(ConvolutionPass pass, const Convolution *convolutio
                      {weight->stride[0], weight->stride[1], weight->stride[2], weight->stride[3]},
                      weight->dtype,
                      convolution->window,
+                     strides_of(convolution->window),
                      weight->shape[1],
                      weight->shape[0] / convolution->groups};
   (weight->dtype == DTYPE_FLOAT64 ? run_pass<double> : run_pass<float>)(pass, problem, array_numel(weight));

@@ -1,56 +1,90 @@
-// Pooling. A thread writes one element, so a warp reads neighbouring channels.
+// Pooling. A thread writes a pack of N neighbouring channels, which share the work of finding their windows.
 #include "kernels/cuda/nn/pooling.h"
 
 #include "kernels/cuda/long_sum.cuh"
 #include "kernels/cuda/nn/images.cuh"
 
+enum { PACK_SIZE = 4 };
+
+#define FOR_EACH_CHANNEL(c) _Pragma("unroll") for (int c = 0; c < N; c++)
+
+// Windows are small, so unrolling a loop over one would only take registers.
+#define FOR_EACH_IN_SPAN(i, span) _Pragma("unroll 1") for (int64_t i = (span).begin; i < (span).end; i++)
+
 struct Pooling {
   Images image, pooled;
   AveragePooling average; // The passes with indices use only its window.
+  Strides strides;
   void *indices;
   bool has_wide_indices;
 };
 
-DEVICE int index_at(const Pooling &pooling, int64_t offset) {
-  return pooling.has_wide_indices ? ((const int32_t *)pooling.indices)[offset]
-                                  : ((const uint8_t *)pooling.indices)[offset];
+template <typename S, int N> DEVICE Pack<S, N> &pack_at(const Images &images, int64_t offset) {
+  return ((Pack<S, N> *)images.data)[offset];
 }
 
-template <typename S> static __global__ void max_kernel(Pooling pooling) {
+template <typename S, int N, typename Value> DEVICE void write_pack(const Images &images, int64_t offset, Value value) {
+  Pack<S, N> values;
+  FOR_EACH_CHANNEL(c) { store(&values.at[c], value(c)); }
+  pack_at<S, N>(images, offset) = values;
+}
+
+template <int N> DEVICE Pack<int32_t, N> read_taps(const Pooling &pooling, int64_t offset) {
+  if (pooling.has_wide_indices) {
+    return ((const Pack<int32_t, N> *)pooling.indices)[offset];
+  }
+  Pack<uint8_t, N> narrow = ((const Pack<uint8_t, N> *)pooling.indices)[offset];
+  Pack<int32_t, N> taps;
+  FOR_EACH_CHANNEL(c) { taps.at[c] = narrow.at[c]; }
+  return taps;
+}
+
+template <int N> DEVICE void write_taps(const Pooling &pooling, int64_t offset, Pack<int32_t, N> taps) {
+  if (pooling.has_wide_indices) {
+    ((Pack<int32_t, N> *)pooling.indices)[offset] = taps;
+    return;
+  }
+  Pack<uint8_t, N> narrow;
+  FOR_EACH_CHANNEL(c) { narrow.at[c] = (uint8_t)taps.at[c]; }
+  ((Pack<uint8_t, N> *)pooling.indices)[offset] = narrow;
+}
+
+template <typename S, int N> static __global__ void max_kernel(Pooling pooling) {
   const Window &window = pooling.average.window;
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
     Span rows = window_taps_inside(&window.rows, at.y, pooling.image.height);
     Span columns = window_taps_inside(&window.columns, at.x, pooling.image.width);
     bool is_empty = rows.begin >= rows.end || columns.begin >= columns.end;
-    int64_t tap = is_empty ? 0 : rows.begin * window.columns.size + columns.begin;
-    Arithmetic<S> best = -INFINITY;
-    for (int64_t i = rows.begin; i < rows.end; i++) {
-      for (int64_t j = columns.begin; j < columns.end; j++) {
-        int64_t y = window_tap(&window.rows, at.y, i), x = window_tap(&window.columns, at.x, j);
-        Arithmetic<S> value =
-            load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
+    Pack<int32_t, N> taps;
+    Arithmetic<S> best[N];
+    FOR_EACH_CHANNEL(c) {
+      taps.at[c] = is_empty ? 0 : (int32_t)(rows.begin * window.columns.size + columns.begin);
+      best[c] = -INFINITY;
+    }
+    FOR_EACH_IN_SPAN(i, rows) FOR_EACH_IN_SPAN(j, columns) {
+      int64_t y = window_tap(&window.rows, at.y, i), x = window_tap(&window.columns, at.x, j);
+      Pack<S, N> values = pack_at<S, N>(pooling.image, offset_of(pooling.image, at.sample, y, x, at.channel));
+      FOR_EACH_CHANNEL(c) {
+        Arithmetic<S> value = load(&values.at[c]);
         // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN.
-        if (value > best || value != value) {
-          best = value;
-          tap = i * window.columns.size + j;
+        if (value > best[c] || value != value) {
+          best[c] = value;
+          taps.at[c] = (int32_t)(i * window.columns.size + j);
         }
       }
     }
-    store((S *)pooling.pooled.data + offset, best);
-    if (pooling.has_wide_indices) {
-      ((int32_t *)pooling.indices)[offset] = (int32_t)tap;
-    } else {
-      ((uint8_t *)pooling.indices)[offset] = (uint8_t)tap;
-    }
+    write_pack<S, N>(pooling.pooled, offset, [&](int c) { return best[c]; });
+    write_taps(pooling, offset, taps);
   }
 }
 
+// Each channel has a pixel of its own, so there are no packs.
 template <typename S> static __global__ void gather_at_indices(Pooling pooling) {
   const Window &window = pooling.average.window;
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
-    int64_t tap = index_at(pooling, offset);
+    int64_t tap = read_taps<1>(pooling, offset).at[0];
     int64_t y = window_tap(&window.rows, at.y, tap / window.columns.size);
     int64_t x = window_tap(&window.columns, at.x, tap % window.columns.size);
     Arithmetic<S> value = 0;
@@ -61,23 +95,22 @@ template <typename S> static __global__ void gather_at_indices(Pooling pooling) 
   }
 }
 
-template <typename S> static __global__ void max_backward_kernel(Pooling pooling) {
+template <typename S, int N> static __global__ void max_backward_kernel(Pooling pooling) {
   const Window &window = pooling.average.window;
   FOR_EACH_IN_GRID(offset, pooling.image.count) {
     Place at = place_of(pooling.image, offset);
-    Span rows = windows_over(window.rows, at.y, pooling.pooled.height);
-    Span columns = windows_over(window.columns, at.x, pooling.pooled.width);
-    LongSum<Arithmetic<S>> sum;
-    for (int64_t y = rows.begin; y < rows.end; y++) {
-      for (int64_t x = columns.begin; x < columns.end; x++) {
-        int64_t i = tap_on(window.rows, y, at.y), j = tap_on(window.columns, x, at.x);
-        int64_t from = offset_of(pooling.pooled, at.sample, y, x, at.channel);
-        if (i >= 0 && j >= 0 && index_at(pooling, from) == i * window.columns.size + j) {
-          sum += load((const S *)pooling.pooled.data + from);
-        }
-      }
+    Span rows = windows_over(window.rows, pooling.strides.rows, at.y, pooling.pooled.height);
+    Span columns = windows_over(window.columns, pooling.strides.columns, at.x, pooling.pooled.width);
+    LongSum<Arithmetic<S>> sums[N];
+    FOR_EACH_IN_SPAN(y, rows) FOR_EACH_IN_SPAN(x, columns) {
+      int64_t i = tap_on(window.rows, y, at.y), j = tap_on(window.columns, x, at.x);
+      int32_t own_tap = i >= 0 && j >= 0 ? (int32_t)(i * window.columns.size + j) : -1;
+      int64_t from = offset_of(pooling.pooled, at.sample, y, x, at.channel);
+      Pack<int32_t, N> taps = read_taps<N>(pooling, from);
+      Pack<S, N> grads = pack_at<S, N>(pooling.pooled, from);
+      FOR_EACH_CHANNEL(c) { sums[c] += taps.at[c] == own_tap ? load(&grads.at[c]) : 0; }
     }
-    store((S *)pooling.image.data + offset, sum.value());
+    write_pack<S, N>(pooling.image, offset, [&](int c) { return sums[c].value(); });
   }
 }
 
@@ -93,62 +126,79 @@ DEVICE Patch patch_of(const Pooling &pooling, int64_t y, int64_t x) {
   return {rows, columns, average->divisor ? average->divisor : rows.count * columns.count};
 }
 
-template <typename S> static __global__ void average_kernel(Pooling pooling) {
+template <typename S, int N> static __global__ void average_kernel(Pooling pooling) {
   typedef Arithmetic<S> T;
   FOR_EACH_IN_GRID(offset, pooling.pooled.count) {
     Place at = place_of(pooling.pooled, offset);
     Patch patch = patch_of(pooling, at.y, at.x);
-    LongSum<T> sum;
+    LongSum<T> sums[N];
     for (int64_t y = patch.rows.begin; y < patch.rows.end; y++) {
+#pragma unroll 4
       for (int64_t x = patch.columns.begin; x < patch.columns.end; x++) {
-        sum += load((const S *)pooling.image.data + offset_of(pooling.image, at.sample, y, x, at.channel));
+        Pack<S, N> values = pack_at<S, N>(pooling.image, offset_of(pooling.image, at.sample, y, x, at.channel));
+        FOR_EACH_CHANNEL(c) { sums[c] += load(&values.at[c]); }
       }
     }
-    store((S *)pooling.pooled.data + offset, patch.divisor ? sum.value() / (T)patch.divisor : (T)0);
+    write_pack<S, N>(pooling.pooled, offset,
+                     [&](int c) { return patch.divisor ? sums[c].value() / (T)patch.divisor : (T)0; });
   }
 }
 
-DEVICE Span patches_over(const AveragePooling &average, const WindowAxis &axis, int64_t position, int64_t length,
-                         int64_t count) {
+DEVICE Span patches_over(const AveragePooling &average, const WindowAxis &axis, const Divisor &stride, int64_t position,
+                         const Divisor &length, int64_t count) {
   if (average.is_adaptive) {
-    return {position * count / length, divide_up((position + 1) * count, length)};
+    return {divide(position * count, length), divide((position + 1) * count + length.size - 1, length)};
   }
-  return windows_over(axis, position, count);
+  return windows_over(axis, stride, position, count);
 }
 
-template <typename S> static __global__ void average_backward_kernel(Pooling pooling) {
+template <typename S, int N> static __global__ void average_backward_kernel(Pooling pooling) {
   typedef Arithmetic<S> T;
   const AveragePooling &average = pooling.average;
-  FOR_EACH_IN_GRID(offset, pooling.image.count) {
-    Place at = place_of(pooling.image, offset);
-    Span rows = patches_over(average, average.window.rows, at.y, pooling.image.height, pooling.pooled.height);
-    Span columns = patches_over(average, average.window.columns, at.x, pooling.image.width, pooling.pooled.width);
-    LongSum<T> sum;
-    for (int64_t y = rows.begin; y < rows.end; y++) {
-      for (int64_t x = columns.begin; x < columns.end; x++) {
-        T value = load((const S *)pooling.pooled.data + offset_of(pooling.pooled, at.sample, y, x, at.channel));
-        sum += value / (T)patch_of(pooling, y, x).divisor;
-      }
+  const Images &image = pooling.image, &pooled = pooling.pooled;
+  FOR_EACH_IN_GRID(offset, image.count) {
+    Place at = place_of(image, offset);
+    Span rows = patches_over(average, average.window.rows, pooling.strides.rows, at.y, image.by_height, pooled.height);
+    Span columns =
+        patches_over(average, average.window.columns, pooling.strides.columns, at.x, image.by_width, pooled.width);
+    LongSum<T> sums[N];
+    FOR_EACH_IN_SPAN(y, rows) FOR_EACH_IN_SPAN(x, columns) {
+      Pack<S, N> grads = pack_at<S, N>(pooled, offset_of(pooled, at.sample, y, x, at.channel));
+      T divisor = (T)patch_of(pooling, y, x).divisor;
+      FOR_EACH_CHANNEL(c) { sums[c] += load(&grads.at[c]) / divisor; }
     }
-    store((S *)pooling.image.data + offset, sum.value());
+    write_pack<S, N>(image, offset, [&](int c) { return sums[c].value(); });
   }
 }
 
 enum Pass { POOL_MAX, POOL_MAX_GATHER, POOL_MAX_BACKWARD, POOL_AVERAGE, POOL_AVERAGE_BACKWARD };
 
-template <typename S> static void launch_pass(Pass pass, const Pooling &pooling) {
-  void (*const kernels[])(Pooling) = {max_kernel<S>, gather_at_indices<S>, max_backward_kernel<S>, average_kernel<S>,
-                                      average_backward_kernel<S>};
+template <typename S, int N>
+static void launch_packs(Pass pass, const Array *image, const Array *pooled, const Array *indices,
+                         const AveragePooling &average) {
+  void (*const kernels[])(Pooling) = {max_kernel<S, N>, gather_at_indices<S>, max_backward_kernel<S, N>,
+                                      average_kernel<S, N>, average_backward_kernel<S, N>};
+  Pooling pooling = {
+      images_of(image, N),        images_of(pooled, N),           average,
+      strides_of(average.window), indices ? indices->data : NULL, indices && indices->dtype == DTYPE_INT32};
   int64_t count =
       pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD ? pooling.image.count : pooling.pooled.count;
   launch(kernels[pass], blocks_for(count), BLOCK_THREADS, 0, pooling);
 }
 
+// float64 is for checking, and is not packed.
+template <typename S>
+static void launch_pass(Pass pass, const Array *image, const Array *pooled, const Array *indices,
+                        const AveragePooling &average) {
+  constexpr int SIZE = sizeof(S) < sizeof(double) ? PACK_SIZE : 1;
+  auto fits = [](const Array *array) { return !array || is_aligned(array->data, SIZE * dtype_size(array->dtype)); };
+  bool packs = pass != POOL_MAX_GATHER && image->shape[1] % SIZE == 0 && fits(image) && fits(pooled) && fits(indices);
+  (packs ? launch_packs<S, SIZE> : launch_packs<S, 1>)(pass, image, pooled, indices, average);
+}
+
 static void pool(Pass pass, const Array *image, const Array *pooled, const Array *indices,
                  const AveragePooling &average) {
-  Pooling pooling = {images_of(image), images_of(pooled), average, indices ? indices->data : NULL,
-                     indices && indices->dtype == DTYPE_INT32};
-  DISPATCH_REAL(image->dtype, launch_pass, pass, pooling);
+  DISPATCH_REAL(image->dtype, launch_pass, pass, image, pooled, indices, average);
 }
 
 void cuda_pool_max(const Array *pooled, const Array *indices, const Array *image, const Window *window) {

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/long_sum.cuh"
+#include "kernels/cuda/offsets.cuh"
 #include "kernels/cuda/teams.cuh"
 
 enum { SUMMED_COLUMNS = 8, VALUES_PER_THREAD = 32, MOST_SLABS = 64 };
@@ -18,8 +19,10 @@ template <typename S> struct Rows {
   int64_t samples, groups, channels, places;
   Arithmetic<S> eps;
   bool centers;
+  Divisor by_places;
 
-  __device__ int64_t parameter_of(int64_t first, int64_t i) const { return first + (places == 1 ? i : i / places); }
+  __device__ int64_t over_places(int64_t i) const { return places == 1 ? i : divide(i, by_places); }
+  __device__ int64_t parameter_of(int64_t first, int64_t i) const { return first + over_places(i); }
 };
 
 // A block sums `columns` neighbouring parameters over one slab.
@@ -29,8 +32,10 @@ template <typename T> struct Sums {
   unsigned columns, blocks_in_slab, blocks;
 };
 
-template <int TEAM, typename S> static __global__ void normalize_kernel(Rows<S> rows) {
+// Only group norm has several places. For the others the constant takes divisions and branches out of the loops.
+template <int TEAM, bool HAS_PLACES, typename S> static __global__ void normalize_kernel(Rows<S> rows) {
   typedef Arithmetic<S> T;
+  rows.places = HAS_PLACES ? rows.places : 1;
   int64_t length = rows.channels * rows.places;
   FOR_EACH_ROW(row, rows.samples * rows.groups, TEAM, blockIdx.x, gridDim.x) {
     const S *input = rows.input + row * length;
@@ -108,7 +113,7 @@ template <typename S, typename T> DEVICE void parameter_gradients(const Rows<S> 
   LongSum<T> products, grads;
 #pragma unroll 4
   for (int64_t i = threadIdx.x / sums.columns; i < count; i += BLOCK_THREADS / sums.columns) {
-    int64_t step = rows.places == 1 ? i : i / rows.places, sample = first + step;
+    int64_t step = rows.over_places(i), sample = first + step;
     int64_t at = (sample * parameters + p - step) * rows.places + i;
     const T *statistics = rows.statistics + 2 * (sample * rows.groups + group);
     T grad = load(rows.grad + at);
@@ -126,7 +131,9 @@ template <typename S, typename T> DEVICE void parameter_gradients(const Rows<S> 
   }
 }
 
-template <int TEAM, typename S> static __global__ void gradients_kernel(Rows<S> rows, Sums<Arithmetic<S>> sums) {
+template <int TEAM, bool HAS_PLACES, typename S>
+static __global__ void gradients_kernel(Rows<S> rows, Sums<Arithmetic<S>> sums) {
+  rows.places = HAS_PLACES ? rows.places : 1;
   if (blockIdx.x < sums.blocks) {
     parameter_gradients(rows, sums);
     return;
@@ -165,7 +172,8 @@ template <typename S> static Rows<S> rows_of(const Array *result, const Array *g
           shape[2],
           shape[3],
           (T)norm->eps,
-          norm->centers};
+          norm->centers,
+          divisor_of(shape[3])};
 }
 
 template <typename S> static bool has_long_rows(const Rows<S> &rows) {
@@ -176,10 +184,13 @@ template <typename S> static unsigned row_blocks(const Rows<S> &rows) {
   return blocks_for(rows.samples * rows.groups, has_long_rows(rows) ? 1 : BLOCK_THREADS / WARP_THREADS);
 }
 
+#define KERNEL_FOR(rows, kernel) \
+  (has_long_rows(rows) ? ((rows).places > 1 ? kernel<BLOCK_THREADS, true, S> : kernel<BLOCK_THREADS, false, S>) \
+                       : ((rows).places > 1 ? kernel<WARP_THREADS, true, S> : kernel<WARP_THREADS, false, S>))
+
 template <typename S> static void run_forward(const Array *output, const RowNorm *norm) {
   Rows<S> rows = rows_of<S>(output, NULL, norm);
-  launch(has_long_rows(rows) ? normalize_kernel<BLOCK_THREADS, S> : normalize_kernel<WARP_THREADS, S>, row_blocks(rows),
-         BLOCK_THREADS, 0, rows);
+  launch(KERNEL_FOR(rows, normalize_kernel), row_blocks(rows), BLOCK_THREADS, 0, rows);
 }
 
 template <typename S>
@@ -198,8 +209,8 @@ static void run_backward(const RowNormGradients *gradients, const Array *grad, c
     sums.weight = (T *)cuda_scratch(2 * slabs * parameters * (int64_t)sizeof(T));
     sums.bias = sums.weight + slabs * parameters;
   }
-  launch(has_long_rows(rows) ? gradients_kernel<BLOCK_THREADS, S> : gradients_kernel<WARP_THREADS, S>,
-         sums.blocks + (rows.result ? row_blocks(rows) : 0), BLOCK_THREADS, 0, rows, sums);
+  launch(KERNEL_FOR(rows, gradients_kernel), sums.blocks + (rows.result ? row_blocks(rows) : 0), BLOCK_THREADS, 0, rows,
+         sums);
   if (slabs > 1) {
     launch(add_slabs_kernel<T>, blocks_for(2 * parameters), BLOCK_THREADS, 0, weight, bias, sums, parameters);
   }
