@@ -88,6 +88,8 @@ static Settings read_settings() {
   read.capacity = (size_t)number_variable("DDP_EMULATOR_MEMORY_MB", 1024, 16 << 10) << 20;
   read.taken_by_others = (size_t)number_variable("DDP_EMULATOR_TAKEN_MB", 0, (long)(read.capacity >> 20)) << 20;
   read_capabilities(read.capabilities);
+  // With so few, small inputs already make a kernel loop over its grid.
+  read.multiprocessors = (int)std::max(1L, number_variable("DDP_EMULATOR_MULTIPROCESSORS", 2, 1024));
   read.launches_block = variable_is("CUDA_LAUNCH_BLOCKING", "1");
   if (variable_is("DDP_EMULATOR_ORDER", "forward")) {
     read.order = Order::FORWARD;
@@ -206,9 +208,6 @@ cudaError_t cudaGetDevice(int *device) {
   return driver_status();
 }
 
-// With so few multiprocessors, small inputs already make a kernel loop over its grid.
-static constexpr int MULTIPROCESSORS = 2;
-
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
   if (cudaError_t status = device_status(device)) {
     return status;
@@ -217,7 +216,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
                                                    {cudaDevAttrMaxSharedMemoryPerBlock, DEFAULT_SHARED_BYTES},
                                                    {cudaDevAttrMaxSharedMemoryPerBlockOptin, shared_bytes_of(device)},
                                                    {cudaDevAttrWarpSize, WARP},
-                                                   {cudaDevAttrMultiProcessorCount, MULTIPROCESSORS},
+                                                   {cudaDevAttrMultiProcessorCount, settings().multiprocessors},
                                                    {cudaDevAttrComputeCapabilityMajor, capability_of(device) / 10},
                                                    {cudaDevAttrComputeCapabilityMinor, capability_of(device) % 10}};
   for (const auto &known : values) {
@@ -234,7 +233,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     return status;
   }
   int capability = capability_of(device);
-  *properties = {"Emulated GPU", {}, settings().capacity, capability / 10, capability % 10, MULTIPROCESSORS};
+  *properties = {"Emulated GPU", {}, settings().capacity, capability / 10, capability % 10, settings().multiprocessors};
   properties->uuid.bytes[sizeof properties->uuid.bytes - 1] = (char)(device + 1);
   return cudaSuccess;
 }

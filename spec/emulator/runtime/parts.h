@@ -24,7 +24,7 @@ enum class Order { ALTERNATE, FORWARD, REVERSE };
 
 struct Settings {
   bool has_driver, launches_block;
-  int device_count;
+  int device_count, multiprocessors;
   int capabilities[MAX_DEVICES];
   size_t capacity, taken_by_others;
   Order order;
