@@ -30,7 +30,7 @@ describe("random kernels", function()
   end)
 
   it("give Philox4x32-10's published words for a key and counter of 0, at every vector width", function()
-    for _, count in ipairs({ 4, 16, 32 }) do
+    for _, count in ipairs({ 4, 32, 64 }) do
       ddp.manual_seed(0)
       local values = ddp.rand({ count }, options("float32")):tolist()
       for position, word in ipairs({ 0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8 }) do
@@ -81,6 +81,14 @@ describe("random kernels", function()
       end
     end
     assert.is_true(ddp.empty({ 999 }, options("float32")):uniform_(2 ^ 23, 2 ^ 23 + 2):amax():item() < 2 ^ 23 + 2)
+  end)
+
+  it("make an integer from the remainder of two words, however wide the range", function()
+    local words = require("ffi").new("uint64_t", 0xe169c58d) * 2 ^ 32 + 0x6627e8d5
+    for _, span in ipairs({ 1, 2, 3, 9, 1000003, 2 ^ 32, 2 ^ 32 + 1, 2 ^ 52 - 1 }) do
+      ddp.manual_seed(0)
+      assert.are.equal(tonumber(words % span) - 5, ddp.randint(-5, span - 6, { 64 }, options("int64"))[1]:item())
+    end
   end)
 
   it("draw each integer of a range equally often, both ends included", function()

@@ -93,17 +93,23 @@ VECTORISED static void fill_narrow_draw(const Generator *self, int64_t first, in
 static void fill_wide_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
   uint32_t words[2 * CHUNK];
   philox_fill(self->draw, first / 2, ceil_div(count, 2), words);
-  int64_t low = encode_int64_double(self->a);
-  int64_t high = encode_int64_double(self->b);
   for (int64_t i = 0; i < count; i += 2) {
     const uint32_t *block = words + 2 * i;
     uint64_t pair[] = {join_words(block[0], block[1]), join_words(block[2], block[3])};
-    if (self->distribution == RANDOM_INTEGER) {
-      values->integers[i] = random_integer(low, high, pair[0]);
-      values->integers[i + 1] = random_integer(low, high, pair[1]);
-    } else {
-      random_pair_double(self->distribution, self->a, self->b, self->ceiling, pair, values->doubles + i);
-    }
+    random_pair_double(self->distribution, self->a, self->b, self->ceiling, pair, values->doubles + i);
+  }
+}
+
+// As random_integer, with a multiplication for the division. Its quotient is at most one too small.
+static void fill_integer_draw(const Generator *self, int64_t first, int64_t count, Chunk *values) {
+  uint32_t words[2 * CHUNK];
+  philox_fill(self->draw, first / 2, ceil_div(count, 2), words);
+  int64_t low = encode_int64_double(self->a);
+  uint64_t span = (uint64_t)encode_int64_double(self->b) - (uint64_t)low + 1, inverse = span ? UINT64_MAX / span : 0;
+  for (int64_t i = 0; i < count; i++) {
+    uint64_t word = join_words(words[2 * i], words[2 * i + 1]);
+    uint64_t rest = word - (uint64_t)((__uint128_t)word * inverse >> 64) * span;
+    values->integers[i] = add_integer(low, (int64_t)(rest >= span ? rest - span : rest));
   }
 }
 
@@ -111,7 +117,9 @@ void cpu_random(const Array *output, Distribution distribution, double a, double
   DType arithmetic = random_arithmetic(distribution, output->dtype);
   generate(&(Generator){.output = output,
                         .arithmetic = arithmetic,
-                        .fill = arithmetic == DTYPE_FLOAT32 ? fill_narrow_draw : fill_wide_draw,
+                        .fill = arithmetic == DTYPE_FLOAT32 ? fill_narrow_draw
+                                : arithmetic == DTYPE_INT64 ? fill_integer_draw
+                                                            : fill_wide_draw,
                         .a = a,
                         .b = b,
                         .ceiling = distribution == RANDOM_UNIFORM ? random_uniform_ceiling(output->dtype, a, b) : 0,
