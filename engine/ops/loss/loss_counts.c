@@ -36,8 +36,8 @@ static void mean_loss_backward(const Backward *back) {
   }
 }
 
-OPERATOR(_mean_loss, INTERNAL, "Tensor losses, Tensor? count", "See local_mean_loss.", .forward = mean_loss_forward,
-         .backward = mean_loss_backward);
+OPERATOR(_mean_loss, INTERNAL, "Tensor losses, Tensor? count", "See local_mean_loss.", .flags = OP_TAKES_DEFERRED,
+         .forward = mean_loss_forward, .backward = mean_loss_backward);
 
 static void destroy_loss_count(void *self) {
   LossCount *loss = self;
