@@ -190,6 +190,11 @@ static void finish_tile(const Totals *totals, const Tiling *tiling, const Box *b
     outputs.count *= outputs.extent[d];
   }
   Region region;
+  if (totals->spans_cell && outputs.count == box->count && totals->scale == 1) { // Combining the tiles has done all.
+    region_of(&region, totals->output, tiling, box);
+    region_store(&region, values, totals->type);
+    return;
+  }
   fill_neutral(totals, own, outputs.count);
   region_of(&region, &array, tiling, &from_start);
   accumulate(totals, &region, values);
@@ -255,10 +260,11 @@ void totals_finish(const Totals *totals, const Tiling *tiling) {
   accumulator_for(totals->reduction, DTYPE_FLOAT64)
       ->columns(all, all + totals->output_count, totals->slicing.count - 1, totals->output_count, totals->output_count);
   Array output = {.data = totals->output->data, .dtype = totals->output->dtype, .ndim = tiling->ndim};
-  Map map = {FORMULA_mul,
+  bool is_scaled = totals->scale != 1;
+  Map map = {is_scaled ? FORMULA_mul : FORMULA_copy,
              DTYPE_FLOAT64,
              &output,
-             2,
+             1 + is_scaled,
              {{.array = {all, DTYPE_FLOAT64, .ndim = tiling->ndim}}, {.number = totals->scale}}};
   for (int d = 0; d < tiling->ndim; d++) {
     output.shape[d] = totals->output->stride[d] != 0 ? tiling->size[d] : 1;

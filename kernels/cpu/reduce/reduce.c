@@ -88,22 +88,29 @@ static void accumulate_slices(void *context, int64_t begin, int64_t end) {
   }
 }
 
-// Returns where `wanted` first occurs in a run, or `count`.
-static int64_t find_in_run(const void *run, int64_t count, DType arithmetic, Total wanted) {
-  for (int64_t i = 0; i < count; i++) {
-    if (arithmetic == DTYPE_INT64) {
-      if (((const int64_t *)run)[i] == wanted.integer) {
-        return i;
-      }
-      continue;
-    }
-    double value = arithmetic == DTYPE_FLOAT32 ? ((const float *)run)[i] : ((const double *)run)[i];
-    if (value == wanted.real || isnan(value)) {
-      return i;
-    }
+// find_T returns where the extreme first occurs in a run, or `count`. It passes over whole blocks that lack it.
+#define DEFINE_FINDING(T, member) \
+  VECTORISED static int64_t find_##T(const void *run, int64_t count, Total extreme) { \
+    enum { BLOCK = 64 }; \
+    const T *values = run, wanted = (T)extreme.member; \
+    int64_t i = 0; \
+    for (; i + BLOCK <= count; i += BLOCK) { \
+      int found = 0; \
+      _Pragma("omp simd reduction(|:found)") for (int64_t k = i; k < i + BLOCK; k++) { \
+        found |= (values[k] == wanted) | (values[k] != values[k]); \
+      } \
+      if (found) { \
+        break; \
+      } \
+    } \
+    while (i < count && values[i] != wanted && values[i] == values[i]) { \
+      i++; \
+    } \
+    return i; \
   }
-  return count;
-}
+DEFINE_FINDING(float, real)
+DEFINE_FINDING(double, real)
+DEFINE_FINDING(int64_t, integer)
 
 static int64_t position_of_extreme(const ReducePlan *plan, int64_t offset, Total extreme) {
   int64_t stride = plan->reduced.dims[0].stride[INPUT];
@@ -111,8 +118,10 @@ static int64_t position_of_extreme(const ReducePlan *plan, int64_t offset, Total
   for (int64_t done = 0; done < plan->reduced_count; done += CHUNK) {
     int64_t count = smaller(CHUNK, plan->reduced_count - done);
     Tile run = tile_of_run(plan->input, offset + done * stride, stride);
-    int64_t found =
-        find_in_run(tile_read_run(&run, count, plan->arithmetic, &buffer), count, plan->arithmetic, extreme);
+    int64_t found = (plan->arithmetic == DTYPE_FLOAT32 ? find_float
+                     : plan->arithmetic == DTYPE_FLOAT64
+                         ? find_double
+                         : find_int64_t)(tile_read_run(&run, count, plan->arithmetic, &buffer), count, extreme);
     if (found < count) {
       return done + found + 1;
     }
