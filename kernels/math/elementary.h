@@ -112,6 +112,20 @@ SCALAR float elementary_erf(float x) {
   return z < 1 ? small : large;
 }
 
+// The standard normal distribution function, to within 1e-7 and at half the cost of erf. The coefficients are minimax
+// fits: of log2(2 * tail) up to 6, after which it goes on falling, and of a power of two.
+SCALAR float elementary_normal_cdf(float x) {
+  float t = fabsf(x);
+  float high = -0.000191703994F + t * (-0.000161293653F + t * (3.37377789e-05F + t * -2.33494597e-06F));
+  float y = t * (-1.15110604F + t * (-0.459198281F + t * (-0.0525336135F + t * (0.00712686574F + t * high))));
+  y = y < -126 ? -126 : y; // There the power of two has the bits of 0.
+  float shifted = y + (FLOAT_ROUNDER + 126);
+  float r = y - (shifted - (FLOAT_ROUNDER + 126));
+  high = 0.0555033246F + r * (0.00961843735F + r * (0.00133988779F + r * 0.000153533715F));
+  float tail = (1 + r * (0.693147203F + r * (0.240226479F + r * high))) * float_of_bits(bits_of_float(shifted) << 23);
+  return x < 0 ? tail : 1 - tail;
+}
+
 SCALAR double signed_fraction(double x) { return x - rint(x); }
 
 // An angle in turns, from -0.5 to 0.5. 1 / 2 pi comes in pieces of 29 bits, whose products with a float are exact,

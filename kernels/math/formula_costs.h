@@ -6,6 +6,9 @@
 
 static inline int formula_cost(Formula formula) {
   switch (formula) {
+  case FORMULA_huber:
+  case FORMULA_huber_backward:
+    return 2;
   case FORMULA_div:
   case FORMULA_sqrt:
   case FORMULA_addcdiv:
@@ -18,11 +21,11 @@ static inline int formula_cost(Formula formula) {
   case FORMULA_tanh:
   case FORMULA_sin:
   case FORMULA_cos:
+  case FORMULA_gelu:
     return 12;
   case FORMULA_log:
   case FORMULA_log1p:
   case FORMULA_erf:
-  case FORMULA_gelu:
   case FORMULA_gelu_backward:
   case FORMULA_log_sigmoid:
   case FORMULA_logistic_loss:

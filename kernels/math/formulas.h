@@ -6,12 +6,11 @@
 #ifndef DDP_KERNELS_MATH_FORMULAS_H
 #define DDP_KERNELS_MATH_FORMULAS_H
 
-// GELU is x * NORMAL_CDF(x). Its tanh form, x * (1 + tanh(u)) / 2, is x * sigmoid(2u), which is cheaper and keeps its
+// GELU is x * normal_cdf(x). Its tanh form, x * (1 + tanh(u)) / 2, is x * sigmoid(2u), which is cheaper and keeps its
 // digits for negative x. There 2u = x * (GELU_LINEAR + GELU_CUBIC * x^2).
 #define NORMAL_PEAK 0.3989422804014327
 #define GELU_LINEAR (4 * NORMAL_PEAK)
 #define GELU_CUBIC (0.044715 * GELU_LINEAR)
-#define NORMAL_CDF(x) ((T)0.5 + (T)0.5 * math_erf((x) * (T)0.7071067811865476))
 #define NORMAL_DENSITY(x) ((T)NORMAL_PEAK * math_flushed_exp((T)-0.5 * (x) * (x)))
 #define GELU_GATE(x) math_sigmoid((x) * ((T)GELU_LINEAR + (T)GELU_CUBIC * (x) * (x)))
 // Far out the gate is flat, and an infinite rate times that 0 would be NaN.
@@ -45,7 +44,12 @@
 #define WEIGHTED_PART(weight, is_on_side, x) ((weight) * (((is_on_side) & ((weight) != 0)) ? (x) : (T)0))
 #define STRAIGHT_LOSS(x, positive, negative) (WEIGHTED_PART(negative, (x) > 0, x) - WEIGHTED_PART(positive, (x) < 0, x))
 
+// As a quotient: of two products in a sum, a vector loop and its last elements may not fuse the same one with it.
+#define TIMES_SIGMOID(weight, x) ((weight) / (1 + math_flushed_exp(-(x))))
+
 #define CLAMPED(x, bound) ((x) > (bound) ? (bound) : (x) < -(bound) ? -(bound) : (x))
+#define AT_MOST(x, bound) ((x) < (bound) ? (x) : (bound))
+#define HUBER(distance, delta) (AT_MOST(distance, delta) * ((distance) - (T)0.5 * AT_MOST(distance, delta)))
 
 // clang-format off
 #define FORMULAS(X) COMMON_FORMULAS(X) SPECIAL_FORMULAS(X)
@@ -115,11 +119,11 @@
 
 // These are long, and no optimiser needs them to keep replicas equal, so a processor may fuse their products and sums.
 #define ACTIVATION_FORMULAS(X) \
-  X(gelu,                 1, REAL, NOT_FAR_BELOW(a) * NORMAL_CDF(a)) \
+  X(gelu,                 1, REAL, NOT_FAR_BELOW(a) * math_normal_cdf(a)) \
   X(gelu_tanh,            1, REAL, NOT_FAR_BELOW(a) * GELU_GATE(a)) \
   X(silu,                 1, REAL, NOT_FAR_BELOW(a) * math_sigmoid(a)) \
   X(log_sigmoid,          1, REAL, (a < 0 ? a : 0) - math_log1p(math_exp(-math_abs(a)))) \
-  X(gelu_backward,        2, REAL, a * (NORMAL_CDF(b) + NOT_FAR_OUT(b) * NORMAL_DENSITY(b))) \
+  X(gelu_backward,        2, REAL, a * (math_normal_cdf(b) + NOT_FAR_OUT(b) * NORMAL_DENSITY(b))) \
   X(gelu_tanh_backward,   2, REAL, a * GATED_DERIVATIVE(b, GELU_GATE(b), GELU_GATE_RATE(b))) \
   X(silu_backward,        2, REAL, a * GATED_DERIVATIVE(b, math_sigmoid(b), 1)) \
   X(log_sigmoid_backward, 2, REAL, a * math_sigmoid(-b)) \
@@ -134,9 +138,9 @@
   X(hardswish_backward,   2, REAL, b <= -3 ? (T)0 : b >= 3 ? a : a * (b * (T)(1.0 / 3) + (T)0.5)) \
   X(within,               4, REAL, b <= c || b >= d ? (T)0 : a) \
   X(logistic_loss,        3, REAL, (b + c) * math_log1p(math_exp(-math_abs(a))) + STRAIGHT_LOSS(a, b, c)) \
-  X(huber,                3, REAL, CLAMPED(a - b, c) * (a - b - (T)0.5 * CLAMPED(a - b, c))) \
+  X(huber,                3, REAL, HUBER(math_abs(a - b), c)) \
   X(huber_backward,       4, REAL, a * CLAMPED(b - c, d)) \
-  X(logistic_loss_backward, 4, REAL, a * (d * math_sigmoid(b) - c * math_sigmoid(-b)))
+  X(logistic_loss_backward, 4, REAL, a * (TIMES_SIGMOID(d, b) - TIMES_SIGMOID(c, -b)))
 
 // These are rare, and written with special.h. They are compiled apart, so that they cost the others no registers on a
 // GPU, and no time in a build. They have one input or two.

@@ -12,10 +12,13 @@
 #ifdef __CUDA_ARCH__
 #define FLOAT_FUNCTION(name) name##f
 #define FLUSHED_EXP expf
+#define NORMAL_CDF_OF_FLOAT(x) (0.5F + 0.5F * erff((x)*0.707106781F))
 #else
 #define FLOAT_FUNCTION(name) elementary_##name
 #define FLUSHED_EXP elementary_flushed_exp
+#define NORMAL_CDF_OF_FLOAT elementary_normal_cdf
 #endif
+#define NORMAL_CDF_OF_DOUBLE(x) (0.5 + 0.5 * erf((x)*0.7071067811865476))
 
 #define DEFINE_UNARY(name, of_float, of_double) \
   SCALAR float name##_float(float a) { return of_float(a); } \
@@ -29,6 +32,7 @@ DEFINE_UNARY(sin, FLOAT_FUNCTION(sin), sin)
 DEFINE_UNARY(cos, FLOAT_FUNCTION(cos), cos)
 DEFINE_UNARY(tanh, FLOAT_FUNCTION(tanh), tanh)
 DEFINE_UNARY(erf, FLOAT_FUNCTION(erf), erf)
+DEFINE_UNARY(normal_cdf, NORMAL_CDF_OF_FLOAT, NORMAL_CDF_OF_DOUBLE)
 DEFINE_UNARY(sqrt, sqrtf, sqrt)
 DEFINE_UNARY(abs, fabsf, fabs)
 DEFINE_UNARY(floor, floorf, floor)
@@ -99,6 +103,7 @@ FOR_REAL(OVERLOAD_UNARY, cos)
 FOR_REAL(OVERLOAD_UNARY, tanh)
 FOR_REAL(OVERLOAD_UNARY, sigmoid)
 FOR_REAL(OVERLOAD_UNARY, erf)
+FOR_REAL(OVERLOAD_UNARY, normal_cdf)
 FOR_ANY(OVERLOAD_UNARY, neg)
 FOR_ANY(OVERLOAD_UNARY, abs)
 FOR_ANY(OVERLOAD_UNARY, floor)
@@ -126,6 +131,7 @@ FOR_ANY(OVERLOAD_BINARY, min)
 #define math_tanh(a) FOR_REAL(tanh, a)(a)
 #define math_sigmoid(a) FOR_REAL(sigmoid, a)(a)
 #define math_erf(a) FOR_REAL(erf, a)(a)
+#define math_normal_cdf(a) FOR_REAL(normal_cdf, a)(a)
 #define math_neg(a) FOR_ANY(neg, a)(a)
 #define math_abs(a) FOR_ANY(abs, a)(a)
 #define math_floor(a) FOR_ANY(floor, a)(a)

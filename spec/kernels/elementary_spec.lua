@@ -127,6 +127,43 @@ describe("float32", function()
     assert.equal(1, floats({ 0 }):cos():item())
   end)
 
+  it("gelu is within 3e-7 of the C library's, relatively above 1, and reaches its limits", function()
+    local inputs = samples(4000)
+    for i, actual in ipairs(ddp.nn.functional.gelu(floats(inputs)):tolist()) do
+      local x = inputs[i]
+      local exact = x == -math.huge and 0 or x * ffi.C.reference_erfc(-x / math.sqrt(2)) / 2
+      local is_close = actual == exact
+        or math.abs(actual - exact) <= 3e-7 * math.min(math.abs(x), math.max(x, 1)) + 1e-44
+      if not is_close and (x == x or actual == actual) then
+        error(("gelu(%.9g) is %.9g, expected %.9g"):format(x, actual, exact))
+      end
+    end
+  end)
+
+  it("activations and their gradients have the same bits in long tensors as in short ones", function()
+    local F = ddp.nn.functional
+    local function gelu_by_tanh(x)
+      return F.gelu(x, "tanh")
+    end
+    local function logistic_loss(x)
+      return F.binary_cross_entropy_with_logits(x, x:detach():cos():abs(), { reduction = "none" })
+    end
+    local function with_gradient(activation, x)
+      x = x:clone():requires_grad_()
+      local y = activation(x)
+      y:backward(x:detach())
+      return ddp.stack({ y:detach(), x.grad }, 2)
+    end
+    local x = ddp.linspace(-7, 7, 512, { dtype = "float32", device = device })
+    for i, activation in ipairs({ F.gelu, gelu_by_tanh, F.silu, F.mish, logistic_loss }) do
+      local pieces = {}
+      for k, piece in ipairs(x:split(23)) do
+        pieces[k] = with_gradient(activation, piece)
+      end
+      assert.is_true(ddp.cat(pieces):equal(with_gradient(activation, x)), i)
+    end
+  end)
+
   it("erfinv undoes erf, far into the tails", function()
     local x = ddp.linspace(-3.5, 3.5, 1001, { dtype = "float64", device = device })
     assert.is_true(x:erf():erfinv():allclose(x, 1e-10, 1e-15))

@@ -19,49 +19,73 @@ static const FormulaLoops loops[] = {COMMON_FORMULAS(LOOP_ENTRY)};
 // Each of these is one long chain of dependent instructions, and a processor overlaps too few of them by itself. So
 // four are interleaved, which GCC does only when it is asked to schedule.
 #define INTERLEAVED_FORMULAS(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(erf)
+#define INTERLEAVED_ACTIVATIONS(X) \
+  X(gelu) X(gelu_backward) X(gelu_tanh) X(gelu_tanh_backward) X(silu) X(silu_backward) X(mish)
 
+// They round as the plain loops of the same formulas do.
 #ifdef __clang__
 #define SCHEDULED
+#define SCHEDULED_MULTIPLY_ADD
 #else
 #define SCHEDULED __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
+#define SCHEDULED_MULTIPLY_ADD \
+  __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=fast", "no-thread-jumps")))
 #endif
 
 enum { QUARTER = 32, BLOCK = 4 * QUARTER };
 
-#define DEFINE_FUNCTION(name, input_count, domain, expression) DEFINE_FUNCTION_OF_##input_count(name, expression)
-#define DEFINE_FUNCTION_OF_1(name, expression) \
-  __attribute__((unused)) ALWAYS_INLINE float name##_of(float a) { \
+typedef struct Operands {
+  const float *first, *second, *third, *fourth;
+} Operands;
+
+// name_at works out element i.
+#define DEFINE_FUNCTION(name, input_count, expression) \
+  __attribute__((unused)) ALWAYS_INLINE float name##_at(Operands operands, int64_t i) { \
     __attribute__((unused)) typedef float T; \
+    __attribute__((unused)) const float *first = operands.first, *second = operands.second, *third = operands.third, \
+                                        *fourth = operands.fourth; \
+    READ_##input_count; \
     return expression; \
   }
-#define DEFINE_FUNCTION_OF_2(name, expression)
-#define DEFINE_FUNCTION_OF_3(name, expression)
-#define DEFINE_FUNCTION_OF_4(name, expression)
-EXACT_FORMULAS(DEFINE_FUNCTION)
+#define DEFINE_REAL_FUNCTION DEFINE_FUNCTION
+#define DEFINE_ANY_FUNCTION(name, input_count, expression)
+#define DEFINE_INTEGER_FUNCTION(name, input_count, expression)
+#define DEFINE_FUNCTION_IF_REAL(name, input_count, domain, expression) \
+  DEFINE_##domain##_FUNCTION(name, input_count, expression)
+COMMON_FORMULAS(DEFINE_FUNCTION_IF_REAL)
+DEFINE_FUNCTION(near_sin, 1, near_sin(a))
+DEFINE_FUNCTION(near_cos, 1, near_cos(a))
 
-// For one block.
-#define INTERLEAVE(function) \
-  _Pragma("omp simd") for (int i = 0; i < QUARTER; i++) { \
-    float first = function(a[i]), second = function(a[i + QUARTER]); \
-    float third = function(a[i + 2 * QUARTER]), fourth = function(a[i + 3 * QUARTER]); \
+// For the block that starts at `begin`.
+#define INTERLEAVE(function, begin) \
+  _Pragma("omp simd") for (int k = 0; k < QUARTER; k++) { \
+    int64_t i = (begin) + k; \
+    float first = function(operands, i), second = function(operands, i + QUARTER); \
+    float third = function(operands, i + 2L * QUARTER), fourth = function(operands, i + 3L * QUARTER); \
     result[i] = first; \
     result[i + QUARTER] = second; \
-    result[i + 2 * QUARTER] = third; \
-    result[i + 3 * QUARTER] = fourth; \
+    result[i + 2L * QUARTER] = third; \
+    result[i + 3L * QUARTER] = fourth; \
   }
 
 #define DEFINE_INTERLEAVED_LOOP(name) \
-  SCHEDULED VECTORISED static void name##_interleaved(void *output, const void *const *inputs, int64_t count) { \
+  VECTORISED static void name##_interleaved(void *output, const void *const *inputs, int64_t count) { \
     float *result = output; \
-    const float *a = inputs[0]; \
-    for (; count >= BLOCK; count -= BLOCK, result += BLOCK, a += BLOCK) { \
-      INTERLEAVE(name##_of) \
+    Operands operands = {inputs[0], inputs[1], inputs[2], inputs[3]}; \
+    int64_t done = 0; \
+    for (; done + BLOCK <= count; done += BLOCK) { \
+      INTERLEAVE(name##_at, done) \
     } \
-    if (count > 0) { \
-      name##_loop_float(result, (const void *[MAP_MAX_INPUTS]){a}, count); \
+    const void *rest[MAP_MAX_INPUTS]; \
+    for (int k = 0; k < MAP_MAX_INPUTS; k++) { \
+      rest[k] = inputs[k] ? (const float *)inputs[k] + done : NULL; \
     } \
+    name##_loop_float(result + done, rest, count - done); \
   }
-INTERLEAVED_FORMULAS(DEFINE_INTERLEAVED_LOOP)
+#define DEFINE_EXACT_LOOP(name) SCHEDULED DEFINE_INTERLEAVED_LOOP(name)
+#define DEFINE_ACTIVATION_LOOP(name) SCHEDULED_MULTIPLY_ADD DEFINE_INTERLEAVED_LOOP(name)
+INTERLEAVED_FORMULAS(DEFINE_EXACT_LOOP)
+INTERLEAVED_ACTIVATIONS(DEFINE_ACTIVATION_LOOP)
 
 ALWAYS_INLINE bool are_near_angles(const float *angles, int64_t count) {
   int32_t largest = 0; // Magnitudes have the order of their bits, with NaN last.
@@ -79,7 +103,8 @@ ALWAYS_INLINE bool are_near_angles(const float *angles, int64_t count) {
     const float *a = inputs[0]; \
     for (; count > 0; count -= BLOCK, result += BLOCK, a += BLOCK) { \
       if (count >= BLOCK && are_near_angles(a, BLOCK)) { \
-        INTERLEAVE(near_##name) \
+        Operands operands = {.first = a}; \
+        INTERLEAVE(near_##name##_at, 0) \
       } else if (count < BLOCK && are_near_angles(a, count)) { \
         _Pragma("omp simd") for (int64_t i = 0; i < count; i++) { result[i] = near_##name(a[i]); } \
       } else { \
@@ -136,6 +161,7 @@ static void log1p_of_exp(float *values, int64_t count) {
   }
 DEFINE_STAGED_LOOP(softplus, 3, ((void)c, a *b), (a * b > c ? a : logarithm / b))
 DEFINE_STAGED_LOOP(log_sigmoid, 1, -fabsf(a), (a < 0 ? a : 0) - logarithm)
+DEFINE_STAGED_LOOP(logistic_loss, 3, ((void)b, (void)c, -fabsf(a)), (b + c) * logarithm + STRAIGHT_LOSS(a, b, c))
 
 #define INTERLEAVED_ENTRY(name) [FORMULA_##name] = name##_interleaved,
 static const FormulaLoop faster_float_loops[FORMULA_COUNT] = {[FORMULA_pow] = pow_staged,
@@ -143,7 +169,9 @@ static const FormulaLoop faster_float_loops[FORMULA_COUNT] = {[FORMULA_pow] = po
                                                               [FORMULA_cos] = cos_of_angles,
                                                               [FORMULA_softplus] = softplus_staged,
                                                               [FORMULA_log_sigmoid] = log_sigmoid_staged,
-                                                              INTERLEAVED_FORMULAS(INTERLEAVED_ENTRY)};
+                                                              [FORMULA_logistic_loss] = logistic_loss_staged,
+                                                              INTERLEAVED_FORMULAS(INTERLEAVED_ENTRY)
+                                                                  INTERLEAVED_ACTIVATIONS(INTERLEAVED_ENTRY)};
 
 FormulaLoop formula_loop(Formula formula, DType arithmetic) {
   int special = (int)formula - FIRST_SPECIAL_FORMULA;
