@@ -5,7 +5,7 @@
 #include "backend/convolution.h"
 #include "backend/cuda/cudnn_convolution.h"
 #include "backend/cuda/families.h"
-#include "backend/cuda/host.h"
+#include "backend/cuda/libraries.h"
 #include "kernels/cuda/nn/direct_convolution.h"
 #include "kernels/cuda/pointwise/add_bias.h"
 #include "kernels/cuda/primitives.h"
@@ -110,17 +110,25 @@ static Array narrow_gradient(const Convolution *convolution) {
                  {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]}};
 }
 
-// cuDNN cuts a batch of more than 2^31 elements itself, and adds the parts in the images' dtype. In 16 bits that is
-// against the rules for an engine, which only its plainest one would then meet.
-static int64_t most_summed_pixels(const Convolution *convolution) {
-  if (dtype_size(convolution->input->dtype) > 2) {
-    return MOST_SUMMED_PIXELS;
+// For a weight gradient of larger images, our rules would leave only cuDNN's plainest engine. For the tensor cores it
+// pads a depthwise convolution's groups, in a workspace of four times both images. And it cuts a batch of more than
+// 2^31 elements itself, and then adds the parts in the images' dtype.
+static int64_t most_image_elements(const Convolution *convolution) {
+  enum { MOST_DEPTHWISE_BYTES = 128 << 20 };
+  DType dtype = convolution->input->dtype;
+  if (convolution->groups > 1 && convolution->weight->shape[1] == 1 && cuda_has_tensor_cores(dtype)) {
+    return MOST_DEPTHWISE_BYTES / dtype_size(dtype);
   }
+  return dtype_size(dtype) == 2 ? (int64_t)1 << 31 : INT64_MAX;
+}
+
+static int64_t most_summed_pixels(const Convolution *convolution) {
   int64_t inputs = array_numel(convolution->input), outputs = array_numel(convolution->output);
   int64_t pixels = outputs / convolution->output->shape[1];
   int64_t elements_per_pixel = ((inputs > outputs ? inputs : outputs) + pixels - 1) / pixels;
-  int64_t fitting = ((int64_t)1 << 31) / elements_per_pixel;
-  return fitting < 1 ? 1 : fitting < MOST_SUMMED_16BIT_PIXELS ? fitting : MOST_SUMMED_16BIT_PIXELS;
+  int64_t fitting = most_image_elements(convolution) / elements_per_pixel;
+  int64_t most = dtype_size(convolution->input->dtype) == 2 ? MOST_SUMMED_16BIT_PIXELS : MOST_SUMMED_PIXELS;
+  return fitting < 1 ? 1 : fitting < most ? fitting : most;
 }
 
 static void weight_gradient(const Convolution *convolution) {
