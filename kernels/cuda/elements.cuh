@@ -29,17 +29,21 @@ DEVICE void store(float *to, float value) { *to = value; }
 DEVICE void store(double *to, double value) { *to = value; }
 DEVICE void store(int64_t *to, int64_t value) { *to = value; }
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#ifdef __CUDA_ARCH__
 DEVICE float load(const Float16 *from) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(from->bits));
   return value;
 }
 DEVICE void store(Float16 *to, float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to->bits) : "f"(value)); }
-DEVICE void store(BFloat16 *to, float value) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to->bits) : "f"(value)); }
 #else
 DEVICE float load(const Float16 *from) { return float_of_float16(from->bits); }
 DEVICE void store(Float16 *to, float value) { to->bits = float16_of_float(value); }
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+DEVICE void store(BFloat16 *to, float value) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to->bits) : "f"(value)); }
+#else
 DEVICE void store(BFloat16 *to, float value) { to->bits = bfloat16_of_float(value); }
 #endif
 
