@@ -3,18 +3,22 @@
 // A team takes a row, and each of its threads four neighbouring keys at a time, which is what one Philox block draws.
 #include "kernels/cuda/nn/attention_blocks.h"
 #include "kernels/cuda/nn/attention_problem.cuh"
+#include "kernels/cuda/offsets.cuh"
 #include "kernels/cuda/teams.cuh"
 
 template <typename S> struct Rows {
-  int64_t count, of_matrix, quads, first_matrix, first_row;
+  int64_t count, quads, first_matrix, first_row;
+  Divisor of_matrix, heads, sharing;
   const Quad *products, *weight_grads;
   Pack<S, QUAD> *weights, *product_grads;
 };
 
 // `first` is the query.
 template <typename S> DEVICE Place place_of(const Problem &p, const Rows<S> &rows, int64_t row) {
-  int64_t head = (rows.first_matrix + row / rows.of_matrix) * p.sharing, within = rows.first_row + row % rows.of_matrix;
-  return {head / p.heads, head % p.heads + within % p.sharing, within / p.sharing};
+  int64_t matrix = divide(row, rows.of_matrix), within = rows.first_row + row - matrix * rows.of_matrix.size;
+  int64_t head = (rows.first_matrix + matrix) * p.sharing;
+  int64_t sample = divide(head, rows.heads), query = divide(within, rows.sharing);
+  return {sample, (head - sample * p.heads) + (within - query * p.sharing), query};
 }
 
 DEVICE Quad scores_of(const Problem &p, Place place, int64_t quad, Quad products) {
@@ -118,10 +122,12 @@ template <typename S, int TEAM> static void launch_teams(const Problem &p, const
 template <typename S> static void launch_rows(const Problem &p, const AttentionBlock *block) {
   const int64_t *shape = block->products.shape;
   Rows<S> rows = {shape[0] * shape[1],
-                  shape[1],
                   shape[2] / QUAD,
                   block->first_matrix,
                   block->first_row,
+                  divisor_of(shape[1]),
+                  divisor_of(p.heads),
+                  divisor_of(p.sharing),
                   (const Quad *)block->products.data,
                   (const Quad *)block->weight_grads.data,
                   (Pack<S, QUAD> *)block->weights.data,
