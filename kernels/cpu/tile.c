@@ -109,12 +109,67 @@ VECTORISED static void transpose_words(const Tile *to, const Tile *from, int64_t
   }
 }
 
+enum { VECTOR = 8 };
+
+typedef float Floats __attribute__((vector_size(VECTOR * sizeof(float)), aligned(sizeof(float))));
+
+// A row's last vector overlaps the one before it.
+ALWAYS_INLINE void spread(float *values, int64_t row_length, const float *column, int64_t stride, int64_t rows,
+                          int64_t columns) {
+  for (int64_t row = 0; row < rows; row++, values += row_length) {
+    float value = column[row * stride];
+    Floats repeated = {value, value, value, value, value, value, value, value};
+    for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
+      *(Floats *)(values + i) = repeated;
+    }
+    *(Floats *)(values + columns - VECTOR) = repeated;
+  }
+}
+
+// Repeats one float along each row. Short rows cost far less where their length is known.
+VECTORISED static void spread_column(float *values, int64_t row_length, const float *column, int64_t stride,
+                                     int64_t rows, int64_t columns) {
+  switch (columns) {
+  case VECTOR:
+    spread(values, row_length, column, stride, rows, VECTOR);
+    break;
+  case 2 * VECTOR:
+    spread(values, row_length, column, stride, rows, 2L * VECTOR);
+    break;
+  case 4 * VECTOR:
+    spread(values, row_length, column, stride, rows, 4L * VECTOR);
+    break;
+  case 8 * VECTOR:
+    spread(values, row_length, column, stride, rows, 8L * VECTOR);
+    break;
+  default:
+    spread(values, row_length, column, stride, rows, columns);
+  }
+}
+
+// Contiguous rows may be too short to pay for a general loop each.
+VECTORISED static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
+                                 int64_t columns) {
+  for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
+    for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
+      *(Floats *)(to + i) = *(const Floats *)(from + i);
+    }
+    *(Floats *)(to + columns - VECTOR) = *(const Floats *)(from + columns - VECTOR);
+  }
+}
+
 void tile_copy(const Tile *to, const Tile *from, int64_t rows, int64_t columns) {
   TileFunction function = tile_function(to->dtype, from->dtype);
+  bool fills_float_rows =
+      to->dtype == DTYPE_FLOAT32 && from->dtype == DTYPE_FLOAT32 && to->stride == 1 && columns >= VECTOR;
   if (rows == 1) {
     function(to, from, 1, columns);
   } else if (to->row_stride == to->stride * columns && from->row_stride == from->stride * columns) {
     function(to, from, 1, rows * columns);
+  } else if (fills_float_rows && from->stride == 1) {
+    copy_rows(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
+  } else if (fills_float_rows && from->stride == 0) {
+    spread_column(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
   } else if (columns < SQUARE && rows > columns) {
     Tile target = tile_transposed(*to);
     Tile source = tile_transposed(*from);

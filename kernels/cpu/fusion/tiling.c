@@ -96,51 +96,6 @@ void tiling_plan(Tiling *tiling, const Program *program, bool keeps_order) {
 
 typedef float Floats __attribute__((vector_size(VECTOR * sizeof(float)), aligned(sizeof(float))));
 
-// A row's last vector overlaps the one before it.
-ALWAYS_INLINE void spread(float *values, int64_t row_length, const float *column, int64_t stride, int64_t rows,
-                          int64_t columns) {
-  for (int64_t row = 0; row < rows; row++, values += row_length) {
-    float value = column[row * stride];
-    Floats repeated = {value, value, value, value, value, value, value, value};
-    for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
-      *(Floats *)(values + i) = repeated;
-    }
-    *(Floats *)(values + columns - VECTOR) = repeated;
-  }
-}
-
-// Repeats one float along each row. Short rows cost far less where their length is known.
-VECTORISED static void spread_column(float *values, int64_t row_length, const float *column, int64_t stride,
-                                     int64_t rows, int64_t columns) {
-  switch (columns) {
-  case VECTOR:
-    spread(values, row_length, column, stride, rows, VECTOR);
-    break;
-  case 2 * VECTOR:
-    spread(values, row_length, column, stride, rows, 2L * VECTOR);
-    break;
-  case 4 * VECTOR:
-    spread(values, row_length, column, stride, rows, 4L * VECTOR);
-    break;
-  case 8 * VECTOR:
-    spread(values, row_length, column, stride, rows, 8L * VECTOR);
-    break;
-  default:
-    spread(values, row_length, column, stride, rows, columns);
-  }
-}
-
-// Contiguous rows may be too short to pay for a general loop each.
-VECTORISED static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
-                                 int64_t columns) {
-  for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
-    for (int64_t i = 0; i < columns - VECTOR; i += VECTOR) {
-      *(Floats *)(to + i) = *(const Floats *)(from + i);
-    }
-    *(Floats *)(to + columns - VECTOR) = *(const Floats *)(from + columns - VECTOR);
-  }
-}
-
 // For rows shorter than a vector, in a register. Each row's vector reaches into the rows after it.
 VECTORISED static void spread_narrow(float *values, const float *column, int64_t stride, int64_t rows,
                                      int64_t columns) {
@@ -163,14 +118,8 @@ VECTORISED static void copy_every_second(float *to, const float *from, int64_t c
 
 static void copy_plane(const Tile *to, const Tile *from, int64_t rows, int64_t columns) {
   bool fills_floats = to->dtype == DTYPE_FLOAT32 && from->dtype == DTYPE_FLOAT32 && to->stride == 1;
-  if (fills_floats && from->stride == 1 && columns >= VECTOR) {
-    copy_rows(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
-  } else if (fills_floats && from->stride == 0) {
-    if (columns >= VECTOR) {
-      spread_column(to->data, to->row_stride, from->data, from->row_stride, rows, columns);
-    } else {
-      spread_narrow(to->data, from->data, from->row_stride, rows, columns);
-    }
+  if (fills_floats && from->stride == 0 && columns < VECTOR) {
+    spread_narrow(to->data, from->data, from->row_stride, rows, columns);
   } else if (fills_floats && from->stride == 2 && columns >= VECTOR) {
     for (int64_t row = 0; row < rows; row++) {
       copy_every_second((float *)to->data + row * to->row_stride, (const float *)from->data + row * from->row_stride,
