@@ -79,9 +79,9 @@ target_link_libraries(ddp-cuda PRIVATE ${linked} PkgConfig::XXHASH Threads::Thre
 # CMake would leave the toolkit's own folder out, which the loader may not search.
 foreach(library ${CUDA_MODULE_LIBRARIES})
   get_filename_component(folder ${library} DIRECTORY)
-  set_property(TARGET ddp-cuda APPEND PROPERTY BUILD_RPATH ${folder})
   set_property(TARGET ddp-cuda APPEND PROPERTY INSTALL_RPATH ${folder})
 endforeach()
+set_target_properties(ddp-cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON) # See packaging/install.cmake.
 # RPATH, unlike RUNPATH, also serves the libraries that cuDNN loads later.
 target_link_options(ddp-cuda PRIVATE LINKER:--no-undefined LINKER:--disable-new-dtags)
 if(DDP_WARNINGS_AS_ERRORS)

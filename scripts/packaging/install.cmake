@@ -28,9 +28,20 @@ else()
 endif()
 set_source_files_properties(engine/backend/loader.c PROPERTIES
                             COMPILE_DEFINITIONS DDP_LIBRARY_FOLDER="${libraries_from_program}")
-set_target_properties(ddp-module PROPERTIES INSTALL_RPATH ${libraries_from_module})
+# In the build folder, the library lies beside the module.
+set_target_properties(ddp-module PROPERTIES INSTALL_RPATH "$ORIGIN;${libraries_from_module}")
 # An MPI or a oneDNN from outside the system's folders stays where the build found it.
 set_target_properties(ddp-lua ddp ddp-module PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# That leaves out folders among the sources, such as a conda environment.
+foreach(library ${MPI_C_LIBRARIES} ${ONEDNN_LIBRARY} ${LUAJIT_LINK_LIBRARIES} ${FILE_LIBRARIES_LINK_LIBRARIES})
+  cmake_path(IS_PREFIX CMAKE_SOURCE_DIR ${library} is_among_sources)
+  if(is_among_sources)
+    get_filename_component(folder ${library} DIRECTORY)
+    set_property(TARGET ddp-lua ddp APPEND PROPERTY INSTALL_RPATH ${folder})
+  endif()
+endforeach()
+# A path that CMake is to rewrite is padded with empty entries, which make the loader search the current folder.
+set_target_properties(ddp-lua ddp ddp-module PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS ddp-lua ddp)
 install(TARGETS ddp-module DESTINATION ${DDP_INSTALL_MODULEDIR})

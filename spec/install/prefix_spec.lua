@@ -68,6 +68,18 @@ describe("an installation that was moved", function()
     assert.equal("3\n", output([[ln -s "$PREFIX/bin/ddp-lua" link; ./link --device cpu -n 2 sum.lua]]))
   end)
 
+  it("looks for no library in the current folder, and neither does the build", function()
+    local files = [[find "$PREFIX" "$BUILD" -maxdepth 4 -name ddp-lua -type f -o -name '*ddp*.so']]
+    local headers =
+      install.output(folder, files .. [[ | xargs -d '\n' objdump -p]], { PREFIX = prefix, BUILD = install.build })
+    assert.matches("PATH%s+%$ORIGIN", headers)
+    for list in headers:gmatch("PATH +([^\n]*)") do
+      for entry in (list .. ":"):gmatch("(.-):") do
+        assert.matches("^[/$]", entry)
+      end
+    end
+  end)
+
   it("looks for no library in the build folder", function()
     local headers = output([[find "$PREFIX" -name ddp-lua -type f -o -name '*.so' | xargs -d '\n' objdump -p]])
     assert.matches("SONAME%s+libddp%.so%.%d", headers)
