@@ -34,8 +34,8 @@ set_target_properties(ddp-module PROPERTIES INSTALL_RPATH "$ORIGIN;${libraries_f
 set_target_properties(ddp-lua ddp ddp-module PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 # That leaves out folders among the sources, such as a conda environment.
 foreach(library ${MPI_C_LIBRARIES} ${ONEDNN_LIBRARY} ${LUAJIT_LINK_LIBRARIES} ${FILE_LIBRARIES_LINK_LIBRARIES})
-  cmake_path(IS_PREFIX CMAKE_SOURCE_DIR ${library} is_among_sources)
-  if(is_among_sources)
+  string(FIND ${library} ${CMAKE_SOURCE_DIR}/ position)
+  if(position EQUAL 0)
     get_filename_component(folder ${library} DIRECTORY)
     set_property(TARGET ddp-lua ddp APPEND PROPERTY INSTALL_RPATH ${folder})
   endif()
