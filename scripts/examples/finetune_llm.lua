@@ -43,7 +43,7 @@ if options.dtype == "bfloat16" and not options.lora then
   error("most updates are too small to change a bfloat16 weight; add --lora, or use --autocast instead", 0)
 end
 
--- The data. The file is mapped, and no chat is kept in memory.
+-- The data. A chat is read from the file when it is needed, so none is kept in memory.
 
 local chats = data.JsonLines(options.data, { transform = chat_format.messages, null_as_nil = true })
 for index = 1, chats:size() do
