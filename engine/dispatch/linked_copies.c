@@ -91,9 +91,9 @@ static const char *changer_of(const LinkedChanges *linked) {
 static _Noreturn void fail_untied(const Tensor *tensor, const LinkedChanges *linked) {
   Tensor whole = whole_description(tensor);
   fail("this %s tensor has missed a change in place by %s to another, whose memory it shares in one process. One of "
-       "the two shared memory with a parameter or its gradient until nn.DDP sharded that, or was given the other as "
-       "its data or grad "
-       "while either was split over the ranks; take it from the parameter where it is used, or keep a clone",
+       "the two shared memory with a parameter or its gradient until nn.DDP sharded that, or is a parameter that "
+       "was made of the other, or given it as its data or grad, while either was split over the ranks; take it from "
+       "the parameter where it is used, or keep a clone",
        tensor_text(&whole), changer_of(linked));
 }
 
