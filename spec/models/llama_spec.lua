@@ -91,6 +91,18 @@ describe("llama", function()
     end)
   end)
 
+  it("keeps its stops when it is saved over a model with others", function()
+    local files, text = support.files_of("llama_untied"), '{ "eos_token_id": %s, "repetition_penalty": 2.0 }'
+    files["generation_config.json"] = text:format("[\n 2,\n 3\n]")
+    process.with_folder(files, function(folder)
+      for _, case in ipairs({ { 7, "6" }, { false, "null" }, { { 5, 6 }, "[4,5]" } }) do
+        llama({ pretrained = folder, eos_token_id = case[1] }):save_pretrained(folder)
+        assert.same(case[1] or nil, llama({ pretrained = folder }).config.eos_token_id)
+        assert.equal(text:format(case[2]), disk.read("spec", folder .. "/generation_config.json"))
+      end
+    end)
+  end)
+
   it("leaves ignored labels and padding out of the loss", function()
     local model = load("llama")
     local labels = ids:masked_fill(mask:eq(0), -100)

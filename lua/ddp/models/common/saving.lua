@@ -70,6 +70,17 @@ function saving.checked_folder(folder)
   return checks("save_pretrained"):that("folder", folder, type(folder) == "string" and folder:find("^%Z+$"), "a path")
 end
 
+--- Of the ranks that call it, one writes.
+---@param folder string
+---@param name string
+---@param text string
+local function write_text_once(folder, name, text)
+  local path = folder .. "/" .. name
+  raise_any(disk.with_folder_lock(folder, function()
+    return not (disk.is_file(path) and disk.read("save_pretrained", path) == text) and disk.write(path, text) or nil
+  end))
+end
+
 --- Both files are in place when it returns, on whichever rank.
 ---@param folder string
 ---@param prefix string of the files' names: "" for a model, and "adapter_" for adapters
@@ -83,10 +94,19 @@ function saving.write(folder, prefix, state, entries)
   else
     write_weights_once(path, state)
   end
-  path = ("%s/%sconfig.json"):format(folder, prefix)
-  raise_any(disk.with_folder_lock(folder, function()
-    return not (disk.is_file(path) and disk.read("save_pretrained", path) == text) and disk.write(path, text) or nil
-  end))
+  write_text_once(folder, prefix .. "config.json", text)
+end
+
+--- A generation_config.json that the folder already has would bring back an earlier model's stops. It is edited as
+--- text, since decoding would turn its 2.0 into a 2, which transformers refuses.
+---@param folder string
+---@param stops any the eos_token_id of config.json
+function saving.update_stops(folder, stops)
+  local name, key = "generation_config.json", '("eos_token_id"%s*:%s*)'
+  if disk.is_file(folder .. "/" .. name) then
+    local text, entry = disk.read("save_pretrained", folder .. "/" .. name), "%1" .. json.encode(stops)
+    write_text_once(folder, name, (text:gsub(key .. "%b[]", entry):gsub(key .. "[%w.-]+", entry)))
+  end
 end
 
 --- Writes a whole model.

@@ -6,6 +6,7 @@ local initialize = require("ddp.models.common.initialization")
 local keywords = require("ddp.internal.keywords")
 local make = require("ddp.models.common.causal_loading")
 local nn = require("ddp").nn
+local saving = require("ddp.models.common.saving")
 
 local IN_BODY = { embed_tokens = true, layers = true, norm = true }
 
@@ -39,6 +40,14 @@ end
 --- Draws all weights anew.
 function Llama:reset_parameters()
   initialize(self, self.config.initializer_range)
+end
+
+--- Writes config.json and model.safetensors, and sets the eos_token_id of a generation_config.json in that folder. Of
+--- the ranks that call it, one writes; all must call it if the model is sharded.
+---@param folder string
+function Llama:save_pretrained(folder)
+  CausalLM.save_pretrained(self, folder)
+  saving.update_stops(folder, config.entries(self.config).eos_token_id)
 end
 
 --- From now on, training keeps only each layer's input, and backward computes the rest again.
